@@ -1,0 +1,21 @@
+project(
+  'upmi',
+  'c',
+  'cpp',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=false'],
+)
+
+cc = meson.get_compiler('c')
+cxx = meson.get_compiler('cpp')
+top = include_directories('.')
+threads = dependency('threads')
+
+add_project_arguments('-DUPMI_RELEASE="@0@"'.format(meson.project_version()), language: ['c', 'cpp'])
+# Designated initialisers leave fields at their defaults on purpose.
+add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
+add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
+
+subdir('libupmi/base')
+subdir('libupmi/wire')
