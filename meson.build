@@ -19,3 +19,4 @@ add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
 
 subdir('libupmi/base')
 subdir('libupmi/wire')
+subdir('t')

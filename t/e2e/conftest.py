@@ -1,0 +1,144 @@
+"""Fixtures for the end-to-end tests, which see upmi as a user does.
+
+    UPMI_BUILD_DIR=build /usr/bin/python3 -m pytest t/e2e -k abort
+
+    def test_abort_gives_its_code(run, upmi, probe):
+        result = run(upmi, "start", "-n", 4, probe, "init", "2:abort=7", "barrier")
+        assert result.status == 7
+
+Tests run several at a time, each in a folder of its own. The modules of t/support can be imported.
+"""
+
+import functools
+import os
+from pathlib import Path
+import subprocess
+
+import pytest
+
+import harness
+import peers
+from places import Cluster, Place
+
+SOURCE = Path(__file__).resolve().parents[2]
+LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "UPMI_", "SLURM_", "OMPI_", "HYDRA_", "MPI_LOCAL")
+
+
+@pytest.fixture(scope="session")
+def source_dir():
+    """The top of the checkout."""
+    return SOURCE
+
+
+@pytest.fixture(scope="session")
+def build_dir():
+    """The build under test: UPMI_BUILD_DIR, or build/."""
+    return Path(os.environ.get("UPMI_BUILD_DIR", SOURCE / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def upmi(build_dir):
+    """The path of the built command."""
+    path = build_dir / "cli" / "upmi"
+    if not path.exists():
+        pytest.fail(f"{path} does not exist: build it, or set UPMI_BUILD_DIR", pytrace=False)
+    return str(path)
+
+
+@pytest.fixture(scope="session")
+def need():
+    """need("slurm", "nft"): skip unless these are here, or fail when CI=true. See peers.PEERS."""
+    return peers.need
+
+
+@pytest.fixture(scope="session")
+def probe(tmp_path_factory):
+    """A scriptable plain PMI-1 rank: see t/support/probe.c."""
+    return harness.build("probe", tmp_path_factory.mktemp("probe"))
+
+
+@pytest.fixture(scope="session")
+def probe_pmix(tmp_path_factory):
+    """The same rank, speaking PMIx."""
+    peers.need("pmix")
+    return harness.build("probe", tmp_path_factory.mktemp("probe"), pmix=True)
+
+
+@pytest.fixture(scope="session")
+def compile_c(tmp_path_factory):
+    """compile_c(source, *flags, compiler="cc") builds once and returns the program's path.
+
+    A relative `source` is looked for in t/e2e/programs.
+    """
+
+    @functools.cache
+    def compile_once(source, *flags, compiler="cc"):
+        source = Path(__file__).parent / "programs" / source
+        program = tmp_path_factory.mktemp("program") / source.stem
+        subprocess.run([compiler, "-O1", f"-I{SOURCE}", "-o", program, source, *flags], check=True)
+        return str(program)
+
+    return compile_once
+
+
+@pytest.fixture(scope="session")
+def compile_mpi(compile_c):
+    """compile_mpi("mpich" or "openmpi", source, *flags): compile_c with Debian's MPI."""
+
+    def compile_with(mpi, source, *flags):
+        peers.need(mpi)
+        return compile_c(source, *flags, compiler=f"mpicc.{mpi}")
+
+    return compile_with
+
+
+@pytest.fixture
+def job_env():
+    """The environment that jobs start from: ours, without any launcher's variables."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith(LAUNCHER_VARIABLES)}
+    # For Open MPI's own mpirun, as a peer.
+    return env | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+
+
+@pytest.fixture
+def here(tmp_path, job_env):
+    """This machine, as a places.Place."""
+    place = Place(tmp_path, job_env)
+    yield place
+    place.close()
+
+
+@pytest.fixture
+def run(here):
+    """run(*argv, env={}, input=, timeout=60, may_leave=False, **popen) runs a command in tmp_path.
+
+    Returns its status, stdout, stderr and raw_stdout. A hang or a survivor fails the test.
+    """
+    return here.run
+
+
+@pytest.fixture
+def spawn(here):
+    """Like run, but returns the running job: pid, members(), await_output(text), wait()."""
+    return here.spawn
+
+
+def cluster(script, folder, env):
+    peers.need("root", "namespaces")
+    place = Cluster([str(harness.HERE / script[0]), *script[1:]], folder, env)
+    yield place
+    place.close()
+
+
+@pytest.fixture
+def slurm(tmp_path, job_env):
+    """A real, private Slurm of node0 to node3: slurm.run("srun", ...) and slurm.spawn(...)."""
+    peers.need("slurm")
+    yield from cluster(["with-slurm", "-N", "4"], tmp_path, job_env)
+
+
+@pytest.fixture
+def hosts(tmp_path, job_env):
+    """Private hosts node0 to node3 with real sshd. hosts.run and hosts.spawn run on node0."""
+    peers.need("sshd")
+    yield from cluster(["with-hosts", "4"], tmp_path, job_env)

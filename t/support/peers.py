@@ -1,0 +1,71 @@
+"""The real programs that the tests run against, and what to do when one is missing."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import subprocess
+from pathlib import Path
+from typing import NoReturn
+
+import pytest
+
+
+def succeeds(*argv: str) -> bool:
+    try:
+        return subprocess.run(argv, capture_output=True, check=False).returncode == 0
+    except FileNotFoundError:
+        return False
+
+
+def programs(*names: str) -> bool:
+    path = os.environ["PATH"] + ":/usr/sbin:/sbin"
+    return all(shutil.which(name, path=path) for name in names)
+
+
+def header(name: str) -> bool:
+    return succeeds("cc", "-E", "-xc", "-include", name, os.devnull)
+
+
+PEERS = {
+    "hydra": lambda: programs("mpiexec.hydra"),
+    "mpich": lambda: programs("mpicc.mpich", "mpiexec.hydra"),
+    "openmpi": lambda: programs("mpicc.openmpi", "mpirun.openmpi"),
+    "mpi4py": lambda: succeeds("/usr/bin/python3", "-c", "import mpi4py"),
+    "pmix": lambda: succeeds("pkg-config", "--exists", "pmix"),
+    "hwloc": lambda: succeeds("pkg-config", "--exists", "hwloc"),
+    "libpmi": lambda: header("slurm/pmi.h"),
+    "libpmi2": lambda: header("slurm/pmi2.h"),
+    "slurm": lambda: programs("slurmctld", "slurmd", "srun", "munged", "ip"),
+    "sshd": lambda: programs("sshd", "ssh", "ip"),
+    "root": lambda: os.geteuid() == 0,
+    "namespaces": lambda: succeeds("unshare", "--net", "--mount", "--pid", "--fork", "true"),
+}
+
+
+@functools.cache
+def present(peer: str) -> bool:
+    return PEERS[peer]() if peer in PEERS else programs(peer)
+
+
+def missing(what: str) -> NoReturn:
+    """Skip the test, visibly; in CI, where everything is installed, fail it."""
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"needs {what}", pytrace=False)
+    pytest.skip(f"needs {what}")
+
+
+def need(*peers: str) -> None:
+    """Require each of `peers`: a key of PEERS, or the name of a program."""
+    for peer in peers:
+        if not present(peer):
+            missing(peer)
+
+
+def conda_peer(name: str) -> Path:
+    """The prefix of one of `./dev peers`' MPIs. These are optional, so CI skips them too."""
+    folder = os.environ.get("UPMI_PEERS")
+    if not folder or not (Path(folder) / name / "bin").is_dir():
+        pytest.skip(f"needs conda-forge's {name}: run ./dev peers")
+    return Path(folder).resolve() / name

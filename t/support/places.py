@@ -1,0 +1,155 @@
+"""Where a test runs its jobs: on this machine, or in a private cluster."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from typing import Any, Sequence
+
+from harness import Job, Outcome, alive, all_pids, arguments, environment, eventually, proc
+
+LIMIT = 60  # seconds after which a job is a hang
+GRACE = 10  # seconds for a job's last processes to go
+
+
+class CheckedJob(Job):
+    """A job whose end is checked."""
+
+    def wait(self, timeout: float = LIMIT, may_leave: bool = False) -> Outcome:
+        """Wait for the end. Fails the test on a hang or, unless `may_leave`, on a survivor."""
+        outcome = self.finish(timeout, 0 if may_leave else GRACE)
+        report = f"{shlex.join(self.process.args)[-500:]}\n{outcome.stderr[-4000:]}"
+        print(f"status {outcome.status}: {report}")  # pytest shows this if the test fails
+        assert outcome.status is not None, f"still running after {timeout} s: {report}"
+        assert may_leave or not outcome.survivors, f"{outcome.survivors} left running: {report}"
+        return outcome
+
+    def await_output(self, text: str, count: int = 1) -> None:
+        """Wait until `text` has appeared `count` times on standard output and error together."""
+
+        def seen() -> bool:
+            ended = self.process.poll() is not None
+            found = (self.stdout + self.stderr).count(text) >= count
+            assert found or not ended, f"ended without printing {text!r}:\n{self.stderr[-4000:]}"
+            return found
+
+        eventually(seen, f"{text!r} {count} times", LIMIT)
+
+
+class Place:
+    """This machine. Commands run in `folder`; close() kills whatever they left."""
+
+    def __init__(self, folder: Path, env: dict[str, str]):
+        self.folder = folder
+        self.env = env
+        self._jobs: list[CheckedJob] = []
+
+    def spawn(
+        self,
+        *argv: object,
+        env: dict[str, str | None] | None = None,
+        input: bytes | str | None = None,
+        **popen: Any,
+    ) -> CheckedJob:
+        """Start a command. `env` adds variables, or removes those set to None."""
+        merged = {k: str(v) for k, v in {**self.env, **(env or {})}.items() if v is not None}
+        popen.setdefault("cwd", self.folder)
+        words = [str(word) for word in argv]
+        if input is None:
+            job = self._launch(words, env=merged, **popen)
+        else:
+            source = self.folder / f"input.{len(self._jobs)}"
+            source.write_bytes(input.encode() if isinstance(input, str) else input)
+            with source.open("rb") as stdin:
+                job = self._launch(words, env=merged, stdin=stdin, **popen)
+        self._jobs.append(job)
+        return job
+
+    def run(
+        self, *argv: object, timeout: float = LIMIT, may_leave: bool = False, **options: Any
+    ) -> Outcome:
+        """spawn(), then wait()."""
+        return self.spawn(*argv, **options).wait(timeout, may_leave)
+
+    def close(self) -> None:
+        for job in self._jobs:
+            job.kill()
+
+    def _launch(self, argv: list[str], **popen: Any) -> CheckedJob:
+        return CheckedJob(argv, self.folder, **popen)
+
+
+def pid_namespace(pid: int) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/ns/pid")
+    except OSError:
+        return ""
+
+
+class Cluster(Place):
+    """The namespaces of with-slurm or with-hosts, kept up until close().
+
+    Commands run where the script would have run them. Every process that was not there at the
+    start counts as a member of the running job, since ssh passes on no variable to mark it with.
+    """
+
+    def __init__(self, script: Sequence[str], folder: Path, env: dict[str, str]):
+        pipe = subprocess.PIPE
+        self._keeper = subprocess.Popen(
+            [*script, "cat"], stdin=pipe, stdout=pipe, env=env, bufsize=0
+        )
+        self._keeper.stdin.write(b"ready\n")
+        if self._keeper.stdout.readline() != b"ready\n":
+            raise subprocess.CalledProcessError(self._keeper.wait(), script)
+        self._entry = next(p for p in descendants(self._keeper.pid) if arguments(p) == ["cat"])
+        self._namespace = pid_namespace(self._entry)
+        self._daemons: set[int] = set()
+        self._daemons = set(self.processes())
+        super().__init__(folder, environment(self._entry))
+
+    def processes(self) -> list[int]:
+        """Every process but the cluster's own daemons, by its id outside the cluster."""
+        inside = (pid for pid in all_pids() if pid_namespace(pid) == self._namespace)
+        return [pid for pid in inside if pid not in self._daemons and alive(pid)]
+
+    def control(self, *argv: str) -> str:
+        """Run a short command, such as hostctl or nft, beside a running job; return its output."""
+        entered = self._enter(argv, self.folder)
+        return subprocess.check_output(entered, env=self.env, text=True, timeout=LIMIT)
+
+    def close(self) -> None:
+        super().close()
+        self._keeper.communicate(timeout=LIMIT)
+
+    def _enter(self, argv: Sequence[str], cwd: Path) -> list[str]:
+        spaces = ["--net", "--mount", "--ipc", "--uts", "--pid"]
+        return ["nsenter", f"--target={self._entry}", *spaces, f"--wdns={cwd}", "--", *argv]
+
+    def _launch(self, argv: list[str], **popen: Any) -> CheckedJob:
+        return ClusterJob(self, self._enter(argv, popen["cwd"]), **popen)
+
+
+class ClusterJob(CheckedJob):
+    def __init__(self, cluster: Cluster, argv: list[str], **popen: Any):
+        self._cluster = cluster
+        super().__init__(argv, cluster.folder, **popen)
+
+    @property
+    def pid(self) -> int:
+        """The command itself, a child of nsenter."""
+        return eventually(lambda: children(self.process.pid), "nsenter to fork")[0]
+
+    def members(self) -> list[int]:
+        return self._cluster.processes()
+
+
+def children(pid: int) -> list[int]:
+    """From the parent field of each process: not every kernel lists a task's children."""
+    parent = str(pid).encode()
+    return [p for p in all_pids() if proc(p, "stat").rpartition(b")")[2].split()[1:2] == [parent]]
+
+
+def descendants(pid: int) -> list[int]:
+    return [each for child in children(pid) for each in (child, *descendants(child))]
