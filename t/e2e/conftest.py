@@ -9,16 +9,20 @@
 Tests run several at a time, each in a folder of its own. The modules of t/support can be imported.
 """
 
+import fcntl
 import functools
 import os
 from pathlib import Path
+import shutil
 import subprocess
+import tempfile
+from types import SimpleNamespace
 
 import pytest
 
 import harness
 import peers
-from places import Cluster, Place
+from places import Cluster, Launcher, Place
 
 SOURCE = Path(__file__).resolve().parents[2]
 LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "UPMI_", "SLURM_", "OMPI_", "HYDRA_", "MPI_LOCAL")
@@ -33,13 +37,13 @@ def source_dir():
 @pytest.fixture(scope="session")
 def build_dir():
     """The build under test: UPMI_BUILD_DIR, or build/."""
-    return Path(os.environ.get("UPMI_BUILD_DIR", SOURCE / "build")).resolve()
+    return harness.built_upmi().parents[1]
 
 
 @pytest.fixture(scope="session")
-def upmi(build_dir):
+def upmi():
     """The path of the built command."""
-    path = build_dir / "cli" / "upmi"
+    path = harness.built_upmi()
     if not path.exists():
         pytest.fail(f"{path} does not exist: build it, or set UPMI_BUILD_DIR", pytrace=False)
     return str(path)
@@ -121,6 +125,59 @@ def run(here):
 def spawn(here):
     """Like run, but returns the running job: pid, members(), await_output(text), wait()."""
     return here.spawn
+
+
+@pytest.fixture
+def start(here, upmi):
+    """`upmi start` on this machine: start.run("-n", 4, ...) and start.spawn(...)."""
+    return Launcher(here, upmi, "start")
+
+
+@pytest.fixture(params=["one-host", "brokers", "ssh"])
+def launcher(request, upmi):
+    """Like start, in turn on one host, on two brokers, and on two hosts reached by ssh."""
+    if request.param == "ssh":
+        return Launcher(request.getfixturevalue("hosts"), upmi, "start", "--hosts", "node1,node2")
+    brokers = ["-n", 2, upmi, "broker"] if request.param == "brokers" else []
+    return Launcher(request.getfixturevalue("here"), upmi, "start", *brokers)
+
+
+@pytest.fixture(autouse=True)
+def take_turns(request, tmp_path_factory):
+    """Give a test marked `alone` the machine. The gate keeps others from overtaking it."""
+    shared = tmp_path_factory.getbasetemp()
+    if hasattr(request.config, "workerinput"):
+        shared = shared.parent
+    alone = request.node.get_closest_marker("alone")
+    with open(shared / "room.lock", "w") as room:
+        with open(shared / "gate.lock", "w") as gate:
+            fcntl.flock(gate, fcntl.LOCK_EX)
+            fcntl.flock(room, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
+
+
+@pytest.fixture
+def open_folder():
+    """A short-named folder that any user may write, which tmp_path is not."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        os.chmod(name, 0o777)
+        yield Path(name)
+
+
+@pytest.fixture
+def unprivileged(build_dir, open_folder, probe):
+    """Copies of upmi and the probe, and a prefix that runs them as a user with no other process."""
+    peers.need("root")
+    skip = shutil.ignore_patterns("*.p", "*.a")
+    for part in ("cli", "libupmi", "plugins", "server"):
+        shutil.copytree(build_dir / part, open_folder / part, symlinks=True, ignore=skip)
+    user = 1_000_000 + os.getpid()
+    return SimpleNamespace(
+        upmi=str(open_folder / "cli" / "upmi"),
+        probe=shutil.copy(probe, open_folder),
+        prefix=["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
+        + ["env", f"--chdir={open_folder}", f"HOME={open_folder}", f"TMPDIR={open_folder}"],
+    )
 
 
 def cluster(script, folder, env):

@@ -31,6 +31,11 @@ def pkg_config(package: str) -> list[str]:
     return subprocess.check_output(["pkg-config", "--cflags", "--libs", package], text=True).split()
 
 
+def built_upmi() -> Path:
+    """The command under test: in UPMI_BUILD_DIR, or in build/."""
+    return Path(os.environ.get("UPMI_BUILD_DIR", HERE.parents[1] / "build")).resolve() / "cli/upmi"
+
+
 def command(launcher: str, ranks: int, program: list[str]) -> list[str]:
     return shlex.split(launcher.replace("{n}", str(ranks))) + program
 
@@ -71,6 +76,22 @@ def status_field(pid: int, name: str) -> str:
     return ""
 
 
+def parent(pid: int) -> int:
+    return int(status_field(pid, "PPid") or 0)
+
+
+def peak_memory(pid: int) -> int:
+    """In bytes."""
+    return int(status_field(pid, "VmHWM") or 0) * 1024
+
+
+def wakeups(pid: int) -> int:
+    """How often any thread of a process has been given a processor."""
+    threads = [int(thread) for thread in os.listdir(f"/proc/{pid}/task")]
+    kinds = "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"
+    return sum(int(status_field(thread, kind) or 0) for thread in threads for kind in kinds)
+
+
 def alive(pid: int) -> bool:
     return status_field(pid, "State") not in ("", "Z", "X")
 
@@ -100,6 +121,7 @@ class Job:
     """
 
     def __init__(self, argv: Sequence[str], folder: Path, stdout: int | None = None, **popen: Any):
+        self.argv = argv
         token = uuid.uuid4().hex
         self._mark = f"PROBE_JOB={token}".encode()
         self._out, self._err = folder / f"{token}.out", folder / f"{token}.err"

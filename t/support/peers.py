@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 from pathlib import Path
-from typing import NoReturn
+from typing import Callable, NoReturn
 
 import pytest
 
@@ -28,7 +28,7 @@ def header(name: str) -> bool:
     return succeeds("cc", "-E", "-xc", "-include", name, os.devnull)
 
 
-PEERS = {
+PEERS: dict[str, Callable[[], bool]] = {
     "hydra": lambda: programs("mpiexec.hydra"),
     "mpich": lambda: programs("mpicc.mpich", "mpiexec.hydra"),
     "openmpi": lambda: programs("mpicc.openmpi", "mpirun.openmpi"),

@@ -3,15 +3,31 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Sequence
 
-from harness import Job, Outcome, alive, all_pids, arguments, environment, eventually, proc
+from harness import Job, Outcome, alive, all_pids, arguments, environment, eventually, parent
 
 LIMIT = 60  # seconds after which a job is a hang
 GRACE = 10  # seconds for a job's last processes to go
+
+
+@dataclass
+class Rank:
+    """What a probe says in its `up` step. In a cluster, the ids are those seen inside it."""
+
+    pid: int
+    supervisor: int
+    host: str
+
+
+def ranks_up(text: str) -> dict[int, Rank]:
+    found = re.findall(r"up rank=(\d+) pid=(\d+) parent=(\d+) host=(\S+)", text)
+    return {int(rank): Rank(int(pid), int(above), host) for rank, pid, above, host in found}
 
 
 class CheckedJob(Job):
@@ -20,7 +36,7 @@ class CheckedJob(Job):
     def wait(self, timeout: float = LIMIT, may_leave: bool = False) -> Outcome:
         """Wait for the end. Fails the test on a hang or, unless `may_leave`, on a survivor."""
         outcome = self.finish(timeout, 0 if may_leave else GRACE)
-        report = f"{shlex.join(self.process.args)[-500:]}\n{outcome.stderr[-4000:]}"
+        report = f"{shlex.join(self.argv)[-500:]}\n{outcome.stderr[-4000:]}"
         print(f"status {outcome.status}: {report}")  # pytest shows this if the test fails
         assert outcome.status is not None, f"still running after {timeout} s: {report}"
         assert may_leave or not outcome.survivors, f"{outcome.survivors} left running: {report}"
@@ -36,6 +52,11 @@ class CheckedJob(Job):
             return found
 
         eventually(seen, f"{text!r} {count} times", LIMIT)
+
+    def await_ranks(self, count: int) -> dict[int, Rank]:
+        """Wait until `count` probes have passed their `up` step."""
+        self.await_output("up rank=", count)
+        return ranks_up(self.stdout)
 
 
 class Place:
@@ -54,7 +75,7 @@ class Place:
         **popen: Any,
     ) -> CheckedJob:
         """Start a command. `env` adds variables, or removes those set to None."""
-        merged = {k: str(v) for k, v in {**self.env, **(env or {})}.items() if v is not None}
+        merged = {k: str(v) for k, v in (self.env | (env or {})).items() if v is not None}
         popen.setdefault("cwd", self.folder)
         words = [str(word) for word in argv]
         if input is None:
@@ -73,12 +94,34 @@ class Place:
         """spawn(), then wait()."""
         return self.spawn(*argv, **options).wait(timeout, may_leave)
 
+    def control(self, *argv: object) -> str:
+        """Run a short command, such as kill or hostctl, beside a running job; return its output."""
+        entered = self._enter([str(word) for word in argv], self.folder)
+        return subprocess.check_output(entered, env=self.env, text=True, timeout=LIMIT)
+
     def close(self) -> None:
         for job in self._jobs:
             job.kill()
 
+    def _enter(self, argv: Sequence[str], cwd: Path) -> list[str]:
+        return list(argv)
+
     def _launch(self, argv: list[str], **popen: Any) -> CheckedJob:
         return CheckedJob(argv, self.folder, **popen)
+
+
+class Launcher:
+    """The first words of a command, and the place to run it."""
+
+    def __init__(self, place: Place, *words: object):
+        self.place = place
+        self.words = words
+
+    def spawn(self, *argv: object, **options: Any) -> CheckedJob:
+        return self.place.spawn(*self.words, *argv, **options)
+
+    def run(self, *argv: object, **options: Any) -> Outcome:
+        return self.place.run(*self.words, *argv, **options)
 
 
 def pid_namespace(pid: int) -> str:
@@ -100,6 +143,7 @@ class Cluster(Place):
         self._keeper = subprocess.Popen(
             [*script, "cat"], stdin=pipe, stdout=pipe, env=env, bufsize=0
         )
+        assert self._keeper.stdin and self._keeper.stdout
         self._keeper.stdin.write(b"ready\n")
         if self._keeper.stdout.readline() != b"ready\n":
             raise subprocess.CalledProcessError(self._keeper.wait(), script)
@@ -113,11 +157,6 @@ class Cluster(Place):
         """Every process but the cluster's own daemons, by its id outside the cluster."""
         inside = (pid for pid in all_pids() if pid_namespace(pid) == self._namespace)
         return [pid for pid in inside if pid not in self._daemons and alive(pid)]
-
-    def control(self, *argv: str) -> str:
-        """Run a short command, such as hostctl or nft, beside a running job; return its output."""
-        entered = self._enter(argv, self.folder)
-        return subprocess.check_output(entered, env=self.env, text=True, timeout=LIMIT)
 
     def close(self) -> None:
         super().close()
@@ -146,9 +185,7 @@ class ClusterJob(CheckedJob):
 
 
 def children(pid: int) -> list[int]:
-    """From the parent field of each process: not every kernel lists a task's children."""
-    parent = str(pid).encode()
-    return [p for p in all_pids() if proc(p, "stat").rpartition(b")")[2].split()[1:2] == [parent]]
+    return [each for each in all_pids() if parent(each) == pid]
 
 
 def descendants(pid: int) -> list[int]:
