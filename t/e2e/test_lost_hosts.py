@@ -1,0 +1,96 @@
+"""Brokers that die, links that go silent, and hosts that are only busy."""
+
+import pytest
+
+from harness import eventually, poll
+from messages import cause
+
+WAITING = "detach", "init", "barrier", "up", "0:hold", "barrier"
+ALL_HOSTS = "--hosts=node0,node1,node2,node3"
+
+
+def broker_process(place, rank, part):
+    """A broker is the ranks' supervisor and, above it, the front that was started."""
+    if part == "supervisor":
+        return rank.supervisor
+    return int(place.control("ps", "-o", "ppid=", "-p", rank.supervisor))
+
+
+@pytest.mark.parametrize("part", ["front", "supervisor"])
+@pytest.mark.parametrize("victim", [0, 1, 3], ids=["first", "inner", "leaf"])
+def test_a_killed_broker_ends_the_job_at_once(hosts, upmi, probe, victim, part):
+    options = "--host-timeout=60m", "--fanout=1", ALL_HOSTS
+    job = hosts.spawn(upmi, "start", *options, "-n", 4, probe, *WAITING)
+    rank = job.await_ranks(4)[victim]
+    hosts.control("kill", "-KILL", broker_process(hosts, rank, part))
+    result = job.wait()
+    assert result.status == 1
+    assert f"node{victim}" in cause(result)
+
+
+@pytest.mark.parametrize("victim", [0, 1, 3], ids=["root", "inner", "leaf"])
+def test_a_killed_broker_ends_a_job_under_srun(slurm, upmi, probe, victim):
+    brokers = "srun", "--mpi=pmi2", "-N4", upmi, "broker", "--host-timeout=60m", "--fanout=1"
+    job = slurm.spawn(*brokers, "-n", 4, probe, *WAITING)
+    slurm.control("kill", "-KILL", job.await_ranks(4)[victim].supervisor)
+    result = job.wait()
+    assert result.status != 0
+    assert f"node{victim}" in cause(result)
+
+
+@pytest.mark.parametrize("victim", [0, 2, 6], ids=["root", "inner", "leaf"])
+def test_a_killed_broker_ends_a_job_on_one_host(start, upmi, probe, victim):
+    brokers = "-n", 7, upmi, "broker", "--host-timeout=60m", "--fanout=2"
+    job = start.spawn(*brokers, "-n", 7, probe, *WAITING)
+    start.place.control("kill", "-KILL", job.await_ranks(7)[victim].supervisor)
+    assert job.wait().status != 0
+
+
+def test_a_frozen_broker_is_lost(hosts, upmi, probe):
+    job = hosts.spawn(upmi, "start", "--host-timeout=2s", ALL_HOSTS, "-n", 4, probe, *WAITING)
+    frozen = job.await_ranks(4)[2].supervisor
+    hosts.control("kill", "-STOP", frozen)
+    job.process.wait(60)
+    hosts.control("sh", "-c", f"kill -CONT {frozen} || true")
+    result = job.wait()
+    assert result.status == 1
+    assert "node2" in cause(result)
+
+
+@pytest.mark.parametrize("fanout", [1, 4])
+def test_a_cut_link_ends_the_job_on_both_sides(hosts, upmi, probe, fanout):
+    options = "--host-timeout=2s", f"--fanout={fanout}", ALL_HOSTS
+    job = hosts.spawn(upmi, "start", *options, "-n", 8, probe, *WAITING)
+    job.await_ranks(8)
+    hosts.control("hostctl", "cut", "node2")
+    assert job.process.wait(60) == 1
+    eventually(lambda: not job.running(probe), "the far side to kill its ranks")
+    assert "node2" in job.stderr.splitlines()[0]
+
+
+def test_a_silent_host_is_lost_by_default(hosts, upmi, probe):
+    job = hosts.spawn(upmi, "start", "--hosts=node1", "-n", 2, probe, "up", "hold")
+    job.await_ranks(2)
+    hosts.control("hostctl", "cut", "node1")
+    assert job.process.wait(60) == 1
+    eventually(lambda: not job.running(probe), "the far side to kill its ranks")
+
+
+def test_a_short_outage_is_survived(hosts, upmi, probe, tmp_path):
+    steps = "init", "up", "await=go", "exchange", "finalize"
+    job = hosts.spawn(upmi, "start", "--host-timeout=30s", ALL_HOSTS, "-n", 4, probe, *steps)
+    job.await_ranks(4)
+    hosts.control("hostctl", "cut", "node2")
+    (tmp_path / "go").touch()
+    assert not poll(lambda: job.process.poll() is not None, 1)
+    hosts.control("hostctl", "restore", "node2")
+    assert job.wait().status == 0
+
+
+@pytest.mark.alone
+def test_a_busy_host_is_not_lost(hosts, upmi):
+    """Ranks that spin and ranks that pour out text, for three times the timeout."""
+    script = "[ $((UPMI_RANK % 4)) = 0 ] || exec >/dev/null; timeout 6 yes; [ $? = 124 ]"
+    with open("/dev/null", "wb") as sink:
+        argv = upmi, "start", "--host-timeout=2s", ALL_HOSTS, "-n", 32, "sh", "-c", script
+        assert hosts.run(*argv, stdout=sink.fileno()).status == 0
