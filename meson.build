@@ -10,6 +10,7 @@ project(
 cc = meson.get_compiler('c')
 cxx = meson.get_compiler('cpp')
 top = include_directories('.')
+public_headers = include_directories('libupmi/include')
 threads = dependency('threads')
 
 add_project_arguments('-DUPMI_RELEASE="@0@"'.format(meson.project_version()), language: ['c', 'cpp'])
@@ -19,4 +20,6 @@ add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
 
 subdir('libupmi/base')
 subdir('libupmi/wire')
+subdir('plugins')
+subdir('libupmi')
 subdir('t')

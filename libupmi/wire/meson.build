@@ -1,6 +1,6 @@
 wire_lib = static_library(
   'upmi-wire',
-  files('fast.cpp', 'pmi1.cpp', 'pmi2.cpp', 'segment.cpp'),
+  files('fast.cpp', 'mapping.cpp', 'pmi1.cpp', 'pmi2.cpp', 'segment.cpp', 'value.cpp'),
   dependencies: base_dep,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

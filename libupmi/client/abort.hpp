@@ -1,0 +1,11 @@
+// The way out, which must work whatever state the process and its launcher are in.
+#pragma once
+
+#include "libupmi/client/backend.hpp"
+
+namespace upmi::client {
+
+// Without a backend only this process ends. A negative rank is unknown.
+[[noreturn]] void abort_job(Backend* backend, int rank, int code, const char* message) noexcept;
+
+}  // namespace upmi::client

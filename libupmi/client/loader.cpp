@@ -1,0 +1,105 @@
+#include "libupmi/client/loader.hpp"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "libupmi/layout.hpp"
+#include "plugins/common/failure.hpp"
+
+namespace upmi::client {
+namespace {
+
+using plugins::Failure;
+
+std::string resolved(const char* path) {
+  const std::unique_ptr<char, decltype(&std::free)> result(realpath(path, nullptr), std::free);
+  return result ? result.get() : "";
+}
+
+// Of the library or program that holds this code.
+std::string own_directory() {
+  Dl_info info{};
+  void* object = nullptr;
+  const bool found =
+      dladdr1(reinterpret_cast<void*>(&own_directory), &info, &object, RTLD_DL_LINKMAP) != 0;
+  const char* name = found ? static_cast<link_map*>(object)->l_name : "";
+  const std::string file = resolved(*name != '\0' ? name : "/proc/self/exe");
+  return file.substr(0, file.rfind('/'));
+}
+
+std::vector<std::string> search_path() {
+  std::vector<std::string> directories;
+  const char* extra = secure_getenv("UPMI_PLUGIN_PATH");
+  for (const std::string_view directory : split(extra != nullptr ? extra : "", ':')) {
+    if (!directory.empty()) directories.emplace_back(directory);
+  }
+  const std::string own = own_directory();
+  const std::string build_root = resolved(layout::build_root);
+  if (!build_root.empty() && (own + '/').starts_with(build_root + '/')) {
+    directories.emplace_back(layout::built_plugins);
+  }
+  // An installed tree may have been moved as a whole.
+  for (const std::string_view home : split(layout::homes, ':')) {
+    if (!own.ends_with(concat('/', home))) continue;
+    directories.push_back(concat(own.substr(0, own.size() - home.size()), layout::plugins));
+  }
+  if (std::find(directories.begin(), directories.end(), layout::installed_plugins) ==
+      directories.end()) {
+    directories.emplace_back(layout::installed_plugins);
+  }
+  return directories;
+}
+
+std::string locate(const std::string& name) {
+  const std::string file = concat("upmi-", name, ".so");
+  std::string searched;
+  for (const std::string& directory : search_path()) {
+    std::string path = concat(directory, '/', file);
+    if (access(path.c_str(), F_OK) == 0) return path;
+    append(searched, searched.empty() ? "" : ", ", printable(directory));
+  }
+  throw Failure(UPMI_ENOMETHOD, "no plugin ", file, " in ", searched,
+                "; UPMI_PLUGIN_PATH adds directories");
+}
+
+const char* missing_entry(const upmi_plugin& table) {
+  if (table.open == nullptr) return "open";
+  if (table.exchange == nullptr && table.put == nullptr) return "put";
+  if (table.exchange == nullptr && table.barrier == nullptr) return "barrier";
+  if (table.get == nullptr) return "get";
+  if (table.abort == nullptr) return "abort";
+  if (table.finalize == nullptr) return "finalize";
+  if (table.close == nullptr) return "close";
+  return nullptr;
+}
+
+}  // namespace
+
+void LoadedPlugin::Unload::operator()(void* handle) const noexcept { dlclose(handle); }
+
+LoadedPlugin::LoadedPlugin(const std::string& name, const std::string& path) {
+  const std::string file = path.empty() ? locate(name) : path;
+  handle_.reset(dlopen(file.c_str(), RTLD_NOW));
+  if (!handle_) throw Failure(UPMI_ENOMETHOD, "cannot load ", printable(dlerror()));
+
+  const auto* table = static_cast<const upmi_plugin*>(dlsym(handle_.get(), "upmi_plugin_table"));
+  if (table == nullptr) {
+    throw Failure(UPMI_ENOMETHOD, printable(file), " is no plugin: it lacks upmi_plugin_table");
+  }
+  if (table->version != UPMI_PLUGIN_VERSION) {
+    throw Failure(UPMI_ENOMETHOD, printable(file), " has plugin version ", table->version,
+                  ", but this libupmi needs ", UPMI_PLUGIN_VERSION, "; rebuild the plugin");
+  }
+  std::memcpy(&table_, table, std::min(table->size, sizeof table_));
+  if (const char* entry = missing_entry(table_)) {
+    throw Failure(UPMI_ENOMETHOD, printable(file), " lacks the entry \"", entry, "\" in its table");
+  }
+}
+
+}  // namespace upmi::client

@@ -1,0 +1,160 @@
+#include "libupmi/client/selection.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "libupmi/base/system.hpp"
+#include "plugins/builtin.hpp"
+#include "plugins/common/failure.hpp"
+#include "plugins/common/launch.hpp"
+
+namespace upmi::client {
+namespace {
+
+using plugins::Failure;
+using plugins::first_set;
+
+constexpr std::string_view default_order[] = {"simple", "pmix", "libpmi2", "libpmi", "single"};
+
+struct Candidate {
+  std::string name;
+  std::string path;
+  bool requested = false;
+  bool excluded = false;
+};
+
+bool is_standard(std::string_view name) {
+  return std::find(std::begin(default_order), std::end(default_order), name) !=
+         std::end(default_order);
+}
+
+Candidate parse_candidate(std::string_view word) {
+  const std::string_view name = take_until(word, ':');
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '-';
+  };
+  if (name.empty() || !std::all_of(name.begin(), name.end(), is_plain)) {
+    throw Failure(UPMI_EINVAL, quote(name),
+                  " is not a method's name; write a list such as simple,libpmi2:/path/libpmi2.so, "
+                  "or ^libpmi,pmix to leave some out");
+  }
+  if (!word.empty() && (name == "simple" || name == "single")) {
+    throw Failure(UPMI_EINVAL, "the method ", name, " takes no path");
+  }
+  return {.name = std::string(name), .path = std::string(word), .requested = true};
+}
+
+// The standard methods that the list leaves out are there too, marked as excluded.
+std::vector<Candidate> parse_methods(std::string_view list) {
+  list = trim(list);
+  const bool removes = list.empty() || list.starts_with('^');
+  if (list.starts_with('^')) list.remove_prefix(1);
+  std::vector<Candidate> named;
+  for (const std::string_view word : split(list, ',')) {
+    named.push_back(parse_candidate(trim(word)));
+    if (removes && !is_standard(named.back().name)) {
+      throw Failure(UPMI_EINVAL, "cannot leave out the method ", named.back().name,
+                    ": the list is simple, pmix, libpmi2, libpmi, single");
+    }
+  }
+  std::vector<Candidate> candidates = removes ? std::vector<Candidate>{} : named;
+  for (const std::string_view name : default_order) {
+    const bool is_named = std::any_of(named.begin(), named.end(),
+                                      [&](const Candidate& each) { return each.name == name; });
+    if (removes || !is_named) {
+      candidates.push_back({.name = std::string(name), .excluded = is_named == removes});
+    }
+  }
+  return candidates;
+}
+
+// The variable that shows a launcher which this method may reach.
+const char* evidence_for(std::string_view method) {
+  if (method == "simple") return first_set({"PMI_FD", "PMI_PORT"});
+  if (method == "pmix") return first_set({"PMIX_NAMESPACE"});
+  if (const char* cray = plugins::cray_evidence()) return cray;
+  if (method == "libpmi2") return first_set({"PMI_FD"});
+  if (plugins::in_slurm_step()) return "SLURM_STEP_ID";
+  return first_set({"FLUX_PMI_LIBRARY_PATH"});
+}
+
+std::string justify_singleton() {
+  const auto launch = plugins::advertised_launch();
+  if (launch && launch->has_several_ranks()) {
+    throw Failure(UPMI_ENOMETHOD, launch->variable, " shows a launch of several ranks");
+  }
+  if (const char* variable = first_set({"PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"})) {
+    throw Failure(UPMI_ENOMETHOD, variable, " shows a launcher that waits for this rank");
+  }
+  return "nothing shows a launch of several ranks";
+}
+
+// Why the method may be tried. Some libraries abort in their constructors, so this loads none.
+std::string justify(const Candidate& candidate) {
+  if (candidate.excluded) throw Failure(UPMI_ENOMETHOD, "left out by the list of methods");
+  if (candidate.requested) return "requested by name";
+  if (candidate.name == "single") return justify_singleton();
+  if (const char* variable = evidence_for(candidate.name)) return concat(variable, " is set");
+  if (candidate.name == "simple")
+    throw Failure(UPMI_ENOMETHOD, "neither PMI_FD nor PMI_PORT is set");
+  if (candidate.name == "pmix") throw Failure(UPMI_ENOMETHOD, "PMIX_NAMESPACE is not set");
+  throw Failure(UPMI_ENOMETHOD, "nothing shows a launcher that this library serves");
+}
+
+std::unique_ptr<Backend> prepare(const Candidate& candidate, const upmi_plugin& simple,
+                                 Trace& trace) {
+  const upmi_plugin* builtin = nullptr;
+  if (candidate.name == "simple") builtin = &simple;
+  if (candidate.name == "libpmi2") builtin = &plugins::libpmi2_table;
+  if (candidate.name == "libpmi") builtin = &plugins::libpmi_table;
+  if (candidate.name == "single") builtin = &plugins::single_table;
+  return std::make_unique<Backend>(candidate.name, candidate.path, builtin, trace);
+}
+
+std::string_view likely_fix(bool list_was_given) {
+  if (plugins::in_slurm_step() && first_set({"PMI_FD", "PMIX_NAMESPACE"}) == nullptr) {
+    return "try srun --mpi=pmi2";
+  }
+  if (list_was_given) return "check the list of methods (UPMI_METHODS)";
+  return "mend the method that belongs to your launcher, or launch with upmi start";
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> select_backend(std::string_view methods, const upmi_plugin& simple,
+                                        Trace& trace, upmi_deadline deadline) {
+  std::string reasons;
+  for (const Candidate& candidate : parse_methods(methods)) {
+    try {
+      trace("trying ", candidate.name, ": ", justify(candidate));
+      auto backend = prepare(candidate, simple, trace);
+      backend->open(deadline);
+      return backend;
+    } catch (const Failure& failure) {
+      const std::string reason = concat(candidate.name, ": ", failure.what());
+      // It may have spoken to the launcher, and the other ranks may be using it.
+      if (failure.status != UPMI_ENOMETHOD) throw Failure(failure.status, "init through ", reason);
+      trace("passing over ", reason);
+      append(reasons, "\n  ", reason);
+    }
+  }
+  throw Failure(UPMI_ENOMETHOD, "no method reaches the launcher; ", likely_fix(!methods.empty()),
+                ", or set UPMI_METHODS=single to run alone", reasons);
+}
+
+std::vector<Prospect> survey_methods(std::string_view methods, Trace& trace) {
+  std::vector<Prospect> prospects;
+  upmi_prospect next_usable = UPMI_METHOD_CHOSEN;
+  for (const Candidate& candidate : parse_methods(methods)) {
+    try {
+      const std::string reason = justify(candidate);
+      prepare(candidate, plugins::simple_table, trace);
+      prospects.push_back({candidate.name, std::exchange(next_usable, UPMI_METHOD_USABLE), reason});
+    } catch (const Failure& failure) {
+      prospects.push_back({candidate.name, UPMI_METHOD_UNUSABLE, failure.what()});
+    }
+  }
+  return prospects;
+}
+
+}  // namespace upmi::client

@@ -1,0 +1,222 @@
+#include "libupmi/client/session.hpp"
+
+#include <pthread.h>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/client/abort.hpp"
+#include "libupmi/client/selection.hpp"
+#include "libupmi/wire/mapping.hpp"
+#include "plugins/common/failure.hpp"
+#include "plugins/common/waiting.hpp"
+
+namespace upmi::client {
+namespace {
+
+using plugins::Failure;
+
+// Counted, because asking for the process ID would make every get a system call.
+std::atomic<unsigned> forks{0};
+
+unsigned start_counting_forks() {
+  static const int error = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  if (error != 0) throw SystemError("watch for forks", error);
+  return forks;
+}
+
+void require_key(std::string_view key) {
+  if (key.size() <= UPMI_KEY_MAX) return;
+  throw Failure(UPMI_ERANGE, "the key ", quote(key, 40), " is longer than ", UPMI_KEY_MAX,
+                " bytes");
+}
+
+void require_value(std::string_view bytes) {
+  static_assert(UPMI_VALUE_MAX == wire::value::max_size);
+  if (bytes.size() <= UPMI_VALUE_MAX) return;
+  throw Failure(UPMI_ERANGE, "a value of ", bytes.size(), " bytes is larger than ",
+                UPMI_VALUE_MAX >> 20, " MiB");
+}
+
+Sink into(std::string& text) {
+  return [&text](int /*owner*/, std::size_t size) {
+    text.resize(size);
+    return text.data();
+  };
+}
+
+}  // namespace
+
+Session::Session(const Settings& settings, const upmi_plugin& simple)
+    : trace_(settings),
+      timeout_(settings.timeout),
+      forks_at_init_(start_counting_forks()),
+      backend_(select_backend(settings.methods, simple, trace_, next_deadline())),
+      store_(*backend_) {
+  trace_.set_rank(job().rank);
+  if (trace_.is_on()) {
+    trace_("joined job ", quote(job().name), " of ", job().size, " through ", backend_->name());
+  }
+}
+
+void Session::put(Space space, std::string_view key, std::string_view bytes) {
+  require_own_process();
+  require_active();
+  require_key(key);
+  require_value(bytes);
+  if (trace_.is_on()) trace_("put ", quote(key), ": ", bytes.size(), " bytes");
+  const std::lock_guard lock(outbox_mutex_);
+  outbox_.put(space, key, bytes);
+}
+
+void Session::barrier() {
+  converse("barrier", [&](upmi_deadline deadline) { exchange(std::nullopt, deadline); });
+}
+
+bool Session::get(const Name& name, const Sink& sink) {
+  require_key(name.key);
+  if (name.space != Space::raw) require_rank(name.owner);
+  return converse("get", [&](upmi_deadline deadline) {
+    const auto value = store_.find(name, deadline);
+    if (trace_.is_on()) {
+      trace_("get ", describe(name), ": ",
+             value ? concat(value->head.size, " bytes") : "not found");
+    }
+    if (value) store_.copy(*value, sink(name.owner, value->head.size), deadline);
+    return value.has_value();
+  });
+}
+
+std::optional<std::string> Session::get_raw(std::string_view key) {
+  std::string value;
+  if (!get({Space::raw, UPMI_ANY_RANK, key}, into(value))) return std::nullopt;
+  return value;
+}
+
+void Session::allgather(std::string_view mine, const Sink& sink) {
+  require_value(mine);
+  converse("allgather", [&](upmi_deadline deadline) {
+    exchange(mine, deadline);
+    for (int owner = 0; owner < job().size; ++owner) read_share(owner, sink, deadline);
+  });
+}
+
+void Session::broadcast(int root, std::string_view value, const Sink& sink) {
+  require_rank(root);
+  require_value(value);
+  converse("broadcast", [&](upmi_deadline deadline) {
+    exchange(root == job().rank ? std::optional(value) : std::nullopt, deadline);
+    read_share(root, sink, deadline);
+  });
+}
+
+const upmi_locality* Session::locality_from_mapping() {
+  return converse("locality", [&](upmi_deadline deadline) {
+    if (!locality_) read_mapping(deadline);
+    return locality_ ? &locality_->facts() : nullptr;
+  });
+}
+
+const upmi_locality& Session::locality() {
+  return *converse("locality", [&](upmi_deadline deadline) {
+    if (!locality_) read_mapping(deadline);
+    if (!locality_) {
+      trace_("no usable mapping; exchanging host names");
+      exchange(host_name(), deadline);
+      std::vector<std::string> hosts(job().size);
+      for (int owner = 0; owner < job().size; ++owner) {
+        read_share(owner, into(hosts[owner]), deadline);
+      }
+      locality_.emplace(hosts, job().rank);
+    }
+    return &locality_->facts();
+  });
+}
+
+void Session::finalize() {
+  require_own_process();
+  const std::lock_guard lock(conversation_);
+  if (state_ == State::finalized) return;
+  require_active();
+  trace_("finalize");
+  try {
+    backend_->finalize(next_deadline());
+  } catch (...) {
+    state_ = State::failed;
+    rethrow_from("finalize");
+  }
+  state_ = State::finalized;
+}
+
+void Session::abort(int code, const char* message) noexcept {
+  const bool may_speak = !is_forked_child() && state_ != State::finalized;
+  abort_job(may_speak ? backend_.get() : nullptr, job().rank, code, message);
+}
+
+void Session::exchange(std::optional<std::string_view> share, upmi_deadline deadline) {
+  try {
+    std::unique_lock lock(outbox_mutex_);
+    const Outbox puts = std::exchange(outbox_, {});
+    lock.unlock();
+    trace_("entering barrier ", store_.barriers() + 1);
+    store_.exchange(puts, share, deadline);
+    trace_("leaving barrier ", store_.barriers());
+  } catch (...) {
+    state_ = State::failed;  // The puts are gone, and this rank is out of step.
+    throw;
+  }
+}
+
+void Session::read_share(int owner, const Sink& sink, upmi_deadline deadline) {
+  const auto share = store_.find_share(owner, deadline);
+  if (!share) {
+    throw Failure(UPMI_ESTATE, "rank ", owner, " brought nothing to barrier ", store_.barriers(),
+                  "; every rank must call the same collectives in the same order");
+  }
+  store_.copy(*share, sink(owner, share->head.size), deadline);
+}
+
+void Session::read_mapping(upmi_deadline deadline) {
+  const auto found = store_.find({Space::raw, UPMI_ANY_RANK, "PMI_process_mapping"}, deadline);
+  if (!found) return;
+  std::string text(found->head.size, '\0');
+  store_.copy(*found, text.data(), deadline);
+  if (const auto nodes = wire::parse_mapping(text, job().size)) {
+    locality_.emplace(*nodes, job().rank);
+  }
+}
+
+upmi_deadline Session::next_deadline() const { return plugins::deadline_after(timeout_); }
+
+bool Session::is_forked_child() const { return forks != forks_at_init_; }
+
+void Session::require_own_process() const {
+  if (!is_forked_child()) return;
+  throw Failure(UPMI_ESTATE, "this client belongs to the process that forked this one");
+}
+
+void Session::require_active() const {
+  const State state = state_;
+  if (state == State::finalized) throw Failure(UPMI_ESTATE, "this client has been finalized");
+  if (state == State::failed) {
+    throw Failure(UPMI_ESTATE, "an earlier call failed for good; only abort and destroy remain");
+  }
+}
+
+void Session::require_rank(int rank) const {
+  if (rank >= 0 && rank < job().size) return;
+  throw Failure(UPMI_EINVAL, "there is no rank ", rank, " in a job of ", job().size);
+}
+
+void Session::rethrow_from(const char* call) {
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    if (failure.status == UPMI_ELAUNCHER || failure.status == UPMI_ETIMEDOUT) {
+      state_ = State::failed;
+    }
+    if (failure.status != UPMI_ETIMEDOUT) throw Failure(failure.status, call, ": ", failure.what());
+    throw Failure(failure.status, call, " timed out after ", format_duration(timeout_.load()),
+                  "; another rank may be late, stuck or gone");
+  }
+}
+
+}  // namespace upmi::client

@@ -1,0 +1,87 @@
+// One rank's membership of its job: the order of calls, threads, time-outs and collectives.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "libupmi/client/locality.hpp"
+#include "libupmi/client/store.hpp"
+#include "plugins/builtin.hpp"
+
+namespace upmi::client {
+
+// Told a value's owner and size, it says where the bytes go, or throws.
+using Sink = std::function<char*(int owner, std::size_t size)>;
+
+class Session {
+ public:
+  explicit Session(const Settings& settings, const upmi_plugin& simple = plugins::simple_table);
+
+  const Backend& backend() const { return *backend_; }
+  const Job& job() const { return backend_->job(); }
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+
+  void put(Space space, std::string_view key, std::string_view bytes);
+  void barrier();
+
+  // False if nobody published the key.
+  bool get(const Name& name, const Sink& sink);
+  std::optional<std::string> get_raw(std::string_view key);
+
+  void allgather(std::string_view mine, const Sink& sink);
+  void broadcast(int root, std::string_view value, const Sink& sink);
+  const upmi_locality& locality();
+
+  // Without the exchange of host names, for callers that must not start a collective.
+  const upmi_locality* locality_from_mapping();
+
+  void finalize();
+  [[noreturn]] void abort(int code, const char* message) noexcept;
+
+  // Runs `body(deadline)` as the only call on the backend. If the launcher fails or time runs out
+  // in it, nothing but abort is possible afterwards.
+  template <class Body>
+  auto converse(const char* call, const Body& body) {
+    require_own_process();
+    const std::lock_guard lock(conversation_);
+    require_active();
+    try {
+      return body(next_deadline());
+    } catch (...) {
+      rethrow_from(call);
+    }
+  }
+
+ private:
+  enum class State { active, failed, finalized };
+
+  upmi_deadline next_deadline() const;
+  bool is_forked_child() const;
+  void require_own_process() const;
+  void require_active() const;
+  void require_rank(int rank) const;
+  [[noreturn]] void rethrow_from(const char* call);
+
+  // These need `conversation_`.
+  void exchange(std::optional<std::string_view> share, upmi_deadline deadline);
+  void read_share(int owner, const Sink& sink, upmi_deadline deadline);
+  void read_mapping(upmi_deadline deadline);
+
+  Trace trace_;
+  std::atomic<std::chrono::milliseconds> timeout_;
+  unsigned forks_at_init_;
+  std::unique_ptr<Backend> backend_;
+  std::atomic<State> state_{State::active};
+
+  std::mutex conversation_;
+  Store store_;
+  std::optional<Locality> locality_;
+
+  // Apart from the conversation, so that a put never waits for another thread's barrier.
+  std::mutex outbox_mutex_;
+  Outbox outbox_;
+};
+
+}  // namespace upmi::client

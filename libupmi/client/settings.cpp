@@ -1,0 +1,72 @@
+#include "libupmi/client/settings.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "libupmi/base/system.hpp"
+#include "plugins/common/failure.hpp"
+#include "plugins/common/launch.hpp"
+#include "plugins/common/waiting.hpp"
+
+namespace upmi::client {
+namespace {
+
+using plugins::Failure;
+
+upmi_options known_part(const upmi_options* given) {
+  upmi_options options = UPMI_OPTIONS_INIT;
+  if (given == nullptr) return options;
+  constexpr std::size_t plausible_size = 4096;
+  if (given->size < sizeof given->size || given->size > plausible_size) {
+    throw Failure(UPMI_EINVAL, "upmi_options.size is not set; start from UPMI_OPTIONS_INIT");
+  }
+  const std::string_view bytes(reinterpret_cast<const char*>(given), given->size);
+  if (bytes.find_first_not_of('\0', sizeof options) != std::string_view::npos) {
+    throw Failure(UPMI_EINVAL, "an option is newer than this libupmi, " UPMI_RELEASE);
+  }
+  std::memcpy(&options, given, std::min(given->size, sizeof options));
+  return options;
+}
+
+std::chrono::milliseconds timeout_from_environment() {
+  const auto text = environment_variable("UPMI_TIMEOUT");
+  if (!text) return {};
+  if (const auto duration = parse_duration(*text)) {
+    return std::chrono::ceil<std::chrono::milliseconds>(*duration);
+  }
+  throw Failure(UPMI_EINVAL, "UPMI_TIMEOUT is ", quote(*text),
+                ", not a duration such as 500ms, 30s or 5m");
+}
+
+void trace_to_stderr(void* /*context*/, const char* line) {
+  const plugins::SigpipeShield shield;
+  write_all(STDERR_FILENO, concat("libupmi: ", line, '\n'));
+}
+
+}  // namespace
+
+Settings::Settings(const upmi_options* options) {
+  const upmi_options given = known_part(options);
+  methods = given.methods != nullptr ? given.methods : "";
+  if (methods.empty()) methods = environment_variable("UPMI_METHODS").value_or("");
+  timeout = std::chrono::milliseconds(given.timeout_ms);
+  if (given.timeout_ms == 0) timeout = timeout_from_environment();
+  trace = given.trace;
+  trace_context = given.trace_context;
+  if (trace == nullptr && environment_variable("UPMI_DEBUG").value_or("0") != "0") {
+    trace = trace_to_stderr;
+  }
+}
+
+Trace::Trace(const Settings& settings) : sink_(settings.trace), context_(settings.trace_context) {
+  if (!is_on()) return;
+  if (const auto launch = plugins::advertised_launch()) rank_ = launch->rank.value_or(-1);
+}
+
+void Trace::write(const std::string& line) const {
+  sink_(context_, (rank_ < 0 ? line : concat("rank ", rank_, ": ", line)).c_str());
+}
+
+}  // namespace upmi::client

@@ -1,0 +1,43 @@
+// A caller's options, with the environment filling their gaps.
+#pragma once
+
+#include <upmi/upmi.h>
+
+#include <chrono>
+#include <string>
+
+#include "libupmi/base/text.hpp"
+
+namespace upmi::client {
+
+struct Settings {
+  // Accepts null, and the options of older and newer headers.
+  explicit Settings(const upmi_options* options);
+
+  std::string methods;
+  std::chrono::milliseconds timeout{0};  // none if not positive
+  void (*trace)(void* context, const char* line) = nullptr;
+  void* trace_context = nullptr;
+};
+
+class Trace {
+ public:
+  explicit Trace(const Settings& settings);
+
+  bool is_on() const { return sink_ != nullptr; }
+  void set_rank(int rank) { rank_ = rank; }
+
+  template <class... Pieces>
+  void operator()(const Pieces&... pieces) const {
+    if (is_on()) write(concat(pieces...));
+  }
+
+ private:
+  void write(const std::string& line) const;
+
+  void (*sink_)(void* context, const char* line);
+  void* context_;
+  int rank_ = -1;
+};
+
+}  // namespace upmi::client

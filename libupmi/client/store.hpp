@@ -1,0 +1,81 @@
+// Whole values, kept in a backend's flat store of short texts (libupmi/wire/value.hpp).
+//
+// Servers differ: some show a put at once, and Hydra 4 may answer for a replaced key with any of
+// its values. So unless the backend hides puts, no flat key is put twice: a replacement is the
+// key's next edition, and readers skip what a barrier that they have not passed will publish.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "libupmi/client/backend.hpp"
+#include "libupmi/wire/value.hpp"
+
+namespace upmi::client {
+
+using wire::value::Name;
+using wire::value::Space;
+
+// This rank's puts since its last barrier.
+class Outbox {
+ public:
+  // A later put of a key replaces an earlier one.
+  void put(Space space, std::string_view key, std::string_view bytes);
+
+  const auto& values() const { return values_; }
+
+ private:
+  std::map<std::pair<Space, std::string>, std::string> values_;
+  std::size_t weight_ = 0;
+};
+
+class Store {
+ public:
+  // A value whose head has been fetched. It holds until the store's next call.
+  struct Found {
+    Name name;
+    wire::value::Head head;
+    bool is_plain = false;
+  };
+
+  explicit Store(Backend& backend) : backend_(backend) {}
+
+  std::uint32_t barriers() const { return barriers_; }
+
+  // Runs the next barrier. It publishes the puts, and this rank's share of a collective.
+  void exchange(const Outbox& puts, std::optional<std::string_view> share, upmi_deadline deadline);
+
+  std::optional<Found> find(const Name& name, upmi_deadline deadline);
+
+  // What `owner` brought to the last barrier.
+  std::optional<Found> find_share(int owner, upmi_deadline deadline);
+
+  // Fetches the rest; `out` has room for `found.head.size` bytes.
+  void copy(const Found& found, char* out, upmi_deadline deadline);
+
+ private:
+  using FlatPuts = std::vector<std::pair<std::string, std::string>>;
+
+  bool keeps_editions() const;
+  void encode(const Name& name, std::string_view bytes, FlatPuts& flat);
+  std::optional<Found> find_raw(const Name& name, upmi_deadline deadline);
+  std::optional<Found> find_edition(const Name& name, std::uint32_t edition,
+                                    upmi_deadline deadline);
+  std::optional<Found> find_latest_edition(const Name& name, upmi_deadline deadline);
+
+  Backend& backend_;
+  std::uint32_t barriers_ = 0;
+  std::string share_key_;
+  std::map<std::string, std::uint32_t> next_edition_;
+  std::map<std::pair<int, std::string>, std::uint32_t> latest_edition_seen_;
+  std::string held_text_;
+};
+
+// For messages: `key "card" of rank 3`.
+std::string describe(const Name& name);
+
+}  // namespace upmi::client

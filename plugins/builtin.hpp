@@ -1,0 +1,13 @@
+// The methods that are linked into the library.
+#pragma once
+
+#include <upmi/plugin.h>
+
+namespace upmi::plugins {
+
+extern const upmi_plugin simple_table;
+extern const upmi_plugin libpmi2_table;
+extern const upmi_plugin libpmi_table;
+extern const upmi_plugin single_table;
+
+}  // namespace upmi::plugins

@@ -1,0 +1,58 @@
+#include "plugins/common/foreign.hpp"
+
+#include <dlfcn.h>
+
+#include "plugins/common/failure.hpp"
+#include "plugins/common/launch.hpp"
+
+namespace upmi::plugins {
+
+// RTLD_GLOBAL would let the library's PMI_* stand in for an MPI library's own.
+ForeignLibrary::ForeignLibrary(std::string path)
+    : path_(std::move(path)), handle_(dlopen(path_.c_str(), RTLD_NOW | RTLD_NODELETE)) {
+  if (handle_ == nullptr) throw Failure(UPMI_ENOMETHOD, "cannot load ", printable(dlerror()));
+  if (has(drop_in_marker)) {
+    throw Failure(UPMI_ENOMETHOD, path_, " is upmi's own drop-in, not a launcher's library");
+  }
+}
+
+bool ForeignLibrary::has(const char* symbol) const { return dlsym(handle_, symbol) != nullptr; }
+
+void ForeignLibrary::expose_library_of(const char* symbol) const {
+  Dl_info home{};
+  void* const address = dlsym(handle_, symbol);
+  if (address == nullptr || dladdr(address, &home) == 0) return;
+  dlopen(home.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
+}
+
+ForeignLibrary::Symbol ForeignLibrary::operator[](const char* name) const {
+  void* const address = dlsym(handle_, name);
+  if (address == nullptr) throw Failure(UPMI_ENOMETHOD, path_, " lacks ", name);
+  return {address};
+}
+
+void ForeignLibrary::require_advertised_place(int rank, int size) const {
+  const auto launch = advertised_launch();
+  if (launch && (launch->rank.value_or(rank) != rank || launch->size.value_or(size) != size)) {
+    throw Failure(UPMI_ENOMETHOD, path_, " reports rank ", rank, " of ", size,
+                  ", which is not the launch that ", launch->variable, " shows");
+  }
+}
+
+void describe_foreign_limits(upmi_job& job) {
+  // The PMI-1 wire behind some cannot carry the first two; Cray's, the rest.
+  job.unsafe = " \\/;=";
+  if (cray_evidence() != nullptr) job.flags = UPMI_JOB_PRINTS_MISSES;
+}
+
+std::vector<std::pair<std::string, std::string>> copy_of(std::span<const upmi_entry> entries) {
+  std::vector<std::pair<std::string, std::string>> copy;
+  for (const upmi_entry& entry : entries) copy.emplace_back(entry.key.data, entry.value.data);
+  return copy;
+}
+
+void check_pmi(const char* function, int result) {
+  if (result != 0) throw Failure(UPMI_ELAUNCHER, function, " failed with code ", result);
+}
+
+}  // namespace upmi::plugins

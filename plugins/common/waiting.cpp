@@ -1,0 +1,115 @@
+#include "plugins/common/waiting.hpp"
+
+#include <poll.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <climits>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "libupmi/base/system.hpp"
+#include "plugins/common/failure.hpp"
+
+namespace upmi::plugins {
+namespace {
+
+using Clock = std::chrono::steady_clock;  // CLOCK_MONOTONIC
+
+Clock::time_point time_of(upmi_deadline deadline) {
+  return Clock::time_point(std::chrono::nanoseconds(deadline));
+}
+
+Failure timed_out() { return Failure(UPMI_ETIMEDOUT, "the launcher did not answer in time"); }
+
+sigset_t only_sigpipe() {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, SIGPIPE);
+  return set;
+}
+
+class AllSignalsBlocked {
+ public:
+  AllSignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  AllSignalsBlocked(const AllSignalsBlocked&) = delete;
+  AllSignalsBlocked& operator=(const AllSignalsBlocked&) = delete;
+  ~AllSignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+upmi_deadline deadline_after(std::chrono::milliseconds timeout) {
+  constexpr std::chrono::hours century{876'000};
+  if (timeout.count() <= 0 || timeout > century) return UPMI_NO_DEADLINE;
+  return std::chrono::nanoseconds(Clock::now().time_since_epoch() + timeout).count();
+}
+
+void await(int fd, short events, upmi_deadline deadline) {
+  while (true) {
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(time_of(deadline) - Clock::now()).count();
+    pollfd watched{fd, events, 0};
+    const int ready = poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
+    if (ready > 0) return;
+    if (ready < 0 && errno != EINTR) throw SystemError("wait for the launcher");
+    if (left <= 0) throw timed_out();
+  }
+}
+
+void run_detached(std::function<void()> body) {
+  const AllSignalsBlocked inherited_by_the_thread;
+  std::thread(std::move(body)).detach();
+}
+
+void call_foreign(upmi_deadline deadline, std::function<void()> call) {
+  if (deadline == UPMI_NO_DEADLINE) {
+    const SigpipeShield shield;
+    call();
+    return;
+  }
+  struct Outcome {
+    std::mutex mutex;
+    std::condition_variable changed;
+    bool done = false;
+    upmi_error error{};
+  };
+  const auto outcome = std::make_shared<Outcome>();
+  run_detached([outcome, call = std::move(call)] {
+    guarded(&outcome->error, call);
+    const std::lock_guard lock(outcome->mutex);
+    outcome->done = true;
+    outcome->changed.notify_one();
+  });
+  std::unique_lock lock(outcome->mutex);
+  if (!outcome->changed.wait_until(lock, time_of(deadline), [&] { return outcome->done; })) {
+    throw timed_out();
+  }
+  if (outcome->error.status != UPMI_OK) throw Failure(outcome->error.status, outcome->error.text);
+}
+
+SigpipeShield::SigpipeShield() {
+  const sigset_t sigpipe = only_sigpipe();
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
+  was_blocked_ = sigismember(&before, SIGPIPE) == 1;
+}
+
+SigpipeShield::~SigpipeShield() {
+  if (was_blocked_) return;
+  const sigset_t sigpipe = only_sigpipe();
+  const timespec at_once{};
+  sigtimedwait(&sigpipe, nullptr, &at_once);
+  pthread_sigmask(SIG_UNBLOCK, &sigpipe, nullptr);
+}
+
+}  // namespace upmi::plugins

@@ -1,0 +1,36 @@
+// Deadlines, for our own sockets and for foreign calls that know of none.
+#pragma once
+
+#include <upmi/plugin.h>
+
+#include <chrono>
+#include <csignal>
+#include <functional>
+
+namespace upmi::plugins {
+
+upmi_deadline deadline_after(std::chrono::milliseconds timeout);
+
+// Returns once `fd` has one of the poll `events`, or an error. Throws at the deadline.
+void await(int fd, short events, upmi_deadline deadline);
+
+// Runs `body` on a detached thread, which takes none of the program's signals.
+void run_detached(std::function<void()> body);
+
+// With a deadline, `call` runs on a thread that is abandoned when time is up. So it must own
+// whatever it touches.
+void call_foreign(upmi_deadline deadline, std::function<void()> call);
+
+// While it lives, a write to a broken pipe from this thread merely fails.
+class SigpipeShield {
+ public:
+  SigpipeShield();
+  SigpipeShield(const SigpipeShield&) = delete;
+  SigpipeShield& operator=(const SigpipeShield&) = delete;
+  ~SigpipeShield();
+
+ private:
+  bool was_blocked_;
+};
+
+}  // namespace upmi::plugins

@@ -1,0 +1,42 @@
+plugin_support_lib = static_library(
+  'upmi-plugin-support',
+  files('common/failure.cpp', 'common/foreign.cpp', 'common/launch.cpp', 'common/waiting.cpp'),
+  include_directories: public_headers,
+  dependencies: base_dep,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
+builtin_plugin_sources = files(
+  'libpmi/libpmi.cpp',
+  'libpmi2/libpmi2.cpp',
+  'simple/channel.cpp',
+  'simple/claim.cpp',
+  'simple/link.cpp',
+  'simple/simple.cpp',
+  'single/single.cpp',
+)
+built_plugin_dir = meson.current_build_dir()
+plugin_dir = get_option('libdir') / 'upmi' / 'plugins'
+
+client_libpmix = dependency('pmix', required: get_option('pmix'), include_type: 'system')
+if client_libpmix.found()
+  # libpmix leaves threads and exit handlers behind, so the plugin that holds it stays loaded.
+  pmix_plugin = shared_module(
+    'upmi-pmix',
+    'pmix/pmix.cpp',
+    name_prefix: '',
+    include_directories: public_headers,
+    link_with: plugin_support_lib,
+    dependencies: [wire_dep, client_libpmix, threads],
+    link_args: [
+      '-Wl,-z,nodelete',
+      '-Wl,--gc-sections',
+      '-Wl,--version-script=' + meson.current_source_dir() / 'plugin.map',
+    ],
+    link_depends: 'plugin.map',
+    gnu_symbol_visibility: 'inlineshidden',
+    install: true,
+    install_dir: plugin_dir,
+  )
+endif

@@ -1,0 +1,190 @@
+// PMIx: Open MPI's mpirun, PRRTE and srun --mpi=pmix.
+//
+// PMIx takes seconds to admit that a key is missing, and may answer for a replaced key from its
+// cache. So at each barrier a rank publishes one bundle of records under a key never used before,
+// and readers replay an owner's bundles in order.
+#include <pmix.h>
+
+#include <cstdlib>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/wire/fast.hpp"
+#include "plugins/common/table.hpp"
+#include "plugins/common/waiting.hpp"
+
+namespace upmi::plugins {
+namespace {
+
+void check_pmix(const char* function, pmix_status_t status) {
+  if (status == PMIX_SUCCESS) return;
+  throw Failure(UPMI_ELAUNCHER, function, " failed: ", PMIx_Error_string(status));
+}
+
+pmix_info_t flag(std::string_view name) {
+  pmix_info_t info{};
+  name.copy(info.key, PMIX_MAX_KEYLEN);
+  info.value.type = PMIX_BOOL;
+  info.value.data.flag = true;
+  return info;
+}
+
+struct ReleaseValue {
+  void operator()(pmix_value_t* value) const { PMIX_VALUE_RELEASE(value); }
+};
+using Value = std::unique_ptr<pmix_value_t, ReleaseValue>;
+
+std::string bundle_key(std::uint32_t barrier) { return concat("upmi1.", barrier); }
+
+// Shared with calls that may be abandoned at a deadline.
+struct Connection {
+  pmix_proc_t self{};
+  int size = 0;
+  std::string fetched;
+
+  pmix_proc_t process(pmix_rank_t rank) const {
+    pmix_proc_t other = self;
+    other.rank = rank;
+    return other;
+  }
+
+  void join() {
+    check_pmix("PMIx_Init", PMIx_Init(&self, nullptr, 0));
+    const pmix_proc_t job = process(PMIX_RANK_WILDCARD);
+    pmix_value_t* found = nullptr;
+    check_pmix("PMIx_Get of the job's size", PMIx_Get(&job, PMIX_JOB_SIZE, nullptr, 0, &found));
+    const Value value(found);
+    if (value->type == PMIX_UINT32) size = static_cast<int>(value->data.uint32);
+  }
+
+  void publish(std::uint32_t barrier, std::string& bundle) const {
+    pmix_value_t value{};
+    value.type = PMIX_BYTE_OBJECT;
+    value.data.bo = {bundle.data(), bundle.size()};
+    check_pmix("PMIx_Put", PMIx_Put(PMIX_GLOBAL, bundle_key(barrier).c_str(), &value));
+    check_pmix("PMIx_Commit", PMIx_Commit());
+    const pmix_proc_t job = process(PMIX_RANK_WILDCARD);
+    const pmix_info_t collect = flag(PMIX_COLLECT_DATA);
+    check_pmix("PMIx_Fence", PMIx_Fence(&job, 1, &collect, 1));
+  }
+
+  void fetch_bundle(int owner, std::uint32_t barrier) {
+    const pmix_proc_t peer = process(static_cast<pmix_rank_t>(owner));
+    pmix_value_t* found = nullptr;
+    check_pmix("PMIx_Get", PMIx_Get(&peer, bundle_key(barrier).c_str(), nullptr, 0, &found));
+    const Value value(found);
+    if (value->type != PMIX_BYTE_OBJECT) check_pmix("PMIx_Get", PMIX_ERR_TYPE_MISMATCH);
+    fetched.assign(value->data.bo.bytes, value->data.bo.size);
+  }
+
+  void fetch_mapping() {
+    const pmix_proc_t job = process(PMIX_RANK_WILDCARD);
+    const pmix_info_t local_only = flag(PMIX_OPTIONAL);
+    pmix_value_t* found = nullptr;
+    fetched.clear();
+    if (PMIx_Get(&job, PMIX_ANL_MAP, &local_only, 1, &found) != PMIX_SUCCESS) return;
+    const Value value(found);
+    if (value->type == PMIX_STRING && value->data.string != nullptr) fetched = value->data.string;
+  }
+};
+
+// The server keeps a job's bundles, so a later client of this process must not reuse their keys.
+std::uint32_t barriers_in_this_process = 0;
+bool in_use = false;
+
+class Pmix {
+ public:
+  // Without a server, libpmix would pose as a job of one rank.
+  static void probe(const upmi_host& /*host*/) {
+    if (environment_variable("PMIX_NAMESPACE")) return;
+    throw Failure(UPMI_ENOMETHOD, "PMIX_NAMESPACE is not set");
+  }
+
+  Pmix(const upmi_host& /*host*/, upmi_deadline deadline, upmi_job& job) {
+    if (std::exchange(in_use, true)) {
+      throw Failure(UPMI_ESTATE, "an earlier client of this process has not finalized");
+    }
+    call_foreign(deadline, [pmix = pmix_] { pmix->join(); });
+    job.rank = static_cast<int>(pmix_->self.rank);
+    job.rank_count = pmix_->size;
+    job.name = pmix_->self.nspace;
+    job.key_max = UPMI_KEY_MAX;
+    job.value_max = UPMI_VALUE_MAX;
+    job.flags = UPMI_JOB_HIDES_PUTS;
+  }
+
+  void exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
+    std::string bundle;
+    // Some versions lose an empty byte object.
+    if (entries.empty()) wire::fast::append_record(bundle, {});
+    for (const upmi_entry& entry : entries) {
+      wire::fast::append_record(bundle, {view(entry.key), view(entry.value)});
+    }
+    last_barrier_ = ++barriers_in_this_process;
+    call_foreign(deadline,
+                 [pmix = pmix_, barrier = last_barrier_, bundle = std::move(bundle)]() mutable {
+                   pmix->publish(barrier, bundle);
+                 });
+  }
+
+  std::optional<std::string_view> get(int owner, std::string_view key, upmi_deadline deadline) {
+    if (key == "PMI_process_mapping") {
+      call_foreign(deadline, [pmix = pmix_] { pmix->fetch_mapping(); });
+      if (pmix_->fetched.empty()) return std::nullopt;
+      return pmix_->fetched;
+    }
+    if (owner != UPMI_ANY_RANK) {
+      catch_up(owner, deadline);
+    } else if (all_read_until_ != last_barrier_) {
+      for (int each = 0; each < pmix_->size; ++each) catch_up(each, deadline);
+      all_read_until_ = last_barrier_;
+    }
+    const auto found = store_.find(key);
+    if (found == store_.end()) return std::nullopt;
+    return found->second.text;
+  }
+
+  void abort(int code, const char* message) {
+    check_pmix("PMIx_Abort", PMIx_Abort(exit_status(code), message, nullptr, 0));
+  }
+
+  void finalize(upmi_deadline deadline) {
+    call_foreign(deadline, [] { check_pmix("PMIx_Finalize", PMIx_Finalize(nullptr, 0)); });
+    in_use = false;
+  }
+
+ private:
+  struct Stored {
+    std::uint32_t barrier = 0;
+    std::string text;
+  };
+
+  void catch_up(int owner, upmi_deadline deadline) {
+    std::uint32_t& read_until = read_until_.try_emplace(owner, barrier_at_init_).first->second;
+    while (read_until < last_barrier_) {
+      const std::uint32_t barrier = read_until + 1;
+      call_foreign(deadline,
+                   [pmix = pmix_, owner, barrier] { pmix->fetch_bundle(owner, barrier); });
+      std::string_view bundle = pmix_->fetched;
+      while (const auto record = wire::fast::take_record(bundle)) {
+        Stored& stored = store_[std::string(record->key)];
+        if (stored.barrier <= barrier) stored = {barrier, std::string(record->value)};
+      }
+      read_until = barrier;
+    }
+  }
+
+  std::shared_ptr<Connection> pmix_ = std::make_shared<Connection>();
+  std::uint32_t barrier_at_init_ = barriers_in_this_process;
+  std::uint32_t last_barrier_ = barrier_at_init_;
+  std::uint32_t all_read_until_ = barrier_at_init_;
+  std::map<int, std::uint32_t> read_until_;
+  std::map<std::string, Stored, std::less<>> store_;
+};
+
+}  // namespace
+}  // namespace upmi::plugins
+
+constinit const upmi_plugin upmi_plugin_table = upmi::plugins::table_for<upmi::plugins::Pmix>();

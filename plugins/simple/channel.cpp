@@ -1,0 +1,151 @@
+#include "plugins/simple/channel.hpp"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <cstring>
+#include <memory>
+
+#include "libupmi/wire/fast.hpp"
+#include "plugins/common/failure.hpp"
+#include "plugins/common/waiting.hpp"
+
+namespace upmi::plugins::simple {
+namespace {
+
+// Hydra serves a whole hwloc topology as one value.
+constexpr std::size_t max_line_size = std::size_t{16} << 20;
+
+Failure lost(int error) {
+  if (error == 0 || error == EPIPE || error == ECONNRESET) {
+    return Failure(UPMI_ELAUNCHER, "the launcher closed the PMI connection");
+  }
+  return Failure(UPMI_ELAUNCHER, "the PMI connection failed: ", error_text(error));
+}
+
+// Without a deadline, blocking in the call itself saves a poll for each request.
+int wait_flag(upmi_deadline deadline) { return deadline == UPMI_NO_DEADLINE ? 0 : MSG_DONTWAIT; }
+
+void adopt_descriptors(msghdr& message, std::vector<Descriptor>& descriptors) {
+  for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr;
+       part = CMSG_NXTHDR(&message, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+    for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
+      descriptors.emplace_back(fd);
+    }
+  }
+  if ((message.msg_flags & MSG_CTRUNC) != 0) {
+    throw Failure(UPMI_ESYSTEM,
+                  "no descriptor is free for the launcher's shared memory; "
+                  "raise ulimit -n, or set UPMI_FAST_PATH=0");
+  }
+}
+
+// Returns 0 or an errno value.
+int try_connect(int socket, const addrinfo& address, upmi_deadline deadline) {
+  if (connect(socket, address.ai_addr, address.ai_addrlen) == 0) return 0;
+  if (errno != EINPROGRESS) return errno;
+  await(socket, POLLOUT, deadline);
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
+  return error;
+}
+
+}  // namespace
+
+void Channel::send(std::string_view bytes, upmi_deadline deadline) {
+  const std::lock_guard lock(sending_);
+  while (!bytes.empty()) {
+    const ssize_t sent =
+        ::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL | wait_flag(deadline));
+    if (sent >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(sent));
+    } else if (errno == EAGAIN) {
+      await(socket_, POLLOUT, deadline);
+    } else if (errno != EINTR) {
+      throw lost(errno);
+    }
+  }
+}
+
+std::string_view Channel::read_line(upmi_deadline deadline) {
+  std::size_t searched = 0;
+  while (true) {
+    const std::string_view unread = std::string_view(received_).substr(consumed_);
+    if (const std::size_t end = unread.find('\n', searched); end != std::string_view::npos) {
+      consumed_ += end + 1;
+      return unread.substr(0, end);
+    }
+    searched = unread.size();
+    if (searched > max_line_size) {
+      throw Failure(UPMI_ELAUNCHER, "the launcher sent an endless line: ", quote(unread));
+    }
+    receive(deadline);
+  }
+}
+
+std::string_view Channel::read(std::size_t size, upmi_deadline deadline) {
+  while (received_.size() - consumed_ < size) receive(deadline);
+  consumed_ += size;
+  return std::string_view(received_).substr(consumed_ - size, size);
+}
+
+void Channel::receive(upmi_deadline deadline) {
+  received_.erase(0, std::exchange(consumed_, 0));
+  char block[4096];
+  alignas(cmsghdr) char control[CMSG_SPACE(wire::fast::max_segments * sizeof(int))];
+  iovec vector{block, sizeof block};
+  while (true) {
+    msghdr message{.msg_iov = &vector,
+                   .msg_iovlen = 1,
+                   .msg_control = control,
+                   .msg_controllen = sizeof control};
+    const ssize_t got = recvmsg(socket_, &message, MSG_CMSG_CLOEXEC | wait_flag(deadline));
+    if (got > 0) {
+      adopt_descriptors(message, descriptors_);
+      received_.append(block, static_cast<std::size_t>(got));
+      return;
+    }
+    if (got == 0) throw lost(0);
+    if (errno == EAGAIN) {
+      await(socket_, POLLIN, deadline);
+    } else if (errno != EINTR) {
+      throw lost(errno);
+    }
+  }
+}
+
+Descriptor connect_to(std::string_view address, upmi_deadline deadline) {
+  const std::size_t colon = address.rfind(':');
+  if (colon == std::string_view::npos || !parse_number<std::uint16_t>(address.substr(colon + 1))) {
+    throw Failure(UPMI_ENOMETHOD, "PMI_PORT is ", quote(address), ", not HOST:PORT");
+  }
+  const std::string host(address.substr(0, colon));
+  const std::string port(address.substr(colon + 1));
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (const int result = getaddrinfo(host.c_str(), port.c_str(), &hints, &first); result != 0) {
+    throw Failure(UPMI_ELAUNCHER, "cannot resolve PMI_PORT ", quote(address), ": ",
+                  gai_strerror(result));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
+  int error = 0;
+  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
+    Descriptor connection(socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    error = connection ? try_connect(connection.get(), *each, deadline) : errno;
+    if (error != 0) continue;
+    const int on = 1;
+    setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    return connection;
+  }
+  throw Failure(UPMI_ELAUNCHER, "cannot connect to PMI_PORT ", quote(address), ": ",
+                error_text(error));
+}
+
+}  // namespace upmi::plugins::simple

@@ -1,0 +1,43 @@
+// Bytes to and from the launcher's socket, with deadlines and without SIGPIPE.
+#pragma once
+
+#include <upmi/plugin.h>
+
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "libupmi/base/system.hpp"
+
+namespace upmi::plugins::simple {
+
+class Channel {
+ public:
+  // Borrows the socket, and leaves its blocking mode alone.
+  explicit Channel(int socket) : socket_(socket) {}
+
+  // One write if the socket has room: Slurm takes each read as a request. Any thread may send.
+  void send(std::string_view bytes, upmi_deadline deadline);
+
+  // The views hold until the next read. A line comes without its line feed.
+  std::string_view read_line(upmi_deadline deadline);
+  std::string_view read(std::size_t size, upmi_deadline deadline);
+
+  // Those that came with the bytes read so far.
+  std::vector<Descriptor> take_descriptors() { return std::exchange(descriptors_, {}); }
+
+ private:
+  void receive(upmi_deadline deadline);
+
+  int socket_;
+  std::mutex sending_;
+  std::string received_;
+  std::size_t consumed_ = 0;
+  std::vector<Descriptor> descriptors_;
+};
+
+// Connects to "host:port".
+Descriptor connect_to(std::string_view address, upmi_deadline deadline);
+
+}  // namespace upmi::plugins::simple

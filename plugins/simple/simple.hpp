@@ -1,0 +1,31 @@
+// PMI-1 over PMI_FD or PMI_PORT: upmi's own server, Hydra, Flux and Slurm's pmi2 plugin.
+#pragma once
+
+#include <string>
+
+#include "plugins/simple/link.hpp"
+
+namespace upmi::plugins::simple {
+
+class Simple {
+ public:
+  static void probe(const upmi_host& host) { Link::probe(host); }
+
+  Simple(const upmi_host& host, upmi_deadline deadline, upmi_job& job);
+
+  void exchange(std::span<const upmi_entry> entries, upmi_deadline deadline);
+  std::optional<std::string_view> get(int owner, std::string_view key, upmi_deadline deadline);
+  void abort(int code, const char* message) { link_.abort_with_code(code, message); }
+  void finalize(upmi_deadline deadline);
+
+  // For the requests that only the libpmi drop-in makes.
+  Link& link() { return link_; }
+
+ private:
+  void ask_limits(upmi_deadline deadline, upmi_job& job);
+
+  Link link_;
+  std::string kvsname_;
+};
+
+}  // namespace upmi::plugins::simple
