@@ -22,4 +22,7 @@ subdir('libupmi/base')
 subdir('libupmi/wire')
 subdir('plugins')
 subdir('libupmi')
+if not get_option('client_only')
+  subdir('server')
+endif
 subdir('t')

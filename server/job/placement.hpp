@@ -1,0 +1,58 @@
+// Which rank runs on which host. Hosts are numbered like the brokers that serve them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace upmi {
+
+constexpr int max_ranks = 1 << 24;
+
+// Consecutive hosts that each take the same number of consecutive ranks.
+struct Block {
+  int first_host = 0;
+  int host_count = 0;
+  int ranks_per_host = 0;
+
+  auto fields() { return std::tie(first_host, host_count, ranks_per_host); }
+};
+
+// `rounds` are dealt out in order, and again from the start until all ranks have a host.
+struct Placement {
+  int size = 0;
+  std::vector<Block> rounds;
+
+  static Placement on_one_host(int size) { return {size, {{0, 1, size}}}; }
+
+  // Whether the methods below may be called, for a job with that many hosts.
+  bool is_valid(int hosts) const;
+  int host_of(int rank) const;
+  int count_on(int host) const;
+  std::vector<int> ranks_on(int host) const;
+  // PMI_process_mapping, unless it is too long for an MPI library to read.
+  std::optional<std::string> mapping() const;
+
+  auto fields() { return std::tie(size, rounds); }
+};
+
+enum class MapBy : std::uint8_t { block, node, last = node };
+
+struct Layout {
+  int ranks_per_host = 0;  // Replaces the hosts' slots, unless it is 0.
+  MapBy map_by = MapBy::block;
+
+  auto fields() { return std::tie(ranks_per_host, map_by); }
+};
+
+// `slots` has an entry for each host, 0 where the user gave none. If all are 0 the ranks are
+// shared out evenly; otherwise 0 counts as 1. Ranks beyond the last slot start a new round.
+Placement place(int size, std::span<const int> slots, const Layout& layout, int first_host = 0);
+
+// The size of a job that fills each slot once.
+int slot_total(std::span<const int> slots, const Layout& layout);
+
+}  // namespace upmi

@@ -1,0 +1,86 @@
+// A job as the user asked for it, and as every host is told to run it.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "server/job/placement.hpp"
+
+namespace upmi {
+
+using Duration = std::chrono::microseconds;
+
+// Bad options or input files: nothing has been started, and the status is 2.
+struct UsageError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
+constexpr int usage_status = 2;
+
+struct Program {
+  int count = 0;  // 0: one rank for each slot that the other programs leave.
+  std::vector<std::string> argv;
+  std::string directory;                 // Empty: the launcher's.
+  std::vector<std::string> environment;  // NAME=VALUE, over the launcher's; a later one wins.
+
+  auto fields() { return std::tie(count, argv, directory, environment); }
+};
+
+enum class PmiOffer : std::uint8_t { automatic, pmi, pmix, both, none, last = none };
+enum class Binding : std::uint8_t { none, core, package, numa, last = numa };
+
+// What the engine needs to judge a job.
+struct Rules {
+  bool keep_going = false;
+  std::optional<Duration> timeout;
+  std::optional<Duration> barrier_timeout;
+  std::optional<Duration> notice_after = std::chrono::seconds{10};
+  Duration kill_after = std::chrono::seconds{5};
+
+  auto fields() { return std::tie(keep_going, timeout, barrier_timeout, notice_after, kill_after); }
+};
+
+struct JobSpec {
+  std::vector<Program> programs;
+  Layout layout;
+  Rules rules;
+  PmiOffer pmi = PmiOffer::automatic;
+  Binding binding = Binding::none;
+  bool label = false;
+  bool trace = false;
+  std::optional<int> stdin_rank = 0;
+  std::string output_directory;  // Empty: relay the output.
+  std::string report_path;       // Empty: no report.
+
+  auto fields() {
+    return std::tie(programs, layout, rules, pmi, binding, label, trace, stdin_rank,
+                    output_directory, report_path);
+  }
+};
+
+// Gives every program its count, and places the ranks (see place()). Throws UsageError.
+Placement settle_counts(JobSpec& spec, std::span<const int> slots, int first_host = 0);
+
+// The index of the program that `rank` runs, once the counts are settled.
+int appnum_of(std::span<const Program> programs, int rank);
+
+// Everything that is decided once, by the root, and then holds on all hosts.
+struct Job {
+  JobSpec spec;
+  Placement placement;
+  std::string name;
+  std::vector<std::string> host_names;  // By host number; filled in only if PMIx is offered.
+  bool stdout_is_terminal = false;
+  bool stderr_is_terminal = false;
+
+  auto fields() {
+    return std::tie(spec, placement, name, host_names, stdout_is_terminal, stderr_is_terminal);
+  }
+};
+
+}  // namespace upmi

@@ -1,0 +1,3 @@
+server_private_dir = get_option('libdir') / 'upmi'
+
+subdir('job')

@@ -1,0 +1,52 @@
+// One host's embedded PMIx server, as the supervisor sees it. libpmix sits in a module that is
+// loaded by start_server() and by nothing else.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/job/spec.hpp"
+
+namespace upmi::pmix {
+
+struct Event {
+  enum class Kind : std::uint8_t {
+    connected,
+    finalized,
+    disconnected,  // Without finalizing.
+    aborted,       // With `code`, and the message in `data`.
+    fence,         // Every rank of this host is in a fence, to which they bring `data`.
+  };
+  Kind kind;
+  int rank = 0;
+  int code = 0;
+  std::string data;
+};
+
+class Server {
+ public:
+  // Removes the server's files, and those that its ranks left in its care.
+  virtual ~Server() = default;
+
+  // NAME=VALUE, to be added to the environment of a rank of this host.
+  virtual std::vector<std::string> environment(int rank) = 0;
+
+  // Readable while events wait. An event is queued before the rank that caused it is answered.
+  virtual int descriptor() const = 0;
+  virtual std::vector<Event> take_events() = 0;
+
+  // Ends the oldest open fence, with the data of all hosts joined.
+  virtual void release_fence(std::string_view data) = 0;
+};
+
+// Throws std::runtime_error, which says what to do.
+std::unique_ptr<Server> start_server(const Job& job, int host);
+
+// What --pmi=auto means for these programs in this installation: pmi, pmix or both.
+// Throws UsageError if a program shows that it needs PMIx, and there is none to offer.
+PmiOffer choose_offer(const std::vector<Program>& programs);
+
+}  // namespace upmi::pmix
