@@ -24,5 +24,6 @@ subdir('plugins')
 subdir('libupmi')
 if not get_option('client_only')
   subdir('server')
+  subdir('cli')
 endif
 subdir('t')

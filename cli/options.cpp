@@ -1,0 +1,211 @@
+#include "cli/options.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "libupmi/base/text.hpp"
+
+namespace upmi::cli {
+namespace {
+
+constexpr std::size_t help_column = 28;
+constexpr std::size_t help_width = 80;
+
+bool is_option(std::string_view word) { return word.size() > 1 && word[0] == '-' && word != "--"; }
+
+std::string_view without_dashes(std::string_view name) {
+  if (name.starts_with("--")) return name.substr(2);
+  return name.starts_with('-') ? name.substr(1) : name;
+}
+
+const Option* find_option(const Command& command, std::string_view typed) {
+  for (const Option& option : command.options) {
+    for (std::string_view names = option.names; !names.empty();) {
+      if (without_dashes(trim(take_until(names, ','))) == without_dashes(typed)) return &option;
+    }
+  }
+  return nullptr;
+}
+
+// Counts insertions, deletions, replacements and swaps of neighbours.
+std::size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<std::size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  std::vector<std::size_t> above = row;
+  std::vector<std::size_t> two_above = row;
+  for (std::size_t i = 1; i <= from.size(); ++i) {
+    two_above.swap(above);
+    above.swap(row);
+    row[0] = i;
+    for (std::size_t j = 1; j <= to.size(); ++j) {
+      const std::size_t replace = above[j - 1] + (from[i - 1] == to[j - 1] ? 0 : 1);
+      row[j] = std::min({above[j] + 1, row[j - 1] + 1, replace});
+      if (i > 1 && j > 1 && from[i - 1] == to[j - 2] && from[i - 2] == to[j - 1]) {
+        row[j] = std::min(row[j], two_above[j - 2] + 1);
+      }
+    }
+  }
+  return row.back();
+}
+
+[[noreturn]] void refuse_unknown(const Command& command, std::string_view typed) {
+  std::vector<std::string_view> known{"--help"};
+  for (const Option& option : command.options) {
+    if (option.help.empty()) continue;
+    for (const std::string_view name : split(option.names, ',')) known.push_back(trim(name));
+  }
+  const std::string hint = suggestion(typed, known);
+  throw UsageError(concat("unknown option ", quote(typed),
+                          hint.empty() ? concat("; see ", command.name, " --help") : hint));
+}
+
+std::string_view take_first(Arguments& arguments) {
+  const std::string_view first = arguments.front();
+  arguments = arguments.subspan(1);
+  return first;
+}
+
+// Splits "--name=value", and "-n4" as srun takes it.
+std::pair<std::string_view, std::optional<std::string_view>> split_option(std::string_view word) {
+  if (word[1] != '-' && parse_number<unsigned>(word.substr(2))) {
+    return {word.substr(0, 2), word.substr(2)};
+  }
+  const std::size_t equals = word.find('=');
+  if (equals == std::string_view::npos) return {word, std::nullopt};
+  return {word.substr(0, equals), word.substr(equals + 1)};
+}
+
+void apply_first(const Command& command, Arguments& arguments) {
+  const auto [name, attached] = split_option(take_first(arguments));
+  if (without_dashes(name) == "h" || without_dashes(name) == "help") {
+    throw HelpRequest{command.help()};
+  }
+  const Option* option = find_option(command, name);
+  if (option == nullptr) refuse_unknown(command, name);
+
+  Given given{name};
+  const auto next_value = [&] {
+    if (arguments.empty()) {
+      throw UsageError(concat(given.name, " must be followed by ", option->values));
+    }
+    return take_first(arguments);
+  };
+  if (!option->values.empty()) {
+    given.value = attached ? *attached : next_value();
+  } else if (attached) {
+    throw UsageError(concat(name, " takes no value"));
+  }
+  if (option->values.find(' ') != std::string_view::npos) {
+    const std::size_t equals = given.value.find('=');
+    given.second_value =
+        equals == std::string_view::npos ? next_value() : given.value.substr(equals + 1);
+    given.value = given.value.substr(0, equals);
+  }
+  option->apply(given);
+}
+
+void append_help(std::string& out, const Option& option) {
+  if (option.names.empty()) return append(out, '\n', option.help, ":\n");
+  std::string line = concat("  ", option.names, option.values.empty() ? "" : " ", option.values);
+  const auto end_line = [&] {
+    append(out, line, '\n');
+    line.clear();
+  };
+  if (line.size() + 2 > help_column) end_line();
+  for (const std::string_view word : split(option.help, ' ')) {
+    if (line.size() + 1 + word.size() > help_width) end_line();
+    line.resize(std::max(line.size() + 1, help_column), ' ');
+    line += word;
+  }
+  end_line();
+}
+
+}  // namespace
+
+std::string Given::text() const {
+  if (value.empty()) refuse("a value");
+  return std::string{value};
+}
+
+int Given::number(int least, int most) const {
+  const auto number = parse_number<int>(value);
+  if (!number || *number < least || *number > most) {
+    refuse(concat("a whole number from ", least, " to ", most));
+  }
+  return *number;
+}
+
+Duration Given::duration() const {
+  const auto duration = parse_duration(value);
+  if (!duration) refuse("a duration such as 500ms, 30s or 5m");
+  return *duration;
+}
+
+Duration Given::positive_duration() const {
+  const Duration result = duration();
+  if (result <= Duration::zero()) refuse("a duration above zero");
+  return result;
+}
+
+std::size_t Given::choice(std::initializer_list<std::string_view> words) const {
+  std::string wanted;
+  std::size_t position = 0;
+  for (const std::string_view word : words) {
+    if (word == value) return position;
+    if (position++ > 0) wanted += position == words.size() ? " or " : ", ";
+    wanted += word;
+  }
+  refuse(wanted);
+}
+
+void Given::refuse(std::string_view wanted) const {
+  throw UsageError(concat(name, " needs ", wanted, ", not ", quote(value)));
+}
+
+Arguments Command::parse_leading(Arguments arguments) const {
+  while (!arguments.empty() && is_option(arguments.front())) apply_first(*this, arguments);
+  if (!arguments.empty() && arguments.front() == "--") take_first(arguments);
+  return arguments;
+}
+
+std::vector<std::string_view> Command::parse(Arguments arguments) const {
+  std::vector<std::string_view> operands;
+  while (!arguments.empty() && arguments.front() != "--") {
+    if (is_option(arguments.front())) {
+      apply_first(*this, arguments);
+    } else {
+      operands.push_back(take_first(arguments));
+    }
+  }
+  if (!arguments.empty()) operands.insert(operands.end(), arguments.begin() + 1, arguments.end());
+  return operands;
+}
+
+std::string Command::help() const {
+  std::string out = concat("Usage: ", name, ' ', usage, "\n\n", trim(about), '\n');
+  if (options.empty() || !options.front().names.empty()) append_help(out, heading("Options"));
+  for (const Option& option : options) {
+    if (!option.help.empty()) append_help(out, option);
+  }
+  append_help(out, {"-h, --help", "", "Show this help."});
+  return out;
+}
+
+std::string suggestion(std::string_view typed, std::span<const std::string_view> candidates) {
+  const std::string_view word = without_dashes(typed);
+  std::string_view best;
+  std::size_t best_distance = (word.size() + 1) / 2 + (word.size() > 2 ? 1 : 0);
+  for (const std::string_view candidate : candidates) {
+    const std::string_view name = without_dashes(candidate);
+    const bool abbreviated = word.size() > 2 && name.starts_with(word);
+    const std::size_t distance = abbreviated ? 1 : edit_distance(word, name);
+    if (distance < best_distance) {
+      best = candidate;
+      best_distance = distance;
+    }
+  }
+  return best.empty() ? "" : concat("; did you mean ", best, '?');
+}
+
+}  // namespace upmi::cli
