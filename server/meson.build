@@ -1,3 +1,4 @@
 server_private_dir = get_option('libdir') / 'upmi'
 
 subdir('job')
+subdir('hosts')

@@ -1,0 +1,135 @@
+#include "server/hosts/names.hpp"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/job/spec.hpp"
+
+namespace upmi {
+namespace {
+
+constexpr auto npos = std::string_view::npos;
+
+struct Range {
+  std::uint32_t first;
+  std::uint32_t last;
+  std::size_t width;  // Leading zeros fill each number to this.
+};
+
+// Fixed text, then the bracket that follows it, if any.
+struct Part {
+  std::string_view text;
+  std::vector<Range> ranges;
+};
+
+[[noreturn]] void refuse(std::string_view pattern, std::string_view fault) {
+  throw UsageError(concat("host ", quote(pattern, 80), ' ', fault));
+}
+
+bool is_name_letter(char letter) {
+  return (letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z') ||
+         (letter >= '0' && letter <= '9') || std::string_view{"._-+@"}.find(letter) != npos;
+}
+
+bool is_ipv6_address(std::string_view text) {
+  const std::string address{take_until(text, '%')};
+  in6_addr parsed{};
+  return address.find('\0') == npos && inet_pton(AF_INET6, address.c_str(), &parsed) == 1 &&
+         text.size() < 16 && std::all_of(text.begin(), text.end(), is_name_letter);
+}
+
+Range parse_range(std::string_view text, std::string_view pattern) {
+  const std::size_t dash = text.find('-');
+  const std::string_view low = trim(text.substr(0, dash));
+  const auto first = parse_number<std::uint32_t>(low);
+  const auto last = dash == npos ? first : parse_number<std::uint32_t>(trim(text.substr(dash + 1)));
+  if (!first || !last) refuse(pattern, "has a bad range; write it like node[01-16,20]");
+  if (*last < *first) refuse(pattern, "has a range that runs backwards");
+  return {*first, *last, low.size()};
+}
+
+std::vector<Part> parse_parts(std::string_view pattern) {
+  std::vector<Part> parts;
+  std::uint64_t names = 1;
+  std::size_t longest = 0;
+  for (std::string_view rest = pattern; !rest.empty();) {
+    const bool has_bracket = rest.find('[') != npos;
+    Part& part = parts.emplace_back(Part{take_until(rest, '[')});
+    const auto* bad = std::find_if_not(part.text.begin(), part.text.end(), is_name_letter);
+    if (bad != part.text.end()) {
+      refuse(pattern, concat("holds ", quote({bad, 1}), ", which no host name may"));
+    }
+    std::size_t digits = 0;
+    if (has_bracket) {
+      if (rest.find(']') == npos) refuse(pattern, "has a [ without a ]");
+      std::string_view ranges = take_until(rest, ']');
+      std::uint64_t numbers = 0;
+      do {
+        const Range range = part.ranges.emplace_back(parse_range(take_until(ranges, ','), pattern));
+        numbers += std::uint64_t{range.last} - range.first + 1;
+        digits = std::max({digits, range.width, concat(range.last).size()});
+        if (names * numbers > max_hosts) {
+          refuse(pattern, concat("stands for more than the limit of ", max_hosts, " hosts"));
+        }
+      } while (!ranges.empty());
+      names *= numbers;
+    }
+    longest += part.text.size() + digits;
+    if (longest > max_host_name) {
+      refuse(pattern, concat("is longer than the limit of ", max_host_name, " bytes"));
+    }
+  }
+  return parts;
+}
+
+std::vector<std::string> extend(const std::vector<std::string>& stems, const Part& part) {
+  std::vector<std::string> names;
+  for (const std::string& stem : stems) {
+    if (part.ranges.empty()) names.push_back(concat(stem, part.text));
+    for (const Range& range : part.ranges) {
+      for (std::uint64_t number = range.first; number <= range.last; ++number) {
+        const std::string digits = concat(number);
+        const std::string zeros(range.width - std::min(range.width, digits.size()), '0');
+        names.push_back(concat(stem, part.text, zeros, digits));
+      }
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+std::string_view take_host_pattern(std::string_view& list) {
+  std::size_t end = 0;
+  for (bool in_brackets = false; end < list.size() && (in_brackets || list[end] != ','); ++end) {
+    if (list[end] == '[' || list[end] == ']') in_brackets = list[end] == '[';
+  }
+  const std::string_view pattern = list.substr(0, end);
+  list.remove_prefix(std::min(list.size(), end + 1));
+  return pattern;
+}
+
+std::vector<std::string> expand_host_pattern(std::string_view pattern) {
+  const bool bracketed = pattern.starts_with('[') && pattern.ends_with(']');
+  const std::string_view inside = bracketed ? pattern.substr(1, pattern.size() - 2) : pattern;
+  if (is_ipv6_address(inside)) return {std::string{inside}};
+  if (pattern.empty() || pattern.ends_with('@')) throw UsageError("a host name is missing");
+  if (pattern.starts_with('-') || pattern.find("@-") != npos) {
+    refuse(pattern, "starts with \"-\", which ssh would take for an option");
+  }
+  std::vector<std::string> names{""};
+  for (const Part& part : parse_parts(pattern)) names = extend(names, part);
+  return names;
+}
+
+bool is_this_host(std::string_view name) {
+  const std::string own = host_name();
+  return name == "localhost" || name == "127.0.0.1" || name == "::1" || name == own ||
+         name == own.substr(0, own.find('.'));
+}
+
+}  // namespace upmi
