@@ -1,2 +1,48 @@
 options_lib = static_library('upmi-options', 'options.cpp', dependencies: base_dep)
 options_dep = declare_dependency(link_with: options_lib, dependencies: base_dep)
+
+cli_lib = static_library(
+  'upmi-cli',
+  files('destination.cpp', 'entry.cpp', 'handover.cpp', 'request.cpp'),
+  dependencies: hosts_dep,
+)
+cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, libupmi_static_dep])
+
+# Loading libstdc++ takes longer than all else that a small launch does.
+command_link_args = ['-Wl,--gc-sections']
+if get_option('static_runtime') and get_option('b_sanitize') == 'none'
+  static_runtime_args = ['-static-libstdc++', '-static-libgcc']
+  if cxx.links('#include <string>\nint main() { throw std::string(); }', args: static_runtime_args, name: 'static libstdc++')
+    command_link_args += static_runtime_args
+  endif
+endif
+
+if is_variable('launch_dep') and is_variable('pmi_command_dep')
+  upmi_exe = executable(
+    'upmi',
+    'main.cpp',
+    dependencies: [cli_dep, launch_dep, pmi_command_dep],
+    link_args: command_link_args,
+    install: true,
+  )
+  custom_target(
+    'upmiexec',
+    output: 'upmiexec',
+    command: ['ln', '-sf', 'upmi', '@OUTPUT@'],
+    depends: upmi_exe,
+    build_by_default: true,
+  )
+  install_symlink('upmiexec', pointing_to: 'upmi', install_dir: get_option('bindir'))
+endif
+
+# ZeroMQ loads the shared libstdc++ anyway.
+if is_variable('broker_dep')
+  executable(
+    'upmi-broker',
+    'broker_main.cpp',
+    dependencies: [cli_dep, broker_dep],
+    link_args: '-Wl,--gc-sections',
+    install: true,
+    install_dir: server_private_dir,
+  )
+endif

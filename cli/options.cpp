@@ -163,8 +163,13 @@ void Given::refuse(std::string_view wanted) const {
   throw UsageError(concat(name, " needs ", wanted, ", not ", quote(value)));
 }
 
-Arguments Command::parse_leading(Arguments arguments) const {
+Arguments Command::parse_until_operand(Arguments arguments) const {
   while (!arguments.empty() && is_option(arguments.front())) apply_first(*this, arguments);
+  return arguments;
+}
+
+Arguments Command::parse_leading(Arguments arguments) const {
+  arguments = parse_until_operand(arguments);
   if (!arguments.empty() && arguments.front() == "--") take_first(arguments);
   return arguments;
 }

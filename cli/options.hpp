@@ -54,7 +54,9 @@ struct Command {
   std::string_view about;  // Printed as it is, between the usage and the options.
   std::vector<Option> options;
 
-  // Applies the options up to the first operand or "--", and returns what follows them.
+  // Applies the options before the first operand or "--", and returns the arguments from there on.
+  Arguments parse_until_operand(Arguments arguments) const;
+  // The same, but drops the "--".
   Arguments parse_leading(Arguments arguments) const;
   // Applies the options wherever they stand before a "--", and returns the operands.
   std::vector<std::string_view> parse(Arguments arguments) const;

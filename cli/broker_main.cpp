@@ -1,0 +1,60 @@
+// upmi-broker, which only the upmi command runs: see handover.hpp.
+
+#include <upmi/upmi.hpp>
+
+#include <utility>
+
+#include "cli/entry.hpp"
+#include "cli/handover.hpp"
+#include "cli/request.hpp"
+#include "plugins/common/launch.hpp"
+#include "server/broker/broker.hpp"
+
+namespace upmi::cli {
+namespace {
+
+// Other brokers may have had better arguments, and would wait for this one. Returns if there are
+// none, or no way to tell them.
+void abort_other_brokers(const UsageError& error) {
+  const auto launch = plugins::advertised_launch();
+  if (!launch || !launch->has_several_ranks()) return;
+  try {
+    Client{}.abort(usage_status, error.what());
+  } catch (const Error&) {
+    // The bad option is the better message.
+    return;
+  }
+}
+
+int run_broker(Arguments arguments) {
+  Request request;
+  try {
+    request = parse_broker(arguments);
+  } catch (const UsageError& error) {
+    abort_other_brokers(error);
+    throw;
+  }
+  if (request.placed) return broker::run_placed();
+  return broker::run_under_launcher(request.tree, std::move(request.spec), request.dry_run);
+}
+
+int run_placing(std::string_view cluster_fd, Arguments arguments) {
+  Request request = parse_start(arguments);
+  Cluster cluster = receive_cluster(cluster_fd, request);
+  return broker::run_placing(request.tree, std::move(cluster), std::move(request.spec));
+}
+
+int run_upmi_broker(std::string_view /*program*/, Arguments arguments) {
+  if (!arguments.empty() && arguments[0] == "broker") return run_broker(arguments.subspan(1));
+  if (arguments.size() > 1 && arguments[0] == "start") {
+    return run_placing(arguments[1], arguments.subspan(2));
+  }
+  throw UsageError("upmi-broker is a part of the upmi command; run upmi broker");
+}
+
+}  // namespace
+}  // namespace upmi::cli
+
+int main(int argc, char** argv) {
+  return upmi::cli::run_main(argc, argv, upmi::cli::run_upmi_broker);
+}

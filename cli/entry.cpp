@@ -1,0 +1,49 @@
+#include "cli/entry.hpp"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <exception>
+#include <new>
+#include <vector>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+
+namespace upmi::cli {
+namespace {
+
+int run_or_help(Main body, Arguments words) {
+  try {
+    return words.empty() ? body("upmi", {}) : body(words.front(), words.subspan(1));
+  } catch (const HelpRequest& help) {
+    if (const int error = write_all(STDOUT_FILENO, help.text)) {
+      throw SystemError("write to standard output", error);
+    }
+    return EXIT_SUCCESS;
+  }
+}
+
+// One write, so that the lines of several ranks do not mix.
+void complain(std::string_view text) { write_all(STDERR_FILENO, concat("upmi: ", text, '\n')); }
+
+}  // namespace
+
+int run_main(int argc, char** argv, Main body) noexcept {
+  try {
+    const std::vector<std::string_view> words(argv, argv + argc);
+    return run_or_help(body, words);
+  } catch (const UsageError& error) {
+    complain(error.what());
+    return usage_status;
+  } catch (const std::bad_alloc&) {
+    write_all(STDERR_FILENO, "upmi: out of memory\n");
+  } catch (const std::exception& error) {
+    complain(error.what());
+  }
+  return EXIT_FAILURE;
+}
+
+std::string version_text() { return "upmi " UPMI_RELEASE "\n"; }
+
+}  // namespace upmi::cli

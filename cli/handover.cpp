@@ -1,0 +1,58 @@
+#include "cli/handover.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/hosts/host_list.hpp"
+#include "server/job/installation.hpp"
+
+namespace upmi::cli {
+namespace {
+
+[[noreturn]] void execute_broker(std::vector<std::string> words, Arguments arguments) {
+  const auto path = find_private_file("upmi-broker", "cli");
+  if (!path) throw std::runtime_error("cannot find upmi-broker; install upmi again");
+  words.insert(words.begin(), *path);
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  std::vector<char*> argv;
+  argv.reserve(words.size() + 1);
+  for (std::string& word : words) argv.push_back(word.data());
+  argv.push_back(nullptr);
+  execv(argv.front(), argv.data());
+  const int error = errno;
+  throw SystemError(concat("run ", quote(*path)), error);
+}
+
+}  // namespace
+
+void become_broker(Arguments arguments) { execute_broker({"broker"}, arguments); }
+
+void become_placing_broker(const Cluster& cluster, Arguments arguments) {
+  constexpr std::string_view action = "pass the hosts to upmi-broker";
+  const Descriptor file{check(memfd_create("upmi-hosts", 0), action)};
+  const std::string text =
+      concat(static_cast<int>(cluster.launcher), '\n', format_host_file(cluster.hosts));
+  if (const int error = write_all(file.get(), text)) throw SystemError(action, error);
+  execute_broker({"start", concat(file.get())}, arguments);
+}
+
+Cluster receive_cluster(std::string_view fd, const Request& request) {
+  const Descriptor file{parse_number<int>(fd).value_or(-1)};
+  const Mapping mapping{file.get()};
+  std::string_view text = mapping.bytes();
+  const auto launcher = parse_number<unsigned>(take_until(text, '\n'));
+  if (!launcher || *launcher > static_cast<unsigned>(Launcher::slurm)) {
+    throw std::runtime_error("upmi-broker does not match the upmi command; install upmi again");
+  }
+  HostList list;
+  list.add_file_text(text, "the hosts that upmi passed on");
+  return {static_cast<Launcher>(*launcher), list.hosts(), request.ssh_command, request.remote_upmi};
+}
+
+}  // namespace upmi::cli
