@@ -46,3 +46,7 @@ if is_variable('broker_dep')
     install_dir: server_private_dir,
   )
 endif
+
+completion_dir = get_option('datadir') / 'bash-completion' / 'completions'
+install_data('upmi.bash', rename: 'upmi', install_dir: completion_dir)
+install_symlink('upmiexec', pointing_to: 'upmi', install_dir: completion_dir)

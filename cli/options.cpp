@@ -200,7 +200,7 @@ std::string Command::help() const {
 std::string suggestion(std::string_view typed, std::span<const std::string_view> candidates) {
   const std::string_view word = without_dashes(typed);
   std::string_view best;
-  std::size_t best_distance = (word.size() + 1) / 2 + (word.size() > 2 ? 1 : 0);
+  std::size_t best_distance = 1 + (word.size() < 2 ? 0 : (word.size() + 2) / 3);
   for (const std::string_view candidate : candidates) {
     const std::string_view name = without_dashes(candidate);
     const bool abbreviated = word.size() > 2 && name.starts_with(word);

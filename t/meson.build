@@ -24,3 +24,4 @@ else
 endif
 catch_dep = declare_dependency(dependencies: [catch2, catch_main], include_directories: top)
 
+subdir('cli')
