@@ -19,11 +19,14 @@ layout = configure_file(
 
 system_deps = [threads, dependency('dl')]
 
+libupmi_api_source = files('api.cpp')
+libupmi_exports = '-Wl,--version-script=' + meson.current_source_dir() / 'libupmi.map'
+
 # The archive holds everything, so that it can be installed by itself.
 libupmi_static = static_library(
   'upmi',
+  libupmi_api_source,
   files(
-    'api.cpp',
     'client/abort.cpp',
     'client/backend.cpp',
     'client/loader.cpp',
@@ -45,7 +48,7 @@ libupmi_static = static_library(
 libupmi_shared = shared_library(
   'upmi',
   link_whole: libupmi_static,
-  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'libupmi.map', '-Wl,--gc-sections'],
+  link_args: [libupmi_exports, '-Wl,--gc-sections'],
   link_depends: 'libupmi.map',
   link_language: 'cpp',
   dependencies: system_deps,
@@ -61,3 +64,32 @@ libupmi_static_dep = declare_dependency(
 )
 
 install_headers('include/upmi/plugin.h', 'include/upmi/upmi.h', 'include/upmi/upmi.hpp', subdir: 'upmi')
+
+meson.override_dependency('upmi', libupmi_dep, static: false)
+meson.override_dependency('upmi', libupmi_static_dep, static: true)
+
+# Outside the system's directories, programs get a run path, and so need no LD_LIBRARY_PATH.
+run_path = get_option('prefix') == '/usr' ? [] : ['-Wl,-rpath,${libdir}']
+pkgconfig = import('pkgconfig')
+pkgconfig.generate(
+  name: 'upmi',
+  description: 'Bootstrap for parallel programs, under any launcher',
+  libraries: ['-L${libdir}', run_path, '-lupmi'],
+  libraries_private: ['-lstdc++', '-ldl', '-pthread'],
+)
+
+foreach name : ['upmi-config.cmake', 'upmi-config-version.cmake']
+  configure_file(
+    input: name + '.in',
+    output: name,
+    format: 'cmake@',
+    configuration: {
+      'VERSION': meson.project_version(),
+      'LIBDIR': get_option('prefix') / get_option('libdir'),
+      'INCLUDEDIR': get_option('prefix') / get_option('includedir'),
+    },
+    install_dir: get_option('libdir') / 'cmake' / 'upmi',
+  )
+endforeach
+
+subdir('compat')

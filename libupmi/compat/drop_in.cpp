@@ -1,0 +1,75 @@
+#include "libupmi/compat/drop_in.hpp"
+
+#include <unistd.h>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/client/abort.hpp"
+#include "plugins/common/waiting.hpp"
+
+// See plugins::drop_in_marker.
+extern "C" UPMI_EXPORT const char upmi_drop_in[] = UPMI_RELEASE;
+
+namespace upmi::compat {
+namespace {
+
+// Never destroyed at exit: MPI libraries finalize in exit handlers.
+std::atomic<client::Session*> current{nullptr};
+
+int translate(const std::function<void()>& body) {
+  upmi_error error{};
+  int code = success;
+  plugins::guarded(&error, [&] {
+    try {
+      body();
+    } catch (const Result& result) {
+      code = result.code;
+    }
+  });
+  if (error.status == UPMI_OK) return code;
+  plugins::guarded(nullptr, [&] {
+    const plugins::SigpipeShield shield;
+    write_all(STDERR_FILENO, concat("upmi: ", error.text, '\n'));
+  });
+  return failure;
+}
+
+}  // namespace
+
+int initialize(const upmi_plugin& simple, const std::function<void(client::Session&)>& then) {
+  return translate([&] {
+    if (current == nullptr) current = new client::Session(client::Settings(nullptr), simple);
+    then(*current);
+  });
+}
+
+bool is_initialized() { return current != nullptr; }
+
+int finalize() {
+  const std::unique_ptr<client::Session> session(current.exchange(nullptr));
+  return session ? translate([&] { session->finalize(); }) : not_initialized;
+}
+
+void abort_all(int code, const char* message) {
+  if (client::Session* session = current) session->abort(code, message);
+  client::abort_job(nullptr, -1, code, message);
+}
+
+int with_session(const std::function<void(client::Session&)>& body) {
+  client::Session* const session = current;
+  return session != nullptr ? translate([&] { body(*session); }) : not_initialized;
+}
+
+bool copy_out(std::string_view text, char* buffer, int capacity) {
+  require(buffer);
+  if (capacity <= 0) return false;
+  const std::size_t copied = text.copy(buffer, static_cast<std::size_t>(capacity) - 1);
+  buffer[copied] = '\0';
+  return copied == text.size();
+}
+
+plugins::Failure unsupported(const client::Session& session, std::string_view what) {
+  return plugins::Failure(UPMI_EINVAL, "the method ", session.backend().name(), " cannot ", what,
+                          "; launch with upmi start");
+}
+
+}  // namespace upmi::compat

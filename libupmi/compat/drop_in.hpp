@@ -1,0 +1,48 @@
+// What both drop-ins share: the one session of the process, and errors as PMI's numbers.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "libupmi/client/session.hpp"
+#include "plugins/common/failure.hpp"
+
+namespace upmi::compat {
+
+// Both APIs number their errors alike.
+constexpr int success = 0;
+constexpr int failure = -1;
+constexpr int not_initialized = 1;
+constexpr int invalid_argument = 3;
+
+// Ends a call with this result, and prints nothing.
+struct Result {
+  int code;
+};
+
+template <class... Pointers>
+void require(Pointers... pointers) {
+  if (((pointers == nullptr) || ...)) throw Result{invalid_argument};
+}
+
+// `simple` is the table that speaks this API's wire. A repeated call changes nothing.
+int initialize(const upmi_plugin& simple, const std::function<void(client::Session&)>& then);
+bool is_initialized();
+int finalize();
+[[noreturn]] void abort_all(int code, const char* message);
+
+// Runs `body` on the session. PMI has no place for an error's text, so that goes to stderr.
+int with_session(const std::function<void(client::Session&)>& body);
+
+// Copies what fits, with a NUL; false if that was not everything.
+bool copy_out(std::string_view text, char* buffer, int capacity);
+
+// The method's own object, if the session runs on `table`.
+template <class Method>
+Method* method_of(const client::Session& session, const upmi_plugin& table) {
+  return static_cast<Method*>(session.backend().state_of(table));
+}
+
+plugins::Failure unsupported(const client::Session& session, std::string_view what);
+
+}  // namespace upmi::compat

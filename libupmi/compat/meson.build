@@ -1,0 +1,31 @@
+# In a private directory, so that they never shadow the launcher's own.
+drop_in_lib = static_library(
+  'upmi-drop-in',
+  'drop_in.cpp',
+  include_directories: [top, public_headers],
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+
+foreach name, sources : {'pmi': ['pmi.cpp'], 'pmi2': ['pmi2.cpp', 'pmi2_wire.cpp']}
+  drop_in = shared_library(
+    name,
+    sources,
+    include_directories: top,
+    link_with: drop_in_lib,
+    dependencies: libupmi_static_dep,
+    link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'compat.map', '-Wl,--gc-sections'],
+    link_depends: 'compat.map',
+    gnu_symbol_visibility: 'inlineshidden',
+    soversion: 0,
+    install: true,
+    install_dir: compat_dir,
+  )
+  install_headers('include' / name + '.h', subdir: 'upmi' / 'compat')
+  pkgconfig.generate(
+    name: 'upmi-' + name,
+    description: 'upmi\'s drop-in lib' + name,
+    subdirs: 'upmi' / 'compat',
+    libraries: ['-L${libdir}/upmi/compat', '-Wl,-rpath,${libdir}/upmi/compat', '-l' + name],
+  )
+endforeach

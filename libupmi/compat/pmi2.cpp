@@ -1,0 +1,278 @@
+// libpmi2.so.0 on top of libupmi's raw namespace.
+#include "libupmi/compat/include/pmi2.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "libupmi/client/abort.hpp"
+#include "libupmi/compat/drop_in.hpp"
+#include "libupmi/compat/pmi2_wire.hpp"
+
+using namespace upmi;
+using namespace upmi::compat;
+using client::Session;
+
+namespace {
+
+using Text = std::optional<std::string>;
+
+Pmi2Wire* wire_of(const Session& session) { return method_of<Pmi2Wire>(session, pmi2_wire_table); }
+
+Pmi2Wire& wire_for(const Session& session, const Request& request) {
+  if (Pmi2Wire* wire = wire_of(session)) return *wire;
+  throw unsupported(session, concat("serve ", request.command));
+}
+
+// Returns the first of `fields` that a successful reply has, or "".
+std::string ask(Session& session, const Request& request,
+                std::initializer_list<std::string_view> fields = {}) {
+  return session.converse(request.command, [&](upmi_deadline deadline) {
+    const wire::Fields& reply = wire_for(session, request).ask(request, deadline);
+    if (!plugins::simple::succeeded(reply)) throw Result{PMI2_ERR_OTHER};
+    for (const std::string_view field : fields) {
+      if (const auto text = reply.find(field)) return std::string(*text);
+    }
+    return std::string();
+  });
+}
+
+Text look_up(Session& session, const Request& request) {
+  return session.converse(request.command, [&](upmi_deadline deadline) {
+    return Text(wire_for(session, request).look_up(request, deadline));
+  });
+}
+
+std::string_view text_of(const char* text) {
+  require(text);
+  return text;
+}
+
+std::string_view key_of(const char* key) {
+  if (text_of(key).size() > UPMI_KEY_MAX) throw Result{PMI2_ERR_INVALID_KEY_LENGTH};
+  return key;
+}
+
+std::string_view value_of(const char* value) {
+  if (text_of(value).size() > PMI2_MAX_VALLEN) throw Result{PMI2_ERR_INVALID_VAL_LENGTH};
+  return value;
+}
+
+Text job_attribute(Session& session, const char* name) {
+  if (wire_of(session) != nullptr) {
+    return look_up(session, Request("info-getjobattr").with("key", key_of(name)));
+  }
+  if (key_of(name) == "universeSize") return concat(session.job().size);
+  return key_of(name) == "PMI_process_mapping" ? session.get_raw(name) : std::nullopt;
+}
+
+Text node_attribute(Session& session, const char* name, bool wait) {
+  Request request("info-getnodeattr");
+  return look_up(session, request.with("key", key_of(name)).with("wait", wait ? "TRUE" : "FALSE"));
+}
+
+void give_text(const Text& text, char* value, int capacity, int* found) {
+  require(found);
+  *found = text ? 1 : 0;
+  if (text) copy_out(*text, value, capacity);
+}
+
+void give_numbers(const Text& text, int* array, int capacity, int* count, int* found) {
+  require(array, count, found);
+  *found = text ? 1 : 0;
+  *count = 0;
+  if (!text) return;
+  for (const std::string_view word : split(*text, ',')) {
+    const auto number = parse_number<int>(trim(word));
+    if (!number) throw Result{PMI2_ERR_INVALID_VAL};
+    if (*count < capacity) array[(*count)++] = *number;
+  }
+}
+
+Request name_request(const char* command, const char* service) {
+  return Request(command).with("name", text_of(service));
+}
+
+void add_pair(Request& request, const char* key_field, const char* value_field, int index,
+              const MPID_Info* pair) {
+  require(pair);
+  request.with(concat(key_field, index), text_of(pair->key));
+  request.with(concat(value_field, index), text_of(pair->value));
+}
+
+}  // namespace
+
+int PMI2_Init(int* spawned, int* size, int* rank, int* appnum) {
+  if (spawned == nullptr || size == nullptr || rank == nullptr || appnum == nullptr) {
+    return PMI2_ERR_INVALID_ARG;
+  }
+  return initialize(pmi2_wire_table, [&](Session& session) {
+    const Pmi2Wire* wire = wire_of(session);
+    *spawned = wire != nullptr && wire->was_spawned() ? 1 : 0;
+    *appnum = wire != nullptr ? wire->appnum() : -1;
+    *size = session.job().size;
+    *rank = session.job().rank;
+  });
+}
+
+int PMI2_Initialized() { return is_initialized() ? 1 : 0; }
+
+int PMI2_Finalize() { return finalize(); }
+
+int PMI2_Abort(int whole_job, const char message[]) {
+  if (whole_job != 0) abort_all(whole_job, message);
+  client::abort_job(nullptr, -1, 1, message);
+}
+
+int PMI2_Job_GetId(char jobid[], int jobid_size) {
+  return with_session([&](Session& session) {
+    if (!copy_out(session.job().name, jobid, jobid_size)) throw Result{PMI2_ERR_INVALID_LENGTH};
+  });
+}
+
+int PMI2_Job_GetRank(int* rank) {
+  return with_session([&](Session& session) {
+    require(rank);
+    *rank = session.job().rank;
+  });
+}
+
+int PMI2_Info_GetSize(int* size) {
+  return with_session([&](Session& session) {
+    require(size);
+    *size = session.job().size;
+  });
+}
+
+int PMI2_KVS_Put(const char key[], const char value[]) {
+  return with_session(
+      [&](Session& session) { session.put(client::Space::raw, key_of(key), value_of(value)); });
+}
+
+int PMI2_KVS_Fence() {
+  return with_session([](Session& session) { session.barrier(); });
+}
+
+int PMI2_KVS_Get(const char* jobid, int source, const char key[], char value[], int capacity,
+                 int* length) {
+  return with_session([&](Session& session) {
+    require(length);
+    Text found;
+    if (jobid == nullptr || *jobid == '\0' || jobid == session.job().name) {
+      found = session.get_raw(key_of(key));
+    } else {
+      Request get("kvs-get");
+      found =
+          look_up(session, get.with("jobid", jobid).with("srcid", source).with("key", key_of(key)));
+    }
+    if (!found) throw Result{PMI2_ERR_OTHER};
+    *length = static_cast<int>(found->size()) * (copy_out(*found, value, capacity) ? 1 : -1);
+  });
+}
+
+// Through the store, because Hydra has no ring request.
+int PMIX_Ring(const char value[], int* rank, int* ranks, char left[], char right[], int capacity) {
+  static std::atomic<int> rings{0};
+  return with_session([&](Session& session) {
+    require(rank, ranks, left, right);
+    *rank = session.job().rank;
+    *ranks = session.job().size;
+    const std::string prefix = concat("upmi-ring-", rings++, '-');
+    session.put(client::Space::raw, concat(prefix, *rank), value_of(value));
+    session.barrier();
+    const auto read_neighbour = [&](int distance, char* out) {
+      const Text found = session.get_raw(concat(prefix, (*rank + distance) % *ranks));
+      if (!found) throw Result{PMI2_ERR_OTHER};
+      if (!copy_out(*found, out, capacity)) throw Result{PMI2_ERR_INVALID_LENGTH};
+    };
+    read_neighbour(*ranks - 1, left);
+    read_neighbour(1, right);
+  });
+}
+
+int PMI2_Info_GetJobAttr(const char name[], char value[], int capacity, int* found) {
+  return with_session(
+      [&](Session& session) { give_text(job_attribute(session, name), value, capacity, found); });
+}
+
+int PMI2_Info_GetJobAttrIntArray(const char name[], int array[], int capacity, int* count,
+                                 int* found) {
+  return with_session([&](Session& session) {
+    give_numbers(job_attribute(session, name), array, capacity, count, found);
+  });
+}
+
+int PMI2_Info_PutNodeAttr(const char name[], const char value[]) {
+  return with_session([&](Session& session) {
+    ask(session,
+        Request("info-putnodeattr").with("key", key_of(name)).with("value", value_of(value)));
+  });
+}
+
+int PMI2_Info_GetNodeAttr(const char name[], char value[], int capacity, int* found, int wait) {
+  return with_session([&](Session& session) {
+    give_text(node_attribute(session, name, wait != 0), value, capacity, found);
+  });
+}
+
+int PMI2_Info_GetNodeAttrIntArray(const char name[], int array[], int capacity, int* count,
+                                  int* found) {
+  return with_session([&](Session& session) {
+    give_numbers(node_attribute(session, name, false), array, capacity, count, found);
+  });
+}
+
+int PMI2_Nameserv_publish(const char service[], const MPID_Info* /*info*/, const char port[]) {
+  return with_session([&](Session& session) {
+    ask(session,
+        name_request("name-publish", service).with("port", text_of(port)).with("infokeycount", 0));
+  });
+}
+
+int PMI2_Nameserv_lookup(const char service[], const MPID_Info* /*info*/, char port[],
+                         int capacity) {
+  return with_session([&](Session& session) {
+    const std::string found = ask(
+        session, name_request("name-lookup", service).with("infokeycount", 0), {"value", "port"});
+    if (found.empty()) throw Result{PMI2_ERR_OTHER};
+    if (!copy_out(found, port, capacity)) throw Result{PMI2_ERR_INVALID_LENGTH};
+  });
+}
+
+int PMI2_Nameserv_unpublish(const char service[], const MPID_Info* /*info*/) {
+  return with_session([&](Session& session) {
+    ask(session, name_request("name-unpublish", service).with("infokeycount", 0));
+  });
+}
+
+int PMI2_Job_Spawn(int count, const char* commands[], int argcs[], const char** argvs[],
+                   const int maxprocs[], const int info_sizes[], const MPID_Info* infos[],
+                   int preput_size, const MPID_Info* preputs[], char jobid[], int jobid_size,
+                   int errors[]) {
+  const int result = with_session([&](Session& session) {
+    require(commands, maxprocs);
+    if (count < 1) throw Result{PMI2_ERR_INVALID_ARG};
+    Request spawn("spawn");
+    spawn.with("ncmds", count).with("preputcount", preput_size);
+    if (preput_size > 0) require(preputs);
+    for (int i = 0; i < preput_size; ++i) add_pair(spawn, "ppkey", "ppval", i, preputs[i]);
+    for (int command = 0; command < count; ++command) {
+      const int argc = argcs != nullptr && argvs != nullptr ? argcs[command] : 0;
+      spawn.with("subcmd", text_of(commands[command])).with("maxprocs", maxprocs[command]);
+      spawn.with("argc", argc);
+      for (int i = 0; i < argc; ++i) spawn.with(concat("argv", i), text_of(argvs[command][i]));
+      const int info_size = info_sizes != nullptr && infos != nullptr ? info_sizes[command] : 0;
+      spawn.with("infokeycount", info_size);
+      for (int i = 0; i < info_size; ++i) {
+        add_pair(spawn, "infokey", "infoval", i, infos[command] + i);
+      }
+    }
+    const std::string id = ask(session, spawn, {"jobid"});
+    if (jobid != nullptr) copy_out(id, jobid, jobid_size);
+  });
+  // Callers differ on whether there is an entry for each command or each process; all have these.
+  if (errors != nullptr && count > 0) std::fill_n(errors, count, result);
+  return result;
+}
+
+int PMI2_Job_Connect(const char*, PMI2_Connect_comm_t*) { return PMI2_FAIL; }
+int PMI2_Job_Disconnect(const char*) { return PMI2_FAIL; }
