@@ -82,6 +82,10 @@ void join(Library& pmi) {
 class Libpmi {
  public:
   static void probe(const upmi_host& host) {
+    if (connected) {
+      throw Failure(UPMI_ESTATE,
+                    "this process has used libpmi before, and it allows only one init");
+    }
     inherited_socket();  // The library may write to whatever PMI_FD names.
     const Library pmi(host);
     // Outside a step it pretends to work, and its abort kills the caller's process group.
@@ -92,10 +96,6 @@ class Libpmi {
 
   Libpmi(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
       : pmi_(std::make_shared<Library>(host)) {
-    if (connected) {
-      throw Failure(UPMI_ESTATE, "this process has used ", pmi_->file.path(),
-                    " before, and it allows only one init");
-    }
     call_foreign(deadline, [pmi = pmi_] { join(*pmi); });
     if (const auto socket = inherited_socket()) fcntl(*socket, F_SETFD, FD_CLOEXEC);
     job.rank = pmi_->rank;
@@ -119,6 +119,8 @@ class Libpmi {
 
   // These libraries do not agree on a code for a miss.
   std::optional<std::string_view> get(int /*owner*/, std::string_view key, upmi_deadline deadline) {
+    // Cray's would print an error if it had none, and host names serve as well.
+    if (key == "PMI_process_mapping" && cray_evidence() != nullptr) return std::nullopt;
     call_foreign(deadline, [pmi = pmi_, key = std::string(key)] {
       pmi->found = pmi->get(pmi->name.c_str(), key.c_str(), pmi->value.data(),
                             static_cast<int>(pmi->value.size())) == 0;

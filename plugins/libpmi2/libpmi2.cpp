@@ -63,16 +63,16 @@ void join(Library& pmi) {
 class Libpmi2 {
  public:
   static void probe(const upmi_host& host) {
+    if (connected) {
+      throw Failure(UPMI_ESTATE,
+                    "this process has used libpmi2 before, and it allows only one init");
+    }
     inherited_socket();  // The library would write to whatever PMI_FD names.
     const Library loadable(host);
   }
 
   Libpmi2(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
       : pmi_(std::make_shared<Library>(host)) {
-    if (connected) {
-      throw Failure(UPMI_ESTATE, "this process has used ", pmi_->file.path(),
-                    " before, and it allows only one init");
-    }
     call_foreign(deadline, [pmi = pmi_] { join(*pmi); });
     if (const auto socket = inherited_socket()) fcntl(*socket, F_SETFD, FD_CLOEXEC);
     job.rank = pmi_->rank;

@@ -36,7 +36,15 @@ struct ReleaseValue {
 };
 using Value = std::unique_ptr<pmix_value_t, ReleaseValue>;
 
-std::string bundle_key(std::uint32_t barrier) { return concat("upmi1.", barrier); }
+// Open MPI 4's mpirun crashes on a value of 4 MiB, so a bundle goes in parts. A part's first byte
+// says whether another follows.
+constexpr std::size_t part_size = std::size_t{1} << 20;
+constexpr char more_follows = '+';
+constexpr char last_part = '.';
+
+std::string part_key(std::uint32_t barrier, int part) {
+  return concat("upmi1.", barrier, '.', part);
+}
 
 // Shared with calls that may be abandoned at a deadline.
 struct Connection {
@@ -59,11 +67,16 @@ struct Connection {
     if (value->type == PMIX_UINT32) size = static_cast<int>(value->data.uint32);
   }
 
-  void publish(std::uint32_t barrier, std::string& bundle) const {
-    pmix_value_t value{};
-    value.type = PMIX_BYTE_OBJECT;
-    value.data.bo = {bundle.data(), bundle.size()};
-    check_pmix("PMIx_Put", PMIx_Put(PMIX_GLOBAL, bundle_key(barrier).c_str(), &value));
+  void publish(std::uint32_t barrier, std::string_view bundle) const {
+    for (int part = 0; part == 0 || !bundle.empty(); ++part) {
+      std::string bytes =
+          concat(bundle.size() > part_size ? more_follows : last_part, bundle.substr(0, part_size));
+      bundle.remove_prefix(bytes.size() - 1);
+      pmix_value_t value{};
+      value.type = PMIX_BYTE_OBJECT;
+      value.data.bo = {bytes.data(), bytes.size()};
+      check_pmix("PMIx_Put", PMIx_Put(PMIX_GLOBAL, part_key(barrier, part).c_str(), &value));
+    }
     check_pmix("PMIx_Commit", PMIx_Commit());
     const pmix_proc_t job = process(PMIX_RANK_WILDCARD);
     const pmix_info_t collect = flag(PMIX_COLLECT_DATA);
@@ -72,11 +85,17 @@ struct Connection {
 
   void fetch_bundle(int owner, std::uint32_t barrier) {
     const pmix_proc_t peer = process(static_cast<pmix_rank_t>(owner));
-    pmix_value_t* found = nullptr;
-    check_pmix("PMIx_Get", PMIx_Get(&peer, bundle_key(barrier).c_str(), nullptr, 0, &found));
-    const Value value(found);
-    if (value->type != PMIX_BYTE_OBJECT) check_pmix("PMIx_Get", PMIX_ERR_TYPE_MISMATCH);
-    fetched.assign(value->data.bo.bytes, value->data.bo.size);
+    fetched.clear();
+    for (int part = 0;; ++part) {
+      pmix_value_t* found = nullptr;
+      check_pmix("PMIx_Get", PMIx_Get(&peer, part_key(barrier, part).c_str(), nullptr, 0, &found));
+      const Value value(found);
+      if (value->type != PMIX_BYTE_OBJECT || value->data.bo.size == 0) {
+        check_pmix("PMIx_Get", PMIX_ERR_TYPE_MISMATCH);
+      }
+      fetched.append(value->data.bo.bytes + 1, value->data.bo.size - 1);
+      if (value->data.bo.bytes[0] != more_follows) return;
+    }
   }
 
   void fetch_mapping() {
@@ -117,16 +136,13 @@ class Pmix {
 
   void exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
     std::string bundle;
-    // Some versions lose an empty byte object.
-    if (entries.empty()) wire::fast::append_record(bundle, {});
     for (const upmi_entry& entry : entries) {
       wire::fast::append_record(bundle, {view(entry.key), view(entry.value)});
     }
     last_barrier_ = ++barriers_in_this_process;
-    call_foreign(deadline,
-                 [pmix = pmix_, barrier = last_barrier_, bundle = std::move(bundle)]() mutable {
-                   pmix->publish(barrier, bundle);
-                 });
+    call_foreign(deadline, [pmix = pmix_, barrier = last_barrier_, bundle = std::move(bundle)] {
+      pmix->publish(barrier, bundle);
+    });
   }
 
   std::optional<std::string_view> get(int owner, std::string_view key, upmi_deadline deadline) {
