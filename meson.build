@@ -26,4 +26,9 @@ if not get_option('client_only')
   subdir('server')
   subdir('cli')
 endif
+if meson.is_subproject()
+  subdir_done()
+endif
+
+subdir('examples')
 subdir('t')
