@@ -25,3 +25,4 @@ endif
 catch_dep = declare_dependency(dependencies: [catch2, catch_main], include_directories: top)
 
 subdir('cli')
+subdir('client')

@@ -1,0 +1,193 @@
+// The method `simple`, against a server whose replies are written before each call.
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include <cstring>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "libupmi/wire/fast.hpp"
+#include "libupmi/wire/segment.hpp"
+#include "t/client/support.hpp"
+
+using namespace std::chrono_literals;
+using upmi::Descriptor;
+
+namespace {
+
+constexpr std::string_view hydra_greeting =
+    "cmd=response_to_init pmi_version=1 pmi_subversion=1 rc=0\n"
+    "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024\n"
+    "cmd=my_kvsname kvsname=kvs_1\n";
+constexpr std::string_view upmi_greeting =
+    "cmd=response_to_init rc=0 pmi_version=1 pmi_subversion=1 upmi=1 upmi_kvsname=job "
+    "upmi_appnum=0 upmi_universe=2 upmi_fast=1\n";
+
+struct Server {
+  explicit Server(std::string_view greeting) {
+    int ends[2];
+    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    near.reset(ends[0]);
+    far.reset(ends[1]);
+    environment.set("PMI_FD", std::to_string(far.get()));
+    say(greeting);
+  }
+
+  void say(std::string_view replies) const { REQUIRE(upmi::write_all(near.get(), replies) == 0); }
+
+  std::string heard() const {
+    std::string requests(1 << 16, '\0');
+    const ssize_t size = recv(near.get(), requests.data(), requests.size(), MSG_DONTWAIT);
+    return requests.substr(0, std::max<ssize_t>(size, 0));
+  }
+
+  void open_fast_barrier(int keep, std::initializer_list<upmi::wire::fast::Record> records) const {
+    std::string run;
+    for (const auto& record : records) append_record(run, record);
+    const std::string_view runs[] = {run};
+    const Descriptor memory(memfd_create("segment", 0));
+    REQUIRE(upmi::write_all(memory.get(), upmi::wire::segment::build(runs)) == 0);
+
+    std::string reply = upmi::concat("cmd=upmi_barrier_out rc=0 keep=", keep, " segments=1\n");
+    iovec vector{reply.data(), reply.size()};
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
+    const msghdr message{.msg_iov = &vector,
+                         .msg_iovlen = 1,
+                         .msg_control = control,
+                         .msg_controllen = sizeof control};
+    cmsghdr* const rights = CMSG_FIRSTHDR(&message);
+    *rights = {
+        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    const int fd = memory.get();
+    std::memcpy(CMSG_DATA(rights), &fd, sizeof fd);
+    REQUIRE(sendmsg(near.get(), &message, 0) > 0);
+  }
+
+  Environment environment{{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}, {"UPMI_TIMEOUT", "60s"}};
+  Descriptor near;
+  Descriptor far;
+};
+
+}  // namespace
+
+TEST_CASE("a PMI_FD that is no socket is blamed on a wrapper, even in a job of one") {
+  const Environment environment{{"PMI_RANK", "0"}, {"PMI_SIZE", "1"}, {"PMI_FD", "999"}};
+  check_failure(failure_of_init(), UPMI_ENOMETHOD, "closed; usually a wrapper closed it");
+  const Descriptor file(open("/dev/null", O_RDWR));
+  environment.set("PMI_FD", std::to_string(file.get()));
+  check_failure(failure_of_init(), UPMI_ENOMETHOD, "not a stream socket; usually a wrapper");
+}
+
+TEST_CASE("listing the methods says nothing to the launcher") {
+  const Server server("");
+  CHECK(upmi::methods({.methods = "^libpmi2"}).at(0).prospect == UPMI_METHOD_CHOSEN);
+  CHECK(server.heard().empty());
+}
+
+TEST_CASE("no request is longer than Slurm reads") {
+  const Server server(hydra_greeting);
+  upmi::Client pmi;
+  CHECK(fcntl(server.far.get(), F_GETFD) == FD_CLOEXEC);
+  pmi.put_raw(std::string(63, 'k'), std::string(1000, 'v'));
+  server.say("cmd=put_result rc=0\ncmd=put_result rc=0\ncmd=barrier_out\n");
+  pmi.barrier();
+  const std::string requests = server.heard();
+  for (const auto line : upmi::split(requests, '\n')) CHECK(line.size() < 1024);
+}
+
+TEST_CASE("replies are read as real servers write them") {
+  const Server server(hydra_greeting);
+  upmi::Client pmi;
+  server.say("cmd=get_result rc=0 msg=success value=a=b found=TRUE\n");
+  CHECK(pmi.get_raw("k") == "a=b");
+  server.say("cmd=get_result rc=-1 msg=key_k_not_found value=unknown\n");
+  CHECK_FALSE(pmi.get_raw("k"));
+  server.say("cmd=get_result rc=0 value=(vector,(5,2,1))\n");
+  CHECK(pmi.locality().node_of_rank == std::vector{0, 1});
+}
+
+TEST_CASE("without a usable mapping, host names decide locality") {
+  const Server server(hydra_greeting);
+  upmi::Client pmi;
+  server.say(
+      "cmd=get_result rc=0 value=(garbage)\ncmd=put_result rc=0\ncmd=barrier_out\n"
+      "cmd=get_result rc=0 value=upmi1.1.1.1.YQ\ncmd=get_result rc=0 value=upmi1.1.1.1.Yg\n");
+  CHECK(pmi.locality().node_count == 2);
+}
+
+TEST_CASE("a value that an early rank put for the next barrier stays hidden") {
+  const Server server(hydra_greeting);
+  upmi::Client pmi;
+  server.say("cmd=barrier_out\ncmd=get_result rc=0 value=upmi1.1.2.2.YQ\n");
+  pmi.barrier();
+  CHECK_FALSE(pmi.try_get(1, "k"));
+}
+
+TEST_CASE("a launcher that fails is an error for good, and raises no SIGPIPE") {
+  Server server(hydra_greeting);
+  upmi::Client pmi;
+  SECTION("it hangs up") {
+    server.near.reset();
+    check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ELAUNCHER, "closed the PMI connection");
+  }
+  SECTION("it refuses") {
+    server.say("cmd=barrier_out rc=1 msg=no way\n");
+    check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ELAUNCHER, "the barrier: no way");
+  }
+  SECTION("it talks nonsense") {
+    server.say("\x1b[2J\n");
+    check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ELAUNCHER, "\"\\x1b[2J\" in place of");
+  }
+  SECTION("it is silent") {
+    pmi.set_timeout(10ms);
+    check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ETIMEDOUT, "barrier timed out after 10");
+  }
+  check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ESTATE, "only abort and destroy");
+}
+
+TEST_CASE("one socket has one client, and a foreign server one init") {
+  const Server server(hydra_greeting);
+  {
+    upmi::Client pmi;
+    check_failure(failure_of_init(), UPMI_ESTATE, "another client holds");
+    server.say("cmd=finalize_ack\n");
+    pmi.finalize();
+  }
+  check_failure(failure_of_init(), UPMI_ESTATE, "allows only one init");
+}
+
+TEST_CASE("on the fast path init and a barrier take one request each, and a get none") {
+  const Server server(upmi_greeting);
+  upmi::Client pmi;
+  CHECK(server.heard() == "cmd=init pmi_version=1 pmi_subversion=1\n");
+
+  pmi.put_raw("k", "v");
+  server.open_fast_barrier(0, {{"old", "1"}, {"replaced", "1"}, {"upmi1k1-k", "upmi1.1.1.0.YQ"}});
+  pmi.barrier();
+  CHECK(server.heard() == std::string("cmd=upmi_barrier bytes=10\n\1\0\0\0\1\0\0\0kv", 36));
+  CHECK(pmi.get(1, "k") == "a");
+  CHECK_FALSE(pmi.try_get(0, "k"));
+  CHECK(server.heard().empty());
+
+  server.open_fast_barrier(1, {{"replaced", "2"}});
+  pmi.barrier();
+  CHECK(pmi.get_raw("old") == "1");
+  CHECK(pmi.get_raw("replaced") == "2");
+
+  server.open_fast_barrier(0, {{"merged", "3"}});
+  pmi.barrier();
+  CHECK_FALSE(pmi.get_raw("old"));
+
+  server.say("cmd=upmi_barrier_out rc=0 keep=1 segments=1\n");
+  check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ELAUNCHER, "UPMI_FAST_PATH=0");
+}
+
+TEST_CASE("UPMI_FAST_PATH=0 declines the offer") {
+  const Server server(upmi_greeting);
+  server.environment.set("UPMI_FAST_PATH", "0");
+  upmi::Client pmi;
+  server.say("cmd=barrier_out rc=0\n");
+  pmi.barrier();
+  CHECK_THAT(server.heard(), Catch::EndsWith("cmd=barrier_in\n"));
+}

@@ -1,0 +1,201 @@
+"""libupmi's contract, on every pairing of method and launcher in the table of libupmi(3)."""
+
+import pytest
+
+import peers
+
+CONTRACT = "values keys replacement raw collectives threads mismatch locality".split()
+TWO_NODES = ["-N", 2, "-n", 3]
+
+# name: (method, launcher, its arguments, environment)
+PAIRINGS = {
+    "upmi": ("simple", "upmi", ["-n", 3], {}),
+    "upmi-plain": ("simple", "upmi", ["-n", 3], {"UPMI_FAST_PATH": "0"}),
+    "upmi-libpmi2": ("libpmi2", "upmi", ["-n", 3], {"UPMI_METHODS": "libpmi2"}),
+    "upmi-pmix": ("pmix", "upmi", ["--pmi=pmix", "-n", 3], {}),
+    "hydra": ("simple", "hydra", ["-n", 3], {}),
+    "hydra-port": ("simple", "hydra", ["-pmi-port", "-n", 3], {}),
+    "hydra5": ("simple", "hydra5", ["-n", 3], {}),
+    "slurm-simple": ("simple", "srun", ["--mpi=pmi2", *TWO_NODES], {}),
+    "slurm-libpmi2": ("libpmi2", "srun", ["--mpi=pmi2", *TWO_NODES], {"UPMI_METHODS": "^simple"}),
+    "slurm-libpmi": ("libpmi", "srun", ["--mpi=none", *TWO_NODES], {}),
+    "slurm-pmix": ("pmix", "srun", ["--mpi=pmix", *TWO_NODES], {}),
+    "openmpi": ("pmix", "openmpi", ["--oversubscribe", "-n", 3], {}),
+    "openmpi5": ("pmix", "openmpi5", ["--oversubscribe", "-n", 3], {}),
+}
+
+
+class Pairing:
+    """One row of PAIRINGS, ready to run three ranks."""
+
+    def __init__(self, name, request):
+        self.method, self.launcher, arguments, self.env = PAIRINGS[name]
+        if self.method != "simple":
+            peers.need(self.method)
+        self.place = request.getfixturevalue("slurm" if self.launcher == "srun" else "here")
+        self.command = [*self.program(request), *arguments]
+
+    def program(self, request):
+        if self.launcher == "upmi":
+            return [request.getfixturevalue("upmi"), "start"]
+        if self.launcher in ("hydra5", "openmpi5"):
+            prefix = peers.conda_peer("mpich" if self.launcher == "hydra5" else "openmpi")
+            return [prefix / "bin" / "mpiexec"]
+        if self.launcher == "srun":
+            return ["srun"]
+        peers.need(self.launcher)
+        return ["mpiexec.hydra" if self.launcher == "hydra" else "mpirun.openmpi"]
+
+    def run(self, *argv, env=None):
+        return self.place.run(*self.command, *argv, env=self.env | (env or {}), timeout=120)
+
+
+@pytest.fixture(params=PAIRINGS)
+def pairing(request):
+    return Pairing(request.param, request)
+
+
+def on(*names):
+    return pytest.mark.parametrize("pairing", names, indirect=True)
+
+
+@pytest.fixture(scope="module")
+def contract(compile_c, source_dir, build_dir):
+    library = build_dir / "libupmi"
+    flags = [f"-I{source_dir}/libupmi/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lupmi"]
+    return compile_c("client_contract.cpp", "-std=c++17", "-O0", *flags, compiler="c++")
+
+
+@pytest.fixture(scope="module")
+def cray(compile_c):
+    return compile_c("cray_mock.c", "-shared", "-fPIC")
+
+
+def test_the_contract_holds(pairing, contract):
+    result = pairing.run(contract, *CONTRACT)
+    assert result.status == 0
+    places = ["node=0/1 local=0/3", "node=0/1 local=1/3", "node=0/1 local=2/3"]
+    if pairing.launcher == "srun":
+        places = ["node=0/2 local=0/2", "node=0/2 local=1/2", "node=1/2 local=0/1"]
+    assert sorted(result.stdout.splitlines()) == [
+        f"rank={rank} method={pairing.method} {place}" for rank, place in enumerate(places)
+    ]
+
+
+def test_abort_ends_the_job_with_its_message(pairing, contract):
+    result = pairing.run(contract, "abort")
+    assert result.status != 0
+    assert "the last rank gives up" in result.stderr
+    if pairing.launcher == "upmi" and pairing.method == "simple":
+        assert result.status == 7
+        assert result.stderr.count("the last rank gives up") == 1
+
+
+def test_the_contract_holds_alone(run, contract):
+    result = run(contract, *CONTRACT, "largest")
+    assert (result.status, result.stdout) == (0, "rank=0 method=single node=0/1 local=0/1\n")
+    result = run(contract, "abort")
+    assert result.status == 7
+    assert "aborted with code 7: the last rank gives up" in result.stderr
+
+
+@on("upmi", "hydra", "slurm-simple", "slurm-libpmi2", "slurm-libpmi", "openmpi")
+def test_a_thread_can_abort_while_another_is_in_a_barrier(pairing, contract):
+    result = pairing.run(contract, "abort-beside-barrier")
+    assert result.status != 0
+    assert "aborted with code 9: from another thread" in result.stderr
+
+
+@on("upmi", "hydra", "slurm-libpmi2", "slurm-libpmi", "openmpi")
+def test_a_timeout_ends_the_wait(pairing, contract):
+    result = pairing.run(contract, "rank-0-stalls", env={"UPMI_TIMEOUT": "3s"})
+    assert result.status != 0
+    assert "barrier timed out after 3 s" in result.stderr
+
+
+@on("upmi", "hydra", "slurm-libpmi2")
+def test_a_forked_child_cannot_speak(pairing, contract):
+    assert pairing.run(contract, "fork").status == 0
+
+
+@on("upmi", "upmi-plain", "openmpi")
+def test_the_largest_value_arrives(pairing, contract):
+    assert pairing.run(contract, "largest").status == 0
+
+
+@on("upmi")
+def test_collectives_keep_memory_flat(pairing, contract):
+    assert pairing.run(contract, "flat-memory").status == 0
+
+
+@on("upmi", "upmi-plain")
+def test_clients_in_a_row_leak_nothing(pairing, contract):
+    assert pairing.run(contract, "generations").status == 0
+
+
+@on("hydra", "slurm-simple", "slurm-libpmi2")
+def test_a_second_init_is_a_clear_error_elsewhere(pairing, contract):
+    result = pairing.run(contract, "second-init")
+    assert result.status != 0
+    assert "allows only one init" in result.stderr
+
+
+def test_fast_and_plain_ranks_share_a_job(start, contract):
+    script = f"UPMI_FAST_PATH=$((PMI_RANK % 2)) exec {contract} {' '.join(CONTRACT)}"
+    assert start.run("-n", 4, "sh", "-c", script).status == 0
+
+
+def test_simple_wins_when_pmix_is_offered_too(start, contract):
+    result = start.run("-n", 2, "sh", "-c", f"exec {contract} locality")
+    assert result.stdout.count("method=simple") == 2
+
+
+def test_slurm_without_a_method_is_refused(slurm, contract):
+    result = slurm.run("srun", "--mpi=none", "-n", 2, contract, env={"UPMI_METHODS": "^libpmi"})
+    assert result.status == 1
+    assert "SLURM_STEP_NUM_TASKS shows a launch of several ranks" in result.stderr
+    assert "try srun --mpi=pmi2" in result.stderr
+
+
+def test_slurms_libraries_must_prove_themselves(run, need, contract):
+    need("libpmi", "libpmi2")
+    result = run(contract, env={"UPMI_METHODS": "libpmi2,libpmi"})
+    assert result.status == 1
+    assert "finds no launcher" in result.stderr
+    assert "works only under srun" in result.stderr
+
+
+@on("hydra")
+def test_a_wrapper_that_closes_the_socket_is_named(pairing, contract):
+    result = pairing.run("bash", "-c", f"exec {contract} {{PMI_FD}}>&-")
+    assert result.status != 0
+    assert "usually a wrapper closed it" in result.stderr
+
+
+def cray_rank(spawn, method, cray, rank, *argv, **env):
+    env |= {"PALS_APID": "1", "PALS_RANKID": rank, "MOCK_SIZE": 2}
+    return spawn(*argv, env=env | {"UPMI_METHODS": f"{method}:{cray}"})
+
+
+@pytest.mark.parametrize("method", ["libpmi2", "libpmi"])
+def test_crays_limits_are_kept_in_silence(spawn, contract, cray, method):
+    steps = ["values", "collectives", "threads", "locality"]
+    ranks = [cray_rank(spawn, method, cray, rank, contract, *steps) for rank in range(2)]
+    for rank, result in enumerate(job.wait() for job in ranks):
+        assert (result.status, result.stderr) == (0, "")
+        assert result.stdout == f"rank={rank} method={method} node=0/1 local={rank}/2\n"
+
+
+def test_crays_library_is_loaded_only_under_its_launcher(run, contract, cray, tmp_path):
+    for name in ("libpmi2.so.0", "libpmi.so.0"):
+        (tmp_path / name).symlink_to(cray)
+    env = {"LD_LIBRARY_PATH": tmp_path}
+    assert "method=single" in run(contract, "locality", env=env).stdout
+    env |= {"PALS_APID": "1", "PALS_RANKID": 0, "MOCK_SIZE": 1}
+    assert "method=libpmi2" in run(contract, "locality", env=env).stdout
+
+
+def test_abort_exits_even_if_the_library_hangs(spawn, contract, cray):
+    result = cray_rank(spawn, "libpmi2", cray, 1, contract, "abort").wait()
+    assert result.status == 7
+    assert "cray: abort 7 the last rank gives up" in result.stderr

@@ -1,0 +1,185 @@
+"""An installed upmi, and every way to build against it. Nothing here sets LD_LIBRARY_PATH."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+RUNTIMES = re.compile(r"lib(c|m|dl|pthread|gcc_s|stdc\+\+)\.so|ld-linux")
+RING = [f'rank {rank} got "hello from rank {(rank + 2) % 3}"' for rank in range(3)]
+MESH = [f"rank {rank} has 2 links; the ranks sum to 3" for rank in range(3)]
+# These builds only have to work, so they skip the optimiser and the tests.
+QUICK = ["-Doptimization=0", "-Dtests=disabled"]
+
+
+def output(*argv, **options):
+    return subprocess.check_output([str(word) for word in argv], text=True, **options)
+
+
+def lines(result):
+    assert result.status == 0
+    return sorted(result.stdout.splitlines())
+
+
+@pytest.fixture(scope="module")
+def installed(build_dir, tmp_path_factory):
+    """The build under test, installed somewhere other than its configured prefix."""
+    root = tmp_path_factory.mktemp("installed")
+    output("meson", "install", "-C", build_dir, "--no-rebuild", "--destdir", root)
+    libdir = next(root.rglob("libupmi.a")).parent
+    upmi = next(root.rglob("bin/upmi"))
+    return SimpleNamespace(prefix=upmi.parents[1], libdir=libdir, upmi=upmi)
+
+
+@pytest.fixture
+def build_with(installed, need, job_env, tmp_path):
+    """build_with(compiler, source, package, *options) compiles with pkg-config's flags alone."""
+    need("pkg-config")
+
+    def build(compiler, source, package, *options):
+        env = job_env | {"PKG_CONFIG_PATH": str(installed.libdir / "pkgconfig")}
+        moved = f"--define-variable=prefix={installed.prefix}"
+        flags = output("pkg-config", moved, "--cflags", "--libs", *options, package, env=env)
+        program = tmp_path / source.stem
+        output(*compiler.split(), "-Wall", "-Wextra", "-Werror", source, "-o", program,
+               *shlex.split(flags))
+        return program
+
+    return build
+
+
+def test_the_examples_build_with_pkg_config(run, installed, build_with, source_dir):
+    start = [installed.upmi, "start", "-n", 3]
+    ring = build_with("cc -std=c99 -pedantic", source_dir / "examples/ring.c", "upmi")
+    assert lines(run(*start, ring)) == RING
+    mesh = build_with("c++ -std=c++17 -pedantic", source_dir / "examples/mesh.cpp", "upmi")
+    assert lines(run(*start, mesh)) == MESH
+
+
+def test_a_c_program_links_statically(run, installed, build_with, source_dir):
+    ring = build_with("cc -static", source_dir / "examples/ring.c", "upmi", "--static")
+    assert lines(run(installed.upmi, "start", "-n", 3, ring)) == RING
+
+
+def test_the_examples_build_with_cmake(run, need, installed, source_dir, tmp_path):
+    need("cmake")
+    build = tmp_path / "build"
+    output("cmake", "-S", source_dir / "examples", "-B", build,
+           f"-DCMAKE_PREFIX_PATH={installed.prefix}")
+    output("cmake", "--build", build, "--target", "ring", "mesh")
+    assert lines(run(installed.upmi, "start", "-n", 3, build / "ring")) == RING
+    assert lines(run(installed.upmi, "start", "-n", 3, build / "mesh")) == MESH
+
+
+def test_the_mesh_spans_nodes(slurm, build_dir):
+    mesh = build_dir / "examples" / "mesh"
+    assert lines(slurm.run("srun", "--mpi=pmi2", "-N", 2, "-n", 3, mesh)) == MESH
+
+
+@pytest.mark.parametrize("api", ["pmi", "pmi2"])
+def test_the_drop_ins_are_private_but_usable(run, installed, build_with, source_dir, api):
+    assert not list(installed.libdir.glob("libpmi*"))
+    assert not list(installed.prefix.glob("include/pmi*"))
+    program = build_with("cc", source_dir / f"t/e2e/programs/lib{api}_user.c", f"upmi-{api}")
+    assert f"{installed.libdir}/upmi/compat/lib{api}.so.0" in output("ldd", program)
+    assert len(lines(run(installed.upmi, "start", "-n", 3, program))) == 3
+
+
+def test_the_installed_plugin_is_found(run, need, installed, build_with, source_dir):
+    need("pmix", "openmpi")
+    ring = build_with("cc", source_dir / "examples/ring.c", "upmi")
+    mpirun = ["mpirun.openmpi", "--oversubscribe", "-n", 3]
+    assert lines(run(*mpirun, ring)) == RING
+    assert run(*mpirun, installed.upmi, "pmi", "info").stdout.count("method=pmix") == 3
+
+
+def test_the_library_needs_only_the_runtimes_and_exports_only_its_header(installed):
+    shared = installed.libdir / "libupmi.so.1"
+    needed = re.findall(r"NEEDED.*\[(.*)\]", output("readelf", "-d", shared))
+    assert needed and all(RUNTIMES.match(name) for name in needed)
+
+    header = (installed.prefix / "include/upmi/upmi.h").read_text()
+    declared = set(re.findall(r"UPMI_EXPORT [^(\n]*\b(upmi_\w+)\(", header))
+    symbols = output("nm", "-D", "--defined-only", "--format=just-symbols", shared).split()
+    assert {name.partition("@@UPMI_")[0] for name in symbols if name[:5] != "UPMI_"} == declared
+
+    # The archive also holds the standard library's templates, which are weak.
+    archive = output("readelf", "-sW", installed.libdir / "libupmi.a")
+    assert set(re.findall(r"GLOBAL +DEFAULT +\d+ (\S+)", archive)) == declared
+
+
+def test_the_manual_names_every_function(source_dir):
+    header = (source_dir / "libupmi/include/upmi/upmi.h").read_text()
+    declared = set(re.findall(r"UPMI_EXPORT [^(\n]*\b(upmi_\w+)\(", header))
+    manual = (source_dir / "man/libupmi.3").read_text()
+    assert set(re.findall(r"\\fB(upmi_\w+)\\fP\(", manual)) == declared
+
+
+@pytest.mark.parametrize(
+    "before, after, status",
+    [
+        ("", "", 0),
+        ("  int rank;\n  int rank_count;", "  int rank_count;\n  int rank;", 1),
+        ("UPMI_ERANGE = 4", "UPMI_ERANGE = 40", 1),
+        ("text[2044]", "text[4092]", 1),
+    ],
+)
+def test_the_abi_check_notices_a_break(run, need, source_dir, tmp_path, before, after, status):
+    need("abidiff")
+    headers = shutil.copytree(source_dir / "libupmi/include/upmi", tmp_path / "upmi")
+    for header in headers.iterdir():
+        header.write_text(header.read_text().replace(before, after))
+    plugin = tmp_path / "upmi-toy.so"
+    output("cc", "-g", "-shared", "-fPIC", f"-I{tmp_path}", "-o", plugin,
+           source_dir / "t/client/toy_plugin.c")
+    result = run(source_dir / "t/abi/check", source_dir / "t/abi/plugin.abi", plugin, headers)
+    if result.status == 77:
+        pytest.skip(result.stderr)
+    assert result.status == status
+
+
+@pytest.mark.timeout(900)
+def test_a_client_only_subproject_needs_no_other_package(run, source_dir, tmp_path, job_env):
+    (tmp_path / "subprojects").mkdir()
+    (tmp_path / "subprojects/upmi").symlink_to(source_dir)
+    shutil.copy(source_dir / "examples/ring.c", tmp_path)
+    (tmp_path / "meson.build").write_text(
+        "project('user', 'c', 'cpp', default_options: ['optimization=0'])\n"
+        "upmi = dependency('upmi', default_options: ['client_only=true'])\n"
+        "executable('ring', 'ring.c', dependencies: upmi)\n"
+    )
+    no_packages = job_env | {"PKG_CONFIG_LIBDIR": "/nonexistent", "PKG_CONFIG_PATH": ""}
+    log = output("meson", "setup", "build", cwd=tmp_path, env=no_packages)
+    assert not re.search("libuv|zmq", log)
+    output("ninja", "-C", "build", "-j2", "ring", cwd=tmp_path)
+    assert lines(run(tmp_path / "build/ring")) == ['rank 0 got "hello from rank 0"']
+
+
+@pytest.mark.timeout(1800)
+def test_a_release_of_a_clone_installs_and_runs(run, source_dir, tmp_path):
+    """The archive holds just the clone's files, so one build speaks for both."""
+    if not (source_dir / ".git").exists():
+        pytest.skip("needs a git checkout")
+    clone, prefix = tmp_path / "clone", tmp_path / "prefix"
+    output("git", "clone", "--quiet", source_dir, clone)
+    output("meson", "setup", "build", *QUICK, cwd=clone)
+    output("meson", "dist", "-C", "build", "--no-tests", "--formats=gztar", cwd=clone)
+    shutil.unpack_archive(next(clone.glob("build/meson-dist/*.tar.gz")), tmp_path / "release")
+    (release,) = (tmp_path / "release").iterdir()
+    shipped = {str(path.relative_to(release)) for path in release.rglob("*") if path.is_file()}
+    assert shipped == set(output("git", "ls-files", cwd=clone).splitlines())
+
+    output("meson", "setup", "build", f"--prefix={prefix}", *QUICK, cwd=release)
+    output("ninja", "-C", "build", "-j2", "install", cwd=release)
+    shutil.rmtree(release)
+
+    upmi = prefix / "bin/upmi"
+    start = [upmi, "start", "-n", 8, upmi]
+    assert run(*start, "broker").status == 0
+    assert run(*start, "broker", "--tcp", "--interface=nope0").status == 1
+    result = run(*start, "pmi", "barrier", "--abort=2")
+    assert result.status == 1
+    assert "rank 2" in result.stderr
