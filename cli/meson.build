@@ -1,5 +1,6 @@
 options_lib = static_library('upmi-options', 'options.cpp', dependencies: base_dep)
 options_dep = declare_dependency(link_with: options_lib, dependencies: base_dep)
+subdir('pmi')
 
 cli_lib = static_library(
   'upmi-cli',

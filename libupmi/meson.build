@@ -11,7 +11,7 @@ layout = configure_file(
     'HOMES': ':'.join([
       get_option('bindir'),
       get_option('libdir'),
-      get_option('libexecdir') / 'upmi',
+      get_option('libdir') / 'upmi',
       compat_dir,
     ]),
   },

@@ -1,0 +1,162 @@
+#include "cli/pmi/command.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+
+#include "cli/options.hpp"
+#include "cli/pmi/probes.hpp"
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+
+namespace upmi::cli {
+namespace {
+
+using pmi::Request;
+
+constexpr std::string_view about = R"(
+Probe a launcher's PMI service. Run it as the ranks of a job, or alone.
+
+Commands:
+  barrier [--count=N] [--abort=RANK]    Time barriers, or abort from one rank.
+  exchange [--count=N] [--size=BYTES]   Time every rank reading every rank's value.
+  get [--ranks=SET] KEY...              Print the launcher's own keys.
+  info                                  Print each rank's place in the job.
+  methods                               Say why each method would or would not be chosen.
+)";
+
+struct Subcommand {
+  Command command;
+  void (*probe)(Client&, const Request&);  // Null: it does not join the job.
+};
+
+std::vector<Option> common_options(Options& options) {
+  return {
+      {"--method", "M", "Try these methods: a list, as for UPMI_METHODS.",
+       [&](const Given& given) { options.methods = given.text(); }},
+      {"--timeout", "T", "Give up if a call takes longer than T (500ms, 30s, 5m).",
+       [&](const Given& given) {
+         options.timeout = std::chrono::ceil<std::chrono::milliseconds>(given.positive_duration());
+       }},
+      {"-v, --verbose", "", "Trace the choice of method and all traffic.",
+       [](const Given& /*given*/) { setenv("UPMI_DEBUG", "1", 1); }},
+  };
+}
+
+std::vector<pmi::RankRange> rank_set(const Given& given) {
+  std::vector<pmi::RankRange> ranges;
+  if (given.text() == "all") return ranges;
+  for (const std::string_view word : split(given.value, ',')) {
+    const std::size_t dash = word.find('-');
+    const auto first = parse_number<int>(word.substr(0, dash));
+    const auto last = dash == word.npos ? first : parse_number<int>(word.substr(dash + 1));
+    if (!first || !last || *first > *last) given.refuse("ranks such as 0-3,7, or all");
+    ranges.push_back({*first, *last});
+  }
+  return ranges;
+}
+
+Subcommand subcommand(std::string_view name, Request& request) {
+  const Option count{"--count", "N", "Do it N times (default 1).",
+                     [&](const Given& given) { request.count = given.number(1, INT_MAX); }};
+  if (name == "barrier") {
+    const Option abort{"--abort", "RANK", "That rank aborts instead.", [&](const Given& given) {
+                         request.aborting_rank = given.number(0, INT_MAX);
+                       }};
+    return {{"upmi pmi barrier", "[OPTION...]", "Time barriers.", {count, abort}}, pmi::barrier};
+  }
+  if (name == "exchange") {
+    const Option size{"--size", "BYTES", "What each rank publishes (default 128).",
+                      [&](const Given& given) { request.size = given.number(0, UPMI_VALUE_MAX); }};
+    return {{"upmi pmi exchange",
+             "[OPTION...]",
+             "Every rank publishes a value, then reads and checks everyone's.",
+             {count, size}},
+            pmi::exchange};
+  }
+  if (name == "get") {
+    const Option ranks{"--ranks", "SET", "The ranks that ask: 0-3,7 or all (default 0).",
+                       [&](const Given& given) { request.readers = rank_set(given); }};
+    return {{"upmi pmi get",
+             "[OPTION...] KEY...",
+             "Print the launcher's own keys, such as PMI_process_mapping.",
+             {ranks}},
+            pmi::get};
+  }
+  if (name == "info") {
+    return {{"upmi pmi info", "[OPTION...]", "Print each rank's place in the job."}, pmi::info};
+  }
+  if (name == "methods") {
+    return {
+        {"upmi pmi methods", "[OPTION...]", "Say why each method would or would not be chosen."},
+        nullptr};
+  }
+  constexpr std::string_view names[] = {"barrier", "exchange", "get", "info", "methods"};
+  throw UsageError(concat("upmi pmi has no command ", quote(name), suggestion(name, names)));
+}
+
+int highest_rank_named(const Request& request) {
+  int highest = request.aborting_rank.value_or(0);
+  for (const pmi::RankRange& range : request.readers) highest = std::max(highest, range.last);
+  return highest;
+}
+
+// Every rank sees the same error; rank 0 says it before any can exit.
+int refuse_together(Client& pmi, int rank) {
+  if (pmi.rank() == 0) {
+    write_all(STDERR_FILENO,
+              concat("upmi: there is no rank ", rank, " in a job of ", pmi.size(), '\n'));
+  }
+  pmi.barrier();
+  pmi.finalize();
+  return usage_status;
+}
+
+int run(const Subcommand& chosen, const Options& options, const Request& request) {
+  if (chosen.probe == nullptr) {
+    pmi::list_methods(options);
+    return 0;
+  }
+  Client pmi(options);
+  return pmi.bootstrap([&] {
+    const int highest = highest_rank_named(request);
+    if (highest >= pmi.size()) return refuse_together(pmi, highest);
+    chosen.probe(pmi, request);
+    pmi.finalize();
+    return 0;
+  });
+}
+
+}  // namespace
+
+int run_pmi(Arguments arguments) {
+  Options options;
+  const Command top{"upmi pmi", "[OPTION...] COMMAND [ARGUMENT...]", about,
+                    common_options(options)};
+  arguments = top.parse_leading(arguments);
+  if (arguments.empty()) {
+    throw UsageError("upmi pmi needs a command: barrier, exchange, get, info or methods");
+  }
+
+  Request request;
+  Subcommand chosen = subcommand(arguments.front(), request);
+  std::vector<Option>& table = chosen.command.options;
+  table.insert(table.end(), top.options.begin(), top.options.end());
+  request.keys = chosen.command.parse(arguments.subspan(1));
+  if (chosen.probe == pmi::get) {
+    if (request.keys.empty()) throw UsageError("upmi pmi get needs a key");
+  } else if (!request.keys.empty()) {
+    throw UsageError(concat(chosen.command.name, " takes no argument ", quote(request.keys[0])));
+  }
+
+  try {
+    return run(chosen, options, request);
+  } catch (const Error& error) {
+    if (error.status() == UPMI_EINVAL) throw UsageError(error.what());
+    throw;
+  }
+}
+
+}  // namespace upmi::cli

@@ -1,0 +1,119 @@
+"""upmi pmi, alone and under each launcher."""
+
+import re
+
+import pytest
+
+TIME = r"took [\d.]+ (us|ms|s)\n"
+
+
+@pytest.fixture(params=["upmi", "hydra", "slurm-simple", "slurm-libpmi2", "slurm-libpmi"])
+def launch(request, upmi, need):
+    """launch(*arguments) runs `upmi pmi` as four ranks; launch.method is what it should use."""
+    launcher, _, method = request.param.partition("-")
+    method = method or "simple"
+    place = request.getfixturevalue("slurm" if launcher == "slurm" else "here")
+    if launcher == "hydra":
+        need("hydra")
+    if method != "simple":
+        need(method)
+    srun = ["srun", "-N", 2, "--mpi=none" if method == "libpmi" else "--mpi=pmi2"]
+    prefix = {"upmi": [upmi, "start"], "hydra": ["mpiexec.hydra"], "slurm": srun}[launcher]
+
+    def run(*arguments):
+        return place.run(*prefix, "-n", 4, upmi, "pmi", f"--method={method}", *arguments)
+
+    run.method = method
+    return run
+
+
+def test_exchange_prints_one_line(launch):
+    result = launch("exchange", "--count=3", "--size=2000")
+    assert result.status == 0
+    line = f"3 exchanges of 2000 bytes among 4 ranks through {launch.method} {TIME}"
+    assert re.fullmatch(line, result.stdout)
+
+
+def test_abort_ends_the_barrier(launch):
+    result = launch("barrier", "--abort=2")
+    assert result.status != 0
+    assert re.search(r"rank 2 on \S+ aborted with code 1: as --abort asked", result.stderr)
+    assert "took" not in result.stdout
+
+
+def test_a_rank_out_of_range_is_a_usage_error(launch):
+    result = launch("barrier", "--abort=4")
+    assert result.status == 2
+    assert result.stderr.count("there is no rank 4 in a job of 4") == 1
+
+
+def test_alone_it_is_a_singleton_and_loads_no_pmi_library(run, upmi, need):
+    need("libpmi", "libpmi2")
+    result = run(upmi, "pmi", "barrier", env={"LD_DEBUG": "files"})
+    assert re.fullmatch(f"1 barrier among 1 rank through single {TIME}", result.stdout)
+    assert "file=libc.so" in result.stderr
+    assert "libpmi" not in result.stderr
+
+
+def test_info_gives_each_ranks_place(slurm, upmi):
+    result = slurm.run("srun", "--mpi=pmi2", "-N", 2, "-n", 4, "-m", "cyclic", upmi, "pmi", "info")
+    assert [line.partition(" job=")[0] for line in sorted(result.stdout.splitlines())] == [
+        f"rank={rank} size=4 method=simple node={rank % 2} nodes=2"
+        f" local_rank={rank // 2} local_size=2 host=node{rank % 2}"
+        for rank in range(4)
+    ]
+
+
+def test_get_prints_the_launchers_keys(start, upmi):
+    get = ["-n", 4, upmi, "pmi", "get"]
+    mapping = "(vector,(0,1,4))"
+    assert start.run(*get, "PMI_process_mapping").stdout == mapping + "\n"
+    result = start.run(*get, "--ranks=0,2-3", "PMI_process_mapping")
+    assert sorted(result.stdout.splitlines()) == [f"{rank}: {mapping}" for rank in (0, 2, 3)]
+    result = start.run(*get, "absent")
+    assert result.status == 1
+    assert 'the launcher has no key "absent"' in result.stderr
+
+
+def test_methods_explains_the_choice(run, start, upmi):
+    alone = run(upmi, "pmi", "methods").stdout
+    assert re.search(r"^simple +unusable +neither PMI_FD nor PMI_PORT is set$", alone, re.M)
+    assert re.search(r"^single +chosen ", alone, re.M)
+    launched = start.run("-n", 1, upmi, "pmi", "methods").stdout
+    assert re.search(r"^simple +chosen +PMI_FD is set$", launched, re.M)
+    assert re.search(r"^single +unusable ", launched, re.M)
+
+
+def test_timeout_and_trace(start, upmi):
+    script = f"[ $PMI_RANK = 1 ] && exec sleep 100; exec {upmi} pmi -v barrier --timeout=2s"
+    result = start.run("-n", 2, "sh", "-c", script)
+    assert result.status == 1
+    assert "libupmi: rank 0: entering barrier 1" in result.stderr
+    assert "barrier timed out after 2 s" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments, complaint",
+    [
+        ([], "needs a command"),
+        (["barier"], "did you mean barrier?"),
+        (["barrier", "--count=0"], "--count"),
+        (["barrier", "extra"], 'takes no argument "extra"'),
+        (["exchange", "--size=99999999"], "--size"),
+        (["get"], "needs a key"),
+        (["get", "--ranks=3-1", "key"], "--ranks"),
+        (["--timeout=soon", "info"], "--timeout"),
+        (["--method=a/b", "info"], "not a method's name"),
+    ],
+)
+def test_bad_arguments_are_usage_errors(run, upmi, arguments, complaint):
+    result = run(upmi, "pmi", *arguments)
+    assert result.status == 2
+    assert complaint in result.stderr
+
+
+def test_the_manual_has_every_option_of_the_help(run, upmi, source_dir):
+    commands = [[], ["barrier"], ["exchange"], ["get"], ["info"], ["methods"]]
+    helps = "".join(run(upmi, "pmi", *command, "--help").stdout for command in commands)
+    manual = (source_dir / "man/upmi-pmi.1").read_text().replace("\\-", "-")
+    assert set(re.findall(r"--[a-z]+", helps)) == set(re.findall(r"--[a-z]+", manual)) - {"--mpi"}
