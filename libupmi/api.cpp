@@ -81,7 +81,7 @@ upmi_status upmi_init(const upmi_options* options, upmi_client** client,
                       upmi_error* error) noexcept {
   return guarded(error, [&] {
     *given(client, "client") = nullptr;
-    *client = new upmi_client(upmi::client::Settings(options));
+    *client = std::make_unique<upmi_client>(upmi::client::Settings(options)).release();
   });
 }
 

@@ -16,7 +16,8 @@ bool call(Entry entry, Arguments... arguments) {
   upmi_error error;
   error.text[0] = '\0';
   const upmi_status status = entry(arguments..., &error);
-  if (status == UPMI_OK || status == tolerated) return status == UPMI_OK;
+  if (status == UPMI_OK) return true;
+  if (status == tolerated) return false;
   const std::string_view text(error.text, strnlen(error.text, sizeof error.text));
   throw Failure(status, text.empty() ? "the method failed without a reason" : text);
 }

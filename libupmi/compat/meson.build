@@ -11,7 +11,7 @@ foreach name, sources : {'pmi': ['pmi.cpp'], 'pmi2': ['pmi2.cpp', 'pmi2_wire.cpp
   drop_in = shared_library(
     name,
     sources,
-    include_directories: top,
+    include_directories: [top, 'include'],
     link_with: drop_in_lib,
     dependencies: libupmi_static_dep,
     link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'compat.map', '-Wl,--gc-sections'],

@@ -163,8 +163,8 @@ void Link::fast_exchange(std::span<const upmi_entry> entries, upmi_deadline dead
 }
 
 std::optional<std::string_view> Link::find(std::string_view key) const {
-  for (auto segment = segments_.rbegin(); segment != segments_.rend(); ++segment) {
-    if (const auto value = wire::segment::find(segment->bytes(), key)) return value;
+  for (std::size_t above = segments_.size(); above > 0; --above) {
+    if (const auto value = wire::segment::find(segments_[above - 1].bytes(), key)) return value;
   }
   return std::nullopt;
 }

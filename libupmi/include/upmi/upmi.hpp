@@ -63,8 +63,9 @@ template <upmi_status tolerated = UPMI_OK, class Function, class... Arguments>
 bool call(Function function, Arguments... arguments) {
   upmi_error error;  // Left unset: clearing it would cost more than a get.
   const upmi_status status = function(arguments..., &error);
-  if (status != UPMI_OK && status != tolerated) throw Error(status, error.text);
-  return status == UPMI_OK;
+  if (status == UPMI_OK) return true;
+  if (status == tolerated) return false;
+  throw Error(status, error.text);
 }
 
 inline const char* c_text(const std::string& text) {
