@@ -1,4 +1,6 @@
 server_private_dir = get_option('libdir') / 'upmi'
 
 subdir('job')
+subdir('bind')
+subdir('pmix')
 subdir('hosts')

@@ -1,0 +1,103 @@
+// The module's table: starts and stops libpmix's server.
+#include <unistd.h>
+
+#include <cstdlib>
+#include <utility>
+
+#include "server/pmix/module/callbacks.hpp"
+#include "server/pmix/module/info.hpp"
+#include "server/pmix/module/job_info.hpp"
+#include "server/pmix/module/table.hpp"
+
+namespace upmi::pmix {
+namespace {
+
+bool running = false;
+pmix_nspace_t job_name;
+
+template <class Body>
+const char* error_of(Body body) noexcept {
+  static std::string text;
+  try {
+    body();
+    return nullptr;
+  } catch (const std::exception& error) {
+    text = error.what();
+    return text.c_str();
+  }
+}
+
+pmix_proc_t process_of(int rank) {
+  pmix_proc_t process{};
+  PMIX_LOAD_PROCID(&process, job_name, rank);
+  return process;
+}
+
+void start_library(const JobShape& job, const Listener& listener) {
+  InfoList options;
+  options.add_text(PMIX_SERVER_TMPDIR, job.directory);
+  options.add_text(PMIX_SYSTEM_TMPDIR, job.directory);
+  options.add_text(PMIX_HOSTNAME, job.host_names[job.this_host]);
+  options.add_count(PMIX_NODEID, job.this_host);
+  options.add_text(PMIX_SERVER_NSPACE, concat(job.name, "-server"));
+  options.add_rank(PMIX_SERVER_RANK, job.this_host);
+  pmix_server_module_t callbacks = begin_listening(job, listener);
+  expect(PMIx_server_init(&callbacks, options.data(), options.size()), "PMIx_server_init");
+  running = true;
+  watch_connections();
+}
+
+void register_job(const JobShape& job) {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < job.size; ++rank) {
+    if (job.host_of_rank[rank] == job.this_host) ranks.push_back(rank);
+  }
+  InfoList info = describe_job(job);
+  expect(PMIx_server_register_nspace(job_name, static_cast<int>(ranks.size()), info.data(),
+                                     info.size(), nullptr, nullptr),
+         "PMIx_server_register_nspace");
+  for (const int rank : ranks) {
+    const pmix_proc_t process = process_of(rank);
+    expect(PMIx_server_register_client(&process, geteuid(), getegid(), nullptr, nullptr, nullptr),
+           "PMIx_server_register_client");
+  }
+}
+
+void stop() noexcept {
+  if (std::exchange(running, false)) PMIx_server_finalize();
+}
+
+const char* start(const JobShape* job, const Listener* listener) noexcept {
+  if (running) return "this process already runs a PMIx server";
+  PMIX_LOAD_NSPACE(job_name, job->name);
+  const char* error = error_of([&] {
+    start_library(*job, *listener);
+    register_job(*job);
+  });
+  if (error != nullptr) stop();
+  return error;
+}
+
+const char* environment(int rank, AddVariable add, void* context) noexcept {
+  const pmix_proc_t process = process_of(rank);
+  char** variables = nullptr;
+  const pmix_status_t status = PMIx_server_setup_fork(&process, &variables);
+  for (char** variable = variables; variable != nullptr && *variable != nullptr; ++variable) {
+    add(context, *variable);
+    std::free(*variable);
+  }
+  std::free(variables);
+  return error_of([&] { expect(status, "PMIx_server_setup_fork"); });
+}
+
+}  // namespace
+
+}  // namespace upmi::pmix
+
+extern "C" const upmi::pmix::ModuleTable upmi_pmix_module = {
+    .release = UPMI_RELEASE,
+    .start = upmi::pmix::start,
+    .environment = upmi::pmix::environment,
+    .release_fence = upmi::pmix::release_fence,
+    .stop = upmi::pmix::stop,
+};

@@ -1,0 +1,58 @@
+// libpmix's attribute lists and statuses, in C++.
+#pragma once
+
+#include <pmix.h>
+#include <pmix_server.h>
+
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "libupmi/base/text.hpp"
+
+namespace upmi::pmix {
+
+inline void expect(pmix_status_t status, const char* call) {
+  if (status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED) return;
+  throw std::runtime_error(concat(call, " failed with ", PMIx_Error_string(status)));
+}
+
+inline const pmix_value_t* find_value(std::span<const pmix_info_t> list, std::string_view key) {
+  for (const pmix_info_t& info : list) {
+    if (key == info.key) return &info.value;
+  }
+  return nullptr;
+}
+
+// Owns copies of the values that are added.
+class InfoList {
+ public:
+  InfoList() = default;
+  InfoList(InfoList&&) = default;
+  ~InfoList() {
+    for (pmix_info_t& info : items_) PMIX_INFO_DESTRUCT(&info);
+  }
+
+  void add(const char* key, const void* value, pmix_data_type_t type) {
+    expect(PMIx_Info_load(&items_.emplace_back(), key, value, type), key);
+  }
+  void add_text(const char* key, const std::string& text) { add(key, text.c_str(), PMIX_STRING); }
+  void add_flag(const char* key, bool flag) { add(key, &flag, PMIX_BOOL); }
+  void add_short(const char* key, std::uint16_t number) { add(key, &number, PMIX_UINT16); }
+  void add_count(const char* key, std::uint32_t number) { add(key, &number, PMIX_UINT32); }
+  void add_rank(const char* key, pmix_rank_t rank) { add(key, &rank, PMIX_PROC_RANK); }
+  void add_list(const char* key, InfoList list) {
+    const pmix_data_array_t array{PMIX_INFO, list.size(), list.data()};
+    add(key, &array, PMIX_DATA_ARRAY);
+  }
+
+  pmix_info_t* data() { return items_.data(); }
+  std::size_t size() const { return items_.size(); }
+
+ private:
+  std::vector<pmix_info_t> items_;
+};
+
+}  // namespace upmi::pmix
