@@ -1,6 +1,7 @@
 server_private_dir = get_option('libdir') / 'upmi'
 
 subdir('job')
+subdir('engine')
 subdir('bind')
 subdir('pmix')
 subdir('hosts')

@@ -1,0 +1,233 @@
+#include "server/engine/engine.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "server/engine/limits.hpp"
+
+namespace upmi::engine {
+namespace {
+
+template <class Item>
+Item take_front(std::deque<Item>& queue) {
+  Item item = std::move(queue.front());
+  queue.pop_front();
+  return item;
+}
+
+}  // namespace
+
+Engine::Engine(const Job& job, const Site& site)
+    : site_(site),
+      with_records_(!job.spec.report_path.empty()),
+      roster_{site.host_name},
+      tracker_(job, site.host, roster_, outbox_),
+      service_({site.host, site.topology.hosts, job.spec.trace, site.platform}, roster_, tracker_,
+               outbox_),
+      relay_(site.topology, job.placement, site.host) {
+  if (site.host == 0) judge_.emplace(job.spec.rules, outbox_);
+  check_idle();
+}
+
+std::optional<Action> Engine::next() {
+  while (outbox_.actions.empty()) {
+    if (!outbox_.down.empty()) {
+      from_parent(take_front(outbox_.down));
+    } else if (!outbox_.up.empty()) {
+      from_tracker(take_front(outbox_.up));
+    } else {
+      return std::nullopt;
+    }
+  }
+  return take_front(outbox_.actions);
+}
+
+void Engine::advance(Time now) {
+  if (suspended_) time_suspended_ = now - outbox_.now;
+  outbox_.now = now - time_suspended_;
+  if (judge_) judge_->advance();
+  if (spare_until_ && outbox_.now >= *spare_until_) kill({});
+}
+
+std::optional<Time> Engine::deadline() const {
+  const Time soonest = std::min(judge_ ? judge_->deadline() : never, spare_until_.value_or(never));
+  if (soonest == never || suspended_) return std::nullopt;
+  return soonest + time_suspended_;
+}
+
+void Engine::started(ProcessId id, int pid) {
+  Process& process = roster_.processes[id];
+  process.started = true;
+  process.pid = pid;
+  process.spawned_at = outbox_.now;
+  ++started_;
+}
+
+void Engine::receive(ProcessId id, std::string_view bytes) {
+  if (frozen()) return;
+  service_.receive(id, bytes);
+  service_.check_starvation();
+}
+
+void Engine::hang_up(ProcessId id, Channel channel) {
+  tracker_.disconnect(roster_.processes[id], channel);
+  service_.check_starvation();
+}
+
+void Engine::exited(ProcessId id, const Exit& exit) {
+  tracker_.exited(roster_.processes[id], exit);
+  service_.check_starvation();
+  ++exited_;
+  check_idle();
+}
+
+void Engine::pmix_connected(ProcessId id) {
+  if (!frozen()) tracker_.init(roster_.processes[id], Channel::pmix);
+}
+
+void Engine::pmix_finalized(ProcessId id) {
+  if (!frozen()) tracker_.finalize(roster_.processes[id], Channel::pmix);
+}
+
+void Engine::pmix_aborted(ProcessId id, int code, std::string_view message) {
+  tracker_.abort(roster_.processes[id], code, message);
+}
+
+void Engine::pmix_fence(std::string_view data) { tracker_.enter_fence(data); }
+
+void Engine::signalled(int signal, int source) {
+  outbox_.up.emplace_back(Signalled{signal, source});
+}
+
+void Engine::fail(Cause cause) { outbox_.up.emplace_back(Fault{std::move(cause)}); }
+
+void Engine::spawn_done(int group, std::string_view error) {
+  service_.spawn_done(group, error);
+  check_idle();
+}
+
+void Engine::found_dying(ProcessId id) {
+  if (inquest_ && !inquest_->frozen()) inquest_->note_dying(id);
+}
+
+void Engine::inspected() {
+  if (inquest_) inquest_->freeze(outbox_.now);
+  outbox_.up.emplace_back(Frozen{});
+}
+
+void Engine::settled(std::vector<std::string> remarks) {
+  Summary summary = inquest_ ? inquest_->summarize(tracker_.strict(), with_records_) : Summary{};
+  summary.remarks = std::move(remarks);
+  outbox_.up.emplace_back(std::move(summary));
+}
+
+void Engine::from_tracker(Up message) {
+  // A spawned group has no other host to wait for. The judge only learns that its barrier closed.
+  if (auto* arrived = std::get_if<Arrived>(&message); arrived && arrived->barrier.group != 0) {
+    release({arrived->barrier, std::exchange(arrived->data, {})});
+  }
+  pass_up(relay_.merge(0, std::move(message)));
+}
+
+void Engine::from_child(int host, Up message) {
+  pass_up(relay_.merge(branch_of(host), std::move(message)));
+}
+
+void Engine::lose_child(int host, Cause cause) {
+  pass_up(relay_.merge(branch_of(host), Fault{std::move(cause)}));
+  pass_up(relay_.lose(branch_of(host)));
+}
+
+void Engine::pass_up(std::vector<Up> messages) {
+  for (Up& message : messages) {
+    if (judge_) {
+      judge_->hear(std::move(message));
+    } else {
+      outbox_.actions.emplace_back(ToParent{std::move(message)});
+    }
+  }
+}
+
+void Engine::from_parent(Down message) {
+  if (const auto* reply = std::get_if<NameReply>(&message)) {
+    if (reply->host == site_.host) return service_.answer(*reply);
+    const int child = site_.topology.next_hop(site_.host, reply->host);
+    if (child >= 0) outbox_.actions.emplace_back(ToChildren{std::move(message), child});
+    return;
+  }
+  const auto own_work = static_cast<std::ptrdiff_t>(outbox_.actions.size());
+  obey(message);
+  // The children come first, so that all hosts work at once.
+  if (site_.topology.child_count(site_.host) > 0) {
+    outbox_.actions.emplace(outbox_.actions.begin() + own_work, ToChildren{std::move(message)});
+  }
+}
+
+void Engine::obey(const Down& message) {
+  std::visit(Overloaded{
+                 [&](const Release& each) { release(each); },
+                 [&](const Departure& departure) { tracker_.note(departure); },
+                 [&](const NameReply& /*reply*/) {},
+                 [&](const RollCall& call) {
+                   Absent absent = roster_.absent_from(call.barrier, site_.platform);
+                   absent.serial = call.serial;
+                   outbox_.up.emplace_back(std::move(absent));
+                 },
+                 [&](const Forward& each) { forward(each.signal); },
+                 [&](const Freeze& freeze) {
+                   if (inquest_) return;
+                   suspended_ = false;
+                   inquest_.emplace(roster_, freeze.trigger);
+                   outbox_.actions.emplace_back(Inspect{});
+                 },
+                 [&](const End& each) { end(each.kill); },
+             },
+             message);
+}
+
+void Engine::release(const Release& release) {
+  const std::vector<ProcessId> released = tracker_.release(release);
+  if (released.empty()) return;
+  if (release.barrier.channel == Channel::pmix) {
+    outbox_.actions.emplace_back(ReleaseFence{release.data.pmix});
+  } else {
+    service_.release(released, release.data.ring);
+  }
+}
+
+void Engine::forward(int signal) {
+  if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
+  outbox_.actions.emplace_back(SignalRanks{signal});
+}
+
+void Engine::end(bool with_kill) {
+  if (end_) return;
+  end_ = End{with_kill};
+  suspended_ = false;
+  if (!inquest_) inquest_.emplace(roster_, Cause{});
+  inquest_->freeze(outbox_.now);
+  if (with_kill) kill(inquest_->worth_sparing());
+  check_idle();
+}
+
+void Engine::kill(std::vector<ProcessId> spared) {
+  spare_until_.reset();
+  if (!spared.empty()) spare_until_ = outbox_.now + limits::exit_grace;
+  if (inquest_) inquest_->note_killed(spared);
+  outbox_.actions.emplace_back(Kill{std::move(spared)});
+}
+
+void Engine::check_idle() {
+  if (exited_ < started_) return;
+  const auto accounted_for = [](const Process& each) { return each.started || each.disowned; };
+  if (!idle_ && std::all_of(roster_.processes.rbegin(), roster_.processes.rend(), accounted_for)) {
+    idle_ = true;
+    outbox_.up.emplace_back(Idle{});
+  }
+  if (end_ && !std::exchange(settling_, true)) {
+    spare_until_.reset();
+    outbox_.actions.emplace_back(Settle{end_->kill});
+  }
+}
+
+}  // namespace upmi::engine

@@ -1,0 +1,102 @@
+// One host's share of a job: bytes and events in, actions out. It has no socket, process or clock.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "server/engine/actions.hpp"
+#include "server/engine/inquest.hpp"
+#include "server/engine/judge.hpp"
+#include "server/engine/relay.hpp"
+#include "server/engine/service.hpp"
+#include "server/engine/topology.hpp"
+#include "server/engine/tracker.hpp"
+
+namespace upmi::engine {
+
+struct Site {
+  Topology topology;
+  int host = 0;
+  std::string host_name;
+  Platform* platform = nullptr;
+};
+
+// Every host has a tracker and a relay, and host 0 also has the judge. A job on one host is a
+// tree of one. Drain next() after any input.
+class Engine {
+ public:
+  Engine(const Job& job, const Site& site);
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  std::optional<Action> next();
+
+  void advance(Time now);
+  std::optional<Time> deadline() const;
+
+  // Processes. Report all that one has sent before its exit.
+  void started(ProcessId id, int pid);
+  void receive(ProcessId id, std::string_view bytes);
+  void hang_up(ProcessId id, Channel channel = Channel::wire);
+  void exited(ProcessId id, const Exit& exit);
+
+  // What they do through PMIx. A fence is reported once all ranks of this host are in it.
+  void pmix_connected(ProcessId id);
+  void pmix_finalized(ProcessId id);
+  void pmix_aborted(ProcessId id, int code, std::string_view message);
+  void pmix_fence(std::string_view data);
+
+  // The launcher's own news. Copies of one signal need different sources.
+  void signalled(int signal, int source);
+  void fail(Cause cause);
+
+  // Answers to Spawn, Inspect and Settle.
+  void spawn_done(int group, std::string_view error);
+  void found_dying(ProcessId id);
+  void inspected();
+  void settled(std::vector<std::string> remarks = {});
+
+  // The tree. A host that loses its parent gives itself End{true}.
+  void from_parent(Down message);
+  void from_child(int host, Up message);
+  void lose_child(int host, Cause cause);
+
+  const Process& process(ProcessId id) const { return roster_.processes[id]; }
+  // Whether a large read is called for. Small ones bound the replies that one read can cause.
+  bool expects_bulk(ProcessId id) const { return service_.expects_bulk(id); }
+
+ private:
+  void from_tracker(Up message);
+  void pass_up(std::vector<Up> messages);
+  void obey(const Down& message);
+  void release(const Release& release);
+  void forward(int signal);
+  void end(bool with_kill);
+  void kill(std::vector<ProcessId> spared);
+  void check_idle();
+  bool frozen() const { return inquest_ && inquest_->frozen(); }
+  int branch_of(int child) const { return 1 + child - site_.topology.first_child(site_.host); }
+
+  Site site_;
+  bool with_records_;
+  Outbox outbox_;
+  Roster roster_;
+  Tracker tracker_;
+  Service service_;
+  Relay relay_;
+  std::optional<Judge> judge_;
+  std::optional<Inquest> inquest_;
+
+  std::size_t started_ = 0;
+  std::size_t exited_ = 0;
+  bool idle_ = false;
+  std::optional<End> end_;
+  bool settling_ = false;
+  std::optional<Time> spare_until_;
+
+  bool suspended_ = false;
+  Duration time_suspended_{};
+};
+
+}  // namespace upmi::engine

@@ -1,0 +1,31 @@
+// What the server accepts. Past a limit it ends the job, and says which one.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+namespace upmi::engine::limits {
+
+// As advertised, with room for a terminating NUL. MPI libraries size their buffers by these.
+constexpr int advertised_name = 256;
+constexpr int advertised_key = 64;
+constexpr int advertised_value = 1024;
+
+// As enforced. Some clients overrun what was advertised.
+constexpr std::size_t key = 1024;
+constexpr std::size_t value = 4096;
+constexpr std::size_t line = 8192;
+constexpr std::size_t spawn_request = std::size_t{1} << 20;
+
+constexpr std::size_t store = std::size_t{1} << 30;
+constexpr std::size_t node_attributes = 16384;
+constexpr std::size_t published_names = 16384;
+constexpr std::size_t open_requests = 64;  // For each rank: name requests and attribute waits.
+constexpr int spawned_ranks = 16384;       // In one request.
+
+// How long a rank that has left PMI may take to exit, since its status is the better cause.
+constexpr std::chrono::milliseconds exit_grace{250};
+// How long a silent host may hold up the kill on the others.
+constexpr std::chrono::milliseconds freeze_wait{250};
+
+}  // namespace upmi::engine::limits

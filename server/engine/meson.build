@@ -1,0 +1,22 @@
+engine_sources = files(
+  'engine.cpp',
+  'framing.cpp',
+  'inquest.cpp',
+  'judge.cpp',
+  'relay.cpp',
+  'roster.cpp',
+  'service.cpp',
+  'service_pmi1.cpp',
+  'service_pmi2.cpp',
+  'spawn_request.cpp',
+  'store.cpp',
+  'tracker.cpp',
+)
+engine_lib = static_library(
+  'upmi-engine',
+  engine_sources,
+  dependencies: [job_dep, wire_dep],
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+)
+engine_dep = declare_dependency(link_with: engine_lib, dependencies: [job_dep, wire_dep])

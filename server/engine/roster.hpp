@@ -1,0 +1,91 @@
+// What one host knows about its processes.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "server/engine/actions.hpp"
+
+namespace upmi::engine {
+
+// One process's standing on one channel.
+struct Session {
+  enum class State : std::uint8_t { fresh, active, finalized };
+
+  State state = State::fresh;
+  bool waiting = false;
+  bool closed = false;
+  std::uint32_t generation = 0;
+  std::uint32_t barrier = 0;  // The one that it waits in, or would enter next.
+
+  bool active() const { return state == State::active; }
+  bool blocked() const { return waiting && !closed; }
+};
+
+struct Process {
+  RankId id;
+  int appnum = 0;
+  int pid = 0;
+  std::array<Session, 2> sessions;
+  std::optional<Exit> exit;
+  std::unique_ptr<Cause> complaint;  // It aborted or broke the protocol, and is heard no more.
+
+  bool started = false;
+  bool disowned = false;  // Part of a spawn that failed: its fate does not count.
+  bool awaited = false;   // Its parent waits for it outside PMI, so it has to initialise.
+  bool gives_own_verdict = false;
+
+  std::uint64_t first_sign = 0;  // Orders the first signs of trouble; 0 if there was none.
+  std::optional<Time> disconnected_at;
+  std::optional<Time> spawned_at;
+  std::optional<Time> init_at;
+  std::optional<Time> first_barrier_at;
+  std::optional<Time> exited_at;
+
+  Session& on(Channel channel) { return sessions[static_cast<std::size_t>(channel)]; }
+  const Session& on(Channel channel) const { return sessions[static_cast<std::size_t>(channel)]; }
+
+  bool running() const { return started && !exit; }
+  bool unfinalized() const { return on(Channel::wire).active() || on(Channel::pmix).active(); }
+  bool finalized() const { return init_at && !unfinalized(); }
+
+  BarrierId current_barrier(Channel channel) const {
+    return {id.group, channel, on(channel).generation, on(channel).barrier};
+  }
+
+  // The first barrier that it has not entered, and still could.
+  BarrierId next_barrier(Channel channel) const {
+    const Session& session = on(channel);
+    if (session.state == Session::State::finalized) {
+      return {id.group, channel, session.generation + 1, 0};
+    }
+    return {id.group, channel, session.generation, session.barrier + (session.waiting ? 1 : 0)};
+  }
+};
+
+constexpr Channel channels[] = {Channel::wire, Channel::pmix};
+
+struct Roster {
+  std::string host_name;
+  std::deque<Process> processes;  // Grows without moving anyone.
+  std::uint64_t signs = 0;
+
+  void note_sign(Process& process) {
+    if (process.first_sign == 0) process.first_sign = ++signs;
+  }
+
+  // "rank 2 on node1 " and then `what`.
+  Cause accuse(const Process& process, CauseKind kind, int status, std::string_view what) const;
+
+  // Why its exit is a failure, if it is one. `strict`: exiting 0 without finalizing is one.
+  std::optional<Cause> judge_exit(const Process& process, bool strict) const;
+
+  // Who has yet to enter `barrier`.
+  Absent absent_from(const BarrierId& barrier, Platform* platform) const;
+};
+
+}  // namespace upmi::engine

@@ -1,0 +1,229 @@
+#include "server/engine/service.hpp"
+
+#include <algorithm>
+
+#include "libupmi/wire/pmi1.hpp"
+#include "libupmi/wire/segment.hpp"
+#include "server/engine/limits.hpp"
+
+namespace upmi::engine {
+
+Service::Connection& Service::connection(ProcessId id) {
+  if (static_cast<std::size_t>(id) >= connections_.size()) connections_.resize(id + 1);
+  return connections_[id];
+}
+
+bool Service::expects_bulk(ProcessId id) const {
+  return static_cast<std::size_t>(id) < connections_.size() && connections_[id].batch_left > 0;
+}
+
+void Service::receive(ProcessId id, std::string_view bytes) {
+  const Process& sender = process(id);
+  Connection& link = connection(id);
+  std::string joined = std::move(link.unread);
+  link.unread.clear();
+  if (!joined.empty()) bytes = joined.append(bytes);
+
+  // After an abort, some libraries send text that is not PMI.
+  while (!sender.complaint && !sender.disowned && !sender.on(Channel::wire).closed) {
+    const std::size_t used = link.batch_left > 0 ? take_batch(id, bytes) : take_request(id, bytes);
+    if (used == 0) {
+      link.unread = bytes;
+      break;
+    }
+    bytes.remove_prefix(used);
+  }
+}
+
+std::size_t Service::take_request(ProcessId id, std::string_view bytes) {
+  const Framed request = next_request(bytes, connection(id).pmi2);
+  if (request.kind == Framed::Kind::oversized) {
+    tracker_.reject(process(id),
+                    concat("sent a PMI request that is too long (the limits are ", limits::line,
+                           " bytes for a line and ", wire::pmi2::max_body_size,
+                           " for a frame): ", quote(request.body, 80)));
+  } else if (request.kind != Framed::Kind::incomplete) {
+    dispatch(id, request);
+  }
+  return request.size;
+}
+
+// Records are staged as they come, so that a large batch is never held twice.
+std::size_t Service::take_batch(ProcessId id, std::string_view bytes) {
+  Connection& link = connection(id);
+  const std::string_view batch = bytes.substr(0, link.batch_left);
+  std::string_view rest = batch;
+  while (const auto record = wire::fast::take_record(rest)) tracker_.put(process(id), *record);
+
+  const std::size_t used = batch.size() - rest.size();
+  constexpr std::size_t largest = wire::fast::record_header_size + limits::key + limits::value;
+  if (!rest.empty() && (batch.size() == link.batch_left || rest.size() > largest)) {
+    tracker_.reject(process(id), "sent a malformed or oversized put with its barrier request: " +
+                                     quote(rest, 80));
+  }
+  link.batch_left -= used;
+  if (link.batch_left == 0 && !process(id).complaint) tracker_.enter_barrier(process(id));
+  return used;
+}
+
+void Service::dispatch(ProcessId id, const Framed& request) {
+  using Kind = Framed::Kind;
+  trace(id, "sent", request.body);
+  if (request.kind == Kind::frame) frame_ = request.body;
+  const bool parsed =
+      (request.kind == Kind::line && wire::pmi1::parse_line(request.body, fields_)) ||
+      (request.kind == Kind::block && wire::pmi1::parse_block(request.body, fields_)) ||
+      (request.kind == Kind::frame && wire::pmi2::parse_body(frame_, fields_));
+  const auto reject = [&](std::string_view what) {
+    tracker_.reject(process(id), concat("sent ", what, ": ", quote(request.body)));
+  };
+  if (!parsed) return reject("something that is not a PMI request");
+
+  const std::string_view command = fields_.command();
+  if (command == "abort") return abort(id);
+  const Session& session = process(id).on(Channel::wire);
+  if (session.waiting) {
+    return reject("a request while in " + describe(process(id).current_barrier(Channel::wire)));
+  }
+  if (!session.active() && command != "init" && command != "finalize") {
+    return reject(session.state == Session::State::fresh ? "a PMI request before init"
+                                                         : "a PMI request after finalize");
+  }
+  const bool served = request.kind == Kind::line    ? serve_pmi1(id)
+                      : request.kind == Kind::block ? serve_pmi1_spawn(id)
+                                                    : serve_pmi2(id);
+  if (!served) reject("an unknown or incomplete PMI request");
+}
+
+void Service::abort(ProcessId id) {
+  auto code = fields_.number<long long>("exitcode");
+  if (!code) code = fields_.number<long long>("exit_code");
+  std::string_view message;
+  for (const std::string_view name : {"message", "msg", "error_msg"}) {
+    message = fields_.find(name).value_or(message);
+  }
+  // MPICH 5 sends this word when it has nothing to say.
+  tracker_.abort(process(id), code, message == "abort" ? "" : message);
+}
+
+void Service::enter_barrier(Held request) {
+  const ProcessId id = request.id;
+  connection(id).barrier = std::move(request);
+  if (connection(id).batch_left == 0) tracker_.enter_barrier(process(id));
+}
+
+void Service::release(const std::vector<ProcessId>& ids, std::string_view ring) {
+  const std::string_view runs[] = {ring};
+  const std::string ring_values = ring.empty() ? "" : wire::segment::build(runs);
+  for (const ProcessId id : ids) {
+    const Held& request = connection(id).barrier;
+    if (request.pmi2) {
+      release_pmi2(request, ring_values);
+    } else {
+      release_pmi1(request);
+    }
+  }
+}
+
+bool Service::hold(const Held& request) {
+  if (++connection(request.id).open_requests <= limits::open_requests) return true;
+  tracker_.reject(process(request.id), concat("has more than ", limits::open_requests,
+                                              " PMI requests open; read each reply first"));
+  return false;
+}
+
+void Service::ask_name(const Held& request, NameVerb verb, std::string_view service,
+                       std::string_view port) {
+  if (!hold(request)) return;
+  name_requests_[++tickets_] = request;
+  outbox_.up.emplace_back(
+      NameRequest{options_.host, tickets_, verb, std::string(service), std::string(port)});
+}
+
+void Service::answer(const NameReply& reply) {
+  const auto open = name_requests_.extract(reply.ticket);
+  if (open.empty()) return;
+  const Held& request = open.mapped();
+  --connection(request.id).open_requests;
+  if (request.pmi2) {
+    answer_pmi2(request, reply);
+  } else {
+    answer_pmi1(request, reply);
+  }
+}
+
+void Service::spawn(const Held& request, SpawnRequest wanted) {
+  if (const std::string flaw = wanted.flaw(); !flaw.empty()) return answer_spawn(request, "", flaw);
+  if (!hold(request)) return;
+  // Each host numbers its groups apart from the others.
+  const int group = 1 + options_.host + options_.hosts * spawns_++;
+  tracker_.add_group(group, process(request.id), wanted.programs, std::move(wanted.initial_keys));
+  spawn_requests_[group] = request;
+  outbox_.actions.emplace_back(
+      Spawn{group, request.id, tracker_.group(group).first, std::move(wanted.programs)});
+}
+
+void Service::spawn_done(int group, std::string_view error) {
+  const auto open = spawn_requests_.extract(group);
+  if (open.empty()) return;
+  --connection(open.mapped().id).open_requests;
+  answer_spawn(open.mapped(), tracker_.group(group).name, error);
+  if (!error.empty()) tracker_.disown_group(group);
+}
+
+void Service::answer_spawn(const Held& request, std::string_view name, std::string_view error) {
+  const int rc = error.empty() ? 0 : 1;
+  if (rc != 0) {
+    // MPI libraries drop the reason.
+    outbox_.actions.emplace_back(
+        Notice{concat("a spawn by ", describe(process(request.id).id), " failed: ", error)});
+  }
+  if (!request.pmi2) return send(request.id, wire::pmi1::line("spawn_result", "rc", rc));
+  wire::pmi2::Frame frame = response(request, rc);
+  send(request.id, (rc == 0 ? frame.add("jobid", name) : frame.add("errmsg", error)).bytes());
+}
+
+void Service::check_starvation() {
+  if (attribute_waits_.empty()) return;
+  std::erase_if(attribute_waits_, [&](const Held& wait) {
+    const Session& session = process(wait.id).on(Channel::wire);
+    return session.closed || !session.active();
+  });
+  std::vector<bool> waits(roster_.processes.size());
+  for (const Held& wait : attribute_waits_) waits[wait.id] = true;
+
+  const Group* checked = nullptr;
+  for (const Held& wait : attribute_waits_) {
+    const Process& waiter = process(wait.id);
+    const Group& group = tracker_.group(waiter.id.group);
+    if (std::exchange(checked, &group) == &group) continue;
+    bool hope = false;
+    for (ProcessId id = group.first; id < group.first + group.local_size && !hope; ++id) {
+      const Session& other = process(id).on(Channel::wire);
+      const std::uint32_t generation = process(id).next_barrier(Channel::wire).generation;
+      const std::uint32_t wanted = waiter.on(Channel::wire).generation;
+      hope = !other.closed && !waits[id] &&
+             (generation < wanted || (generation == wanted && !other.waiting));
+    }
+    if (hope) continue;
+    return tracker_.raise(
+        roster_.accuse(waiter, CauseKind::starved, 1,
+                       concat("waits for the node attribute ", quote(wait.key),
+                              ", and every other rank of its host is gone or waiting too")));
+  }
+}
+
+void Service::send(ProcessId id, std::string bytes,
+                   std::vector<std::shared_ptr<const SharedBytes>> attachments) {
+  trace(id, "got", bytes);
+  outbox_.actions.emplace_back(Reply{id, std::move(bytes), std::move(attachments)});
+}
+
+void Service::trace(ProcessId id, std::string_view arrow, std::string_view bytes) {
+  if (!options_.trace) return;
+  if (bytes.ends_with('\n')) bytes.remove_suffix(1);
+  outbox_.actions.emplace_back(
+      Notice{concat(describe(process(id).id), ' ', arrow, ": ", printable(bytes))});
+}
+
+}  // namespace upmi::engine

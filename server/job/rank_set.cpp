@@ -1,0 +1,65 @@
+#include "server/job/rank_set.hpp"
+
+#include <algorithm>
+#include <iterator>
+
+#include "libupmi/base/text.hpp"
+
+namespace upmi {
+namespace {
+
+using Range = std::pair<int, int>;
+
+void extend(std::vector<Range>& ranges, const Range& next) {
+  if (!ranges.empty() && next.first <= std::int64_t{ranges.back().second} + 1) {
+    ranges.back().second = std::max(ranges.back().second, next.second);
+  } else {
+    ranges.push_back(next);
+  }
+}
+
+}  // namespace
+
+void RankSet::add(int rank) {
+  if (ranges_.empty() || rank >= ranges_.back().first) return extend(ranges_, {rank, rank});
+  RankSet single;
+  single.ranges_.emplace_back(rank, rank);
+  add(single);
+}
+
+void RankSet::add(const RankSet& other) {
+  std::vector<Range> all;
+  std::merge(ranges_.begin(), ranges_.end(), other.ranges_.begin(), other.ranges_.end(),
+             std::back_inserter(all));
+  ranges_.clear();
+  for (const Range& range : all) extend(ranges_, range);
+}
+
+std::int64_t RankSet::size() const {
+  std::int64_t count = 0;
+  for (const Range& range : ranges_) count += std::int64_t{range.second} - range.first + 1;
+  return count;
+}
+
+bool RankSet::contains(int rank) const {
+  return std::any_of(ranges_.begin(), ranges_.end(), [&](const Range& range) {
+    return range.first <= rank && rank <= range.second;
+  });
+}
+
+std::string RankSet::describe() const {
+  constexpr std::size_t shown = 32;
+  if (ranges_.size() > shown) return concat("ranks ", list(shown), ",... (", size(), " in all)");
+  return concat(size() == 1 ? "rank " : "ranks ", list());
+}
+
+std::string RankSet::list(std::size_t ranges) const {
+  std::string text;
+  for (std::size_t i = 0; i < ranges; ++i) {
+    append(text, i == 0 ? "" : ",", ranges_[i].first);
+    if (ranges_[i].second != ranges_[i].first) append(text, '-', ranges_[i].second);
+  }
+  return text;
+}
+
+}  // namespace upmi

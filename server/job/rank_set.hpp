@@ -1,0 +1,34 @@
+// A set of ranks, kept and printed as ranges.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace upmi {
+
+class RankSet {
+ public:
+  void add(int rank);
+  void add(const RankSet& other);
+
+  bool empty() const { return ranges_.empty(); }
+  std::int64_t size() const;
+  bool contains(int rank) const;
+
+  // "rank 2" or "ranks 0-1,3". A very scattered set is cut short, with its size.
+  std::string describe() const;
+  // "0-1,3", in full.
+  std::string list() const { return list(ranges_.size()); }
+
+  auto fields() { return std::tie(ranges_); }
+
+ private:
+  std::string list(std::size_t ranges) const;
+
+  std::vector<std::pair<int, int>> ranges_;  // Sorted, inclusive, and not touching.
+};
+
+}  // namespace upmi

@@ -1,0 +1,116 @@
+#include "server/job/report.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "libupmi/base/text.hpp"
+
+namespace upmi {
+namespace {
+
+constexpr std::string_view cause_names[] = {
+    "success",   "abort",         "failure",         "unfinalized",
+    "deserted",  "starved",       "protocol",        "failure_after_finalize",
+    "inner_job", "not_started",   "host_lost",       "timeout",
+    "signal",    "output_closed", "launcher_failure"};
+static_assert(std::size(cause_names) == static_cast<std::size_t>(CauseKind::last) + 1);
+
+std::string json(std::string_view text) {
+  constexpr std::string_view hex = "0123456789abcdef";
+  std::string out = "\"";
+  while (!text.empty()) {
+    const std::size_t length = utf8_length(text);
+    const auto byte = static_cast<unsigned char>(text[0]);
+    if (length == 0) {
+      out += "\\ufffd";
+    } else if (byte < 0x20 || byte == '"' || byte == '\\') {
+      append(out, "\\u00", hex[byte >> 4], hex[byte & 15]);
+    } else {
+      out += text.substr(0, length);
+    }
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return out + '"';
+}
+
+std::string json(const std::optional<Duration>& time) {
+  if (!time) return "null";
+  constexpr std::int64_t million = 1'000'000;
+  return concat(time->count() / million, '.', concat(million + time->count() % million).substr(1));
+}
+
+std::string number_or_null(bool known, int number) { return known ? concat(number) : "null"; }
+std::string text_or_null(std::string_view text) { return text.empty() ? "null" : json(text); }
+
+std::string json(const RankRecord& record) {
+  const Exit exit = record.exit.value_or(Exit{});
+  return concat(
+      R"({"rank": )", record.id.rank, R"(, "group": )", record.id.group, R"(, "host": )",
+      text_or_null(record.host), R"(, "pid": )", number_or_null(record.pid != 0, record.pid),
+      R"(, "status": )", number_or_null(record.exit.has_value(), exit.status()), R"(, "signal": )",
+      number_or_null(exit.signal != 0, exit.signal), R"(, "killed": )",
+      record.killed ? "true" : "false", R"(, "times": {"spawn": )", json(record.spawned_at),
+      R"(, "init": )", json(record.init_at), R"(, "first_barrier": )",
+      json(record.first_barrier_at), R"(, "exit": )", json(record.exited_at), "}}");
+}
+
+// In order, and with a bare record for each rank whose host was lost.
+std::vector<RankRecord> all_records(const Job& job, const Verdict& verdict) {
+  std::vector<RankRecord> records(job.placement.size);
+  for (int rank = 0; rank < job.placement.size; ++rank) records[rank].id.rank = rank;
+  for (const RankRecord& record : verdict.ranks) {
+    if (record.id.group == 0 && record.id.rank >= 0 && record.id.rank < job.placement.size) {
+      records[record.id.rank] = record;
+    } else {
+      records.push_back(record);
+    }
+  }
+  return records;
+}
+
+}  // namespace
+
+std::string format_report(const Job& job, const Verdict& verdict) {
+  const Cause& cause = verdict.cause;
+  const RankId blamed = cause.rank.value_or(RankId{});
+  std::string out = concat(
+      "{\n  \"version\": ", report_version, ",\n  \"job\": ", json(job.name),
+      ",\n  \"size\": ", job.placement.size, ",\n  \"verdict\": {\"status\": ", cause.status,
+      R"(, "cause": )", json(cause_names[static_cast<std::size_t>(cause.kind)]), R"(, "rank": )",
+      number_or_null(cause.rank.has_value(), blamed.rank), R"(, "group": )",
+      number_or_null(cause.rank.has_value(), blamed.group), R"(, "host": )",
+      text_or_null(cause.host), R"(, "message": )", text_or_null(cause.text), "},\n  \"ranks\": [");
+  std::string_view separator = "\n    ";
+  for (const RankRecord& record : all_records(job, verdict)) {
+    append(out, std::exchange(separator, ",\n    "), json(record));
+  }
+  return out + "\n  ]\n}\n";
+}
+
+ReportFile::ReportFile(std::string path) : path_(std::move(path)) {
+  if (path_.empty()) return;
+  file_.reset(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_CLOEXEC, 0666));
+  if (!file_) {
+    throw UsageError(concat(SystemError("open the report file " + quote(path_)).what(),
+                            "; give --report a path that can be written"));
+  }
+}
+
+void ReportFile::write(const Job& job, const Verdict& verdict) {
+  if (!file_) return;
+  const std::string action = "write the report file " + quote(path_);
+  struct stat status {};
+  check(fstat(file_.get(), &status), action);
+  // /dev/stdout may lead to a file that holds the job's output.
+  if (S_ISREG(status.st_mode) && !path_.starts_with("/dev/std")) {
+    check(ftruncate(file_.get(), 0), action);
+  }
+  if (const int error = write_all(file_.get(), format_report(job, verdict))) {
+    throw SystemError(action, error);
+  }
+}
+
+}  // namespace upmi

@@ -1,0 +1,66 @@
+#include "server/job/verdict.hpp"
+
+#include <csignal>
+
+#include "libupmi/base/text.hpp"
+
+namespace upmi {
+namespace {
+
+std::string of_group(int group) { return group == 0 ? "" : concat(" of spawned group ", group); }
+
+constexpr std::pair<int, std::string_view> signal_names[] = {
+    {SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"}, {SIGILL, "ILL"},   {SIGTRAP, "TRAP"},
+    {SIGABRT, "ABRT"}, {SIGBUS, "BUS"},   {SIGFPE, "FPE"},   {SIGKILL, "KILL"}, {SIGUSR1, "USR1"},
+    {SIGSEGV, "SEGV"}, {SIGUSR2, "USR2"}, {SIGPIPE, "PIPE"}, {SIGALRM, "ALRM"}, {SIGTERM, "TERM"},
+    {SIGXCPU, "XCPU"}, {SIGXFSZ, "XFSZ"}, {SIGSYS, "SYS"}};
+
+}  // namespace
+
+std::string describe(const RankId& id) { return concat("rank ", id.rank, of_group(id.group)); }
+
+std::string describe(const RankSet& ranks, int group) { return ranks.describe() + of_group(group); }
+
+std::string describe(const BarrierId& barrier) {
+  std::string text = barrier.channel == Channel::wire ? concat("barrier ", barrier.number)
+                     : barrier.number == 0            ? "PMIx init"
+                                                      : concat("PMIx fence ", barrier.number);
+  if (barrier.generation > 0) append(text, " of generation ", barrier.generation + 1);
+  return text;
+}
+
+std::string describe_signal(int signal) {
+  for (const auto& [number, name] : signal_names) {
+    if (number == signal) return concat("signal ", signal, " (SIG", name, ')');
+  }
+  return concat("signal ", signal);
+}
+
+std::string describe(const Exit& exit) {
+  if (exit.signal != 0) return "died of " + describe_signal(exit.signal);
+  return concat("exited with status ", exit.code);
+}
+
+std::vector<std::string> describe(const Verdict& verdict) {
+  const Cause& cause = verdict.cause;
+  if (cause.kind == CauseKind::none || cause.kind == CauseKind::own_verdict ||
+      cause.kind == CauseKind::output_closed) {
+    return {};
+  }
+  std::vector<std::string> lines{cause.text};
+  if (cause.kind == CauseKind::not_started) return lines;
+  if (cause.barrier && !verdict.absent.empty()) {
+    lines.push_back(concat(describe(verdict.absent, cause.barrier->group), " had not arrived at ",
+                           describe(*cause.barrier)));
+  }
+  lines.insert(lines.end(), verdict.remarks.begin(), verdict.remarks.end());
+  for (const Killed& killed : verdict.killed) {
+    lines.push_back(
+        concat("killed ", describe(killed.ranks, killed.group), ", which ",
+               killed.ranks.size() == 1 ? "was " : "were ",
+               killed.waiting_in ? "waiting in " + describe(*killed.waiting_in) : "still running"));
+  }
+  return lines;
+}
+
+}  // namespace upmi

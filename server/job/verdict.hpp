@@ -1,0 +1,126 @@
+// How a job ended, and the words for it.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "server/job/rank_set.hpp"
+#include "server/job/spec.hpp"
+
+namespace upmi {
+
+// A rank that puts this raw key says that it prints the verdict of a job of its own, and exits
+// with that job's status. Broker 0 does, so that an outer `upmi start` adds no second verdict.
+constexpr std::string_view own_verdict_key = "upmi-own-verdict";
+
+constexpr int timeout_status = 124;
+constexpr int signal_status_base = 128;
+
+struct RankId {
+  int group = 0;  // 0 is the job as launched; others were spawned.
+  int rank = 0;
+
+  bool operator==(const RankId&) const = default;
+  auto fields() { return std::tie(group, rank); }
+};
+
+// A rank may speak on both: an Open MPI program that also uses libupmi does.
+enum class Channel : std::uint8_t { wire, pmix, last = pmix };
+
+struct BarrierId {
+  int group = 0;
+  Channel channel = Channel::wire;
+  std::uint32_t generation = 0;
+  std::uint32_t number = 0;  // From 1. Number 0 stands for connecting, which blocks nobody.
+
+  auto operator<=>(const BarrierId&) const = default;
+  auto fields() { return std::tie(group, channel, generation, number); }
+};
+
+struct Exit {
+  int code = 0;
+  int signal = 0;
+
+  int status() const { return signal != 0 ? signal_status_base + signal : code; }
+  auto fields() { return std::tie(code, signal); }
+};
+
+enum class CauseKind : std::uint8_t {
+  none,
+  aborted,
+  failed,
+  unfinalized,
+  deserted,
+  starved,
+  protocol,
+  failed_after_finalize,
+  own_verdict,
+  not_started,
+  host_lost,
+  timeout,
+  interrupted,
+  output_closed,
+  launcher_failed,
+  last = launcher_failed,
+};
+
+struct Cause {
+  CauseKind kind = CauseKind::none;
+  int status = 0;
+  std::string text;  // One printable line.
+  std::string host;
+  std::optional<RankId> rank;
+  std::optional<BarrierId> barrier;  // The one that could not complete.
+
+  auto fields() { return std::tie(kind, status, text, host, rank, barrier); }
+};
+
+// Ranks that the launcher killed at the same point.
+struct Killed {
+  int group = 0;
+  std::optional<BarrierId> waiting_in;
+  RankSet ranks;
+
+  auto fields() { return std::tie(group, waiting_in, ranks); }
+};
+
+// Times count from the start of the job on the rank's host.
+struct RankRecord {
+  RankId id;
+  std::string host;
+  int pid = 0;
+  std::optional<Exit> exit;
+  bool killed = false;
+  std::optional<Duration> spawned_at;
+  std::optional<Duration> init_at;
+  std::optional<Duration> first_barrier_at;
+  std::optional<Duration> exited_at;
+
+  auto fields() {
+    return std::tie(id, host, pid, exit, killed, spawned_at, init_at, first_barrier_at, exited_at);
+  }
+};
+
+struct Verdict {
+  Cause cause;
+  std::vector<std::string> remarks;  // What else the user should know, a line each.
+  RankSet absent;                    // After a timeout: who had not reached `cause.barrier`.
+  std::vector<Killed> killed;
+  std::vector<RankRecord> ranks;  // Only if a report was asked for.
+};
+
+std::string describe(const RankId& id);
+std::string describe(const RankSet& ranks, int group);
+std::string describe(const BarrierId& barrier);
+std::string describe(const Exit& exit);
+std::string describe_signal(int signal);
+
+// Lines for standard error, without prefix; none for a success or a quiet end.
+std::vector<std::string> describe(const Verdict& verdict);
+
+}  // namespace upmi
