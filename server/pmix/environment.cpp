@@ -8,6 +8,7 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/pmix/search.hpp"
+#include "server/pmix/server.hpp"
 
 namespace upmi::pmix {
 namespace {
@@ -32,6 +33,10 @@ std::vector<char*> variables_starting(std::string_view prefix) {
     if (std::string_view{*entry}.starts_with(prefix)) found.push_back(*entry);
   }
   return found;
+}
+
+bool is_users_parameter(std::string_view variable) {
+  return variable.starts_with("PMIX_MCA_") && variable != refusal_variable;
 }
 
 std::string name_of(std::string_view variable) { return std::string{take_until(variable, '=')}; }
@@ -67,6 +72,8 @@ std::vector<std::string> variables_of(const Program& program, const Job& job, in
 
   // Without this, Open MPI 4 ignores the server and runs each rank as a job of its own.
   suggest("OMPI_MCA_schizo", "ompi");
+  // Binding is ours to do, or to leave. Open MPI 4 would read the topology to see about it.
+  suggest("OMPI_MCA_orte_bound_at_launch", "1");
   // MPICH 5 refuses to choose between PMI and PMIx.
   if (job.spec.pmi != PmiOffer::pmix) suggest("MPIR_CVAR_PMI_VERSION", "1");
   // Ranks then yield while they wait, and do not spin through each other's time.
@@ -77,15 +84,14 @@ std::vector<std::string> variables_of(const Program& program, const Job& job, in
         "OMPI_MCA_osc_rdma_backing_directory"}) {
     suggest(name, directory);
   }
-  // Open MPI avoids loopback between hosts, but these hosts are one machine, which may have no
-  // more.
-  if (local_size < size && sharing == size &&
-      !variable_for(program, "OMPI_MCA_btl_tcp_if_exclude")) {
+  // Open MPI avoids loopback, but a job on one machine needs no more, and may have no more.
+  if (sharing == size && !variable_for(program, "OMPI_MCA_btl_tcp_if_exclude")) {
     suggest("OMPI_MCA_btl_tcp_if_include", "lo");
   }
 
   // The user's parameters go with the outer launcher's variables, so they are handed back.
   for (const char* parameter : variables_starting("PMIX_MCA_")) {
+    if (!is_users_parameter(parameter)) continue;
     const std::string name = name_of(parameter);
     variables.push_back(concat(name, '=', variable_for(program, name.c_str()).value_or("")));
   }
@@ -97,7 +103,7 @@ std::vector<std::string> variables_of(const Program& program, const Job& job, in
 
 ServerEnvironment::ServerEnvironment() {
   for (char* variable : variables_starting("PMIX_")) {
-    if (std::string_view{variable}.starts_with("PMIX_MCA_")) continue;
+    if (is_users_parameter(variable)) continue;
     hidden_.push_back(variable);
     unsetenv(name_of(variable).c_str());
   }

@@ -27,7 +27,7 @@ pmix_server_dep = declare_dependency(
 if server_libpmix.found()
   pmix_server_module = shared_module(
     pmix_module_name,
-    files('module/callbacks.cpp', 'module/entry.cpp', 'module/job_info.cpp'),
+    files('module/callbacks.cpp', 'module/entry.cpp', 'module/job_info.cpp', 'module/names.cpp'),
     name_prefix: '',
     dependencies: [base_dep, server_libpmix, threads],
     link_args: [

@@ -18,6 +18,7 @@ constexpr std::size_t max_libraries = 512;
 struct Needs {
   bool pmi = false;
   bool pmix = false;
+  bool mpich = false;  // Then nothing but PMI will do, whereas libupmi could turn to PMIx.
 };
 
 bool starts_with_any(std::string_view name, std::initializer_list<std::string_view> prefixes) {
@@ -67,11 +68,15 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable) {
       } else if (speaks_pmix(name)) {
         needs.pmix = true;
       } else if (auto library = search.find(name, user); !library) {
-        needs.pmi |= is_named_like_mpich(name);
+        if (is_named_like_mpich(name)) needs.pmi = needs.mpich = true;
       } else if (is_mpich(name, library->elf)) {
         // An MPICH that was built on libpmix speaks nothing else.
         const auto& below = library->elf.needed();
-        (std::any_of(below.begin(), below.end(), speaks_pmix) ? needs.pmix : needs.pmi) = true;
+        if (std::any_of(below.begin(), below.end(), speaks_pmix)) {
+          needs.pmix = true;
+        } else {
+          needs.pmi = needs.mpich = true;
+        }
       } else {
         unread.push_back(std::move(*library));
       }
@@ -100,22 +105,44 @@ Needs needs_of(const Program& program) {
   return needs_of_libraries(program, {std::move(*path), std::move(*elf)});
 }
 
-}  // namespace
-
-PmiOffer choose_offer(const std::vector<Program>& programs) {
-  Needs offer;
+PmiOffer offer_for(const std::vector<Program>& programs) {
+  bool pmi = false;
+  bool pmix = false;
   for (const Program& program : programs) {
     const Needs needs = needs_of(program);
-    offer.pmi |= needs.pmi || !needs.pmix;
+    pmi |= needs.pmi || !needs.pmix;
     if (needs.pmi && !needs.pmix) continue;
     const auto obstacle = why_no_module();
     if (obstacle && needs.pmix) {
       throw UsageError(concat(quote(program.argv.front()), " needs PMIx, but ", *obstacle));
     }
-    offer.pmix |= !obstacle;
+    pmix |= !obstacle;
   }
-  if (!offer.pmix) return PmiOffer::pmi;
-  return offer.pmi ? PmiOffer::both : PmiOffer::pmix;
+  if (!pmix) return PmiOffer::pmi;
+  return pmi ? PmiOffer::both : PmiOffer::pmix;
+}
+
+// An MPI library that misses its interface says nothing, and runs each rank as a job of its own.
+void check_served(const Program& program, PmiOffer offer) {
+  const Needs needs = needs_of(program);
+  const char* lacking = nullptr;
+  if (offer == PmiOffer::pmi && needs.pmix && !needs.pmi) lacking = "PMIx, which --pmi=pmi";
+  if (offer == PmiOffer::pmix && needs.mpich) lacking = "PMI, which --pmi=pmix";
+  if (lacking == nullptr) return;
+  throw UsageError(concat(quote(program.argv.front()), " needs ", lacking,
+                          " does not offer; leave out --pmi, or use --pmi=none for separate jobs"));
+}
+
+}  // namespace
+
+PmiOffer choose_offer(const std::vector<Program>& programs, PmiOffer asked) {
+  if (asked == PmiOffer::none) return asked;
+  if (asked == PmiOffer::automatic) return offer_for(programs);
+  if (const auto obstacle = asked == PmiOffer::pmi ? std::nullopt : why_no_module()) {
+    throw UsageError(concat("cannot offer PMIx: ", *obstacle));
+  }
+  for (const Program& program : programs) check_served(program, asked);
+  return asked;
 }
 
 }  // namespace upmi::pmix

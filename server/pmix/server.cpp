@@ -50,6 +50,18 @@ class EventQueue {
             [](void* self, Bytes data) noexcept {
               push(self, {.kind = Kind::fence, .data = {data.data, data.size}});
             },
+        .publish =
+            [](void* self, int rank, const char* service, const char* port) noexcept {
+              push(self, {Kind::publish, rank, 0, service, port});
+            },
+        .lookup =
+            [](void* self, int rank, const char* service) noexcept {
+              push(self, {Kind::lookup, rank, 0, service});
+            },
+        .unpublish =
+            [](void* self, int rank, const char* service) noexcept {
+              push(self, {Kind::unpublish, rank, 0, service});
+            },
     };
   }
 
@@ -140,6 +152,10 @@ class ModuleServer final : public Server {
 
   void release_fence(std::string_view data) override {
     module_.release_fence({data.data(), data.size()});
+  }
+
+  void answer_name(int rank, bool succeeded, std::string_view port) override {
+    module_.answer_name(rank, succeeded, {port.data(), port.size()});
   }
 
  private:

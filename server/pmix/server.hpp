@@ -18,12 +18,19 @@ struct Event {
     finalized,
     disconnected,  // Without finalizing.
     aborted,       // With `code`, and the message in `data`.
-    fence,         // Every rank of this host is in a fence, to which they bring `data`.
+    // Every rank of this host is in a fence, to which they bring `data`; or one is, and another has
+    // finalized. A fence that no other host shares is otherwise not reported.
+    fence,
+    // Requests about the service named in `data`. Each takes one answer_name().
+    publish,  // With `port`.
+    lookup,
+    unpublish,
   };
   Kind kind;
   int rank = 0;
   int code = 0;
   std::string data;
+  std::string port;
 };
 
 class Server {
@@ -40,13 +47,20 @@ class Server {
 
   // Ends the oldest open fence, with the data of all hosts joined.
   virtual void release_fence(std::string_view data) = 0;
+
+  // Ends that rank's oldest request about a name. Only a lookup needs `port`.
+  virtual void answer_name(int rank, bool succeeded, std::string_view port) = 0;
 };
 
 // Throws std::runtime_error, which says what to do.
 std::unique_ptr<Server> start_server(const Job& job, int host);
 
-// What --pmi=auto means for these programs in this installation: pmi, pmix or both.
-// Throws UsageError if a program shows that it needs PMIx, and there is none to offer.
-PmiOffer choose_offer(const std::vector<Program>& programs);
+// What --pmi=`asked` means for these programs in this installation: never `automatic`.
+// Throws UsageError if a program shows that it needs what will not be offered.
+PmiOffer choose_offer(const std::vector<Program>& programs, PmiOffer asked = PmiOffer::automatic);
+
+// For the ranks' environment, when there are several and they are offered PMI alone. An Open MPI
+// that nobody saw then fails with these words, where it would have run as many one-rank jobs.
+constexpr const char* refusal_variable = "PMIX_MCA_gds=upmi-offers-this-job-no-PMIx";
 
 }  // namespace upmi::pmix

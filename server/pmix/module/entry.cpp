@@ -7,6 +7,7 @@
 #include "server/pmix/module/callbacks.hpp"
 #include "server/pmix/module/info.hpp"
 #include "server/pmix/module/job_info.hpp"
+#include "server/pmix/module/names.hpp"
 #include "server/pmix/module/table.hpp"
 
 namespace upmi::pmix {
@@ -39,9 +40,12 @@ void start_library(const JobShape& job, const Listener& listener) {
   options.add_text(PMIX_SYSTEM_TMPDIR, job.directory);
   options.add_text(PMIX_HOSTNAME, job.host_names[job.this_host]);
   options.add_count(PMIX_NODEID, job.this_host);
+  // Finding the topology is slow, and each rank of Open MPI would do it again.
+  options.add_flag(PMIX_SERVER_SHARE_TOPOLOGY, true);
   options.add_text(PMIX_SERVER_NSPACE, concat(job.name, "-server"));
   options.add_rank(PMIX_SERVER_RANK, job.this_host);
   pmix_server_module_t callbacks = begin_listening(job, listener);
+  serve_names(callbacks, listener);
   expect(PMIx_server_init(&callbacks, options.data(), options.size()), "PMIx_server_init");
   running = true;
   watch_connections();
@@ -99,5 +103,6 @@ extern "C" const upmi::pmix::ModuleTable upmi_pmix_module = {
     .start = upmi::pmix::start,
     .environment = upmi::pmix::environment,
     .release_fence = upmi::pmix::release_fence,
+    .answer_name = upmi::pmix::answer_name,
     .stop = upmi::pmix::stop,
 };

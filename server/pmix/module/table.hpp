@@ -20,6 +20,9 @@ struct Listener {
   void (*disconnected)(void* context, int rank) noexcept;
   void (*aborted)(void* context, int rank, int code, Bytes message) noexcept;
   void (*fence)(void* context, Bytes data) noexcept;
+  void (*publish)(void* context, int rank, const char* service, const char* port) noexcept;
+  void (*lookup)(void* context, int rank, const char* service) noexcept;
+  void (*unpublish)(void* context, int rank, const char* service) noexcept;
 };
 
 // Needed only during start(). Every host that is listed has ranks, and a name of its own.
@@ -43,6 +46,7 @@ struct ModuleTable {
   const char* (*start)(const JobShape* job, const Listener* listener) noexcept;
   const char* (*environment)(int rank, AddVariable add, void* context) noexcept;
   void (*release_fence)(Bytes data) noexcept;
+  void (*answer_name)(int rank, bool succeeded, Bytes port) noexcept;
   void (*stop)() noexcept;
 };
 
