@@ -12,7 +12,7 @@
 
 using upmi::client::Name;
 using upmi::client::Space;
-using upmi::plugins::Failure;
+using upmi::plugins::fail;
 using upmi::plugins::guarded;
 
 struct upmi_client : upmi::client::Session {
@@ -23,7 +23,7 @@ namespace {
 
 template <class Pointer>
 Pointer given(Pointer pointer, const char* what) {
-  if (pointer == nullptr) throw Failure(UPMI_EINVAL, "the argument ", what, " is NULL");
+  if (pointer == nullptr) fail(UPMI_EINVAL, "the argument ", what, " is NULL");
   return pointer;
 }
 
@@ -71,8 +71,7 @@ upmi_status get(upmi_client* client, const Name& name, const upmi::client::Sink&
 
 void require_same_size(int owner, size_t theirs, size_t ours) {
   if (theirs == ours) return;
-  throw Failure(UPMI_EINVAL, "rank ", owner, " gave ", theirs, " bytes where this rank expects ",
-                ours);
+  fail(UPMI_EINVAL, "rank ", owner, " gave ", theirs, " bytes where this rank expects ", ours);
 }
 
 }  // namespace
@@ -145,7 +144,7 @@ upmi_status upmi_get_into(upmi_client* client, int rank, const char* key, void* 
     const auto sink = [&](int /*owner*/, size_t needed) {
       if (size != nullptr) *size = needed;
       if (needed <= capacity) return static_cast<char*>(buffer);
-      throw Failure(UPMI_ERANGE, "a value of ", needed, " bytes does not fit in ", capacity);
+      fail(UPMI_ERANGE, "a value of ", needed, " bytes does not fit in ", capacity);
     };
     return get(client, {Space::rank, rank, given(key, "key")}, std::ref(sink), error);
   });

@@ -39,6 +39,7 @@ class Card {
   std::string_view of(int rank, int round) {
     constexpr std::uint64_t odd = 0x9e3779b97f4a7c15;
     std::uint64_t state = (std::uint64_t{1} * round << 32) + rank + round;
+#pragma GCC unroll 8
     for (std::uint64_t& word : words_) word = state += odd;
     return {reinterpret_cast<const char*>(words_.data()), size_};
   }

@@ -12,6 +12,7 @@
 namespace upmi::client {
 namespace {
 
+using plugins::fail;
 using plugins::Failure;
 
 // Counted, because asking for the process ID would make every get a system call.
@@ -25,15 +26,14 @@ unsigned start_counting_forks() {
 
 void require_key(std::string_view key) {
   if (key.size() <= UPMI_KEY_MAX) return;
-  throw Failure(UPMI_ERANGE, "the key ", quote(key, 40), " is longer than ", UPMI_KEY_MAX,
-                " bytes");
+  fail(UPMI_ERANGE, "a key is longer than ", UPMI_KEY_MAX, " bytes");
 }
 
 void require_value(std::string_view bytes) {
   static_assert(UPMI_VALUE_MAX == wire::value::max_size);
   if (bytes.size() <= UPMI_VALUE_MAX) return;
-  throw Failure(UPMI_ERANGE, "a value of ", bytes.size(), " bytes is larger than ",
-                UPMI_VALUE_MAX >> 20, " MiB");
+  fail(UPMI_ERANGE, "a value of ", bytes.size(), " bytes is larger than ", UPMI_VALUE_MAX >> 20,
+       " MiB");
 }
 
 Sink into(std::string& text) {
@@ -168,8 +168,8 @@ void Session::exchange(std::optional<std::string_view> share, upmi_deadline dead
 void Session::read_share(int owner, const Sink& sink, upmi_deadline deadline) {
   const auto share = store_.find_share(owner, deadline);
   if (!share) {
-    throw Failure(UPMI_ESTATE, "rank ", owner, " brought nothing to barrier ", store_.barriers(),
-                  "; every rank must call the same collectives in the same order");
+    fail(UPMI_ESTATE, "rank ", owner, " brought nothing to barrier ", store_.barriers(),
+         "; every rank must call the same collectives in the same order");
   }
   store_.copy(*share, sink(owner, share->head.size), deadline);
 }
@@ -190,20 +190,20 @@ bool Session::is_forked_child() const { return forks != forks_at_init_; }
 
 void Session::require_own_process() const {
   if (!is_forked_child()) return;
-  throw Failure(UPMI_ESTATE, "this client belongs to the process that forked this one");
+  fail(UPMI_ESTATE, "this client belongs to the process that forked this one");
 }
 
 void Session::require_active() const {
   const State state = state_;
-  if (state == State::finalized) throw Failure(UPMI_ESTATE, "this client has been finalized");
+  if (state == State::finalized) fail(UPMI_ESTATE, "this client has been finalized");
   if (state == State::failed) {
-    throw Failure(UPMI_ESTATE, "an earlier call failed for good; only abort and destroy remain");
+    fail(UPMI_ESTATE, "an earlier call failed for good; only abort and destroy remain");
   }
 }
 
 void Session::require_rank(int rank) const {
   if (rank >= 0 && rank < job().size) return;
-  throw Failure(UPMI_EINVAL, "there is no rank ", rank, " in a job of ", job().size);
+  fail(UPMI_EINVAL, "there is no rank ", rank, " in a job of ", job().size);
 }
 
 void Session::rethrow_from(const char* call) {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
+#include <cstring>
 
 #include "libupmi/base/text.hpp"
 
@@ -13,14 +15,20 @@ constexpr std::string_view alphabet =
     "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 constexpr std::size_t max_name_size = 32;
 
-// digit_bits[place][character] is that digit's share of a group's 24 bits.
-constexpr std::uint32_t not_a_digit = 1U << 24;
+// digit_bits[place][character] is that digit's share of a group's three bytes, laid out as in
+// memory so that one store writes them. The fourth byte marks a character that is no digit.
+constexpr std::uint32_t word_of(std::uint32_t bits, char mark = 0) {
+  return std::bit_cast<std::uint32_t>(std::array{
+      static_cast<char>(bits >> 16), static_cast<char>(bits >> 8), static_cast<char>(bits), mark});
+}
+constexpr std::uint32_t not_a_digit = word_of(0, 1);
 constexpr auto digit_bits = [] {
   std::array<std::array<std::uint32_t, 256>, 4> tables{};
   for (std::size_t place = 0; place < 4; ++place) {
     tables[place].fill(not_a_digit);
     for (std::uint32_t digit = 0; digit < 64; ++digit) {
-      tables[place][static_cast<unsigned char>(alphabet[digit])] = digit << (18 - 6 * place);
+      tables[place][static_cast<unsigned char>(alphabet[digit])] =
+          word_of(digit << (18 - 6 * place));
     }
   }
   return tables;
@@ -36,12 +44,15 @@ void append_text(std::string& out, std::string_view bytes) {
   const std::size_t start = out.size();
   out.resize(start + (bytes.size() + 2) / 3 * 4);
   char* next = out.data() + start;
-  for (std::size_t at = 0; at < bytes.size(); at += 3) {
-    std::uint32_t bits = 0;
-    for (std::size_t i = at; i < at + 3; ++i) {
-      bits = bits << 8 | (i < bytes.size() ? static_cast<unsigned char>(bytes[i]) : 0U);
-    }
-    for (int shift = 18; shift >= 0; shift -= 6) *next++ = alphabet[bits >> shift & 63];
+  const auto byte = [bytes](std::size_t at) {
+    return at < bytes.size() ? std::uint32_t{static_cast<unsigned char>(bytes[at])} : 0;
+  };
+  for (std::size_t at = 0; at < bytes.size(); at += 3, next += 4) {
+    const std::uint32_t bits = byte(at) << 16 | byte(at + 1) << 8 | byte(at + 2);
+    next[0] = alphabet[bits >> 18];
+    next[1] = alphabet[bits >> 12 & 63];
+    next[2] = alphabet[bits >> 6 & 63];
+    next[3] = alphabet[bits & 63];
   }
   out.resize(start + text_size(bytes.size()));
 }
@@ -68,13 +79,18 @@ char* write_hash(char* out, std::string_view key) {
   return out;
 }
 
-// Removes ".NUMBER" from the front.
-template <class Number>
-bool take_number(std::string_view& text, Number& number) {
-  if (!text.starts_with('.')) return false;
-  const auto result = std::from_chars(text.data() + 1, text.data() + text.size(), number);
-  text.remove_prefix(static_cast<std::size_t>(result.ptr - text.data()));
-  return result.ec == std::errc{};
+// Removes "NUMBER." from the front. By hand, because from_chars is a call for each number.
+inline std::optional<std::uint32_t> take_number(std::string_view& text) {
+  std::uint64_t number = 0;
+  std::size_t length = 0;
+  for (; length < text.size() && text[length] != '.'; ++length) {
+    const auto digit = static_cast<unsigned char>(text[length] - '0');
+    number = number * 10 + digit;
+    if (digit > 9 || number > UINT32_MAX) return std::nullopt;
+  }
+  if (length == 0 || length == text.size()) return std::nullopt;
+  text.remove_prefix(length + 1);
+  return number;
 }
 
 }  // namespace
@@ -109,15 +125,15 @@ std::vector<std::string> encode(std::string_view bytes, std::uint32_t stamp, std
 }
 
 std::optional<Head> parse_head(std::string_view stored) {
-  if (!stored.starts_with(magic)) return std::nullopt;
-  stored.remove_prefix(magic.size());
-  Head head;
-  if (!take_number(stored, head.size) || !take_number(stored, head.stamp) ||
-      !take_number(stored, head.set) || !stored.starts_with('.') || head.size > max_size) {
+  if (!stored.starts_with(magic) || !stored.substr(magic.size()).starts_with('.')) {
     return std::nullopt;
   }
-  head.text = stored.substr(1);
-  return head;
+  stored.remove_prefix(magic.size() + 1);
+  const auto size = take_number(stored);
+  const auto stamp = take_number(stored);
+  const auto set = take_number(stored);
+  if (!size || !stamp || !set || *size > max_size) return std::nullopt;
+  return Head{*size, *stamp, *set, stored};
 }
 
 bool decode(std::string_view text, std::span<char>& missing) {
@@ -125,23 +141,25 @@ bool decode(std::string_view text, std::span<char>& missing) {
   const bool is_last = text.size() == whole;
   if (!is_last && (text.empty() || text.size() > whole || text.size() % 4 != 0)) return false;
 
+  if (text.empty()) return true;
+
+  // Each store spills one byte into the next group's place, so the last group goes apart.
   char* out = missing.data();
-  std::uint32_t seen = 0;
   const char* group = text.data();
-  for (std::size_t left = text.size() / 4; left > 0; --left, group += 4, out += 3) {
+  const char* const last = group + (text.size() - 1) / 4 * 4;
+  std::uint32_t seen = 0;
+#pragma GCC unroll 4
+  for (; group != last; group += 4, out += 3) {
     const std::uint32_t bits =
         bits_of(group, 0) | bits_of(group, 1) | bits_of(group, 2) | bits_of(group, 3);
+    std::memcpy(out, &bits, sizeof bits);
     seen |= bits;
-    out[0] = static_cast<char>(bits >> 16);
-    out[1] = static_cast<char>(bits >> 8);
-    out[2] = static_cast<char>(bits);
   }
+  const std::size_t digits = (text.size() - 1) % 4 + 1;
   std::uint32_t bits = 0;
-  for (std::size_t place = 0; place < text.size() % 4; ++place) {
-    bits |= bits_of(group, place);
-    if (place > 0) *out++ = static_cast<char>(bits >> (24 - 8 * place));
-  }
-  missing = missing.subspan(static_cast<std::size_t>(out - missing.data()));
+  for (std::size_t place = 0; place < digits; ++place) bits |= bits_of(last, place);
+  std::memcpy(out, &bits, digits - 1);
+  missing = missing.subspan(text.size() * 3 / 4);
   return ((seen | bits) & not_a_digit) == 0;
 }
 

@@ -17,6 +17,12 @@ struct Failure : std::runtime_error {
   upmi_status status;
 };
 
+// For checks on the path of a get: out of line, the message costs nothing until it is needed.
+template <class... Pieces>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(upmi_status status, Pieces... pieces) {
+  throw Failure(status, pieces...);
+}
+
 inline upmi_status report(upmi_error* error, upmi_status status, std::string_view text) noexcept {
   if (error != nullptr) {
     error->status = status;
