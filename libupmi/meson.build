@@ -17,6 +17,8 @@ layout = configure_file(
   },
 )
 
+# Unloading would forget the state of the PMI connection, and strand a call that timed out.
+client_link_args = ['-Wl,-z,nodelete', '-Wl,--gc-sections']
 system_deps = [threads, dependency('dl')]
 
 libupmi_api_source = files('api.cpp')
@@ -48,7 +50,7 @@ libupmi_static = static_library(
 libupmi_shared = shared_library(
   'upmi',
   link_whole: libupmi_static,
-  link_args: [libupmi_exports, '-Wl,--gc-sections'],
+  link_args: [libupmi_exports, client_link_args],
   link_depends: 'libupmi.map',
   link_language: 'cpp',
   dependencies: system_deps,

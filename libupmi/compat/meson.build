@@ -14,7 +14,7 @@ foreach name, sources : {'pmi': ['pmi.cpp'], 'pmi2': ['pmi2.cpp', 'pmi2_wire.cpp
     include_directories: [top, 'include'],
     link_with: drop_in_lib,
     dependencies: libupmi_static_dep,
-    link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'compat.map', '-Wl,--gc-sections'],
+    link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'compat.map', client_link_args],
     link_depends: 'compat.map',
     gnu_symbol_visibility: 'inlineshidden',
     soversion: 0,

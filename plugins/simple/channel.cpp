@@ -61,11 +61,14 @@ int try_connect(int socket, const addrinfo& address, upmi_deadline deadline) {
 
 void Channel::send(std::string_view bytes, upmi_deadline deadline) {
   const std::lock_guard lock(sending_);
+  // The launcher would take an abort for the rest of that request, and never show its message.
+  if (cut_short_) throw Failure(UPMI_ELAUNCHER, "an earlier request was cut short");
   while (!bytes.empty()) {
     const ssize_t sent =
         ::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL | wait_flag(deadline));
     if (sent >= 0) {
       bytes.remove_prefix(static_cast<std::size_t>(sent));
+      cut_short_ = !bytes.empty();
     } else if (errno == EAGAIN) {
       await(socket_, POLLOUT, deadline);
     } else if (errno != EINTR) {

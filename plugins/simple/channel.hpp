@@ -32,6 +32,7 @@ class Channel {
 
   int socket_;
   std::mutex sending_;
+  bool cut_short_ = false;
   std::string received_;
   std::size_t consumed_ = 0;
   std::vector<Descriptor> descriptors_;

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include <cstring>
 
@@ -181,6 +182,23 @@ TEST_CASE("on the fast path init and a barrier take one request each, and a get 
 
   server.say("cmd=upmi_barrier_out rc=0 keep=1 segments=1\n");
   check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ELAUNCHER, "UPMI_FAST_PATH=0");
+}
+
+TEST_CASE("an abort prints its own message if a request was cut short") {
+  const Server server(upmi_greeting);
+  const Descriptor messages(memfd_create("stderr", 0));
+  const pid_t rank = fork();
+  if (rank == 0) {
+    dup2(messages.get(), STDERR_FILENO);
+    upmi::Client pmi;
+    pmi.put("more than a socket holds", std::string(4 << 20, 'x'));
+    pmi.set_timeout(10ms);
+    pmi.bootstrap([&] { pmi.barrier(); });
+    _exit(0);
+  }
+  waitpid(rank, nullptr, 0);
+  CHECK_THAT(upmi::read_file(upmi::concat("/proc/self/fd/", messages.get())),
+             Catch::Contains("aborted with code 1: barrier timed out"));
 }
 
 TEST_CASE("UPMI_FAST_PATH=0 declines the offer") {
