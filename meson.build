@@ -30,5 +30,6 @@ if meson.is_subproject()
   subdir_done()
 endif
 
+subdir('man')
 subdir('examples')
 subdir('t')
