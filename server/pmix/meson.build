@@ -7,6 +7,7 @@ pmix_server_lib = static_library(
     'elf.cpp',
     'environment.cpp',
     'loader.cpp',
+    'needs.cpp',
     'offer.cpp',
     'scratch.cpp',
     'search.cpp',

@@ -3,6 +3,8 @@
 
 #include <string>
 
+#include "libupmi/base/system.hpp"
+
 namespace upmi::pmix {
 
 class Scratch {
@@ -15,7 +17,10 @@ class Scratch {
   const std::string& path() const { return path_; }
 
  private:
+  bool create_in(std::string_view parent);
+
   std::string path_;
+  Descriptor lock_;  // Shows others that the folder is in use.
 };
 
 }  // namespace upmi::pmix

@@ -55,6 +55,9 @@ class Server {
 // Throws std::runtime_error, which says what to do.
 std::unique_ptr<Server> start_server(const Job& job, int host);
 
+// Removes the files of this user's servers that were killed. start_server() does so too.
+void remove_leftovers();
+
 // What --pmi=`asked` means for these programs in this installation: never `automatic`.
 // Throws UsageError if a program shows that it needs what will not be offered.
 PmiOffer choose_offer(const std::vector<Program>& programs, PmiOffer asked = PmiOffer::automatic);
