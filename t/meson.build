@@ -26,3 +26,6 @@ catch_dep = declare_dependency(dependencies: [catch2, catch_main], include_direc
 
 subdir('cli')
 subdir('client')
+if not get_option('client_only')
+  subdir('pmix')
+endif

@@ -1,0 +1,130 @@
+// What a host prepares for its ranks: variables, a folder and CPUs.
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <map>
+
+#include "libupmi/base/text.hpp"
+#include "server/bind/topology.hpp"
+#include "server/pmix/environment.hpp"
+#include "server/pmix/scratch.hpp"
+#include "server/pmix/server.hpp"
+#include "t/support/catch.hpp"
+
+using namespace upmi;
+using namespace upmi::pmix;
+
+namespace {
+
+class Variable {
+ public:
+  explicit Variable(std::string_view assignment) : name_(take_until(assignment, '=')) {
+    setenv(name_.c_str(), std::string{assignment}.c_str(), 1);
+  }
+  ~Variable() { unsetenv(name_.c_str()); }
+
+ private:
+  std::string name_;
+};
+
+Job job_on(std::vector<std::string> hosts, int ranks_per_host) {
+  const int count = static_cast<int>(hosts.size());
+  Job job{.placement = {count * ranks_per_host, {{0, count, ranks_per_host}}},
+          .host_names = std::move(hosts)};
+  job.spec.programs = {{job.placement.size, {"app"}}};
+  job.spec.pmi = PmiOffer::both;
+  return job;
+}
+
+std::map<std::string, std::string> variables(const Job& job, int rank) {
+  const auto list = RankEnvironment{job, job.placement.host_of(rank), "/scratch"}.of(rank);
+  std::map<std::string, std::string> by_name;
+  for (std::string_view variable : list) {
+    const std::string name{take_until(variable, '=')};
+    REQUIRE(by_name.emplace(name, variable).second);
+  }
+  return by_name;
+}
+
+bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+}  // namespace
+
+TEST_CASE("a rank learns its place under the names that mpirun uses") {
+  auto given = variables(job_on({"a", "b"}, 3), 4);
+  CHECK(given["OMPI_COMM_WORLD_RANK"] == "4");
+  CHECK(given["OMPI_COMM_WORLD_SIZE"] == "6");
+  CHECK(given["OMPI_COMM_WORLD_LOCAL_RANK"] == "1");
+  CHECK(given["OMPI_COMM_WORLD_LOCAL_SIZE"] == "3");
+}
+
+TEST_CASE("brokers with one host name count as one machine") {
+  const Job together = job_on(std::vector<std::string>(2000, "a"), 1);
+  CHECK(variables(together, 0).contains("OMPI_MCA_mpi_oversubscribe"));
+  CHECK(variables(together, 0).contains("OMPI_MCA_btl_tcp_if_include"));
+  const Job apart = job_on({"a", "b"}, 1);
+  CHECK_FALSE(variables(apart, 0).contains("OMPI_MCA_mpi_oversubscribe"));
+  CHECK_FALSE(variables(apart, 0).contains("OMPI_MCA_btl_tcp_if_include"));
+}
+
+TEST_CASE("the user's settings win, from the environment or for one program") {
+  Job job = job_on({"a"}, 2000);
+  job.spec.programs = {{1, {"first"}, "", {"MPIR_CVAR_PMI_VERSION=2"}}, {1999, {"second"}}};
+  const Variable spin{"OMPI_MCA_mpi_oversubscribe=0"};
+  const Variable network{"OMPI_MCA_btl_tcp_if_exclude=lo"};
+  const Variable security{"PMIX_MCA_psec=munge"};
+  CHECK_FALSE(variables(job, 0).contains("MPIR_CVAR_PMI_VERSION"));
+  CHECK(variables(job, 1)["MPIR_CVAR_PMI_VERSION"] == "1");
+  CHECK_FALSE(variables(job, 1).contains("OMPI_MCA_mpi_oversubscribe"));
+  CHECK_FALSE(variables(job, 1).contains("OMPI_MCA_btl_tcp_if_include"));
+  CHECK(variables(job, 1)["PMIX_MCA_psec"] == "munge");
+}
+
+TEST_CASE("libpmix starts without an outer launcher's variables, which then come back") {
+  const Variable outer{"PMIX_NAMESPACE=outer"};
+  const Variable refusal{refusal_variable};
+  const Variable own{"PMIX_MCA_psec=munge"};
+  {
+    const ServerEnvironment starting;
+    CHECK_FALSE(environment_variable("PMIX_NAMESPACE"));
+    CHECK(environment_variable("PMIX_MCA_gds").value() == "hash");
+    CHECK(environment_variable("PMIX_MCA_psec").value() == "munge");
+  }
+  CHECK(environment_variable("PMIX_NAMESPACE").value() == "outer");
+  CHECK(concat("PMIX_MCA_gds=", environment_variable("PMIX_MCA_gds").value()) == refusal_variable);
+  CHECK_FALSE(variables(job_on({"a"}, 1), 0).contains("PMIX_MCA_gds"));
+}
+
+TEST_CASE("a folder goes with all that it holds, but nothing that it links to") {
+  const Scratch other;
+  const std::string kept = other.path() + "/kept";
+  REQUIRE(mkdir(kept.c_str(), 0700) == 0);
+  std::string path;
+  {
+    const Scratch scratch;
+    path = scratch.path();
+    REQUIRE(mkdir((path + "/inner").c_str(), 0700) == 0);
+    REQUIRE(symlink(other.path().c_str(), (path + "/inner/link").c_str()) == 0);
+    remove_leftovers();
+    CHECK(exists(path));
+  }
+  CHECK_FALSE(exists(path));
+  CHECK(exists(kept));
+}
+
+#if UPMI_HAVE_HWLOC
+TEST_CASE("CPUs are grouped by core, package or NUMA node, within the given set") {
+  using bind::CpuGroups;
+  // Each half of a package has two kinds of memory.
+  const Variable machine{"HWLOC_SYNTHETIC=package:2 group:2 [numa] [numa] core:2 pu:2"};
+  const int cpus[] = {0, 1, 3, 4, 15};
+  CHECK(bind::group_cpus(Binding::core, cpus) == CpuGroups{{0, 1}, {3}, {4}, {15}});
+  CHECK(bind::group_cpus(Binding::numa, cpus) == CpuGroups{{0, 1, 3}, {4}, {15}});
+  CHECK(bind::group_cpus(Binding::package, cpus) == CpuGroups{{0, 1, 3, 4}, {15}});
+}
+#else
+TEST_CASE("binding says that hwloc is missing") {
+  CHECK_THROWS_WITH(bind::group_cpus(Binding::core, {}), Catch::Contains("built without hwloc"));
+}
+#endif
