@@ -75,12 +75,12 @@ std::string_view text_at(std::string_view bytes, std::size_t offset) {
 }  // namespace
 
 std::optional<std::string_view> variable_for(const Program& program, const char* name) {
-  for (auto entry = program.environment.rbegin(); entry != program.environment.rend(); ++entry) {
-    std::string_view value = *entry;
-    if (take_until(value, '=') == name) return value;
+  std::optional<std::string_view> value;
+  if (const char* inherited = std::getenv(name)) value = inherited;
+  for (std::string_view entry : program.environment) {
+    if (take_until(entry, '=') == name) value = entry;
   }
-  if (const char* value = std::getenv(name)) return value;
-  return std::nullopt;
+  return value;
 }
 
 std::optional<std::string> find_program(const Program& program) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
@@ -17,14 +18,22 @@ struct OpenFence {
   void* token;
 };
 
+// A script may run several programs in a row, and a program's children may connect in its name.
+struct Client {
+  int generation = 0;
+  int connections = 0;  // Those that have not finalized.
+};
+
 // libpmix passes no context to most callbacks, and calls them all on its one thread.
 struct State {
   Listener listener;
   pmix_nspace_t name{};
   int size = 0;
   int local_size = 0;
-  std::unordered_map<int, int> connections;  // By rank, those that have not finalized.
-  bool someone_finalized = false;
+  std::unordered_map<int, Client> clients;
+  int newest_generation = 0;
+  bool someone_finalized = false;   // In the newest generation.
+  bool every_loss_is_fatal = true;  // Until a rank finalizes, or connects twice.
 
   std::mutex fences_mutex;  // release_fence() comes from the supervisor's thread.
   std::deque<OpenFence> fences;
@@ -47,26 +56,35 @@ void set_someone_finalized(bool finalized) {
 
 pmix_status_t on_connected(const pmix_proc_t* process, void*, pmix_op_cbfunc_t, void*) noexcept {
   const auto rank = static_cast<int>(process->rank);
-  // A rank that comes back is running the next program of a script.
-  if (state->connections.contains(rank)) set_someone_finalized(false);
-  if (state->connections[rank]++ == 0) state->listener.connected(state->listener.context, rank);
+  Client& client = state->clients[rank];
+  if (client.connections++ > 0) {
+    state->every_loss_is_fatal = false;
+    return PMIX_OPERATION_SUCCEEDED;
+  }
+  if (++client.generation > state->newest_generation) {
+    state->newest_generation = client.generation;
+    set_someone_finalized(false);
+  }
+  state->listener.connected(state->listener.context, rank);
   return PMIX_OPERATION_SUCCEEDED;
 }
 
 pmix_status_t on_finalized(const pmix_proc_t* process, void*, pmix_op_cbfunc_t, void*) noexcept {
   const auto rank = static_cast<int>(process->rank);
-  if (int& open = state->connections[rank]; open > 0 && --open == 0) {
+  state->every_loss_is_fatal = false;
+  if (Client& client = state->clients[rank]; client.connections > 0 && --client.connections == 0) {
     state->listener.finalized(state->listener.context, rank);
-    set_someone_finalized(true);
+    if (client.generation == state->newest_generation) set_someone_finalized(true);
   }
   return PMIX_OPERATION_SUCCEEDED;
 }
 
 void note_lost(const pmix_proc_t* process) {
   if (process == nullptr || !is_ours(*process)) return;
-  const auto found = state->connections.find(static_cast<int>(process->rank));
-  if (found == state->connections.end() || found->second == 0 || --found->second > 0) return;
-  state->listener.disconnected(state->listener.context, found->first);
+  const auto rank = static_cast<int>(process->rank);
+  if (Client& client = state->clients[rank]; client.connections > 0 && --client.connections == 0) {
+    state->listener.disconnected(state->listener.context, rank);
+  }
 }
 
 void on_lost(std::size_t, pmix_status_t, const pmix_proc_t* source, pmix_info_t info[],
@@ -105,9 +123,12 @@ pmix_status_t on_fence(const pmix_proc_t processes[], std::size_t process_count,
                        const pmix_info_t info[], std::size_t info_count, char* data,
                        std::size_t data_size, pmix_modex_cbfunc_t complete, void* token) noexcept {
   if (!is_whole_job({processes, process_count})) return PMIX_ERR_NOT_SUPPORTED;
-  // A fence that has lost a rank counts as full. It must stay shut until that loss ends the job.
+  // libpmix counts a fence as full without the ranks that it has lost. Such a fence must not open:
+  // it stays shut if the loss is about to end the job, and fails otherwise.
   const pmix_value_t* status = find_value({info, info_count}, PMIX_LOCAL_COLLECTIVE_STATUS);
   if (status != nullptr && status->data.status != PMIX_SUCCESS && !state->someone_finalized) {
+    if (!state->every_loss_is_fatal)
+      complete(status->data.status, nullptr, 0, token, nullptr, nullptr);
     return PMIX_SUCCESS;
   }
   {
@@ -157,7 +178,8 @@ void release_fence(Bytes data) noexcept {
   state->fences.pop_front();
   lock.unlock();
 
-  auto* copy = new std::string{data.data, data.size};
+  // libpmix reads the data later, on its own thread, and then hands it back.
+  std::string* copy = std::make_unique<std::string>(data.data, data.size).release();
   fence.complete(
       PMIX_SUCCESS, copy->empty() ? nullptr : copy->data(), copy->size(), fence.token,
       [](void* used) { delete static_cast<std::string*>(used); }, copy);
