@@ -9,7 +9,7 @@ private_path = get_option('prefix') / server_private_dir
 
 job_lib = static_library(
   'upmi-job',
-  files('installation.cpp', 'placement.cpp', 'rank_set.cpp', 'report.cpp', 'spec.cpp', 'verdict.cpp'),
+  files('installation.cpp', 'placement.cpp', 'program_path.cpp', 'rank_set.cpp', 'report.cpp', 'spec.cpp', 'verdict.cpp'),
   cpp_args: [
     '-DUPMI_BIN_TO_PRIVATE="@0@"'.format(run_command(relative_path, bin_path, private_path, check: true).stdout()),
     '-DUPMI_PRIVATE_TO_BIN="@0@"'.format(run_command(relative_path, private_path, bin_path, check: true).stdout()),

@@ -1,0 +1,113 @@
+#include "server/launch/front.hpp"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <thread>
+
+#include "libupmi/base/text.hpp"
+#include "server/launch/children.hpp"
+#include "server/launch/pipe.hpp"
+#include "server/launch/signals.hpp"
+
+namespace upmi::launch {
+namespace {
+
+// Otherwise the first descriptors that we open would become the ranks' standard streams.
+void fill_closed_streams() {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) fcntl(open_null().release(), F_SETFD, 0);
+  }
+}
+
+// Ranks inherit these. The raw call also reaches the two signals that glibc keeps for itself.
+void restore_default_actions() {
+  const unsigned long default_action[8] = {};
+  for (int signal = 1; signal < NSIG; ++signal) {
+    syscall(SYS_rt_sigaction, signal, default_action, nullptr, NSIG / 8);
+  }
+}
+
+bool in_background() {
+  const pid_t foreground = tcgetpgrp(STDIN_FILENO);
+  return foreground > 0 && foreground != getpgrp();
+}
+
+void copy_terminal(const Descriptor& to) {
+  char block[4096];
+  while (true) {
+    pollfd typed{STDIN_FILENO, POLLIN, 0};
+    poll(&typed, 1, -1);
+    // What is typed now is for the shell. `fg` sends a running job no signal, so look again soon.
+    if (in_background()) {
+      poll(nullptr, 0, 100);
+      continue;
+    }
+    const ssize_t size = read(STDIN_FILENO, block, sizeof block);
+    if (size < 0 && (errno == EINTR || errno == EAGAIN || in_background())) continue;
+    if (size <= 0 || write_all(to.get(), {block, static_cast<std::size_t>(size)}) != 0) return;
+  }
+}
+
+void stop_until_continued() {
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGTSTP);
+  kill(getpid(), SIGTSTP);
+  pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+}
+
+Exit wait_for(int supervisor, const sigset_t& handled) {
+  std::optional<Exit> result;
+  while (!result) {
+    const int signal = sigwaitinfo(&handled, nullptr);
+    if (signal == SIGCHLD) {
+      reap_children([&](int pid, const Exit& exit) {
+        if (pid == supervisor) result = exit;
+      });
+    } else if (signal > 0 && signal < SIGRTMIN) {
+      pass_to_supervisor(supervisor, signal);
+    }
+    if (signal == SIGTSTP) {
+      // The kernel drops the stop if no shell is there to undo it. Then the ranks go on too.
+      stop_until_continued();
+      pass_to_supervisor(supervisor, SIGCONT);
+    }
+  }
+  return *result;
+}
+
+}  // namespace
+
+std::optional<int> fork_supervisor(bool relay_terminal) {
+  fill_closed_streams();
+  const sigset_t& handled = block_launcher_signals();
+  restore_default_actions();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const std::vector<int> not_ours = list_children();
+  Pipe typed = relay_terminal && isatty(STDIN_FILENO) != 0 ? Pipe::open() : Pipe{};
+
+  const int front = getpid();
+  const int supervisor = check(fork(), "start the supervisor");
+  if (supervisor == 0) {
+    setsid();
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    watch_front(front);
+    if (typed.reader) dup2(typed.reader.get(), STDIN_FILENO);
+    return std::nullopt;
+  }
+
+  typed.reader.reset();
+  if (typed.writer) std::thread(copy_terminal, std::move(typed.writer)).detach();
+  const Exit exit = wait_for(supervisor, handled);
+  if (exit.status() != 0) kill_descendants(not_ours);
+  if (exit.signal != 0) {
+    write_all(STDERR_FILENO, concat("upmi: the supervisor on ", printable(host_name()), ' ',
+                                    describe(exit), "; killed its ranks\n"));
+  }
+  return exit.status();
+}
+
+}  // namespace upmi::launch

@@ -1,0 +1,161 @@
+#include "server/launch/ranks.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "server/launch/children.hpp"
+#include "server/launch/signals.hpp"
+
+namespace upmi::launch {
+
+using engine::ProcessId;
+
+void Ranks::prepare(int host, Environment environment, Descriptor input) {
+  launched_ranks_ = job_.placement.ranks_on(host);
+  if (launched_ranks_.empty()) return;
+  launched_.size = job_.placement.size;
+  launched_.local_size = static_cast<int>(launched_ranks_.size());
+  launched_.commands.resize(job_.spec.programs.size());
+  environment_ = without_outer_launcher(std::move(environment));
+  for (ProcessId id = 0; id < launched_.local_size; ++id) {
+    const int appnum = engine_.process(id).appnum;
+    std::optional<Command>& command = launched_.commands.at(appnum);
+    if (!command) command = Command::prepare(job_.spec.programs[appnum], environment_);
+  }
+  starter_.emplace(job_, host, std::move(input));
+}
+
+bool Ranks::start_some() {
+  constexpr int batch = 64;
+  const int count = std::min(batch, launched_.local_size - next_);
+  if (count > 0) start(launched_, std::exchange(next_, next_ + count), count);
+  return next_ < launched_.local_size;
+}
+
+void Ranks::start(const Cohort& cohort, ProcessId first, int count) {
+  std::vector<Birth> births;
+  births.reserve(count);
+  for (ProcessId id = first; id < first + count; ++id) {
+    births.push_back({id, engine_.process(id).id, engine_.process(id).appnum});
+  }
+  starter_->start(cohort, births);
+  for (Birth& birth : births) {
+    if (birth.pid == 0) continue;
+    running_.emplace(birth.pid, birth.id);
+    engine_.started(birth.id, birth.pid);
+    streams_.sockets.add(birth.id, std::move(birth.socket));
+    streams_.out.add(birth.rank, std::move(birth.out));
+    streams_.err.add(birth.rank, std::move(birth.err));
+  }
+  for (const Birth& birth : births) {
+    if (birth.error) throw StartError(*birth.error);
+  }
+}
+
+void Ranks::spawn(const engine::Spawn& request) {
+  const engine::Process& parent = engine_.process(request.parent);
+  const Cohort& parents = parent.id.group == 0 ? launched_ : spawned_.at(parent.id.group);
+  const Command& inherited = *parents.commands[parent.appnum];
+
+  Cohort cohort{.first = request.first};
+  for (Program program : request.programs) {
+    if (!program.directory.starts_with('/') && !inherited.directory.empty()) {
+      program.directory = inherited.directory + '/' + program.directory;
+    }
+    cohort.commands.emplace_back(Command::prepare(program, inherited.environment));
+    cohort.size = cohort.local_size += program.count;
+  }
+  try {
+    start(cohort, cohort.first, cohort.size);
+  } catch (const std::runtime_error&) {
+    for (const auto& [pid, id] : running_) {
+      if (engine_.process(id).id.group == request.group) ::kill(-pid, SIGKILL);
+    }
+    throw;
+  }
+  spawned_.emplace(request.group, std::move(cohort));
+}
+
+void Ranks::read_pmix_events() {
+  if (pmix() == nullptr) return;
+  using Kind = pmix::Event::Kind;
+  for (const pmix::Event& event : pmix()->take_events()) {
+    if (event.kind == Kind::fence) {
+      engine_.pmix_fence(event.data);
+      continue;
+    }
+    const auto found = std::lower_bound(launched_ranks_.begin(), launched_ranks_.end(), event.rank);
+    if (found == launched_ranks_.end() || *found != event.rank) continue;
+    const auto id = static_cast<ProcessId>(found - launched_ranks_.begin());
+    if (event.kind == Kind::connected) engine_.pmix_connected(id);
+    if (event.kind == Kind::finalized) engine_.pmix_finalized(id);
+    if (event.kind == Kind::disconnected) engine_.hang_up(id, Channel::pmix);
+    if (event.kind == Kind::aborted) engine_.pmix_aborted(id, event.code, event.data);
+  }
+}
+
+void Ranks::signal(int signal) {
+  cleaning_up_ |= is_terminating(signal);
+  for (const auto& [pid, id] : running_) ::kill(-pid, signal);
+}
+
+void Ranks::kill(const std::vector<ProcessId>& spared) {
+  // In the order of their pids, which is the order in which waitpid() looks for them.
+  std::vector<int> pids;
+  for (const auto& [pid, id] : running_) {
+    if (!std::binary_search(spared.begin(), spared.end(), id)) pids.push_back(pid);
+  }
+  std::sort(pids.begin(), pids.end());
+  for (const int pid : pids) {
+    ::kill(-pid, SIGKILL);
+    ::kill(pid, SIGKILL);  // It may have left its group.
+  }
+  cleaning_up_ = false;
+  check_lingering();
+}
+
+void Ranks::find_dying() {
+  for (const auto& [pid, id] : running_) {
+    const bool dying = is_dying(pid);
+    if (!dying && !streams_.sockets.speaker_is_dying(id)) continue;
+    streams_.sockets.read_all(id);
+    if (dying) {
+      engine_.found_dying(id);
+    } else {
+      engine_.hang_up(id);
+    }
+  }
+  read_pmix_events();
+}
+
+bool Ranks::exited(int pid, const Exit& exit) {
+  const auto rank = running_.extract(pid);
+  if (rank.empty()) return false;
+  if (cleaning_up_) {
+    lingering_.emplace(rank.mapped(), exit);
+  } else {
+    report_exit(rank.mapped(), exit);
+  }
+  return true;
+}
+
+void Ranks::check_lingering() {
+  std::erase_if(lingering_, [&](const auto& each) {
+    if (cleaning_up_ && ::kill(-engine_.process(each.first).pid, 0) == 0) return false;
+    report_exit(each.first, each.second);
+    return true;
+  });
+}
+
+void Ranks::abandon() {
+  for (const auto& [pid, id] : std::exchange(running_, {})) report_exit(id, {0, SIGKILL});
+}
+
+void Ranks::report_exit(ProcessId id, const Exit& exit) {
+  streams_.sockets.read_all(id);
+  streams_.sockets.close(id);
+  read_pmix_events();
+  engine_.exited(id, exit);
+}
+
+}  // namespace upmi::launch

@@ -1,0 +1,50 @@
+#include "server/launch/start.hpp"
+
+#include "server/launch/descriptor_limit.hpp"
+#include "server/launch/front.hpp"
+#include "server/launch/root.hpp"
+#include "server/launch/signals.hpp"
+#include "server/launch/supervisor.hpp"
+
+namespace upmi::launch {
+
+int run_on_this_host(JobSpec spec) {
+  const int slots[] = {0};
+  Placement placement = settle_counts(spec, slots);
+  const Job job = make_job(std::move(spec), std::move(placement));
+  if (const auto status = fork_supervisor(job.spec.stdin_rank.has_value())) return *status;
+
+  raise_descriptor_limit();
+  ReportFile report(job.spec.report_path);
+  const std::string host = host_name();
+  Loop loop;
+  std::optional<Verdict> verdict;
+  std::optional<Supervisor> supervisor;
+  const auto fail = [&](const Cause& cause) {
+    supervisor->tell([&](engine::Engine& engine) { engine.fail(cause); });
+  };
+  Console console(loop, [&] {
+    if (const auto failure = console.failure()) fail(*failure);
+    supervisor->output_has_room();
+  });
+  const Signals signals(loop, {.signalled =
+                                   [&](int signal, bool through_front) {
+                                     if (is_terminating(signal)) console.lose_patience();
+                                     supervisor->signalled(signal, through_front);
+                                   },
+                               .child_exited = [&] { supervisor->reap(); },
+                               .front_lost =
+                                   [&] {
+                                     console.lose_patience();
+                                     fail(front_killed(host));
+                                   }});
+  supervisor.emplace(
+      loop, job,
+      Supervisor::Setup{
+          .host_name = host, .environment = own_environment(), .input = copy_of_stdin()},
+      console, Supervisor::Hooks{.conclude = [&](Verdict given) { verdict = std::move(given); }});
+  loop.run_until([&] { return verdict.has_value(); });
+  return deliver_verdict(loop, console, report, job, std::move(*verdict));
+}
+
+}  // namespace upmi::launch
