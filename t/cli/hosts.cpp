@@ -102,9 +102,7 @@ TEST_CASE("every form of host file gives the same hosts") {
            "# nodes\n\n  a:2  # big\n\t\nb:1#small",
            "a:2\r\nb:1\r\n",
            "a:2\rb:1\r",
-           "\xef\xbb\xbf"
-           "a:2\n\xef\xbb\xbf"
-           "b:1\n",
+           "\ufeffa:2\n\ufeffb:1\n",
            "a:2,b:1\n",
        }) {
     CAPTURE(text);
