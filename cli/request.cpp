@@ -146,7 +146,8 @@ Options Parser::verdict_options() {
        [this](const Given& given) { spec_.rules.timeout = given.positive_duration(); }},
       {"--barrier-timeout", "TIME", "The same, once a barrier has been open this long.",
        [this](const Given& given) { spec_.rules.barrier_timeout = given.positive_duration(); }},
-      {"--kill-after", "TIME", "Follow a forwarded INT, TERM or HUP with KILL (default: 5s).",
+      {"--kill-after", "TIME",
+       "Kill ranks this long after passing on a signal to end (default: 5s).",
        [this](const Given& given) { spec_.rules.kill_after = given.duration(); }},
   };
 }
