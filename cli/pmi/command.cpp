@@ -21,10 +21,10 @@ Probe a launcher's PMI service. Run it as the ranks of a job, or alone.
 
 Commands:
   barrier [--count=N] [--abort=RANK]    Time barriers, or abort from one rank.
-  exchange [--count=N] [--size=BYTES]   Time every rank reading every rank's value.
+  exchange [--count=N] [--size=BYTES]   Time an exchange among all ranks.
   get [--ranks=SET] KEY...              Print the launcher's own keys.
   info                                  Print each rank's place in the job.
-  methods                               Say why each method would or would not be chosen.
+  methods                               Explain the choice of method.
 )";
 
 struct Subcommand {

@@ -56,7 +56,8 @@ def test_alone_it_is_a_singleton_and_loads_no_pmi_library(run, upmi, need):
 
 
 def test_info_gives_each_ranks_place(slurm, upmi):
-    result = slurm.run("srun", "--mpi=pmi2", "-N", 2, "-n", 4, "-m", "cyclic", upmi, "pmi", "info")
+    layout = ["-N", 2, "--ntasks-per-node=2", "--distribution=cyclic"]
+    result = slurm.run("srun", "--mpi=pmi2", *layout, upmi, "pmi", "info")
     assert [line.partition(" job=")[0] for line in sorted(result.stdout.splitlines())] == [
         f"rank={rank} size=4 method=simple node={rank % 2} nodes=2"
         f" local_rank={rank // 2} local_size=2 host=node{rank % 2}"

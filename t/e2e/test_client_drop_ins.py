@@ -75,8 +75,10 @@ def test_they_abort_with_the_code(start, on_ours):
     assert result.stderr.count("giving up") == 1
 
 
-def test_they_spawn(start, on_ours):
-    assert lines(start.run("-n", 2, *on_ours, "spawn")).count("child of the-parent") == 2
+def test_they_spawn(start, folder, program):
+    """The children get the launcher's environment, so that is where the path goes."""
+    result = start.run("-n", 2, program, "spawn", env={"LD_LIBRARY_PATH": folder})
+    assert lines(result).count("child of the-parent") == 2
 
 
 def test_libupmi_does_not_take_them_for_a_launchers_library(run, api, folder, build_dir):
