@@ -58,18 +58,18 @@ class TestReport:
         )
         seen = job.await_ranks(4)
         assert job.wait().status == 0
-        assert (report()["version"], report()["status"]) == (1, 0)
+        assert (report()["version"], report()["verdict"]["status"]) == (1, 0)
         assert [entry["rank"] for entry in report()["ranks"]] == [0, 1, 2, 3]
         for entry in report()["ranks"]:
             rank = seen[entry["rank"]]
             assert (entry["host"], entry["pid"], entry["status"]) == (rank.host, rank.pid, 0)
-            times = [entry[name] for name in TIMES]
+            times = [entry["times"][name] for name in TIMES]
             assert times == sorted(times)
 
     def test_what_never_happened_has_no_time(self, start, report):
         start.run("--report=report.json", "-n", 1, "true")
         (entry,) = report()["ranks"]
-        assert [entry.get(name) is None for name in TIMES] == [False, True, True, False]
+        assert [entry["times"][name] is None for name in TIMES] == [False, True, True, False]
 
     def test_an_abort_message_stays_text(self, launcher, probe, report):
         message = os.fsdecode(b'say "hi" \\ \x1b \xff end')
@@ -77,7 +77,7 @@ class TestReport:
         assert (
             launcher.run("--report=report.json", "-n", 2, probe, "init", abort, "hold").status == 7
         )
-        assert report()["status"] == 7
+        assert report()["verdict"]["status"] == 7
         assert "end" in json.dumps(report()["verdict"])
         assert len(report()["ranks"]) == 2
 
@@ -87,13 +87,13 @@ class TestReport:
     )
     def test_it_is_written_however_the_job_ends(self, launcher, report, argv, status):
         assert launcher.run("--report=report.json", "-n", 2, *argv).status == status
-        assert report()["status"] == status
+        assert report()["verdict"]["status"] == status
 
     def test_it_is_written_after_a_signal(self, launcher, probe, report):
         job = launcher.spawn("--report=report.json", "-n", 2, probe, "up", "hold")
         job.await_ranks(2)
         os.kill(job.pid, signal.SIGTERM)
-        assert job.wait().status == report()["status"] == 143
+        assert job.wait().status == report()["verdict"]["status"] == 143
 
     def test_a_path_that_cannot_be_written_starts_nothing(self, start, tmp_path):
         result = start.run("--report=absent/report.json", "-n", 2, "touch", "started")

@@ -24,6 +24,22 @@ def test_an_endless_spawn_request_is_refused(start):
     assert (result.status, blamed(result)) == (1, 0)
 
 
+@pytest.mark.parametrize("key, value, limit", [(1025, 1, "1024"), (1, 4097, "4096")])
+def test_an_oversized_put_is_refused_with_the_limit(start, probe, key, value, limit):
+    put = f"1:send=cmd=put kvsname=x key={'k' * key} value={'v' * value}\n"
+    result = start.run("-n", 2, probe, "init", put, "hold")
+    assert (result.status, blamed(result)) == (1, 1)
+    assert limit in cause(result) and len(result.stderr) < 1000
+
+
+@pytest.mark.alone
+def test_the_store_has_a_limit(run, upmi):
+    exchange = upmi, "pmi", "exchange", f"--size={16 << 20}"
+    result = run("prlimit", f"--data={4 << 30}", upmi, "start", "-n", 80, *exchange, timeout=200)
+    assert result.status == 1
+    assert "1024 MiB" in cause(result)
+
+
 def test_a_rank_that_floods_and_never_reads_starves_nobody(start, probe, tmp_path):
     flood = f"{probe} init up; yes cmd=get_maxes {TO_SOCKET}"
     work = f"{probe} init await=go {'ask=cmd=get_appnum ' * 200} say=served hold"
