@@ -9,6 +9,7 @@ from messages import blamed, cause, said
 
 # A rank's shell writes straight to its socket.
 TO_SOCKET = ">&$PMI_FD"
+INIT = "cmd=init pmi_version=1 pmi_subversion=1"
 
 
 def test_an_endless_line_is_refused_under_a_memory_cap(run, upmi):
@@ -32,16 +33,16 @@ def test_an_oversized_put_is_refused_with_the_limit(start, probe, key, value, li
     assert limit in cause(result) and len(result.stderr) < 1000
 
 
-@pytest.mark.alone
-def test_the_store_has_a_limit(run, upmi):
-    exchange = upmi, "pmi", "exchange", f"--size={16 << 20}"
-    result = run("prlimit", f"--data={4 << 30}", upmi, "start", "-n", 80, *exchange, timeout=200)
+def test_the_store_has_a_limit(start):
+    puts = f"seq -f 'cmd=put kvsname=x key=%.0f value={'v' * 4000}' 400000"
+    script = f"cat <&$PMI_FD >/dev/null & {{ echo {INIT}; {puts}; }} {TO_SOCKET}; sleep 600"
+    result = start.run("-n", 1, "bash", "-c", script, timeout=200)
     assert result.status == 1
     assert "1024 MiB" in cause(result)
 
 
 def test_a_rank_that_floods_and_never_reads_starves_nobody(start, probe, tmp_path):
-    flood = f"{probe} init up; yes cmd=get_maxes {TO_SOCKET}"
+    flood = f"{probe} up; {{ echo {INIT}; yes cmd=get_maxes; }} {TO_SOCKET}"
     work = f"{probe} init await=go {'ask=cmd=get_appnum ' * 200} say=served hold"
     job = start.spawn("-n", 2, "bash", "-c", f"if [ $PMI_RANK = 0 ]; then {flood}; else {work}; fi")
     job.await_ranks(1)
@@ -67,7 +68,7 @@ def test_too_many_ranks_for_the_descriptor_limit_start_nothing(run, upmi, tmp_pa
 def test_an_absurd_number_of_ranks_is_refused_under_a_memory_cap(run, upmi):
     result = run("prlimit", f"--data={128 << 20}", upmi, "start", "-n", 2_000_000_000, "true")
     assert result.status == 2
-    assert "ranks" in result.stderr
+    assert "16777216" in result.stderr
 
 
 def test_running_out_of_processes_in_mid_launch(run, unprivileged):

@@ -205,8 +205,7 @@ class TestOutputDir:
         kept = {file.name: file.read_text() for file in (tmp_path / "new/logs").iterdir()}
         assert len(kept) == 6
         for rank in range(3):
-            own = sorted(text for name, text in kept.items() if str(rank) in name)
-            assert own == [f"err {rank}", f"out {rank}\n"]
+            assert (kept[f"{rank}.out"], kept[f"{rank}.err"]) == (f"out {rank}\n", f"err {rank}")
 
     def test_it_survives_an_abort(self, launcher, probe, tmp_path):
         steps = "init", "lines=500", "barrier", "1:abort=7", "hold"

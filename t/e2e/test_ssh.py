@@ -46,8 +46,8 @@ def test_a_host_file_does_too(over_ssh, tmp_path):
     assert sorted_lines(result) == ["0 node2", "1 node2", "2 node1"]
 
 
-def test_launcher_local_ignores_ssh(over_ssh):
-    result = over_ssh.run("--launcher=local", "--ssh=false", "-n", 2, *WHERE)
+def test_launcher_local_simulates_the_hosts(over_ssh):
+    result = over_ssh.run("--launcher=local", "--hosts=nowhere,node1", "-n", 2, *WHERE)
     assert sorted_lines(result) == ["0 node0", "1 node0"]
 
 

@@ -1,5 +1,7 @@
 """The PMI-1 wire, as the MPI libraries in use speak it."""
 
+import re
+
 import pytest
 
 from messages import blamed, replies
@@ -98,6 +100,5 @@ class TestSpawn:
 
 def test_verbose_traces_the_traffic_by_rank(launcher, probe):
     result = launcher.run("-v", "-n", 4, probe, "init", "3:ask=cmd=get_appnum", "finalize")
-    request, reply = [line for line in result.stderr.splitlines() if "appnum" in line]
-    assert "3" in request.partition("cmd=get_appnum")[0]
-    assert "3" in reply.partition("cmd=appnum")[0]
+    traced = re.findall(r"rank (\d+)\b.*cmd=(\w*appnum)", result.stderr)
+    assert traced == [("3", "get_appnum"), ("3", "appnum")]

@@ -76,8 +76,8 @@ def test_waiting_for_a_finalized_rank_ends_the_job(launcher, pmi2, wait):
     assert (result.status, blamed(result)) == (1, 3)
 
 
-def test_a_ring_and_a_fence_cannot_meet(launcher, pmi2):
-    assert launcher.run("-n", 2, pmi2, "0:ring", "1:fence", "hold").status == 1
+def test_a_ring_that_meets_a_fence_fails(launcher, pmi2):
+    assert "ring failed" in launcher.run("-n", 2, pmi2, "0:ring", "1:fence", "hold").stderr
 
 
 def test_an_abort_carries_its_message(launcher, pmi2):
