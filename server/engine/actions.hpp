@@ -53,6 +53,7 @@ struct Spawn {
   std::vector<Program> programs;
 };
 
+// After a signal that ends the job, start no more ranks.
 struct SignalRanks {
   int signal = 0;
 };

@@ -103,6 +103,7 @@ void Engine::fail(Cause cause) { outbox_.up.emplace_back(Fault{std::move(cause)}
 
 void Engine::spawn_done(int group, std::string_view error) {
   service_.spawn_done(group, error);
+  service_.check_starvation();
   check_idle();
 }
 
@@ -134,6 +135,7 @@ void Engine::from_child(int host, Up message) {
 }
 
 void Engine::lose_child(int host, Cause cause) {
+  if (relay_.has_finished(branch_of(host))) return;
   pass_up(relay_.merge(branch_of(host), Fault{std::move(cause)}));
   pass_up(relay_.lose(branch_of(host)));
 }
@@ -198,6 +200,8 @@ void Engine::release(const Release& release) {
 void Engine::forward(int signal) {
   if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
   outbox_.actions.emplace_back(SignalRanks{signal});
+  interrupted_ |= ends_the_job(signal);
+  check_idle();
 }
 
 void Engine::end(bool with_kill) {
@@ -219,7 +223,9 @@ void Engine::kill(std::vector<ProcessId> spared) {
 
 void Engine::check_idle() {
   if (exited_ < started_) return;
-  const auto accounted_for = [](const Process& each) { return each.started || each.disowned; };
+  const auto accounted_for = [&](const Process& each) {
+    return each.started || each.disowned || interrupted_;
+  };
   if (!idle_ && std::all_of(roster_.processes.rbegin(), roster_.processes.rend(), accounted_for)) {
     idle_ = true;
     outbox_.up.emplace_back(Idle{});

@@ -90,6 +90,7 @@ class Engine {
 
   std::size_t started_ = 0;
   std::size_t exited_ = 0;
+  bool interrupted_ = false;
   bool idle_ = false;
   std::optional<End> end_;
   bool settling_ = false;

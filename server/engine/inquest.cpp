@@ -27,6 +27,11 @@ void Inquest::note_dying(ProcessId id) {
   roster_.note_sign(roster_.processes[id]);
 }
 
+// A spawn that fails after the freeze takes its processes off the roster again.
+std::size_t Inquest::examined() const {
+  return std::min(findings_.size(), roster_.processes.size());
+}
+
 bool Inquest::is_deserter(const Process& process) const {
   return trigger_.kind == CauseKind::deserted && trigger_.barrier && trigger_.rank == process.id;
 }
@@ -35,7 +40,9 @@ void Inquest::freeze(Time now) {
   if (std::exchange(frozen_, true)) return;
   findings_.resize(roster_.processes.size());
   auto finding = findings_.begin();
-  for (const Process& process : roster_.processes) {
+  for (Process& process : roster_.processes) {
+    // One that only finalized has shown no sign, and comes after all that have.
+    if (is_deserter(process)) roster_.note_sign(process);
     const bool just_disconnected = process.unfinalized() && process.disconnected_at &&
                                    now - *process.disconnected_at <= limits::exit_grace;
     finding->gone |= process.exit.has_value();
@@ -53,7 +60,7 @@ void Inquest::freeze(Time now) {
 
 std::vector<ProcessId> Inquest::worth_sparing() const {
   std::vector<ProcessId> spared;
-  for (std::size_t id = 0; id < findings_.size(); ++id) {
+  for (std::size_t id = 0; id < examined(); ++id) {
     const Finding& finding = findings_[id];
     if (finding.left && !finding.gone && !finding.complained && roster_.processes[id].running()) {
       spared.push_back(static_cast<ProcessId>(id));
@@ -63,7 +70,7 @@ std::vector<ProcessId> Inquest::worth_sparing() const {
 }
 
 void Inquest::note_killed(const std::vector<ProcessId>& spared) {
-  for (std::size_t id = 0; id < findings_.size(); ++id) {
+  for (std::size_t id = 0; id < examined(); ++id) {
     if (roster_.processes[id].running() && !findings_[id].gone &&
         !std::binary_search(spared.begin(), spared.end(), static_cast<ProcessId>(id))) {
       findings_[id].killed = true;
@@ -121,7 +128,7 @@ std::optional<Suspect> Inquest::suspect(const Process& process, const Finding& f
 Summary Inquest::summarize(bool strict, bool with_records) const {
   Summary summary{.absent = absent_};
   std::uint64_t suspect_sign = 0;
-  for (std::size_t id = 0; id < findings_.size(); ++id) {
+  for (std::size_t id = 0; id < examined(); ++id) {
     const Process& process = roster_.processes[id];
     const Finding& finding = findings_[id];
     const bool killed = finding.killed && died_of_kill(process);

@@ -35,6 +35,7 @@ class Inquest {
     std::optional<BarrierId> waiting_in;
   };
 
+  std::size_t examined() const;
   bool is_deserter(const Process& process) const;
   std::optional<Suspect> suspect(const Process& process, const Finding& finding, bool strict) const;
   Cause desertion(const Process& process, const Finding& finding) const;

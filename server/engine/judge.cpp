@@ -51,7 +51,8 @@ void Judge::on(const Fault& fault) {
     if (!first_failure_ || worse) first_failure_ = cause;
   } else if (fault.ends_job && !concerns_a_rank(cause) && cause.kind != trigger_.kind && !mishap_) {
     mishap_ = cause;
-    mishap_came_first_ = phase_ == Phase::freezing && cause.kind == CauseKind::host_lost;
+    // A host that never answered the freeze was lost before anything was killed.
+    mishap_came_first_ = !all_frozen_ && cause.kind == CauseKind::host_lost;
     if (phase_ == Phase::interrupted && cause.kind == CauseKind::launcher_failed) end(true);
   }
 }
@@ -74,7 +75,7 @@ void Judge::on(const Signalled& signalled) {
   const int signal = signalled.signal;
   if (phase_ > Phase::interrupted) return;
   if (signal == SIGTSTP || signal == SIGCONT) return set_suspended(signal == SIGTSTP);
-  const bool terminates = signal != SIGUSR1 && signal != SIGUSR2;
+  const bool terminates = ends_the_job(signal);
   if (!is_new_signal(signalled, terminates)) return;
   if (terminates && phase_ == Phase::interrupted) return end(true);
 
@@ -109,6 +110,7 @@ void Judge::on(const Idle& /*idle*/) {
 }
 
 void Judge::on(const Frozen& /*frozen*/) {
+  all_frozen_ = true;
   if (phase_ == Phase::freezing) end(true);
 }
 

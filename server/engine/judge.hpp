@@ -73,6 +73,7 @@ class Judge {
   std::optional<Cause> first_failure_;  // One that did not end it.
   std::optional<Cause> own_verdict_;
   std::optional<Cause> mishap_;  // A host or the output was lost while it was ending.
+  bool all_frozen_ = false;
   bool mishap_came_first_ = false;
 };
 

@@ -23,6 +23,9 @@ class Relay {
   // A lost branch answers every question but a barrier, with nothing.
   std::vector<Up> lose(int branch);
 
+  // Whether it has sent its summary, after which it may go.
+  bool has_finished(int branch) const { return summary_.heard.contains(branch); }
+
  private:
   // Answers being collected into one.
   template <class Message>

@@ -25,7 +25,7 @@ void Service::receive(ProcessId id, std::string_view bytes) {
   if (!joined.empty()) bytes = joined.append(bytes);
 
   // After an abort, some libraries send text that is not PMI.
-  while (!sender.complaint && !sender.disowned && !sender.on(Channel::wire).closed) {
+  while (!sender.complaint && !sender.on(Channel::wire).closed) {
     const std::size_t used = link.batch_left > 0 ? take_batch(id, bytes) : take_request(id, bytes);
     if (used == 0) {
       link.unread = bytes;
@@ -187,30 +187,36 @@ void Service::check_starvation() {
   if (attribute_waits_.empty()) return;
   std::erase_if(attribute_waits_, [&](const Held& wait) {
     const Session& session = process(wait.id).on(Channel::wire);
-    return session.closed || !session.active();
+    if (session.active() && !session.closed) return false;
+    --connection(wait.id).open_requests;
+    return true;
   });
   std::vector<bool> waits(roster_.processes.size());
   for (const Held& wait : attribute_waits_) waits[wait.id] = true;
 
-  const Group* checked = nullptr;
+  std::optional<std::pair<int, std::uint32_t>> checked;
   for (const Held& wait : attribute_waits_) {
     const Process& waiter = process(wait.id);
-    const Group& group = tracker_.group(waiter.id.group);
-    if (std::exchange(checked, &group) == &group) continue;
-    bool hope = false;
-    for (ProcessId id = group.first; id < group.first + group.local_size && !hope; ++id) {
-      const Session& other = process(id).on(Channel::wire);
-      const std::uint32_t generation = process(id).next_barrier(Channel::wire).generation;
-      const std::uint32_t wanted = waiter.on(Channel::wire).generation;
-      hope = !other.closed && !waits[id] &&
-             (generation < wanted || (generation == wanted && !other.waiting));
-    }
-    if (hope) continue;
+    const std::pair where(waiter.id.group, waiter.on(Channel::wire).generation);
+    if (std::exchange(checked, where) == where || anyone_may_put(waiter, waits)) continue;
     return tracker_.raise(
         roster_.accuse(waiter, CauseKind::starved, 1,
                        concat("waits for the node attribute ", quote(wait.key),
                               ", and every other rank of its host is gone or waiting too")));
   }
+}
+
+bool Service::anyone_may_put(const Process& waiter, const std::vector<bool>& waits) {
+  const Group& group = tracker_.group(waiter.id.group);
+  const BarrierId awaited = waiter.next_barrier(Channel::wire);
+  for (ProcessId id = group.first; id < group.first + group.local_size; ++id) {
+    const Session& other = process(id).on(Channel::wire);
+    const BarrierId next = process(id).next_barrier(Channel::wire);
+    // A barrier can still open if another thread of the waiter has entered it.
+    const bool stuck = waits[id] || (other.waiting && next > awaited);
+    if (!other.closed && !stuck && next.generation <= awaited.generation) return true;
+  }
+  return false;
 }
 
 void Service::send(ProcessId id, std::string bytes,

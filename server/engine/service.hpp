@@ -87,6 +87,7 @@ class Service {
                 std::string_view port);
   void spawn(const Held& request, SpawnRequest wanted);
   void answer_spawn(const Held& request, std::string_view name, std::string_view error);
+  bool anyone_may_put(const Process& waiter, const std::vector<bool>& waits);
   void put_node_attribute(const Held& request, std::string_view key, std::string_view value);
 
   static wire::pmi2::Frame response(const Held& request, int rc = 0);

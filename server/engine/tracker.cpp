@@ -62,7 +62,11 @@ void Tracker::add_group(int id, const Process& parent, const std::vector<Program
 
 void Tracker::disown_group(int id) {
   const Group& failed = group(id);
-  for (int i = 0; i < failed.local_size; ++i) roster_.processes[failed.first + i].disowned = true;
+  for (int i = 0; i < failed.local_size; ++i) {
+    Process& process = roster_.processes[failed.first + i];
+    process.disowned = true;
+    for (Session& session : process.sessions) session.closed = true;
+  }
   while (roster_.processes.back().id.group == id && !roster_.processes.back().started) {
     roster_.processes.pop_back();
   }
@@ -191,7 +195,7 @@ void Tracker::complain(Process& process, Cause cause) {
 
 void Tracker::disconnect(Process& process, Channel channel) {
   Session& session = process.on(channel);
-  if (std::exchange(session.closed, true) || process.disowned) return;
+  if (std::exchange(session.closed, true)) return;
   if (session.active()) process.disconnected_at = outbox_.now;
   roster_.note_sign(process);
   if (channel == Channel::wire || offers_pmix_) {
