@@ -28,4 +28,6 @@ subdir('cli')
 subdir('client')
 if not get_option('client_only')
   subdir('pmix')
+  subdir('fuzz')
+  subdir('sim')
 endif

@@ -1,0 +1,23 @@
+fuzz_targets = static_library(
+  'fuzz-targets',
+  files('formats.cpp', 'requests.cpp'),
+  dependencies: [engine_dep, hosts_dep, pmix_server_dep],
+  build_by_default: false,
+)
+fuzz_dep = declare_dependency(link_with: fuzz_targets, dependencies: base_dep)
+
+test(
+  'fuzz-corpus',
+  executable('replay', 'replay.cpp', dependencies: fuzz_dep, build_by_default: false),
+  args: meson.current_source_dir() / 'corpus',
+  timeout: 120,
+)
+
+# Only clang links this; `run` configures a build for it.
+executable(
+  'fuzz',
+  'libfuzzer.cpp',
+  dependencies: fuzz_dep,
+  link_args: '-fsanitize=fuzzer',
+  build_by_default: false,
+)

@@ -1,0 +1,34 @@
+// A message on its way between two simulated hosts.
+#pragma once
+
+#include <string_view>
+#include <type_traits>
+
+#include "server/engine/messages.hpp"
+
+namespace upmi::sim {
+
+constexpr std::string_view up_names[] = {"Waiting",   "Arrived",     "Departure", "Fault",
+                                         "Signalled", "NameRequest", "Absent",    "Idle",
+                                         "Frozen",    "Summary"};
+constexpr std::string_view down_names[] = {"Release", "Departure", "NameReply", "RollCall",
+                                           "Forward", "Freeze",    "End"};
+static_assert(std::size(up_names) == std::variant_size_v<engine::Up>);
+static_assert(std::size(down_names) == std::variant_size_v<engine::Down>);
+
+template <class Message>
+class Parcel {
+ public:
+  explicit Parcel(const Message& message) : kind_(message.index()), message_(message) {}
+
+  std::string_view name() const {
+    return std::is_same_v<Message, engine::Up> ? up_names[kind_] : down_names[kind_];
+  }
+  Message open() const { return message_; }
+
+ private:
+  std::size_t kind_;
+  Message message_;
+};
+
+}  // namespace upmi::sim

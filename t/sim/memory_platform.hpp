@@ -1,0 +1,30 @@
+// A platform whose shared memory is ordinary memory.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/engine/actions.hpp"
+
+namespace upmi::sim {
+
+class MemoryPlatform final : public engine::Platform {
+ public:
+  std::shared_ptr<const engine::SharedBytes> share(std::string_view bytes) override {
+    return std::make_shared<Copy>(bytes);
+  }
+  std::string process_state(int /*pid*/) override { return "sleeping"; }
+
+ private:
+  class Copy final : public engine::SharedBytes {
+   public:
+    explicit Copy(std::string_view bytes) : bytes_(bytes) {}
+    std::string_view bytes() const override { return bytes_; }
+    int descriptor() const override { return -1; }
+
+   private:
+    std::string bytes_;
+  };
+};
+
+}  // namespace upmi::sim

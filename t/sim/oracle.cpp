@@ -1,0 +1,192 @@
+// The oracle's record of the job, and the checks that hold while it runs.
+#include "t/sim/oracle.hpp"
+
+#include <algorithm>
+
+namespace upmi::sim {
+
+void Oracle::must_end() {
+  if (!fatal_at_) fatal_at_ = now_;
+}
+
+void Oracle::sent(int rank, const Step& step) {
+  History& own = ranks_[rank];
+  switch (step.what) {
+    case Do::init:
+      if (!std::exchange(own.active, true)) own.entered.push_back(0);
+      break;
+    case Do::finalize:
+      if (std::exchange(own.active, false) && !own.left_at) own.left_at = now_;
+      break;
+    case Do::put:
+      puts_[{own.generation(), step.key}][own.entered.back() + 1].by_rank[rank] = step.value;
+      break;
+    case Do::barrier:
+    case Do::ring:
+      ++own.entered.back();
+      own.in_barrier = true;
+      break;
+    case Do::put_attribute:
+      attributes_.emplace(own.generation(), host_of(rank));
+      break;
+    case Do::await_attribute:
+      own.awaits_attribute = true;
+      break;
+    case Do::abort:
+    case Do::babble:
+      if (own.failed_at) break;
+      own.babbled = step.what == Do::babble;
+      if (!own.babbled) own.abort_code = step.number;
+      own.failed_at = now_;
+      must_end();
+      break;
+    default:
+      break;
+  }
+}
+
+void Oracle::closed(int rank) {
+  History& own = ranks_[rank];
+  if (!own.closed_at) own.closed_at = now_;
+  if (!own.left_at) own.left_at = now_;
+}
+
+void Oracle::died(int rank, const Exit& exit) {
+  History& own = ranks_[rank];
+  closed(rank);
+  own.alive = false;
+  own.exit = exit;
+  last_death_ = now_;
+  if (own.killed_at || own.finalized()) return;
+  const bool keep_going = scenario_.job.spec.rules.keep_going;
+  if (exit.status() == 0 && (!own.active || size() == 1 || keep_going)) return;
+  if (!own.failed_at) own.failed_at = now_;
+  if (!keep_going) must_end();
+}
+
+void Oracle::provoked(int victim, int peer) { ranks_[victim].lost_peer = peer; }
+
+void Oracle::inspected(int host) {
+  for (const int rank : scenario_.job.placement.ranks_on(host)) {
+    ranks_[rank].gone_when_inspected = ranks_[rank].closed_at.has_value();
+  }
+}
+
+void Oracle::host_lost(Duration time_to_notice) {
+  host_lost_ = true;
+  excused_until_ = std::max(excused_until_, now_ + time_to_notice);
+  must_end();
+}
+
+void Oracle::interrupted() {
+  if (std::exchange(interrupted_, true)) return;
+  excused_until_ = std::max(excused_until_, now_ + scenario_.job.spec.rules.kill_after);
+  must_end();
+}
+
+void Oracle::released(int rank) {
+  History& own = ranks_[rank];
+  expect(std::exchange(own.in_barrier, false), "rank ", rank, " was released from no barrier");
+  for (int other = 0; other < size(); ++other) {
+    expect(ranks_[other].entered_in(own.generation()) >= own.entered.back(),
+           "a barrier opened early: rank ", rank, " left it before rank ", other, " had entered");
+  }
+}
+
+void Oracle::got(int rank, const std::string& key, std::optional<std::string_view> value) {
+  const History& own = ranks_[rank];
+  std::map<int, Puts>& by_barrier = puts_[{own.generation(), key}];
+  const auto hidden = by_barrier.upper_bound(own.entered.back());
+  if (hidden == by_barrier.begin()) {
+    return expect(!value, "wrong data: rank ", rank, " saw ", key, " before it was published");
+  }
+  Puts& latest = std::prev(hidden)->second;
+  expect(std::any_of(latest.by_rank.begin(), latest.by_rank.end(),
+                     [&](const auto& put) { return put.second == value; }),
+         "wrong data: rank ", rank, " did not get the latest value of ", key);
+  if (!latest.winner) latest.winner = *value;
+  expect(latest.winner == value, "wrong data: ranks disagree about ", key);
+}
+
+void Oracle::got_attribute(int rank) {
+  expect(!lacks_attribute(rank), "wrong data: rank ", rank, " got an attribute that nobody put");
+  ranks_[rank].awaits_attribute = false;
+}
+
+bool Oracle::lacks_attribute(int rank) const {
+  const History& own = ranks_[rank];
+  return own.awaits_attribute && !attributes_.contains({own.generation(), host_of(rank)});
+}
+
+bool Oracle::is_starved(int rank) const {
+  if (!lacks_attribute(rank)) return false;
+  const int generation = ranks_[rank].generation();
+  for (const int neighbour : scenario_.job.placement.ranks_on(host_of(rank))) {
+    const History& other = ranks_[neighbour];
+    const bool waits = other.awaits_attribute || other.in_barrier;
+    if (!other.closed_at && !other.has_finalized(generation) &&
+        !(waits && other.generation() == generation)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool Oracle::is_doomed(int rank) const {
+  const History& own = ranks_[rank];
+  if (!own.connected()) return false;
+  if (!own.in_barrier) return is_starved(rank);
+  return std::any_of(ranks_.begin(), ranks_.end(), [&](const History& other) {
+    return other.entered_in(own.generation()) < own.entered.back() &&
+           (other.closed_at || other.has_finalized(own.generation()));
+  });
+}
+
+// Whether it has given up a barrier that another rank has entered.
+bool Oracle::has_deserted(int rank, bool by_finalizing) const {
+  const History& own = ranks_[rank];
+  const bool gone = own.closed_at && !by_finalizing && own.closed_at != own.killed_at;
+  for (const History& other : ranks_) {
+    for (int generation = 0; generation <= other.generation(); ++generation) {
+      if (other.entered[generation] > own.entered_in(generation) &&
+          (gone || own.has_finalized(generation))) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+bool Oracle::may_end() const {
+  for (int rank = 0; rank < size(); ++rank) {
+    if (has_deserted(rank) || is_starved(rank)) return true;
+  }
+  return fatal_at_.has_value();
+}
+
+void Oracle::killing(int rank) {
+  expect(may_end(), "a healthy job was ended: rank ", rank, " was killed");
+  ranks_[rank].killed_at = now_;
+  must_end();
+}
+
+void Oracle::check_progress(Time next) {
+  const auto is_overdue = [&](Time since, Duration allowed) {
+    return next > std::max(since, excused_until_) + allowed;
+  };
+  for (int rank = 0; rank < size(); ++rank) {
+    History& own = ranks_[rank];
+    if (!is_doomed(rank)) {
+      own.doomed_at.reset();
+    } else if (!own.doomed_at) {
+      own.doomed_at = now_;
+    }
+    const Duration allowed = at_once + (own.left_at ? grace : 0ms);
+    expect(!own.doomed_at || !is_overdue(*own.doomed_at, allowed),
+           "a wait outlived its last chance: rank ", rank, " still waits");
+    expect(!own.alive || !fatal_at_ || !is_overdue(*fatal_at_, allowed),
+           "a failed job went on: rank ", rank, " still runs");
+  }
+}
+
+}  // namespace upmi::sim
