@@ -32,6 +32,13 @@ struct Program {
 };
 
 enum class PmiOffer : std::uint8_t { automatic, pmi, pmix, both, none, last = none };
+constexpr bool offers_wire(PmiOffer offer) {
+  return offer == PmiOffer::pmi || offer == PmiOffer::both;
+}
+constexpr bool offers_pmix(PmiOffer offer) {
+  return offer == PmiOffer::pmix || offer == PmiOffer::both;
+}
+
 enum class Binding : std::uint8_t { none, core, package, numa, last = numa };
 
 // What the engine needs to judge a job.

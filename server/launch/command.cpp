@@ -37,6 +37,10 @@ bool is_bare_script(const std::string& path) {
 
 }  // namespace
 
+void enter_directory(const std::string& directory) {
+  check(chdir(resolve_directory(directory).c_str()), "change directory");
+}
+
 Command Command::prepare(const Program& program, Environment inherited) {
   Command command{"", program.argv, "", std::move(inherited)};
   if (!program.directory.empty()) {

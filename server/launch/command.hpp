@@ -19,6 +19,9 @@ struct StartError : std::runtime_error {
   int status;
 };
 
+// Throws StartError.
+void enter_directory(const std::string& directory);
+
 struct Command {
   std::string path;
   std::vector<std::string> argv;

@@ -13,7 +13,7 @@ int Crew::size_for(int processes) {
   if (processes < 2 * worth_a_thread) return 1;
   cpu_set_t cpus;
   const int cores = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : most;
-  return std::min({cores, most, processes / worth_a_thread});
+  return std::min({cores + 1, most, processes / worth_a_thread});
 }
 
 Crew::Crew(int size) : spawners_(size) {}

@@ -20,13 +20,13 @@ rlimit raise_descriptor_limit() {
   return original;
 }
 
-void reserve_descriptors(std::int64_t count, int ranks) {
+void reserve_descriptors(std::int64_t count, std::string_view for_what) {
   const rlim_t hard = raise_descriptor_limit().rlim_max;
   const int in_use = Descriptor(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)).get();
   const std::int64_t needed = (in_use < 0 ? static_cast<std::int64_t>(hard) : in_use) + count;
   if (static_cast<rlim_t>(needed) > hard) {
     throw StartError(
-        1, concat(ranks, " ranks need ", needed, " file descriptors, but the hard limit is ", hard,
+        1, concat(for_what, " need ", needed, " file descriptors, but the hard limit is ", hard,
                   "; raise it (ulimit -Hn) or put fewer ranks on each host"));
   }
   // Grow the table now: once there are threads, each growth waits for an RCU grace period.

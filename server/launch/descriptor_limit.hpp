@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <cstdint>
+#include <string_view>
 
 namespace upmi::launch {
 
@@ -11,6 +12,6 @@ namespace upmi::launch {
 rlimit raise_descriptor_limit();
 
 // Makes room for `count` more descriptors. Throws StartError, with the limit that is needed.
-void reserve_descriptors(std::int64_t count, int ranks);
+void reserve_descriptors(std::int64_t count, std::string_view for_what);
 
 }  // namespace upmi::launch

@@ -10,6 +10,7 @@
 #include "server/launch/children.hpp"
 #include "server/launch/pipe.hpp"
 #include "server/launch/signals.hpp"
+#include "server/pmix/server.hpp"
 
 namespace upmi::launch {
 namespace {
@@ -104,6 +105,7 @@ std::optional<int> fork_supervisor(bool relay_terminal) {
   const Exit exit = wait_for(supervisor, handled);
   if (exit.status() != 0) kill_descendants(not_ours);
   if (exit.signal != 0) {
+    pmix::remove_leftovers();
     write_all(STDERR_FILENO, concat("upmi: the supervisor on ", printable(host_name()), ' ',
                                     describe(exit), "; killed its ranks\n"));
   }

@@ -9,7 +9,7 @@
 namespace upmi::launch {
 
 Job make_job(JobSpec spec, Placement placement) {
-  if (spec.pmi == PmiOffer::automatic) spec.pmi = pmix::choose_offer(spec.programs);
+  spec.pmi = pmix::choose_offer(spec.programs, spec.pmi);
   // MPI libraries name shared memory after the job, and pids repeat in containers.
   const auto nanoseconds = std::chrono::system_clock::now().time_since_epoch().count();
   return {.spec = std::move(spec),
@@ -17,6 +17,10 @@ Job make_job(JobSpec spec, Placement placement) {
           .name = concat("upmi-", getpid(), '-', nanoseconds % 1'000'000'000'000),
           .stdout_is_terminal = isatty(STDOUT_FILENO) != 0,
           .stderr_is_terminal = isatty(STDERR_FILENO) != 0};
+}
+
+void add_host_names(Job& job, std::vector<std::string> names) {
+  if (offers_pmix(job.spec.pmi)) job.host_names = std::move(names);
 }
 
 Descriptor copy_of_stdin() {

@@ -10,6 +10,9 @@ namespace upmi::launch {
 // Names the job and decides what the spec leaves open. Throws UsageError.
 Job make_job(JobSpec spec, Placement placement);
 
+// Only PMIx needs every host's name on every host.
+void add_host_names(Job& job, std::vector<std::string> names);
+
 // A descriptor of standard input that can be given away.
 Descriptor copy_of_stdin();
 

@@ -63,16 +63,16 @@ std::string_view advice_for(int error) {
 
 Starter::Starter(const Job& job, int host, Descriptor input)
     : spec_(job.spec),
-      offers_wire_(job.spec.pmi == PmiOffer::pmi || job.spec.pmi == PmiOffer::both),
+      offers_wire_(offers_wire(job.spec.pmi)),
       input_(std::move(input)),
       crew_(Crew::size_for(job.placement.count_on(host))) {
   const int ranks = job.placement.count_on(host);
-  const bool offers_pmix = spec_.pmi == PmiOffer::pmix || spec_.pmi == PmiOffer::both;
+  const bool with_pmix = offers_pmix(spec_.pmi);
   // The socket, a pidfd if the rank has a wrapper, two pipes, and libpmix's connection.
   const int each =
-      (offers_wire_ ? 2 : 0) + (spec_.output_directory.empty() ? 2 : 0) + (offers_pmix ? 1 : 0);
+      (offers_wire_ ? 2 : 0) + (spec_.output_directory.empty() ? 2 : 0) + (with_pmix ? 1 : 0);
   constexpr int besides = 32;
-  reserve_descriptors(std::int64_t{each} * ranks + besides, ranks);
+  reserve_descriptors(std::int64_t{each} * ranks + besides, concat(ranks, " ranks"));
 
   if (!spec_.output_directory.empty()) {
     output_directory_ = make_output_directory(spec_.output_directory);
@@ -82,7 +82,7 @@ Starter::Starter(const Job& job, int host, Descriptor input)
       cpu_masks_.push_back(mask_of(cpus));
     }
   }
-  if (offers_pmix) {
+  if (with_pmix) {
     pmix_ = pmix::start_server(job, host);
     std::signal(SIGPIPE, SIG_DFL);  // Ranks would inherit it, had libpmix ignored it.
   }
@@ -100,6 +100,7 @@ Environment Starter::variables_of(const Cohort& cohort, const Birth& birth) cons
   add("UPMI_LOCAL_SIZE", cohort.local_size);
   add("MPI_LOCALRANKID", birth.id - cohort.first);
   add("MPI_LOCALNRANKS", cohort.local_size);
+  if (spec_.pmi == PmiOffer::pmi && cohort.size > 1) variables.emplace_back(pmix::refusal_variable);
   if (offers_wire_) {
     add("PMI_RANK", birth.rank.rank);
     add("PMI_SIZE", cohort.size);

@@ -67,6 +67,7 @@ void Supervisor::start_some() {
   };
   try {
     if (!std::exchange(prepared_, true)) {
+      if (!setup_.directory.empty()) enter_directory(setup_.directory);
       ranks_.prepare(setup_.host, std::move(setup_.environment), std::move(setup_.input));
       if (ranks_.pmix() != nullptr) {
         pmix_events_.emplace(loop_, ranks_.pmix()->descriptor(),

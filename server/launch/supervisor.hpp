@@ -16,6 +16,7 @@ class Supervisor {
     engine::Topology topology;
     int host = 0;
     std::string host_name;
+    std::string directory;  // To change to first, unless it is empty.
     Environment environment;
     Descriptor input;  // For the rank that gets standard input, if it runs here.
   };

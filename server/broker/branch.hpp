@@ -1,0 +1,64 @@
+// A running job as one broker sees it: joins its supervisor to the tree.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+
+#include "server/broker/feed.hpp"
+#include "server/broker/input_reader.hpp"
+#include "server/broker/links.hpp"
+#include "server/broker/uplink.hpp"
+#include "server/job/report.hpp"
+#include "server/launch/console.hpp"
+#include "server/launch/supervisor.hpp"
+
+namespace upmi::broker {
+
+class Branch {
+ public:
+  // `start` has a job.
+  Branch(launch::Loop& loop, const Seat& seat, Links& links, Start start,
+         std::function<void(int pid, const Exit&)> other_child_exited);
+
+  void from_parent(Downward message);
+  void from_child(int child, Upward message);
+  void lose(int peer, std::string_view why);
+
+  void signalled(int signal, bool through_front);
+  void front_lost();
+  void reap() { supervisor_->reap(); }
+
+  // Runs until this broker may exit, and returns its status. Only the root has a report.
+  int finish(ReportFile& report);
+
+ private:
+  launch::Sink& sink();
+  void send_up(const Upward& message) { links_.send(seat_.parent(), encode_upward(message)); }
+  void pass_up(engine::Up message);
+  void fail(const Cause& cause);
+  Descriptor connect_input();
+  void route_input(Input input);
+  void on_room();
+  void repay(int child);
+
+  launch::Loop& loop_;
+  const Seat& seat_;
+  Links& links_;
+  Job job_;
+  std::optional<launch::Console> console_;  // The root has this,
+  std::optional<Uplink> uplink_;            // and the others this.
+  std::optional<InputReader> input_reader_;
+  std::optional<Feed> input_feed_;
+  int input_host_ = -1;
+  std::optional<launch::Supervisor> supervisor_;
+
+  std::map<int, std::array<std::size_t, 2>> owed_;  // Credit, by child and stream.
+  std::set<int> children_done_;
+  std::optional<Verdict> verdict_;
+  bool summarized_ = false;
+  bool dismissed_ = false;
+  std::optional<std::string> parent_loss_;
+};
+
+}  // namespace upmi::broker

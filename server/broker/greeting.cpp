@@ -1,0 +1,39 @@
+#include "server/broker/greeting.hpp"
+
+#include "libupmi/base/text.hpp"
+#include "server/broker/codec.hpp"
+
+namespace upmi::broker {
+namespace {
+
+constexpr std::string_view mark = "@upmi-broker ";
+constexpr std::string_view hex = "0123456789abcdef";
+
+}  // namespace
+
+std::string format_boot_line(const BootMessage& message) {
+  std::string line = concat('\n', mark, protocol_version, ' ');
+  for (const char letter : encode(message)) {
+    const auto byte = static_cast<unsigned char>(letter);
+    append(line, hex[byte >> 4], hex[byte & 15]);
+  }
+  return line + '\n';
+}
+
+std::optional<BootMessage> parse_boot_line(std::string_view line) {
+  const std::size_t start = line.find(mark);
+  if (start == std::string_view::npos) return std::nullopt;
+  line = trim(line.substr(start + mark.size()));
+  if (const std::string_view version = take_until(line, ' '); version != protocol_version) {
+    return Failure{concat("upmi is version ", printable(version, 64), " there and ",
+                          protocol_version,
+                          " here; install the same on both, or name it with --remote-upmi")};
+  }
+  std::string bytes;
+  for (; line.size() >= 2; line.remove_prefix(2)) {
+    bytes += static_cast<char>(hex.find(line[0]) << 4 | hex.find(line[1]));
+  }
+  return decode<BootMessage>(bytes).value_or(Failure{"the login damaged upmi's messages"});
+}
+
+}  // namespace upmi::broker

@@ -1,0 +1,118 @@
+#include "server/broker/login.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "server/hosts/names.hpp"
+#include "server/hosts/shell.hpp"
+#include "server/job/installation.hpp"
+#include "server/launch/command.hpp"
+#include "server/launch/descriptor_limit.hpp"
+#include "server/launch/pipe.hpp"
+
+namespace upmi::broker {
+namespace {
+
+LoginCommand srun_command(const Cluster& cluster, const std::string& upmi) {
+  std::string names;
+  for (const Host& host : cluster.hosts) append(names, names.empty() ? "" : ",", host.name);
+  const std::size_t count = cluster.hosts.size();
+  // One task on each node, which gets all of the job's share of it and hands that to its ranks.
+  return {
+      {.argv = {"srun", concat("--nodes=", count), concat("--ntasks=", count),
+                "--ntasks-per-node=1", "--nodelist=" + names, "--whole", "--overlap",
+                "--cpu-bind=none", "--mpi=none", "--input=all", "--export=ALL",
+                "--kill-on-bad-exit=0", "--wait=0", "--job-name=upmi", upmi, "broker", "--placed"}},
+      "the allocation"};
+}
+
+}  // namespace
+
+LoginCommand login_command(const Cluster& cluster, std::size_t host) {
+  const std::string upmi = cluster.remote_upmi.empty() ? upmi_command_path() : cluster.remote_upmi;
+  if (cluster.launcher == Launcher::slurm) return srun_command(cluster, upmi);
+  const std::string& name = cluster.hosts[host].name;
+  if (cluster.launcher == Launcher::local || (cluster.ssh_command.empty() && is_this_host(name))) {
+    return {{.argv = {upmi_command_path(), "broker", "--placed"}}, name};
+  }
+  std::vector<std::string> argv = cluster.ssh_command;
+  if (argv.empty()) argv = {"ssh", "-x", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"};
+  argv.push_back(name);
+  // Only this passes through the remote shell. The job itself travels over the tree.
+  argv.push_back(concat(shell_quote(upmi), " broker --placed"));
+  // With no terminal to ask on, ssh would otherwise open a window for the password.
+  return {{.argv = std::move(argv), .environment = {"SSH_ASKPASS_REQUIRE=never"}}, name};
+}
+
+Login::Login(launch::Loop& loop, launch::Spawner& spawner, LoginCommand command,
+             std::function<void(Login&, const BootMessage&)> on_message)
+    : command_(std::move(command)), on_message_(std::move(on_message)) {
+  launch::Pipe in = launch::Pipe::open();
+  launch::Pipe out = launch::Pipe::open();
+  launch::Pipe err = launch::Pipe::open();
+  try {
+    const auto ready = launch::Command::prepare(command_.program, launch::own_environment());
+    pid_ = spawner.spawn({.path = ready.path.c_str(),
+                          .argv = launch::pointers_to(ready.argv).data(),
+                          .environment = launch::pointers_to(ready.environment).data(),
+                          .descriptors = {in.reader.get(), out.writer.get(), err.writer.get(), -1},
+                          .descriptor_limit = launch::raise_descriptor_limit()});
+  } catch (const std::runtime_error& error) {
+    fail(error.what());
+  }
+  spawner.release_descriptors();
+  to_.emplace(loop, std::move(in.writer));
+  out_.emplace(loop, std::move(out.reader), [this](std::string_view line) { hear(line); });
+  err_.emplace(loop, std::move(err.reader), [this](std::string_view line) { hear(line); });
+}
+
+void Login::hear(std::string_view line) {
+  if (settled_ || trim(line).empty()) return;
+  if (const auto message = parse_boot_line(line)) return on_message_(*this, *message);
+  constexpr std::size_t kept = 8;
+  last_words_.push_back(printable(trim(line), 400));
+  if (last_words_.size() > kept) last_words_.pop_front();
+  // srun says so when one task fails, and goes on waiting for the others.
+  if (line.starts_with("srun: error: ") && line.find(": task") != std::string_view::npos) {
+    fail("a broker did not start");
+  }
+}
+
+void Login::exited(const Exit& exit) {
+  running_ = false;
+  if (settled_) return;
+  out_->read_some();
+  err_->read_some();
+  const bool no_upmi = exit.code == launch::not_found_status || exit.code == usage_status;
+  fail(concat(printable(command_.program.argv.front()), ' ', describe(exit),
+              no_upmi ? "; install upmi at the same path there, or name it with --remote-upmi"
+                      : "; check that it works without a prompt"));
+}
+
+void Login::signal(int signal) const {
+  if (running_) kill(-pid_, signal);
+}
+
+bool Login::is_prompting() const {
+  for (const auto* reader : {&out_, &err_}) {
+    const std::string_view text = trim((*reader)->unfinished());
+    for (const std::string_view word : {"assword", "assphrase", "(yes/no"}) {
+      if (text.find(word) != std::string_view::npos) return true;
+    }
+  }
+  return false;
+}
+
+void Login::fail(std::string_view what, std::string_view host) {
+  for (const auto* reader : {&out_, &err_}) {
+    if (*reader && !trim((*reader)->unfinished()).empty()) {
+      last_words_.push_back(printable(trim((*reader)->unfinished()), 400));
+    }
+  }
+  std::string text = concat("cannot start a broker on ",
+                            printable(host.empty() ? command_.destination : host), ": ", what);
+  for (const std::string& words : last_words_) append(text, "\nupmi:   ", words);
+  throw std::runtime_error(text);
+}
+
+}  // namespace upmi::broker

@@ -1,0 +1,62 @@
+// A process that takes brokers to their hosts: ssh for one host, or srun for all.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/broker/feed.hpp"
+#include "server/broker/greeting.hpp"
+#include "server/broker/line_reader.hpp"
+#include "server/job/cluster.hpp"
+#include "server/job/verdict.hpp"
+#include "server/launch/spawner.hpp"
+
+namespace upmi::broker {
+
+struct LoginCommand {
+  Program program;
+  std::string destination;  // For messages.
+};
+
+// For the host with that index, or for all of them under Slurm.
+LoginCommand login_command(const Cluster& cluster, std::size_t host);
+
+// Throws std::runtime_error, also from the loop, when the login cannot succeed.
+class Login {
+ public:
+  Login(launch::Loop& loop, launch::Spawner& spawner, LoginCommand command,
+        std::function<void(Login&, const BootMessage&)> on_message);
+
+  void send(const BootMessage& message) { to_->write(format_boot_line(message)); }
+  // The tree is up: from now on only its links tell whether a broker is alive.
+  void settle() { settled_ = true; }
+  void hang_up() { to_->close(); }
+
+  int pid() const { return pid_; }
+  void exited(const Exit& exit);
+  void signal(int signal) const;
+  bool running() const { return running_; }
+
+  // Shows the login's own words after `what`. `host` is more precise than its destination.
+  [[noreturn]] void fail(std::string_view what, std::string_view host = {});
+  // Whether its last words are a question that nobody will answer.
+  bool is_prompting() const;
+
+ private:
+  void hear(std::string_view line);
+
+  LoginCommand command_;
+  std::function<void(Login&, const BootMessage&)> on_message_;
+  std::optional<Feed> to_;
+  std::optional<LineReader> out_;
+  std::optional<LineReader> err_;
+  std::deque<std::string> last_words_;
+  int pid_ = 0;
+  bool running_ = true;
+  bool settled_ = false;
+};
+
+}  // namespace upmi::broker

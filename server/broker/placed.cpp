@@ -1,0 +1,83 @@
+// `upmi broker --placed`: bootstrap over the standard streams.
+
+#include <unistd.h>
+
+#include "server/broker/broker.hpp"
+#include "server/broker/greeting.hpp"
+#include "server/broker/line_reader.hpp"
+#include "server/broker/node.hpp"
+#include "server/launch/descriptor_limit.hpp"
+#include "server/launch/front.hpp"
+#include "server/launch/root.hpp"
+
+namespace upmi::broker {
+namespace {
+
+void tell_launcher(const BootMessage& message) {
+  write_all(STDOUT_FILENO, format_boot_line(message));
+}
+
+class Placed {
+ public:
+  int run() {
+    try {
+      tell_launcher(Greeting{slurm_node_, network_id()});
+      loop_.run_until([&] { return node_.tree_is_up() || launcher_.ended(); });
+      if (!node_.tree_is_up()) return 1;
+      ReportFile none("");
+      return node_.run(none);
+    } catch (const std::runtime_error& error) {
+      if (node_.tree_is_up()) throw;
+      tell_launcher(Failure{error.what(), seat_ ? seat_->host : slurm_node_});
+      return 1;
+    }
+  }
+
+ private:
+  void hear(std::string_view line) {
+    const auto message = parse_boot_line(line);
+    if (!message) return;
+    std::visit(engine::Overloaded{
+                   [&](const Assignment& assignment) { take_seat(assignment); },
+                   [&](const Introduction& other) {
+                     if (std::count(neighbours_.begin(), neighbours_.end(), other.broker) > 0) {
+                       cards_[other.broker] = other.card;
+                     }
+                   },
+                   [&](const Go& /*go*/) { node_.connect(cards_); },
+                   [&](const Failure& failure) { throw std::runtime_error(failure.text); },
+                   [&](const Greeting& /*greeting*/) {},
+               },
+               *message);
+  }
+
+  void take_seat(const Assignment& given) {
+    if (!given.slurm_node.empty() && given.slurm_node != slurm_node_) return;
+    seat_ = {
+        {given.brokers, given.options.fanout}, given.self, given.host, given.options, given.reach};
+    neighbours_ = seat_->neighbours();
+    tell_launcher(Introduction{given.self, node_.listen(*seat_)});
+  }
+
+  std::string slurm_node_{environment_variable("SLURMD_NODENAME").value_or("")};
+  std::optional<Seat> seat_;
+  std::vector<int> neighbours_;
+  std::map<int, Card> cards_;
+  launch::Loop loop_;
+  Node node_{loop_, {}};
+  LineReader launcher_{loop_, launch::copy_of_stdin(),
+                       [this](std::string_view line) { hear(line); }};
+};
+
+}  // namespace
+
+int run_placed() {
+  if (isatty(STDIN_FILENO) != 0) {
+    throw UsageError("--placed is for upmi start to use, through a login without a terminal");
+  }
+  if (const auto status = launch::fork_supervisor(false)) return *status;
+  launch::raise_descriptor_limit();
+  return Placed().run();
+}
+
+}  // namespace upmi::broker

@@ -1,0 +1,12 @@
+#include "server/broker/protocol.hpp"
+
+#include "server/broker/codec.hpp"
+
+namespace upmi::broker {
+
+std::string encode_upward(const Upward& message) { return encode(message); }
+std::string encode_downward(const Downward& message) { return encode(message); }
+std::optional<Upward> decode_upward(std::string_view bytes) { return decode<Upward>(bytes); }
+std::optional<Downward> decode_downward(std::string_view bytes) { return decode<Downward>(bytes); }
+
+}  // namespace upmi::broker

@@ -1,0 +1,71 @@
+// What travels on the links of the tree.
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/engine/messages.hpp"
+#include "server/launch/sink.hpp"
+
+namespace upmi::broker {
+
+// Up: this broker and all below it are linked. Their host names come along, by number.
+struct Ready {
+  std::vector<std::pair<int, std::string>> hosts;
+  auto fields() { return std::tie(hosts); }
+};
+
+// Up: whole lines. A child keeps only so many bytes on their way, until it gets Credit for them.
+struct Output {
+  launch::Stream stream = launch::Stream::out;
+  std::string bytes;
+  auto fields() { return std::tie(stream, bytes); }
+};
+
+struct Credit {
+  launch::Stream stream = launch::Stream::out;
+  std::size_t bytes = 0;
+  auto fields() { return std::tie(stream, bytes); }
+};
+
+// Down, to the host of the rank that reads standard input; empty at its end. The next piece is
+// sent after InputTaken.
+struct Input {
+  std::string bytes;
+  auto fields() { return std::tie(bytes); }
+};
+
+struct InputTaken {
+  auto fields() { return std::tie(); }
+};
+
+// What a login does not bring along.
+struct Surroundings {
+  std::vector<std::string> environment;
+  std::string directory;
+  unsigned file_mode_mask = 0;
+  auto fields() { return std::tie(environment, directory, file_mode_mask); }
+};
+
+// Down, once the whole tree is linked. Without a job, everyone shuts down.
+struct Start {
+  std::optional<Job> job;
+  std::optional<Surroundings> surroundings;
+  auto fields() { return std::tie(job, surroundings); }
+};
+
+// Down: the child's summary has arrived, and it may exit.
+struct Goodbye {
+  auto fields() { return std::tie(); }
+};
+
+using Upward = std::variant<Ready, engine::Up, Output, InputTaken>;
+using Downward = std::variant<Start, engine::Down, Credit, Input, Goodbye>;
+
+std::string encode_upward(const Upward& message);
+std::string encode_downward(const Downward& message);
+std::optional<Upward> decode_upward(std::string_view bytes);
+std::optional<Downward> decode_downward(std::string_view bytes);
+
+}  // namespace upmi::broker

@@ -1,0 +1,110 @@
+// `upmi broker`: bootstrap through libupmi.
+
+#include <unistd.h>
+#include <upmi/upmi.hpp>
+
+#include "server/broker/broker.hpp"
+#include "server/broker/codec.hpp"
+#include "server/broker/node.hpp"
+#include "server/hosts/dry_run.hpp"
+#include "server/launch/descriptor_limit.hpp"
+#include "server/launch/front.hpp"
+#include "server/launch/root.hpp"
+
+namespace upmi::broker {
+namespace {
+
+// The version comes first, where any release can read it. Brokers that disagree on the fanout
+// would wait for each other.
+std::string card_prefix(const Seat& seat) {
+  return concat(protocol_version, " fanout ", seat.topology.fanout);
+}
+
+std::map<int, Card> exchange_cards(Client& pmi, const Seat& seat, const Card& own) {
+  pmi.put("card", concat(card_prefix(seat), '\n', encode(own)));
+  if (seat.is_root()) pmi.put_raw(std::string(own_verdict_key), "1");
+  pmi.barrier();
+  std::map<int, Card> cards;
+  for (const int number : seat.neighbours()) {
+    const std::string text = pmi.get(number, "card");
+    std::string_view rest = text;
+    const std::string_view prefix = take_until(rest, '\n');
+    const auto card = decode<Card>(rest);
+    if (prefix != card_prefix(seat) || !card) {
+      throw std::runtime_error(concat("broker ", number, " runs upmi ", printable(prefix, 64),
+                                      ", but ", describe_broker(seat.self, seat.host), " runs ",
+                                      card_prefix(seat), "; start all brokers alike"));
+    }
+    cards[number] = *card;
+  }
+  return cards;
+}
+
+Start plan(JobSpec spec, bool dry_run, std::vector<std::string> names, Duration began) {
+  if (spec.programs.empty()) {
+    const std::string line =
+        concat(names.size(), names.size() == 1 ? " broker" : " brokers", " reported in after ",
+               format_duration(launch::monotonic_now() - began), '\n');
+    if (const int error = write_all(STDOUT_FILENO, line)) {
+      throw SystemError("write standard output", error);
+    }
+    return {};
+  }
+  Placement placement = settle_counts(spec, std::vector<int>(names.size()));
+  if (dry_run) {
+    print_dry_run(spec, placement, names);
+    return {};
+  }
+  Job job = launch::make_job(std::move(spec), std::move(placement));
+  launch::add_host_names(job, std::move(names));
+  return {std::move(job)};
+}
+
+}  // namespace
+
+int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
+  const Duration began = launch::monotonic_now();
+  const bool reads_input = !spec.programs.empty() && !dry_run && spec.stdin_rank;
+  if (const auto status = launch::fork_supervisor(reads_input)) return *status;
+  launch::raise_descriptor_limit();
+
+  std::optional<launch::Interruptible> blocking{std::in_place};
+  Client pmi;
+  bool finalized = false;
+  const auto abort_others = [&](int status, const std::exception& error) {
+    if (!finalized) pmi.abort(status, error.what());
+  };
+  try {
+    ReportFile report(pmi.rank() == 0 && !dry_run ? spec.report_path : "");
+    launch::Loop loop;
+    Node node(loop, {.plan =
+                         [&](std::vector<std::string> names) {
+                           return plan(std::move(spec), dry_run, std::move(names), began);
+                         },
+                     .tree_up =
+                         [&] {
+                           finalized = true;
+                           pmi.finalize();
+                         }});
+    const Seat seat{{pmi.size(), options.fanout},
+                    pmi.rank(),
+                    host_name(),
+                    options,
+                    pmi.locality().node_count == 1 ? Reach::this_host : Reach::probably_elsewhere};
+    const std::map<int, Card> cards = exchange_cards(pmi, seat, node.listen(seat));
+    blocking.reset();
+    node.connect(cards);
+    return node.run(report);
+  } catch (const launch::StartError& error) {
+    abort_others(error.status, error);
+    return error.status;
+  } catch (const UsageError& error) {
+    abort_others(usage_status, error);
+    throw;
+  } catch (const std::exception& error) {
+    abort_others(1, error);
+    throw;
+  }
+}
+
+}  // namespace upmi::broker

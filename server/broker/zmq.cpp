@@ -1,0 +1,149 @@
+#include "server/broker/zmq.hpp"
+
+#include <algorithm>
+
+#include "libupmi/base/text.hpp"
+
+namespace upmi::broker::zmq {
+namespace {
+
+constexpr std::size_t key_size = 32;
+constexpr std::size_t key_text_size = 40;
+
+[[noreturn]] void fail(std::string_view action) {
+  throw std::runtime_error(concat("cannot ", action, ": ", zmq_strerror(zmq_errno())));
+}
+
+void require(int result, std::string_view action) {
+  if (result < 0) fail(action);
+}
+
+void* open_socket(const Context& context, int type) {
+  void* socket = zmq_socket(context.get(), type);
+  if (socket == nullptr) fail("create a ZeroMQ socket");
+  return socket;
+}
+
+int descriptor_of(void* socket) {
+  int fd = -1;
+  std::size_t size = sizeof fd;
+  require(zmq_getsockopt(socket, ZMQ_FD, &fd, &size), "watch a ZeroMQ socket");
+  return fd;
+}
+
+}  // namespace
+
+Context::Context() : context_(zmq_ctx_new(), zmq_ctx_term) {
+  if (!context_) fail("start ZeroMQ");
+}
+
+KeyPair KeyPair::generate() {
+  char public_key[key_text_size + 1];
+  char secret_key[key_text_size + 1];
+  require(zmq_curve_keypair(public_key, secret_key), "make a key (ZeroMQ needs CURVE support)");
+  return {public_key, secret_key};
+}
+
+std::string key_text(std::string_view key) {
+  char text[key_text_size + 1] = {};
+  if (key.size() == key_size) {
+    zmq_z85_encode(text, reinterpret_cast<const std::uint8_t*>(key.data()), key_size);
+  }
+  return text;
+}
+
+Frame::Frame(std::string_view head, std::string_view tail) {
+  require(zmq_msg_init_size(&message_, head.size() + tail.size()), "allocate a message");
+  char* data = static_cast<char*>(zmq_msg_data(&message_));
+  std::copy(tail.begin(), tail.end(), std::copy(head.begin(), head.end(), data));
+}
+
+std::string_view Frame::bytes() const {
+  return {static_cast<const char*>(zmq_msg_data(&message_)), zmq_msg_size(&message_)};
+}
+
+std::string_view Frame::user() const {
+  const char* name = zmq_msg_gets(&message_, "User-Id");
+  return name != nullptr ? name : "";
+}
+
+Socket::Socket(launch::Loop& loop, const Context& context, int type,
+               std::function<void(Message&)> on_message, std::function<void()> on_drained)
+    : socket_(open_socket(context, type), zmq_close),
+      on_message_(std::move(on_message)),
+      on_drained_(std::move(on_drained)),
+      poll_(loop, descriptor_of(socket_.get()), [this] { receive_some(); }),
+      backlog_(loop, [this] { receive_some(); }) {
+  set(ZMQ_LINGER, 0);
+  // Credit bounds what is queued. A high-water mark would drop or block.
+  set(ZMQ_SNDHWM, 0);
+  set(ZMQ_RCVHWM, 0);
+  look_soon();
+}
+
+void Socket::set(int option, int value) {
+  set(option, {reinterpret_cast<const char*>(&value), sizeof value});
+}
+
+void Socket::set(int option, std::string_view value) {
+  require(zmq_setsockopt(socket_.get(), option, value.data(), value.size()),
+          "set up a ZeroMQ socket");
+}
+
+void Socket::limit_frames(std::int64_t size) {
+  set(ZMQ_MAXMSGSIZE, {reinterpret_cast<const char*>(&size), sizeof size});
+}
+
+std::string Socket::bind(const std::string& endpoint) {
+  set(ZMQ_IPV6, endpoint.starts_with("tcp://[") ? 1 : 0);
+  require(zmq_bind(socket_.get(), endpoint.c_str()), "listen on " + endpoint);
+  char bound[256];
+  std::size_t size = sizeof bound;
+  require(zmq_getsockopt(socket_.get(), ZMQ_LAST_ENDPOINT, bound, &size), "learn the port");
+  look_soon();
+  return bound;
+}
+
+void Socket::connect(const std::string& endpoint) {
+  set(ZMQ_IPV6, endpoint.starts_with("tcp://[") ? 1 : 0);
+  require(zmq_connect(socket_.get(), endpoint.c_str()), "connect to " + printable(endpoint));
+  look_soon();
+}
+
+void Socket::report_disconnections_to(Socket& monitor) {
+  const std::string endpoint = concat("inproc://monitor-", reinterpret_cast<std::uintptr_t>(this));
+  require(zmq_socket_monitor(socket_.get(), endpoint.c_str(), ZMQ_EVENT_DISCONNECTED),
+          "monitor a ZeroMQ socket");
+  monitor.connect(endpoint);
+}
+
+bool Socket::send(Message message) {
+  // Any call can use up the wake-up of a message that has come in meanwhile.
+  look_soon();
+  for (Frame& frame : message) {
+    const int flags = ZMQ_DONTWAIT | (&frame == &message.back() ? 0 : ZMQ_SNDMORE);
+    if (zmq_msg_send(frame.get(), socket_.get(), flags) >= 0) continue;
+    if (zmq_errno() == EHOSTUNREACH || zmq_errno() == EAGAIN) return false;
+    fail("send to another broker");
+  }
+  return true;
+}
+
+// The descriptor signals changes only, so go on until the socket itself says that it is empty.
+void Socket::receive_some() {
+  constexpr int fair_share = 64;
+  backlog_.start();
+  for (int count = 0; count < fair_share; ++count) {
+    Message message;
+    do {
+      if (zmq_msg_recv(message.emplace_back().get(), socket_.get(), ZMQ_DONTWAIT) >= 0) continue;
+      if (zmq_errno() == EINTR) return;
+      if (zmq_errno() != EAGAIN) fail("receive from another broker");
+      backlog_.stop();
+      return on_drained_();
+    } while (zmq_msg_more(message.back().get()) != 0);
+    on_message_(message);
+  }
+}
+
+}  // namespace upmi::broker::zmq

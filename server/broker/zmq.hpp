@@ -1,0 +1,89 @@
+// ZeroMQ's objects, with owners, driven by the loop. Failures throw std::runtime_error.
+#pragma once
+
+#include <zmq.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/launch/loop.hpp"
+
+namespace upmi::broker::zmq {
+
+class Context {
+ public:
+  Context();
+  void* get() const { return context_.get(); }
+
+ private:
+  std::unique_ptr<void, int (*)(void*)> context_;
+};
+
+// Both in ZeroMQ's text form.
+struct KeyPair {
+  std::string public_key;
+  std::string secret_key;
+
+  static KeyPair generate();
+};
+
+// The text form of a key of 32 bytes.
+std::string key_text(std::string_view key);
+
+class Frame {
+ public:
+  Frame() { zmq_msg_init(&message_); }
+  explicit Frame(std::string_view head, std::string_view tail = {});
+  // Copies share the bytes.
+  Frame(const Frame& other) : Frame() { zmq_msg_copy(&message_, &other.message_); }
+  Frame& operator=(const Frame&) = delete;
+  ~Frame() { zmq_msg_close(&message_); }
+
+  std::string_view bytes() const;
+  // Who sent it, as the gatekeeper named them.
+  std::string_view user() const;
+  zmq_msg_t* get() { return &message_; }
+
+ private:
+  mutable zmq_msg_t message_{};
+};
+
+using Message = std::vector<Frame>;
+
+class Socket {
+ public:
+  // `on_drained` follows whenever nothing is left to receive.
+  Socket(
+      launch::Loop& loop, const Context& context, int type,
+      std::function<void(Message&)> on_message, std::function<void()> on_drained = [] {});
+
+  void set(int option, int value);
+  void set(int option, std::string_view value);
+  void limit_frames(std::int64_t size);
+  // Returns the endpoint with its port filled in.
+  std::string bind(const std::string& endpoint);
+  void connect(const std::string& endpoint);
+  // Has `monitor`, a PAIR socket, told of each connection that closes.
+  void report_disconnections_to(Socket& monitor);
+
+  // Never blocks. Returns false if the peer is gone.
+  bool send(Message message);
+
+  // Receives on the loop's next turn, even if nothing has woken it.
+  void look_soon() { backlog_.start(); }
+
+ private:
+  void receive_some();
+
+  std::unique_ptr<void, int (*)(void*)> socket_;
+  std::function<void(Message&)> on_message_;
+  std::function<void()> on_drained_;
+  launch::Poll poll_;
+  launch::Chore backlog_;
+};
+
+}  // namespace upmi::broker::zmq
