@@ -45,6 +45,13 @@ struct ReleaseFence {
   std::string data;
 };
 
+// To the oldest PMIx request about a name that this process has open.
+struct AnswerName {
+  ProcessId process = 0;
+  bool ok = false;
+  std::string port;
+};
+
 // Start these as processes `first`, `first + 1`, ..., then call Engine::spawn_done().
 struct Spawn {
   int group = 0;
@@ -91,8 +98,8 @@ struct Conclude {
   Verdict verdict;
 };
 
-using Action = std::variant<Reply, ReleaseFence, Spawn, SignalRanks, Inspect, Kill, Settle, Notice,
-                            ToParent, ToChildren, Conclude>;
+using Action = std::variant<Reply, ReleaseFence, AnswerName, Spawn, SignalRanks, Inspect, Kill,
+                            Settle, Notice, ToParent, ToChildren, Conclude>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {

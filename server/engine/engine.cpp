@@ -95,6 +95,11 @@ void Engine::pmix_aborted(ProcessId id, int code, std::string_view message) {
 
 void Engine::pmix_fence(std::string_view data) { tracker_.enter_fence(data); }
 
+void Engine::pmix_name(ProcessId id, NameVerb verb, std::string_view service,
+                       std::string_view port) {
+  if (!frozen()) service_.ask_name_for_pmix(id, verb, service, port);
+}
+
 void Engine::signalled(int signal, int source) {
   outbox_.up.emplace_back(Signalled{signal, source});
 }

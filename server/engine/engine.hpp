@@ -46,6 +46,7 @@ class Engine {
   void pmix_finalized(ProcessId id);
   void pmix_aborted(ProcessId id, int code, std::string_view message);
   void pmix_fence(std::string_view data);
+  void pmix_name(ProcessId id, NameVerb verb, std::string_view service, std::string_view port);
 
   // The launcher's own news. Copies of one signal need different sources.
   void signalled(int signal, int source);

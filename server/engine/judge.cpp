@@ -28,7 +28,7 @@ void Judge::on(const Waiting& waiting) {
 
 void Judge::on(Arrived& arrived) {
   open_.erase(arrived.barrier);
-  if (phase_ <= Phase::interrupted && arrived.barrier.group == 0 && arrived.barrier.number > 0) {
+  if (phase_ <= Phase::winding_down && arrived.barrier.group == 0 && arrived.barrier.number > 0) {
     outbox_.down.emplace_back(Release{arrived.barrier, std::move(arrived.data)});
   }
 }
@@ -43,6 +43,7 @@ void Judge::on(const Fault& fault) {
   const Cause& cause = fault.cause;
   if (cause.kind == CauseKind::own_verdict) {
     own_verdict_ = cause;
+    if (phase_ == Phase::running && cause.status != 0) wind_down(cause, limits::inner_job_wait);
   } else if (phase_ == Phase::running && fault.ends_job) {
     freeze(cause);
   } else if (phase_ == Phase::running) {
@@ -53,8 +54,8 @@ void Judge::on(const Fault& fault) {
     mishap_ = cause;
     // A host that never answered the freeze was lost before anything was killed.
     mishap_came_first_ = !all_frozen_ && cause.kind == CauseKind::host_lost;
-    if (phase_ == Phase::interrupted && cause.kind == CauseKind::launcher_failed) end(true);
   }
+  if (phase_ == Phase::winding_down && cause.kind == CauseKind::launcher_failed) end(true);
 }
 
 bool Judge::is_new_signal(const Signalled& signalled, bool terminates) {
@@ -73,19 +74,24 @@ void Judge::set_suspended(bool suspended) {
 
 void Judge::on(const Signalled& signalled) {
   const int signal = signalled.signal;
-  if (phase_ > Phase::interrupted) return;
+  if (phase_ > Phase::winding_down) return;
   if (signal == SIGTSTP || signal == SIGCONT) return set_suspended(signal == SIGTSTP);
   const bool terminates = ends_the_job(signal);
   if (!is_new_signal(signalled, terminates)) return;
-  if (terminates && phase_ == Phase::interrupted) return end(true);
+  if (terminates && phase_ == Phase::winding_down) return end(true);
 
   outbox_.down.emplace_back(Forward{signal});
   if (!terminates) return;
+  wind_down({CauseKind::interrupted, signal_status_base + signal,
+             concat("received ", describe_signal(signal), " and passed it on to the ranks")},
+            rules_.kill_after);
+}
+
+void Judge::wind_down(Cause trigger, Duration patience) {
   set_suspended(false);
-  phase_ = Phase::interrupted;
-  phase_deadline_ = outbox_.now + rules_.kill_after;
-  trigger_ = {CauseKind::interrupted, signal_status_base + signal,
-              concat("received ", describe_signal(signal), " and passed it on to the ranks")};
+  trigger_ = std::move(trigger);
+  phase_ = Phase::winding_down;
+  phase_deadline_ = outbox_.now + patience;
 }
 
 void Judge::on(const Absent& absent) {
@@ -104,9 +110,9 @@ void Judge::on(const Absent& absent) {
 }
 
 void Judge::on(const Idle& /*idle*/) {
-  if (phase_ > Phase::interrupted) return;
+  if (phase_ > Phase::winding_down) return;
   const auto& failure = own_verdict_ ? own_verdict_ : first_failure_;
-  end(phase_ == Phase::interrupted || (failure && failure->status != 0));
+  end(phase_ == Phase::winding_down || (failure && failure->status != 0));
 }
 
 void Judge::on(const Frozen& /*frozen*/) {

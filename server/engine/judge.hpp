@@ -24,7 +24,7 @@ class Judge {
  private:
   enum class Phase : std::uint8_t {
     running,
-    interrupted,  // The ranks have been sent a signal, and may clean up.
+    winding_down,  // The cause is settled, and the ranks have some time to exit by themselves.
     freezing,
     ending,
   };
@@ -55,6 +55,7 @@ class Judge {
 
   bool is_new_signal(const Signalled& signalled, bool terminates);
   void set_suspended(bool suspended);
+  void wind_down(Cause trigger, Duration patience);
   void freeze(Cause trigger);
   void end(bool kill);
   Cause blame(const Summary& summary) const;

@@ -27,5 +27,7 @@ constexpr int spawned_ranks = 16384;       // In one request.
 constexpr std::chrono::milliseconds exit_grace{250};
 // How long a silent host may hold up the kill on the others.
 constexpr std::chrono::milliseconds freeze_wait{250};
+// How long brokers may outlive broker 0, which exits last unless one is stopped or cut off.
+constexpr std::chrono::seconds inner_job_wait{1};
 
 }  // namespace upmi::engine::limits

@@ -140,12 +140,19 @@ void Service::ask_name(const Held& request, NameVerb verb, std::string_view serv
       NameRequest{options_.host, tickets_, verb, std::string(service), std::string(port)});
 }
 
+void Service::ask_name_for_pmix(ProcessId id, NameVerb verb, std::string_view service,
+                                std::string_view port) {
+  ask_name({.id = id, .channel = Channel::pmix}, verb, service, port);
+}
+
 void Service::answer(const NameReply& reply) {
   const auto open = name_requests_.extract(reply.ticket);
   if (open.empty()) return;
   const Held& request = open.mapped();
   --connection(request.id).open_requests;
-  if (request.pmi2) {
+  if (request.channel == Channel::pmix) {
+    outbox_.actions.emplace_back(AnswerName{request.id, reply.error.empty(), reply.port});
+  } else if (request.pmi2) {
     answer_pmi2(request, reply);
   } else {
     answer_pmi1(request, reply);

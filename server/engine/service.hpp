@@ -35,6 +35,8 @@ class Service {
   bool expects_bulk(ProcessId id) const;
 
   void release(const std::vector<ProcessId>& ids, std::string_view ring);
+  void ask_name_for_pmix(ProcessId id, NameVerb verb, std::string_view service,
+                         std::string_view port);
   void answer(const NameReply& reply);
   void spawn_done(int group, std::string_view error);
 
@@ -49,6 +51,7 @@ class Service {
     std::string command;
     std::string thread;
     std::string key;
+    Channel channel = Channel::wire;
   };
 
   struct Connection {

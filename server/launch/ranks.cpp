@@ -79,6 +79,7 @@ void Ranks::spawn(const engine::Spawn& request) {
 void Ranks::read_pmix_events() {
   if (pmix() == nullptr) return;
   using Kind = pmix::Event::Kind;
+  using Verb = engine::NameVerb;
   for (const pmix::Event& event : pmix()->take_events()) {
     if (event.kind == Kind::fence) {
       engine_.pmix_fence(event.data);
@@ -91,6 +92,9 @@ void Ranks::read_pmix_events() {
     if (event.kind == Kind::finalized) engine_.pmix_finalized(id);
     if (event.kind == Kind::disconnected) engine_.hang_up(id, Channel::pmix);
     if (event.kind == Kind::aborted) engine_.pmix_aborted(id, event.code, event.data);
+    if (event.kind == Kind::publish) engine_.pmix_name(id, Verb::publish, event.data, event.port);
+    if (event.kind == Kind::lookup) engine_.pmix_name(id, Verb::lookup, event.data, "");
+    if (event.kind == Kind::unpublish) engine_.pmix_name(id, Verb::unpublish, event.data, "");
   }
 }
 

@@ -118,6 +118,10 @@ void Supervisor::carry_out(const engine::ReleaseFence& release) {
   ranks_.pmix()->release_fence(release.data);
 }
 
+void Supervisor::carry_out(const engine::AnswerName& answer) {
+  ranks_.pmix()->answer_name(engine_.process(answer.process).id.rank, answer.ok, answer.port);
+}
+
 void Supervisor::carry_out(const engine::Spawn& spawn) {
   std::string failure;
   set_batch_scheduling(false);

@@ -48,6 +48,7 @@ class Supervisor {
   void act();
   void carry_out(engine::Reply& reply) { sockets_.send(std::move(reply)); }
   void carry_out(const engine::ReleaseFence& release);
+  void carry_out(const engine::AnswerName& answer);
   void carry_out(const engine::Spawn& spawn);
   void carry_out(const engine::SignalRanks& signal);
   void carry_out(const engine::Inspect& inspect);
