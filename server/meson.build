@@ -2,6 +2,7 @@ server_private_dir = get_option('libdir') / 'upmi'
 
 subdir('job')
 subdir('engine')
+subdir('embed')
 subdir('bind')
 subdir('pmix')
 subdir('hosts')

@@ -1,0 +1,186 @@
+#include "server/embed/embedded.hpp"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "libupmi/base/system.hpp"
+#include "plugins/common/failure.hpp"
+
+namespace upmi::embed {
+namespace {
+
+using plugins::Failure;
+using std::chrono::milliseconds;
+
+// Far beyond any job, and far from overflowing the engine's microseconds.
+constexpr milliseconds longest = std::chrono::hours{24 * 365 * 100};
+
+Job job_of(const upmi_server_options& options) {
+  Job job{.placement = Placement::on_one_host(options.ranks),
+          .name = options.job_name != nullptr ? options.job_name : "job"};
+  job.spec.programs = {{.count = options.ranks}};
+  job.spec.pmi = PmiOffer::pmi;
+  job.spec.rules.keep_going = options.keep_going != 0;
+  if (options.notice == nullptr) job.spec.rules.notice_after.reset();
+  if (options.barrier_timeout_ms > 0) {
+    job.spec.rules.barrier_timeout = std::min(milliseconds{options.barrier_timeout_ms}, longest);
+  }
+  return job;
+}
+
+upmi_cause public_cause(const Cause& cause) {
+  switch (cause.kind) {
+    case CauseKind::none:
+      return UPMI_CAUSE_NONE;
+    case CauseKind::aborted:
+      return UPMI_CAUSE_ABORTED;
+    case CauseKind::failed:
+    case CauseKind::failed_after_finalize:
+    case CauseKind::own_verdict:
+      return cause.status == 0 ? UPMI_CAUSE_NONE : UPMI_CAUSE_FAILED;
+    case CauseKind::unfinalized:
+      return UPMI_CAUSE_UNFINALIZED;
+    case CauseKind::deserted:
+      return UPMI_CAUSE_DESERTED;
+    case CauseKind::starved:
+      return UPMI_CAUSE_STARVED;
+    case CauseKind::protocol:
+      return UPMI_CAUSE_PROTOCOL;
+    case CauseKind::timeout:
+      return UPMI_CAUSE_TIMEOUT;
+    default:
+      return UPMI_CAUSE_LAUNCHER;
+  }
+}
+
+}  // namespace
+
+Embedded::Embedded(const upmi_server_options& options)
+    : options_(options),
+      engine_(job_of(options),
+              {.host_name = options.host_name != nullptr ? options.host_name : host_name()}) {}
+
+const engine::Process& Embedded::process(int rank) const {
+  if (rank < 0 || rank >= options_.ranks) {
+    throw Failure(UPMI_EINVAL, "there is no rank ", rank, " in a job of ", options_.ranks);
+  }
+  return engine_.process(rank);
+}
+
+void Embedded::require_running(int rank) const {
+  if (process(rank).running()) return;
+  throw Failure(UPMI_ESTATE, "rank ", rank,
+                process(rank).started ? " has exited; report all that it did before that"
+                                      : " is not started; call upmi_server_started first");
+}
+
+void Embedded::started(int rank, int pid) {
+  if (process(rank).started) throw Failure(UPMI_ESTATE, "rank ", rank, " is started already");
+  if (ending_) throw Failure(UPMI_ESTATE, "the job is ending; kill rank ", rank, " yourself");
+  engine_.started(rank, pid);
+}
+
+void Embedded::received(int rank, std::string_view bytes) {
+  require_running(rank);
+  engine_.receive(rank, bytes);
+  act();
+}
+
+void Embedded::closed(int rank) {
+  // A socket may well outlive its rank.
+  if (process(rank).exit) return;
+  require_running(rank);
+  engine_.hang_up(rank);
+  act();
+}
+
+void Embedded::exited(int rank, int wait_status) {
+  require_running(rank);
+  if (WIFEXITED(wait_status)) {
+    engine_.exited(rank, {.code = WEXITSTATUS(wait_status)});
+  } else if (WIFSIGNALED(wait_status)) {
+    engine_.exited(rank, {.signal = WTERMSIG(wait_status)});
+  } else {
+    throw Failure(UPMI_EINVAL, "the wait status ", wait_status, " is not that of an exit");
+  }
+  act();
+}
+
+void Embedded::advance(milliseconds now) {
+  if (now.count() < 0) throw Failure(UPMI_EINVAL, "the time ", now.count(), " is negative");
+  if (!epoch_) epoch_ = now;
+  now_ = std::max<engine::Time>(now_, std::clamp(now - *epoch_, milliseconds{}, longest));
+  engine_.advance(now_);
+  if (std::exchange(inspecting_, false)) engine_.inspected();
+  act();
+}
+
+int Embedded::timeout() const {
+  if (inspecting_) return 0;
+  const auto deadline = engine_.deadline();
+  if (!deadline) return -1;
+  const auto left = std::chrono::ceil<milliseconds>(*deadline - now_);
+  return static_cast<int>(std::clamp<milliseconds::rep>(left.count(), 0, INT_MAX));
+}
+
+void Embedded::end(int status, std::string_view reason) {
+  if (status < 0 || status > 255) {
+    throw Failure(UPMI_EINVAL, "the status ", status, " is not between 0 and 255");
+  }
+  engine_.fail({CauseKind::launcher_failed, status, printable(reason)});
+  act();
+}
+
+void Embedded::act() {
+  // A call from inside a callback leaves its actions to the loop that is running.
+  if (acting_) return;
+  struct Acting {
+    bool& flag;
+    ~Acting() { flag = false; }
+  } const acting{acting_ = true};
+
+  const engine::Overloaded carry_out{
+      [&](const engine::Reply& reply) {
+        if (!engine_.process(reply.process).running()) return;
+        options_.reply(options_.context, reply.process, reply.bytes.data(), reply.bytes.size());
+      },
+      [&](const engine::Spawn& spawn) {
+        engine_.spawn_done(spawn.group, "this launcher does not spawn");
+      },
+      // Until the next advance(), the launcher reports what else its last wait has brought.
+      [&](const engine::Inspect&) { inspecting_ = true; },
+      [&](const engine::Kill& order) { kill(order); },
+      [&](const engine::Settle&) { engine_.settled(); },
+      [&](const engine::Notice& notice) {
+        if (options_.notice != nullptr) options_.notice(options_.context, notice.text.c_str());
+      },
+      [&](const engine::Conclude& end) { conclude(end.verdict); },
+      [](const auto& /*for a tree, PMIx or signals*/) {},
+  };
+  while (const auto action = engine_.next()) std::visit(carry_out, *action);
+}
+
+void Embedded::kill(const engine::Kill& order) {
+  ending_ = true;
+  for (int rank = 0; rank < options_.ranks; ++rank) {
+    if (engine_.process(rank).running() &&
+        !std::binary_search(order.spared.begin(), order.spared.end(), rank)) {
+      options_.kill(options_.context, rank);
+    }
+  }
+}
+
+void Embedded::conclude(const Verdict& verdict) const {
+  std::string text;
+  for (const std::string& line : describe(verdict)) append(text, line, '\n');
+  const Cause& cause = verdict.cause;
+  const upmi_cause kind = public_cause(cause);
+  const upmi_verdict result{sizeof result, kind, cause.status,
+                            cause.rank && kind != UPMI_CAUSE_NONE ? cause.rank->rank : -1,
+                            text.c_str()};
+  options_.verdict(options_.context, &result);
+}
+
+}  // namespace upmi::embed
