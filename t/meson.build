@@ -28,6 +28,7 @@ subdir('cli')
 subdir('client')
 if not get_option('client_only')
   subdir('pmix')
+  subdir('engine')
   subdir('fuzz')
   subdir('sim')
 endif

@@ -1,0 +1,107 @@
+// A job on one host, with a supervisor that obeys at once and remembers what it was told.
+#pragma once
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+#include "libupmi/wire/pmi1.hpp"
+#include "server/engine/engine.hpp"
+#include "t/sim/memory_platform.hpp"
+
+namespace upmi::test {
+
+inline Job job_of(int size, const Rules& rules = {}, PmiOffer pmi = PmiOffer::pmi) {
+  return {.spec = {.programs = {{.count = size}}, .rules = rules, .pmi = pmi},
+          .placement = Placement::on_one_host(size),
+          .name = "job"};
+}
+
+class Bench {
+  sim::MemoryPlatform platform_;
+
+ public:
+  explicit Bench(int size, const Rules& rules = {}) : Bench(job_of(size, rules), size) {}
+  Bench(const Job& job, int started) : engine(job, {.host_name = "node", .platform = &platform_}) {
+    for (int id = 0; id < started; ++id) start(id);
+  }
+
+  void start(int id) {
+    engine.started(id, 100 + id);
+    running_.push_back(id);
+  }
+
+  void init_all(int version = 1) {
+    for (const int id : running_) send(id, wire::pmi1::line("init", "pmi_version", version));
+  }
+
+  // Returns what that rank has been sent since it last looked.
+  std::string send(int id, std::string_view bytes) {
+    engine.receive(id, bytes);
+    return replies(id);
+  }
+
+  std::string replies(int id) {
+    act();
+    return std::exchange(replies_[id], {});
+  }
+
+  void exit(int id, const Exit& how = {}) {
+    die(id, how);
+    act();
+  }
+
+  void advance(Duration now) {
+    engine.advance(now);
+    act();
+  }
+
+  void act() {
+    const engine::Overloaded obey{
+        [&](const engine::Reply& reply) { replies_[reply.process] += reply.bytes; },
+        [&](const engine::ReleaseFence& fence) { fences.push_back(fence.data); },
+        [&](const engine::AnswerName& answer) {
+          append(replies_[answer.process], answer.ok ? "ok " : "no ", answer.port);
+        },
+        [&](const engine::Spawn& spawn) { spawns.push_back(spawn); },
+        [&](const engine::SignalRanks& order) { signals.push_back(order.signal); },
+        [&](const engine::Notice& notice) { append(notices, notice.text, '\n'); },
+        [&](const engine::Inspect&) { engine.inspected(); },
+        [&](const engine::Kill& kill) {
+          for (const int id : std::vector(running_)) {
+            if (std::count(kill.spared.begin(), kill.spared.end(), id) == 0) die(id, {0, SIGKILL});
+          }
+        },
+        [&](const engine::Settle&) { engine.settled(); },
+        [&](const engine::Conclude& end) {
+          status = end.verdict.cause.status;
+          for (const std::string& line : describe(end.verdict)) append(text, line, '\n');
+        },
+        [](const auto&) {},
+    };
+    while (const auto action = engine.next()) std::visit(obey, *action);
+  }
+
+  bool is_running(int id) const { return std::count(running_.begin(), running_.end(), id) > 0; }
+
+  static constexpr int undecided = -1;
+
+  engine::Engine engine;
+  int status = undecided;
+  std::string text;
+  std::string notices;
+  std::vector<int> signals;
+  std::vector<std::string> fences;
+  std::vector<engine::Spawn> spawns;
+
+ private:
+  void die(int id, const Exit& how) {
+    std::erase(running_, id);
+    engine.exited(id, how);
+  }
+
+  std::vector<int> running_;
+  std::map<int, std::string> replies_;
+};
+
+}  // namespace upmi::test
