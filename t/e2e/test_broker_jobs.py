@@ -40,7 +40,7 @@ def test_a_healthy_job(three_brokers, probe):
 def test_there_is_one_verdict_and_its_status_gets_out(three_brokers, probe, steps, status):
     result = three_brokers.run("-n", 6, probe, *steps.split())
     assert (result.status, blamed(result)) == (status, 5)
-    assert len([line for line in said(result) if "killed ranks" not in line]) == 1
+    assert len([line for line in said(result) if "killed rank" not in line]) == 1
 
 
 def test_input_reaches_rank_0(three_brokers):
