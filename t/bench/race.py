@@ -7,6 +7,7 @@ import ctypes
 import os
 import resource
 import shlex
+import signal
 import statistics
 import subprocess
 import threading
@@ -14,8 +15,9 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from places import descendants
+
 PR_SET_CHILD_SUBREAPER = 36
-HANG = 120  # seconds
 FEWEST_RUNS, MOST_RUNS = 3, 31
 BUDGET = 5  # seconds for the runs of one race, unless the fewest take longer
 WARM = 2  # seconds; a first run that takes longer owes nothing to cold caches, and counts
@@ -25,6 +27,13 @@ class RunFailed(Exception):
     pass
 
 
+def kill_descendants() -> None:
+    """A hung mpirun ignores SIGTERM."""
+    for pid in descendants(os.getpid()):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+
+
 @dataclass
 class Runner:
     name: str
@@ -32,6 +41,7 @@ class Runner:
     env: dict[str, str] = field(default_factory=dict)
     stamp: Path | None = None  # an aborting rank writes the time here, and the clock starts then
     tries: int = 1
+    limit: float = 120  # seconds after which a run is a hang
     times: list[float] = field(default_factory=list)
 
     @property
@@ -47,7 +57,7 @@ class Runner:
     def _seconds(self) -> float:
         """Until the last process is gone, since some launchers exit before their ranks do."""
         quiet, env = subprocess.DEVNULL, {**os.environ, **self.env}
-        watchdog = threading.Timer(HANG, lambda: process.terminate())
+        watchdog = threading.Timer(self.limit, kill_descendants)
         watchdog.daemon = True
         watchdog.start()
         start = time.monotonic()
@@ -62,6 +72,8 @@ class Runner:
         if self.stamp and aborted:
             start = float(self.stamp.read_text())
             self.stamp.unlink()
+        if end - start >= self.limit:
+            raise RunFailed(f"killed after {self.limit} s: {shlex.join(self.argv)}")
         if (status != 0) != aborted or aborted != (self.stamp is not None):
             raise RunFailed(f"unexpected status {status} from {shlex.join(self.argv)}")
         return end - start
