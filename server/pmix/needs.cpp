@@ -6,6 +6,7 @@
 #include <initializer_list>
 
 #include "server/job/installation.hpp"
+#include "server/job/program_path.hpp"
 #include "server/pmix/search.hpp"
 
 namespace upmi::pmix {
@@ -89,13 +90,13 @@ bool is_upmi_command(const std::string& path) try {
 }  // namespace
 
 Needs needs_of(const Program& program) {
-  auto path = find_program(program);
-  auto elf = path ? ElfFile::open(*path) : std::nullopt;
+  auto found = find_program(program.argv.at(0), program.directory, variable_for(program, "PATH"));
+  auto elf = found ? ElfFile::open(found->path) : std::nullopt;
   if (!elf) return {};
   // Every PMIx client reads a variable whose name starts like this.
   if (elf->is_static()) return {.pmi = !elf->may_hold_constant("PMIX_SERVER_URI")};
-  if (is_upmi_command(*path)) return {.pmi = true};
-  return needs_of_libraries(program, {std::move(*path), std::move(*elf)});
+  if (is_upmi_command(found->path)) return {.pmi = true};
+  return needs_of_libraries(program, {std::move(found->path), std::move(*elf)});
 }
 
 }  // namespace upmi::pmix

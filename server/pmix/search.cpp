@@ -1,8 +1,6 @@
 #include "server/pmix/search.hpp"
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <climits>
 #include <cstdlib>
@@ -21,12 +19,6 @@ std::string seen_from(const Program& program, std::string_view path) {
 
 std::string in_folder(std::string_view folder, std::string_view name) {
   return concat(folder.empty() ? "." : folder, '/', name);
-}
-
-bool is_executable(const std::string& path) {
-  struct stat status {};
-  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-         access(path.c_str(), X_OK) == 0;
 }
 
 std::string with_origin(std::string_view folders, const std::string& file) {
@@ -81,16 +73,6 @@ std::optional<std::string_view> variable_for(const Program& program, const char*
     if (take_until(entry, '=') == name) value = entry;
   }
   return value;
-}
-
-std::optional<std::string> find_program(const Program& program) {
-  if (program.argv.empty()) return std::nullopt;
-  const std::string& name = program.argv.front();
-  if (name.find('/') != std::string::npos) return seen_from(program, name);
-  for (const auto folder : split(variable_for(program, "PATH").value_or("/bin:/usr/bin"), ':')) {
-    if (auto path = seen_from(program, in_folder(folder, name)); is_executable(path)) return path;
-  }
-  return std::nullopt;
 }
 
 std::optional<LinkedFile> LibrarySearch::find(const std::string& name, const LinkedFile& user) {

@@ -1,4 +1,4 @@
-// Finds a program as a rank's exec will, and its libraries as the dynamic linker will.
+// Finds a program's libraries as the dynamic linker will.
 #pragma once
 
 #include <optional>
@@ -13,8 +13,6 @@ namespace upmi::pmix {
 
 // What the ranks of `program` get from its options or from this process, even if that is empty.
 std::optional<std::string_view> variable_for(const Program& program, const char* name);
-
-std::optional<std::string> find_program(const Program& program);
 
 struct LinkedFile {
   std::string path;

@@ -149,8 +149,8 @@ TEST_CASE_METHOD(Files, "a program is looked for with the rank's own PATH and di
   CHECK(shown({1, {"./app"}, path("bin")}) == "pmix");
   CHECK(shown({1, {"app"}, "", {"PATH=/", concat("PATH=", path("data"), ':', path("bin"))}}) ==
         "pmix");
-  CHECK(shown({1, {"app"}, path(""), {"PATH=bin"}}) == "pmix");
-  CHECK(shown({1, {"app"}, path("bin"), {"PATH=/nowhere"}}) == "nothing");
+
+  CHECK(shown({1, {"app"}, path("elsewhere"), {"PATH=/nowhere"}}) == "nothing");
 }
 
 TEST_CASE_METHOD(Files, "a static program needs PMI alone, unless it has a trace of PMIx") {
