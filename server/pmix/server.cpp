@@ -134,7 +134,7 @@ class ModuleServer final : public Server {
   ModuleServer(const Job& job, int host) : for_mpi_(job, host, scratch_.path()) {
     start_module(module_, job, host, scratch_.path(), events_.listener());
   }
-  ~ModuleServer() override { module_.stop(); }
+  ~ModuleServer() override { module_.halt(); }
 
   std::vector<std::string> environment(int rank) override {
     std::vector<std::string> variables = for_mpi_.of(rank);
@@ -157,6 +157,8 @@ class ModuleServer final : public Server {
   void answer_name(int rank, bool succeeded, std::string_view port) override {
     module_.answer_name(rank, succeeded, {port.data(), port.size()});
   }
+
+  void halt() override { module_.halt(); }
 
  private:
   const ModuleTable& module_ = load_module();

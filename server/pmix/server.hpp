@@ -19,7 +19,7 @@ struct Event {
     disconnected,  // Without finalizing.
     aborted,       // With `code`, and the message in `data`.
     // Every rank of this host is in a fence, to which they bring `data`; or one is, and another has
-    // finalized. A fence that no other host shares is otherwise not reported.
+    // finalized.
     fence,
     // Requests about the service named in `data`. Each takes one answer_name().
     publish,  // With `port`.
@@ -35,7 +35,7 @@ struct Event {
 
 class Server {
  public:
-  // Removes the server's files, and those that its ranks left in its care.
+  // Halts, and removes the server's folder with all that its ranks left there.
   virtual ~Server() = default;
 
   // NAME=VALUE, to be added to the environment of a rank of this host.
@@ -50,6 +50,10 @@ class Server {
 
   // Ends that rank's oldest request about a name. Only a lookup needs `port`.
   virtual void answer_name(int rank, bool succeeded, std::string_view port) = 0;
+
+  // Stops serving for good. Call it before killing ranks: one that dies while it connects makes
+  // libpmix print errors and corrupt its own memory.
+  virtual void halt() = 0;
 };
 
 // Throws std::runtime_error, which says what to do.

@@ -118,7 +118,7 @@ bool is_whole_job(std::span<const pmix_proc_t> processes) {
           std::any_of(processes.begin(), processes.end(), is_wildcard));
 }
 
-// libpmix completes a fence by itself when all who take part are on this host.
+// libpmix completes a fence by itself when it lists ranks of this host alone.
 pmix_status_t on_fence(const pmix_proc_t processes[], std::size_t process_count,
                        const pmix_info_t info[], std::size_t info_count, char* data,
                        std::size_t data_size, pmix_modex_cbfunc_t complete, void* token) noexcept {

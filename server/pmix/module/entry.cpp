@@ -1,4 +1,5 @@
-// The module's table: starts and stops libpmix's server.
+// The module's table: starts and halts libpmix's server.
+#include <semaphore.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -56,10 +57,7 @@ void register_job(const JobShape& job) {
   for (int rank = 0; rank < job.size; ++rank) {
     if (job.host_of_rank[rank] == job.this_host) ranks.push_back(rank);
   }
-  InfoList info = describe_job(job);
-  expect(PMIx_server_register_nspace(job_name, static_cast<int>(ranks.size()), info.data(),
-                                     info.size(), nullptr, nullptr),
-         "PMIx_server_register_nspace");
+  register_job_info(job, static_cast<int>(ranks.size()));
   for (const int rank : ranks) {
     const pmix_proc_t process = process_of(rank);
     expect(PMIx_server_register_client(&process, geteuid(), getegid(), nullptr, nullptr, nullptr),
@@ -67,18 +65,38 @@ void register_job(const JobShape& job) {
   }
 }
 
-void stop() noexcept {
-  if (std::exchange(running, false)) PMIx_server_finalize();
+// libpmix runs a call's callback on its own thread, even if the call finds nothing to do.
+void run_on_library_thread(pmix_op_cbfunc_t task) {
+  const pmix_proc_t nobody{.nspace = "upmi-nobody"};
+  PMIx_server_deregister_client(&nobody, task, nullptr);
+}
+
+// PMIx_server_finalize can hang or crash once a rank has died in its handshake (libpmix 4.2 frees
+// that rank twice). So libpmix's thread is given a task that never returns, and goes with the
+// process.
+void halt() noexcept {
+  if (!std::exchange(running, false)) return;
+  static sem_t halted;
+  sem_init(&halted, 0, 0);
+  run_on_library_thread([](pmix_status_t, void*) {
+    sem_post(&halted);
+    for (;;) pause();
+  });
+  // The thread may be reading from a rank that is stopped, which must not delay the kill for long.
+  timespec limit{};
+  clock_gettime(CLOCK_MONOTONIC, &limit);
+  ++limit.tv_sec;
+  sem_clockwait(&halted, CLOCK_MONOTONIC, &limit);
 }
 
 const char* start(const JobShape* job, const Listener* listener) noexcept {
-  if (running) return "this process already runs a PMIx server";
+  if (job_name[0] != '\0') return "this process has already had a PMIx server";
   PMIX_LOAD_NSPACE(job_name, job->name);
   const char* error = error_of([&] {
     start_library(*job, *listener);
     register_job(*job);
   });
-  if (error != nullptr) stop();
+  if (error != nullptr) halt();
   return error;
 }
 
@@ -104,5 +122,5 @@ extern "C" const upmi::pmix::ModuleTable upmi_pmix_module = {
     .environment = upmi::pmix::environment,
     .release_fence = upmi::pmix::release_fence,
     .answer_name = upmi::pmix::answer_name,
-    .stop = upmi::pmix::stop,
+    .halt = upmi::pmix::halt,
 };

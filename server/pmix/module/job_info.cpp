@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "server/pmix/module/info.hpp"
+
 namespace upmi::pmix {
 namespace {
 
@@ -62,12 +64,41 @@ void add_programs(InfoList& info, const JobShape& job) {
   }
 }
 
+// When a host has all of a job's ranks, libpmix keeps their fences to itself, and opens one with an
+// error if a rank leaves: the others then fail first, and take the blame. No parameter changes
+// that. So libpmix is told of one more rank, on no host, and then given the true size to hand out.
+void add_absent_rank(InfoList& info, const JobShape& job) {
+  info.add_count(PMIX_JOB_SIZE, job.size + 1);
+  InfoList process;
+  process.add_rank(PMIX_RANK, job.size);
+  process.add_count(PMIX_APPNUM, 0);
+  info.add_list(PMIX_PROC_DATA, std::move(process));
+}
+
+void hand_out_true_size(const JobShape& job) {
+  pmix_proc_t all{};
+  PMIX_LOAD_PROCID(&all, job.name, PMIX_RANK_WILDCARD);
+  pmix_value_t size{.type = PMIX_UINT32, .data = {.uint32 = static_cast<std::uint32_t>(job.size)}};
+  expect(PMIx_Store_internal(&all, PMIX_JOB_SIZE, &size), "PMIx_Store_internal");
+
+  pmix_value_t* stored = nullptr;
+  expect(PMIx_Get(&all, PMIX_JOB_SIZE, nullptr, 0, &stored), "PMIx_Get");
+  const bool agrees = stored->data.uint32 == size.data.uint32;
+  PMIX_VALUE_RELEASE(stored);
+  if (!agrees) throw std::runtime_error(concat(PMIx_Get_version(), " ignores the job's size"));
+}
+
 }  // namespace
 
-InfoList describe_job(const JobShape& job) {
+void register_job_info(const JobShape& job, int local_size) {
+  const bool has_all_ranks = local_size == job.size;
   InfoList info;
+  if (has_all_ranks) {
+    add_absent_rank(info, job);
+  } else {
+    info.add_count(PMIX_JOB_SIZE, job.size);
+  }
   info.add_text(PMIX_JOBID, job.name);
-  info.add_count(PMIX_JOB_SIZE, job.size);
   info.add_count(PMIX_UNIV_SIZE, job.size);
   info.add_count(PMIX_MAX_PROCS, job.size);
   info.add_count(PMIX_JOB_NUM_APPS, job.program_count);
@@ -76,7 +107,12 @@ InfoList describe_job(const JobShape& job) {
   info.add_flag(PMIX_TDIR_RMCLEAN, true);
   add_maps(info, job);
   add_programs(info, job);
-  return info;
+
+  pmix_nspace_t name;
+  PMIX_LOAD_NSPACE(name, job.name);
+  expect(PMIx_server_register_nspace(name, local_size, info.data(), info.size(), nullptr, nullptr),
+         "PMIx_server_register_nspace");
+  if (has_all_ranks) hand_out_true_size(job);
 }
 
 }  // namespace upmi::pmix

@@ -73,7 +73,6 @@ pmix_status_t on_unpublish(const pmix_proc_t* asker, char** keys, const pmix_inf
 
 void serve_names(pmix_server_module_t& table, const Listener& to) {
   listener = to;
-  requests.clear();
   table.publish = on_publish;
   table.lookup = on_lookup;
   table.unpublish = on_unpublish;

@@ -40,14 +40,14 @@ struct JobShape {
 
 using AddVariable = void (*)(void* context, const char* variable) noexcept;
 
-// A process has at most one server. A result is null, or an error that lasts until the next call.
+// A process gets one server. A result is null, or an error that lasts until the next call.
 struct ModuleTable {
   const char* release;
   const char* (*start)(const JobShape* job, const Listener* listener) noexcept;
   const char* (*environment)(int rank, AddVariable add, void* context) noexcept;
   void (*release_fence)(Bytes data) noexcept;
   void (*answer_name)(int rank, bool succeeded, Bytes port) noexcept;
-  void (*stop)() noexcept;
+  void (*halt)() noexcept;  // The listener is not called again.
 };
 
 }  // extern "C"
