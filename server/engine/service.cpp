@@ -113,8 +113,9 @@ void Service::enter_barrier(Held request) {
 }
 
 void Service::release(const std::vector<ProcessId>& ids, std::string_view ring) {
-  const std::string_view runs[] = {ring};
-  const std::string ring_values = ring.empty() ? "" : wire::segment::build(runs);
+  const std::string local = std::exchange(tracker_.generation_of(process(ids[0])).local_ring, {});
+  const std::string_view runs[] = {local, ring};
+  const std::string ring_values = local.empty() && ring.empty() ? "" : wire::segment::build(runs);
   for (const ProcessId id : ids) {
     const Held& request = connection(id).barrier;
     if (request.pmi2) {

@@ -147,9 +147,18 @@ bool Service::serve_pmi2_ring(const Held& request) {
   const auto right = fields_.find("ring-right");
   if (!left || !right || std::max(left->size(), right->size()) > limits::value) return false;
   const Process& sender = process(request.id);
-  std::string& ring = tracker_.generation_of(sender).brought.ring;
-  wire::fast::append_record(ring, {concat('<', sender.id.rank), *left});
-  wire::fast::append_record(ring, {concat('>', sender.id.rank), *right});
+  Group::Generation& generation = tracker_.generation_of(sender);
+  const Group& group = tracker_.group(sender.id.group);
+  // A host's processes are in the order of their ranks, so a local neighbour is next to the sender.
+  const auto offer = [&](char side, int step, std::string_view value) {
+    const int place = (request.id - group.first + group.local_size + step) % group.local_size;
+    const int neighbour = (sender.id.rank + group.size + step) % group.size;
+    const bool is_local = process(group.first + place).id.rank == neighbour;
+    wire::fast::append_record(is_local ? generation.local_ring : generation.brought.ring,
+                              {concat(side, sender.id.rank), value});
+  };
+  offer('<', -1, *left);
+  offer('>', 1, *right);
   enter_barrier(request);
   return true;
 }

@@ -19,6 +19,7 @@ struct Group {
   struct Generation {
     Store store;
     Contribution brought;
+    std::string local_ring;  // Ring values for neighbours on this host, which need not travel.
     int connected = 0;
     int arrived = 0;
     int finished = 0;
