@@ -9,6 +9,7 @@
 #include "libupmi/wire/segment.hpp"
 #include "libupmi/wire/value.hpp"
 #include "server/hosts/host_list.hpp"
+#include "server/hosts/shell.hpp"
 #include "server/hosts/slurm.hpp"
 #include "server/pmix/elf.hpp"
 #include "t/fuzz/targets.hpp"
@@ -93,6 +94,9 @@ void value(std::string_view input) {
 void hosts(std::string_view input) {
   read_hosts(&HostList::add_list, input);
   read_hosts(&HostList::add_file_text, input);
+  split_shell_words(input);
+  require(split_shell_words(shell_quote(input)) == std::vector{std::string(input)},
+          "a quoted word reads back");
   const auto counts = parse_slurm_counts(input, 4);
   require(!counts || counts->size() == 4, "Slurm's counts cover the nodes");
 }

@@ -1,6 +1,8 @@
 fuzz_targets = static_library(
   'fuzz-targets',
-  files('formats.cpp', 'requests.cpp'),
+  files('formats.cpp', 'requests.cpp', 'tree.cpp'),
+  # By itself, so that fuzzing need not build the whole broker.
+  files('../../server/broker/greeting.cpp'),
   dependencies: [engine_dep, hosts_dep, pmix_server_dep],
   build_by_default: false,
 )

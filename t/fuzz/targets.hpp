@@ -16,6 +16,7 @@ void mapping(std::string_view input);
 void value(std::string_view input);
 void hosts(std::string_view input);
 void elf(std::string_view input);
+void tree(std::string_view input);
 
 struct Target {
   std::string_view name;  // Also that of its folder in corpus/.
@@ -23,8 +24,8 @@ struct Target {
 };
 
 constexpr Target targets[] = {
-    {"pmi1", pmi1},       {"pmi2", pmi2},   {"fast", fast},   {"segment", segment},
-    {"mapping", mapping}, {"value", value}, {"hosts", hosts}, {"elf", elf},
+    {"pmi1", pmi1},   {"pmi2", pmi2},   {"fast", fast}, {"segment", segment}, {"mapping", mapping},
+    {"value", value}, {"hosts", hosts}, {"elf", elf},   {"tree", tree},
 };
 
 inline void require(bool holds, const char* promise) {

@@ -1,9 +1,10 @@
-// A message on its way between two simulated hosts.
+// A message on its way between two simulated hosts, in the brokers' own encoding.
 #pragma once
 
 #include <string_view>
 #include <type_traits>
 
+#include "server/broker/codec.hpp"
 #include "server/engine/messages.hpp"
 
 namespace upmi::sim {
@@ -19,16 +20,18 @@ static_assert(std::size(down_names) == std::variant_size_v<engine::Down>);
 template <class Message>
 class Parcel {
  public:
-  explicit Parcel(const Message& message) : kind_(message.index()), message_(message) {}
+  explicit Parcel(const Message& message)
+      : kind_(message.index()), bytes_(broker::encode(message)) {}
 
   std::string_view name() const {
     return std::is_same_v<Message, engine::Up> ? up_names[kind_] : down_names[kind_];
   }
-  Message open() const { return message_; }
+  std::size_t size() const { return bytes_.size(); }
+  Message open() const { return broker::decode<Message>(bytes_).value(); }
 
  private:
   std::size_t kind_;
-  Message message_;
+  std::string bytes_;
 };
 
 }  // namespace upmi::sim

@@ -23,3 +23,6 @@ test(
   suite: 'plain',
   timeout: 600,
 )
+
+scale = executable('scale', 'heap_meter.cpp', 'scale.cpp', dependencies: engine_dep, build_by_default: false)
+test('sim-scale', scale, args: ['65536', '512'], suite: 'plain', timeout: 300)
