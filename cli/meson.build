@@ -18,35 +18,31 @@ if get_option('static_runtime') and get_option('b_sanitize') == 'none'
   endif
 endif
 
-if is_variable('launch_dep') and is_variable('pmi_command_dep')
-  upmi_exe = executable(
-    'upmi',
-    'main.cpp',
-    dependencies: [cli_dep, launch_dep, pmi_command_dep],
-    link_args: command_link_args,
-    install: true,
-  )
-  custom_target(
-    'upmiexec',
-    output: 'upmiexec',
-    command: ['ln', '-sf', 'upmi', '@OUTPUT@'],
-    depends: upmi_exe,
-    build_by_default: true,
-  )
-  install_symlink('upmiexec', pointing_to: 'upmi', install_dir: get_option('bindir'))
-endif
+upmi_exe = executable(
+  'upmi',
+  'main.cpp',
+  dependencies: [cli_dep, launch_dep, pmi_command_dep],
+  link_args: command_link_args,
+  install: true,
+)
+custom_target(
+  'upmiexec',
+  output: 'upmiexec',
+  command: ['ln', '-sf', 'upmi', '@OUTPUT@'],
+  depends: upmi_exe,
+  build_by_default: true,
+)
+install_symlink('upmiexec', pointing_to: 'upmi', install_dir: get_option('bindir'))
 
 # ZeroMQ loads the shared libstdc++ anyway.
-if is_variable('broker_dep')
-  executable(
-    'upmi-broker',
-    'broker_main.cpp',
-    dependencies: [cli_dep, broker_dep],
-    link_args: '-Wl,--gc-sections',
-    install: true,
-    install_dir: server_private_dir,
-  )
-endif
+executable(
+  'upmi-broker',
+  'broker_main.cpp',
+  dependencies: [cli_dep, broker_dep],
+  link_args: '-Wl,--gc-sections',
+  install: true,
+  install_dir: server_private_dir,
+)
 
 completion_dir = get_option('datadir') / 'bash-completion' / 'completions'
 install_data('upmi.bash', rename: 'upmi', install_dir: completion_dir)

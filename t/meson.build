@@ -24,9 +24,9 @@ else
 endif
 catch_dep = declare_dependency(dependencies: [catch2, catch_main], include_directories: top)
 
-subdir('cli')
 subdir('client')
 if not get_option('client_only')
+  subdir('cli')
   subdir('pmix')
   subdir('engine')
   subdir('fuzz')

@@ -1,11 +1,9 @@
-if is_variable('cli_dep')
-  test(
-    'cli',
-    executable(
-      'test-cli',
-      files('command_line.cpp', 'hosts.cpp'),
-      dependencies: [catch_dep, cli_dep],
-      build_by_default: false,
-    ),
-  )
-endif
+test(
+  'cli',
+  executable(
+    'test-cli',
+    files('command_line.cpp', 'hosts.cpp'),
+    dependencies: [catch_dep, cli_dep],
+    build_by_default: false,
+  ),
+)

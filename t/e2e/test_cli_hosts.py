@@ -85,3 +85,10 @@ def test_an_allocation_of_this_node_alone_needs_no_step(slurm, upmi, tmp_path):
     line = f"--wrap={upmi} start sh -c 'echo $UPMI_RANK ${{SLURM_STEP_ID-no step}}'"
     assert slurm.run("sbatch", "--wait", "-N1", "-n2", "--output=log", line).status == 0
     assert sorted((tmp_path / "log").read_text().splitlines()) == ["0 no step", "1 no step"]
+
+
+def test_a_logins_variable_crosses_ssh_only_when_exported(hosts, upmi):
+    show = "sh", "-c", "echo ${DISPLAY-unset} ${KRB5CCNAME-unset}"
+    login = {"DISPLAY": ":7", "KRB5CCNAME": "cache"}
+    result = hosts.run(upmi, "start", "-H", "node1", "-x", "DISPLAY", *show, env=login)
+    assert result.stdout == ":7 unset\n"
