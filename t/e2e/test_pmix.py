@@ -1,0 +1,126 @@
+"""The embedded PMIx server, with ranks that speak plain PMIx."""
+
+import os
+from pathlib import Path
+import shutil
+import signal
+
+import pytest
+
+from harness import HERE, eventually
+from messages import blamed, cause, said
+
+HEALTHY = "init", "exchange", "finalize"
+OFFERED = "echo ${PMI_FD:+pmi} ${PMIX_NAMESPACE:+pmix}"
+
+
+@pytest.mark.parametrize("brokers", ["", "-n 2 {upmi} broker"], ids=["one-host", "brokers"])
+def test_the_fault_matrix(run, upmi, need, brokers):
+    need("pmix")
+    command = f"{upmi} start {brokers.format(upmi=upmi)} --pmi=pmix -n {{n}}"
+    result = run(HERE / "faults", "--pmix", command, "--limit=15", "-v", timeout=280)
+    assert result.stdout.endswith("27 passed, 0 failed\n"), result.stdout
+
+
+def test_ranks_that_are_killed_while_they_connect_disturb_nothing(start, probe_pmix):
+    for _ in range(10):
+        result = start.run("-n", 12, probe_pmix, "init", "2:abort=7", "barrier")
+        assert (result.status, result.stderr.splitlines()) == (7, said(result))
+
+
+def test_a_fence_after_a_finalize_names_the_rank_that_left(launcher, probe_pmix):
+    steps = "init", "barrier", "2:finalize", "2:stamp=left", "2:hold", "await=left", "barrier"
+    result = launcher.run("-n", 4, probe_pmix, *steps)
+    assert (result.status, blamed(result)) == (1, 2)
+    assert "finalized" in cause(result)
+
+
+def test_a_rank_that_dies_behind_its_wrapper_ends_the_job(launcher, probe_pmix):
+    script = f"{probe_pmix} init barrier 2:signal=9 hold; sleep 100"
+    result = launcher.run("-n", 4, "sh", "-c", script)
+    assert (result.status, blamed(result)) == (1, 2)
+
+
+def test_data_crosses_hosts_in_every_fence(launcher, probe_pmix):
+    result = launcher.run("-n", 16, probe_pmix, "init", "barrier=20", "exchange", "finalize")
+    assert (result.status, result.stderr) == (0, "")
+
+
+@pytest.mark.alone
+def test_many_ranks_within_a_low_descriptor_limit(run, upmi, probe_pmix):
+    argv = upmi, "start", "-n", 300, probe_pmix, "init", "exchange=2", "finalize"
+    result = run("prlimit", "--nofile=256:8192", *argv)
+    assert (result.status, result.stderr) == (0, "")
+
+
+@pytest.mark.alone
+def test_fifty_jobs_at_once(start, probe_pmix):
+    steps = "init", "0:up", "await=go", "exchange", "finalize"
+    jobs = [start.spawn("-n", 2, probe_pmix, *steps) for _ in range(50)]
+    for job in jobs:
+        job.await_ranks(1)
+    (start.place.folder / "go").touch()
+    assert [job.wait().status for job in jobs] == [0] * 50
+
+
+def test_as_an_ordinary_user(run, unprivileged, probe_pmix, open_folder):
+    program = shutil.copy(probe_pmix, open_folder)
+    result = run(*unprivileged.prefix, unprivileged.upmi, "start", "-n", 4, program, *HEALTHY)
+    assert (result.status, result.stderr) == (0, "")
+
+
+def test_inside_a_rank_of_another_pmix_job(start, upmi, probe_pmix):
+    result = start.run("--pmi=pmix", "-n", 2, upmi, "start", "-n", 3, probe_pmix, *HEALTHY)
+    assert (result.status, result.stderr) == (0, "")
+
+
+def test_without_dev_shm_it_uses_tmpdir(run, upmi, probe_pmix, need, tmp_path):
+    need("root", "namespaces")
+    folder = tmp_path / ("long" * 50)
+    folder.mkdir()
+    rank = f"echo $PMIX_SERVER_TMPDIR; exec {probe_pmix} {' '.join(HEALTHY)}"
+    private = 'mount -t tmpfs -o ro none /dev/shm && exec "$@"'
+    argv = "unshare", "--mount", "sh", "-c", private, "sh", upmi, "start", "-n", 2, "sh", "-c", rank
+    result = run(*argv, env={"TMPDIR": folder})
+    assert (result.status, list(folder.iterdir())) == (0, [])
+    assert result.stdout.startswith(f"{folder}/")
+
+
+def test_a_killed_launchers_folder_goes_by_the_next_launch(start, probe_pmix):
+    job = start.spawn("-n", 1, "sh", "-c", f"echo $PMIX_SERVER_TMPDIR; {probe_pmix} init up hold")
+    job.await_ranks(1)
+    folder = Path(job.stdout.split()[0])
+    assert start.run("-n", 1, probe_pmix, *HEALTHY).status == 0
+    assert folder.is_dir()
+    os.killpg(job.pid, signal.SIGKILL)
+    job.wait()
+    assert start.run("-n", 1, probe_pmix, *HEALTHY).status == 0
+    eventually(lambda: not folder.exists(), "the folder to go")
+
+
+@pytest.mark.parametrize(
+    "option, offered", [("auto", "pmi pmix"), ("pmi", "pmi"), ("pmix", "pmix"), ("none", "")]
+)
+def test_what_a_script_is_offered(launcher, need, option, offered):
+    need("pmix")
+    result = launcher.run(f"--pmi={option}", "-n", 2, "sh", "-c", OFFERED)
+    assert (result.status, result.stdout) == (0, f"{offered}\n" * 2)
+
+
+def test_programs_that_speak_pmi_do_not_load_libpmix(start, upmi, compile_mpi, need):
+    need("pmix")
+
+    def loads_libpmix(*program):
+        result = start.run("-n", 1, *program, env={"LD_DEBUG": "files"})
+        assert result.status == 0
+        return "libpmix" in result.stderr
+
+    assert loads_libpmix("true")
+    assert not loads_libpmix(upmi, "pmi", "barrier")
+    assert not loads_libpmix(compile_mpi("mpich", "mpi_steps.c"))
+
+
+def test_a_server_that_cannot_start_says_so_and_starts_nothing(start, probe_pmix):
+    result = start.run("-n", 2, probe_pmix, "up", env={"PMIX_MCA_gds": "unheard-of"})
+    assert (result.status, result.stdout) == (1, "")
+    assert any("cannot offer PMIx" in line for line in said(result))
