@@ -47,8 +47,8 @@ bool Store::publish(std::string_view records) {
 }
 
 std::optional<std::string_view> Store::find(std::string_view key) const {
-  for (auto each = segments_.rbegin(); each != segments_.rend(); ++each) {
-    if (const auto value = segment::find(each->bytes(), key)) return value;
+  for (std::size_t above = segments_.size(); above > 0; --above) {
+    if (const auto value = segment::find(segments_[above - 1].bytes(), key)) return value;
   }
   return std::nullopt;
 }

@@ -86,10 +86,11 @@ void Client::sent(const Step& step) {
 }
 
 std::optional<std::string_view> Client::find_mapped(std::string_view key) const {
-  for (auto each = segments_.rbegin(); each != segments_.rend(); ++each) {
-    if (const auto value = wire::segment::find((*each)->bytes(), key)) return value;
+  std::optional<std::string_view> topmost;
+  for (const auto& segment : segments_) {
+    if (const auto value = wire::segment::find(segment->bytes(), key)) topmost = value;
   }
-  return std::nullopt;
+  return topmost;
 }
 
 void Client::hear(const Step& step, const engine::Reply& reply) {
