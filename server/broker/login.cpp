@@ -66,6 +66,9 @@ Login::Login(launch::Loop& loop, launch::Spawner& spawner, LoginCommand command,
   err_.emplace(loop, std::move(err.reader), [this](std::string_view line) { hear(line); });
 }
 
+// SIGKILL would leave srun no time to cancel its step.
+Login::~Login() { signal(SIGTERM); }
+
 void Login::hear(std::string_view line) {
   if (settled_ || trim(line).empty()) return;
   if (const auto message = parse_boot_line(line)) return on_message_(*this, *message);

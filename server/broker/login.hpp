@@ -30,6 +30,10 @@ class Login {
   Login(launch::Loop& loop, launch::Spawner& spawner, LoginCommand command,
         std::function<void(Login&, const BootMessage&)> on_message);
 
+  Login(const Login&) = delete;
+  Login& operator=(const Login&) = delete;
+  ~Login();
+
   void send(const BootMessage& message) { to_->write(format_boot_line(message)); }
   // The tree is up: from now on only its links tell whether a broker is alive.
   void settle() { settled_ = true; }

@@ -207,7 +207,8 @@ int run_placing(const TreeOptions& options, Cluster cluster, JobSpec spec) {
   } catch (const std::runtime_error& error) {
     cause.text = error.what();
   }
-  // A broker whose login ends before the job began exits.
+  // The logins have been told to end, and a broker whose login ends this early exits.
+  launch::await_children(1s);
   launch::kill_descendants();
   launch::Loop loop;
   launch::Console console(loop, [] {});

@@ -64,6 +64,11 @@ bool reap_children(const std::function<void(int pid, const Exit&)>& on_exit) {
   }
 }
 
+void await_children(Duration limit) {
+  const Duration end = monotonic_now() + limit;
+  while (reap_children([](int, const Exit&) {}) && monotonic_now() < end) usleep(1000);
+}
+
 std::vector<int> list_children() {
   std::vector<int> pids;
   if (!is_child(-1)) return pids;

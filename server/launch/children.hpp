@@ -12,6 +12,9 @@ namespace upmi::launch {
 // Collects every child that has exited. Returns whether any child is left.
 bool reap_children(const std::function<void(int pid, const Exit&)>& on_exit);
 
+// Reaps until no child is left, or `limit` has passed. Blocks.
+void await_children(Duration limit);
+
 std::vector<int> list_children();
 
 // Kills and reaps all descendants, but for `spared` children and theirs. Returns the pids of any

@@ -26,9 +26,12 @@ void Ranks::prepare(int host, Environment environment, Descriptor input) {
 }
 
 bool Ranks::start_some() {
-  constexpr int batch = 64;
-  const int count = std::min(batch, launched_.local_size - next_);
+  const Duration began = monotonic_now();
+  const int count = std::min(batch_, launched_.local_size - next_);
   if (count > 0) start(launched_, std::exchange(next_, next_ + count), count);
+  // On a busy host, a long batch would hold up an abort or a heartbeat.
+  const bool slow = monotonic_now() - began > std::chrono::milliseconds{30};
+  batch_ = slow ? std::max(batch_ / 2, 2) : std::min(batch_ * 2, 128);
   return next_ < launched_.local_size;
 }
 

@@ -58,6 +58,7 @@ class Ranks {
   Cohort launched_;
   std::vector<int> launched_ranks_;
   engine::ProcessId next_ = 0;
+  int batch_ = 16;
   std::map<int, Cohort> spawned_;
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 
