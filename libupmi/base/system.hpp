@@ -69,6 +69,8 @@ int write_all(int fd, std::string_view bytes);
 // Throws SystemError, also for a file of more than `limit` bytes.
 std::string read_file(const std::string& path, std::size_t limit = std::size_t{64} << 20);
 
+bool same_file(int one, int other);
+
 // Unset and empty are the same.
 std::optional<std::string_view> environment_variable(const char* name);
 

@@ -35,14 +35,15 @@ Branch::Branch(launch::Loop& loop, const Seat& seat, Links& links, Start start,
       sink(),
       launch::Supervisor::Hooks{
           .conclude = [this](Verdict verdict) { verdict_ = std::move(verdict); },
-          .to_parent = [this](engine::Up message) { pass_up(std::move(message)); },
+          .to_parent = [this](engine::Up message) { send_up(std::move(message)); },
           .to_children =
               [this](engine::ToChildren down) {
                 const std::string bytes = encode_downward(std::move(down.message));
                 if (down.only) return links_.send(*down.only, bytes);
                 links_.send_to_children(bytes);
               },
-          .other_child_exited = std::move(other_child_exited)});
+          .other_child_exited = std::move(other_child_exited),
+          .while_busy = [this](const auto& work) { links_.keep_alive_during(work); }});
 }
 
 launch::Sink& Branch::sink() {
@@ -71,12 +72,6 @@ void Branch::route_input(Input input) {
   if (child >= 0) links_.send(child, encode_downward(std::move(input)));
 }
 
-void Branch::pass_up(engine::Up message) {
-  if (!std::holds_alternative<engine::Summary>(message)) return send_up(std::move(message));
-  summarized_ = true;
-  uplink_.value().send_after_output(std::move(message));
-}
-
 void Branch::from_parent(Downward message) {
   std::visit(Overloaded{
                  [&](engine::Down& down) {
@@ -94,10 +89,6 @@ void Branch::from_child(int child, Upward message) {
   std::visit(
       Overloaded{
           [&](engine::Up& up) {
-            if (std::holds_alternative<engine::Summary>(up)) {
-              children_done_.insert(child);
-              links_.send(child, encode_downward(Goodbye{}));
-            }
             supervisor_->tell([&](Engine& engine) { engine.from_child(child, std::move(up)); });
           },
           [&](Output& output) {
@@ -106,6 +97,11 @@ void Branch::from_child(int child, Upward message) {
             repay(child);
           },
           [&](InputTaken& taken) { input_reader_ ? input_reader_->read_next() : send_up(taken); },
+          [&](Done& done) {
+            if (!output_loss_) output_loss_ = std::move(done.loss);
+            children_done_.insert(child);
+            links_.send(child, encode_downward(Goodbye{}));
+          },
           [&](Ready& /*ready*/) { links_.drop(child, "it reported in twice"); },
       },
       message);
@@ -120,7 +116,7 @@ void Branch::repay(int child) {
 }
 
 void Branch::on_room() {
-  if (const auto failure = console_ ? console_->failure() : std::nullopt) fail(*failure);
+  if (const auto failure = console_ ? console_->reason_to_end_job() : std::nullopt) fail(*failure);
   for (const auto& [child, owed] : owed_) repay(child);
   supervisor_->output_has_room();
 }
@@ -128,11 +124,12 @@ void Branch::on_room() {
 void Branch::lose(int peer, std::string_view why) {
   const Cause cause = host_lost(peer, links_.card_of(peer).host, why);
   if (peer > seat_.self) {
-    if (children_done_.contains(peer)) return;
+    if (!children_done_.insert(peer).second) return;
+    if (!output_loss_) output_loss_ = cause;
     return supervisor_->tell([&](Engine& engine) { engine.lose_child(peer, cause); });
   }
-  // A parent that has our summary may exit before its goodbye is out.
-  if (!summarized_) parent_loss_ = cause.text;
+  // A parent that has all our output may exit before its goodbye is out.
+  if (!done_) parent_loss_ = cause.text;
   dismissed_ = true;
   uplink_.value().cut();
   supervisor_->tell([](Engine& engine) { engine.from_parent(engine::End{true}); });
@@ -143,14 +140,19 @@ void Branch::fail(const Cause& cause) {
 }
 
 void Branch::signalled(int signal, bool through_front) {
-  if (console_ && launch::is_terminating(signal)) console_->lose_patience();
+  if (console_ && launch::is_terminating(signal)) console_->hurry(launch::interruption(signal));
   supervisor_->signalled(signal, through_front);
 }
 
 void Branch::front_lost() {
   if (!console_) return fail(host_lost(seat_.self, seat_.host, "it was killed"));
-  console_->lose_patience();
+  console_->hurry(launch::front_killed(seat_.host));
   fail(launch::front_killed(seat_.host));
+}
+
+bool Branch::output_complete() const {
+  return supervisor_->output_passed_on() &&
+         std::ssize(children_done_) == seat_.topology.child_count(seat_.self);
 }
 
 int Branch::finish(ReportFile& report) {
@@ -158,11 +160,16 @@ int Branch::finish(ReportFile& report) {
   const auto children_gone = [&] { return !links_.any_child_left(); };
   if (console_) {
     loop_.run_until([&] { return verdict_.has_value(); });
-    const int status = launch::deliver_verdict(loop_, *console_, report, job_, verdict_.value());
+    const int status = launch::deliver_verdict(
+        loop_, *console_, report, job_, verdict_.value(),
+        {[this] { return output_complete(); }, [this] { return output_loss_; }});
     loop_.run_until(children_gone);
     return status;
   }
-  loop_.run_until([&] { return summarized_ && dismissed_ && children_gone(); });
+  loop_.run_until([&] { return output_complete() && uplink_.value().empty(); });
+  done_ = true;
+  send_up(Done{output_loss_});
+  loop_.run_until([&] { return dismissed_ && children_gone(); });
   // The root speaks for the job. If it is the one that was lost, its first child does.
   if (parent_loss_ && seat_.self == 1)
     throw std::runtime_error(*parent_loss_ + "; killed the ranks");

@@ -35,7 +35,7 @@ class Branch {
  private:
   launch::Sink& sink();
   void send_up(const Upward& message) { links_.send(seat_.parent(), encode_upward(message)); }
-  void pass_up(engine::Up message);
+  bool output_complete() const;
   void fail(const Cause& cause);
   Descriptor connect_input();
   void route_input(Input input);
@@ -54,9 +54,10 @@ class Branch {
   std::optional<launch::Supervisor> supervisor_;
 
   std::map<int, std::array<std::size_t, 2>> owed_;  // Credit, by child and stream.
-  std::set<int> children_done_;
+  std::set<int> children_done_;                     // Or lost.
   std::optional<Verdict> verdict_;
-  bool summarized_ = false;
+  std::optional<Cause> output_loss_;
+  bool done_ = false;
   bool dismissed_ = false;
   std::optional<std::string> parent_loss_;
 };

@@ -88,6 +88,9 @@ Links::Links(launch::Loop& loop, const Seat& seat, Events events)
 void Links::connect(const std::map<int, Card>& neighbours) {
   for (const int number : seat_.neighbours()) peers_[number].card = neighbours.at(number);
   ticker_.start(heartbeat_);
+  pacemaker_.emplace(heartbeat_, [this] {
+    for (const auto& [number, peer] : peers_) send_frame(number, zmq::Frame(last_frame));
+  });
   if (seat_.is_root()) return;
 
   const Card& parent = card_of(seat_.parent());
@@ -148,6 +151,7 @@ void Links::receive(int number, std::string_view frame) {
 
 void Links::send(int peer, std::string_view message) {
   for (const zmq::Frame& frame : frames_of(message)) send_frame(peer, frame);
+  after_sending();
 }
 
 void Links::send_to_children(std::string_view message) {
@@ -156,6 +160,17 @@ void Links::send_to_children(std::string_view message) {
   for (const zmq::Frame& frame : frames_of(message)) {
     for (const int child : children) send_frame(child, frame);
   }
+  after_sending();
+}
+
+void Links::keep_alive_during(const std::function<void()>& work) {
+  pacemaker_.value().cover(work);
+  after_sending();
+}
+
+void Links::after_sending() {
+  children_.look_soon();
+  parent_.look_soon();
 }
 
 void Links::send_frame(int number, const zmq::Frame& frame) {

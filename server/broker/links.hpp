@@ -8,6 +8,7 @@
 
 #include "server/broker/address.hpp"
 #include "server/broker/card.hpp"
+#include "server/broker/pacemaker.hpp"
 #include "server/broker/zmq.hpp"
 #include "server/engine/topology.hpp"
 
@@ -47,6 +48,8 @@ class Links {
 
   void send(int peer, std::string_view message);
   void send_to_children(std::string_view message);
+  // Runs `work`, which may block but must not use the links, without falling silent.
+  void keep_alive_during(const std::function<void()>& work);
   // Treats a peer as lost.
   void drop(int peer, std::string_view why);
 
@@ -70,6 +73,7 @@ class Links {
   void receive_from_child(zmq::Message& message);
   void receive(int peer, std::string_view frame);
   void send_frame(int number, const zmq::Frame& frame);
+  void after_sending();
   void drop_unreachable(bool parent);
   void probe_children();
   void tick();
@@ -92,6 +96,7 @@ class Links {
   zmq::Socket parent_;
   launch::Timer ticker_;
   launch::Timer prober_;
+  std::optional<Pacemaker> pacemaker_;
 };
 
 }  // namespace upmi::broker

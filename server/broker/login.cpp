@@ -70,7 +70,12 @@ Login::Login(launch::Loop& loop, launch::Spawner& spawner, LoginCommand command,
 Login::~Login() { signal(SIGTERM); }
 
 void Login::hear(std::string_view line) {
-  if (settled_ || trim(line).empty()) return;
+  if (trim(line).empty()) return;
+  if (settled_) {
+    // A broker's own message has no other way out when the broker is dying.
+    if (line.starts_with("upmi: ") && dying_words_.empty()) dying_words_ = printable(line);
+    return;
+  }
   if (const auto message = parse_boot_line(line)) return on_message_(*this, *message);
   constexpr std::size_t kept = 8;
   last_words_.push_back(printable(trim(line), 400));
@@ -83,9 +88,9 @@ void Login::hear(std::string_view line) {
 
 void Login::exited(const Exit& exit) {
   running_ = false;
-  if (settled_) return;
   out_->read_some();
   err_->read_some();
+  if (settled_) return;
   const bool no_upmi = exit.code == launch::not_found_status || exit.code == usage_status;
   fail(concat(printable(command_.program.argv.front()), ' ', describe(exit),
               no_upmi ? "; install upmi at the same path there, or name it with --remote-upmi"
@@ -99,6 +104,7 @@ void Login::signal(int signal) const {
 bool Login::is_prompting() const {
   for (const auto* reader : {&out_, &err_}) {
     const std::string_view text = trim((*reader)->unfinished());
+    if (!text.ends_with(':') && !text.ends_with('?')) continue;
     for (const std::string_view word : {"assword", "assphrase", "(yes/no"}) {
       if (text.find(word) != std::string_view::npos) return true;
     }

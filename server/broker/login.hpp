@@ -44,6 +44,9 @@ class Login {
   void signal(int signal) const;
   bool running() const { return running_; }
 
+  // What a broker printed by itself after the tree was up, if anything.
+  const std::string& dying_words() const { return dying_words_; }
+
   // Shows the login's own words after `what`. `host` is more precise than its destination.
   [[noreturn]] void fail(std::string_view what, std::string_view host = {});
   // Whether its last words are a question that nobody will answer.
@@ -58,6 +61,7 @@ class Login {
   std::optional<LineReader> out_;
   std::optional<LineReader> err_;
   std::deque<std::string> last_words_;
+  std::string dying_words_;
   int pid_ = 0;
   bool running_ = true;
   bool settled_ = false;

@@ -85,6 +85,7 @@ void Node::lose(int peer, std::string_view why) {
 
 void Node::signalled(int signal, bool through_front) {
   if (branch_) return branch_->signalled(signal, through_front);
+  if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
   if (!launch::is_terminating(signal)) return;
   throw launch::StartError(signal_status_base + signal,
                            concat("received ", describe_signal(signal), " before the job began"));
@@ -111,8 +112,9 @@ void Node::start(Start start) {
   links().send_to_children(encode_downward(start));
   hooks_.tree_up();
   tree_is_up_ = true;
-  if (start.job)
-    branch_.emplace(loop_, seat_, links(), std::move(start), hooks_.other_child_exited);
+  if (!start.job) return;
+  branch_.emplace(loop_, seat_, links(), std::move(start), hooks_.other_child_exited);
+  if (suspended_) branch_->signalled(SIGTSTP, true);
 }
 
 }  // namespace upmi::broker

@@ -29,6 +29,7 @@ class Node {
   void connect(const std::map<int, Card>& neighbours);
   int run(ReportFile& report);
 
+  bool suspended() const { return suspended_; }
   bool tree_is_up() const { return tree_is_up_; }
 
  private:
@@ -51,6 +52,7 @@ class Node {
   Ready ready_;
   int children_ready_ = 0;
   bool tree_is_up_ = false;
+  bool suspended_ = false;  // Before there is a job to suspend.
 };
 
 }  // namespace upmi::broker

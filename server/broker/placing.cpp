@@ -1,5 +1,7 @@
 // `upmi start --hosts`: the root of the tree places the other brokers and introduces them.
 
+#include <unistd.h>
+
 #include <csignal>
 #include <deque>
 
@@ -9,7 +11,6 @@
 #include "server/broker/surroundings.hpp"
 #include "server/launch/children.hpp"
 #include "server/launch/descriptor_limit.hpp"
-#include "server/launch/front.hpp"
 #include "server/launch/root.hpp"
 
 namespace upmi::broker {
@@ -35,10 +36,12 @@ class Placer {
     loop_.run_until([&] { return greeted_ == guests_.size(); });
     assign_seats();
     loop_.run_until([&] { return cards_.size() == guests_.size() + 1; });
-    watch_.stop();
     introduce();
     const int status = node_.run(report);
     close_logins();
+    for (const Login& login : logins_) {
+      if (!login.dying_words().empty()) write_all(STDERR_FILENO, login.dying_words() + '\n');
+    }
     return status;
   }
 
@@ -89,13 +92,21 @@ class Placer {
 
   void watch_logins() {
     watch_.start(watch_interval);
+    if (node_.suspended()) return;
+    elapsed_ += watch_interval;
+    if (const auto timeout = job_.spec.rules.timeout; timeout && elapsed_ >= *timeout) {
+      throw launch::StartError(timeout_status, concat("timed out after ", format_duration(*timeout),
+                                                      " (--timeout), with ", greeted_, " of ",
+                                                      guests_.size(), " brokers started"));
+    }
     // A step may have to wait its turn, and srun has said nothing wrong so far.
     if (under_slurm() && greeted_ == 0) return;
     for (std::size_t i = 0; i < invited_; ++i) {
       Guest& guest = guests_[i];
       const bool our_turn = guest.greeting && greeted_ < guests_.size();
       if (our_turn || cards_.contains(static_cast<int>(i) + 1)) continue;
-      if (guest.login->is_prompting()) guest.login->fail("the login asks a question; set up keys");
+      if (!guest.greeting && guest.login->is_prompting())
+        guest.login->fail("the login asks a question; set up keys");
       guest.waited += watch_interval;
       if (guest.waited < seat_.options.connect_timeout) continue;
       guest.login->fail(concat("no answer within ", format_duration(seat_.options.connect_timeout),
@@ -134,6 +145,7 @@ class Placer {
   }
 
   Start plan(std::vector<std::string> names) {
+    watch_.stop();
     for (Login& login : logins_) login.settle();
     launch::add_host_names(job_, std::move(names));
     // srun has exported the environment, with what Slurm sets for each node.
@@ -166,6 +178,7 @@ class Placer {
   Seat seat_;
   std::size_t invited_ = 0;
   std::size_t greeted_ = 0;
+  Duration elapsed_{};
   std::map<int, Card> cards_;
 
   launch::Spawner spawner_;
@@ -193,9 +206,9 @@ Placement place_on(Cluster& cluster, JobSpec& spec) {
 int run_placing(const TreeOptions& options, Cluster cluster, JobSpec spec) {
   Placement placement = place_on(cluster, spec);
   const Job job = launch::make_job(std::move(spec), std::move(placement));
-  if (const auto status = launch::fork_supervisor(job.spec.stdin_rank.has_value())) return *status;
-  launch::raise_descriptor_limit();
   ReportFile report(job.spec.report_path);
+  if (const auto status = launch::fork_root_supervisor(job, report)) return *status;
+  launch::raise_descriptor_limit();
 
   Cause cause{CauseKind::not_started, 1};
   try {
@@ -203,6 +216,7 @@ int run_placing(const TreeOptions& options, Cluster cluster, JobSpec spec) {
   } catch (const launch::StartError& error) {
     cause.status = error.status;
     cause.text = error.what();
+    if (error.status == timeout_status) cause.kind = CauseKind::timeout;
     if (error.status > signal_status_base) cause.kind = CauseKind::interrupted;
   } catch (const std::runtime_error& error) {
     cause.text = error.what();
@@ -212,7 +226,8 @@ int run_placing(const TreeOptions& options, Cluster cluster, JobSpec spec) {
   launch::kill_descendants();
   launch::Loop loop;
   launch::Console console(loop, [] {});
-  console.lose_patience();
+  console.hurry(cause);
+  console.ranks_gone();
   return launch::deliver_verdict(loop, console, report, job, {cause});
 }
 

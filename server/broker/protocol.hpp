@@ -55,12 +55,18 @@ struct Start {
   auto fields() { return std::tie(job, surroundings); }
 };
 
-// Down: the child's summary has arrived, and it may exit.
+// Up, last of all: no more output will come. Says why, if some was lost.
+struct Done {
+  std::optional<Cause> loss;
+  auto fields() { return std::tie(loss); }
+};
+
+// Down: the child may exit.
 struct Goodbye {
   auto fields() { return std::tie(); }
 };
 
-using Upward = std::variant<Ready, engine::Up, Output, InputTaken>;
+using Upward = std::variant<Ready, engine::Up, Output, InputTaken, Done>;
 using Downward = std::variant<Start, engine::Down, Credit, Input, Goodbye>;
 
 std::string encode_upward(const Upward& message);

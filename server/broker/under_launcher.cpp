@@ -71,11 +71,15 @@ int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
   std::optional<launch::Interruptible> blocking{std::in_place};
   Client pmi;
   bool finalized = false;
+  ReportFile report("");
   const auto abort_others = [&](int status, const std::exception& error) {
+    report.write_stand_in({}, {CauseKind::not_started, status, error.what(), host_name()});
     if (!finalized) pmi.abort(status, error.what());
   };
   try {
-    ReportFile report(pmi.rank() == 0 && !dry_run ? spec.report_path : "");
+    if (pmi.rank() == 0 && !dry_run) report = ReportFile(spec.report_path);
+    // If another broker aborts, the launcher kills this one without a word.
+    report.write_stand_in({}, {CauseKind::not_started, 1, "the brokers did not come up"});
     launch::Loop loop;
     Node node(loop, {.plan =
                          [&](std::vector<std::string> names) {
@@ -83,6 +87,7 @@ int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
                          },
                      .tree_up =
                          [&] {
+                           report.clear();
                            finalized = true;
                            pmi.finalize();
                          }});

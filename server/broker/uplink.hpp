@@ -3,7 +3,6 @@
 
 #include <array>
 #include <functional>
-#include <optional>
 
 #include "libupmi/base/text.hpp"
 #include "server/broker/protocol.hpp"
@@ -35,10 +34,7 @@ class Uplink : public launch::Sink {
     flush_.start();
   }
 
-  void send_after_output(Upward message) {
-    last_ = std::move(message);
-    flush_.start();
-  }
+  bool empty() const { return lanes_[0].waiting.empty() && lanes_[1].waiting.empty(); }
 
   // The parent is gone, so output has nowhere to go.
   void cut() {
@@ -55,17 +51,24 @@ class Uplink : public launch::Sink {
 
   Lane& lane(Stream stream) { return lanes_[launch::index_of(stream)]; }
 
+  // As many whole lines as fit, but at least one.
+  static std::size_t portion(std::string_view bytes, std::size_t room) {
+    if (bytes.size() <= room) return bytes.size();
+    std::size_t end = bytes.rfind('\n', room);
+    if (end == std::string_view::npos) end = bytes.find('\n');
+    return std::min(end, bytes.size() - 1) + 1;
+  }
+
   void flush() {
     flush_.stop();
     for (const Stream stream : launch::streams) {
       Lane& each = lane(stream);
-      if (each.waiting.empty() || each.on_the_way >= window) continue;
-      each.on_the_way += each.waiting.size();
-      send_(Output{stream, std::exchange(each.waiting, {})});
-    }
-    if (last_ && lanes_[0].waiting.empty() && lanes_[1].waiting.empty()) {
-      send_(*last_);
-      last_.reset();
+      while (!each.waiting.empty() && each.on_the_way < window) {
+        const std::size_t size = portion(each.waiting, window / 2);
+        each.on_the_way += size;
+        send_(Output{stream, each.waiting.substr(0, size)});
+        each.waiting.erase(0, size);
+      }
     }
     on_room_();
   }
@@ -74,7 +77,6 @@ class Uplink : public launch::Sink {
   std::function<void()> on_room_;
   launch::Chore flush_;
   std::array<Lane, 2> lanes_;
-  std::optional<Upward> last_;
   bool cut_ = false;
 };
 

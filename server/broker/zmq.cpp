@@ -118,8 +118,6 @@ void Socket::report_disconnections_to(Socket& monitor) {
 }
 
 bool Socket::send(Message message) {
-  // Any call can use up the wake-up of a message that has come in meanwhile.
-  look_soon();
   for (Frame& frame : message) {
     const int flags = ZMQ_DONTWAIT | (&frame == &message.back() ? 0 : ZMQ_SNDMORE);
     if (zmq_msg_send(frame.get(), socket_.get(), flags) >= 0) continue;

@@ -70,7 +70,8 @@ class Socket {
   // Has `monitor`, a PAIR socket, told of each connection that closes.
   void report_disconnections_to(Socket& monitor);
 
-  // Never blocks. Returns false if the peer is gone.
+  // Never blocks. Returns false if the peer is gone. It can use up the wake-up of a message that
+  // has come in, so call look_soon() next, unless this is within `on_message`.
   bool send(Message message);
 
   // Receives on the loop's next turn, even if nothing has woken it.

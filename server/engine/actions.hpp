@@ -73,8 +73,7 @@ struct Kill {
   std::vector<ProcessId> spared;
 };
 
-// All ranks have exited. Kill what they left behind if asked to, pass on their last output, then
-// call settled().
+// All ranks have exited. Kill what they left behind if asked to, then call settled().
 struct Settle {
   bool kill_strays = false;
 };

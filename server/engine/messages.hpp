@@ -104,7 +104,7 @@ struct Suspect {
   auto fields() { return std::tie(cause, standing, seen_first); }
 };
 
-// Up, in answer to End, once nothing is left running and the output has been passed on.
+// Up, in answer to End, once nothing is left running.
 struct Summary {
   std::optional<Suspect> suspect;
   RankSet absent;

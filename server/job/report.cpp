@@ -97,19 +97,35 @@ ReportFile::ReportFile(std::string path) : path_(std::move(path)) {
     throw UsageError(concat(SystemError("open the report file " + quote(path_)).what(),
                             "; give --report a path that can be written"));
   }
+  struct stat status {};
+  if (fstat(file_.get(), &status) != 0 || S_ISCHR(status.st_mode)) return;
+  for (const int fd : {STDERR_FILENO, STDOUT_FILENO}) {
+    if (same_file(file_.get(), fd)) standard_stream_ = fd;
+  }
+  if (standard_stream_) file_.reset();
+  replaceable_ = file_ && S_ISREG(status.st_mode);
+  clear();
 }
+
+void ReportFile::clear() {
+  if (replaceable_) check(ftruncate(file_.get(), 0), "empty the report file " + quote(path_));
+}
+
+bool ReportFile::has_report() const { return replaceable_ && lseek(file_.get(), 0, SEEK_END) > 0; }
 
 void ReportFile::write(const Job& job, const Verdict& verdict) {
   if (!file_) return;
-  const std::string action = "write the report file " + quote(path_);
-  struct stat status {};
-  check(fstat(file_.get(), &status), action);
-  // /dev/stdout may lead to a file that holds the job's output.
-  if (S_ISREG(status.st_mode) && !path_.starts_with("/dev/std")) {
-    check(ftruncate(file_.get(), 0), action);
-  }
+  clear();
   if (const int error = write_all(file_.get(), format_report(job, verdict))) {
-    throw SystemError(action, error);
+    throw SystemError("write the report file " + quote(path_), error);
+  }
+}
+
+void ReportFile::write_stand_in(const Job& job, const Cause& cause) noexcept {
+  try {
+    if (replaceable_) write(job, {cause});
+  } catch (const std::exception&) {
+    return;  // The failure that brought us here is the one to tell.
   }
 }
 

@@ -14,18 +14,30 @@ constexpr int report_version = 1;
 
 std::string format_report(const Job& job, const Verdict& verdict);
 
-// Opens the file before anything starts, so that a bad path costs no job. What the file held is
-// kept until there is a report to replace it.
+// Opens and empties the file before anything starts: a bad path then costs no job, and an old
+// report is never taken for this one.
 class ReportFile {
  public:
   explicit ReportFile(std::string path);  // Empty: no report. Throws UsageError.
 
+  // If the path leads to standard output or error, that descriptor. The file then holds the job's
+  // output too, and is for whoever writes that to write.
+  std::optional<int> standard_stream() const { return standard_stream_; }
+
   // Throws SystemError.
   void write(const Job& job, const Verdict& verdict);
+
+  // For a launcher that has no verdict, or may be killed before it has one. Only a regular file
+  // takes this, since a verdict may have to replace it. Errors are ignored.
+  void write_stand_in(const Job& job, const Cause& cause) noexcept;
+  bool has_report() const;
+  void clear();
 
  private:
   std::string path_;
   Descriptor file_;
+  std::optional<int> standard_stream_;
+  bool replaceable_ = false;
 };
 
 }  // namespace upmi

@@ -1,6 +1,5 @@
 #include "server/launch/console.hpp"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -17,15 +16,9 @@ namespace upmi::launch {
 namespace {
 
 constexpr std::size_t high_water = std::size_t{512} << 10;
-constexpr std::size_t largest_write = std::size_t{256} << 10;
-constexpr std::chrono::seconds patience{1};
-
-bool same_file(int one, int other) {
-  struct stat a {};
-  struct stat b {};
-  return fstat(one, &a) == 0 && fstat(other, &b) == 0 && a.st_dev == b.st_dev &&
-         a.st_ino == b.st_ino;
-}
+// A reader that takes less than one write within our patience has stalled.
+constexpr std::size_t largest_write = std::size_t{64} << 10;
+constexpr std::chrono::seconds patience{2};
 
 }  // namespace
 
@@ -153,9 +146,9 @@ void Console::say(std::string_view text) {
   writer.write(concat(writer.at_line_start() ? "" : "\n", "upmi: ", text, '\n'));
 }
 
-bool Console::flushed() const { return writers_[0]->flushed() && writers_[1]->flushed(); }
+bool Console::flushed(Stream stream) const { return writers_[index_of(stream)]->flushed(); }
 
-std::optional<Cause> Console::failure() const {
+std::optional<Cause> Console::loss() const {
   for (const Stream stream : streams) {
     const int error = writers_[index_of(stream)]->error();
     if (error == 0) continue;
@@ -165,11 +158,21 @@ std::optional<Cause> Console::failure() const {
     if (error == EPIPE) return Cause{CauseKind::output_closed, signal_status_base + SIGPIPE, text};
     return Cause{CauseKind::launcher_failed, 1, text};
   }
-  return std::nullopt;
+  return gave_up_ ? hurry_ : std::nullopt;
 }
 
-void Console::lose_patience() {
-  if (patience_.running()) return;
+void Console::hurry(Cause why) {
+  if (!hurry_) hurry_ = std::move(why);
+  watch_progress();
+}
+
+void Console::ranks_gone() {
+  ranks_gone_ = true;
+  watch_progress();
+}
+
+void Console::watch_progress() {
+  if (!hurry_ || !ranks_gone_ || patience_.running()) return;
   for (std::size_t i = 0; i < writers_.size(); ++i) {
     // A writer with nothing to do has not begun to stall.
     progress_[i] = writers_[i]->progress() - (writers_[i]->flushed() ? 1 : 0);
@@ -179,9 +182,11 @@ void Console::lose_patience() {
 
 void Console::check_progress() {
   for (std::size_t i = 0; i < writers_.size(); ++i) {
-    if (writers_[i]->progress() == progress_[i]) writers_[i]->close();
+    if (writers_[i]->progress() != progress_[i] || writers_[i]->flushed()) continue;
+    writers_[i]->close();
+    gave_up_ = true;
   }
-  lose_patience();
+  watch_progress();
   on_change_();
 }
 

@@ -24,15 +24,22 @@ class Console : public Sink {
   bool full(Stream stream) const override;
   void say(std::string_view text) override;
 
-  bool flushed() const;
-  // After a write has failed, the rest of that stream is dropped.
-  std::optional<Cause> failure() const;
+  bool flushed(Stream stream) const;
+  bool flushed() const { return flushed(Stream::out) && flushed(Stream::err); }
 
-  // From now on, drop what a reader has not taken for a second. For a launcher that should exit.
-  void lose_patience();
+  // Why output has been dropped, if it has: a write failed, or patience ran out.
+  std::optional<Cause> loss() const;
+  // The same, unless the job is ending anyway: ranks that are cleaning up may go on.
+  std::optional<Cause> reason_to_end_job() const { return hurry_ ? std::nullopt : loss(); }
+
+  // The launcher has been told to exit. Once the ranks are gone too, a reader that stalls is no
+  // longer waited for.
+  void hurry(Cause why);
+  void ranks_gone() override;
 
  private:
   class Writer;
+  void watch_progress();
   void check_progress();
 
   std::function<void()> on_change_;
@@ -40,6 +47,9 @@ class Console : public Sink {
   Timer patience_;
   std::array<std::shared_ptr<Writer>, 2> writers_;  // One for both, if they are the same file.
   std::array<std::uint64_t, 2> progress_{};
+  std::optional<Cause> hurry_;
+  bool ranks_gone_ = false;
+  bool gave_up_ = false;
 };
 
 }  // namespace upmi::launch

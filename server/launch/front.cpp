@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/signalfd.h>
 #include <sys/syscall.h>
 
 #include <thread>
@@ -51,30 +52,49 @@ void copy_terminal(const Descriptor& to) {
   }
 }
 
-void stop_until_continued() {
-  sigset_t stop;
-  sigemptyset(&stop);
-  sigaddset(&stop, SIGTSTP);
-  kill(getpid(), SIGTSTP);
-  pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
-  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+sigset_t only(int signal) {
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, signal);
+  return set;
 }
 
-Exit wait_for(int supervisor, const sigset_t& handled) {
+// The signal is left pending until it takes effect, so that a SIGCONT still cancels it. The kernel
+// also drops it if no shell is there to undo the stop; then the ranks go on too.
+void obey_pending_stop(int supervisor) {
+  sigset_t pending;
+  if (sigpending(&pending) != 0 || sigismember(&pending, SIGTSTP) != 1) return;
+  pass_to_supervisor(supervisor, SIGTSTP);
+  const sigset_t stop = only(SIGTSTP);
+  pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+  pass_to_supervisor(supervisor, SIGCONT);
+}
+
+// timeout(1) signals its child and then its whole group, which must not count as two.
+void swallow_echo(int signal) {
+  const sigset_t same = only(signal);
+  const timespec moment{0, 5'000'000};
+  sigtimedwait(&same, nullptr, &moment);
+}
+
+Exit wait_for(int supervisor, sigset_t handled) {
+  const Descriptor any_pending(check(signalfd(-1, &handled, SFD_CLOEXEC), "watch for signals"));
+  sigdelset(&handled, SIGTSTP);
   std::optional<Exit> result;
   while (!result) {
-    const int signal = sigwaitinfo(&handled, nullptr);
+    pollfd ready{any_pending.get(), POLLIN, 0};
+    poll(&ready, 1, -1);
+    obey_pending_stop(supervisor);
+    const timespec no_wait{};
+    const int signal = sigtimedwait(&handled, nullptr, &no_wait);
     if (signal == SIGCHLD) {
       reap_children([&](int pid, const Exit& exit) {
         if (pid == supervisor) result = exit;
       });
     } else if (signal > 0 && signal < SIGRTMIN) {
+      if (is_terminating(signal)) swallow_echo(signal);
       pass_to_supervisor(supervisor, signal);
-    }
-    if (signal == SIGTSTP) {
-      // The kernel drops the stop if no shell is there to undo it. Then the ranks go on too.
-      stop_until_continued();
-      pass_to_supervisor(supervisor, SIGCONT);
     }
   }
   return *result;

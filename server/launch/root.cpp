@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "libupmi/base/text.hpp"
+#include "server/launch/front.hpp"
 #include "server/pmix/server.hpp"
 
 namespace upmi::launch {
@@ -32,32 +33,45 @@ Cause front_killed(const std::string& host) {
           host};
 }
 
+Cause interruption(int signal) {
+  return {CauseKind::interrupted, signal_status_base + signal,
+          concat("received ", describe_signal(signal), " before all output had been read")};
+}
+
+std::optional<int> fork_root_supervisor(const Job& job, ReportFile& report) {
+  const auto status = fork_supervisor(job.spec.stdin_rank.has_value());
+  if (status && !report.has_report()) {
+    report.write_stand_in(job, {CauseKind::launcher_failed, *status,
+                                "the supervisor ended without a verdict", host_name()});
+  }
+  return status;
+}
+
 int deliver_verdict(Loop& loop, Console& console, ReportFile& report, const Job& job,
-                    Verdict verdict) {
-  // A reader of standard output that has stalled should not keep the verdict from the user.
+                    Verdict verdict, const LastOutput& output) {
+  const auto all_written = [&] { return output.arrived() && console.flushed(); };
+  // A reader of standard output that has stalled should not keep a failure from the user.
   Timer patience(loop, [] {});
   patience.start(std::chrono::milliseconds{500});
-  loop.run_until([&] { return console.flushed() || !patience.running(); });
+  loop.run_until([&] {
+    return all_written() || (verdict.cause.kind != CauseKind::none && !patience.running() &&
+                             !console.flushed(Stream::out) && console.flushed(Stream::err));
+  });
 
-  const auto announce = [&] {
-    for (const std::string& line : describe(verdict)) console.say(line);
-    try {
-      report.write(job, verdict);
-    } catch (const SystemError& error) {
-      console.say(error.what());
-      if (verdict.cause.status == 0) verdict.cause.status = 1;
-    }
-    loop.run_until([&] { return console.flushed(); });
-  };
-  const auto lost_output = [&] {
-    const auto failure = console.failure();
-    if (!failure || verdict.cause.kind != CauseKind::none) return false;
-    verdict.cause = *failure;
-    return true;
-  };
-  lost_output();
-  announce();
-  if (lost_output()) announce();
+  if (verdict.cause.kind == CauseKind::none) {
+    verdict.cause = console.loss().value_or(output.loss().value_or(Cause{}));
+  }
+  for (const std::string& line : describe(verdict)) console.say(line);
+  if (const auto fd = report.standard_stream()) {
+    console.write(fd == STDOUT_FILENO ? Stream::out : Stream::err, format_report(job, verdict));
+  }
+  try {
+    report.write(job, verdict);
+  } catch (const SystemError& error) {
+    console.say(error.what());
+    if (verdict.cause.status == 0) verdict.cause.status = 1;
+  }
+  loop.run_until(all_written);
   return verdict.cause.status;
 }
 

@@ -19,8 +19,19 @@ Descriptor copy_of_stdin();
 // Why a job ends whose front process is gone.
 Cause front_killed(const std::string& host);
 
-// Writes the report, then the verdict after the ranks' last output. Returns the job's status.
+Cause interruption(int signal);
+
+// Like fork_supervisor(). If the supervisor dies without a report, the front writes a bare one.
+std::optional<int> fork_root_supervisor(const Job& job, ReportFile& report);
+
+// The verdict may be known while the ranks' last output is still on its way to the console.
+struct LastOutput {
+  std::function<bool()> arrived = [] { return true; };
+  std::function<std::optional<Cause>()> loss = [] { return std::nullopt; };
+};
+
+// Prints the verdict after that output, and writes the report. Returns the job's status.
 int deliver_verdict(Loop& loop, Console& console, ReportFile& report, const Job& job,
-                    Verdict verdict);
+                    Verdict verdict, const LastOutput& output = {});
 
 }  // namespace upmi::launch

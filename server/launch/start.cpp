@@ -1,7 +1,6 @@
 #include "server/launch/start.hpp"
 
 #include "server/launch/descriptor_limit.hpp"
-#include "server/launch/front.hpp"
 #include "server/launch/root.hpp"
 #include "server/launch/signals.hpp"
 #include "server/launch/supervisor.hpp"
@@ -12,10 +11,10 @@ int run_on_this_host(JobSpec spec) {
   const int slots[] = {0};
   Placement placement = settle_counts(spec, slots);
   const Job job = make_job(std::move(spec), std::move(placement));
-  if (const auto status = fork_supervisor(job.spec.stdin_rank.has_value())) return *status;
+  ReportFile report(job.spec.report_path);
+  if (const auto status = fork_root_supervisor(job, report)) return *status;
 
   raise_descriptor_limit();
-  ReportFile report(job.spec.report_path);
   const std::string host = host_name();
   Loop loop;
   std::optional<Verdict> verdict;
@@ -24,18 +23,19 @@ int run_on_this_host(JobSpec spec) {
     supervisor->tell([&](engine::Engine& engine) { engine.fail(cause); });
   };
   Console console(loop, [&] {
-    if (const auto failure = console.failure()) fail(*failure);
+    if (const auto failure = console.reason_to_end_job()) fail(*failure);
     supervisor->output_has_room();
   });
   const Signals signals(loop, {.signalled =
                                    [&](int signal, bool through_front) {
-                                     if (is_terminating(signal)) console.lose_patience();
+                                     if (is_terminating(signal))
+                                       console.hurry(interruption(signal));
                                      supervisor->signalled(signal, through_front);
                                    },
                                .child_exited = [&] { supervisor->reap(); },
                                .front_lost =
                                    [&] {
-                                     console.lose_patience();
+                                     console.hurry(front_killed(host));
                                      fail(front_killed(host));
                                    }});
   supervisor.emplace(
@@ -44,7 +44,8 @@ int run_on_this_host(JobSpec spec) {
           .host_name = host, .environment = own_environment(), .input = copy_of_stdin()},
       console, Supervisor::Hooks{.conclude = [&](Verdict given) { verdict = std::move(given); }});
   loop.run_until([&] { return verdict.has_value(); });
-  return deliver_verdict(loop, console, report, job, std::move(*verdict));
+  return deliver_verdict(loop, console, report, job, std::move(*verdict),
+                         {.arrived = [&] { return supervisor->output_passed_on(); }});
 }
 
 }  // namespace upmi::launch

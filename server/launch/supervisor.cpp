@@ -36,7 +36,8 @@ Supervisor::Supervisor(Loop& loop, const Job& job, Setup setup, Sink& sink, Hook
       out_(loop, sink, Stream::out, {job.spec.label, job.stdout_is_terminal}),
       err_(loop, sink, Stream::err, {job.spec.label, job.stderr_is_terminal}),
       ranks_(job, engine_, {sockets_, out_, err_}),
-      starting_(loop, [this] { tell([this](Engine&) { start_some(); }); }),
+      starting_(loop,
+                [this] { tell([this](Engine&) { hooks_.while_busy([this] { start_some(); }); }); }),
       deadline_(loop, [this] { tell([this](Engine&) { armed_for_ = engine::never; }); }),
       unkillable_(loop, [this] { tell([this](Engine&) { check_unkillable(); }); }) {
   starting_.start();
@@ -111,7 +112,7 @@ void Supervisor::collect_exits() {
 void Supervisor::output_has_room() {
   out_.resume();
   err_.resume();
-  tell([this](Engine&) { finish_output(); });
+  finish_output();
 }
 
 void Supervisor::carry_out(const engine::ReleaseFence& release) {
@@ -126,7 +127,7 @@ void Supervisor::carry_out(const engine::Spawn& spawn) {
   std::string failure;
   set_batch_scheduling(false);
   try {
-    ranks_.spawn(spawn);
+    hooks_.while_busy([&] { ranks_.spawn(spawn); });
   } catch (const std::runtime_error& error) {
     failure = error.what();
   }
@@ -155,6 +156,7 @@ void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
 void Supervisor::carry_out(const engine::Kill& kill) {
   stop_starting();
   sockets_.stop();
+  if (ranks_.pmix() != nullptr) ranks_.pmix()->halt();
   ranks_.kill(kill.spared);
   running_when_checked_ = ranks_.running();
   unkillable_.start(kill_patience);
@@ -169,23 +171,27 @@ void Supervisor::check_unkillable() {
 void Supervisor::carry_out(const engine::Settle& settle) {
   stop_starting();
   unkillable_.stop();
+  std::vector<int> survivors;
   // A host without ranks may have other children: its ssh logins.
   if (settle.kill_strays && ranks_.any_here()) {
-    for (const int pid : kill_descendants()) {
-      remarks_.push_back(concat("could not kill process ", pid, " on ", printable(setup_.host_name),
-                                ", which is ", process_state(pid)));
-    }
+    hooks_.while_busy([&] { survivors = kill_descendants(); });
   }
+  std::vector<std::string> remarks;
+  remarks.reserve(survivors.size());
+  for (const int pid : survivors) {
+    remarks.push_back(concat("could not kill process ", pid, " on ", printable(setup_.host_name),
+                             ", which is ", process_state(pid)));
+  }
+  engine_.settled(std::move(remarks));
   settling_ = true;
+  sink_.ranks_gone();
   finish_output();
 }
 
 void Supervisor::finish_output() {
-  if (!settling_) return;
+  if (!settling_ || output_passed_on_) return;
   const bool out_done = out_.finish();
-  if (!err_.finish() || !out_done) return;
-  settling_ = false;
-  engine_.settled(std::move(remarks_));
+  output_passed_on_ = err_.finish() && out_done;
 }
 
 void Supervisor::carry_out(const engine::Notice& notice) {

@@ -27,6 +27,8 @@ class Supervisor {
     std::function<void(engine::Up)> to_parent;
     std::function<void(engine::ToChildren)> to_children;
     std::function<void(int pid, const Exit&)> other_child_exited;
+    // Runs work that may block for long, and that calls no hook meanwhile.
+    std::function<void(const std::function<void()>&)> while_busy = [](const auto& work) { work(); };
   };
 
   // The ranks start once the loop runs. `job` and `sink` must outlive the supervisor.
@@ -43,6 +45,8 @@ class Supervisor {
   void signalled(int signal, bool through_front);
   void reap();
   void output_has_room();
+  // Whether the ranks are gone, and the sink has all that they wrote.
+  bool output_passed_on() const { return output_passed_on_; }
 
  private:
   void act();
@@ -85,10 +89,10 @@ class Supervisor {
   bool more_to_start_ = true;
   bool acting_ = false;
   bool settling_ = false;
+  bool output_passed_on_ = false;
   engine::Time armed_for_ = engine::never;
   std::size_t running_when_checked_ = 0;
   std::size_t notices_held_ = 0;
-  std::vector<std::string> remarks_;
 };
 
 }  // namespace upmi::launch
