@@ -38,7 +38,7 @@ struct BarrierId {
   std::uint32_t generation = 0;
   std::uint32_t number = 0;  // From 1. Number 0 stands for connecting, which blocks nobody.
 
-  auto operator<=>(const BarrierId&) const = default;
+  auto operator<=>(const BarrierId&) const = default;  // NOLINT(modernize-use-nullptr)
   auto fields() { return std::tie(group, channel, generation, number); }
 };
 

@@ -29,6 +29,7 @@ launch_lib = static_library(
     'rank_sockets.cpp',
     'ranks.cpp',
     'root.cpp',
+    'segments.cpp',
     'signals.cpp',
     'spawner.cpp',
     'start.cpp',

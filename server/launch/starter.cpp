@@ -106,6 +106,9 @@ Environment Starter::variables_of(const Cohort& cohort, const Birth& birth) cons
     add("PMI_SIZE", cohort.size);
     add("PMI_FD", pmi_descriptor);
     if (spawned) add("PMI_SPAWNED", 1);
+    // MPICH 5 would wait for its host's ranks in shared memory, where we cannot see it.
+    constexpr std::string_view skip_barrier = "MPIR_CVAR_INIT_SKIP_PMI_BARRIER";
+    if (!look_up(cohort.commands[birth.appnum]->environment, skip_barrier)) add(skip_barrier, 0);
   }
   return variables;
 }

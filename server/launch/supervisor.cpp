@@ -4,6 +4,7 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/launch/children.hpp"
+#include "server/launch/segments.hpp"
 #include "server/launch/signals.hpp"
 
 namespace upmi::launch {
@@ -26,6 +27,7 @@ void set_batch_scheduling(bool on) {
 
 Supervisor::Supervisor(Loop& loop, const Job& job, Setup setup, Sink& sink, Hooks hooks)
     : loop_(loop),
+      job_name_(job.name),
       setup_(std::move(setup)),
       sink_(sink),
       hooks_(std::move(hooks)),
@@ -175,6 +177,7 @@ void Supervisor::carry_out(const engine::Settle& settle) {
   // A host without ranks may have other children: its ssh logins.
   if (settle.kill_strays && ranks_.any_here()) {
     hooks_.while_busy([&] { survivors = kill_descendants(); });
+    remove_mpich_segments(job_name_);
   }
   std::vector<std::string> remarks;
   remarks.reserve(survivors.size());

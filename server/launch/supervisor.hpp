@@ -70,6 +70,7 @@ class Supervisor {
   void finish_output();
 
   Loop& loop_;
+  std::string_view job_name_;
   Setup setup_;
   Sink& sink_;
   Hooks hooks_;
