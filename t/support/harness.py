@@ -16,6 +16,11 @@ from typing import Any, Callable, Sequence, TypeVar
 HERE = Path(__file__).resolve().parent
 T = TypeVar("T")
 
+# Under nohup or `&` these are ignored, and jobs would inherit that. A handler is not inherited.
+for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
+
 
 def build(name: str, folder: Path, pmix: bool = False) -> str:
     """Compile NAME.c into `folder`; the plain build is static so that exec stays cheap."""
