@@ -39,7 +39,7 @@ upmi_cause public_cause(const Cause& cause) {
     case CauseKind::failed:
     case CauseKind::failed_after_finalize:
     case CauseKind::own_verdict:
-      return cause.status == 0 ? UPMI_CAUSE_NONE : UPMI_CAUSE_FAILED;
+      return UPMI_CAUSE_FAILED;
     case CauseKind::unfinalized:
       return UPMI_CAUSE_UNFINALIZED;
     case CauseKind::deserted:
@@ -176,10 +176,8 @@ void Embedded::conclude(const Verdict& verdict) const {
   std::string text;
   for (const std::string& line : describe(verdict)) append(text, line, '\n');
   const Cause& cause = verdict.cause;
-  const upmi_cause kind = public_cause(cause);
-  const upmi_verdict result{sizeof result, kind, cause.status,
-                            cause.rank && kind != UPMI_CAUSE_NONE ? cause.rank->rank : -1,
-                            text.c_str()};
+  const upmi_verdict result{sizeof result, public_cause(cause), cause.status,
+                            cause.rank ? cause.rank->rank : -1, text.c_str()};
   options_.verdict(options_.context, &result);
 }
 

@@ -43,7 +43,7 @@ void Judge::on(const Fault& fault) {
   const Cause& cause = fault.cause;
   if (cause.kind == CauseKind::own_verdict) {
     own_verdict_ = cause;
-    if (phase_ == Phase::running && cause.status != 0) wind_down(cause, limits::inner_job_wait);
+    if (phase_ == Phase::running) wind_down(cause, limits::inner_job_wait);
   } else if (phase_ == Phase::running && fault.ends_job) {
     freeze(cause);
   } else if (phase_ == Phase::running) {
@@ -111,8 +111,7 @@ void Judge::on(const Absent& absent) {
 
 void Judge::on(const Idle& /*idle*/) {
   if (phase_ > Phase::winding_down) return;
-  const auto& failure = own_verdict_ ? own_verdict_ : first_failure_;
-  end(phase_ == Phase::winding_down || (failure && failure->status != 0));
+  end(phase_ == Phase::winding_down || first_failure_);
 }
 
 void Judge::on(const Frozen& /*frozen*/) {
@@ -134,17 +133,16 @@ void Judge::end(bool kill) {
 
 Cause Judge::blame(const Summary& summary) const {
   if (own_verdict_ && own_verdict_->status == trigger_.status) return *own_verdict_;
-  if (trigger_.kind == CauseKind::none) {
-    if (own_verdict_) return *own_verdict_;
-    return first_failure_.value_or(mishap_.value_or(trigger_));
-  }
+  if (trigger_.kind == CauseKind::none) return first_failure_.value_or(mishap_.value_or(trigger_));
   if (!concerns_a_rank(trigger_)) return trigger_;
   if (mishap_ && mishap_came_first_) return *mishap_;
   if (first_failure_ && first_failure_->kind == CauseKind::failed) return *first_failure_;
   const auto& suspect = summary.suspect;
-  return suspect && (suspect->seen_first || suspect->standing != Suspect::Standing::present)
-             ? suspect->cause
-             : trigger_;
+  const bool likelier =
+      suspect && (suspect->seen_first || suspect->standing != Suspect::Standing::present);
+  const Cause& cause = likelier ? suspect->cause : trigger_;
+  // An abort with code 0 does not make up for an earlier failure.
+  return cause.status == 0 ? first_failure_.value_or(cause) : cause;
 }
 
 void Judge::on(Summary& summary) {

@@ -15,16 +15,20 @@ std::optional<Cause> Roster::judge_exit(const Process& process, bool strict) con
   const int status = process.exit->status();
   const std::string what = describe(*process.exit);
   if (process.finalized()) {
+    if (status == 0) return std::nullopt;
     if (process.gives_own_verdict && process.exit->signal == 0) {
       return accuse(process, CauseKind::own_verdict, status, what);
     }
-    if (status == 0) return std::nullopt;
     return accuse(process, CauseKind::failed_after_finalize, status, what + " after finalizing");
   }
   if (status != 0) return accuse(process, CauseKind::failed, status, what);
   if (process.awaited && !process.init_at) {
     return accuse(process, CauseKind::deserted, 1,
                   what + " without initialising, while the rank that spawned it waits for it");
+  }
+  if (process.awaited && process.unfinalized()) {
+    return accuse(process, CauseKind::unfinalized, 1,
+                  what + " without finalizing, while the rank that spawned it may wait for it");
   }
   if (strict && process.unfinalized()) {
     return accuse(process, CauseKind::unfinalized, 1,

@@ -29,7 +29,7 @@ Tracker::Tracker(const Job& job, int host, Roster& roster, Outbox& outbox)
     : roster_(roster),
       outbox_(outbox),
       keep_going_(job.spec.rules.keep_going),
-      offers_pmix_(job.spec.pmi == PmiOffer::pmix || job.spec.pmi == PmiOffer::both) {
+      offers_pmix_(offers_pmix(job.spec.pmi)) {
   Group& world = groups_[0];
   world.size = job.placement.size;
   world.name = job.name;
@@ -85,8 +85,12 @@ std::string Tracker::kvsname_of(const Process& process) const {
 
 void Tracker::init(Process& process, Channel channel) {
   Session& session = process.on(channel);
+  if (channel == Channel::pmix && session.closed && !process.exit) {
+    return reject(process, "connected to PMIx again, after a program that did not finalize");
+  }
   if (session.active() || session.closed) return;
   if (session.state == Session::State::finalized) ++session.generation;
+  process.gives_own_verdict = false;
   session.state = Session::State::active;
   session.barrier = 1;
   if (!process.init_at) process.init_at = outbox_.now;

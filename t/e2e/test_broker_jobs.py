@@ -1,5 +1,6 @@
 """Brokers that run a job: placement, and life under another launcher."""
 
+import json
 import os
 import signal
 
@@ -61,6 +62,11 @@ def test_a_signal_that_every_broker_gets_counts_once(start, upmi, probe):
 def test_a_lone_broker_runs_the_whole_job(run, upmi, probe):
     result = run(upmi, "broker", "-n", 3, probe, *HEALTHY)
     assert (result.status, len(ranks_up(result.stdout))) == (0, 3)
+
+
+def test_an_outer_report_calls_a_healthy_job_a_success(start, upmi, tmp_path):
+    assert start.run("--report=report", "-n", 2, upmi, "broker", "true").status == 0
+    assert json.loads((tmp_path / "report").read_text())["verdict"]["cause"] == "success"
 
 
 def test_brokers_may_outnumber_ranks(start, upmi, probe):

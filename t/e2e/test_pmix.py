@@ -41,6 +41,14 @@ def test_a_rank_that_dies_behind_its_wrapper_ends_the_job(launcher, probe_pmix):
     assert (result.status, blamed(result)) == (1, 2)
 
 
+def test_a_program_after_one_that_did_not_finalize_ends_the_job(start, probe_pmix):
+    script = f"{probe_pmix} init exit=3; {probe_pmix} init barrier finalize"
+    for _ in range(5):
+        result = start.run("-n", 1, "sh", "-c", script)
+        # libpmix may tell of the new connection before the lost one, which then looks like a child.
+        assert result.status == 0 or "did not finalize" in cause(result)
+
+
 def test_data_crosses_hosts_in_every_fence(launcher, probe_pmix):
     result = launcher.run("-n", 16, probe_pmix, "init", "barrier=20", "exchange", "finalize")
     assert (result.status, result.stderr) == (0, "")

@@ -312,6 +312,39 @@ TEST_CASE("a broker's failure is passed on silently, and its peers are not await
   CHECK(job.text.empty());
 }
 
+TEST_CASE("brokers that succeeded hide no later failure") {
+  Bench job(2);
+  job.init_all();
+  job.send(0, concat("cmd=put key=", own_verdict_key, " value=1\n"));
+  for (const int rank : {0, 1}) job.send(rank, finalize);
+  const int culprit = GENERATE(0, 1);
+  job.send(culprit, concat(init, finalize));
+  job.exit(1 - culprit);
+  job.exit(culprit, {.code = 9});
+  CHECK(job.status == 9);
+  CHECK_THAT(job.text, Contains(concat("rank ", culprit, " on node exited with status 9")));
+}
+
+TEST_CASE("an abort with code 0 hides no earlier failure") {
+  Bench job(2);
+  job.init_all();
+  job.send(1, finalize);
+  job.exit(1, {.code = 5});
+  job.send(0, "cmd=abort exitcode=0\n");
+  CHECK(job.status == 5);
+}
+
+TEST_CASE("a spawned rank that its parent awaits has to finalize, even with --keep-going") {
+  Bench job(1, {.keep_going = true});
+  job.init_all();
+  job.send(0, spawn_two);
+  for (const int id : {1, 2}) job.start(id);
+  job.engine.spawn_done(job.spawns.at(0).group, "");
+  job.send(1, init);
+  job.exit(1);
+  CHECK(job.status == 1);
+}
+
 TEST_CASE("ranks get no time to clean up once the launcher has been killed") {
   Bench job(2);
   job.engine.signalled(SIGTERM, 0);
