@@ -145,7 +145,7 @@ Summary Inquest::summarize(bool strict, bool with_records) const {
     } else if (killed && !process.disowned) {
       killed_in(summary.killed, process.id.group, finding.waiting_in).add(process.id.rank);
     }
-    if (with_records) {
+    if (with_records && (process.started || !process.disowned)) {
       summary.ranks.push_back({process.id, roster_.host_name, process.pid, process.exit, killed,
                                process.spawned_at, process.init_at, process.first_barrier_at,
                                process.exited_at});

@@ -19,6 +19,7 @@ constexpr std::size_t spawn_request = std::size_t{1} << 20;
 
 constexpr std::size_t store = std::size_t{1} << 30;
 constexpr std::size_t node_attributes = 16384;
+constexpr std::size_t generations = 1024;  // That the ranks of a host are spread over.
 constexpr std::size_t published_names = 16384;
 constexpr std::size_t open_requests = 64;  // For each rank: name requests and attribute waits.
 constexpr int spawned_ranks = 16384;       // In one request.

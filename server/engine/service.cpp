@@ -40,8 +40,8 @@ std::size_t Service::take_request(ProcessId id, std::string_view bytes) {
   if (request.kind == Framed::Kind::oversized) {
     tracker_.reject(process(id),
                     concat("sent a PMI request that is too long (the limits are ", limits::line,
-                           " bytes for a line and ", wire::pmi2::max_body_size,
-                           " for a frame): ", quote(request.body, 80)));
+                           " bytes for a line, ", wire::pmi2::max_body_size, " for a frame and ",
+                           limits::spawn_request, " for a spawn): ", quote(request.body, 80)));
   } else if (request.kind != Framed::Kind::incomplete) {
     dispatch(id, request);
   }
@@ -162,7 +162,10 @@ void Service::answer(const NameReply& reply) {
 
 void Service::spawn(const Held& request, SpawnRequest wanted) {
   if (const std::string flaw = wanted.flaw(); !flaw.empty()) return answer_spawn(request, "", flaw);
-  if (!hold(request)) return;
+  const auto is_senders = [&](const auto& open) { return open.second.id == request.id; };
+  if (std::any_of(spawn_requests_.begin(), spawn_requests_.end(), is_senders)) {
+    return tracker_.reject(process(request.id), "asked for a spawn before its last was answered");
+  }
   // Each host numbers its groups apart from the others.
   const int group = 1 + options_.host + options_.hosts * spawns_++;
   tracker_.add_group(group, process(request.id), wanted.programs, std::move(wanted.initial_keys));
@@ -174,7 +177,6 @@ void Service::spawn(const Held& request, SpawnRequest wanted) {
 void Service::spawn_done(int group, std::string_view error) {
   const auto open = spawn_requests_.extract(group);
   if (open.empty()) return;
-  --connection(open.mapped().id).open_requests;
   answer_spawn(open.mapped(), tracker_.group(group).name, error);
   if (!error.empty()) tracker_.disown_group(group);
 }

@@ -17,7 +17,12 @@ bool Service::serve_pmi1(ProcessId id) {
     enter_barrier({id});
   } else if (command == fast::barrier_request && options_.platform != nullptr) {
     const auto size = fields_.number<std::size_t>("bytes");
-    if (!size || *size > fast::max_batch_size) return false;
+    if (!size) return false;
+    if (*size > fast::max_batch_size) {
+      tracker_.reject(process(id), concat("brought more than ", fast::max_batch_size >> 20,
+                                          " MiB of puts to one barrier"));
+      return true;
+    }
     connection(id).batch_left = *size;
     enter_barrier({id, false, std::string(command)});
   } else if (command == "get_maxes") {

@@ -98,7 +98,7 @@ void Service::put_node_attribute(const Held& request, std::string_view key,
   Process& sender = process(request.id);
   Group::Generation& generation = tracker_.generation_of(sender);
   if (key.size() > limits::key || value.size() > limits::value ||
-      generation.node_attributes.size() >= limits::node_attributes) {
+      tracker_.group(sender.id.group).count_node_attributes() >= limits::node_attributes) {
     return tracker_.reject(
         sender, concat("put the node attribute ", quote(key), " past a limit: a host keeps ",
                        limits::node_attributes, ", with keys of ", limits::key,
@@ -145,8 +145,12 @@ void Service::answer_pmi2(const Held& request, const NameReply& reply) {
 bool Service::serve_pmi2_ring(const Held& request) {
   const auto left = fields_.find("ring-left");
   const auto right = fields_.find("ring-right");
-  if (!left || !right || std::max(left->size(), right->size()) > limits::value) return false;
-  const Process& sender = process(request.id);
+  if (!left || !right) return false;
+  Process& sender = process(request.id);
+  if (std::max(left->size(), right->size()) > limits::value) {
+    tracker_.reject(sender, concat("sent a ring value of more than ", limits::value, " bytes"));
+    return true;
+  }
   Group::Generation& generation = tracker_.generation_of(sender);
   const Group& group = tracker_.group(sender.id.group);
   // A host's processes are in the order of their ranks, so a local neighbour is next to the sender.

@@ -47,6 +47,13 @@ std::string SpawnRequest::flaw() const {
     ranks += program.count;
   }
   if (ranks == 0) return "the request names no program";
+  std::string_view rest = initial_keys;
+  while (const auto record = wire::fast::take_record(rest)) {
+    if (record->key.size() > limits::key || record->value.size() > limits::value) {
+      return concat("the limits are ", limits::key, " bytes for a key and ", limits::value,
+                    " for a value");
+    }
+  }
   if (ranks > limits::spawned_ranks) {
     return concat("one spawn starts at most ", limits::spawned_ranks, " ranks");
   }

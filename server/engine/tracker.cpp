@@ -1,5 +1,7 @@
 #include "server/engine/tracker.hpp"
 
+#include <algorithm>
+
 #include "libupmi/base/text.hpp"
 #include "libupmi/wire/segment.hpp"
 #include "server/engine/limits.hpp"
@@ -67,7 +69,7 @@ void Tracker::disown_group(int id) {
     process.disowned = true;
     for (Session& session : process.sessions) session.closed = true;
   }
-  while (roster_.processes.back().id.group == id && !roster_.processes.back().started) {
+  while (roster_.processes.back().disowned && !roster_.processes.back().started) {
     roster_.processes.pop_back();
   }
   groups_.erase(id);
@@ -95,11 +97,16 @@ void Tracker::init(Process& process, Channel channel) {
   session.barrier = 1;
   if (!process.init_at) process.init_at = outbox_.now;
 
-  const Group& own = group(process.id.group);
+  Group& own = group(process.id.group);
   Group::Generation& generation = generation_of(process, channel);
   const bool first = ++generation.connected == 1;
+  if (first && session.generation > 0) drop_past_generations(own, channel);
+  if (own.generations.size() > limits::generations) {
+    return reject(process, concat("is more than ", limits::generations,
+                                  " programs ahead of another rank of its host"));
+  }
   if (channel == Channel::wire) {
-    if (first) generation.store.publish(own.initial_keys);
+    if (generation.connected - generation.finished == 1) generation.store.publish(own.initial_keys);
     return;
   }
   // libpmix hides a fence until all local ranks are in it. Connecting is the step that we see.
@@ -109,13 +116,22 @@ void Tracker::init(Process& process, Channel channel) {
   check_stranded(process, channel);
 }
 
+void Tracker::drop_past_generations(Group& own, Channel channel) {
+  std::uint32_t oldest = UINT32_MAX;
+  for (ProcessId id = own.first; id < own.first + own.local_size; ++id) {
+    const Process& each = roster_.processes[id];
+    if (!each.on(channel).closed) oldest = std::min(oldest, each.next_barrier(channel).generation);
+  }
+  own.generations.erase(own.generations.lower_bound({channel, 0}),
+                        own.generations.lower_bound({channel, oldest}));
+}
+
 void Tracker::finalize(Process& process, Channel channel) {
   Session& session = process.on(channel);
   if (!session.active() || session.closed) return;
-  Group& own = group(process.id.group);
-  if (++generation_of(process, channel).finished == own.local_size) {
-    own.generations.erase({channel, session.generation});
-  }
+  // A rank that comes late can pass no barrier here, so it needs none of these keys.
+  Group::Generation& generation = generation_of(process, channel);
+  if (++generation.finished == generation.connected) generation.store = {};
   session.state = Session::State::finalized;
   session.waiting = false;
   depart({process.current_barrier(channel), process.id.rank, false});

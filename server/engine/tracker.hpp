@@ -33,6 +33,12 @@ struct Group {
   std::string spawner;       // The name of the group that spawned it.
   std::string initial_keys;  // Records.
   std::map<std::pair<Channel, std::uint32_t>, Generation> generations;
+
+  std::size_t count_node_attributes() const {
+    std::size_t count = 0;
+    for (const auto& [key, generation] : generations) count += generation.node_attributes.size();
+    return count;
+  }
 };
 
 class Tracker {
@@ -71,6 +77,7 @@ class Tracker {
   void raise(Cause cause, bool ends_job = true);
 
  private:
+  void drop_past_generations(Group& own, Channel channel);
   void arrive(Process& process, Channel channel);
   void complain(Process& process, Cause cause);
   void depart(const Departure& departure);

@@ -345,6 +345,41 @@ TEST_CASE("a spawned rank that its parent awaits has to finalize, even with --ke
   CHECK(job.status == 1);
 }
 
+TEST_CASE("a rank may run any number of programs, but only so far ahead of another") {
+  Bench job(2);
+  const bool other_has_left = GENERATE(true, false);
+  if (other_has_left) job.exit(1);
+  for (int program = 0; program < 2000; ++program) job.send(0, concat(init, finalize));
+  if (other_has_left) {
+    CHECK(job.status == Bench::undecided);
+  } else {
+    CHECK_THAT(job.text, Contains("rank 0 on node is more than 1024 programs ahead"));
+  }
+}
+
+TEST_CASE("a rank that starts after another has finalized still finds the mapping") {
+  Bench job(2);
+  job.send(0, concat(init, finalize));
+  job.send(1, init);
+  CHECK_THAT(job.send(1, "cmd=get key=PMI_process_mapping\n"), Contains("value=(vector"));
+}
+
+TEST_CASE("a spawn is held to the limits") {
+  Bench job(1);
+  job.init_all();
+  SECTION("one at a time") {
+    job.send(0, concat(spawn_two, spawn_two));
+    CHECK(job.spawns.size() == 1);
+    CHECK_THAT(job.text, Contains("before its last was answered"));
+  }
+  SECTION("its values are no larger than others") {
+    std::string request(spawn_two);
+    request.insert(request.find("=port") + 1, 5000, 'x');
+    CHECK(job.send(0, request) == "cmd=spawn_result rc=1\n");
+    CHECK_THAT(job.notices, Contains("4096 for a value"));
+  }
+}
+
 TEST_CASE("ranks get no time to clean up once the launcher has been killed") {
   Bench job(2);
   job.engine.signalled(SIGTERM, 0);
