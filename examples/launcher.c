@@ -74,6 +74,7 @@ static void start(int rank, char** argv, const sigset_t* original_mask) {
     set_number("PMI_FD", ends[1]);
     set_number("PMI_RANK", rank);
     set_number("PMI_SIZE", size);
+    setenv("MPIR_CVAR_INIT_SKIP_PMI_BARRIER", "0", 0); /* MPICH 5 would wait in shared memory */
     execvp(argv[0], argv);
     perror(argv[0]);
     _exit(127);

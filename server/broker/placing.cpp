@@ -122,11 +122,12 @@ class Placer {
     });
     seat_.reach = all_here ? Reach::this_host : Reach::elsewhere;
     cards_[0] = node_.listen(seat_);
+    job_.host_labels = {seat_.host};
     for (std::size_t i = 0; i < guests_.size(); ++i) {
       const std::string& name = cluster_.hosts[i].name;
+      const std::string& label = job_.host_labels.emplace_back(name.substr(name.find('@') + 1));
       guests_[i].login->send(Assignment{under_slurm() ? name : "", static_cast<int>(i) + 1,
-                                        seat_.topology.hosts, name.substr(name.find('@') + 1),
-                                        seat_.options, seat_.reach});
+                                        seat_.topology.hosts, label, seat_.options, seat_.reach});
     }
   }
 

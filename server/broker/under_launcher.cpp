@@ -56,6 +56,7 @@ Start plan(JobSpec spec, bool dry_run, std::vector<std::string> names, Duration 
     return {};
   }
   Job job = launch::make_job(std::move(spec), std::move(placement));
+  job.host_labels = names;
   launch::add_host_names(job, std::move(names));
   return {std::move(job)};
 }

@@ -35,7 +35,8 @@ bool is_plain_name(std::string_view name) {
 
 upmi_server_options checked(const upmi_server_options& original) {
   constexpr std::size_t plausible_size = 4096;
-  if (original.size < offsetof(upmi_server_options, notice) || original.size > plausible_size) {
+  constexpr std::size_t first_size = offsetof(upmi_server_options, notice) + sizeof original.notice;
+  if (original.size < first_size || original.size > plausible_size) {
     throw Failure(UPMI_EINVAL, "the options' size is not set; start from UPMI_SERVER_OPTIONS_INIT");
   }
   upmi_server_options options = UPMI_SERVER_OPTIONS_INIT;

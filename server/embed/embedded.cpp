@@ -19,7 +19,7 @@ constexpr milliseconds longest = std::chrono::hours{24 * 365 * 100};
 
 Job job_of(const upmi_server_options& options) {
   Job job{.placement = Placement::on_one_host(options.ranks),
-          .name = options.job_name != nullptr ? options.job_name : "job"};
+          .name = options.job_name != nullptr ? options.job_name : fresh_job_name()};
   job.spec.programs = {{.count = options.ranks}};
   job.spec.pmi = PmiOffer::pmi;
   job.spec.rules.keep_going = options.keep_going != 0;

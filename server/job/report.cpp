@@ -60,7 +60,10 @@ std::string json(const RankRecord& record) {
 // In order, and with a bare record for each rank whose host was lost.
 std::vector<RankRecord> all_records(const Job& job, const Verdict& verdict) {
   std::vector<RankRecord> records(job.placement.size);
-  for (int rank = 0; rank < job.placement.size; ++rank) records[rank].id.rank = rank;
+  for (int rank = 0; rank < job.placement.size; ++rank) {
+    records[rank].id.rank = rank;
+    if (!job.host_labels.empty()) records[rank].host = job.host_labels[job.placement.host_of(rank)];
+  }
   for (const RankRecord& record : verdict.ranks) {
     if (record.id.group == 0 && record.id.rank >= 0 && record.id.rank < job.placement.size) {
       records[record.id.rank] = record;

@@ -1,11 +1,19 @@
 #include "server/job/spec.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "libupmi/base/text.hpp"
 
 namespace upmi {
+
+std::string fresh_job_name() {
+  // Pids repeat in containers.
+  const auto nanoseconds = std::chrono::system_clock::now().time_since_epoch().count();
+  return concat("upmi-", getpid(), '-', nanoseconds % 1'000'000'000'000);
+}
 
 Placement settle_counts(JobSpec& spec, std::span<const int> slots, int first_host) {
   std::int64_t size = 0;

@@ -76,6 +76,9 @@ Placement settle_counts(JobSpec& spec, std::span<const int> slots, int first_hos
 // The index of the program that `rank` runs, once the counts are settled.
 int appnum_of(std::span<const Program> programs, int rank);
 
+// MPI libraries name shared memory after the job, so no two on a host may be alike.
+std::string fresh_job_name();
+
 // Everything that is decided once, by the root, and then holds on all hosts.
 struct Job {
   JobSpec spec;
@@ -84,6 +87,8 @@ struct Job {
   std::vector<std::string> host_names;  // By host number; filled in only if PMIx is offered.
   bool stdout_is_terminal = false;
   bool stderr_is_terminal = false;
+  std::vector<std::string>
+      host_labels;  // As the user calls them, for the report. Stays at the root.
 
   auto fields() {
     return std::tie(spec, placement, name, host_names, stdout_is_terminal, stderr_is_terminal);

@@ -11,11 +11,9 @@ namespace upmi::launch {
 
 Job make_job(JobSpec spec, Placement placement) {
   spec.pmi = pmix::choose_offer(spec.programs, spec.pmi);
-  // MPI libraries name shared memory after the job, and pids repeat in containers.
-  const auto nanoseconds = std::chrono::system_clock::now().time_since_epoch().count();
   return {.spec = std::move(spec),
           .placement = std::move(placement),
-          .name = concat("upmi-", getpid(), '-', nanoseconds % 1'000'000'000'000),
+          .name = fresh_job_name(),
           .stdout_is_terminal = isatty(STDOUT_FILENO) != 0,
           .stderr_is_terminal = isatty(STDERR_FILENO) != 0};
 }

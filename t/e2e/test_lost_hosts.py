@@ -1,5 +1,7 @@
 """Brokers that die, links that go silent, and hosts that are only busy."""
 
+import json
+
 import pytest
 
 from harness import eventually, poll
@@ -19,13 +21,15 @@ def broker_process(place, rank, part):
 @pytest.mark.parametrize("part", ["front", "supervisor"])
 @pytest.mark.parametrize("victim", [0, 1, 3], ids=["first", "inner", "leaf"])
 def test_a_killed_broker_ends_the_job_at_once(hosts, upmi, probe, victim, part):
-    options = "--host-timeout=60m", "--fanout=1", ALL_HOSTS
+    options = "--host-timeout=60m", "--fanout=1", "--report=report", ALL_HOSTS
     job = hosts.spawn(upmi, "start", *options, "-n", 4, probe, *WAITING)
     rank = job.await_ranks(4)[victim]
     hosts.control("kill", "-KILL", broker_process(hosts, rank, part))
     result = job.wait()
     assert result.status == 1
     assert f"node{victim}" in cause(result)
+    ranks = json.loads((hosts.folder / "report").read_text())["ranks"]
+    assert [each["host"] for each in ranks] == [f"node{number}" for number in range(4)]
 
 
 @pytest.mark.parametrize("victim", [0, 1, 3], ids=["root", "inner", "leaf"])

@@ -120,6 +120,13 @@ TEST_CASE_METHOD(Launcher, "a call that does not fit is an error, and changes no
   CHECK(verdicts.empty());
 }
 
+TEST_CASE("jobs get different names, since MPI libraries name shared memory after them") {
+  Launcher jobs[2];
+  for (Launcher& job : jobs) job.start();
+  CHECK_THAT(jobs[0].replies, Contains("kvsname="));
+  CHECK(jobs[0].replies != jobs[1].replies);
+}
+
 TEST_CASE_METHOD(Launcher, "bad options are refused") {
   SECTION("no size") { options.size = 0; }
   SECTION("no ranks") { options.ranks = 0; }

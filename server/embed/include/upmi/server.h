@@ -40,7 +40,7 @@ typedef struct upmi_server_options {
   size_t size;
   int ranks;                  /* required; all are on this host */
   int keep_going;             /* a failed exit ends the job only if a rank waits for it */
-  const char* job_name;       /* default: "job" */
+  const char* job_name;       /* unique on this host; default: a fresh one */
   const char* host_name;      /* for messages; default: this host's */
   int64_t barrier_timeout_ms; /* default: none */
   void* context;
