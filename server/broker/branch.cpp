@@ -140,7 +140,7 @@ void Branch::fail(const Cause& cause) {
 }
 
 void Branch::signalled(int signal, bool through_front) {
-  if (console_ && launch::is_terminating(signal)) console_->hurry(launch::interruption(signal));
+  if (console_ && is_terminating(signal)) console_->hurry(launch::interruption(signal));
   supervisor_->signalled(signal, through_front);
 }
 

@@ -86,7 +86,7 @@ void Node::lose(int peer, std::string_view why) {
 void Node::signalled(int signal, bool through_front) {
   if (branch_) return branch_->signalled(signal, through_front);
   if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
-  if (!launch::is_terminating(signal)) return;
+  if (!is_terminating(signal)) return;
   throw launch::StartError(signal_status_base + signal,
                            concat("received ", describe_signal(signal), " before the job began"));
 }

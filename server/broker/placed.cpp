@@ -1,5 +1,6 @@
 // `upmi broker --placed`: bootstrap over the standard streams.
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "server/broker/broker.hpp"
@@ -72,7 +73,8 @@ class Placed {
 }  // namespace
 
 int run_placed() {
-  if (isatty(STDIN_FILENO) != 0) {
+  struct stat input {};
+  if (fstat(STDIN_FILENO, &input) != 0 || !(S_ISFIFO(input.st_mode) || S_ISSOCK(input.st_mode))) {
     throw UsageError("--placed is for upmi start to use, through a login without a terminal");
   }
   if (const auto status = launch::fork_supervisor(false)) return *status;

@@ -205,7 +205,7 @@ void Engine::release(const Release& release) {
 void Engine::forward(int signal) {
   if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
   outbox_.actions.emplace_back(SignalRanks{signal});
-  interrupted_ |= ends_the_job(signal);
+  interrupted_ |= is_terminating(signal);
   check_idle();
 }
 

@@ -76,7 +76,7 @@ void Judge::on(const Signalled& signalled) {
   const int signal = signalled.signal;
   if (phase_ > Phase::winding_down) return;
   if (signal == SIGTSTP || signal == SIGCONT) return set_suspended(signal == SIGTSTP);
-  const bool terminates = ends_the_job(signal);
+  const bool terminates = is_terminating(signal);
   if (!is_new_signal(signalled, terminates)) return;
   if (terminates && phase_ == Phase::winding_down) return end(true);
 

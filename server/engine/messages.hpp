@@ -1,7 +1,6 @@
 // What trackers and the judge tell each other. Each link keeps them in order.
 #pragma once
 
-#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -137,10 +136,6 @@ struct RollCall {
   BarrierId barrier;
   auto fields() { return std::tie(serial, barrier); }
 };
-
-inline bool ends_the_job(int signal) {
-  return signal != SIGUSR1 && signal != SIGUSR2 && signal != SIGTSTP && signal != SIGCONT;
-}
 
 // Down: pass this signal to the ranks.
 struct Forward {

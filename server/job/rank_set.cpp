@@ -50,7 +50,7 @@ bool RankSet::contains(int rank) const {
 std::string RankSet::describe() const {
   constexpr std::size_t shown = 32;
   if (ranges_.size() > shown) return concat("ranks ", list(shown), ",... (", size(), " in all)");
-  return concat(size() == 1 ? "rank " : "ranks ", list());
+  return concat(size() == 1 ? "rank " : "ranks ", list(ranges_.size()));
 }
 
 std::string RankSet::list(std::size_t ranges) const {

@@ -20,8 +20,6 @@ class RankSet {
 
   // "rank 2" or "ranks 0-1,3". A very scattered set is cut short, with its size.
   std::string describe() const;
-  // "0-1,3", in full.
-  std::string list() const { return list(ranges_.size()); }
 
   auto fields() { return std::tie(ranges_); }
 

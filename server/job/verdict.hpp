@@ -2,6 +2,7 @@
 #pragma once
 
 #include <compare>
+#include <csignal>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -20,6 +21,11 @@ constexpr std::string_view own_verdict_key = "upmi-own-verdict";
 
 constexpr int timeout_status = 124;
 constexpr int signal_status_base = 128;
+
+// Whether the job ends when the launcher gets this signal.
+constexpr bool is_terminating(int signal) {
+  return signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
+}
 
 struct RankId {
   int group = 0;  // 0 is the job as launched; others were spawned.

@@ -11,8 +11,6 @@
 namespace upmi::launch {
 namespace {
 
-constexpr int terminating_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
-
 int envelope_signal() { return SIGRTMIN; }
 int front_lost_signal() { return SIGRTMIN + 1; }
 
@@ -55,11 +53,6 @@ const sigset_t& block_launcher_signals() {
     return set;
   }();
   return handled;
-}
-
-bool is_terminating(int signal) {
-  return std::find(std::begin(terminating_signals), std::end(terminating_signals), signal) !=
-         std::end(terminating_signals);
 }
 
 void pass_to_supervisor(int pid, int signal) {

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <functional>
 
+#include "server/job/verdict.hpp"
 #include "server/launch/loop.hpp"
 
 namespace upmi::launch {
@@ -11,8 +12,6 @@ namespace upmi::launch {
 // Blocks what a launcher handles, and returns that set. INT and HUP stay ignored if they were,
 // as under nohup.
 const sigset_t& block_launcher_signals();
-
-bool is_terminating(int signal);
 
 // The front passes a signal on inside a real-time one, so that the supervisor can tell it from a
 // copy that it got directly, as happens when a batch system signals every process.

@@ -142,7 +142,7 @@ TEST_CASE("rank sets join into ranges, and a scattered one is cut short") {
   for (int rank = 0; rank < 2000; rank += 2) evens.add(rank);
   CHECK_THAT(evens.describe(), Catch::EndsWith("62,... (1000 in all)"));
   ranks.add(evens);
-  CHECK_THAT(ranks.list(), Catch::StartsWith("0-8,10,"));
+  CHECK_THAT(ranks.describe(), Catch::StartsWith("ranks 0-8,10,"));
 }
 
 TEST_CASE("the report keeps a rank's text as text, and lists ranks that were never heard of") {
