@@ -4,8 +4,6 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "server/job/verdict.hpp"
 
 namespace upmi::launch {
