@@ -32,7 +32,7 @@ class TestRealMpi:
         if cluster == "hosts":
             return Launcher(place, upmi, "start", "--hosts=node[0-3]")
         place.env["OMPI_MCA_btl_tcp_if_include"] = "lo"
-        return Launcher(place, "salloc", "--quiet", "-N4", upmi, "start")
+        return Launcher(place, "salloc", "--quiet", "-N4", upmi, "start", "--tcp")
 
     @pytest.fixture
     def program(self, compile_mpi, mpi):

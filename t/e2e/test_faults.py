@@ -27,7 +27,8 @@ def test_on_a_chain_of_brokers(here, upmi):
 
 
 def test_across_ssh_hosts(hosts, upmi):
-    assert_all_hold(hosts, f"{upmi} start --hosts node0,node1,node2,node3 -n {{n}}")
+    shared_folder = "env", f"TMPDIR={hosts.folder}"  # each host's own would hide the probe
+    assert_all_hold(hosts, f"{upmi} start --hosts node0,node1,node2,node3 -n {{n}}", *shared_folder)
 
 
 def test_across_a_slurm_allocation(slurm, upmi):

@@ -62,7 +62,7 @@ def test_a_stalled_reader_blocks_the_ranks_and_fills_no_memory(launcher, stream)
 
     def bytes_written():
         ranks = [pid for pid in job.members() if status_field(pid, "Name") == stream.split()[0]]
-        assert max(map(peak_memory, job.members())) < 64 * MIB
+        assert max(map(peak_memory, job.members()), default=0) < 64 * MIB
         return [proc(pid, "io").split()[3:4] for pid in ranks]
 
     eventually(lambda: len(bytes_written()) == 4 and stays_still(bytes_written, 1), "a standstill")

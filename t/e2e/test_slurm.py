@@ -57,7 +57,7 @@ def test_inside_a_step_it_stays_on_its_node(allocation, upmi):
 
 
 def test_inside_another_launch_it_stays_on_its_node(allocation, upmi):
-    result = allocation.run(upmi, "start", "-n", 2, upmi, "start", "-n", 2, "hostname")
+    result = allocation.run(upmi, "start", "--ppn=1", upmi, "start", "-n", 2, "hostname")
     assert sorted_lines(result) == ["node1", "node1", "node2", "node2"]
 
 

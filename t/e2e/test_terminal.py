@@ -13,6 +13,9 @@ from harness import eventually, status_field
 PROMPT = "prompt> "
 CTRL_C, CTRL_D, CTRL_Z = "\x03", "\x04", "\x1a"
 
+# Brokers under another launcher write to its pipes, and so pass on only whole lines.
+sees_the_terminal = pytest.mark.parametrize("launcher", ["one-host", "ssh"], indirect=True)
+
 
 class Terminal:
     def __init__(self, launcher):
@@ -76,6 +79,7 @@ def greeter(tmp_path):
     return "sh", "greet"
 
 
+@sees_the_terminal
 def test_rank_0_prompts_and_reads(terminal, greeter):
     terminal.launch("-n", 2, *greeter)
     terminal.expect(r"name\? ")
@@ -91,6 +95,7 @@ def test_ctrl_d_ends_the_input(terminal):
     assert terminal.status() == 0
 
 
+@sees_the_terminal
 def test_a_progress_bar_shows_and_is_labelled_once(terminal, tmp_path):
     (tmp_path / "bar").write_text("printf '[=='; read -r _; printf '==]\\n'\n")
     terminal.launch("--label", "-n", 1, "sh", "bar")
@@ -132,6 +137,7 @@ def test_a_stopped_job_can_be_killed(terminal, probe):
     eventually(lambda: not terminal.states(probe), "the ranks to die")
 
 
+@sees_the_terminal
 def test_in_the_background_it_neither_stops_nor_takes_the_shells_input(terminal, greeter):
     terminal.launch("-n", 2, *greeter, suffix=" &")
     terminal.expect(r"name\? ")
