@@ -17,6 +17,8 @@ constexpr std::size_t large_pipe_size = std::size_t{256} << 10;
 constexpr std::size_t labelled_read_size = std::size_t{32} << 10;
 // Pipe buffers count against a limit for each user, so only a few are enlarged.
 constexpr std::size_t most_sources_to_enlarge = 32;
+// More than a pseudo-terminal holds, which is more than it will admit to.
+constexpr std::size_t terminal_capacity = std::size_t{128} << 10;
 constexpr std::chrono::milliseconds terminal_pause{50};
 
 }  // namespace
@@ -130,8 +132,8 @@ bool OutputRelay::finish() {
     pause_.stop();
     for (Source& source : sources_) {
       int held = 0;
-      if (source.pipe && ioctl(source.pipe.get(), FIONREAD, &held) == 0)
-        source.left_at_finish = held;
+      if (!source.pipe || ioctl(source.pipe.get(), FIONREAD, &held) != 0) continue;
+      source.left_at_finish = isatty(source.pipe.get()) != 0 ? terminal_capacity : held;
     }
   }
   for (; finished_ < sources_.size(); ++finished_) {

@@ -51,6 +51,13 @@ Descriptor open_socket(Descriptor& our_end) {
   return Descriptor(ends[1]);
 }
 
+// Open MPI leaves it to a terminal to make stdio write line by line. Without one, a job would show
+// no progress, and lose its output when killed. A host has few, which logins need too.
+bool needs_terminals(const Job& job, int host) {
+  constexpr int most_terminals = 1024;
+  return job.spec.pmi == PmiOffer::pmix && job.placement.count_on(host) <= most_terminals;
+}
+
 std::string_view advice_for(int error) {
   if (error == EAGAIN) return "; raise the limit on processes (ulimit -u) or start fewer ranks";
   if (error == EMFILE || error == ENFILE) {
@@ -64,6 +71,7 @@ std::string_view advice_for(int error) {
 Starter::Starter(const Job& job, int host, Descriptor input)
     : spec_(job.spec),
       offers_wire_(offers_wire(job.spec.pmi)),
+      gives_terminals_(needs_terminals(job, host)),
       input_(std::move(input)),
       crew_(Crew::size_for(job.placement.count_on(host))) {
   const int ranks = job.placement.count_on(host);
@@ -137,12 +145,13 @@ void Starter::start(const Cohort& cohort, std::span<Birth> births) {
 }
 
 // Returns the rank's end.
-Descriptor Starter::open_output(const RankId& rank, const char* suffix, Descriptor& our_end) const {
+Descriptor Starter::open_output(const RankId& rank, Stream stream, Descriptor& our_end) const {
   if (!output_directory_) {
-    Pipe pipe = Pipe::open();
+    Pipe pipe = gives_terminals_ && stream == Stream::out ? Pipe::open_terminal() : Pipe::open();
     our_end = std::move(pipe.reader);
     return std::move(pipe.writer);
   }
+  const char* suffix = stream == Stream::out ? ".out" : ".err";
   const std::string name =
       concat(rank.group == 0 ? "" : concat('s', rank.group, '.'), rank.rank, suffix);
   const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC;
@@ -165,8 +174,8 @@ void Starter::start_one(Spawner& spawner, const Cohort& cohort, Birth& birth) co
   environment.push_back(nullptr);
 
   const bool launched = birth.rank.group == 0;
-  const Descriptor out = open_output(birth.rank, ".out", birth.out);
-  const Descriptor err = open_output(birth.rank, ".err", birth.err);
+  const Descriptor out = open_output(birth.rank, Stream::out, birth.out);
+  const Descriptor err = open_output(birth.rank, Stream::err, birth.err);
   const Descriptor socket = offers_wire_ ? open_socket(birth.socket) : Descriptor();
   const int input = launched && birth.rank.rank == spec_.stdin_rank ? input_.get() : -1;
 

@@ -8,6 +8,7 @@
 #include "server/engine/roster.hpp"
 #include "server/launch/command.hpp"
 #include "server/launch/crew.hpp"
+#include "server/launch/sink.hpp"
 #include "server/pmix/server.hpp"
 
 namespace upmi::launch {
@@ -46,10 +47,11 @@ class Starter {
  private:
   Environment variables_of(const Cohort& cohort, const Birth& birth) const;
   void start_one(Spawner& spawner, const Cohort& cohort, Birth& birth) const;
-  Descriptor open_output(const RankId& rank, const char* suffix, Descriptor& our_end) const;
+  Descriptor open_output(const RankId& rank, Stream stream, Descriptor& our_end) const;
 
   const JobSpec& spec_;
   bool offers_wire_;
+  bool gives_terminals_;
   Descriptor input_;
   Descriptor output_directory_;
   std::vector<std::vector<unsigned long>> cpu_masks_;

@@ -82,6 +82,7 @@ def test_an_abort_gives_its_code(mpiexec, mpi):
     result = mpiexec.run("-n", 4, mpi.program, "abort", 7)
     assert (result.status, blamed(result)) == (abort_status(mpi), 3)
     assert "aborted with code" in cause(result)
+    assert result.stdout == "last words\n"
 
 
 def test_an_exit_before_init_ends_the_job(mpiexec, mpi):

@@ -49,6 +49,14 @@ def test_a_program_after_one_that_did_not_finalize_ends_the_job(start, probe_pmi
         assert result.status == 0 or "did not finalize" in cause(result)
 
 
+def test_a_terminal_changes_and_loses_no_byte(launcher, need, tmp_path):
+    need("pmix")
+    data = bytes(range(256)) * 4000
+    (tmp_path / "data").write_bytes(data)
+    result = launcher.run("--pmi=pmix", "-n", 1, "sh", "-c", "test -t 1 && cat data")
+    assert (result.status, result.raw_stdout) == (0, data)
+
+
 def test_data_crosses_hosts_in_every_fence(launcher, probe_pmix):
     result = launcher.run("-n", 16, probe_pmix, "init", "barrier=20", "exchange", "finalize")
     assert (result.status, result.stderr) == (0, "")

@@ -72,8 +72,9 @@ static void names(void) {
   look_up("after");
 }
 
-/* The last rank aborts while the others wait for it. */
+/* The last rank aborts while the others wait for it, with nothing flushed. */
 static void abort_with(int code) {
+  if (rank == 0) printf("last words\n");
   MPI_Barrier(MPI_COMM_WORLD);
   if (rank == size - 1) MPI_Abort(MPI_COMM_WORLD, code);
   for (;;) pause();
@@ -110,7 +111,6 @@ int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &size);
-  setvbuf(stdout, NULL, _IOLBF, 0);
   self = argv[0];
   const char* step = argc > 1 ? argv[1] : "hello";
   char* arg = argc > 2 ? argv[2] : "";
