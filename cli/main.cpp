@@ -58,7 +58,8 @@ int run_command(std::string_view command, Arguments arguments) {
     throw HelpRequest{std::string{overview}};
   }
   constexpr std::string_view known[] = {"start", "pmi", "broker", "help", "--version"};
-  const std::string hint = suggestion(command, known);
+  const bool is_for_start = command == "-n" || command == "-np";
+  const std::string hint = is_for_start ? "; did you mean upmi start?" : suggestion(command, known);
   throw UsageError(concat("unknown ", command.starts_with('-') ? "option " : "command ",
                           quote(command), hint.empty() ? "; see upmi --help" : hint));
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cli/entry.hpp"
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/names.hpp"
 #include "server/hosts/shell.hpp"
@@ -27,6 +28,35 @@ See upmi-broker(1).)";
 std::string assignment(const Given& given, std::string_view name, std::string_view value) {
   if (name.empty()) given.refuse("the name of a variable");
   return concat(name, '=', value);
+}
+
+// As under other launchers, a number that is not positive sets no limit.
+std::optional<Duration> timeout_from_environment() {
+  const Given given{"MPIEXEC_TIMEOUT", environment_variable("MPIEXEC_TIMEOUT").value_or("0")};
+  if (parse_number<int>(given.value).value_or(1) <= 0) return std::nullopt;
+  return given.positive_duration();
+}
+
+// Options of other launchers, which are refused with what to use instead.
+Options foreign_options() {
+  constexpr std::pair<std::string_view, std::string_view> replacements[] = {
+      {"-N, -perhost", "--ppn"},
+      {"-wd, --chdir", "-wdir"},
+      {"-iface", "--interface"},
+      {"-bootstrap", "--launcher"},
+      {"-bootstrap-exec, -launcher-exec", "--ssh"},
+      {"--output-filename, -outfile-pattern, -errfile-pattern", "--output-dir"},
+      {"-disable-auto-cleanup", "--keep-going"},
+      {"-genvlist, -envlist", "nothing: ranks get the whole environment"},
+  };
+  Options options;
+  for (const auto& each : replacements) {
+    options.push_back({each.first, "", "", [instead = each.second](const Given& given) {
+                         throw UsageError(
+                             concat(given.name, " is another launcher's option; use ", instead));
+                       }});
+  }
+  return options;
 }
 
 // The options' actions refer to the parser's members, so it stays where it was made.
@@ -84,9 +114,15 @@ Options Parser::job_options() {
        [this](const Given& given) {
          common_environment_.push_back(assignment(given, given.value, given.second_value));
        }},
-      {"-x", "NAME[=VALUE]", "The same; without a value, pass on the current one.",
+      {"-x", "NAME[=VALUE]",
+       "The same, or after a colon for one program. With no value, pass on the current one.",
        [this](const Given& given) { export_variable(given); }},
-      {"--ppn", "N", "Give each host N slots.",
+      {"--mca", "NAME VALUE", "Set a parameter of Open MPI for all ranks.",
+       [this](const Given& given) {
+         common_environment_.push_back("OMPI_MCA_" +
+                                       assignment(given, given.value, given.second_value));
+       }},
+      {"--ppn, -npernode", "N", "Give each host N slots.",
        [this](const Given& given) { spec_.layout.ranks_per_host = given.number(1, max_ranks); }},
       {"--map-by", "ORDER", "block (default): fill each host in turn; node: one rank at a time.",
        [this](const Given& given) {
@@ -107,8 +143,8 @@ Options Parser::job_options() {
        }},
       {"--dry-run", "", "Print RANK HOST COMMAND for each rank; start none.",
        [this](const Given&) { request_.dry_run = true; }},
-      {"--oversubscribe, --allow-run-as-root", "", "Accepted and ignored: both are always allowed.",
-       [](const Given&) {}},
+      {"--oversubscribe, --allow-run-as-root, -genvall, -envall", "",
+       "Accepted and ignored, since upmi always does so.", [](const Given&) {}},
   };
 }
 
@@ -127,7 +163,9 @@ Options Parser::stream_options() {
          }
        }},
       {"--report", "FILE", "Write the verdict and each rank's fate as JSON.",
-       [this](const Given& given) { spec_.report_path = given.text(); }},
+       [this](const Given& given) {
+         spec_.report_path = given.value == "-" ? "/dev/stdout" : given.text();
+       }},
       {"--notice-after", "TIME",
        "Name the ranks that hold up a barrier for this long (default: 10s).",
        [this](const Given& given) { spec_.rules.notice_after = given.positive_duration(); }},
@@ -140,7 +178,7 @@ Options Parser::stream_options() {
 Options Parser::verdict_options() {
   return {
       heading("Ending the job (a TIME is like 500ms, 30s or 5m)"),
-      {"--keep-going", "", "Let a rank fail unless another waits for it.",
+      {"--keep-going", "", "Let a rank fail unless another waits for it in PMI.",
        [this](const Given&) { spec_.rules.keep_going = true; }},
       {"--timeout", "TIME", "End the job after this long, with status 124.",
        [this](const Given& given) { spec_.rules.timeout = given.positive_duration(); }},
@@ -194,10 +232,11 @@ Options Parser::tree_options() {
 void Parser::export_variable(const Given& given) {
   std::string_view value = given.value;
   const std::string name{take_until(value, '=')};
+  auto& variables = spec_.programs.empty() ? common_environment_ : program_.environment;
   if (name.empty() || name != given.value) {
-    common_environment_.push_back(assignment(given, name, value));
+    variables.push_back(assignment(given, name, value));
   } else if (const char* current = std::getenv(name.c_str())) {
-    common_environment_.push_back(assignment(given, name, current));
+    variables.push_back(assignment(given, name, current));
   }
 }
 
@@ -232,6 +271,7 @@ void Parser::parse_programs(const Command& command, Arguments arguments) {
                                common_environment_.end());
   }
   if (quiet_) spec_.rules.notice_after.reset();
+  if (!spec_.rules.timeout) spec_.rules.timeout = timeout_from_environment();
 }
 
 Request Parser::start(Arguments arguments) {
@@ -241,7 +281,7 @@ Request Parser::start(Arguments arguments) {
   parse_programs(
       {"upmi start", "[OPTION...] PROGRAM [ARG...] [: [OPTION...] PROGRAM...]", start_about,
        join({program_options(), job_options(), stream_options(), verdict_options(), host_options(),
-             tree_options(), other})},
+             tree_options(), foreign_options(), other})},
       arguments);
   if (spec_.programs.empty()) throw UsageError("no program to start; see upmi start --help");
   return std::move(request_);
@@ -265,6 +305,7 @@ Request Parser::broker(Arguments arguments) {
                         stream_options(),
                         verdict_options(),
                         unlisted,
+                        foreign_options(),
                         {heading("Other")}})},
                  arguments);
   if (spec_.programs.empty() && (program_.count != 0 || request_.dry_run)) {

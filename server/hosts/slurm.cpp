@@ -7,6 +7,12 @@
 namespace upmi {
 
 std::vector<Host> slurm_allocation() {
+  // Its usual variables are missing, or describe only the first component.
+  if (parse_number<int>(environment_variable("SLURM_HET_SIZE").value_or("")).value_or(1) > 1) {
+    throw UsageError(
+        "cannot spread over a heterogeneous Slurm allocation; start upmi broker on it with srun, "
+        "or stay on this host with --launcher=local");
+  }
   const auto nodes = environment_variable("SLURM_JOB_NODELIST");
   if (!nodes || !environment_variable("SLURM_JOB_ID")) return {};
   HostList list;

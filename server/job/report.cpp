@@ -74,6 +74,15 @@ std::vector<RankRecord> all_records(const Job& job, const Verdict& verdict) {
   return records;
 }
 
+// With its value forgotten, --report takes the program's name. Some file systems mark every file
+// executable, so an earlier report is told by its first byte.
+bool is_program(const std::string& path, const struct stat& status) {
+  if (!S_ISREG(status.st_mode) || (status.st_mode & S_IXUSR) == 0) return false;
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  char first = 0;
+  return read(file.get(), &first, 1) == 1 && first != '{';
+}
+
 }  // namespace
 
 std::string format_report(const Job& job, const Verdict& verdict) {
@@ -106,6 +115,10 @@ ReportFile::ReportFile(std::string path) : path_(std::move(path)) {
     if (same_file(file_.get(), fd)) standard_stream_ = fd;
   }
   if (standard_stream_) file_.reset();
+  if (file_ && is_program(path_, status)) {
+    throw UsageError(concat("the report would overwrite the program ", quote(path_),
+                            "; give --report a file name of its own"));
+  }
   replaceable_ = file_ && S_ISREG(status.st_mode);
   clear();
 }

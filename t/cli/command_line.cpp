@@ -82,9 +82,25 @@ TEST_CASE("an unknown option is refused with the nearest match") {
   CHECK_THROWS_WITH(start("--lable app"), "unknown option \"--lable\"; did you mean --label?");
   CHECK_THROWS_WITH(start("--keep app"), Contains("did you mean --keep-going?"));
   CHECK_THROWS_WITH(start("--bind_to=core app"), Contains("did you mean --bind-to?"));
-  CHECK_THROWS_WITH(start("--mca a b app"), Contains("see upmi start --help"));
+  CHECK_THROWS_WITH(start("--xyzzy a b app"), Contains("see upmi start --help"));
   CHECK_THROWS_AS(start("--- app"), UsageError);
   CHECK_THROWS_AS(start("--=1 app"), UsageError);
+}
+
+TEST_CASE("another launcher's option is refused with its counterpart") {
+  CHECK_THROWS_WITH(start("-N 2 app"), "-N is another launcher's option; use --ppn");
+  CHECK_THROWS_WITH(broker("--chdir=d app"), Contains("use -wdir"));
+}
+
+TEST_CASE("MPIEXEC_TIMEOUT is the default time limit") {
+  const auto limit = [](std::string_view value, std::string_view line = "app") {
+    const Environment environment{{concat("MPIEXEC_TIMEOUT=", value)}};
+    return start(line).spec.rules.timeout;
+  };
+  CHECK(limit("90") == Duration{90s});
+  CHECK(limit("90", "--timeout=1s app") == Duration{1s});
+  CHECK_FALSE(limit("-1"));
+  CHECK_THROWS_WITH(limit("soon"), Contains("MPIEXEC_TIMEOUT needs a duration"));
 }
 
 TEST_CASE("a bad value is refused with what was wanted") {
@@ -111,16 +127,17 @@ TEST_CASE("what follows the program is its own") {
 TEST_CASE("programs joined by a colon have their own count, directory and variables") {
   const Environment environment{{"KEPT=", "OTHER=1"}};
   const auto programs =
-      start("-n 1 -env A a=1 -genv A g -wdir d a x : -x KEPT -x UNSET -x B=b=2 -env C=c b")
+      start(
+          "-n 1 -env A a=1 -genv A g -wdir d -x KEPT --mca m 1 a x : -x UNSET -x B=b=2 -env C=c b")
           .spec.programs;
   REQUIRE(programs.size() == 2);
   CHECK(programs[0].count == 1);
   CHECK(programs[0].argv == Words{"a", "x"});
   CHECK(programs[0].directory == "d");
-  CHECK(programs[0].environment == Words{"A=g", "KEPT=", "B=b=2", "A=a=1"});
+  CHECK(programs[0].environment == Words{"A=g", "KEPT=", "OMPI_MCA_m=1", "A=a=1"});
   CHECK(programs[1].count == 0);
   CHECK(programs[1].directory.empty());
-  CHECK(programs[1].environment == Words{"A=g", "KEPT=", "B=b=2", "C=c"});
+  CHECK(programs[1].environment == Words{"A=g", "KEPT=", "OMPI_MCA_m=1", "B=b=2", "C=c"});
 }
 
 TEST_CASE("after -- a colon is an argument") {
@@ -187,6 +204,7 @@ TEST_CASE("named hosts are reached by ssh, unless this is the only one") {
 TEST_CASE("a job spreads over a Slurm allocation") {
   CHECK(destination("", allocation()) == "slurm n1*3 n2*2");
   CHECK(destination("", allocation({"SLURM_TASKS_PER_NODE="})) == "slurm n1*8 n2*8");
+  CHECK_THROWS_WITH(destination("", allocation({"SLURM_HET_SIZE=2"})), Contains("heterogeneous"));
   CHECK(destination("--launcher=ssh", allocation()) == "ssh n1*3 n2*2");
   CHECK(destination("--launcher=local", allocation()) == "here self*0");
   CHECK(destination("--launcher=slurm -H n2:5", allocation()) == "slurm n2*5");

@@ -66,6 +66,16 @@ class TestReport:
             times = [entry["times"][name] for name in TIMES]
             assert times == sorted(times)
 
+    def test_a_forgotten_name_overwrites_no_program(self, start, tmp_path):
+        program = tmp_path / "app"
+        program.write_text("#!/bin/sh\n")
+        program.chmod(0o755)
+        assert start.run("-n", 2, "--report", program, "input.dat").status == 2
+        assert program.read_text() == "#!/bin/sh\n"
+
+    def test_a_dash_is_standard_output(self, start):
+        assert json.loads(start.run("--report", "-", "true").stdout)["size"] == 1
+
     def test_what_never_happened_has_no_time(self, start, report):
         start.run("--report=report.json", "-n", 1, "true")
         (entry,) = report()["ranks"]
