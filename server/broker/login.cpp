@@ -91,10 +91,12 @@ void Login::exited(const Exit& exit) {
   out_->read_some();
   err_->read_some();
   if (settled_) return;
-  const bool no_upmi = exit.code == launch::not_found_status || exit.code == usage_status;
-  fail(concat(printable(command_.program.argv.front()), ' ', describe(exit),
-              no_upmi ? "; install upmi at the same path there, or name it with --remote-upmi"
-                      : "; check that it works without a prompt"));
+  const bool no_upmi = exit.code == launch::not_found_status ||
+                       exit.code == launch::not_executable_status || exit.code == usage_status;
+  fail(concat(
+      printable(command_.program.argv.front()), ' ', describe(exit),
+      no_upmi ? "; install upmi at the same path there, or name the upmi command with --remote-upmi"
+              : "; check that it reaches there, with no prompt"));
 }
 
 void Login::signal(int signal) const {

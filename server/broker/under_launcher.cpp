@@ -20,13 +20,21 @@ std::string card_prefix(const Seat& seat) {
   return concat(protocol_version, " fanout ", seat.topology.fanout);
 }
 
+std::string card_of(Client& pmi, int rank) try {
+  return pmi.get(rank, "card");
+} catch (const Error& error) {
+  if (error.status() != UPMI_ENOTFOUND) throw;
+  throw std::runtime_error(concat("rank ", rank, " of the outer launcher is not a broker; ",
+                                  "if that launcher took a \":\" for its own, use a script"));
+}
+
 std::map<int, Card> exchange_cards(Client& pmi, const Seat& seat, const Card& own) {
   pmi.put("card", concat(card_prefix(seat), '\n', encode(own)));
   if (seat.is_root()) pmi.put_raw(std::string(own_verdict_key), "1");
   pmi.barrier();
   std::map<int, Card> cards;
   for (const int number : seat.neighbours()) {
-    const std::string text = pmi.get(number, "card");
+    const std::string text = card_of(pmi, number);
     std::string_view rest = text;
     const std::string_view prefix = take_until(rest, '\n');
     const auto card = decode<Card>(rest);

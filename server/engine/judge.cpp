@@ -49,7 +49,12 @@ void Judge::on(const Fault& fault) {
   } else if (phase_ == Phase::running) {
     const bool worse =
         first_failure_ && first_failure_->kind != cause.kind && cause.kind == CauseKind::failed;
-    if (!first_failure_ || worse) first_failure_ = cause;
+    if (first_failure_ && !worse) return;
+    first_failure_ = cause;
+    // Its peers may be waiting for it where we cannot see.
+    if (cause.kind == CauseKind::failed && rules_.notice_after) {
+      outbox_.actions.emplace_back(Notice{cause.text + "; the others go on (--keep-going)"});
+    }
   } else if (fault.ends_job && !concerns_a_rank(cause) && cause.kind != trigger_.kind && !mishap_) {
     mishap_ = cause;
     // A host that never answered the freeze was lost before anything was killed.
@@ -163,8 +168,12 @@ void Judge::on(Summary& summary) {
 void Judge::advance() {
   const Time now = outbox_.now;
   if (phase_ != Phase::running) {
-    if (phase_ != Phase::ending && now >= phase_deadline_) end(true);
-    return;
+    if (phase_ == Phase::ending || now < phase_deadline_) return;
+    if (trigger_.kind == CauseKind::interrupted) {
+      append(trigger_.text, ", which had ", format_duration(rules_.kill_after),
+             " to exit (--kill-after)");
+    }
+    return end(true);
   }
   const auto time_out = [&](std::string_view option, Duration limit, auto barrier) {
     freeze({CauseKind::timeout,

@@ -114,6 +114,10 @@ void HostList::add_line(std::string_view line) {
 void HostList::add_entries(std::string_view list, int line_slots) {
   do {
     const std::string_view entry = trim(take_host_pattern(list));
+    if (entry.find('=') != npos) {
+      throw UsageError(concat("cannot understand ", quote(entry, 80),
+                              "; write HOST or HOST:4, with no other setting"));
+    }
     const std::size_t colon = find_slots(entry);
     if (colon != npos && line_slots != 0) throw UsageError("slots is given twice");
     const int slots = colon == npos ? line_slots : parse_slots(entry.substr(colon + 1));

@@ -52,8 +52,9 @@ Command Command::prepare(const Program& program, Environment inherited) {
   const std::string& name = program.argv.front();
   const auto found = find_program(name, command.directory, look_up(command.environment, "PATH"));
   if (!found) {
-    throw StartError(not_found_status,
-                     concat("cannot run ", quote(name), ": not found; check its name and PATH"));
+    const bool searched = name.find('/') == std::string::npos;
+    throw StartError(not_found_status, concat("cannot run ", quote(name), ": not found; check its ",
+                                              searched ? "name and PATH" : "path"));
   }
   command.path = found->path;
   if (!found->executable) throw command.exec_failure(EACCES);

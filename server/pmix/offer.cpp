@@ -10,8 +10,17 @@ namespace {
 PmiOffer offer_for(const std::vector<Program>& programs) {
   bool pmi = false;
   bool pmix = false;
+  const Program* of_mpich = nullptr;
+  const Program* of_pmix = nullptr;
   for (const Program& program : programs) {
     const Needs needs = needs_of(program);
+    if (needs.mpich && !needs.pmix) of_mpich = &program;
+    if (needs.pmix && !needs.pmi) of_pmix = &program;
+    if (of_mpich != nullptr && of_pmix != nullptr) {
+      throw UsageError(concat(quote(of_mpich->argv.front()), " speaks PMI and ",
+                              quote(of_pmix->argv.front()),
+                              " PMIx, so each would wait for the other; build both with one MPI"));
+    }
     pmi |= needs.pmi || !needs.pmix;
     if (needs.pmi && !needs.pmix) continue;
     const auto obstacle = why_no_module();

@@ -167,6 +167,13 @@ def test_the_wrong_interface_is_refused_before_anything_starts(start, mpi):
     assert f"{wrong} does not offer" in cause(result)
 
 
+def test_programs_of_two_families_are_refused(start, compile_mpi):
+    mpich, openmpi = (compile_mpi(name, "mpi_steps.c") for name in ("mpich", "openmpi"))
+    result = start.run(mpich, ":", openmpi)
+    assert result.status == 2
+    assert "one MPI" in cause(result)
+
+
 @pytest.mark.parametrize("mpi", ["openmpi"], indirect=True)
 def test_open_mpi_inside_a_slurm_step(slurm, upmi, mpi):
     result = slurm.run("srun", "--mpi=pmix", "-n", 1, upmi, "start", "-n", 4, mpi.program)

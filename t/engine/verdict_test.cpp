@@ -214,6 +214,7 @@ TEST_CASE("a signal is passed on once, and SIGKILL follows a delay or a second s
   REQUIRE(job.is_running(0));
   if (GENERATE(true, false)) {
     job.advance(5s);
+    CHECK_THAT(job.text, Contains("--kill-after"));
   } else {
     job.engine.signalled(SIGTERM, 0);
     job.act();
@@ -378,6 +379,13 @@ TEST_CASE("a spawn is held to the limits") {
     CHECK(job.send(0, request) == "cmd=spawn_result rc=1\n");
     CHECK_THAT(job.notices, Contains("4096 for a value"));
   }
+}
+
+TEST_CASE("with --keep-going a failure is told at once") {
+  Bench job(2, {.keep_going = true});
+  job.exit(1, {.code = 3});
+  CHECK(job.notices == "rank 1 on node exited with status 3; the others go on (--keep-going)\n");
+  CHECK(job.is_running(0));
 }
 
 TEST_CASE("ranks get no time to clean up once the launcher has been killed") {
