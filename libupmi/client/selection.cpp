@@ -68,10 +68,8 @@ std::vector<Candidate> parse_methods(std::string_view list) {
   return candidates;
 }
 
-// The variable that shows a launcher which this method may reach.
+// The variable that shows a launcher which this library may reach.
 const char* evidence_for(std::string_view method) {
-  if (method == "simple") return first_set({"PMI_FD", "PMI_PORT"});
-  if (method == "pmix") return first_set({"PMIX_NAMESPACE"});
   if (const char* cray = plugins::cray_evidence()) return cray;
   if (method == "libpmi2") return first_set({"PMI_FD"});
   if (plugins::in_slurm_step()) return "SLURM_STEP_ID";
@@ -94,10 +92,9 @@ std::string justify(const Candidate& candidate) {
   if (candidate.excluded) throw Failure(UPMI_ENOMETHOD, "left out by the list of methods");
   if (candidate.requested) return "requested by name";
   if (candidate.name == "single") return justify_singleton();
+  if (candidate.name == "simple") return concat(plugins::require_pmi_server(), " is set");
+  if (candidate.name == "pmix") return concat(plugins::require_pmix_server(), " is set");
   if (const char* variable = evidence_for(candidate.name)) return concat(variable, " is set");
-  if (candidate.name == "simple")
-    throw Failure(UPMI_ENOMETHOD, "neither PMI_FD nor PMI_PORT is set");
-  if (candidate.name == "pmix") throw Failure(UPMI_ENOMETHOD, "PMIX_NAMESPACE is not set");
   throw Failure(UPMI_ENOMETHOD, "nothing shows a launcher that this library serves");
 }
 

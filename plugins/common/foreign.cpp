@@ -39,6 +39,19 @@ void ForeignLibrary::require_advertised_place(int rank, int size) const {
   }
 }
 
+void OnlyConnection::require_available() const {
+  if (taken_) {
+    throw Failure(UPMI_ESTATE, "this process has used ", method_,
+                  " before, and it allows only one init; keep the first client");
+  }
+  inherited_socket();
+}
+
+void OnlyConnection::take() {
+  taken_ = true;
+  if (const auto socket = inherited_socket()) keep_from_children(*socket);
+}
+
 void describe_foreign_limits(upmi_job& job) {
   // The PMI-1 wire behind some cannot carry the first two; Cray's, the rest.
   job.unsafe = " \\/;=";

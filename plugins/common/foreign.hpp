@@ -3,6 +3,7 @@
 
 #include <upmi/plugin.h>
 
+#include <atomic>
 #include <span>
 #include <string>
 #include <utility>
@@ -41,6 +42,20 @@ class ForeignLibrary {
  private:
   std::string path_;
   void* handle_;
+};
+
+// Such a library keeps one connection for the process, and cannot make another.
+class OnlyConnection {
+ public:
+  constexpr explicit OnlyConnection(const char* method) : method_(method) {}
+
+  // Also checks PMI_FD, since the library may write to whatever that names.
+  void require_available() const;
+  void take();
+
+ private:
+  const char* method_;
+  std::atomic<bool> taken_{false};
 };
 
 // What holds for every such library.

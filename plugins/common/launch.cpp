@@ -1,11 +1,49 @@
 #include "plugins/common/launch.hpp"
 
+#include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
 
 #include "libupmi/base/system.hpp"
 #include "plugins/common/failure.hpp"
 
 namespace upmi::plugins {
+namespace {
+
+std::atomic<ino_t> kept_socket{0};
+
+ino_t inode_of(int fd) {
+  struct stat status {};
+  return fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
+bool is_pair_from_another_process(int socket) {
+  for (const auto get_name : {getsockname, getpeername}) {
+    sockaddr address{};
+    socklen_t size = sizeof address;
+    if (get_name(socket, &address, &size) < 0 || size != sizeof address.sa_family) return false;
+  }
+  ucred maker{};
+  socklen_t size = sizeof maker;
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &maker, &size) == 0 && maker.pid != getpid();
+}
+
+// Why `fd` cannot be the launcher's socket, or null.
+const char* defect_of(int fd) {
+  int type = 0;
+  socklen_t size = sizeof type;
+  if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) < 0 && errno == EBADF) return "closed";
+  if (type != SOCK_STREAM) return "not a stream socket";
+  // Nothing is inherited close-on-exec, but Node.js and Julia mark all that they inherit.
+  const bool is_own = (fcntl(fd, F_GETFD) & FD_CLOEXEC) != 0 && inode_of(fd) != kept_socket &&
+                      !is_pair_from_another_process(fd);
+  return is_own ? "a socket that this process opened" : nullptr;
+}
+
+}  // namespace
 
 std::optional<int> environment_number(const char* name) {
   return parse_number<int>(environment_variable(name).value_or(""));
@@ -47,19 +85,33 @@ std::optional<Launch> advertised_launch() {
   return read({"PMIX_RANK", nullptr});
 }
 
+const char* require_pmi_server() {
+  if (const char* variable = first_set({"PMI_FD", "PMI_PORT"})) return variable;
+  throw Failure(UPMI_ENOMETHOD, "neither PMI_FD nor PMI_PORT is set");
+}
+
+const char* require_pmix_server() {
+  if (!environment_variable("PMIX_NAMESPACE")) {
+    throw Failure(UPMI_ENOMETHOD, "PMIX_NAMESPACE is not set");
+  }
+  return "PMIX_NAMESPACE";
+}
+
 std::optional<int> inherited_socket() {
   const auto text = environment_variable("PMI_FD");
   if (!text) return std::nullopt;
   const int fd = parse_number<int>(*text).value_or(-1);
   if (fd < 0) throw Failure(UPMI_ENOMETHOD, "PMI_FD is ", quote(*text), ", not a descriptor");
-  int type = 0;
-  socklen_t size = sizeof type;
-  const bool failed = getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) < 0;
-  if (type == SOCK_STREAM) return fd;
-  throw Failure(UPMI_ENOMETHOD, "PMI_FD names descriptor ", fd, ", which is ",
-                failed && errno == EBADF ? "closed" : "not a stream socket",
+  const char* const defect = defect_of(fd);
+  if (defect == nullptr) return fd;
+  throw Failure(UPMI_ENOMETHOD, "PMI_FD names descriptor ", fd, ", which is ", defect,
                 "; usually a wrapper closed it (sudo, ssh, a container, Python's subprocess), "
                 "so have the wrapper pass it on");
+}
+
+void keep_from_children(int socket) {
+  kept_socket = inode_of(socket);
+  check(fcntl(socket, F_SETFD, FD_CLOEXEC), "make PMI_FD close-on-exec");
 }
 
 }  // namespace upmi::plugins

@@ -28,7 +28,14 @@ struct Launch {
 // Launchers nest, and the outer one's variables stay set; this is the likeliest inner one.
 std::optional<Launch> advertised_launch();
 
-// The socket that PMI_FD names, if it is set. Throws UPMI_ENOMETHOD if that is no socket.
+// These return the variable that leads to the server, or throw UPMI_ENOMETHOD.
+const char* require_pmi_server();
+const char* require_pmix_server();
+
+// The socket that PMI_FD names, if it is set. Throws UPMI_ENOMETHOD if that is not the launcher's.
 std::optional<int> inherited_socket();
+
+// Makes that socket close-on-exec.
+void keep_from_children(int socket);
 
 }  // namespace upmi::plugins

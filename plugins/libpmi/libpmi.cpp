@@ -1,8 +1,5 @@
 // The launcher's own libpmi: Slurm's, Cray's or Flux's.
-#include <fcntl.h>
-
 #include <algorithm>
-#include <atomic>
 #include <memory>
 #include <string>
 
@@ -50,8 +47,7 @@ struct Library {
   bool found = false;
 };
 
-// These libraries keep one connection for the process, and cannot make another.
-std::atomic<bool> connected{false};
+constinit OnlyConnection connection("libpmi");
 
 int ask(const char* function, int (*getter)(int*)) {
   int answer = 0;
@@ -68,7 +64,7 @@ void join(Library& pmi) {
   if (const int result = pmi.init(&spawned); result != 0) {
     throw Failure(UPMI_ENOMETHOD, "PMI_Init in ", pmi.file.path(), " failed with code ", result);
   }
-  connected = true;
+  connection.take();
   pmi.rank = ask("PMI_Get_rank", pmi.get_rank);
   pmi.size = ask("PMI_Get_size", pmi.get_size);
   pmi.file.require_advertised_place(pmi.rank, pmi.size);
@@ -82,11 +78,7 @@ void join(Library& pmi) {
 class Libpmi {
  public:
   static void probe(const upmi_host& host) {
-    if (connected) {
-      throw Failure(UPMI_ESTATE,
-                    "this process has used libpmi before, and it allows only one init");
-    }
-    inherited_socket();  // The library may write to whatever PMI_FD names.
+    connection.require_available();
     const Library pmi(host);
     // Outside a step it pretends to work, and its abort kills the caller's process group.
     if (pmi.file.has(slurm_symbol) && !in_slurm_step()) {
@@ -97,7 +89,6 @@ class Libpmi {
   Libpmi(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
       : pmi_(std::make_shared<Library>(host)) {
     call_foreign(deadline, [pmi = pmi_] { join(*pmi); });
-    if (const auto socket = inherited_socket()) fcntl(*socket, F_SETFD, FD_CLOEXEC);
     job.rank = pmi_->rank;
     job.rank_count = pmi_->size;
     job.name = pmi_->name.c_str();

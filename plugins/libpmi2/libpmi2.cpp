@@ -1,15 +1,11 @@
 // The launcher's own libpmi2: Slurm's or Cray's.
-#include <fcntl.h>
-
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <memory>
 #include <string>
 
 #include "plugins/builtin.hpp"
 #include "plugins/common/foreign.hpp"
-#include "plugins/common/launch.hpp"
 #include "plugins/common/table.hpp"
 #include "plugins/common/waiting.hpp"
 
@@ -41,8 +37,7 @@ struct Library {
   int found = 0;
 };
 
-// These libraries keep one connection for the process, and cannot make another.
-std::atomic<bool> connected{false};
+constinit OnlyConnection connection("libpmi2");
 
 void join(Library& pmi) {
   const std::string& path = pmi.file.path();
@@ -56,25 +51,20 @@ void join(Library& pmi) {
     pmi.finalize();
     throw Failure(UPMI_ENOMETHOD, path, " finds no launcher");
   }
-  connected = true;
+  connection.take();
   pmi.file.require_advertised_place(pmi.rank, pmi.size);
 }
 
 class Libpmi2 {
  public:
   static void probe(const upmi_host& host) {
-    if (connected) {
-      throw Failure(UPMI_ESTATE,
-                    "this process has used libpmi2 before, and it allows only one init");
-    }
-    inherited_socket();  // The library would write to whatever PMI_FD names.
+    connection.require_available();
     const Library loadable(host);
   }
 
   Libpmi2(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
       : pmi_(std::make_shared<Library>(host)) {
     call_foreign(deadline, [pmi = pmi_] { join(*pmi); });
-    if (const auto socket = inherited_socket()) fcntl(*socket, F_SETFD, FD_CLOEXEC);
     job.rank = pmi_->rank;
     job.rank_count = pmi_->size;
     job.name = pmi_->job_id.data();

@@ -9,9 +9,10 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 
-#include "libupmi/base/system.hpp"
 #include "libupmi/wire/fast.hpp"
+#include "plugins/common/launch.hpp"
 #include "plugins/common/table.hpp"
 #include "plugins/common/waiting.hpp"
 
@@ -116,10 +117,7 @@ bool in_use = false;
 class Pmix {
  public:
   // Without a server, libpmix would pose as a job of one rank.
-  static void probe(const upmi_host& /*host*/) {
-    if (environment_variable("PMIX_NAMESPACE")) return;
-    throw Failure(UPMI_ENOMETHOD, "PMIX_NAMESPACE is not set");
-  }
+  static void probe(const upmi_host& /*host*/) { require_pmix_server(); }
 
   Pmix(const upmi_host& /*host*/, upmi_deadline deadline, upmi_job& job) {
     if (std::exchange(in_use, true)) {

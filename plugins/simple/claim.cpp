@@ -1,6 +1,5 @@
 #include "plugins/simple/claim.hpp"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -52,7 +51,7 @@ Claim::Claim(upmi_deadline deadline) {
     throw Failure(UPMI_ESTATE, "another client holds the PMI connection; destroy that one first");
   }
   if (inherited) {
-    check(fcntl(*inherited, F_SETFD, FD_CLOEXEC), "claim PMI_FD");
+    keep_from_children(*inherited);
   } else {
     connected_ = connect_to(environment_variable("PMI_PORT").value_or(""), deadline);
   }

@@ -25,9 +25,7 @@ void Link::probe(const upmi_host& /*host*/) {
     if (rank >= 0 && environment_number("PMI_SIZE") > rank) return;
     throw Failure(UPMI_ENOMETHOD, "PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank");
   }
-  if (!environment_variable("PMI_PORT")) {
-    throw Failure(UPMI_ENOMETHOD, "neither PMI_FD nor PMI_PORT is set");
-  }
+  require_pmi_server();
   if (!environment_number("PMI_ID")) {
     throw Failure(UPMI_ENOMETHOD, "PMI_PORT is set, but PMI_ID is not a number");
   }

@@ -70,6 +70,23 @@ struct Server {
   Descriptor far;
 };
 
+// Runs `body` in a forked child.
+class Child {
+ public:
+  explicit Child(const std::function<void()>& body) : pid_(fork()) {
+    if (pid_ == 0) _exit(failure_of(body).status() == UPMI_OK ? 0 : 100);
+  }
+
+  int exit_status() const {
+    int status = 0;
+    waitpid(pid_, &status, 0);
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+ private:
+  pid_t pid_;
+};
+
 }  // namespace
 
 TEST_CASE("a PMI_FD that is no socket is blamed on a wrapper, even in a job of one") {
@@ -78,6 +95,22 @@ TEST_CASE("a PMI_FD that is no socket is blamed on a wrapper, even in a job of o
   const Descriptor file(open("/dev/null", O_RDWR));
   environment.set("PMI_FD", std::to_string(file.get()));
   check_failure(failure_of_init(), UPMI_ENOMETHOD, "not a stream socket; usually a wrapper");
+}
+
+TEST_CASE("a socket of the program's own that took PMI_FD's number is left alone") {
+  const Server server(hydra_greeting);
+  fcntl(server.far.get(), F_SETFD, FD_CLOEXEC);
+  check_failure(failure_of_init(), UPMI_ENOMETHOD, "a socket that this process opened");
+  CHECK(server.heard().empty());
+}
+
+TEST_CASE("the launcher's socket is still used if the program made it close-on-exec") {
+  const Server server(hydra_greeting);
+  const Child rank([&] {
+    fcntl(server.far.get(), F_SETFD, FD_CLOEXEC);
+    const upmi::Client pmi;
+  });
+  CHECK(rank.exit_status() == 0);
 }
 
 TEST_CASE("listing the methods says nothing to the launcher") {
