@@ -84,12 +84,24 @@ std::string justify_singleton() {
   if (const char* variable = first_set({"PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"})) {
     throw Failure(UPMI_ENOMETHOD, variable, " shows a launcher that waits for this rank");
   }
+  if (launch && !launch->size) {
+    throw Failure(UPMI_ENOMETHOD, launch->variable, " shows a launch that may have other ranks");
+  }
   return "nothing shows a launch of several ranks";
 }
 
+// upmi's launcher may offer both, and ranks that choose differently never meet in a barrier.
+void refuse_pmix_in_place_of_simple() {
+  if (!plugins::pmix_server_is_ours() || first_set({"PMI_FD", "PMI_RANK"}) == nullptr) return;
+  plugins::require_pmix_server();  // Its reason would be the better one.
+  throw Failure(UPMI_ENOMETHOD,
+                "the other ranks would use simple; upmi start --pmi=pmix moves them all to pmix");
+}
+
 // Why the method may be tried. Some libraries abort in their constructors, so this loads none.
-std::string justify(const Candidate& candidate) {
+std::string justify(const Candidate& candidate, bool simple_failed) {
   if (candidate.excluded) throw Failure(UPMI_ENOMETHOD, "left out by the list of methods");
+  if (candidate.name == "pmix" && simple_failed) refuse_pmix_in_place_of_simple();
   if (candidate.requested) return "requested by name";
   if (candidate.name == "single") return justify_singleton();
   if (candidate.name == "simple") return concat(plugins::require_pmi_server(), " is set");
@@ -121,9 +133,10 @@ std::string_view likely_fix(bool list_was_given) {
 std::unique_ptr<Backend> select_backend(std::string_view methods, const upmi_plugin& simple,
                                         Trace& trace, upmi_deadline deadline) {
   std::string reasons;
+  bool simple_failed = false;
   for (const Candidate& candidate : parse_methods(methods)) {
     try {
-      trace("trying ", candidate.name, ": ", justify(candidate));
+      trace("trying ", candidate.name, ": ", justify(candidate, simple_failed));
       auto backend = prepare(candidate, simple, trace);
       backend->open(deadline);
       return backend;
@@ -133,6 +146,7 @@ std::unique_ptr<Backend> select_backend(std::string_view methods, const upmi_plu
       if (failure.status != UPMI_ENOMETHOD) throw Failure(failure.status, "init through ", reason);
       trace("passing over ", reason);
       append(reasons, "\n  ", reason);
+      simple_failed |= candidate.name == "simple" && !candidate.excluded;
     }
   }
   throw Failure(UPMI_ENOMETHOD, "no method reaches the launcher; ", likely_fix(!methods.empty()),
@@ -142,13 +156,15 @@ std::unique_ptr<Backend> select_backend(std::string_view methods, const upmi_plu
 std::vector<Prospect> survey_methods(std::string_view methods, Trace& trace) {
   std::vector<Prospect> prospects;
   upmi_prospect next_usable = UPMI_METHOD_CHOSEN;
+  bool simple_failed = false;
   for (const Candidate& candidate : parse_methods(methods)) {
     try {
-      const std::string reason = justify(candidate);
+      const std::string reason = justify(candidate, simple_failed);
       prepare(candidate, plugins::simple_table, trace);
       prospects.push_back({candidate.name, std::exchange(next_usable, UPMI_METHOD_USABLE), reason});
     } catch (const Failure& failure) {
       prospects.push_back({candidate.name, UPMI_METHOD_UNUSABLE, failure.what()});
+      simple_failed |= candidate.name == "simple" && !candidate.excluded;
     }
   }
   return prospects;

@@ -43,6 +43,55 @@ const char* defect_of(int fd) {
   return is_own ? "a socket that this process opened" : nullptr;
 }
 
+struct Variables {
+  const char* rank;
+  const char* size = nullptr;
+  const char* local_size = nullptr;
+};
+
+// Those that usually run inside others come first.
+constexpr Variables launchers[] = {{"PMI_RANK", "PMI_SIZE", "PMI_LOCAL_SIZE"},
+                                   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                   {"UPMI_RANK", "UPMI_SIZE"},
+                                   {"FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
+                                   {"PALS_RANKID", nullptr, "PALS_LOCAL_SIZE"},
+                                   {"ALPS_APP_PE"},
+                                   {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+                                   {"PMIX_RANK"}};
+
+std::optional<Launch> read_launch(const Variables& names) {
+  const auto read = [](const char* name) {
+    return name != nullptr ? environment_number(name) : std::nullopt;
+  };
+  Launch launch{names.rank, read(names.rank), read(names.size), read(names.local_size)};
+  if (!launch.rank && !launch.size) return std::nullopt;
+  if (launch.size) launch.variable = names.size;
+  return launch;
+}
+
+// An inner launcher would have closed the socket, or replaced these variables.
+bool has_live_socket(const Launch& launch) {
+  return std::string_view(launch.variable) == "PMI_SIZE" &&
+         defect_of(environment_number("PMI_FD").value_or(-1)) == nullptr;
+}
+
+// Our own environment is the same whichever of srun and another launcher ran the other. The one
+// that the task began with tells them apart.
+bool began_inside_slurm_task(const Launch& launch) {
+  const auto task = environment_number("SLURM_TASK_PID");
+  if (!task) return false;
+  try {
+    const std::string began_with = concat('\0', read_file(concat("/proc/", *task, "/environ")));
+    const auto holds = [&](const char* name) {
+      const std::string_view value = environment_variable(name).value_or("");
+      return began_with.find(concat('\0', name, '=', value, '\0')) != std::string::npos;
+    };
+    return holds("SLURM_TASK_PID") && !holds(launch.variable);
+  } catch (const SystemError&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 std::optional<int> environment_number(const char* name) {
@@ -63,26 +112,24 @@ bool in_slurm_step() {
   return environment_number("SLURM_STEP_ID") >= 0 && environment_variable("SLURM_STEP_NUM_TASKS");
 }
 
+bool pmix_server_is_ours() {
+  return environment_variable("PMIX_NAMESPACE").value_or("").starts_with("upmi-");
+}
+
 std::optional<Launch> advertised_launch() {
-  struct Variables {
-    const char* rank;
-    const char* size;
-  };
-  const auto read = [](Variables names) -> std::optional<Launch> {
-    const auto rank = environment_number(names.rank);
-    const auto size = names.size == nullptr ? std::nullopt : environment_number(names.size);
-    if (!rank && !size) return std::nullopt;
-    return Launch{size ? names.size : names.rank, rank, size};
-  };
-  constexpr Variables launchers[] = {
-      {"PMI_RANK", "PMI_SIZE"},   {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-      {"UPMI_RANK", "UPMI_SIZE"}, {"FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
-      {"PALS_RANKID", nullptr},   {"ALPS_APP_PE", nullptr}};
+  std::optional<Launch> first;
   for (const Variables& names : launchers) {
-    if (const auto launch = read(names)) return launch;
+    const bool is_slurm = std::string_view(names.rank) == "SLURM_PROCID";
+    if (is_slurm && !in_slurm_step()) continue;
+    const auto launch = read_launch(names);
+    if (!launch) continue;
+    if (launch->has_several_ranks()) {
+      if (first && is_slurm && began_inside_slurm_task(*first)) continue;
+      return first && has_live_socket(*first) ? first : launch;
+    }
+    if (!first) first = launch;
   }
-  if (in_slurm_step()) return read({"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"});
-  return read({"PMIX_RANK", nullptr});
+  return first;
 }
 
 const char* require_pmi_server() {
@@ -93,6 +140,11 @@ const char* require_pmi_server() {
 const char* require_pmix_server() {
   if (!environment_variable("PMIX_NAMESPACE")) {
     throw Failure(UPMI_ENOMETHOD, "PMIX_NAMESPACE is not set");
+  }
+  const auto servers_step = environment_variable(pmix_step_variable);
+  if (servers_step && pmix_server_is_ours() && in_slurm_step() &&
+      servers_step != slurm_step_name(environment_variable)) {
+    throw Failure(UPMI_ENOMETHOD, "PMIX_NAMESPACE belongs to a rank of the upmi that ran srun");
   }
   return "PMIX_NAMESPACE";
 }

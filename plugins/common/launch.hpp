@@ -3,6 +3,9 @@
 
 #include <initializer_list>
 #include <optional>
+#include <string>
+
+#include "libupmi/base/text.hpp"
 
 namespace upmi::plugins {
 
@@ -17,15 +20,31 @@ const char* cray_evidence();
 // Inside a step that srun started. A batch script and salloc's shell are not.
 bool in_slurm_step();
 
+// upmi's PMIx server tells its ranks which Slurm step it runs in, so that the tasks of a later step
+// do not take its variables for their own.
+constexpr const char* pmix_step_variable = "UPMI_PMIX_STEP";
+
+// The step, as that variable holds it. `look_up` reads an environment.
+template <class LookUp>
+std::string slurm_step_name(const LookUp& look_up) {
+  const auto step = look_up("SLURM_STEP_ID");
+  return step ? concat(look_up("SLURM_JOB_ID").value_or(""), '.', *step) : "none";
+}
+
+// Whether PMIX_NAMESPACE is one of upmi's launcher.
+bool pmix_server_is_ours();
+
 struct Launch {
   const char* variable;  // the one that shows it
   std::optional<int> rank;
   std::optional<int> size;
+  std::optional<int> local_size;
 
-  bool has_several_ranks() const { return size > 1 || rank > 0; }
+  bool has_several_ranks() const { return size > 1 || local_size > 1 || rank > 0; }
 };
 
 // Launchers nest, and the outer one's variables stay set; this is the likeliest inner one.
+// In doubt it is one of several ranks, since a singleton by mistake goes unnoticed.
 std::optional<Launch> advertised_launch();
 
 // These return the variable that leads to the server, or throw UPMI_ENOMETHOD.

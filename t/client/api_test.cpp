@@ -45,6 +45,28 @@ TEST_CASE("a launch of several ranks never becomes a singleton, unless asked to"
   }
 }
 
+TEST_CASE("one launcher's job of one does not hide another's launch") {
+  const Environment environment{{"FLUX_TASK_RANK", "0"}, {"FLUX_JOB_SIZE", "1"}};
+  const upmi::Options no_libraries{.methods = "^libpmi,libpmi2"};
+  CHECK(upmi::Client(no_libraries).method() == "single");
+  SECTION("Slurm's") {
+    environment.set("SLURM_STEP_ID", "0");
+    environment.set("SLURM_STEP_NUM_TASKS", "2");
+  }
+  SECTION("Cray's") {
+    environment.set("PALS_RANKID", "0");
+    environment.set("PALS_LOCAL_SIZE", "4");
+  }
+  check_failure(failure_of_init(no_libraries), UPMI_ENOMETHOD, "shows a launch of several ranks");
+}
+
+TEST_CASE("rank 0 of a launch of unknown size is no singleton") {
+  for (const char* variable : {"PALS_RANKID", "ALPS_APP_PE", "PMI_RANK"}) {
+    const Environment environment{{variable, "0"}};
+    check_failure(failure_of_init(), UPMI_ENOMETHOD, "may have other ranks");
+  }
+}
+
 TEST_CASE("a bad setting is refused by name") {
   const Environment environment;
   check_failure(failure_of_init({.methods = "simple,,single"}), UPMI_EINVAL, "not a method's name");

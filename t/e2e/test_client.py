@@ -172,6 +172,39 @@ def test_a_wrapper_that_closes_the_socket_is_named(pairing, contract):
     assert "usually a wrapper closed it" in result.stderr
 
 
+@pytest.mark.parametrize("methods", ["", "simple,pmix"])
+def test_a_rank_without_its_socket_does_not_stray_to_pmix(start, need, contract, methods):
+    need("pmix")
+    script = f"[ $PMI_RANK = 1 ] && exec {{PMI_FD}}>&-; exec {contract} locality"
+    result = start.run("-n", 2, "bash", "-c", script, env={"UPMI_METHODS": methods})
+    assert result.status == 1
+    assert "usually a wrapper closed it" in result.stderr
+
+
+def test_mpirun_inside_upmi_start_serves_its_own_ranks(start, need, contract):
+    need("pmix", "openmpi")
+    result = start.run("-n", 1, "mpirun.openmpi", "--oversubscribe", "-n", 2, contract, "locality")
+    assert result.status == 0
+    assert "rank=1 method=pmix" in result.stdout
+
+
+@pytest.mark.parametrize("offer", ["none", "pmix"])
+def test_tasks_of_an_inner_srun_are_not_the_outer_rank(slurm, need, upmi, contract, offer):
+    need("pmix", "libpmi")
+    outer = [upmi, "start", f"--pmi={offer}", "-n", 1]
+    result = slurm.run(*outer, "srun", "--mpi=none", "-n", 2, contract, "locality")
+    assert result.status == 0
+    assert "rank=1 method=libpmi" in result.stdout
+
+
+@pytest.mark.parametrize("offer, method", [("none", "single"), ("pmix", "pmix")])
+def test_a_job_of_one_inside_each_srun_task_is_one(slurm, need, upmi, contract, offer, method):
+    need("pmix")
+    inner = [upmi, "start", f"--pmi={offer}", "-n", 1]
+    result = slurm.run("srun", "--mpi=none", "-n", 2, *inner, contract, "locality")
+    assert (result.status, result.stdout) == (0, f"rank=0 method={method} node=0/1 local=0/1\n" * 2)
+
+
 def cray_rank(spawn, method, cray, rank, *argv, **env):
     env |= {"PALS_APID": "1", "PALS_RANKID": rank, "MOCK_SIZE": 2}
     return spawn(*argv, env=env | {"UPMI_METHODS": f"{method}:{cray}"})
