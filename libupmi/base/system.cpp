@@ -81,6 +81,10 @@ std::optional<std::string_view> environment_variable(const char* name) {
   return value;
 }
 
+std::optional<std::string_view> trusted_variable(const char* name) {
+  return secure_getenv(name) != nullptr ? environment_variable(name) : std::nullopt;
+}
+
 std::string host_name() {
   utsname names{};
   uname(&names);

@@ -74,6 +74,9 @@ bool same_file(int one, int other);
 // Unset and empty are the same.
 std::optional<std::string_view> environment_variable(const char* name);
 
+// The same, but unset in a set-user-ID or set-group-ID program: for one that names code to load.
+std::optional<std::string_view> trusted_variable(const char* name);
+
 std::string host_name();
 
 }  // namespace upmi

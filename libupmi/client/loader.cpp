@@ -9,6 +9,7 @@
 #include <cstring>
 #include <vector>
 
+#include "libupmi/base/system.hpp"
 #include "libupmi/layout.hpp"
 #include "plugins/common/failure.hpp"
 
@@ -35,8 +36,8 @@ std::string own_directory() {
 
 std::vector<std::string> search_path() {
   std::vector<std::string> directories;
-  const char* extra = secure_getenv("UPMI_PLUGIN_PATH");
-  for (const std::string_view directory : split(extra != nullptr ? extra : "", ':')) {
+  const std::string_view extra = trusted_variable("UPMI_PLUGIN_PATH").value_or("");
+  for (const std::string_view directory : split(extra, ':')) {
     if (!directory.empty()) directories.emplace_back(directory);
   }
   const std::string own = own_directory();
@@ -90,7 +91,11 @@ LoadedPlugin::LoadedPlugin(const std::string& name, const std::string& path) {
 
   const auto* table = static_cast<const upmi_plugin*>(dlsym(handle_.get(), "upmi_plugin_table"));
   if (table == nullptr) {
-    throw Failure(UPMI_ENOMETHOD, printable(file), " is no plugin: it lacks upmi_plugin_table");
+    // It may be a launcher's library, and have left threads or exit handlers behind.
+    [[maybe_unused]] const void* const never_unloaded = handle_.release();
+    throw Failure(UPMI_ENOMETHOD, printable(file), " is no plugin: it lacks upmi_plugin_table; ",
+                  name, ":PATH names the file upmi-", name,
+                  ".so, and LD_LIBRARY_PATH chooses the libraries that it uses");
   }
   if (table->version != UPMI_PLUGIN_VERSION) {
     throw Failure(UPMI_ENOMETHOD, printable(file), " has plugin version ", table->version,

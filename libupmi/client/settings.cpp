@@ -50,7 +50,7 @@ void trace_to_stderr(void* /*context*/, const char* line) {
 Settings::Settings(const upmi_options* options) {
   const upmi_options given = known_part(options);
   methods = given.methods != nullptr ? given.methods : "";
-  if (methods.empty()) methods = environment_variable("UPMI_METHODS").value_or("");
+  if (methods.empty()) methods = trusted_variable("UPMI_METHODS").value_or("");
   timeout = std::chrono::milliseconds(given.timeout_ms);
   if (given.timeout_ms == 0) timeout = timeout_from_environment();
   trace = given.trace;

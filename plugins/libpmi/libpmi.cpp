@@ -17,7 +17,7 @@ constexpr const char* slurm_symbol = "slurm_api_version";
 
 std::string path_for(const upmi_host& host) {
   if (host.path != nullptr) return host.path;
-  return std::string(environment_variable("FLUX_PMI_LIBRARY_PATH").value_or("libpmi.so.0"));
+  return std::string(trusted_variable("FLUX_PMI_LIBRARY_PATH").value_or("libpmi.so.0"));
 }
 
 // Shared with calls that may be abandoned at a deadline.

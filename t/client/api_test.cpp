@@ -143,6 +143,7 @@ TEST_CASE("a plugin's defect is named") {
   check_failure(failure_of_init({.methods = "future"}), UPMI_ENOMETHOD, "has plugin version 2");
   check_failure(failure_of_init({.methods = "partial"}), UPMI_ENOMETHOD, "the entry \"barrier\"");
   check_failure(failure_of_init({.methods = "tableless"}), UPMI_ENOMETHOD, "is no plugin");
+  CHECK(is_loaded(TOY_PLUGINS "/upmi-tableless.so"));  // A foreign library is never unloaded.
   check_failure(failure_of_init({.methods = "absent"}), UPMI_ENOMETHOD, "no plugin upmi-absent.so");
 }
 

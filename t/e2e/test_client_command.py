@@ -1,6 +1,8 @@
 """upmi pmi, alone and under each launcher."""
 
+import os
 import re
+import shutil
 
 import pytest
 
@@ -83,6 +85,22 @@ def test_methods_explains_the_choice(run, start, upmi):
     launched = start.run("-n", 1, upmi, "pmi", "methods").stdout
     assert re.search(r"^simple +chosen +PMI_FD is set$", launched, re.M)
     assert re.search(r"^single +unusable ", launched, re.M)
+
+
+@pytest.mark.parametrize(
+    "env", [{"UPMI_METHODS": "libpmi:/planted.so"}, {"FLUX_PMI_LIBRARY_PATH": "/planted.so"}]
+)
+def test_a_set_group_id_program_takes_no_library_from_its_caller(run, need, upmi, tmp_path, env):
+    need("root")
+    if os.statvfs(tmp_path).f_flag & os.ST_NOSUID:
+        pytest.skip("this file system ignores the set-group-ID bit")
+    copy = shutil.copy(upmi, tmp_path)
+    assert "/planted.so" in run(copy, "pmi", "methods", env=env).stdout
+    os.chown(copy, -1, 65534)
+    os.chmod(copy, 0o2750)
+    result = run(copy, "pmi", "methods", env=env)
+    assert result.status == 0
+    assert "/planted.so" not in result.stdout
 
 
 def test_timeout_and_trace(start, upmi):

@@ -35,7 +35,7 @@ typedef struct upmi_entry {
 /* Holds until `close`. */
 typedef struct upmi_host {
   size_t size;
-  const char* path;                               /* from "NAME:PATH", or NULL */
+  const char* path; /* the plugin's file if "NAME:PATH" gave it, or NULL */
   void (*trace)(void* context, const char* line); /* NULL when nobody listens */
   void* trace_context;
 } upmi_host;
