@@ -9,17 +9,26 @@
 #include "libupmi/client/selection.hpp"
 #include "libupmi/client/session.hpp"
 #include "plugins/common/failure.hpp"
+#include "plugins/common/waiting.hpp"
 
 using upmi::client::Name;
 using upmi::client::Space;
 using upmi::plugins::fail;
 using upmi::plugins::guarded;
+using upmi::plugins::Uncancellable;
 
 struct upmi_client : upmi::client::Session {
   using Session::Session;
 };
 
 namespace {
+
+// Puts and gets do without this, which would slow them: they hold it only where they trace or wait.
+template <class Body>
+upmi_status uncancelled(upmi_error* error, const Body& body) noexcept {
+  const Uncancellable uncancellable;
+  return guarded(error, body);
+}
 
 template <class Pointer>
 Pointer given(Pointer pointer, const char* what) {
@@ -78,17 +87,20 @@ void require_same_size(int owner, size_t theirs, size_t ours) {
 
 upmi_status upmi_init(const upmi_options* options, upmi_client** client,
                       upmi_error* error) noexcept {
-  return guarded(error, [&] {
+  return uncancelled(error, [&] {
     *given(client, "client") = nullptr;
     *client = std::make_unique<upmi_client>(upmi::client::Settings(options)).release();
   });
 }
 
 upmi_status upmi_finalize(upmi_client* client, upmi_error* error) noexcept {
-  return guarded(error, [&] { the(client).finalize(); });
+  return uncancelled(error, [&] { the(client).finalize(); });
 }
 
-void upmi_destroy(upmi_client* client) noexcept { delete client; }
+void upmi_destroy(upmi_client* client) noexcept {
+  const Uncancellable uncancellable;
+  delete client;
+}
 
 void upmi_abort(upmi_client* client, int code, const char* message) noexcept {
   if (client != nullptr) client->abort(code, message);
@@ -122,7 +134,7 @@ upmi_status upmi_put(upmi_client* client, const char* key, const void* value, si
 }
 
 upmi_status upmi_barrier(upmi_client* client, upmi_error* error) noexcept {
-  return guarded(error, [&] { the(client).barrier(); });
+  return uncancelled(error, [&] { the(client).barrier(); });
 }
 
 upmi_status upmi_get(upmi_client* client, int rank, const char* key, void** value, size_t* size,
@@ -172,7 +184,7 @@ void upmi_free(void* copy) noexcept { std::free(copy); }
 
 upmi_status upmi_allgather(upmi_client* client, const void* mine, size_t size, void* all,
                            upmi_error* error) noexcept {
-  return guarded(error, [&] {
+  return uncancelled(error, [&] {
     if (size > 0) given(all, "all");
     the(client).allgather(bytes_at(mine, size), [&](int owner, size_t theirs) {
       require_same_size(owner, theirs, size);
@@ -183,7 +195,7 @@ upmi_status upmi_allgather(upmi_client* client, const void* mine, size_t size, v
 
 upmi_status upmi_allgatherv(upmi_client* client, const void* mine, size_t size, void** all,
                             size_t* sizes, upmi_error* error) noexcept {
-  return guarded(error, [&] {
+  return uncancelled(error, [&] {
     *given(all, "all") = nullptr;
     upmi_client& session = the(client);
     given(sizes, "sizes");
@@ -198,7 +210,7 @@ upmi_status upmi_allgatherv(upmi_client* client, const void* mine, size_t size, 
 
 upmi_status upmi_broadcast(upmi_client* client, int root, void* buffer, size_t size,
                            upmi_error* error) noexcept {
-  return guarded(error, [&] {
+  return uncancelled(error, [&] {
     the(client).broadcast(root, bytes_at(buffer, size), [&](int owner, size_t theirs) {
       require_same_size(owner, theirs, size);
       return static_cast<char*>(buffer);
@@ -208,7 +220,7 @@ upmi_status upmi_broadcast(upmi_client* client, int root, void* buffer, size_t s
 
 upmi_status upmi_broadcastv(upmi_client* client, int root, const void* value, size_t size,
                             void** copy, size_t* copy_size, upmi_error* error) noexcept {
-  return guarded(error, [&] {
+  return uncancelled(error, [&] {
     *given(copy, "copy") = nullptr;
     Copy result;
     const bool is_root = root == upmi_rank(client);
@@ -220,7 +232,7 @@ upmi_status upmi_broadcastv(upmi_client* client, int root, const void* value, si
 
 upmi_status upmi_get_locality(upmi_client* client, const upmi_locality** locality,
                               upmi_error* error) noexcept {
-  return guarded(error, [&] {
+  return uncancelled(error, [&] {
     *given(locality, "locality") = nullptr;
     *locality = &the(client).locality();
   });
@@ -228,7 +240,7 @@ upmi_status upmi_get_locality(upmi_client* client, const upmi_locality** localit
 
 upmi_status upmi_list_methods(const upmi_options* options, upmi_method_visitor visit, void* context,
                               upmi_error* error) noexcept {
-  return guarded(error, [&] {
+  return uncancelled(error, [&] {
     given(visit, "visit");
     const upmi::client::Settings settings(options);
     upmi::client::Trace trace(settings);

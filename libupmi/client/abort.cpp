@@ -56,6 +56,7 @@ void print_message(int rank, int code, const std::string& message) {
 
 void abort_job(Backend* backend, int rank, int code, const char* message) noexcept {
   const int status = plugins::exit_status(code);
+  const plugins::Uncancellable uncancellable;
   const plugins::SigpipeShield shield;
   // Each step is guarded by itself: being out of threads or memory must not stop the next.
   plugins::guarded(nullptr, [&] {

@@ -4,6 +4,7 @@
 
 #include "libupmi/wire/value.hpp"
 #include "plugins/common/table.hpp"
+#include "plugins/common/waiting.hpp"
 
 namespace upmi::client {
 namespace {
@@ -80,6 +81,9 @@ void Backend::exchange(std::span<const upmi_entry> entries, upmi_deadline deadli
 
 std::optional<std::string_view> Backend::get(int owner, std::string_view key,
                                              upmi_deadline deadline) {
+  // The built-in methods see to this themselves, and only when they wait.
+  std::optional<plugins::Uncancellable> uncancellable;
+  if (loaded_) uncancellable.emplace();
   upmi_text value{};
   if (!call<UPMI_ENOTFOUND>(table_->get, state_, owner, plugins::as_text(key), deadline, &value)) {
     return std::nullopt;

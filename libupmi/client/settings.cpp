@@ -66,6 +66,7 @@ Trace::Trace(const Settings& settings) : sink_(settings.trace), context_(setting
 }
 
 void Trace::write(const std::string& line) const {
+  const plugins::Uncancellable uncancellable;
   sink_(context_, (rank_ < 0 ? line : concat("rank ", rank_, ": ", line)).c_str());
 }
 

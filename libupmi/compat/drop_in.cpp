@@ -16,7 +16,9 @@ namespace {
 std::atomic<client::Session*> current{nullptr};
 
 int translate(const std::function<void()>& body) {
-  upmi_error error{};
+  const plugins::Uncancellable uncancellable;
+  upmi_error error;  // Its text is left unset: clearing it would cost more than a get.
+  error.status = UPMI_OK;
   int code = success;
   plugins::guarded(&error, [&] {
     try {

@@ -72,6 +72,7 @@ void run_detached(std::function<void()> body) {
 }
 
 void call_foreign(upmi_deadline deadline, std::function<void()> call) {
+  const Uncancellable uncancellable;
   if (deadline == UPMI_NO_DEADLINE) {
     const SigpipeShield shield;
     call();

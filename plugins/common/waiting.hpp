@@ -1,6 +1,7 @@
 // Deadlines, for our own sockets and for foreign calls that know of none.
 #pragma once
 
+#include <pthread.h>
 #include <upmi/plugin.h>
 
 #include <chrono>
@@ -20,6 +21,18 @@ void run_detached(std::function<void()> body);
 // With a deadline, `call` runs on a thread that is abandoned when time is up. So it must own
 // whatever it touches.
 void call_foreign(upmi_deadline deadline, std::function<void()> call);
+
+// While it lives, pthread_cancel waits: its unwinding could not pass a C boundary.
+class Uncancellable {
+ public:
+  Uncancellable() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  Uncancellable(const Uncancellable&) = delete;
+  Uncancellable& operator=(const Uncancellable&) = delete;
+  ~Uncancellable() { pthread_setcancelstate(before_, nullptr); }
+
+ private:
+  int before_ = PTHREAD_CANCEL_ENABLE;
+};
 
 // While it lives, a write to a broken pipe from this thread merely fails.
 class SigpipeShield {

@@ -6,6 +6,7 @@
 #include "libupmi/wire/segment.hpp"
 #include "plugins/common/launch.hpp"
 #include "plugins/common/table.hpp"
+#include "plugins/common/waiting.hpp"
 
 namespace upmi::plugins::simple {
 namespace {
@@ -94,6 +95,7 @@ void Link::send(std::string_view request, upmi_deadline deadline) {
 
 const wire::Fields& Link::request(std::string_view line, std::string_view reply_command,
                                   upmi_deadline deadline) {
+  const Uncancellable uncancellable;
   const Condition before = claim_.condition();
   claim_.set_condition(Condition::broken);
   send(line, deadline);

@@ -4,7 +4,7 @@ import pytest
 
 import peers
 
-CONTRACT = "values keys replacement raw collectives threads mismatch locality".split()
+CONTRACT = "values keys replacement raw collectives threads cancellation mismatch locality".split()
 TWO_NODES = ["-N", 2, "-n", 3]
 
 # name: (method, launcher, its arguments, environment)

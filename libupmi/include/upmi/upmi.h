@@ -2,7 +2,7 @@
  *
  * Every function that returns a status also describes a failure in `error`, which may be NULL.
  * Any thread may call any function; only upmi_destroy must not overlap another call.
- * See libupmi(3). */
+ * No function is a cancellation point, and none is async-signal-safe. See libupmi(3). */
 #ifndef UPMI_UPMI_H
 #define UPMI_UPMI_H
 

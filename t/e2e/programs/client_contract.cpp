@@ -3,6 +3,7 @@
 //   client_contract STEP...    runs the steps in order; a failed expectation aborts the job
 #include <dirent.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -132,6 +133,21 @@ void threads(Client& pmi) {
   expect(pmi.get(neighbour(pmi), "from a thread") == "gone by now", "the thread's put");
 }
 
+void cancellation(Client& pmi) {
+  bool calls_returned = false;
+  bool survived = false;
+  std::thread([&] {
+    pthread_cancel(pthread_self());
+    pmi.put("cancelled", "but delivered");
+    pmi.barrier();
+    calls_returned =
+        pmi.get(neighbour(pmi), "cancelled") == "but delivered" && pmi.allgather(1)[0] == 1;
+    pthread_testcancel();
+    survived = true;
+  }).join();
+  expect(calls_returned && !survived, "a cancellation to wait until the calls have returned");
+}
+
 void mismatch(Client& pmi) {
   pmi.allgather("an earlier share");
   pmi.allgather("and another");
@@ -229,6 +245,7 @@ int main(int argc, char** argv) {
       {"collectives", collectives},
       {"locality", locality},
       {"threads", threads},
+      {"cancellation", cancellation},
       {"mismatch", mismatch},
       {"fork", forked_child},
       {"abort", abort_last_rank},
