@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+
 #include "libupmi/base/system.hpp"
 #include "libupmi/client/abort.hpp"
 #include "libupmi/client/selection.hpp"
@@ -22,6 +24,13 @@ unsigned start_counting_forks() {
   static const int error = pthread_atfork(nullptr, nullptr, [] { ++forks; });
   if (error != 0) throw SystemError("watch for forks", error);
   return forks;
+}
+
+// Options that were zeroed must fail every time, and not only when the launcher is slow.
+std::chrono::milliseconds with_time_left(std::chrono::milliseconds timeout) {
+  if (timeout.count() > 0) return timeout;
+  throw Failure(UPMI_ETIMEDOUT, "init has no time: its timeout is ", timeout.count(),
+                " ms; give more, UPMI_NO_TIMEOUT or UPMI_DEFAULT_TIMEOUT");
 }
 
 void require_key(std::string_view key) {
@@ -47,7 +56,8 @@ Sink into(std::string& text) {
 
 Session::Session(const Settings& settings, const upmi_plugin& simple)
     : trace_(settings),
-      timeout_(settings.timeout),
+      timeout_at_init_(with_time_left(settings.timeout)),
+      timeout_(timeout_at_init_),
       forks_at_init_(start_counting_forks()),
       backend_(select_backend(settings.methods, simple, trace_, next_deadline())),
       store_(*backend_) {
@@ -55,6 +65,11 @@ Session::Session(const Settings& settings, const upmi_plugin& simple)
   if (trace_.is_on()) {
     trace_("joined job ", quote(job().name), " of ", job().size, " through ", backend_->name());
   }
+}
+
+void Session::set_timeout(std::chrono::milliseconds timeout) {
+  const bool restores = timeout.count() == UPMI_DEFAULT_TIMEOUT;
+  timeout_ = restores ? timeout_at_init_ : std::max(timeout, std::chrono::milliseconds::zero());
 }
 
 void Session::put(Space space, std::string_view key, std::string_view bytes) {
@@ -214,7 +229,9 @@ void Session::rethrow_from(const char* call) {
       state_ = State::failed;
     }
     if (failure.status != UPMI_ETIMEDOUT) throw Failure(failure.status, call, ": ", failure.what());
-    throw Failure(failure.status, call, " timed out after ", format_duration(timeout_.load()),
+    // Another thread may have lifted the limit meanwhile.
+    const auto limit = std::min(timeout_.load(), plugins::longest_timeout);
+    throw Failure(failure.status, call, " timed out after ", format_duration(limit),
                   "; another rank may be late, stuck or gone");
   }
 }

@@ -21,7 +21,7 @@ class Session {
 
   const Backend& backend() const { return *backend_; }
   const Job& job() const { return backend_->job(); }
-  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
+  void set_timeout(std::chrono::milliseconds timeout);
 
   void put(Space space, std::string_view key, std::string_view bytes);
   void barrier();
@@ -70,6 +70,7 @@ class Session {
   void read_mapping(upmi_deadline deadline);
 
   Trace trace_;
+  std::chrono::milliseconds timeout_at_init_;
   std::atomic<std::chrono::milliseconds> timeout_;
   unsigned forks_at_init_;
   std::unique_ptr<Backend> backend_;

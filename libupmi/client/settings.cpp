@@ -32,12 +32,12 @@ upmi_options known_part(const upmi_options* given) {
 
 std::chrono::milliseconds timeout_from_environment() {
   const auto text = environment_variable("UPMI_TIMEOUT");
-  if (!text) return {};
-  if (const auto duration = parse_duration(*text)) {
+  if (!text) return std::chrono::milliseconds(UPMI_NO_TIMEOUT);
+  if (const auto duration = parse_duration(*text); duration && duration->count() > 0) {
     return std::chrono::ceil<std::chrono::milliseconds>(*duration);
   }
   throw Failure(UPMI_EINVAL, "UPMI_TIMEOUT is ", quote(*text),
-                ", not a duration such as 500ms, 30s or 5m");
+                ", not a positive duration such as 500ms, 30s or 5m; unset it for no limit");
 }
 
 void trace_to_stderr(void* /*context*/, const char* line) {
@@ -52,7 +52,7 @@ Settings::Settings(const upmi_options* options) {
   methods = given.methods != nullptr ? given.methods : "";
   if (methods.empty()) methods = trusted_variable("UPMI_METHODS").value_or("");
   timeout = std::chrono::milliseconds(given.timeout_ms);
-  if (given.timeout_ms == 0) timeout = timeout_from_environment();
+  if (given.timeout_ms == UPMI_DEFAULT_TIMEOUT) timeout = timeout_from_environment();
   trace = given.trace;
   trace_context = given.trace_context;
   if (trace == nullptr && environment_variable("UPMI_DEBUG").value_or("0") != "0") {

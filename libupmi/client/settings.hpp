@@ -15,7 +15,7 @@ struct Settings {
   explicit Settings(const upmi_options* options);
 
   std::string methods;
-  std::chrono::milliseconds timeout{0};  // none if not positive
+  std::chrono::milliseconds timeout{UPMI_NO_TIMEOUT};
   void (*trace)(void* context, const char* line) = nullptr;
   void* trace_context = nullptr;
 };

@@ -49,8 +49,8 @@ class AllSignalsBlocked {
 }  // namespace
 
 upmi_deadline deadline_after(std::chrono::milliseconds timeout) {
-  constexpr std::chrono::hours century{876'000};
-  if (timeout.count() <= 0 || timeout > century) return UPMI_NO_DEADLINE;
+  if (timeout > longest_timeout) return UPMI_NO_DEADLINE;
+  timeout = std::max(timeout, std::chrono::milliseconds::zero());
   return std::chrono::nanoseconds(Clock::now().time_since_epoch() + timeout).count();
 }
 

@@ -10,6 +10,9 @@
 
 namespace upmi::plugins {
 
+// A century. Any longer one means no deadline.
+constexpr std::chrono::milliseconds longest_timeout = std::chrono::hours(876'000);
+
 upmi_deadline deadline_after(std::chrono::milliseconds timeout);
 
 // Returns once `fd` has one of the poll `events`, or an error. Throws at the deadline.

@@ -76,6 +76,10 @@ TEST_CASE("a bad setting is refused by name") {
   check_failure(failure_of_init({.methods = "^single"}), UPMI_ENOMETHOD, "single: left out");
   environment.set("UPMI_TIMEOUT", "soon");
   check_failure(failure_of_init(), UPMI_EINVAL, "UPMI_TIMEOUT");
+  CHECK(upmi::Client({.timeout = upmi::no_timeout}).size() == 1);
+  environment.set("UPMI_TIMEOUT", "0");
+  check_failure(failure_of_init(), UPMI_EINVAL, "UPMI_TIMEOUT");
+  check_failure(failure_of_init({.timeout = {}}), UPMI_ETIMEDOUT, "init has no time");
 }
 
 TEST_CASE("options from older and newer headers are told apart by their size") {

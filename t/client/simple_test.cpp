@@ -177,7 +177,19 @@ TEST_CASE("a launcher that fails is an error for good, and raises no SIGPIPE") {
     pmi.set_timeout(10ms);
     check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ETIMEDOUT, "barrier timed out after 10");
   }
+  SECTION("it is silent, and the caller's time has run out") {
+    pmi.set_timeout(GENERATE(0ms, -5ms));
+    check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ETIMEDOUT, "barrier timed out after 0");
+  }
   check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ESTATE, "only abort and destroy");
+}
+
+TEST_CASE("the default timeout is the one of init") {
+  const Server server(hydra_greeting);
+  upmi::Client pmi({.timeout = 20ms});
+  pmi.set_timeout(upmi::no_timeout);
+  pmi.set_timeout(upmi::default_timeout);
+  check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ETIMEDOUT, "timed out after 20");
 }
 
 TEST_CASE("one socket has one client, and a foreign server one init") {

@@ -41,17 +41,21 @@ typedef struct upmi_error {
 
 typedef struct upmi_client upmi_client;
 
-/* Zero means the default in every field but `size`. Start from UPMI_OPTIONS_INIT. */
+/* A timeout of zero or less has run out already, so a deadline minus the time is always safe. */
+#define UPMI_NO_TIMEOUT INT64_MAX
+#define UPMI_DEFAULT_TIMEOUT INT64_MIN
+
+/* Start from UPMI_OPTIONS_INIT, which holds the defaults. */
 typedef struct upmi_options {
   size_t size;
   const char* methods; /* default: $UPMI_METHODS */
-  int64_t timeout_ms;  /* for each call; negative: none; default: $UPMI_TIMEOUT, or none */
+  int64_t timeout_ms;  /* for each call; default: $UPMI_TIMEOUT, or none */
   void (*trace)(void* context, const char* line); /* default: stderr, if $UPMI_DEBUG is set */
   void* trace_context;
 } upmi_options;
 
 #define UPMI_OPTIONS_INIT \
-  { sizeof(upmi_options), NULL, 0, NULL, NULL }
+  { sizeof(upmi_options), NULL, UPMI_DEFAULT_TIMEOUT, NULL, NULL }
 
 /* ---- Life cycle ---- */
 
@@ -69,7 +73,7 @@ UPMI_EXPORT void upmi_destroy(upmi_client* client) UPMI_NOEXCEPT;
 UPMI_EXPORT UPMI_NORETURN void upmi_abort(upmi_client* client, int code,
                                           const char* message) UPMI_NOEXCEPT;
 
-/* Replaces the timeout of later calls; zero or less means none. */
+/* Replaces the timeout of later calls. UPMI_DEFAULT_TIMEOUT restores the one of upmi_init. */
 UPMI_EXPORT void upmi_set_timeout(upmi_client* client, int64_t timeout_ms) UPMI_NOEXCEPT;
 
 /* ---- The job. These hold until upmi_destroy; a NULL client gives -1 or "". ---- */

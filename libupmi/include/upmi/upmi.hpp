@@ -34,9 +34,13 @@ class Error : public std::runtime_error {
   upmi_status status_;
 };
 
+// A timeout of zero or less has run out already.
+inline constexpr std::chrono::milliseconds no_timeout{UPMI_NO_TIMEOUT};
+inline constexpr std::chrono::milliseconds default_timeout{UPMI_DEFAULT_TIMEOUT};
+
 struct Options {
-  std::string methods;                   // default: $UPMI_METHODS
-  std::chrono::milliseconds timeout{0};  // negative: none; default: $UPMI_TIMEOUT, or none
+  std::string methods;                                  // default: $UPMI_METHODS
+  std::chrono::milliseconds timeout = default_timeout;  // $UPMI_TIMEOUT, or none
   void (*trace)(void* context, const char* line) = nullptr;
   void* trace_context = nullptr;
 };

@@ -256,7 +256,7 @@ int main(int argc, char** argv) {
       {"abort-beside-barrier",
        [](Client& pmi) {
          if (pmi.rank() != 0) pause();
-         pmi.set_timeout(std::chrono::milliseconds(-1));
+         pmi.set_timeout(upmi::no_timeout);
          const std::string state = "/proc/self/task/" + std::to_string(getpid()) + "/stat";
          std::thread([&] {
            for (std::string line; line.find(") S ") == std::string::npos;) {
