@@ -108,5 +108,5 @@ int main() try {
   std::printf("rank %d has %zu links; the ranks sum to %d\n", pmi.rank(), links.size(), sum);
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "mesh: %s\n", failure.what());
-  return 1;
+  upmi::abort_job(1, "the mesh failed");
 }

@@ -9,9 +9,10 @@
 int main(void) {
   upmi_client* pmi = NULL;
   upmi_error error;
+  /* On failure, abort: a rank that merely exits may leave the others waiting. */
   if (upmi_init(NULL, &pmi, &error) != UPMI_OK) {
     fprintf(stderr, "ring: %s\n", error.text);
-    return 1;
+    upmi_abort(NULL, 1, "cannot join the job");
   }
   const int rank = upmi_rank(pmi);
   const int previous = (rank + upmi_size(pmi) - 1) % upmi_size(pmi);
@@ -19,7 +20,6 @@ int main(void) {
   char mine[64];
   snprintf(mine, sizeof mine, "hello from rank %d", rank);
 
-  /* On failure, abort: a rank that merely exits may leave the others waiting. */
   void* theirs = NULL;
   if (upmi_put(pmi, "greeting", mine, strlen(mine), &error) != UPMI_OK ||
       upmi_barrier(pmi, &error) != UPMI_OK ||

@@ -104,7 +104,7 @@ void upmi_destroy(upmi_client* client) noexcept {
 
 void upmi_abort(upmi_client* client, int code, const char* message) noexcept {
   if (client != nullptr) client->abort(code, message);
-  upmi::client::abort_job(nullptr, -1, code, message);
+  upmi::client::join_and_abort(upmi::plugins::simple_table, code, message);
 }
 
 void upmi_set_timeout(upmi_client* client, int64_t timeout_ms) noexcept {

@@ -10,6 +10,7 @@
 #include "cli/pmi/probes.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "plugins/common/launch.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -114,12 +115,29 @@ int refuse_together(Client& pmi, int rank) {
   return usage_status;
 }
 
+// Other ranks may have had better luck, and would wait for this one. Returns if there are none.
+void abort_other_ranks(int status, const std::exception& cause) {
+  const auto launch = plugins::advertised_launch();
+  if (!launch || !launch->has_several_ranks()) return;
+  write_all(STDERR_FILENO, concat("upmi: ", cause.what(), '\n'));
+  abort_job(status, "upmi pmi cannot start");
+}
+
+Client join(const Options& options) {
+  try {
+    return Client(options);
+  } catch (const Error& error) {
+    if (error.status() != UPMI_EINVAL) abort_other_ranks(EXIT_FAILURE, error);
+    throw;
+  }
+}
+
 int run(const Subcommand& chosen, const Options& options, const Request& request) {
   if (chosen.probe == nullptr) {
     pmi::list_methods(options);
     return 0;
   }
-  Client pmi(options);
+  Client pmi = join(options);
   return pmi.bootstrap([&] {
     const int highest = highest_rank_named(request);
     if (highest >= pmi.size()) return refuse_together(pmi, highest);
@@ -129,9 +147,7 @@ int run(const Subcommand& chosen, const Options& options, const Request& request
   });
 }
 
-}  // namespace
-
-int run_pmi(Arguments arguments) {
+int parse_and_run(Arguments arguments) {
   Options options;
   const Command top{"upmi pmi", "[OPTION...] COMMAND [ARGUMENT...]", about,
                     common_options(options)};
@@ -155,6 +171,17 @@ int run_pmi(Arguments arguments) {
     return run(chosen, options, request);
   } catch (const Error& error) {
     if (error.status() == UPMI_EINVAL) throw UsageError(error.what());
+    throw;
+  }
+}
+
+}  // namespace
+
+int run_pmi(Arguments arguments) {
+  try {
+    return parse_and_run(arguments);
+  } catch (const UsageError& error) {
+    abort_other_ranks(usage_status, error);
     throw;
   }
 }

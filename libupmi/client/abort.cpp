@@ -1,14 +1,17 @@
 #include "libupmi/client/abort.hpp"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <climits>
 #include <cstdio>
 #include <thread>
 
 #include "libupmi/base/system.hpp"
+#include "libupmi/client/selection.hpp"
 #include "plugins/common/table.hpp"
 #include "plugins/common/waiting.hpp"
 
@@ -19,12 +22,14 @@ using namespace std::chrono_literals;
 
 // For a launcher that does not answer, or a library whose abort hangs.
 constexpr auto patience = 5s;
+// For the init that an abort without a client needs.
+constexpr auto init_patience = 3s;
 // For a stalled reader of the output, which must not hold the abort back for long.
 constexpr auto output_patience = 250ms;
 
-bool has_room(int fd) {
+bool has_room(int fd, std::chrono::milliseconds within) {
   pollfd watched{fd, POLLOUT, 0};
-  return poll(&watched, 1, output_patience.count()) > 0;
+  return poll(&watched, 1, static_cast<int>(within.count())) > 0;
 }
 
 // Hydra and Slurm drop what they have not read when the abort arrives.
@@ -38,51 +43,88 @@ void await_reader(int fd) {
   }
 }
 
-// Another thread may hold the stream for ever.
-void flush(std::FILE* stream) {
-  if (ftrylockfile(stream) != 0) return;
-  if (has_room(fileno(stream))) static_cast<void>(std::fflush(stream));
-  funlockfile(stream);
+// A write can block however much room there was, so it gets a thread that can be left behind.
+upmi_status briefly(const std::function<void()>& write) {
+  return plugins::guarded(
+      nullptr, [&] { plugins::call_foreign(plugins::deadline_after(output_patience), write); });
 }
 
 void print_message(int rank, int code, const std::string& message) {
   const std::string line =
       concat("upmi: ", rank < 0 ? "a process" : concat("rank ", rank), " on ", host_name(),
              " aborted with code ", code, message.empty() ? "" : ": ", message, '\n');
-  if (has_room(STDERR_FILENO)) write_all(STDERR_FILENO, line);
+  const bool has_no_thread = briefly([line] { write_all(STDERR_FILENO, line); }) == UPMI_ESYSTEM;
+  if (has_no_thread && has_room(STDERR_FILENO, output_patience)) {
+    write_all(STDERR_FILENO, std::string_view(line).substr(0, PIPE_BUF));
+  }
 }
 
-}  // namespace
+// A launcher's library may print before it sends.
+void discard_if_stalled(int fd) {
+  if (has_room(fd, 0ms)) return;
+  const Descriptor nowhere(open("/dev/null", O_WRONLY | O_CLOEXEC));
+  dup2(nowhere.get(), fd);
+}
 
-void abort_job(Backend* backend, int rank, int code, const char* message) noexcept {
-  const int status = plugins::exit_status(code);
-  const plugins::Uncancellable uncancellable;
-  const plugins::SigpipeShield shield;
-  // Each step is guarded by itself: being out of threads or memory must not stop the next.
+// Each step of an abort is guarded by itself: being out of threads or memory must not stop the
+// next.
+void start_watchdog(int code) {
   plugins::guarded(nullptr, [&] {
-    plugins::run_detached([status] {
+    plugins::run_detached([code] {
       std::this_thread::sleep_for(patience);
-      _exit(status);
+      _exit(plugins::exit_status(code));
     });
   });
+}
+
+[[noreturn]] void tell_and_exit(Backend* backend, int rank, int code, const char* message) {
+  const plugins::SigpipeShield shield;
   std::string text;
   plugins::guarded(nullptr, [&] { text = printable(message != nullptr ? message : ""); });
   const auto print = [&] { plugins::guarded(nullptr, [&] { print_message(rank, code, text); }); };
 
-  flush(stdout);
-  flush(stderr);
+  briefly([] { static_cast<void>(std::fflush(stdout)); });
+  briefly([] { static_cast<void>(std::fflush(stderr)); });
   if (backend == nullptr) {
     print();
   } else if (backend->job().prints_abort) {
     if (!backend->abort(code, text.c_str())) print();
   } else {
     print();
-    await_reader(STDOUT_FILENO);
-    await_reader(STDERR_FILENO);
+    for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
+      await_reader(fd);
+      discard_if_stalled(fd);
+    }
     backend->abort(code, text.c_str());
   }
   // Exit handlers could wait for the very peers that are being killed.
-  _exit(status);
+  _exit(plugins::exit_status(code));
+}
+
+}  // namespace
+
+void abort_job(Backend* backend, int rank, int code, const char* message) noexcept {
+  const plugins::Uncancellable uncancellable;
+  start_watchdog(code);
+  tell_and_exit(backend, rank, code, message);
+}
+
+void join_and_abort(const upmi_plugin& simple, int code, const char* message) noexcept {
+  const plugins::Uncancellable uncancellable;
+  start_watchdog(code);
+  const upmi_deadline deadline = plugins::deadline_after(init_patience);
+  Trace silent;
+  std::unique_ptr<Backend> backend;
+  const auto join = [&](std::string_view methods) {
+    return plugins::guarded(nullptr,
+                            [&] { backend = select_backend(methods, simple, silent, deadline); });
+  };
+  // The list may be why init failed. But a method that it leaves out on purpose stays out.
+  const std::string_view methods = trim(trusted_variable("UPMI_METHODS").value_or(""));
+  const upmi_status status = join(methods);
+  const bool names_methods = !methods.empty() && !methods.starts_with('^');
+  if (status == UPMI_EINVAL || (status == UPMI_ENOMETHOD && names_methods)) join("");
+  tell_and_exit(backend.get(), backend ? backend->job().rank : -1, code, message);
 }
 
 }  // namespace upmi::client

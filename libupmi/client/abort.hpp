@@ -8,4 +8,7 @@ namespace upmi::client {
 // Without a backend only this process ends. A negative rank is unknown.
 [[noreturn]] void abort_job(Backend* backend, int rank, int code, const char* message) noexcept;
 
+// For a process without a client. If it cannot join its job soon, only this process ends.
+[[noreturn]] void join_and_abort(const upmi_plugin& simple, int code, const char* message) noexcept;
+
 }  // namespace upmi::client

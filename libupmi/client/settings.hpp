@@ -22,6 +22,7 @@ struct Settings {
 
 class Trace {
  public:
+  Trace() = default;
   explicit Trace(const Settings& settings);
 
   bool is_on() const { return sink_ != nullptr; }
@@ -35,8 +36,8 @@ class Trace {
  private:
   void write(const std::string& line) const;
 
-  void (*sink_)(void* context, const char* line);
-  void* context_;
+  void (*sink_)(void* context, const char* line) = nullptr;
+  void* context_ = nullptr;
   int rank_ = -1;
 };
 

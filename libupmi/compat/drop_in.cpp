@@ -51,9 +51,9 @@ int finalize() {
   return session ? translate([&] { session->finalize(); }) : not_initialized;
 }
 
-void abort_all(int code, const char* message) {
+void abort_all(const upmi_plugin& simple, int code, const char* message) {
   if (client::Session* session = current) session->abort(code, message);
-  client::abort_job(nullptr, -1, code, message);
+  client::join_and_abort(simple, code, message);
 }
 
 int with_session(const std::function<void(client::Session&)>& body) {

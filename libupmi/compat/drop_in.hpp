@@ -29,7 +29,7 @@ void require(Pointers... pointers) {
 int initialize(const upmi_plugin& simple, const std::function<void(client::Session&)>& then);
 bool is_initialized();
 int finalize();
-[[noreturn]] void abort_all(int code, const char* message);
+[[noreturn]] void abort_all(const upmi_plugin& simple, int code, const char* message);
 
 // Runs `body` on the session. PMI has no place for an error's text, so that goes to stderr.
 int with_session(const std::function<void(client::Session&)>& body);

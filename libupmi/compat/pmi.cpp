@@ -114,7 +114,9 @@ int PMI_Initialized(PMI_BOOL* initialized) {
 
 int PMI_Finalize() { return finalize(); }
 
-int PMI_Abort(int exit_code, const char message[]) { abort_all(exit_code, message); }
+int PMI_Abort(int exit_code, const char message[]) {
+  abort_all(plugins::simple_table, exit_code, message);
+}
 
 int PMI_Barrier() {
   return with_session([](Session& session) { session.barrier(); });

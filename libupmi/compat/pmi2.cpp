@@ -119,7 +119,7 @@ int PMI2_Initialized() { return is_initialized() ? 1 : 0; }
 int PMI2_Finalize() { return finalize(); }
 
 int PMI2_Abort(int whole_job, const char message[]) {
-  if (whole_job != 0) abort_all(whole_job, message);
+  if (whole_job != 0) abort_all(pmi2_wire_table, whole_job, message);
   client::abort_job(nullptr, -1, 1, message);
 }
 

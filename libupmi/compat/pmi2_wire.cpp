@@ -60,8 +60,7 @@ void Pmi2Wire::abort(int code, const char* message) {
     link_.abort_with_code(code, message);
   } else {
     // The message has been printed, and Slurm would misread a ";" in it.
-    link_.send(Request("abort").with("isworld", "TRUE").with("msg", "abort").bytes(),
-               UPMI_NO_DEADLINE);
+    link_.send_abort(Request("abort").with("isworld", "TRUE").with("msg", "abort").bytes());
   }
 }
 

@@ -88,9 +88,19 @@ void Link::note_finalized() {
   segments_.clear();
 }
 
-void Link::send(std::string_view request, upmi_deadline deadline) {
+void Link::trace_request(std::string_view request) const {
   if (host_.trace != nullptr) trace(host_, "> ", printable(request.substr(0, request.find('\n'))));
+}
+
+void Link::send(std::string_view request, upmi_deadline deadline) {
+  trace_request(request);
   channel_.send(request, deadline);
+}
+
+// The trace comes second, because it may block.
+void Link::send_abort(std::string_view request) {
+  channel_.send(request, UPMI_NO_DEADLINE);
+  trace_request(request);
 }
 
 const wire::Fields& Link::request(std::string_view line, std::string_view reply_command,
@@ -133,9 +143,8 @@ const wire::Fields& Link::request_frame(std::string_view command, std::string_vi
 
 void Link::abort_with_code(int code, std::string_view message) {
   // Hydra crashes without a code, and turns 256 into success.
-  send(offer_ ? line("abort", "exitcode", code, "message", message)
-              : line("abort", "exitcode", exit_status(code)),
-       UPMI_NO_DEADLINE);
+  send_abort(offer_ ? line("abort", "exitcode", code, "message", message)
+                    : line("abort", "exitcode", exit_status(code)));
 }
 
 void Link::fast_exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {

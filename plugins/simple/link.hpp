@@ -40,7 +40,7 @@ class Link {
                                     upmi_deadline deadline);
 
   // For an abort, which has no reply and may come from any thread.
-  void send(std::string_view request, upmi_deadline deadline);
+  void send_abort(std::string_view request);
   void abort_with_code(int code, std::string_view message);
 
   void note_finalized();
@@ -53,6 +53,8 @@ class Link {
   std::optional<std::string_view> find(std::string_view key) const;
 
  private:
+  void trace_request(std::string_view request) const;
+  void send(std::string_view request, upmi_deadline deadline);
   void learn_place_from_port(upmi_deadline deadline);
   void learn_place_from_environment();
   void greet(int version, upmi_deadline deadline);

@@ -1,9 +1,11 @@
 // The method `simple`, against a server whose replies are written before each call.
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <csignal>
 #include <cstring>
 
 #include "libupmi/base/system.hpp"
@@ -41,6 +43,14 @@ struct Server {
     std::string requests(1 << 16, '\0');
     const ssize_t size = recv(near.get(), requests.data(), requests.size(), MSG_DONTWAIT);
     return requests.substr(0, std::max<ssize_t>(size, 0));
+  }
+
+  // Reads requests until `text` has come.
+  void await(std::string_view text) const {
+    for (std::string requests; requests.find(text) == std::string::npos; requests += heard()) {
+      pollfd readable{near.get(), POLLIN, 0};
+      REQUIRE(poll(&readable, 1, 30'000) == 1);
+    }
   }
 
   void open_fast_barrier(int keep, std::initializer_list<upmi::wire::fast::Record> records) const {
@@ -81,6 +91,11 @@ class Child {
     int status = 0;
     waitpid(pid_, &status, 0);
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  void kill() const {
+    ::kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
   }
 
  private:
@@ -244,6 +259,30 @@ TEST_CASE("an abort prints its own message if a request was cut short") {
   waitpid(rank, nullptr, 0);
   CHECK_THAT(upmi::read_file(upmi::concat("/proc/self/fd/", messages.get())),
              Catch::Contains("aborted with code 1: barrier timed out"));
+}
+
+TEST_CASE("an abort is sent although nobody reads the output") {
+  const Server server(GENERATE(as<std::string_view>{}, upmi_greeting, hydra_greeting));
+  server.environment.set("UPMI_DEBUG", "1");
+  int ends[2];
+  REQUIRE(pipe(ends) == 0);
+  const Descriptor unread(ends[0]);
+  const Descriptor output(ends[1]);
+  const Child rank([&] {
+    const std::string more_than_a_pipe_holds(1 << 20, 'x');
+    std::string buffer(2 << 20, '\0');
+    if (std::freopen("/dev/null", "w", stdout) == nullptr) return;
+    static_cast<void>(std::setvbuf(stdout, buffer.data(), _IOFBF, buffer.size()));
+    static_cast<void>(std::fputs(more_than_a_pipe_holds.c_str(), stdout));
+    dup2(STDOUT_FILENO, STDERR_FILENO);
+    upmi::Client pmi;
+    dup2(output.get(), STDOUT_FILENO);
+    dup2(output.get(), STDERR_FILENO);
+    pmi.abort(7, "the cause");
+  });
+  // As a launcher would, which ends a rank whose trace is stuck.
+  server.await("cmd=abort exitcode=7");
+  rank.kill();
 }
 
 TEST_CASE("UPMI_FAST_PATH=0 declines the offer") {

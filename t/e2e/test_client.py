@@ -1,5 +1,7 @@
 """libupmi's contract, on every pairing of method and launcher in the table of libupmi(3)."""
 
+import re
+
 import pytest
 
 import peers
@@ -111,6 +113,16 @@ def test_a_timeout_ends_the_wait(pairing, contract):
     result = pairing.run(contract, "rank-0-stalls", env={"UPMI_TIMEOUT": "3s"})
     assert result.status != 0
     assert "barrier timed out after 3 s" in result.stderr
+
+
+@on("upmi", "hydra", "slurm-simple", "slurm-libpmi", "openmpi")
+@pytest.mark.parametrize("setting", ["UPMI_TIMEOUT=soon", "UPMI_METHODS=absent"])
+def test_a_rank_whose_init_failed_can_end_the_job(pairing, build_dir, setting):
+    rank = "${PMI_RANK:-${PMIX_RANK:-$SLURM_PROCID}}"
+    script = f"[ {rank} = 1 ] && export {setting}; exec {build_dir}/examples/ring"
+    result = pairing.run("sh", "-c", script)
+    assert result.status != 0
+    assert re.search(r"rank 1 on \S+ aborted with code 1: cannot join the job", result.stderr)
 
 
 @on("upmi", "hydra", "slurm-libpmi2")

@@ -49,6 +49,14 @@ def test_a_rank_out_of_range_is_a_usage_error(launch):
     assert result.stderr.count("there is no rank 4 in a job of 4") == 1
 
 
+@pytest.mark.parametrize("flaw", ["--timeout=soon", "--method=absent"])
+def test_one_rank_that_cannot_start_ends_the_job(slurm, upmi, flaw):
+    script = f"[ $PMI_RANK = 1 ] && flaw={flaw}; exec {upmi} pmi $flaw barrier"
+    result = slurm.run("srun", "--mpi=pmi2", "-n", 2, "sh", "-c", script)
+    assert result.status != 0
+    assert flaw.partition("=")[2] in result.stderr
+
+
 def test_alone_it_is_a_singleton_and_loads_no_pmi_library(run, upmi, need):
     need("libpmi", "libpmi2")
     result = run(upmi, "pmi", "barrier", env={"LD_DEBUG": "files"})

@@ -69,7 +69,8 @@ UPMI_EXPORT upmi_status upmi_finalize(upmi_client* client, upmi_error* error) UP
 /* Frees the client, finalized or not. Accepts NULL. */
 UPMI_EXPORT void upmi_destroy(upmi_client* client) UPMI_NOEXCEPT;
 
-/* Ends the whole job. With a NULL or finalized client it ends this process only. */
+/* Ends the whole job. With NULL, as after a failed upmi_init, it first tries briefly to join the
+ * job. If that fails, or the client is finalized, it ends this process only. */
 UPMI_EXPORT UPMI_NORETURN void upmi_abort(upmi_client* client, int code,
                                           const char* message) UPMI_NOEXCEPT;
 

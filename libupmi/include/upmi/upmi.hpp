@@ -233,6 +233,11 @@ class Client {
   std::unique_ptr<upmi_client, decltype(&upmi_destroy)> client_{nullptr, upmi_destroy};
 };
 
+// For when there is no Client, as after its constructor threw: joins the job if it can, to end it.
+[[noreturn]] inline void abort_job(int code, const std::string& message) noexcept {
+  upmi_abort(nullptr, code, message.c_str());
+}
+
 // Each method, and why it would or would not be chosen here.
 inline std::vector<Method> methods(const Options& options = {}) {
   std::vector<Method> found;
