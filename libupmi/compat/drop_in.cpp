@@ -12,8 +12,32 @@ extern "C" UPMI_EXPORT const char upmi_drop_in[] = UPMI_RELEASE;
 namespace upmi::compat {
 namespace {
 
+// Each call shares the session, so that it outlives another thread's finalize.
+class Current {
+ public:
+  std::shared_ptr<client::Session> get() {
+    const std::lock_guard lock(mutex_);
+    return session_;
+  }
+
+  void set(std::shared_ptr<client::Session> session) {
+    const std::lock_guard lock(mutex_);
+    session_.swap(session);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<client::Session> session_;
+};
+
 // Never destroyed at exit: MPI libraries finalize in exit handlers.
-std::atomic<client::Session*> current{nullptr};
+Current& current() {
+  static auto* const instance = new Current;
+  return *instance;
+}
+
+// Init and finalize take turns. An abort waits for neither.
+std::mutex life_cycle;
 
 int translate(const std::function<void()>& body) {
   const plugins::Uncancellable uncancellable;
@@ -39,25 +63,31 @@ int translate(const std::function<void()>& body) {
 
 int initialize(const upmi_plugin& simple, const std::function<void(client::Session&)>& then) {
   return translate([&] {
-    if (current == nullptr) current = new client::Session(client::Settings(nullptr), simple);
-    then(*current);
+    const std::lock_guard lock(life_cycle);
+    if (!is_initialized()) {
+      current().set(std::make_shared<client::Session>(client::Settings(nullptr), simple));
+    }
+    then(*current().get());
   });
 }
 
-bool is_initialized() { return current != nullptr; }
+bool is_initialized() { return current().get() != nullptr; }
 
 int finalize() {
-  const std::unique_ptr<client::Session> session(current.exchange(nullptr));
-  return session ? translate([&] { session->finalize(); }) : not_initialized;
+  const plugins::Uncancellable uncancellable;
+  const std::lock_guard lock(life_cycle);
+  const int result = with_session([](client::Session& session) { session.finalize(); });
+  current().set(nullptr);
+  return result;
 }
 
 void abort_all(const upmi_plugin& simple, int code, const char* message) {
-  if (client::Session* session = current) session->abort(code, message);
+  if (const auto session = current().get()) session->abort(code, message);
   client::join_and_abort(simple, code, message);
 }
 
 int with_session(const std::function<void(client::Session&)>& body) {
-  client::Session* const session = current;
+  const auto session = current().get();
   return session != nullptr ? translate([&] { body(*session); }) : not_initialized;
 }
 

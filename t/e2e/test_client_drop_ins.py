@@ -75,6 +75,19 @@ def test_they_abort_with_the_code(start, on_ours):
     assert result.stderr.count("giving up") == 1
 
 
+def test_they_abort_after_a_failed_init(slurm, on_ours):
+    script = '[ $PMI_RANK = 1 ] && export UPMI_TIMEOUT=soon; exec "$@"'
+    result = slurm.run("srun", "--mpi=pmi2", "-n", 2, "sh", "-c", script, "sh", *on_ours)
+    assert result.status != 0
+    assert "rank 1 on node0 aborted with code 1: cannot init" in result.stderr
+
+
+def test_init_and_finalize_may_race_other_calls(start, compile_c, source_dir, folder):
+    flags = [f"-I{source_dir}/libupmi/compat/include", f"-L{folder}", f"-Wl,-rpath,{folder}"]
+    program = compile_c("drop_in_threads.c", *flags, "-lpmi", "-pthread")
+    assert start.run("-n", 1, program, env={"MALLOC_PERTURB_": "85"}).status == 0
+
+
 def test_they_spawn(start, folder, program):
     """The children get the launcher's environment, so that is where the path goes."""
     result = start.run("-n", 2, program, "spawn", env={"LD_LIBRARY_PATH": folder})

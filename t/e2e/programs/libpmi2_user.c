@@ -76,7 +76,7 @@ int main(int argc, char** argv) {
   const char* mode = argc > 1 ? argv[1] : "";
   int spawned = -1;
   int appnum = -1;
-  if (PMI2_Init(&spawned, &size, &rank, &appnum) != PMI2_SUCCESS) return 1;
+  if (PMI2_Init(&spawned, &size, &rank, &appnum) != PMI2_SUCCESS) PMI2_Abort(1, "cannot init");
 
   if (strcmp(mode, "abort") == 0 && rank == 1) PMI2_Abort(7, "giving up");
   if (strcmp(mode, "names") == 0) names();

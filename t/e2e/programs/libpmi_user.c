@@ -67,7 +67,7 @@ int main(int argc, char** argv) {
   const char* mode = argc > 1 ? argv[1] : "";
   int spawned = -1;
   if (PMI_Get_rank(&rank) == PMI_SUCCESS && *mode != '\0') return 2;
-  if (PMI_Init(&spawned) != PMI_SUCCESS) return 1;
+  if (PMI_Init(&spawned) != PMI_SUCCESS) PMI_Abort(1, "cannot init");
   EXPECT(PMI_Get_rank(&rank) == PMI_SUCCESS && PMI_Get_size(&size) == PMI_SUCCESS);
   EXPECT(PMI_KVS_Get_my_name(job, sizeof job) == PMI_SUCCESS);
 
