@@ -54,16 +54,20 @@ upmi_deadline deadline_after(std::chrono::milliseconds timeout) {
   return std::chrono::nanoseconds(Clock::now().time_since_epoch() + timeout).count();
 }
 
-void await(int fd, short events, upmi_deadline deadline) {
+bool is_ready(int fd, short events, upmi_deadline deadline) {
   while (true) {
     const auto left =
         std::chrono::ceil<std::chrono::milliseconds>(time_of(deadline) - Clock::now()).count();
     pollfd watched{fd, events, 0};
     const int ready = poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left, 0, INT_MAX)));
-    if (ready > 0) return;
+    if (ready > 0) return true;
     if (ready < 0 && errno != EINTR) throw SystemError("wait for the launcher");
-    if (left <= 0) throw timed_out();
+    if (left <= 0) return false;
   }
+}
+
+void await(int fd, short events, upmi_deadline deadline) {
+  if (!is_ready(fd, events, deadline)) throw timed_out();
 }
 
 void run_detached(std::function<void()> body) {

@@ -15,7 +15,10 @@ constexpr std::chrono::milliseconds longest_timeout = std::chrono::hours(876'000
 
 upmi_deadline deadline_after(std::chrono::milliseconds timeout);
 
-// Returns once `fd` has one of the poll `events`, or an error. Throws at the deadline.
+// Whether `fd` has one of the poll `events`, or an error, by the deadline.
+bool is_ready(int fd, short events, upmi_deadline deadline);
+
+// The same, but throws at the deadline.
 void await(int fd, short events, upmi_deadline deadline);
 
 // Runs `body` on a detached thread, which takes none of the program's signals.

@@ -123,7 +123,12 @@ class Pmix {
     if (std::exchange(in_use, true)) {
       throw Failure(UPMI_ESTATE, "an earlier client of this process has not finalized");
     }
-    call_foreign(deadline, [pmix = pmix_] { pmix->join(); });
+    try {
+      call_foreign(deadline, [pmix = pmix_] { pmix->join(); });
+    } catch (const Failure& failure) {
+      in_use = failure.status == UPMI_ETIMEDOUT;  // Then PMIx_Init may still be running.
+      throw;
+    }
     job.rank = static_cast<int>(pmix_->self.rank);
     job.rank_count = pmix_->size;
     job.name = pmix_->self.nspace;

@@ -1,9 +1,11 @@
 #include "plugins/simple/channel.hpp"
 
+#include <linux/sockios.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <cstring>
@@ -97,6 +99,15 @@ std::string_view Channel::read(std::size_t size, upmi_deadline deadline) {
   while (received_.size() - consumed_ < size) receive(deadline);
   consumed_ += size;
   return std::string_view(received_).substr(consumed_ - size, size);
+}
+
+bool Channel::has_input(upmi_deadline deadline) const {
+  return consumed_ < received_.size() || is_ready(socket_, POLLIN, deadline);
+}
+
+bool Channel::is_drained() const {
+  int unread = 0;
+  return ioctl(socket_, SIOCOUTQ, &unread) == 0 && unread == 0;
 }
 
 void Channel::receive(upmi_deadline deadline) {

@@ -24,6 +24,12 @@ class Channel {
   std::string_view read_line(upmi_deadline deadline);
   std::string_view read(std::size_t size, upmi_deadline deadline);
 
+  // Whether a read would find something by the deadline.
+  bool has_input(upmi_deadline deadline) const;
+
+  // Whether the launcher has read all that was sent.
+  bool is_drained() const;
+
   // Those that came with the bytes read so far.
   std::vector<Descriptor> take_descriptors() { return std::exchange(descriptors_, {}); }
 

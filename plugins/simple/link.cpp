@@ -64,16 +64,38 @@ void Link::learn_place_from_port(upmi_deadline deadline) {
   read_reply("set", deadline);  // debug
 }
 
+// Slurm ignores a second init, but answers the next request; a slow server answers both, in order.
+// That request must wait until the init has been read, or Slurm would take the two for one.
+bool Link::ask_more_if_unanswered(upmi_deadline deadline) {
+  while (true) {
+    const upmi_deadline next_look = deadline_after(std::chrono::seconds(1));
+    if (next_look >= deadline || channel_.has_input(next_look)) return false;
+    if (!channel_.is_drained()) continue;
+    send(line("get_maxes"), deadline);
+    return true;
+  }
+}
+
 void Link::greet(int version, upmi_deadline deadline) {
-  claim_.set_condition(Condition::spent);
+  claim_.set_condition(Condition::broken);
   const std::string_view init =
       version == 1 ? wire::pmi1::init_request : "cmd=init pmi_version=2 pmi_subversion=0\n";
   try {
-    accepted(request(init, "response_to_init", deadline), "init");
+    send(init, deadline);
+    const bool is_slurm = environment_variable("PMI_JOBID") && in_slurm_step();
+    const bool asked_more = version == 1 && is_slurm && ask_more_if_unanswered(deadline);
+    read_reply("response_to_init", deadline);
+    claim_.set_condition(Condition::spent);
+    accepted(reply_, "init");
+    if (asked_more) {
+      read_reply("maxes", deadline);
+      return;
+    }
   } catch (const Failure& failure) {
     if (failure.status != UPMI_ELAUNCHER) throw;
     throw Failure(failure.status, failure.what(),
-                  " (Hydra and Slurm serve one init for each rank; has another program used it?)");
+                  " (Hydra and Slurm serve one init for each rank; has an earlier program or an "
+                  "MPI library used it?)");
   }
   if (reply_.number("upmi") < 1) return;
   offer_ = {std::string(text_in(reply_, "upmi_kvsname")), number_in(reply_, "upmi_appnum"),

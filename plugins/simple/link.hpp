@@ -58,6 +58,7 @@ class Link {
   void learn_place_from_port(upmi_deadline deadline);
   void learn_place_from_environment();
   void greet(int version, upmi_deadline deadline);
+  bool ask_more_if_unanswered(upmi_deadline deadline);
   void end_unfinalized_session(int version, upmi_deadline deadline);
   const wire::Fields& read_reply(std::string_view command, upmi_deadline deadline);
 

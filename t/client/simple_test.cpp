@@ -218,6 +218,20 @@ TEST_CASE("one socket has one client, and a foreign server one init") {
   check_failure(failure_of_init(), UPMI_ESTATE, "allows only one init");
 }
 
+TEST_CASE("a Slurm that ignores an init is told from one that is slow") {
+  const Server server("");
+  for (const char* name : {"PMI_JOBID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS"}) {
+    server.environment.set(name, "2");
+  }
+  const bool is_slow = GENERATE(true, false);
+  const Child rank([] { const upmi::Client pmi; });
+  server.await("cmd=get_maxes");
+  const std::string_view maxes = "cmd=maxes kvsname_max=256 keylen_max=64 vallen_max=1024\n";
+  if (is_slow) server.say(upmi::concat("cmd=response_to_init rc=0\n", maxes));
+  server.say(upmi::concat(maxes, "cmd=my_kvsname kvsname=1.2\n"));
+  CHECK((rank.exit_status() == 0) == is_slow);
+}
+
 TEST_CASE("on the fast path init and a barrier take one request each, and a get none") {
   const Server server(upmi_greeting);
   upmi::Client pmi;

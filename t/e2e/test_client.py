@@ -7,6 +7,7 @@ import pytest
 import peers
 
 CONTRACT = "values keys replacement raw collectives threads cancellation mismatch locality".split()
+INIT = "cmd=init pmi_version=1 pmi_subversion=1"
 TWO_NODES = ["-N", 2, "-n", 3]
 
 # name: (method, launcher, its arguments, environment)
@@ -150,6 +151,14 @@ def test_a_second_init_is_a_clear_error_elsewhere(pairing, contract):
     result = pairing.run(contract, "second-init")
     assert result.status != 0
     assert "allows only one init" in result.stderr
+
+
+@on("slurm-simple")
+def test_slurm_ignoring_a_second_programs_init_is_an_error(pairing, contract):
+    first = f"echo {INIT} >&$PMI_FD; read -r <&$PMI_FD"
+    result = pairing.run("bash", "-c", f"{first}; exec {contract}")
+    assert result.status != 0
+    assert "serve one init for each rank" in result.stderr
 
 
 def test_fast_and_plain_ranks_share_a_job(start, contract):
