@@ -224,7 +224,9 @@ upmi_status upmi_broadcastv(upmi_client* client, int root, const void* value, si
     *given(copy, "copy") = nullptr;
     Copy result;
     const bool is_root = root == upmi_rank(client);
-    the(client).broadcast(root, bytes_at(value, is_root ? size : 0), std::ref(result));
+    const std::string_view bytes = bytes_at(value, is_root ? size : 0);
+    the(client).broadcast(root, bytes, std::ref(result));
+    if (is_root) bytes.copy(result(root, size), size);
     *copy = result.release();
     if (copy_size != nullptr) *copy_size = result.size();
   });

@@ -119,18 +119,20 @@ void Session::broadcast(int root, std::string_view value, const Sink& sink) {
   require_value(value);
   converse("broadcast", [&](upmi_deadline deadline) {
     exchange(root == job().rank ? std::optional(value) : std::nullopt, deadline);
-    read_share(root, sink, deadline);
+    if (root != job().rank) read_share(root, sink, deadline);
   });
 }
 
 const upmi_locality* Session::locality_from_mapping() {
+  if (const upmi_locality* known = known_locality_) return known;
   return converse("locality", [&](upmi_deadline deadline) {
     if (!locality_) read_mapping(deadline);
-    return locality_ ? &locality_->facts() : nullptr;
+    return known_locality_.load();
   });
 }
 
 const upmi_locality& Session::locality() {
+  if (const upmi_locality* known = known_locality_) return *known;
   return *converse("locality", [&](upmi_deadline deadline) {
     if (!locality_) read_mapping(deadline);
     if (!locality_) {
@@ -140,9 +142,9 @@ const upmi_locality& Session::locality() {
       for (int owner = 0; owner < job().size; ++owner) {
         read_share(owner, into(hosts[owner]), deadline);
       }
-      locality_.emplace(hosts, job().rank);
+      known_locality_ = &locality_.emplace(hosts, job().rank).facts();
     }
-    return &locality_->facts();
+    return known_locality_.load();
   });
 }
 
@@ -195,7 +197,7 @@ void Session::read_mapping(upmi_deadline deadline) {
   std::string text(found->head.size, '\0');
   store_.copy(*found, text.data(), deadline);
   if (const auto nodes = wire::parse_mapping(text, job().size)) {
-    locality_.emplace(*nodes, job().rank);
+    known_locality_ = &locality_.emplace(*nodes, job().rank).facts();
   }
 }
 

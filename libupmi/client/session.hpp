@@ -31,6 +31,7 @@ class Session {
   std::optional<std::string> get_raw(std::string_view key);
 
   void allgather(std::string_view mine, const Sink& sink);
+  // The root has the value already, so its sink is not called.
   void broadcast(int root, std::string_view value, const Sink& sink);
   const upmi_locality& locality();
 
@@ -79,6 +80,9 @@ class Session {
   std::mutex conversation_;
   Store store_;
   std::optional<Locality> locality_;
+
+  // Set once, so that later calls need no conversation.
+  std::atomic<const upmi_locality*> known_locality_{nullptr};
 
   // Apart from the conversation, so that a put never waits for another thread's barrier.
   std::mutex outbox_mutex_;

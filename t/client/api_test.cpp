@@ -193,6 +193,22 @@ TEST_CASE("finalize may be repeated, and every other call after it is an error")
   check_failure(failure_of([&] { pmi.allgather("x"); }), UPMI_EINVAL, "client is NULL");
 }
 
+TEST_CASE("locality, once known, outlasts finalize") {
+  const Environment environment;
+  upmi::Client pmi;
+  pmi.locality();
+  pmi.finalize();
+  CHECK(pmi.locality().local_size == 1);
+}
+
+TEST_CASE("a broadcast does not write to the root's buffer") {
+  const Environment environment;
+  const upmi::Client pmi;
+  static const char read_only[] = "hello";
+  void* const buffer = const_cast<char*>(read_only);
+  CHECK(upmi_broadcast(pmi.handle(), 0, buffer, sizeof read_only, nullptr) == UPMI_OK);
+}
+
 TEST_CASE("threads may put while another runs barriers") {
   const Environment environment;
   upmi::Client pmi;

@@ -120,6 +120,7 @@ UPMI_EXPORT upmi_status upmi_allgather(upmi_client* client, const void* mine, si
 UPMI_EXPORT upmi_status upmi_allgatherv(upmi_client* client, const void* mine, size_t size,
                                         void** all, size_t* sizes, upmi_error* error) UPMI_NOEXCEPT;
 
+/* The root's buffer is only read. */
 UPMI_EXPORT upmi_status upmi_broadcast(upmi_client* client, int root, void* buffer, size_t size,
                                        upmi_error* error) UPMI_NOEXCEPT;
 
@@ -140,7 +141,8 @@ typedef struct upmi_locality {
   const int* node_of_rank; /* one entry for each rank of the job */
 } upmi_locality;
 
-/* The first call is collective: it exchanges host names if the launcher gives no mapping. */
+/* The first call is collective: it exchanges host names if the launcher gives no mapping.
+ * Later ones return the same at once, even after finalize. */
 UPMI_EXPORT upmi_status upmi_get_locality(upmi_client* client, const upmi_locality** locality,
                                           upmi_error* error) UPMI_NOEXCEPT;
 
