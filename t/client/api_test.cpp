@@ -1,6 +1,8 @@
 // The public interface, with no launcher: selection, plugins, arguments and the order of calls.
 #include <dlfcn.h>
 
+#include <array>
+#include <span>
 #include <thread>
 
 #include "t/client/support.hpp"
@@ -13,7 +15,34 @@ bool is_loaded(const char* library) {
   return handle != nullptr;
 }
 
+template <class T>
+constexpr bool can_gather = requires(upmi::Client pmi, T& value) {
+  pmi.allgather(value);
+};
+template <class T>
+constexpr bool can_broadcast = requires(upmi::Client pmi, T& value) {
+  pmi.broadcast(0, value);
+};
+template <class T>
+constexpr bool can_put = requires(upmi::Client pmi, T& value) {
+  pmi.put("key", value);
+};
+
 }  // namespace
+
+TEMPLATE_TEST_CASE("values and texts are shared", "", int, (std::array<char, 8>), std::string,
+                   const char*, const char[8]) {
+  STATIC_REQUIRE(can_gather<TestType>);
+  STATIC_REQUIRE(can_broadcast<TestType>);
+}
+
+TEMPLATE_TEST_CASE("sharing addresses or a char array does not compile", "", int*, std::span<char>,
+                   std::initializer_list<int>, std::reference_wrapper<int>,
+                   (std::array<std::string_view, 2>), char[8]) {
+  STATIC_REQUIRE_FALSE(can_gather<TestType>);
+  STATIC_REQUIRE_FALSE(can_broadcast<TestType>);
+  STATIC_REQUIRE_FALSE(can_put<TestType>);
+}
 
 TEST_CASE("with no launcher the job is one rank, and no library is loaded") {
   const Environment environment;
@@ -174,6 +203,9 @@ TEST_CASE("bad arguments are errors that leave the client usable") {
   std::size_t size = 0;
   CHECK(upmi_get_into(pmi.handle(), 0, "k", buffer, 4, &size, nullptr) == UPMI_ERANGE);
   CHECK(size == 5);
+  const auto needs_five =
+      Catch::Predicate<upmi::BufferTooSmall>([](const auto& error) { return error.needed() == 5; });
+  CHECK_THROWS_MATCHES(pmi.get_into(0, "k", buffer, 4), upmi::BufferTooSmall, needs_five);
   CHECK(std::string(buffer, pmi.get_into(0, "k", buffer, 5)) == "value");
 }
 

@@ -96,7 +96,7 @@ UPMI_EXPORT upmi_status upmi_barrier(upmi_client* client, upmi_error* error) UPM
 UPMI_EXPORT upmi_status upmi_get(upmi_client* client, int rank, const char* key, void** value,
                                  size_t* size, upmi_error* error) UPMI_NOEXCEPT;
 
-/* Allocates nothing. Sets `*size` also when it fails with UPMI_ERANGE. */
+/* Fills the caller's buffer. Sets `*size` also when it fails with UPMI_ERANGE. */
 UPMI_EXPORT upmi_status upmi_get_into(upmi_client* client, int rank, const char* key, void* buffer,
                                       size_t capacity, size_t* size,
                                       upmi_error* error) UPMI_NOEXCEPT;

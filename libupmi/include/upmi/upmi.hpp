@@ -11,8 +11,10 @@
 
 #include <upmi/upmi.h>
 
+#include <array>
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -32,6 +34,16 @@ class Error : public std::runtime_error {
 
  private:
   upmi_status status_;
+};
+
+// What Client::get_into throws when the value does not fit.
+class BufferTooSmall : public Error {
+ public:
+  BufferTooSmall(const Error& error, std::size_t needed) : Error(error), needed_(needed) {}
+  std::size_t needed() const noexcept { return needed_; }
+
+ private:
+  std::size_t needed_;
 };
 
 // A timeout of zero or less has run out already.
@@ -91,9 +103,20 @@ inline std::string adopt(void* bytes, std::size_t size) {
   return {static_cast<const char*>(bytes), size};
 }
 
+// Whether T holds its data, as far as its type shows. A span or another view holds addresses.
+template <class T, class = void>
+struct HoldsItsData : std::bool_constant<!std::is_pointer_v<T>> {};
 template <class T>
-constexpr bool is_plain_data = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> &&
-                               !std::is_convertible_v<const T&, std::string_view>;
+struct HoldsItsData<T, std::void_t<decltype(std::declval<T&>().begin())>> : std::false_type {};
+template <class T>
+struct HoldsItsData<std::reference_wrapper<T>> : std::false_type {};
+
+template <class T>
+constexpr bool is_plain_data =
+    std::is_trivially_copyable_v<T>&& HoldsItsData<T>::value && !std::is_array_v<T> &&
+    !std::is_convertible_v<const T&, std::string_view>;
+template <class T, std::size_t count>
+inline constexpr bool is_plain_data<std::array<T, count>> = is_plain_data<T>;
 
 }  // namespace detail
 
@@ -129,10 +152,15 @@ class Client {
     return fetch<UPMI_ENOTFOUND>(rank, key);
   }
 
-  // Returns the value's size, and allocates nothing.
+  // Returns the value's size, or throws BufferTooSmall.
   std::size_t get_into(int rank, const std::string& key, void* buffer, std::size_t capacity) {
     std::size_t size = 0;
-    detail::call(upmi_get_into, handle(), rank, detail::c_text(key), buffer, capacity, &size);
+    try {
+      detail::call(upmi_get_into, handle(), rank, detail::c_text(key), buffer, capacity, &size);
+    } catch (const Error& error) {
+      if (size > capacity) throw BufferTooSmall(error, size);
+      throw;
+    }
     return size;
   }
 
@@ -186,6 +214,14 @@ class Client {
     detail::call(upmi_broadcast, handle(), root, &copy, sizeof copy);
     return copy;
   }
+
+  // A char array may hold a C string or any bytes. Say which: pass a std::string_view.
+  template <std::size_t count>
+  void put(const std::string& key, char (&value)[count]) = delete;
+  template <std::size_t count>
+  void allgather(char (&mine)[count]) = delete;
+  template <std::size_t count>
+  void broadcast(int root, char (&value)[count]) = delete;
 
   // The first call is collective.
   Locality locality() {
