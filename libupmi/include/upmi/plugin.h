@@ -12,7 +12,8 @@
 extern "C" {
 #endif
 
-/* Changes only if a table of the old shape cannot work. Structures grow at their ends. */
+/* Changes only if a table of the old shape cannot work.
+ * upmi_plugin, upmi_host and upmi_job grow at their ends; upmi_text and upmi_entry never change. */
 #define UPMI_PLUGIN_VERSION 1
 
 /* Nanoseconds on CLOCK_MONOTONIC. Past it, an entry fails with UPMI_ETIMEDOUT. */
