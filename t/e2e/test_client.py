@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from harness import eventually
 import peers
 
 CONTRACT = "values keys replacement raw collectives threads cancellation mismatch locality".split()
@@ -52,6 +53,15 @@ class Pairing:
     def run(self, *argv, env=None):
         return self.place.run(*self.command, *argv, env=self.env | (env or {}), timeout=120)
 
+    def run_to_abort(self, *argv, env=None):
+        """Open MPI 4's mpirun sometimes deadlocks after it has ended the ranks, so watch those."""
+        if self.launcher != "openmpi":
+            return self.run(*argv, env=env)
+        job = self.place.spawn(*self.command, *argv, env=self.env | (env or {}))
+        job.await_output("aborted with code")
+        eventually(lambda: set(job.members()) <= {job.pid}, "the ranks to end")
+        return job.finish(5)
+
 
 @pytest.fixture(params=PAIRINGS)
 def pairing(request):
@@ -86,7 +96,7 @@ def test_the_contract_holds(pairing, contract):
 
 
 def test_abort_ends_the_job_with_its_message(pairing, contract):
-    result = pairing.run(contract, "abort")
+    result = pairing.run_to_abort(contract, "abort")
     assert result.status != 0
     assert "the last rank gives up" in result.stderr
     if pairing.launcher == "upmi" and pairing.method == "simple":
@@ -104,14 +114,14 @@ def test_the_contract_holds_alone(run, contract):
 
 @on("upmi", "hydra", "slurm-simple", "slurm-libpmi2", "slurm-libpmi", "openmpi")
 def test_a_thread_can_abort_while_another_is_in_a_barrier(pairing, contract):
-    result = pairing.run(contract, "abort-beside-barrier")
+    result = pairing.run_to_abort(contract, "abort-beside-barrier")
     assert result.status != 0
     assert "aborted with code 9: from another thread" in result.stderr
 
 
 @on("upmi", "hydra", "slurm-libpmi2", "slurm-libpmi", "openmpi")
 def test_a_timeout_ends_the_wait(pairing, contract):
-    result = pairing.run(contract, "rank-0-stalls", env={"UPMI_TIMEOUT": "3s"})
+    result = pairing.run_to_abort(contract, "rank-0-stalls", env={"UPMI_TIMEOUT": "3s"})
     assert result.status != 0
     assert "barrier timed out after 3 s" in result.stderr
 
@@ -121,7 +131,7 @@ def test_a_timeout_ends_the_wait(pairing, contract):
 def test_a_rank_whose_init_failed_can_end_the_job(pairing, build_dir, setting):
     rank = "${PMI_RANK:-${PMIX_RANK:-$SLURM_PROCID}}"
     script = f"[ {rank} = 1 ] && export {setting}; exec {build_dir}/examples/ring"
-    result = pairing.run("sh", "-c", script)
+    result = pairing.run_to_abort("sh", "-c", script)
     assert result.status != 0
     assert re.search(r"rank 1 on \S+ aborted with code 1: cannot join the job", result.stderr)
 
