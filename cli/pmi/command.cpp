@@ -36,7 +36,10 @@ struct Subcommand {
 std::vector<Option> common_options(Options& options) {
   return {
       {"--method", "M", "Try these methods: a list, as for UPMI_METHODS.",
-       [&](const Given& given) { options.methods = given.text(); }},
+       [&](const Given& given) {
+         options.methods = given.text();
+         setenv("UPMI_METHODS", options.methods.c_str(), 1);  // For an abort without a client.
+       }},
       {"--timeout", "T", "Give up if a call takes longer than T (500ms, 30s, 5m).",
        [&](const Given& given) {
          options.timeout = std::chrono::ceil<std::chrono::milliseconds>(given.positive_duration());

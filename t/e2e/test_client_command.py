@@ -57,6 +57,11 @@ def test_one_rank_that_cannot_start_ends_the_job(slurm, upmi, flaw):
     assert flaw.partition("=")[2] in result.stderr
 
 
+def test_an_abort_before_init_keeps_to_the_method(start, upmi):
+    result = start.run("-n", 2, "sh", "-c", f"{upmi} pmi --method=single barier; echo status $?")
+    assert (result.status, result.stdout) == (0, "status 2\n" * 2)
+
+
 def test_alone_it_is_a_singleton_and_loads_no_pmi_library(run, upmi, need):
     need("libpmi", "libpmi2")
     result = run(upmi, "pmi", "barrier", env={"LD_DEBUG": "files"})
