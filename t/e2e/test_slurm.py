@@ -19,7 +19,8 @@ def hosts_of(result):
 
 @pytest.fixture
 def allocation(slurm):
-    return Launcher(slurm, "salloc", "--quiet", "-N2", "--nodelist=node[1-2]", "--ntasks-per-node=2")
+    nodes = "-N2", "--nodelist=node[1-2]", "--ntasks-per-node=2"
+    return Launcher(slurm, "salloc", "--quiet", *nodes)
 
 
 def test_ranks_spread_over_the_allocation_with_no_flag(allocation, upmi):
