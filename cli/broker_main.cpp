@@ -13,17 +13,10 @@
 namespace upmi::cli {
 namespace {
 
-// Other brokers may have had better arguments, and would wait for this one. Returns if there are
-// none, or no way to tell them.
-void abort_other_brokers(const UsageError& error) {
+// Other brokers may have got further, and would wait for this one. Returns if there are none.
+void abort_other_brokers(int status, const std::exception& error) {
   const auto launch = plugins::advertised_launch();
-  if (!launch || !launch->has_several_ranks()) return;
-  try {
-    Client{}.abort(usage_status, error.what());
-  } catch (const Error&) {
-    // The bad option is the better message.
-    return;
-  }
+  if (launch && launch->has_several_ranks()) abort_job(status, error.what());
 }
 
 int run_broker(Arguments arguments) {
@@ -31,11 +24,16 @@ int run_broker(Arguments arguments) {
   try {
     request = parse_broker(arguments);
   } catch (const UsageError& error) {
-    abort_other_brokers(error);
+    abort_other_brokers(usage_status, error);
     throw;
   }
   if (request.placed) return broker::run_placed();
-  return broker::run_under_launcher(request.tree, std::move(request.spec), request.dry_run);
+  try {
+    return broker::run_under_launcher(request.tree, std::move(request.spec), request.dry_run);
+  } catch (const Error& error) {
+    abort_other_brokers(1, error);
+    throw;
+  }
 }
 
 int run_placing(std::string_view cluster_fd, Arguments arguments) {

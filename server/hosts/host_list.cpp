@@ -114,7 +114,7 @@ void HostList::add_line(std::string_view line) {
 void HostList::add_entries(std::string_view list, int line_slots) {
   do {
     const std::string_view entry = trim(take_host_pattern(list));
-    if (entry.find('=') != npos) {
+    if (entry.find('=', entry.find(':')) != npos) {
       throw UsageError(concat("cannot understand ", quote(entry, 80),
                               "; write HOST or HOST:4, with no other setting"));
     }

@@ -76,7 +76,8 @@ Placement settle_counts(JobSpec& spec, std::span<const int> slots, int first_hos
 // The index of the program that `rank` runs, once the counts are settled.
 int appnum_of(std::span<const Program> programs, int rank);
 
-// MPI libraries name shared memory after the job, so no two on a host may be alike.
+// MPI libraries name shared memory after the job, so no two on a host may be alike. libupmi
+// knows our PMIx server by the name's "upmi-".
 std::string fresh_job_name();
 
 // Everything that is decided once, by the root, and then holds on all hosts.

@@ -57,6 +57,7 @@ TEST_CASE("names are never shortened") {
 }
 
 TEST_CASE("a bad host list is refused with its fault") {
+  CHECK_THROWS_WITH(from_list("a:2:ifhn=b"), Contains("no other setting"));
   const std::pair<const char*, const char*> cases[] = {
       {"-oProxyCommand=x", "starts with \"-\""},
       {"me@-x", "starts with \"-\""},

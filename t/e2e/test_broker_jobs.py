@@ -69,6 +69,19 @@ def test_an_outer_report_calls_a_healthy_job_a_success(start, upmi, tmp_path):
     assert json.loads((tmp_path / "report").read_text())["verdict"]["cause"] == "success"
 
 
+def test_a_rank_that_is_no_broker_is_named(start, upmi, probe):
+    result = start.run(upmi, "broker", ":", probe, "init", "barrier", "hold")
+    assert result.status == 1
+    assert "rank 1 of the outer launcher is not a broker" in result.stderr
+
+
+def test_a_broker_that_cannot_join_ends_the_others(slurm, upmi):
+    script = f"[ $SLURM_PROCID = 0 ] || export UPMI_TIMEOUT=soon; exec {upmi} broker"
+    result = slurm.run("srun", "--mpi=pmi2", "-n", 2, "sh", "-c", script)
+    assert result.status != 0
+    assert "UPMI_TIMEOUT" in result.stderr
+
+
 def test_brokers_may_outnumber_ranks(start, upmi, probe):
     assert start.run("-n", 6, upmi, "broker", "--fanout=2", "-n", 2, probe, *HEALTHY).status == 0
 
