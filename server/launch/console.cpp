@@ -1,5 +1,6 @@
 #include "server/launch/console.hpp"
 
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -33,6 +34,8 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
     {
       const std::lock_guard lock(mutex_);
       if (closed_) return;
+      if (queued_.empty() && !busy_) bytes.remove_prefix(write_without_waiting(bytes));
+      if (bytes.empty()) return;
       queued_ += bytes;
     }
     if (start_thread()) {
@@ -55,6 +58,16 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
   std::uint64_t progress() const { return progress_; }
 
  private:
+  // Saves a copy and a switch where the kernel offers it. Errors are left for the thread to find.
+  std::size_t write_without_waiting(std::string_view bytes) {
+    if (!can_write_at_once_) return 0;
+    const iovec data{const_cast<char*>(bytes.data()), bytes.size()};
+    const ssize_t written = pwritev2(fd_, &data, 1, -1, RWF_NOWAIT);
+    if (written < 0) can_write_at_once_ = errno == EAGAIN;
+    if (written > 0) ++progress_;
+    return written > 0 ? written : 0;
+  }
+
   // If it does, the doorbell rings once that may have changed.
   bool holds_more_than(std::size_t size, bool count_write) {
     const std::lock_guard lock(mutex_);
@@ -108,6 +121,7 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
   int fd_;
   std::shared_ptr<const Descriptor> button_;
   bool has_thread_ = false;
+  bool can_write_at_once_ = true;
   bool at_line_start_ = true;
   std::atomic<int> error_ = 0;
   std::atomic<std::uint64_t> progress_ = 0;

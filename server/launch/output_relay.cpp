@@ -27,7 +27,7 @@ OutputRelay::OutputRelay(Loop& loop, Sink& sink, Stream stream, Style style)
     : sink_(sink),
       stream_(stream),
       style_(style),
-      read_size_(style.label ? labelled_read_size : large_pipe_size),
+      read_size_(style.label ? labelled_read_size : sizeof(Buffer::bytes)),
       watched_(loop, [this] { read_ready(); }),
       pause_(loop, [this] { show_unfinished_lines(); }) {}
 
@@ -55,14 +55,14 @@ void OutputRelay::read_ready() {
 }
 
 std::size_t OutputRelay::read_from(Source& source, std::size_t limit) {
-  if (!buffer_) buffer_.reset(new char[read_size_]);
-  const ssize_t result = read(source.pipe.get(), buffer_.get(), std::min(limit, read_size_));
+  if (!buffer_) buffer_.reset(new Buffer);
+  const ssize_t result = read(source.pipe.get(), buffer_->bytes, std::min(limit, read_size_));
   const std::size_t size = result > 0 ? result : 0;
   if (size >= default_pipe_size && sources_.size() <= most_sources_to_enlarge &&
       !std::exchange(source.enlarged, true)) {
     fcntl(source.pipe.get(), F_SETPIPE_SZ, static_cast<int>(large_pipe_size));
   }
-  take(source, {buffer_.get(), size});
+  take(source, {buffer_->bytes, size});
   return size;
 }
 

@@ -44,6 +44,13 @@ class OutputRelay {
     bool enlarged = false;
   };
 
+  // Some AMD processors copy several times slower to an address just past the source's, modulo a
+  // page. Pipes hold whole pages and malloc puts large blocks just past one, so keep clear of both.
+  struct alignas(4096) Buffer {
+    char clearance[2048];
+    char bytes[std::size_t{256} << 10];
+  };
+
   void read_ready();
   std::size_t read_from(Source& source, std::size_t limit);
   void take(Source& source, std::string_view bytes);
@@ -57,7 +64,7 @@ class OutputRelay {
   Style style_;
   std::deque<Source> sources_;
   std::size_t read_size_;
-  std::unique_ptr<char[]> buffer_;
+  std::unique_ptr<Buffer> buffer_;
   std::string labelled_;
   WatchSet watched_;
   Timer pause_;
