@@ -1,5 +1,6 @@
 #include "server/launch/rank_sockets.hpp"
 
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@ using engine::ProcessId;
 
 constexpr std::size_t small_read = 4096;
 constexpr std::size_t bulk_read = std::size_t{256} << 10;
+constexpr std::uint32_t news = EPOLLIN | EPOLLRDHUP | EPOLLET;
 constexpr long pidfd_open_call = 434;  // Since Linux 5.3; older headers lack it.
 
 std::uint32_t socket_token(ProcessId id) { return 2 * id; }
@@ -45,7 +47,7 @@ RankSockets::RankSockets(Loop& loop, engine::Engine& engine, std::function<void(
 
 void RankSockets::add(ProcessId id, Descriptor socket) {
   if (static_cast<std::size_t>(id) >= sockets_.size()) sockets_.resize(id + 1);
-  if (socket) watched_.add(socket.get(), socket_token(id));
+  if (socket) watched_.add(socket.get(), socket_token(id), news);
   sockets_[id].fd = std::move(socket);
 }
 
@@ -54,33 +56,56 @@ bool RankSockets::serve(const std::function<void()>& after_each) {
   const auto ready = watched_.ready(room);
   for (const epoll_event& event : ready) {
     const auto id = static_cast<ProcessId>(event.data.u32 / 2);
+    bool got_bytes = false;
     if (event.data.u32 == speaker_token(id)) {
       speaker_died(id);
     } else if (sockets_[id].unsent.empty()) {
-      read_once(id);
+      got_bytes = read_once(id);
     } else {
       flush(id);
     }
     after_each();
+    if (got_bytes) end_turn(id, (event.events & EPOLLRDHUP) != 0);
   }
   return ready.size() == std::size(room);
 }
 
+void RankSockets::end_turn(ProcessId id, bool at_end) {
+  Socket& socket = sockets_[id];
+  if (!socket.fd || !socket.unsent.empty()) return;
+  if (!engine_.process(id).on(Channel::wire).waiting) drop_peeked(socket);
+  int queued = 0;
+  // Only news is reported, so what is left needs another turn.
+  if (at_end || ioctl(socket.fd.get(), FIONREAD, &queued) != 0 || queued > socket.peeked) {
+    watched_.change(socket.fd.get(), socket_token(id), news);
+  }
+}
+
+// Taking bytes off a socket wakes their sender, who by then sleeps until the reply. So a request is
+// only peeked at, and taken off once the reply has woken the rank anyway.
+void RankSockets::drop_peeked(Socket& socket) {
+  if (socket.peeked == 0) return;
+  recv(socket.fd.get(), buffer_.get(), std::exchange(socket.peeked, 0), MSG_DONTWAIT);
+}
+
 bool RankSockets::read_once(ProcessId id) {
-  const Socket& socket = sockets_[id];
+  Socket& socket = sockets_[id];
   if (!socket.fd) return false;
-  iovec data{buffer_.get(), engine_.expects_bulk(id) ? bulk_read : small_read};
+  drop_peeked(socket);
+  const bool bulk = engine_.expects_bulk(id);
+  iovec data{buffer_.get(), bulk ? bulk_read : small_read};
   // No room for descriptors: the kernel closes any that a rank sends.
   alignas(cmsghdr) char control[CMSG_SPACE(sizeof(ucred))];
   msghdr message{
       .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
-  const ssize_t size = recvmsg(socket.fd.get(), &message, MSG_DONTWAIT);
-  if (size < 0 && (errno == EAGAIN || errno == EINTR)) return false;
+  const ssize_t size = recvmsg(socket.fd.get(), &message, MSG_DONTWAIT | (bulk ? 0 : MSG_PEEK));
+  if (size < 0 && errno == EAGAIN) return false;
   if (size <= 0) {
     close(id);
     engine_.hang_up(id);
     return false;
   }
+  if (!bulk) socket.peeked = static_cast<int>(size);
   ucred sender{};
   if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
       header && header->cmsg_type == SCM_CREDENTIALS) {
@@ -147,6 +172,7 @@ bool RankSockets::try_send(Socket& socket, engine::Reply& reply) {
                                     MSG_DONTWAIT | MSG_NOSIGNAL)
                            : send_with_descriptors(socket.fd.get(), reply);
   if (sent >= 0) {
+    drop_peeked(socket);
     reply.bytes.erase(0, sent);
     reply.attachments.clear();
     return reply.bytes.empty();
@@ -163,7 +189,7 @@ void RankSockets::flush(ProcessId id) {
   Socket& socket = sockets_[id];
   while (!socket.unsent.empty() && try_send(socket, socket.unsent.front()))
     socket.unsent.pop_front();
-  if (socket.unsent.empty()) watched_.change(socket.fd.get(), socket_token(id), EPOLLIN);
+  if (socket.unsent.empty()) watched_.change(socket.fd.get(), socket_token(id), news);
 }
 
 }  // namespace upmi::launch

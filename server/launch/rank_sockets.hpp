@@ -39,12 +39,15 @@ class RankSockets {
     Descriptor fd;
     Descriptor speaker;  // A pidfd, if init came from another process than the one we started.
     int speaker_pid = 0;
+    int peeked = 0;  // Bytes that the engine has had, but that are still on the socket.
     std::uint32_t generation = 0;
     bool in_session = false;
     std::list<engine::Reply> unsent;  // While there are any, the socket is not read.
   };
 
   bool read_once(engine::ProcessId id);
+  void end_turn(engine::ProcessId id, bool at_end);
+  void drop_peeked(Socket& socket);
   void follow_session(engine::ProcessId id, int sender);
   void speaker_died(engine::ProcessId id);
   bool try_send(Socket& socket, engine::Reply& reply);

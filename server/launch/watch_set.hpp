@@ -18,7 +18,9 @@ class WatchSet {
       : epoll_(check(epoll_create1(EPOLL_CLOEXEC), "create an epoll set")),
         poll_(loop, epoll_.get(), std::move(on_ready)) {}
 
-  void add(int fd, std::uint32_t token) { control(EPOLL_CTL_ADD, fd, token, EPOLLIN); }
+  void add(int fd, std::uint32_t token, std::uint32_t events = EPOLLIN) {
+    control(EPOLL_CTL_ADD, fd, token, events);
+  }
   void change(int fd, std::uint32_t token, std::uint32_t events) {
     control(EPOLL_CTL_MOD, fd, token, events);
   }
