@@ -18,8 +18,8 @@ from pathlib import Path
 from places import descendants
 
 PR_SET_CHILD_SUBREAPER = 36
-FEWEST_RUNS, MOST_RUNS = 3, 31
-BUDGET = 5  # seconds for the runs of one race, unless the fewest take longer
+FEWEST_RUNS, MOST_RUNS = 3, 101
+BUDGET = 15  # seconds for the runs of one race, unless the fewest take longer
 WARM = 2  # seconds; a first run that takes longer owes nothing to cold caches, and counts
 
 
