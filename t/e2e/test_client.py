@@ -96,7 +96,9 @@ def test_the_contract_holds(pairing, contract):
 
 
 def test_abort_ends_the_job_with_its_message(pairing, contract):
-    result = pairing.run_to_abort(contract, "abort")
+    # libpmix 4.2 can hang the launcher when a rank is killed while it connects.
+    connected = ["barrier"] if pairing.method == "pmix" else []
+    result = pairing.run_to_abort(contract, *connected, "abort")
     assert result.status != 0
     assert "the last rank gives up" in result.stderr
     if pairing.launcher == "upmi" and pairing.method == "simple":

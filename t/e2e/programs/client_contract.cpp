@@ -248,6 +248,7 @@ int main(int argc, char** argv) {
       {"cancellation", cancellation},
       {"mismatch", mismatch},
       {"fork", forked_child},
+      {"barrier", [](Client& pmi) { pmi.barrier(); }},
       {"abort", abort_last_rank},
       {"flat-memory", flat_memory},
       {"generations", generations},
