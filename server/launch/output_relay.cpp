@@ -55,7 +55,7 @@ void OutputRelay::read_ready() {
 }
 
 std::size_t OutputRelay::read_from(Source& source, std::size_t limit) {
-  if (!buffer_) buffer_.reset(new Buffer);
+  if (!buffer_) buffer_ = std::make_unique_for_overwrite<Buffer>();
   const ssize_t result = read(source.pipe.get(), buffer_->bytes, std::min(limit, read_size_));
   const std::size_t size = result > 0 ? result : 0;
   if (size >= default_pipe_size && sources_.size() <= most_sources_to_enlarge &&
