@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "libupmi/base/system.hpp"
 #include "plugins/common/failure.hpp"
 #include "plugins/common/launch.hpp"
+#include "plugins/common/options.hpp"
 #include "plugins/common/waiting.hpp"
 
 namespace upmi::client {
@@ -18,16 +18,10 @@ using plugins::Failure;
 upmi_options known_part(const upmi_options* given) {
   upmi_options options = UPMI_OPTIONS_INIT;
   if (given == nullptr) return options;
-  constexpr std::size_t plausible_size = 4096;
-  if (given->size < sizeof given->size || given->size > plausible_size) {
+  if (!plugins::has_plausible_size(*given, sizeof given->size)) {
     throw Failure(UPMI_EINVAL, "upmi_options.size is not set; start from UPMI_OPTIONS_INIT");
   }
-  const std::string_view bytes(reinterpret_cast<const char*>(given), given->size);
-  if (bytes.find_first_not_of('\0', sizeof options) != std::string_view::npos) {
-    throw Failure(UPMI_EINVAL, "an option is newer than this libupmi, " UPMI_RELEASE);
-  }
-  std::memcpy(&options, given, std::min(given->size, sizeof options));
-  return options;
+  return plugins::overlay(options, *given, "libupmi");
 }
 
 std::chrono::milliseconds timeout_from_environment() {

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstring>
 
 #include "plugins/common/failure.hpp"
+#include "plugins/common/options.hpp"
 #include "server/embed/embedded.hpp"
 
 using upmi::plugins::Failure;
@@ -34,17 +34,12 @@ bool is_plain_name(std::string_view name) {
 }
 
 upmi_server_options checked(const upmi_server_options& original) {
-  constexpr std::size_t plausible_size = 4096;
   constexpr std::size_t first_size = offsetof(upmi_server_options, notice) + sizeof original.notice;
-  if (original.size < first_size || original.size > plausible_size) {
+  if (!upmi::plugins::has_plausible_size(original, first_size)) {
     throw Failure(UPMI_EINVAL, "the options' size is not set; start from UPMI_SERVER_OPTIONS_INIT");
   }
-  upmi_server_options options = UPMI_SERVER_OPTIONS_INIT;
-  const std::string_view bytes(reinterpret_cast<const char*>(&original), original.size);
-  if (bytes.find_first_not_of('\0', sizeof options) != std::string_view::npos) {
-    throw Failure(UPMI_EINVAL, "an option is newer than this upmi-server, " UPMI_RELEASE);
-  }
-  std::memcpy(&options, &original, std::min(original.size, sizeof options));
+  const upmi_server_options defaults = UPMI_SERVER_OPTIONS_INIT;
+  const upmi_server_options options = upmi::plugins::overlay(defaults, original, "upmi-server");
 
   if (options.ranks < 1 || options.ranks > upmi::max_ranks) {
     throw Failure(UPMI_EINVAL, "a job has 1 to ", upmi::max_ranks, " ranks, not ", options.ranks);
