@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
@@ -83,6 +84,12 @@ std::optional<std::string_view> environment_variable(const char* name) {
 
 std::optional<std::string_view> trusted_variable(const char* name) {
   return secure_getenv(name) != nullptr ? environment_variable(name) : std::nullopt;
+}
+
+int usable_cpus() {
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
+  return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
 }
 
 std::string host_name() {

@@ -79,4 +79,7 @@ std::optional<std::string_view> trusted_variable(const char* name);
 
 std::string host_name();
 
+// Those that this process may run on.
+int usable_cpus();
+
 }  // namespace upmi

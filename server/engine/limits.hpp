@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <string_view>
 
 namespace upmi::engine::limits {
 
@@ -16,6 +17,10 @@ constexpr std::size_t key = 1024;
 constexpr std::size_t value = 4096;
 constexpr std::size_t line = 8192;
 constexpr std::size_t spawn_request = std::size_t{1} << 20;
+
+constexpr bool fit(std::string_view a_key, std::string_view a_value) {
+  return a_key.size() <= key && a_value.size() <= value;
+}
 
 constexpr std::size_t store = std::size_t{1} << 30;
 constexpr std::size_t node_attributes = 16384;

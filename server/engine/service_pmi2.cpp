@@ -97,7 +97,7 @@ void Service::put_node_attribute(const Held& request, std::string_view key,
                                  std::string_view value) {
   Process& sender = process(request.id);
   Group::Generation& generation = tracker_.generation_of(sender);
-  if (key.size() > limits::key || value.size() > limits::value ||
+  if (!limits::fit(key, value) ||
       tracker_.group(sender.id.group).count_node_attributes() >= limits::node_attributes) {
     return tracker_.reject(
         sender, concat("put the node attribute ", quote(key), " past a limit: a host keeps ",

@@ -49,7 +49,7 @@ std::string SpawnRequest::flaw() const {
   if (ranks == 0) return "the request names no program";
   std::string_view rest = initial_keys;
   while (const auto record = wire::fast::take_record(rest)) {
-    if (record->key.size() > limits::key || record->value.size() > limits::value) {
+    if (!limits::fit(record->key, record->value)) {
       return concat("the limits are ", limits::key, " bytes for a key and ", limits::value,
                     " for a value");
     }

@@ -138,7 +138,7 @@ void Tracker::finalize(Process& process, Channel channel) {
 }
 
 void Tracker::put(Process& process, const wire::fast::Record& record) {
-  if (record.key.size() > limits::key || record.value.size() > limits::value) {
+  if (!limits::fit(record.key, record.value)) {
     return reject(process, concat("put ", record.value.size(), " bytes under the key ",
                                   quote(record.key), "; the limits are ", limits::key,
                                   " bytes for a key and ", limits::value, " for a value"));

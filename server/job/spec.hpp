@@ -88,8 +88,8 @@ struct Job {
   std::vector<std::string> host_names;  // By host number; filled in only if PMIx is offered.
   bool stdout_is_terminal = false;
   bool stderr_is_terminal = false;
-  std::vector<std::string>
-      host_labels;  // As the user calls them, for the report. Stays at the root.
+  // As the user calls the hosts. Only the root's report needs them, so they do not travel.
+  std::vector<std::string> host_labels;
 
   auto fields() {
     return std::tie(spec, placement, name, host_names, stdout_is_terminal, stderr_is_terminal);

@@ -11,9 +11,7 @@ int Crew::size_for(int processes) {
   constexpr int worth_a_thread = 8;
   constexpr int most = 8;
   if (processes < 2 * worth_a_thread) return 1;
-  cpu_set_t cpus;
-  const int cores = sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : most;
-  return std::min({cores + 1, most, processes / worth_a_thread});
+  return std::min({usable_cpus() + 1, most, processes / worth_a_thread});
 }
 
 Crew::Crew(int size) : spawners_(size) {}

@@ -1,11 +1,11 @@
 #include "server/pmix/environment.hpp"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "plugins/common/launch.hpp"
 #include "server/pmix/search.hpp"
@@ -41,12 +41,6 @@ bool is_users_parameter(std::string_view variable) {
 }
 
 std::string name_of(std::string_view variable) { return std::string{take_until(variable, '=')}; }
-
-int usable_cpus() {
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
-  return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-}
 
 // Several brokers may share a machine, and then they share its name.
 int ranks_on_this_machine(const Job& job, int host) {
