@@ -93,7 +93,7 @@ void apply_first(const Command& command, Arguments& arguments) {
   };
   if (!option->values.empty()) {
     given.value = attached ? *attached : next_value();
-  } else if (attached && !option->help.empty()) {
+  } else if (attached) {
     throw UsageError(concat(name, " takes no value"));
   }
   if (option->values.find(' ') != std::string_view::npos) {

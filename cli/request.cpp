@@ -51,7 +51,7 @@ Options foreign_options() {
   };
   Options options;
   for (const auto& each : replacements) {
-    options.push_back({each.first, "", "", [instead = each.second](const Given& given) {
+    options.push_back({each.first, "VALUE", "", [instead = each.second](const Given& given) {
                          throw UsageError(
                              concat(given.name, " is another launcher's option; use ", instead));
                        }});
