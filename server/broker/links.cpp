@@ -50,10 +50,14 @@ Links::Links(launch::Loop& loop, const Seat& seat, Events events)
       events_(std::move(events)),
       heartbeat_(std::clamp<Duration>(seat.options.host_timeout / 10, 10ms, 1s)),
       keys_(zmq::KeyPair::generate()),
-      gatekeeper_(loop, context_, ZMQ_REP,
-                  [this](zmq::Message& request) { judge_applicant(request); }),
+      gatekeeper_(loop, context_, ZMQ_ROUTER,
+                  [this](zmq::Message& request) {
+                    applicants_.push_back(std::move(request));
+                    if (pacemaker_) judge_applicants();
+                  }),
       children_monitor_(loop, context_, ZMQ_PAIR,
                         [this](zmq::Message&) {
+                          if (peers_.empty()) return;
                           next_probe_ = 1ms;
                           probe_children();
                         }),
@@ -91,6 +95,7 @@ void Links::connect(const std::map<int, Card>& neighbours) {
   pacemaker_.emplace(heartbeat_, [this] {
     for (const auto& [number, peer] : peers_) send_frame(number, zmq::Frame(last_frame));
   });
+  judge_applicants();
   if (seat_.is_root()) return;
 
   const Card& parent = card_of(seat_.parent());
@@ -111,16 +116,21 @@ void Links::connect(const std::map<int, Card>& neighbours) {
   send(seat_.parent(), "");
 }
 
-// ZAP (RFC 27): version, request id, domain, address, identity, mechanism, key.
-void Links::judge_applicant(zmq::Message& request) {
-  const bool curve = request.size() == 7 && request[5].bytes() == "CURVE";
-  const std::string key = curve ? zmq::key_text(request[6].bytes()) : "";
-  std::string user;
-  for (const auto& [number, peer] : peers_) {
-    if (curve && !is_parent(number) && peer.card.public_key == key) user = concat(number);
+// ZAP (RFC 27): route, blank, version, request id, domain, address, identity, mechanism, key.
+void Links::judge_applicants() {
+  for (const zmq::Message& request : applicants_) {
+    const bool curve = request.size() == 9 && request[7].bytes() == "CURVE";
+    const std::string key = curve ? zmq::key_text(request[8].bytes()) : "";
+    std::string user;
+    for (const auto& [number, peer] : peers_) {
+      if (curve && !is_parent(number) && peer.card.public_key == key) user = concat(number);
+    }
+    gatekeeper_.send({request.at(0), request.at(1), zmq::Frame("1.0"), request.at(3),
+                      zmq::Frame(user.empty() ? "400" : "200"), zmq::Frame(""), zmq::Frame(user),
+                      zmq::Frame("")});
   }
-  gatekeeper_.send({zmq::Frame("1.0"), request.at(1), zmq::Frame(user.empty() ? "400" : "200"),
-                    zmq::Frame(""), zmq::Frame(user), zmq::Frame("")});
+  applicants_.clear();
+  gatekeeper_.look_soon();
 }
 
 void Links::receive_from_child(zmq::Message& message) {

@@ -40,7 +40,7 @@ class Links {
     std::function<void(int peer, std::string_view why)> lost;
   };
 
-  // Listens at once, but admits nobody before connect().
+  // Listens at once. A child that comes before connect() waits for it.
   Links(launch::Loop& loop, const Seat& seat, Events events);
 
   const Card& card() const { return card_; }
@@ -69,7 +69,7 @@ class Links {
     bool lost = false;
   };
 
-  void judge_applicant(zmq::Message& request);
+  void judge_applicants();
   void receive_from_child(zmq::Message& message);
   void receive(int peer, std::string_view frame);
   void send_frame(int number, const zmq::Frame& frame);
@@ -88,6 +88,7 @@ class Links {
   std::map<int, Peer> peers_;
 
   zmq::Context context_;
+  std::vector<zmq::Message> applicants_;
   zmq::Socket gatekeeper_;
   // A monitor must outlive its socket, or ZeroMQ's thread blocks on it.
   zmq::Socket children_monitor_;
