@@ -7,7 +7,7 @@
 #include "cli/entry.hpp"
 #include "cli/handover.hpp"
 #include "cli/request.hpp"
-#include "plugins/common/launch.hpp"
+#include "libupmi/base/launch.hpp"
 #include "server/broker/broker.hpp"
 
 namespace upmi::cli {
@@ -15,7 +15,7 @@ namespace {
 
 // Other brokers may have got further, and would wait for this one. Returns if there are none.
 void abort_other_brokers(int status, const std::exception& error) {
-  const auto launch = plugins::advertised_launch();
+  const auto launch = advertised_launch();
   if (launch && launch->has_several_ranks()) abort_job(status, error.what());
 }
 

@@ -2,9 +2,9 @@
 
 #include <unordered_set>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "plugins/common/launch.hpp"
 #include "server/hosts/host_list.hpp"
 #include "server/hosts/slurm.hpp"
 
@@ -50,8 +50,7 @@ Destination choose_destination(const Request& request) {
       request.launcher.value_or(named || own_ssh ? Launcher::ssh : Launcher::slurm);
 
   // A rank of another launch, or of a Slurm step, was given one host and not the allocation.
-  const bool may_spread =
-      request.launcher ? launcher != Launcher::local : !plugins::advertised_launch();
+  const bool may_spread = request.launcher ? launcher != Launcher::local : !advertised_launch();
   if (!named && may_spread) hosts = slurm_allocation();
   if (request.launcher == Launcher::slurm) require_allocated(hosts);
   if (hosts.empty()) {

@@ -7,6 +7,7 @@
 #include <new>
 #include <vector>
 
+#include "libupmi/base/errors.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 
@@ -39,7 +40,7 @@ int run_main(int argc, char** argv, Main body) noexcept {
   } catch (const std::bad_alloc&) {
     write_all(STDERR_FILENO, "upmi: out of memory\n");
   } catch (const std::exception& error) {
-    complain(error.what());
+    complain(explain(error));
   }
   return EXIT_FAILURE;
 }

@@ -5,17 +5,17 @@
 #include <functional>
 #include <new>
 
+#include "libupmi/base/failure.hpp"
+#include "libupmi/base/waiting.hpp"
 #include "libupmi/client/abort.hpp"
 #include "libupmi/client/selection.hpp"
 #include "libupmi/client/session.hpp"
-#include "plugins/common/failure.hpp"
-#include "plugins/common/waiting.hpp"
 
+using upmi::guarded;
+using upmi::throw_failure;
+using upmi::Uncancellable;
 using upmi::client::Name;
 using upmi::client::Space;
-using upmi::plugins::fail;
-using upmi::plugins::guarded;
-using upmi::plugins::Uncancellable;
 
 struct upmi_client : upmi::client::Session {
   using Session::Session;
@@ -32,7 +32,7 @@ upmi_status uncancelled(upmi_error* error, const Body& body) noexcept {
 
 template <class Pointer>
 Pointer given(Pointer pointer, const char* what) {
-  if (pointer == nullptr) fail(UPMI_EINVAL, "the argument ", what, " is NULL");
+  if (pointer == nullptr) throw_failure(UPMI_EINVAL, "the argument ", what, " is NULL");
   return pointer;
 }
 
@@ -73,14 +73,15 @@ class Copy {
 upmi_status get(upmi_client* client, const Name& name, const upmi::client::Sink& sink,
                 upmi_error* error) {
   if (the(client).get(name, sink)) return UPMI_OK;
-  return upmi::plugins::report(
+  return upmi::set_error(
       error, UPMI_ENOTFOUND,
       upmi::client::describe(name) + " is not published; a put shows after the next barrier");
 }
 
 void require_same_size(int owner, size_t theirs, size_t ours) {
   if (theirs == ours) return;
-  fail(UPMI_EINVAL, "rank ", owner, " gave ", theirs, " bytes where this rank expects ", ours);
+  throw_failure(UPMI_EINVAL, "rank ", owner, " gave ", theirs, " bytes where this rank expects ",
+                ours);
 }
 
 }  // namespace
@@ -156,7 +157,7 @@ upmi_status upmi_get_into(upmi_client* client, int rank, const char* key, void* 
     const auto sink = [&](int /*owner*/, size_t needed) {
       if (size != nullptr) *size = needed;
       if (needed <= capacity) return static_cast<char*>(buffer);
-      fail(UPMI_ERANGE, "a value of ", needed, " bytes does not fit in ", capacity);
+      throw_failure(UPMI_ERANGE, "a value of ", needed, " bytes does not fit in ", capacity);
     };
     return get(client, {Space::rank, rank, given(key, "key")}, std::ref(sink), error);
   });

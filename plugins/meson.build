@@ -1,7 +1,6 @@
 plugin_support_lib = static_library(
   'upmi-plugin-support',
-  files('common/failure.cpp', 'common/foreign.cpp', 'common/launch.cpp', 'common/waiting.cpp'),
-  include_directories: public_headers,
+  'common/foreign.cpp',
   dependencies: base_dep,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
@@ -16,6 +15,8 @@ builtin_plugin_sources = files(
   'simple/simple.cpp',
   'single/single.cpp',
 )
+# Only the libpmi2 drop-in links this method.
+pmi2_wire_source = files('simple/pmi2_wire.cpp')
 built_plugin_dir = meson.current_build_dir()
 plugin_dir = get_option('libdir') / 'upmi' / 'plugins'
 
@@ -26,7 +27,6 @@ if client_libpmix.found()
     'upmi-pmix',
     'pmix/pmix.cpp',
     name_prefix: '',
-    include_directories: public_headers,
     link_with: plugin_support_lib,
     dependencies: [wire_dep, client_libpmix, threads],
     link_args: [

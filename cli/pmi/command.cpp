@@ -8,9 +8,9 @@
 
 #include "cli/options.hpp"
 #include "cli/pmi/probes.hpp"
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "plugins/common/launch.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -120,7 +120,7 @@ int refuse_together(Client& pmi, int rank) {
 
 // Other ranks may have had better luck, and would wait for this one. Returns if there are none.
 void abort_other_ranks(int status, const std::exception& cause) {
-  const auto launch = plugins::advertised_launch();
+  const auto launch = advertised_launch();
   if (!launch || !launch->has_several_ranks()) return;
   write_all(STDERR_FILENO, concat("upmi: ", cause.what(), '\n'));
   abort_job(status, "upmi pmi cannot start");

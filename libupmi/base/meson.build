@@ -1,8 +1,12 @@
 base_lib = static_library(
   'upmi-base',
-  files('system.cpp', 'text.cpp'),
-  include_directories: top,
+  files('errors.cpp', 'failure.cpp', 'launch.cpp', 'system.cpp', 'text.cpp', 'waiting.cpp'),
+  include_directories: [top, public_headers],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
 )
-base_dep = declare_dependency(link_with: base_lib, include_directories: top)
+base_dep = declare_dependency(
+  link_with: base_lib,
+  include_directories: [top, public_headers],
+  dependencies: threads,
+)

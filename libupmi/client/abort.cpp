@@ -11,9 +11,9 @@
 #include <thread>
 
 #include "libupmi/base/system.hpp"
+#include "libupmi/base/waiting.hpp"
 #include "libupmi/client/selection.hpp"
 #include "plugins/common/table.hpp"
-#include "plugins/common/waiting.hpp"
 
 namespace upmi::client {
 namespace {
@@ -45,8 +45,7 @@ void await_reader(int fd) {
 
 // A write can block however much room there was, so it gets a thread that can be left behind.
 upmi_status briefly(const std::function<void()>& write) {
-  return plugins::guarded(
-      nullptr, [&] { plugins::call_foreign(plugins::deadline_after(output_patience), write); });
+  return guarded(nullptr, [&] { call_foreign(deadline_after(output_patience), write); });
 }
 
 void print_message(int rank, int code, const std::string& message) {
@@ -69,8 +68,8 @@ void discard_if_stalled(int fd) {
 // Each step of an abort is guarded by itself: being out of threads or memory must not stop the
 // next.
 void start_watchdog(int code) {
-  plugins::guarded(nullptr, [&] {
-    plugins::run_detached([code] {
+  guarded(nullptr, [&] {
+    run_detached([code] {
       std::this_thread::sleep_for(patience);
       _exit(plugins::exit_status(code));
     });
@@ -78,10 +77,10 @@ void start_watchdog(int code) {
 }
 
 [[noreturn]] void tell_and_exit(Backend* backend, int rank, int code, const char* message) {
-  const plugins::SigpipeShield shield;
+  const SigpipeShield shield;
   std::string text;
-  plugins::guarded(nullptr, [&] { text = printable(message != nullptr ? message : ""); });
-  const auto print = [&] { plugins::guarded(nullptr, [&] { print_message(rank, code, text); }); };
+  guarded(nullptr, [&] { text = printable(message != nullptr ? message : ""); });
+  const auto print = [&] { guarded(nullptr, [&] { print_message(rank, code, text); }); };
 
   briefly([] { static_cast<void>(std::fflush(stdout)); });
   briefly([] { static_cast<void>(std::fflush(stderr)); });
@@ -104,20 +103,19 @@ void start_watchdog(int code) {
 }  // namespace
 
 void abort_job(Backend* backend, int rank, int code, const char* message) noexcept {
-  const plugins::Uncancellable uncancellable;
+  const Uncancellable uncancellable;
   start_watchdog(code);
   tell_and_exit(backend, rank, code, message);
 }
 
 void join_and_abort(const upmi_plugin& simple, int code, const char* message) noexcept {
-  const plugins::Uncancellable uncancellable;
+  const Uncancellable uncancellable;
   start_watchdog(code);
-  const upmi_deadline deadline = plugins::deadline_after(init_patience);
+  const upmi_deadline deadline = deadline_after(init_patience);
   Trace silent;
   std::unique_ptr<Backend> backend;
   const auto join = [&](std::string_view methods) {
-    return plugins::guarded(nullptr,
-                            [&] { backend = select_backend(methods, simple, silent, deadline); });
+    return guarded(nullptr, [&] { backend = select_backend(methods, simple, silent, deadline); });
   };
   // The list may be why init failed. But a method that it leaves out on purpose stays out.
   const std::string_view methods = trim(trusted_variable("UPMI_METHODS").value_or(""));

@@ -2,14 +2,12 @@
 
 #include <cstring>
 
+#include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/value.hpp"
 #include "plugins/common/table.hpp"
-#include "plugins/common/waiting.hpp"
 
 namespace upmi::client {
 namespace {
-
-using plugins::Failure;
 
 // Calls an entry, and throws its error unless that is `tolerated`.
 template <upmi_status tolerated = UPMI_OK, class Entry, class... Arguments>
@@ -45,7 +43,7 @@ Job checked_copy(const upmi_job& job) {
 }
 
 void trace_for_plugin(void* trace, const char* line) noexcept {
-  plugins::guarded(nullptr, [&] { (*static_cast<Trace*>(trace))(line); });
+  guarded(nullptr, [&] { (*static_cast<Trace*>(trace))(line); });
 }
 
 }  // namespace
@@ -82,7 +80,7 @@ void Backend::exchange(std::span<const upmi_entry> entries, upmi_deadline deadli
 std::optional<std::string_view> Backend::get(int owner, std::string_view key,
                                              upmi_deadline deadline) {
   // The built-in methods see to this themselves, and only when they wait.
-  std::optional<plugins::Uncancellable> uncancellable;
+  std::optional<Uncancellable> uncancellable;
   if (loaded_) uncancellable.emplace();
   upmi_text value{};
   if (!call<UPMI_ENOTFOUND>(table_->get, state_, owner, plugins::as_text(key), deadline, &value)) {

@@ -9,14 +9,12 @@
 #include <cstring>
 #include <vector>
 
+#include "libupmi/base/failure.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/layout.hpp"
-#include "plugins/common/failure.hpp"
 
 namespace upmi::client {
 namespace {
-
-using plugins::Failure;
 
 std::string resolved(const char* path) {
   const std::unique_ptr<char, decltype(&std::free)> result(realpath(path, nullptr), std::free);

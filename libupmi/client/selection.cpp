@@ -3,16 +3,13 @@
 #include <algorithm>
 #include <cctype>
 
+#include "libupmi/base/failure.hpp"
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "plugins/builtin.hpp"
-#include "plugins/common/failure.hpp"
-#include "plugins/common/launch.hpp"
 
 namespace upmi::client {
 namespace {
-
-using plugins::Failure;
-using plugins::first_set;
 
 constexpr std::string_view default_order[] = {"simple", "pmix", "libpmi2", "libpmi", "single"};
 
@@ -70,14 +67,14 @@ std::vector<Candidate> parse_methods(std::string_view list) {
 
 // The variable that shows a launcher which this library may reach.
 const char* evidence_for(std::string_view method) {
-  if (const char* cray = plugins::cray_evidence()) return cray;
+  if (const char* cray = cray_evidence()) return cray;
   if (method == "libpmi2") return first_set({"PMI_FD"});
-  if (plugins::in_slurm_step()) return "SLURM_STEP_ID";
+  if (in_slurm_step()) return "SLURM_STEP_ID";
   return first_set({"FLUX_PMI_LIBRARY_PATH"});
 }
 
 std::string justify_singleton() {
-  const auto launch = plugins::advertised_launch();
+  const auto launch = advertised_launch();
   if (launch && launch->has_several_ranks()) {
     throw Failure(UPMI_ENOMETHOD, launch->variable, " shows a launch of several ranks");
   }
@@ -92,8 +89,8 @@ std::string justify_singleton() {
 
 // upmi's launcher may offer both, and ranks that choose differently never meet in a barrier.
 void refuse_pmix_in_place_of_simple() {
-  if (!plugins::pmix_server_is_ours() || first_set({"PMI_FD", "PMI_RANK"}) == nullptr) return;
-  plugins::require_pmix_server();  // Its reason would be the better one.
+  if (!pmix_server_is_ours() || first_set({"PMI_FD", "PMI_RANK"}) == nullptr) return;
+  require_pmix_server();  // Its reason would be the better one.
   throw Failure(UPMI_ENOMETHOD,
                 "the other ranks would use simple; upmi start --pmi=pmix moves them all to pmix");
 }
@@ -104,8 +101,8 @@ std::string justify(const Candidate& candidate, bool simple_failed) {
   if (candidate.name == "pmix" && simple_failed) refuse_pmix_in_place_of_simple();
   if (candidate.requested) return "requested by name";
   if (candidate.name == "single") return justify_singleton();
-  if (candidate.name == "simple") return concat(plugins::require_pmi_server(), " is set");
-  if (candidate.name == "pmix") return concat(plugins::require_pmix_server(), " is set");
+  if (candidate.name == "simple") return concat(require_pmi_server(), " is set");
+  if (candidate.name == "pmix") return concat(require_pmix_server(), " is set");
   if (const char* variable = evidence_for(candidate.name)) return concat(variable, " is set");
   throw Failure(UPMI_ENOMETHOD, "nothing shows a launcher that this library serves");
 }
@@ -121,7 +118,7 @@ std::unique_ptr<Backend> prepare(const Candidate& candidate, const upmi_plugin& 
 }
 
 std::string_view likely_fix(bool list_was_given) {
-  if (plugins::in_slurm_step() && first_set({"PMI_FD", "PMIX_NAMESPACE"}) == nullptr) {
+  if (in_slurm_step() && first_set({"PMI_FD", "PMIX_NAMESPACE"}) == nullptr) {
     return "try srun --mpi=pmi2";
   }
   if (list_was_given) return "check the list of methods (UPMI_METHODS)";

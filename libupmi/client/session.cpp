@@ -4,18 +4,15 @@
 
 #include <algorithm>
 
+#include "libupmi/base/failure.hpp"
 #include "libupmi/base/system.hpp"
+#include "libupmi/base/waiting.hpp"
 #include "libupmi/client/abort.hpp"
 #include "libupmi/client/selection.hpp"
 #include "libupmi/wire/mapping.hpp"
-#include "plugins/common/failure.hpp"
-#include "plugins/common/waiting.hpp"
 
 namespace upmi::client {
 namespace {
-
-using plugins::fail;
-using plugins::Failure;
 
 // Counted, because asking for the process ID would make every get a system call.
 std::atomic<unsigned> forks{0};
@@ -35,14 +32,14 @@ std::chrono::milliseconds with_time_left(std::chrono::milliseconds timeout) {
 
 void require_key(std::string_view key) {
   if (key.size() <= UPMI_KEY_MAX) return;
-  fail(UPMI_ERANGE, "a key is longer than ", UPMI_KEY_MAX, " bytes");
+  throw_failure(UPMI_ERANGE, "a key is longer than ", UPMI_KEY_MAX, " bytes");
 }
 
 void require_value(std::string_view bytes) {
   static_assert(UPMI_VALUE_MAX == wire::value::max_size);
   if (bytes.size() <= UPMI_VALUE_MAX) return;
-  fail(UPMI_ERANGE, "a value of ", bytes.size(), " bytes is larger than ", UPMI_VALUE_MAX >> 20,
-       " MiB");
+  throw_failure(UPMI_ERANGE, "a value of ", bytes.size(), " bytes is larger than ",
+                UPMI_VALUE_MAX >> 20, " MiB");
 }
 
 Sink into(std::string& text) {
@@ -185,8 +182,8 @@ void Session::exchange(std::optional<std::string_view> share, upmi_deadline dead
 void Session::read_share(int owner, const Sink& sink, upmi_deadline deadline) {
   const auto share = store_.find_share(owner, deadline);
   if (!share) {
-    fail(UPMI_ESTATE, "rank ", owner, " brought nothing to barrier ", store_.barriers(),
-         "; every rank must call the same collectives in the same order");
+    throw_failure(UPMI_ESTATE, "rank ", owner, " brought nothing to barrier ", store_.barriers(),
+                  "; every rank must call the same collectives in the same order");
   }
   store_.copy(*share, sink(owner, share->head.size), deadline);
 }
@@ -201,26 +198,26 @@ void Session::read_mapping(upmi_deadline deadline) {
   }
 }
 
-upmi_deadline Session::next_deadline() const { return plugins::deadline_after(timeout_); }
+upmi_deadline Session::next_deadline() const { return deadline_after(timeout_); }
 
 bool Session::is_forked_child() const { return forks != forks_at_init_; }
 
 void Session::require_own_process() const {
   if (!is_forked_child()) return;
-  fail(UPMI_ESTATE, "this client belongs to the process that forked this one");
+  throw_failure(UPMI_ESTATE, "this client belongs to the process that forked this one");
 }
 
 void Session::require_active() const {
   const State state = state_;
-  if (state == State::finalized) fail(UPMI_ESTATE, "this client has been finalized");
+  if (state == State::finalized) throw_failure(UPMI_ESTATE, "this client has been finalized");
   if (state == State::failed) {
-    fail(UPMI_ESTATE, "an earlier call failed for good; only abort and destroy remain");
+    throw_failure(UPMI_ESTATE, "an earlier call failed for good; only abort and destroy remain");
   }
 }
 
 void Session::require_rank(int rank) const {
   if (rank >= 0 && rank < job().size) return;
-  fail(UPMI_EINVAL, "there is no rank ", rank, " in a job of ", job().size);
+  throw_failure(UPMI_EINVAL, "there is no rank ", rank, " in a job of ", job().size);
 }
 
 void Session::rethrow_from(const char* call) {
@@ -232,7 +229,7 @@ void Session::rethrow_from(const char* call) {
     }
     if (failure.status != UPMI_ETIMEDOUT) throw Failure(failure.status, call, ": ", failure.what());
     // Another thread may have lifted the limit meanwhile.
-    const auto limit = std::min(timeout_.load(), plugins::longest_timeout);
+    const auto limit = std::min(timeout_.load(), longest_timeout);
     throw Failure(failure.status, call, " timed out after ", format_duration(limit),
                   "; another rank may be late, stuck or gone");
   }

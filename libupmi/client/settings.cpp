@@ -4,24 +4,22 @@
 
 #include <algorithm>
 
+#include "libupmi/base/failure.hpp"
+#include "libupmi/base/launch.hpp"
+#include "libupmi/base/options.hpp"
 #include "libupmi/base/system.hpp"
-#include "plugins/common/failure.hpp"
-#include "plugins/common/launch.hpp"
-#include "plugins/common/options.hpp"
-#include "plugins/common/waiting.hpp"
+#include "libupmi/base/waiting.hpp"
 
 namespace upmi::client {
 namespace {
 
-using plugins::Failure;
-
 upmi_options known_part(const upmi_options* given) {
   upmi_options options = UPMI_OPTIONS_INIT;
   if (given == nullptr) return options;
-  if (!plugins::has_plausible_size(*given, sizeof given->size)) {
+  if (!has_plausible_size(*given, sizeof given->size)) {
     throw Failure(UPMI_EINVAL, "upmi_options.size is not set; start from UPMI_OPTIONS_INIT");
   }
-  return plugins::overlay(options, *given, "libupmi");
+  return overlay(options, *given, "libupmi");
 }
 
 std::chrono::milliseconds timeout_from_environment() {
@@ -35,7 +33,7 @@ std::chrono::milliseconds timeout_from_environment() {
 }
 
 void trace_to_stderr(void* /*context*/, const char* line) {
-  const plugins::SigpipeShield shield;
+  const SigpipeShield shield;
   write_all(STDERR_FILENO, concat("libupmi: ", line, '\n'));
 }
 
@@ -56,11 +54,11 @@ Settings::Settings(const upmi_options* options) {
 
 Trace::Trace(const Settings& settings) : sink_(settings.trace), context_(settings.trace_context) {
   if (!is_on()) return;
-  if (const auto launch = plugins::advertised_launch()) rank_ = launch->rank.value_or(-1);
+  if (const auto launch = advertised_launch()) rank_ = launch->rank.value_or(-1);
 }
 
 void Trace::write(const std::string& line) const {
-  const plugins::Uncancellable uncancellable;
+  const Uncancellable uncancellable;
   sink_(context_, (rank_ < 0 ? line : concat("rank ", rank_, ": ", line)).c_str());
 }
 

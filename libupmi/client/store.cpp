@@ -6,7 +6,6 @@
 namespace upmi::client {
 namespace {
 
-using plugins::Failure;
 using wire::value::FlatKey;
 
 // Leaves the encoded form room within one fast-path batch.

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "libupmi/base/system.hpp"
+#include "libupmi/base/waiting.hpp"
 #include "libupmi/client/abort.hpp"
-#include "plugins/common/waiting.hpp"
 
 // See plugins::drop_in_marker.
 extern "C" UPMI_EXPORT const char upmi_drop_in[] = UPMI_RELEASE;
@@ -40,11 +40,11 @@ Current& current() {
 std::mutex life_cycle;
 
 int translate(const std::function<void()>& body) {
-  const plugins::Uncancellable uncancellable;
+  const Uncancellable uncancellable;
   upmi_error error;  // Its text is left unset: clearing it would cost more than a get.
   error.status = UPMI_OK;
   int code = success;
-  plugins::guarded(&error, [&] {
+  guarded(&error, [&] {
     try {
       body();
     } catch (const Result& result) {
@@ -52,8 +52,8 @@ int translate(const std::function<void()>& body) {
     }
   });
   if (error.status == UPMI_OK) return code;
-  plugins::guarded(nullptr, [&] {
-    const plugins::SigpipeShield shield;
+  guarded(nullptr, [&] {
+    const SigpipeShield shield;
     write_all(STDERR_FILENO, concat("upmi: ", error.text, '\n'));
   });
   return failure;
@@ -74,7 +74,7 @@ int initialize(const upmi_plugin& simple, const std::function<void(client::Sessi
 bool is_initialized() { return current().get() != nullptr; }
 
 int finalize() {
-  const plugins::Uncancellable uncancellable;
+  const Uncancellable uncancellable;
   const std::lock_guard lock(life_cycle);
   const int result = with_session([](client::Session& session) { session.finalize(); });
   current().set(nullptr);
@@ -99,9 +99,9 @@ bool copy_out(std::string_view text, char* buffer, int capacity) {
   return copied == text.size();
 }
 
-plugins::Failure unsupported(const client::Session& session, std::string_view what) {
-  return plugins::Failure(UPMI_EINVAL, "the method ", session.backend().name(), " cannot ", what,
-                          "; launch with upmi start");
+Failure unsupported(const client::Session& session, std::string_view what) {
+  return Failure(UPMI_EINVAL, "the method ", session.backend().name(), " cannot ", what,
+                 "; launch with upmi start");
 }
 
 }  // namespace upmi::compat

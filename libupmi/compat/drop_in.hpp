@@ -4,8 +4,8 @@
 #include <functional>
 #include <string_view>
 
+#include "libupmi/base/failure.hpp"
 #include "libupmi/client/session.hpp"
-#include "plugins/common/failure.hpp"
 
 namespace upmi::compat {
 
@@ -43,6 +43,6 @@ Method* method_of(const client::Session& session, const upmi_plugin& table) {
   return static_cast<Method*>(session.backend().state_of(table));
 }
 
-plugins::Failure unsupported(const client::Session& session, std::string_view what);
+Failure unsupported(const client::Session& session, std::string_view what);
 
 }  // namespace upmi::compat

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/compat/drop_in.hpp"
 #include "libupmi/wire/pmi1.hpp"
-#include "plugins/common/launch.hpp"
 #include "plugins/simple/simple.hpp"
 
 using namespace upmi;
@@ -104,7 +104,7 @@ int find_no_options(PMI_keyval_t** keyvals, int* size) {
 int PMI_Init(int* spawned) {
   if (spawned == nullptr) return PMI_ERR_INVALID_ARG;
   return initialize(plugins::simple_table, [&](Session& /*session*/) {
-    *spawned = plugins::environment_number("PMI_SPAWNED") > 0 ? PMI_TRUE : PMI_FALSE;
+    *spawned = environment_number("PMI_SPAWNED") > 0 ? PMI_TRUE : PMI_FALSE;
   });
 }
 

@@ -6,11 +6,16 @@
 
 #include "libupmi/client/abort.hpp"
 #include "libupmi/compat/drop_in.hpp"
-#include "libupmi/compat/pmi2_wire.hpp"
+#include "plugins/simple/pmi2_wire.hpp"
 
 using namespace upmi;
 using namespace upmi::compat;
 using client::Session;
+using plugins::simple::pmi2_wire_table;
+using plugins::simple::Pmi2Wire;
+using plugins::simple::Request;
+
+static_assert(Pmi2Wire::key_size == PMI2_MAX_KEYLEN && Pmi2Wire::value_size == PMI2_MAX_VALLEN);
 
 namespace {
 

@@ -2,8 +2,8 @@
 
 #include <dlfcn.h>
 
-#include "plugins/common/failure.hpp"
-#include "plugins/common/launch.hpp"
+#include "libupmi/base/failure.hpp"
+#include "libupmi/base/launch.hpp"
 
 namespace upmi::plugins {
 

@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "plugins/common/failure.hpp"
+#include "libupmi/base/failure.hpp"
 
 namespace upmi::plugins {
 

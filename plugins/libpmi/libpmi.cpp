@@ -3,12 +3,12 @@
 #include <memory>
 #include <string>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
+#include "libupmi/base/waiting.hpp"
 #include "plugins/builtin.hpp"
 #include "plugins/common/foreign.hpp"
-#include "plugins/common/launch.hpp"
 #include "plugins/common/table.hpp"
-#include "plugins/common/waiting.hpp"
 
 namespace upmi::plugins {
 namespace {

@@ -4,10 +4,10 @@
 #include <memory>
 #include <string>
 
+#include "libupmi/base/waiting.hpp"
 #include "plugins/builtin.hpp"
 #include "plugins/common/foreign.hpp"
 #include "plugins/common/table.hpp"
-#include "plugins/common/waiting.hpp"
 
 namespace upmi::plugins {
 namespace {

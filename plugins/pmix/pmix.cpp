@@ -11,10 +11,10 @@
 #include <string>
 #include <utility>
 
+#include "libupmi/base/launch.hpp"
+#include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/fast.hpp"
-#include "plugins/common/launch.hpp"
 #include "plugins/common/table.hpp"
-#include "plugins/common/waiting.hpp"
 
 namespace upmi::plugins {
 namespace {

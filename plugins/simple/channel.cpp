@@ -11,9 +11,9 @@
 #include <cstring>
 #include <memory>
 
+#include "libupmi/base/failure.hpp"
+#include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/fast.hpp"
-#include "plugins/common/failure.hpp"
-#include "plugins/common/waiting.hpp"
 
 namespace upmi::plugins::simple {
 namespace {
@@ -52,7 +52,7 @@ void adopt_descriptors(msghdr& message, std::vector<Descriptor>& descriptors) {
 int try_connect(int socket, const addrinfo& address, upmi_deadline deadline) {
   if (connect(socket, address.ai_addr, address.ai_addrlen) == 0) return 0;
   if (errno != EINPROGRESS) return errno;
-  await(socket, POLLOUT, deadline);
+  await_ready(socket, POLLOUT, deadline);
   int error = 0;
   socklen_t size = sizeof error;
   getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
@@ -72,7 +72,7 @@ void Channel::send(std::string_view bytes, upmi_deadline deadline) {
       bytes.remove_prefix(static_cast<std::size_t>(sent));
       cut_short_ = !bytes.empty();
     } else if (errno == EAGAIN) {
-      await(socket_, POLLOUT, deadline);
+      await_ready(socket_, POLLOUT, deadline);
     } else if (errno != EINTR) {
       throw lost(errno);
     }
@@ -128,7 +128,7 @@ void Channel::receive(upmi_deadline deadline) {
     }
     if (got == 0) throw lost(0);
     if (errno == EAGAIN) {
-      await(socket_, POLLIN, deadline);
+      await_ready(socket_, POLLIN, deadline);
     } else if (errno != EINTR) {
       throw lost(errno);
     }

@@ -5,8 +5,8 @@
 
 #include <mutex>
 
-#include "plugins/common/failure.hpp"
-#include "plugins/common/launch.hpp"
+#include "libupmi/base/failure.hpp"
+#include "libupmi/base/launch.hpp"
 #include "plugins/simple/channel.hpp"
 
 namespace upmi::plugins::simple {

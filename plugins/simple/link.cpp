@@ -1,12 +1,12 @@
 #include "plugins/simple/link.hpp"
 
+#include "libupmi/base/launch.hpp"
+#include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/fast.hpp"
 #include "libupmi/wire/pmi1.hpp"
 #include "libupmi/wire/pmi2.hpp"
 #include "libupmi/wire/segment.hpp"
-#include "plugins/common/launch.hpp"
 #include "plugins/common/table.hpp"
-#include "plugins/common/waiting.hpp"
 
 namespace upmi::plugins::simple {
 namespace {

@@ -9,7 +9,6 @@ namespace upmi::broker {
 namespace {
 
 using engine::Engine;
-using engine::Overloaded;
 
 Cause host_lost(int broker, const std::string& host, std::string_view why) {
   return {CauseKind::host_lost, 1, concat("lost ", describe_broker(broker, host), ": ", why), host};

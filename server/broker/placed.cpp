@@ -38,7 +38,7 @@ class Placed {
   void hear(std::string_view line) {
     const auto message = parse_boot_line(line);
     if (!message) return;
-    std::visit(engine::Overloaded{
+    std::visit(Overloaded{
                    [&](const Assignment& assignment) { take_seat(assignment); },
                    [&](const Introduction& other) {
                      if (std::count(neighbours_.begin(), neighbours_.end(), other.broker) > 0) {

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "plugins/common/failure.hpp"
-#include "plugins/common/options.hpp"
+#include "libupmi/base/failure.hpp"
+#include "libupmi/base/options.hpp"
 #include "server/embed/embedded.hpp"
 
-using upmi::plugins::Failure;
-using upmi::plugins::guarded;
+using upmi::Failure;
+using upmi::guarded;
 
 struct upmi_server : upmi::embed::Embedded {
   using Embedded::Embedded;
@@ -35,11 +35,11 @@ bool is_plain_name(std::string_view name) {
 
 upmi_server_options checked(const upmi_server_options& original) {
   constexpr std::size_t first_size = offsetof(upmi_server_options, notice) + sizeof original.notice;
-  if (!upmi::plugins::has_plausible_size(original, first_size)) {
+  if (!upmi::has_plausible_size(original, first_size)) {
     throw Failure(UPMI_EINVAL, "the options' size is not set; start from UPMI_SERVER_OPTIONS_INIT");
   }
   const upmi_server_options defaults = UPMI_SERVER_OPTIONS_INIT;
-  const upmi_server_options options = upmi::plugins::overlay(defaults, original, "upmi-server");
+  const upmi_server_options options = upmi::overlay(defaults, original, "upmi-server");
 
   if (options.ranks < 1 || options.ranks > upmi::max_ranks) {
     throw Failure(UPMI_EINVAL, "a job has 1 to ", upmi::max_ranks, " ranks, not ", options.ranks);

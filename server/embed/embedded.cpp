@@ -5,13 +5,12 @@
 #include <algorithm>
 #include <climits>
 
+#include "libupmi/base/failure.hpp"
 #include "libupmi/base/system.hpp"
-#include "plugins/common/failure.hpp"
 
 namespace upmi::embed {
 namespace {
 
-using plugins::Failure;
 using std::chrono::milliseconds;
 
 // Far beyond any job, and far from overflowing the engine's microseconds.
@@ -141,7 +140,7 @@ void Embedded::act() {
     ~Acting() { flag = false; }
   } const acting{acting_ = true};
 
-  const engine::Overloaded carry_out{
+  const Overloaded carry_out{
       [&](const engine::Reply& reply) {
         if (!engine_.process(reply.process).running()) return;
         options_.reply(options_.context, reply.process, reply.bytes.data(), reply.bytes.size());

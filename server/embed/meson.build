@@ -9,7 +9,6 @@ embed_lib = static_library(
   'upmi-embed',
   'embedded.cpp',
   include_directories: server_headers,
-  link_with: plugin_support_lib,
   dependencies: engine_dep,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

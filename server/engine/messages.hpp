@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "libupmi/base/overloaded.hpp"
 #include "server/job/verdict.hpp"
 
 namespace upmi::engine {
@@ -156,12 +157,5 @@ struct End {
 };
 
 using Down = std::variant<Release, Departure, NameReply, RollCall, Forward, Freeze, End>;
-
-template <class... Handlers>
-struct Overloaded : Handlers... {
-  using Handlers::operator()...;
-};
-template <class... Handlers>
-Overloaded(Handlers...) -> Overloaded<Handlers...>;
 
 }  // namespace upmi::engine

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "plugins/common/launch.hpp"
 #include "server/pmix/search.hpp"
 #include "server/pmix/server.hpp"
 
@@ -59,7 +59,7 @@ std::vector<std::string> variables_of(const Program& program, const Job& job, in
   const int sharing = ranks_on_this_machine(job, host);
   const auto as_the_rank_sees = [&](const char* name) { return variable_for(program, name); };
   std::vector<std::string> variables = {
-      concat(plugins::pmix_step_variable, '=', plugins::slurm_step_name(as_the_rank_sees)),
+      concat(pmix_step_variable, '=', slurm_step_name(as_the_rank_sees)),
       concat("OMPI_COMM_WORLD_SIZE=", size),
       concat("OMPI_COMM_WORLD_LOCAL_SIZE=", local_size),
   };

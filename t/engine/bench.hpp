@@ -57,7 +57,7 @@ class Bench {
   }
 
   void act() {
-    const engine::Overloaded obey{
+    const Overloaded obey{
         [&](const engine::Reply& reply) { replies_[reply.process] += reply.bytes; },
         [&](const engine::ReleaseFence& fence) { fences.push_back(fence.data); },
         [&](const engine::AnswerName& answer) {

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "libupmi/base/errors.hpp"
 #include "server/pmix/module/callbacks.hpp"
 #include "server/pmix/module/info.hpp"
 #include "server/pmix/module/job_info.hpp"
@@ -24,7 +25,7 @@ const char* error_of(Body body) noexcept {
     body();
     return nullptr;
   } catch (const std::exception& error) {
-    text = error.what();
+    text = explain(error);
     return text.c_str();
   }
 }

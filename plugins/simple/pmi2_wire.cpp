@@ -1,12 +1,8 @@
-#include "libupmi/compat/pmi2_wire.hpp"
+#include "plugins/simple/pmi2_wire.hpp"
 
-#include "libupmi/compat/include/pmi2.h"
 #include "plugins/common/table.hpp"
 
-namespace upmi::compat {
-
-using plugins::view;
-using plugins::simple::accepted;
+namespace upmi::plugins::simple {
 
 Pmi2Wire::Pmi2Wire(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
     : link_(host, 2, deadline) {
@@ -22,14 +18,14 @@ Pmi2Wire::Pmi2Wire(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
     job.flags = UPMI_JOB_HIDES_PUTS | UPMI_JOB_PRINTS_ABORT;
   } else {
     const wire::Fields& id = accepted(ask(Request("job-getid"), deadline), "job-getid");
-    job_id_ = plugins::simple::text_in(id, "jobid");
+    job_id_ = text_in(id, "jobid");
     job.unsafe = " \\;";
   }
   job.rank = link_.rank();
   job.rank_count = link_.size();
   job.name = job_id_.c_str();
-  job.key_max = PMI2_MAX_KEYLEN - 1;
-  job.value_max = PMI2_MAX_VALLEN - 1;
+  job.key_max = key_size - 1;
+  job.value_max = value_size - 1;
 }
 
 void Pmi2Wire::exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
@@ -76,10 +72,10 @@ const wire::Fields& Pmi2Wire::ask(const Request& request, upmi_deadline deadline
 // Hydra 5 reports a miss through `rc`, the others through `found`.
 std::optional<std::string_view> Pmi2Wire::look_up(const Request& request, upmi_deadline deadline) {
   const wire::Fields& reply = ask(request, deadline);
-  if (!plugins::simple::succeeded(reply) || reply.find("found") == "FALSE") return std::nullopt;
+  if (!succeeded(reply) || reply.find("found") == "FALSE") return std::nullopt;
   return reply.find("value");
 }
 
-constinit const upmi_plugin pmi2_wire_table = plugins::table_for<Pmi2Wire>();
+constinit const upmi_plugin pmi2_wire_table = table_for<Pmi2Wire>();
 
-}  // namespace upmi::compat
+}  // namespace upmi::plugins::simple

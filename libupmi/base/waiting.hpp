@@ -8,7 +8,7 @@
 #include <csignal>
 #include <functional>
 
-namespace upmi::plugins {
+namespace upmi {
 
 // A century. Any longer one means no deadline.
 constexpr std::chrono::milliseconds longest_timeout = std::chrono::hours(876'000);
@@ -19,7 +19,7 @@ upmi_deadline deadline_after(std::chrono::milliseconds timeout);
 bool is_ready(int fd, short events, upmi_deadline deadline);
 
 // The same, but throws at the deadline.
-void await(int fd, short events, upmi_deadline deadline);
+void await_ready(int fd, short events, upmi_deadline deadline);
 
 // Runs `body` on a detached thread, which takes none of the program's signals.
 void run_detached(std::function<void()> body);
@@ -52,4 +52,4 @@ class SigpipeShield {
   bool was_blocked_;
 };
 
-}  // namespace upmi::plugins
+}  // namespace upmi

@@ -5,9 +5,9 @@
 #include <cstring>
 #include <string_view>
 
-#include "plugins/common/failure.hpp"
+#include "libupmi/base/failure.hpp"
 
-namespace upmi::plugins {
+namespace upmi {
 
 template <class Options>
 bool has_plausible_size(const Options& given, std::size_t smallest) {
@@ -26,4 +26,4 @@ Options overlay(Options options, const Options& given, const char* library) {
   return options;
 }
 
-}  // namespace upmi::plugins
+}  // namespace upmi

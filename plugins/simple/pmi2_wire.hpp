@@ -5,7 +5,7 @@
 #include "libupmi/wire/pmi2.hpp"
 #include "plugins/simple/link.hpp"
 
-namespace upmi::compat {
+namespace upmi::plugins::simple {
 
 extern const upmi_plugin pmi2_wire_table;
 
@@ -24,7 +24,11 @@ struct Request : wire::pmi2::Frame {
 
 class Pmi2Wire {
  public:
-  static void probe(const upmi_host& host) { plugins::simple::Link::probe(host); }
+  // What every PMI-2 server takes, with the terminating NUL.
+  static constexpr int key_size = 64;
+  static constexpr int value_size = 1024;
+
+  static void probe(const upmi_host& host) { Link::probe(host); }
 
   Pmi2Wire(const upmi_host& host, upmi_deadline deadline, upmi_job& job);
 
@@ -41,10 +45,10 @@ class Pmi2Wire {
   std::optional<std::string_view> look_up(const Request& request, upmi_deadline deadline);
 
  private:
-  plugins::simple::Link link_;
+  Link link_;
   std::string job_id_;
   int appnum_ = 0;
   bool spawned_ = false;
 };
 
-}  // namespace upmi::compat
+}  // namespace upmi::plugins::simple

@@ -8,7 +8,7 @@
 
 #include "libupmi/base/text.hpp"
 
-namespace upmi::plugins {
+namespace upmi {
 
 struct Failure : std::runtime_error {
   template <class... Pieces>
@@ -19,11 +19,12 @@ struct Failure : std::runtime_error {
 
 // For checks on the path of a get: out of line, the message costs nothing until it is needed.
 template <class... Pieces>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(upmi_status status, Pieces... pieces) {
+[[noreturn, gnu::cold, gnu::noinline]] void throw_failure(upmi_status status, Pieces... pieces) {
   throw Failure(status, pieces...);
 }
 
-inline upmi_status report(upmi_error* error, upmi_status status, std::string_view text) noexcept {
+inline upmi_status set_error(upmi_error* error, upmi_status status,
+                             std::string_view text) noexcept {
   if (error != nullptr) {
     error->status = status;
     error->text[text.copy(error->text, sizeof error->text - 1)] = '\0';
@@ -49,4 +50,4 @@ upmi_status guarded(upmi_error* error, const Body& body) noexcept {
   }
 }
 
-}  // namespace upmi::plugins
+}  // namespace upmi

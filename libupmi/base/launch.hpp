@@ -7,7 +7,7 @@
 
 #include "libupmi/base/text.hpp"
 
-namespace upmi::plugins {
+namespace upmi {
 
 std::optional<int> environment_number(const char* name);
 
@@ -57,4 +57,4 @@ std::optional<int> inherited_socket();
 // Makes that socket close-on-exec.
 void keep_from_children(int socket);
 
-}  // namespace upmi::plugins
+}  // namespace upmi

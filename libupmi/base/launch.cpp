@@ -1,4 +1,4 @@
-#include "plugins/common/launch.hpp"
+#include "libupmi/base/launch.hpp"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -7,10 +7,10 @@
 
 #include <atomic>
 
+#include "libupmi/base/failure.hpp"
 #include "libupmi/base/system.hpp"
-#include "plugins/common/failure.hpp"
 
-namespace upmi::plugins {
+namespace upmi {
 namespace {
 
 std::atomic<ino_t> kept_socket{0};
@@ -166,4 +166,4 @@ void keep_from_children(int socket) {
   check(fcntl(socket, F_SETFD, FD_CLOEXEC), "make PMI_FD close-on-exec");
 }
 
-}  // namespace upmi::plugins
+}  // namespace upmi

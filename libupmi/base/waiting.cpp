@@ -1,4 +1,4 @@
-#include "plugins/common/waiting.hpp"
+#include "libupmi/base/waiting.hpp"
 
 #include <poll.h>
 #include <pthread.h>
@@ -10,10 +10,10 @@
 #include <mutex>
 #include <thread>
 
+#include "libupmi/base/failure.hpp"
 #include "libupmi/base/system.hpp"
-#include "plugins/common/failure.hpp"
 
-namespace upmi::plugins {
+namespace upmi {
 namespace {
 
 using Clock = std::chrono::steady_clock;  // CLOCK_MONOTONIC
@@ -66,7 +66,7 @@ bool is_ready(int fd, short events, upmi_deadline deadline) {
   }
 }
 
-void await(int fd, short events, upmi_deadline deadline) {
+void await_ready(int fd, short events, upmi_deadline deadline) {
   if (!is_ready(fd, events, deadline)) throw timed_out();
 }
 
@@ -117,4 +117,4 @@ SigpipeShield::~SigpipeShield() {
   pthread_sigmask(SIG_UNBLOCK, &sigpipe, nullptr);
 }
 
-}  // namespace upmi::plugins
+}  // namespace upmi
