@@ -10,13 +10,13 @@
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/host_list.hpp"
-#include "server/job/installation.hpp"
+#include "server/process/installation.hpp"
 
 namespace upmi::cli {
 namespace {
 
 [[noreturn]] void execute_broker(std::vector<std::string> words, Arguments arguments) {
-  const auto path = find_private_file("upmi-broker", "cli");
+  const auto path = process::find_private_file("upmi-broker", "cli");
   if (!path) throw std::runtime_error("cannot find upmi-broker; install upmi again");
   words.insert(words.begin(), *path);
   words.insert(words.end(), arguments.begin(), arguments.end());

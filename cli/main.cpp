@@ -40,7 +40,7 @@ int run_start(Arguments arguments) {
     slots.push_back(host.slots);
     names.push_back(host.name);
   }
-  const Placement placement = settle_counts(request.spec, slots);
+  const Placement placement = place_ranks(request.spec, slots);
   if (request.dry_run) {
     print_dry_run(request.spec, placement, names);
     return EXIT_SUCCESS;

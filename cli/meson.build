@@ -5,9 +5,9 @@ subdir('pmi')
 cli_lib = static_library(
   'upmi-cli',
   files('destination.cpp', 'entry.cpp', 'handover.cpp', 'request.cpp'),
-  dependencies: hosts_dep,
+  dependencies: [hosts_dep, process_dep],
 )
-cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, libupmi_static_dep])
+cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, process_dep, libupmi_static_dep])
 
 # Loading libstdc++ takes longer than all else that a small launch does.
 command_link_args = ['-Wl,--gc-sections', '-Wl,-z,now']

@@ -27,7 +27,7 @@ catch_dep = declare_dependency(dependencies: [catch2, catch_main], include_direc
 subdir('client')
 if not get_option('client_only')
   subdir('cli')
-  subdir('pmix')
+  subdir('mpi')
   subdir('engine')
   subdir('fuzz')
   subdir('sim')

@@ -120,9 +120,8 @@ class Pmix {
   static void probe(const upmi_host& /*host*/) { require_pmix_server(); }
 
   Pmix(const upmi_host& /*host*/, upmi_deadline deadline, upmi_job& job) {
-    if (std::exchange(in_use, true)) {
-      throw Failure(UPMI_ESTATE, "an earlier client of this process has not finalized");
-    }
+    if (in_use) throw Failure(UPMI_ESTATE, "an earlier client of this process has not finalized");
+    in_use = true;
     try {
       call_foreign(deadline, [pmix = pmix_] { pmix->join(); });
     } catch (const Failure& failure) {

@@ -1,9 +1,9 @@
 #include "server/broker/branch.hpp"
 
 #include "server/broker/surroundings.hpp"
-#include "server/launch/pipe.hpp"
+#include "server/io/pipe.hpp"
+#include "server/io/signals.hpp"
 #include "server/launch/root.hpp"
-#include "server/launch/signals.hpp"
 
 namespace upmi::broker {
 namespace {
@@ -16,23 +16,24 @@ Cause host_lost(int broker, const std::string& host, std::string_view why) {
 
 }  // namespace
 
-Branch::Branch(launch::Loop& loop, const Seat& seat, Links& links, Start start,
+Branch::Branch(io::Loop& loop, const TreePosition& position, Links& links, Start start,
                std::function<void(int pid, const Exit&)> other_child_exited)
-    : loop_(loop), seat_(seat), links_(links), job_(std::move(start.job).value_or(Job{})) {
-  if (seat.is_root()) {
+    : loop_(loop), position_(position), links_(links), job_(std::move(start.job).value_or(Job{})) {
+  if (position.is_root()) {
     console_.emplace(loop, [this] { on_room(); });
   } else {
     uplink_.emplace(
         loop, [this](const Upward& message) { send_up(message); }, [this] { on_room(); });
   }
-  const bool moved = start.surroundings && !seat.is_root();
+  const bool moved = start.surroundings && !position.is_root();
   std::string directory = moved ? adopt(*start.surroundings, job_.spec) : "";
   supervisor_.emplace(
       loop, job_,
-      launch::Supervisor::Setup{seat.topology, seat.self, seat.host, std::move(directory),
-                                launch::own_environment(), connect_input()},
+      supervisor::Supervisor::Setup{position.tree, position.self, position.host,
+                                    std::move(directory), process::own_environment(),
+                                    connect_input()},
       sink(),
-      launch::Supervisor::Hooks{
+      supervisor::Supervisor::Hooks{
           .conclude = [this](Verdict verdict) { verdict_ = std::move(verdict); },
           .to_parent = [this](engine::Up message) { send_up(std::move(message)); },
           .to_children =
@@ -45,7 +46,7 @@ Branch::Branch(launch::Loop& loop, const Seat& seat, Links& links, Start start,
           .while_busy = [this](const auto& work) { links_.keep_alive_during(work); }});
 }
 
-launch::Sink& Branch::sink() {
+output::Sink& Branch::sink() {
   if (console_) return *console_;
   return uplink_.value();
 }
@@ -54,34 +55,35 @@ launch::Sink& Branch::sink() {
 Descriptor Branch::connect_input() {
   if (!job_.spec.stdin_rank) return {};
   input_host_ = job_.placement.host_of(*job_.spec.stdin_rank);
-  if (seat_.is_root()) {
-    if (input_host_ == seat_.self) return launch::copy_of_stdin();
+  if (position_.is_root()) {
+    if (input_host_ == position_.self) return io::copy_of_stdin();
     input_reader_.emplace(loop_, [this](std::string piece) { route_input({std::move(piece)}); });
   }
-  if (input_host_ != seat_.self) return {};
-  launch::Pipe pipe = launch::Pipe::open();
-  input_feed_.emplace(loop_, std::move(pipe.writer), [this] { send_up(InputTaken{}); });
+  if (input_host_ != position_.self) return {};
+  io::Pipe pipe = io::Pipe::open();
+  input_writer_.emplace(loop_, std::move(pipe.writer), [this] { send_up(InputTaken{}); });
   return std::move(pipe.reader);
 }
 
 void Branch::route_input(Input input) {
-  if (input_feed_)
-    return input.bytes.empty() ? input_feed_->close() : input_feed_->write(input.bytes);
-  const int child = seat_.topology.next_hop(seat_.self, input_host_);
+  if (input_writer_)
+    return input.bytes.empty() ? input_writer_->close() : input_writer_->write(input.bytes);
+  const int child = position_.tree.next_hop(position_.self, input_host_);
   if (child >= 0) links_.send(child, encode_downward(std::move(input)));
 }
 
 void Branch::from_parent(Downward message) {
-  std::visit(Overloaded{
-                 [&](engine::Down& down) {
-                   supervisor_->tell([&](Engine& engine) { engine.from_parent(std::move(down)); });
-                 },
-                 [&](Credit& credit) { uplink_.value().credit(credit); },
-                 [&](Input& input) { route_input(std::move(input)); },
-                 [&](Goodbye& /*goodbye*/) { dismissed_ = true; },
-                 [&](Start& /*start*/) { links_.drop(seat_.parent(), "it started the job twice"); },
-             },
-             message);
+  std::visit(
+      Overloaded{
+          [&](engine::Down& down) {
+            supervisor_->tell([&](Engine& engine) { engine.from_parent(std::move(down)); });
+          },
+          [&](Credit& credit) { uplink_.value().credit(credit); },
+          [&](Input& input) { route_input(std::move(input)); },
+          [&](Goodbye& /*goodbye*/) { dismissed_ = true; },
+          [&](Start& /*start*/) { links_.drop(position_.parent(), "it started the job twice"); },
+      },
+      message);
 }
 
 void Branch::from_child(int child, Upward message) {
@@ -92,7 +94,7 @@ void Branch::from_child(int child, Upward message) {
           },
           [&](Output& output) {
             sink().write(output.stream, output.bytes);
-            owed_[child][launch::index_of(output.stream)] += output.bytes.size();
+            owed_[child][output::index_of(output.stream)] += output.bytes.size();
             repay(child);
           },
           [&](InputTaken& taken) { input_reader_ ? input_reader_->read_next() : send_up(taken); },
@@ -107,8 +109,8 @@ void Branch::from_child(int child, Upward message) {
 }
 
 void Branch::repay(int child) {
-  for (const launch::Stream stream : launch::streams) {
-    std::size_t& owed = owed_[child][launch::index_of(stream)];
+  for (const output::Stream stream : output::streams) {
+    std::size_t& owed = owed_[child][output::index_of(stream)];
     if (owed < Uplink::window / 4 || sink().full(stream)) continue;
     links_.send(child, encode_downward(Credit{stream, std::exchange(owed, 0)}));
   }
@@ -122,7 +124,7 @@ void Branch::on_room() {
 
 void Branch::lose(int peer, std::string_view why) {
   const Cause cause = host_lost(peer, links_.card_of(peer).host, why);
-  if (peer > seat_.self) {
+  if (peer > position_.self) {
     if (!children_done_.insert(peer).second) return;
     if (!output_loss_) output_loss_ = cause;
     return supervisor_->tell([&](Engine& engine) { engine.lose_child(peer, cause); });
@@ -144,14 +146,14 @@ void Branch::signalled(int signal, bool through_front) {
 }
 
 void Branch::front_lost() {
-  if (!console_) return fail(host_lost(seat_.self, seat_.host, "it was killed"));
-  console_->hurry(launch::front_killed(seat_.host));
-  fail(launch::front_killed(seat_.host));
+  if (!console_) return fail(host_lost(position_.self, position_.host, "it was killed"));
+  console_->hurry(launch::front_killed(position_.host));
+  fail(launch::front_killed(position_.host));
 }
 
 bool Branch::output_complete() const {
   return supervisor_->output_passed_on() &&
-         std::ssize(children_done_) == seat_.topology.child_count(seat_.self);
+         std::ssize(children_done_) == position_.tree.child_count(position_.self);
 }
 
 int Branch::finish(ReportFile& report) {
@@ -170,7 +172,7 @@ int Branch::finish(ReportFile& report) {
   send_up(Done{output_loss_});
   loop_.run_until([&] { return dismissed_ && children_gone(); });
   // The root speaks for the job. If it is the one that was lost, its first child does.
-  if (parent_loss_ && seat_.self == 1)
+  if (parent_loss_ && position_.self == 1)
     throw std::runtime_error(*parent_loss_ + "; killed the ranks");
   return parent_loss_ ? 1 : 0;
 }

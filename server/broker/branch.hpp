@@ -5,20 +5,20 @@
 #include <optional>
 #include <set>
 
-#include "server/broker/feed.hpp"
-#include "server/broker/input_reader.hpp"
 #include "server/broker/links.hpp"
 #include "server/broker/uplink.hpp"
+#include "server/io/input_reader.hpp"
+#include "server/io/pipe_writer.hpp"
 #include "server/job/report.hpp"
-#include "server/launch/console.hpp"
-#include "server/launch/supervisor.hpp"
+#include "server/output/console.hpp"
+#include "server/supervisor/supervisor.hpp"
 
 namespace upmi::broker {
 
 class Branch {
  public:
   // `start` has a job.
-  Branch(launch::Loop& loop, const Seat& seat, Links& links, Start start,
+  Branch(io::Loop& loop, const TreePosition& position, Links& links, Start start,
          std::function<void(int pid, const Exit&)> other_child_exited);
 
   void from_parent(Downward message);
@@ -33,8 +33,8 @@ class Branch {
   int finish(ReportFile& report);
 
  private:
-  launch::Sink& sink();
-  void send_up(const Upward& message) { links_.send(seat_.parent(), encode_upward(message)); }
+  output::Sink& sink();
+  void send_up(const Upward& message) { links_.send(position_.parent(), encode_upward(message)); }
   bool output_complete() const;
   void fail(const Cause& cause);
   Descriptor connect_input();
@@ -42,16 +42,16 @@ class Branch {
   void on_room();
   void repay(int child);
 
-  launch::Loop& loop_;
-  const Seat& seat_;
+  io::Loop& loop_;
+  const TreePosition& position_;
   Links& links_;
   Job job_;
-  std::optional<launch::Console> console_;  // The root has this,
+  std::optional<output::Console> console_;  // The root has this,
   std::optional<Uplink> uplink_;            // and the others this.
-  std::optional<InputReader> input_reader_;
-  std::optional<Feed> input_feed_;
+  std::optional<io::InputReader> input_reader_;
+  std::optional<io::PipeWriter> input_writer_;
   int input_host_ = -1;
-  std::optional<launch::Supervisor> supervisor_;
+  std::optional<supervisor::Supervisor> supervisor_;
 
   std::map<int, std::array<std::size_t, 2>> owed_;  // Credit, by child and stream.
   std::set<int> children_done_;                     // Or lost.

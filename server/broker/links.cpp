@@ -27,15 +27,15 @@ std::vector<zmq::Frame> frames_of(std::string_view message) {
 
 }  // namespace
 
-std::vector<int> Seat::children() const {
+std::vector<int> TreePosition::children() const {
   std::vector<int> numbers;
-  for (int child = topology.first_child(self); child < topology.first_child(self + 1); ++child) {
+  for (int child = tree.first_child(self); child < tree.first_child(self + 1); ++child) {
     numbers.push_back(child);
   }
   return numbers;
 }
 
-std::vector<int> Seat::neighbours() const {
+std::vector<int> TreePosition::neighbours() const {
   std::vector<int> numbers = children();
   if (!is_root()) numbers.push_back(parent());
   return numbers;
@@ -45,10 +45,10 @@ std::string describe_broker(int number, std::string_view host) {
   return concat("broker ", number, " on ", printable(host));
 }
 
-Links::Links(launch::Loop& loop, const Seat& seat, Events events)
-    : seat_(seat),
+Links::Links(io::Loop& loop, const TreePosition& position, Events events)
+    : position_(position),
       events_(std::move(events)),
-      heartbeat_(std::clamp<Duration>(seat.options.host_timeout / 10, 10ms, 1s)),
+      heartbeat_(std::clamp<Duration>(position.options.host_timeout / 10, 10ms, 1s)),
       keys_(zmq::KeyPair::generate()),
       gatekeeper_(loop, context_, ZMQ_ROUTER,
                   [this](zmq::Message& request) {
@@ -63,7 +63,7 @@ Links::Links(launch::Loop& loop, const Seat& seat, Events events)
                         }),
       parent_monitor_(loop, context_, ZMQ_PAIR,
                       [this](zmq::Message&) {
-                        peers_.at(seat_.parent()).unreachable = true;
+                        peers_.at(position_.parent()).unreachable = true;
                         parent_.look_soon();
                       }),
       children_(
@@ -72,36 +72,37 @@ Links::Links(launch::Loop& loop, const Seat& seat, Events events)
           [this] { drop_unreachable(false); }),
       parent_(
           loop, context_, ZMQ_DEALER,
-          [this](zmq::Message& message) { receive(seat_.parent(), message.front().bytes()); },
+          [this](zmq::Message& message) { receive(position_.parent(), message.front().bytes()); },
           [this] { drop_unreachable(true); }),
       ticker_(loop, [this] { tick(); }),
       prober_(loop, [this] { probe_children(); }) {
-  const Address address = choose_address(seat.options, seat.reach);
+  const Address address = choose_address(position.options, position.reach);
   gatekeeper_.bind("inproc://zeromq.zap.01");
   children_.set(ZMQ_ZAP_DOMAIN, "upmi");
   children_.set(ZMQ_CURVE_SERVER, 1);
   children_.set(ZMQ_CURVE_SECRETKEY, {keys_.secret_key.c_str(), keys_.secret_key.size() + 1});
   children_.set(ZMQ_ROUTER_MANDATORY, 1);
-  children_.set(ZMQ_BACKLOG, std::max(128, seat.topology.child_count(seat.self)));
+  children_.set(ZMQ_BACKLOG, std::max(128, position.tree.child_count(position.self)));
   children_.limit_frames(2 * frame_size);
   children_.report_disconnections_to(children_monitor_);
-  card_ = {seat.host, children_.bind(address.endpoint), keys_.public_key,
+  card_ = {position.host, children_.bind(address.endpoint), keys_.public_key,
            address.is_local ? network_id() : ""};
 }
 
 void Links::connect(const std::map<int, Card>& neighbours) {
-  for (const int number : seat_.neighbours()) peers_[number].card = neighbours.at(number);
+  for (const int number : position_.neighbours()) peers_[number].card = neighbours.at(number);
   ticker_.start(heartbeat_);
   pacemaker_.emplace(heartbeat_, [this] {
     for (const auto& [number, peer] : peers_) send_frame(number, zmq::Frame(last_frame));
   });
   judge_applicants();
-  if (seat_.is_root()) return;
+  if (position_.is_root()) return;
 
-  const Card& parent = card_of(seat_.parent());
+  const Card& parent = card_of(position_.parent());
   if (!parent.network.empty() && parent.network != network_id()) {
-    throw std::runtime_error(concat(describe_broker(seat_.self, seat_.host), " cannot reach ",
-                                    describe_broker(seat_.parent(), parent.host),
+    throw std::runtime_error(concat(describe_broker(position_.self, position_.host),
+                                    " cannot reach ",
+                                    describe_broker(position_.parent(), parent.host),
                                     ", which has only a loopback or local address; choose another "
                                     "with --interface"));
   }
@@ -113,7 +114,7 @@ void Links::connect(const std::map<int, Card>& neighbours) {
   set_key(ZMQ_CURVE_SECRETKEY, keys_.secret_key);
   parent_.report_disconnections_to(parent_monitor_);
   parent_.connect(parent.endpoint);
-  send(seat_.parent(), "");
+  send(position_.parent(), "");
 }
 
 // ZAP (RFC 27): route, blank, version, request id, domain, address, identity, mechanism, key.
@@ -165,7 +166,7 @@ void Links::send(int peer, std::string_view message) {
 }
 
 void Links::send_to_children(std::string_view message) {
-  const std::vector<int> children = seat_.children();
+  const std::vector<int> children = position_.children();
   if (children.empty()) return;
   for (const zmq::Frame& frame : frames_of(message)) {
     for (const int child : children) send_frame(child, frame);
@@ -218,9 +219,9 @@ void Links::tick() {
   for (auto& [number, peer] : peers_) {
     if (!peer.heard) continue;
     send(number, "");
-    if (std::exchange(peer.silence, peer.silence + heartbeat_) >= seat_.options.host_timeout) {
-      drop(number,
-           concat("silent for ", format_duration(seat_.options.host_timeout), " (--host-timeout)"));
+    if (std::exchange(peer.silence, peer.silence + heartbeat_) >= position_.options.host_timeout) {
+      drop(number, concat("silent for ", format_duration(position_.options.host_timeout),
+                          " (--host-timeout)"));
     }
   }
 }

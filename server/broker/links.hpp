@@ -8,22 +8,22 @@
 
 #include "server/broker/address.hpp"
 #include "server/broker/card.hpp"
-#include "server/broker/pacemaker.hpp"
 #include "server/broker/zmq.hpp"
-#include "server/engine/topology.hpp"
+#include "server/engine/tree_shape.hpp"
+#include "server/io/pacemaker.hpp"
 
 namespace upmi::broker {
 
 // A broker's place in the tree.
-struct Seat {
-  engine::Topology topology;
+struct TreePosition {
+  engine::TreeShape tree;
   int self = 0;
   std::string host;
   TreeOptions options;
   Reach reach = Reach::this_host;
 
   bool is_root() const { return self == 0; }
-  int parent() const { return topology.parent_of(self); }
+  int parent() const { return tree.parent_of(self); }
   std::vector<int> children() const;
   std::vector<int> neighbours() const;
 };
@@ -41,7 +41,7 @@ class Links {
   };
 
   // Listens at once. A child that comes before connect() waits for it.
-  Links(launch::Loop& loop, const Seat& seat, Events events);
+  Links(io::Loop& loop, const TreePosition& position, Events events);
 
   const Card& card() const { return card_; }
   void connect(const std::map<int, Card>& neighbours);
@@ -77,9 +77,9 @@ class Links {
   void drop_unreachable(bool parent);
   void probe_children();
   void tick();
-  bool is_parent(int peer) const { return peer < seat_.self; }
+  bool is_parent(int peer) const { return peer < position_.self; }
 
-  const Seat& seat_;
+  const TreePosition& position_;
   Events events_;
   Duration heartbeat_;
   Duration next_probe_{};
@@ -95,9 +95,9 @@ class Links {
   zmq::Socket parent_monitor_;
   zmq::Socket children_;
   zmq::Socket parent_;
-  launch::Timer ticker_;
-  launch::Timer prober_;
-  std::optional<Pacemaker> pacemaker_;
+  io::Timer ticker_;
+  io::Timer prober_;
+  std::optional<io::Pacemaker> pacemaker_;
 };
 
 }  // namespace upmi::broker

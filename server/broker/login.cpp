@@ -5,10 +5,10 @@
 
 #include "server/hosts/names.hpp"
 #include "server/hosts/shell.hpp"
-#include "server/job/installation.hpp"
-#include "server/launch/command.hpp"
-#include "server/launch/descriptor_limit.hpp"
-#include "server/launch/pipe.hpp"
+#include "server/io/pipe.hpp"
+#include "server/process/command.hpp"
+#include "server/process/descriptor_limit.hpp"
+#include "server/process/installation.hpp"
 
 namespace upmi::broker {
 namespace {
@@ -29,11 +29,12 @@ LoginCommand srun_command(const Cluster& cluster, const std::string& upmi) {
 }  // namespace
 
 LoginCommand login_command(const Cluster& cluster, std::size_t host) {
-  const std::string upmi = cluster.remote_upmi.empty() ? upmi_command_path() : cluster.remote_upmi;
+  const std::string upmi =
+      cluster.remote_upmi.empty() ? process::upmi_command_path() : cluster.remote_upmi;
   if (cluster.launcher == Launcher::slurm) return srun_command(cluster, upmi);
   const std::string& name = cluster.hosts[host].name;
   if (cluster.launcher == Launcher::local || (cluster.ssh_command.empty() && is_this_host(name))) {
-    return {{.argv = {upmi_command_path(), "broker", "--placed"}}, name};
+    return {{.argv = {process::upmi_command_path(), "broker", "--placed"}}, name};
   }
   std::vector<std::string> argv = cluster.ssh_command;
   if (argv.empty()) argv = {"ssh", "-x", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"};
@@ -44,23 +45,23 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host) {
   return {{.argv = std::move(argv), .environment = {"SSH_ASKPASS_REQUIRE=never"}}, name};
 }
 
-Login::Login(launch::Loop& loop, launch::Spawner& spawner, LoginCommand command,
+Login::Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand command,
              std::function<void(Login&, const BootMessage&)> on_message)
     : command_(std::move(command)), on_message_(std::move(on_message)) {
-  launch::Pipe in = launch::Pipe::open();
-  launch::Pipe out = launch::Pipe::open();
-  launch::Pipe err = launch::Pipe::open();
+  io::Pipe in = io::Pipe::open();
+  io::Pipe out = io::Pipe::open();
+  io::Pipe err = io::Pipe::open();
   try {
-    const auto ready = launch::Command::prepare(command_.program, launch::own_environment());
-    pid_ = spawner.spawn({.path = ready.path.c_str(),
-                          .argv = launch::pointers_to(ready.argv).data(),
-                          .environment = launch::pointers_to(ready.environment).data(),
-                          .descriptors = {in.reader.get(), out.writer.get(), err.writer.get(), -1},
-                          .descriptor_limit = launch::raise_descriptor_limit()});
+    const auto ready = process::Command::prepare(command_.program, process::own_environment());
+    pid_ = cloner.start({.path = ready.path.c_str(),
+                         .argv = process::pointers_to(ready.argv).data(),
+                         .environment = process::pointers_to(ready.environment).data(),
+                         .descriptors = {in.reader.get(), out.writer.get(), err.writer.get(), -1},
+                         .descriptor_limit = process::raise_descriptor_limit()});
   } catch (const std::runtime_error& error) {
     fail(error.what());
   }
-  spawner.release_descriptors();
+  cloner.release_descriptors();
   to_.emplace(loop, std::move(in.writer));
   out_.emplace(loop, std::move(out.reader), [this](std::string_view line) { hear(line); });
   err_.emplace(loop, std::move(err.reader), [this](std::string_view line) { hear(line); });
@@ -91,8 +92,8 @@ void Login::exited(const Exit& exit) {
   out_->read_some();
   err_->read_some();
   if (settled_) return;
-  const bool no_upmi = exit.code == launch::not_found_status ||
-                       exit.code == launch::not_executable_status || exit.code == usage_status;
+  const bool no_upmi = exit.code == not_found_status || exit.code == not_executable_status ||
+                       exit.code == usage_status;
   fail(concat(
       printable(command_.program.argv.front()), ' ', describe(exit),
       no_upmi ? "; install upmi at the same path there, or name the upmi command with --remote-upmi"

@@ -7,12 +7,12 @@
 #include <string>
 #include <vector>
 
-#include "server/broker/feed.hpp"
 #include "server/broker/greeting.hpp"
-#include "server/broker/line_reader.hpp"
+#include "server/io/line_reader.hpp"
+#include "server/io/pipe_writer.hpp"
 #include "server/job/cluster.hpp"
 #include "server/job/verdict.hpp"
-#include "server/launch/spawner.hpp"
+#include "server/process/cloner.hpp"
 
 namespace upmi::broker {
 
@@ -27,7 +27,7 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host);
 // Throws std::runtime_error, also from the loop, when the login cannot succeed.
 class Login {
  public:
-  Login(launch::Loop& loop, launch::Spawner& spawner, LoginCommand command,
+  Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand command,
         std::function<void(Login&, const BootMessage&)> on_message);
 
   Login(const Login&) = delete;
@@ -57,9 +57,9 @@ class Login {
 
   LoginCommand command_;
   std::function<void(Login&, const BootMessage&)> on_message_;
-  std::optional<Feed> to_;
-  std::optional<LineReader> out_;
-  std::optional<LineReader> err_;
+  std::optional<io::PipeWriter> to_;
+  std::optional<io::LineReader> out_;
+  std::optional<io::LineReader> err_;
   std::deque<std::string> last_words_;
   std::string dying_words_;
   int pid_ = 0;

@@ -6,9 +6,7 @@ broker_lib = static_library(
   files(
     'address.cpp',
     'branch.cpp',
-    'feed.cpp',
     'greeting.cpp',
-    'input_reader.cpp',
     'links.cpp',
     'login.cpp',
     'node.cpp',

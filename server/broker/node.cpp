@@ -1,17 +1,17 @@
 #include "server/broker/node.hpp"
 
-#include "server/launch/children.hpp"
+#include "server/process/children.hpp"
 
 namespace upmi::broker {
 
-Node::Node(launch::Loop& loop, Hooks hooks)
+Node::Node(io::Loop& loop, Hooks hooks)
     : loop_(loop),
       hooks_(std::move(hooks)),
       signals_(loop, {.signalled = [this](int signal, bool front) { signalled(signal, front); },
                       .child_exited =
                           [this] {
                             if (branch_) return branch_->reap();
-                            launch::reap_children(hooks_.other_child_exited);
+                            process::reap_children(hooks_.other_child_exited);
                           },
                       .front_lost =
                           [this] {
@@ -20,9 +20,9 @@ Node::Node(launch::Loop& loop, Hooks hooks)
                           }}),
       wire_up_deadline_(loop, [this] { check_wire_up(); }) {}
 
-const Card& Node::listen(Seat seat) {
-  seat_ = std::move(seat);
-  links_.emplace(loop_, seat_,
+const Card& Node::listen(TreePosition position) {
+  position_ = std::move(position);
+  links_.emplace(loop_, position_,
                  Links::Events{[this](int peer, std::string_view bytes) { receive(peer, bytes); },
                                [this](int peer, std::string_view why) { lose(peer, why); }});
   return links().card();
@@ -30,8 +30,8 @@ const Card& Node::listen(Seat seat) {
 
 void Node::connect(const std::map<int, Card>& neighbours) {
   links().connect(neighbours);
-  wire_up_deadline_.start(seat_.options.connect_timeout);
-  ready_.hosts.emplace_back(seat_.self, host_name());
+  wire_up_deadline_.start(position_.options.connect_timeout);
+  ready_.hosts.emplace_back(position_.self, host_name());
   report_if_ready();
 }
 
@@ -47,22 +47,22 @@ void Node::check_wire_up() {
   if (!peer) return;
   const Card& other = links().card_of(*peer);
   const Card& own = links().card();
-  const bool is_child = *peer > seat_.self;
+  const bool is_child = *peer > position_.self;
   const std::string them = describe_broker(*peer, other.host);
-  const std::string us = describe_broker(seat_.self, own.host);
+  const std::string us = describe_broker(position_.self, own.host);
   throw std::runtime_error(
       concat(is_child ? them : us, " did not reach ", is_child ? us : them, " at ",
              printable(is_child ? own.endpoint : other.endpoint), " within ",
-             format_duration(seat_.options.connect_timeout),
+             format_duration(position_.options.connect_timeout),
              "; check the firewall, or choose another network with --interface"));
 }
 
 void Node::receive(int peer, std::string_view bytes) {
-  if (peer < seat_.self) {
+  if (peer < position_.self) {
     auto message = decode_downward(bytes);
     if (message && branch_) return branch_->from_parent(std::move(*message));
     auto* first = message && !tree_is_up_ ? std::get_if<Start>(&*message) : nullptr;
-    if (first != nullptr && (!first->job || first->job->placement.is_valid(seat_.topology.hosts))) {
+    if (first != nullptr && (!first->job || first->job->placement.is_valid(position_.tree.hosts))) {
       return start(std::move(*first));
     }
   } else {
@@ -78,7 +78,7 @@ void Node::receive(int peer, std::string_view bytes) {
 void Node::lose(int peer, std::string_view why) {
   if (branch_) return branch_->lose(peer, why);
   if (tree_is_up_) return;
-  throw std::runtime_error(concat(describe_broker(seat_.self, seat_.host), " lost ",
+  throw std::runtime_error(concat(describe_broker(position_.self, position_.host), " lost ",
                                   describe_broker(peer, links().card_of(peer).host),
                                   " before the job began: ", why));
 }
@@ -87,8 +87,8 @@ void Node::signalled(int signal, bool through_front) {
   if (branch_) return branch_->signalled(signal, through_front);
   if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
   if (!is_terminating(signal)) return;
-  throw launch::StartError(signal_status_base + signal,
-                           concat("received ", describe_signal(signal), " before the job began"));
+  throw StartError(signal_status_base + signal,
+                   concat("received ", describe_signal(signal), " before the job began"));
 }
 
 void Node::child_ready(Ready ready) {
@@ -99,10 +99,10 @@ void Node::child_ready(Ready ready) {
 }
 
 void Node::report_if_ready() {
-  if (children_ready_ != seat_.topology.child_count(seat_.self)) return;
-  if (!seat_.is_root())
-    return links().send(seat_.parent(), encode_upward(std::exchange(ready_, {})));
-  std::vector<std::string> names(seat_.topology.hosts);
+  if (children_ready_ != position_.tree.child_count(position_.self)) return;
+  if (!position_.is_root())
+    return links().send(position_.parent(), encode_upward(std::exchange(ready_, {})));
+  std::vector<std::string> names(position_.tree.hosts);
   for (auto& [number, name] : ready_.hosts) names.at(number) = std::move(name);
   start(hooks_.plan(std::move(names)));
 }
@@ -113,7 +113,7 @@ void Node::start(Start start) {
   hooks_.tree_up();
   tree_is_up_ = true;
   if (!start.job) return;
-  branch_.emplace(loop_, seat_, links(), std::move(start), hooks_.other_child_exited);
+  branch_.emplace(loop_, position_, links(), std::move(start), hooks_.other_child_exited);
   if (suspended_) branch_->signalled(SIGTSTP, true);
 }
 

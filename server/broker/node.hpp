@@ -6,12 +6,12 @@
 #include <optional>
 
 #include "server/broker/branch.hpp"
-#include "server/launch/signals.hpp"
+#include "server/io/signals.hpp"
 
 namespace upmi::broker {
 
 // Until the tree is up, every failure is an exception out of the loop: the caller knows how to
-// tell the other brokers. A launch::StartError carries a status.
+// tell the other brokers. A StartError carries a status.
 class Node {
  public:
   struct Hooks {
@@ -22,10 +22,10 @@ class Node {
     std::function<void(int pid, const Exit&)> other_child_exited = [](int, const Exit&) {};
   };
 
-  Node(launch::Loop& loop, Hooks hooks);
+  Node(io::Loop& loop, Hooks hooks);
 
   // These three, in this order.
-  const Card& listen(Seat seat);
+  const Card& listen(TreePosition position);
   void connect(const std::map<int, Card>& neighbours);
   int run(ReportFile& report);
 
@@ -42,13 +42,13 @@ class Node {
   void check_wire_up();
   Links& links() { return links_.value(); }
 
-  launch::Loop& loop_;
+  io::Loop& loop_;
   Hooks hooks_;
-  Seat seat_;
+  TreePosition position_;
   std::optional<Links> links_;
   std::optional<Branch> branch_;
-  launch::Signals signals_;
-  launch::Timer wire_up_deadline_;
+  io::Signals signals_;
+  io::Timer wire_up_deadline_;
   Ready ready_;
   int children_ready_ = 0;
   bool tree_is_up_ = false;

@@ -5,11 +5,12 @@
 
 #include "server/broker/broker.hpp"
 #include "server/broker/greeting.hpp"
-#include "server/broker/line_reader.hpp"
 #include "server/broker/node.hpp"
-#include "server/launch/descriptor_limit.hpp"
+#include "server/io/line_reader.hpp"
+#include "server/io/pipe.hpp"
 #include "server/launch/front.hpp"
 #include "server/launch/root.hpp"
+#include "server/process/descriptor_limit.hpp"
 
 namespace upmi::broker {
 namespace {
@@ -29,7 +30,7 @@ class Placed {
       return node_.run(none);
     } catch (const std::runtime_error& error) {
       if (node_.tree_is_up()) throw;
-      tell_launcher(Failure{error.what(), seat_ ? seat_->host : slurm_node_});
+      tell_launcher(Failure{error.what(), position_ ? position_->host : slurm_node_});
       return 1;
     }
   }
@@ -54,20 +55,20 @@ class Placed {
 
   void take_seat(const Assignment& given) {
     if (!given.slurm_node.empty() && given.slurm_node != slurm_node_) return;
-    seat_ = {
+    position_ = {
         {given.brokers, given.options.fanout}, given.self, given.host, given.options, given.reach};
-    neighbours_ = seat_->neighbours();
-    tell_launcher(Introduction{given.self, node_.listen(*seat_)});
+    neighbours_ = position_->neighbours();
+    tell_launcher(Introduction{given.self, node_.listen(*position_)});
   }
 
   std::string slurm_node_{environment_variable("SLURMD_NODENAME").value_or("")};
-  std::optional<Seat> seat_;
+  std::optional<TreePosition> position_;
   std::vector<int> neighbours_;
   std::map<int, Card> cards_;
-  launch::Loop loop_;
+  io::Loop loop_;
   Node node_{loop_, {}};
-  LineReader launcher_{loop_, launch::copy_of_stdin(),
-                       [this](std::string_view line) { hear(line); }};
+  io::LineReader launcher_{loop_, io::copy_of_stdin(),
+                           [this](std::string_view line) { hear(line); }};
 };
 
 }  // namespace
@@ -78,7 +79,7 @@ int run_placed() {
     throw UsageError("--placed is for upmi start to use, through a login without a terminal");
   }
   if (const auto status = launch::fork_supervisor(false)) return *status;
-  launch::raise_descriptor_limit();
+  process::raise_descriptor_limit();
   return Placed().run();
 }
 

@@ -9,9 +9,9 @@
 #include "server/broker/login.hpp"
 #include "server/broker/node.hpp"
 #include "server/broker/surroundings.hpp"
-#include "server/launch/children.hpp"
-#include "server/launch/descriptor_limit.hpp"
 #include "server/launch/root.hpp"
+#include "server/process/children.hpp"
+#include "server/process/descriptor_limit.hpp"
 
 namespace upmi::broker {
 namespace {
@@ -26,11 +26,12 @@ class Placer {
       : cluster_(std::move(cluster)),
         job_(std::move(job)),
         guests_(cluster_.hosts.size()),
-        seat_{{static_cast<int>(guests_.size()) + 1, options.fanout}, 0, host_name(), options} {}
+        position_{{static_cast<int>(guests_.size()) + 1, options.fanout}, 0, host_name(), options} {
+  }
 
   // Throws only while the job has not begun, or if this process itself is in trouble.
   int run(ReportFile& report) {
-    launch::reserve_descriptors(3 * static_cast<std::int64_t>(guests_.size()) + 64, "the logins");
+    process::reserve_descriptors(3 * static_cast<std::int64_t>(guests_.size()) + 64, "the logins");
     log_in_to_more();
     watch_.start(watch_interval);
     loop_.run_until([&] { return greeted_ == guests_.size(); });
@@ -61,7 +62,7 @@ class Placer {
     while (invited_ < guests_.size() && invited_ - greeted_ < logins_at_a_time) {
       const std::size_t first = invited_;
       Login& login = logins_.emplace_back(
-          loop_, spawner_, login_command(cluster_, first),
+          loop_, cloner_, login_command(cluster_, first),
           [this, first](Login& from, const BootMessage& message) { hear(from, first, message); });
       invited_ = under_slurm() ? guests_.size() : first + 1;
       for (std::size_t i = first; i < invited_; ++i) guests_[i].login = &login;
@@ -83,7 +84,7 @@ class Placer {
       if (!std::exchange(guest.greeting, *greeting)) ++greeted_;
       log_in_to_more();
     } else if (const auto* offer = std::get_if<Introduction>(&message)) {
-      if (offer->broker > 0 && offer->broker < seat_.topology.hosts)
+      if (offer->broker > 0 && offer->broker < position_.tree.hosts)
         cards_[offer->broker] = offer->card;
     } else if (const auto* failure = std::get_if<Failure>(&message)) {
       login.fail(printable(failure->text), failure->host);
@@ -95,9 +96,9 @@ class Placer {
     if (node_.suspended()) return;
     elapsed_ += watch_interval;
     if (const auto timeout = job_.spec.rules.timeout; timeout && elapsed_ >= *timeout) {
-      throw launch::StartError(timeout_status, concat("timed out after ", format_duration(*timeout),
-                                                      " (--timeout), with ", greeted_, " of ",
-                                                      guests_.size(), " brokers started"));
+      throw StartError(timeout_status,
+                       concat("timed out after ", format_duration(*timeout), " (--timeout), with ",
+                              greeted_, " of ", guests_.size(), " brokers started"));
     }
     // A step may have to wait its turn, and srun has said nothing wrong so far.
     if (under_slurm() && greeted_ == 0) return;
@@ -108,10 +109,11 @@ class Placer {
       if (!guest.greeting && guest.login->is_prompting())
         guest.login->fail("the login asks a question; set up keys");
       guest.waited += watch_interval;
-      if (guest.waited < seat_.options.connect_timeout) continue;
-      guest.login->fail(concat("no answer within ", format_duration(seat_.options.connect_timeout),
-                               " (--connect-timeout)"),
-                        cluster_.hosts[i].name);
+      if (guest.waited < position_.options.connect_timeout) continue;
+      guest.login->fail(
+          concat("no answer within ", format_duration(position_.options.connect_timeout),
+                 " (--connect-timeout)"),
+          cluster_.hosts[i].name);
     }
   }
 
@@ -120,26 +122,28 @@ class Placer {
     const bool all_here = std::all_of(guests_.begin(), guests_.end(), [&](const Guest& guest) {
       return guest.greeting && guest.greeting->network == network;
     });
-    seat_.reach = all_here ? Reach::this_host : Reach::elsewhere;
-    cards_[0] = node_.listen(seat_);
-    job_.host_labels = {seat_.host};
+    position_.reach = all_here ? Reach::this_host : Reach::elsewhere;
+    cards_[0] = node_.listen(position_);
+    job_.host_labels = {position_.host};
     for (std::size_t i = 0; i < guests_.size(); ++i) {
       const std::string& name = cluster_.hosts[i].name;
       const std::string& label = job_.host_labels.emplace_back(name.substr(name.find('@') + 1));
       guests_[i].login->send(Assignment{under_slurm() ? name : "", static_cast<int>(i) + 1,
-                                        seat_.topology.hosts, label, seat_.options, seat_.reach});
+                                        position_.tree.hosts, label, position_.options,
+                                        position_.reach});
     }
   }
 
   void introduce() {
     node_.connect(cards_);
-    Seat seat = seat_;
+    TreePosition position = position_;
     for (Login& login : logins_) {
-      ++seat.self;
+      ++position.self;
       if (under_slurm()) {
         for (const auto& [number, card] : cards_) login.send(Introduction{number, card});
       } else {
-        for (const int number : seat.neighbours()) login.send(Introduction{number, cards_[number]});
+        for (const int number : position.neighbours())
+          login.send(Introduction{number, cards_[number]});
       }
       login.send(Go{});
     }
@@ -150,7 +154,7 @@ class Placer {
     for (Login& login : logins_) login.settle();
     launch::add_host_names(job_, std::move(names));
     // srun has exported the environment, with what Slurm sets for each node.
-    return {job_, under_slurm() ? std::nullopt : std::optional{own_surroundings()}};
+    return {job_, under_slurm() ? std::nullopt : std::optional{own_login_environment()}};
   }
 
   void login_exited(int pid, const Exit& exit) {
@@ -162,7 +166,7 @@ class Placer {
   // The brokers are gone. A login to a host that was cut off would never notice.
   void close_logins() {
     for (Login& login : logins_) login.hang_up();
-    launch::Timer patience(loop_, [] {});
+    io::Timer patience(loop_, [] {});
     for (const int signal : {0, SIGTERM, SIGKILL}) {
       for (const Login& login : logins_) login.signal(signal);
       patience.start(under_slurm() ? 2s : 500ms);
@@ -176,16 +180,16 @@ class Placer {
   Cluster cluster_;
   Job job_;
   std::vector<Guest> guests_;
-  Seat seat_;
+  TreePosition position_;
   std::size_t invited_ = 0;
   std::size_t greeted_ = 0;
   Duration elapsed_{};
   std::map<int, Card> cards_;
 
-  launch::Spawner spawner_;
-  launch::Loop loop_;
+  process::ProcessCloner cloner_;
+  io::Loop loop_;
   std::deque<Login> logins_;
-  launch::Timer watch_{loop_, [this] { watch_logins(); }};
+  io::Timer watch_{loop_, [this] { watch_logins(); }};
   Node node_{
       loop_,
       {.plan = [this](std::vector<std::string> names) { return plan(std::move(names)); },
@@ -197,7 +201,7 @@ Placement place_on(Cluster& cluster, JobSpec& spec) {
   std::vector<int> slots;
   slots.reserve(cluster.hosts.size());
   for (const Host& host : cluster.hosts) slots.push_back(host.slots);
-  Placement placement = settle_counts(spec, slots, 1);
+  Placement placement = place_ranks(spec, slots, 1);
   while (placement.count_on(static_cast<int>(cluster.hosts.size())) == 0) cluster.hosts.pop_back();
   return placement;
 }
@@ -209,12 +213,12 @@ int run_placing(const TreeOptions& options, Cluster cluster, JobSpec spec) {
   const Job job = launch::make_job(std::move(spec), std::move(placement));
   ReportFile report(job.spec.report_path);
   if (const auto status = launch::fork_root_supervisor(job, report)) return *status;
-  launch::raise_descriptor_limit();
+  process::raise_descriptor_limit();
 
   Cause cause{CauseKind::not_started, 1};
   try {
     return Placer(options, std::move(cluster), job).run(report);
-  } catch (const launch::StartError& error) {
+  } catch (const StartError& error) {
     cause.status = error.status;
     cause.text = error.what();
     if (error.status == timeout_status) cause.kind = CauseKind::timeout;
@@ -223,10 +227,10 @@ int run_placing(const TreeOptions& options, Cluster cluster, JobSpec spec) {
     cause.text = error.what();
   }
   // The logins have been told to end, and a broker whose login ends this early exits.
-  launch::await_children(1s);
-  launch::kill_descendants();
-  launch::Loop loop;
-  launch::Console console(loop, [] {});
+  process::await_children(1s);
+  process::kill_descendants();
+  io::Loop loop;
+  output::Console console(loop, [] {});
   console.hurry(cause);
   console.ranks_gone();
   return launch::deliver_verdict(loop, console, report, job, {cause});

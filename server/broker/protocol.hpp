@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "server/engine/messages.hpp"
-#include "server/launch/sink.hpp"
+#include "server/output/sink.hpp"
 
 namespace upmi::broker {
 
@@ -18,13 +18,13 @@ struct Ready {
 
 // Up: whole lines. A child keeps only so many bytes on their way, until it gets Credit for them.
 struct Output {
-  launch::Stream stream = launch::Stream::out;
+  output::Stream stream = output::Stream::out;
   std::string bytes;
   auto fields() { return std::tie(stream, bytes); }
 };
 
 struct Credit {
-  launch::Stream stream = launch::Stream::out;
+  output::Stream stream = output::Stream::out;
   std::size_t bytes = 0;
   auto fields() { return std::tie(stream, bytes); }
 };
@@ -41,7 +41,7 @@ struct InputTaken {
 };
 
 // What a login does not bring along.
-struct Surroundings {
+struct LoginEnvironment {
   std::vector<std::string> environment;
   std::string directory;
   unsigned file_mode_mask = 0;
@@ -51,7 +51,7 @@ struct Surroundings {
 // Down, once the whole tree is linked. Without a job, everyone shuts down.
 struct Start {
   std::optional<Job> job;
-  std::optional<Surroundings> surroundings;
+  std::optional<LoginEnvironment> surroundings;
   auto fields() { return std::tie(job, surroundings); }
 };
 

@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "libupmi/base/system.hpp"
-#include "server/launch/environment.hpp"
+#include "server/process/environment.hpp"
 
 namespace upmi::broker {
 namespace {
@@ -32,17 +32,17 @@ std::string working_directory() {
 
 }  // namespace
 
-Surroundings own_surroundings() {
-  Surroundings own{launch::own_environment(), working_directory(), umask(0)};
+LoginEnvironment own_login_environment() {
+  LoginEnvironment own{process::own_environment(), working_directory(), umask(0)};
   umask(own.file_mode_mask);
   std::erase_if(own.environment, belongs_to_login);
   return own;
 }
 
-std::string adopt(const Surroundings& surroundings, const JobSpec& spec) {
+std::string adopt(const LoginEnvironment& surroundings, const JobSpec& spec) {
   umask(surroundings.file_mode_mask);
   for (const std::string& entry : surroundings.environment) {
-    const std::string name(launch::name_of(entry));
+    const std::string name(process::name_of(entry));
     if (name.size() < entry.size()) setenv(name.c_str(), &entry[name.size() + 1], 1);
   }
   setenv("PWD", surroundings.directory.c_str(), 1);

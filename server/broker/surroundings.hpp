@@ -5,9 +5,9 @@
 
 namespace upmi::broker {
 
-Surroundings own_surroundings();
+LoginEnvironment own_login_environment();
 
 // Takes on all but the directory. Returns that, unless no program depends on it.
-std::string adopt(const Surroundings& surroundings, const JobSpec& spec);
+std::string adopt(const LoginEnvironment& surroundings, const JobSpec& spec);
 
 }  // namespace upmi::broker

@@ -6,17 +6,17 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/broker/protocol.hpp"
-#include "server/launch/loop.hpp"
+#include "server/io/loop.hpp"
 
 namespace upmi::broker {
 
 // Output waits here and not in the link, where an abort or a heartbeat would queue behind it.
-class Uplink : public launch::Sink {
+class Uplink : public output::Sink {
  public:
-  using Stream = launch::Stream;
+  using Stream = output::Stream;
   static constexpr std::size_t window = std::size_t{512} << 10;
 
-  Uplink(launch::Loop& loop, std::function<void(const Upward&)> send, std::function<void()> on_room)
+  Uplink(io::Loop& loop, std::function<void(const Upward&)> send, std::function<void()> on_room)
       : send_(std::move(send)), on_room_(std::move(on_room)), flush_(loop, [this] { flush(); }) {}
 
   void write(Stream stream, std::string_view bytes) override {
@@ -24,7 +24,7 @@ class Uplink : public launch::Sink {
     flush_.start();
   }
   bool full(Stream stream) const override {
-    return lanes_[launch::index_of(stream)].waiting.size() >= window / 2;
+    return lanes_[output::index_of(stream)].waiting.size() >= window / 2;
   }
   void say(std::string_view text) override { write(Stream::err, concat("upmi: ", text, '\n')); }
 
@@ -49,7 +49,7 @@ class Uplink : public launch::Sink {
     std::size_t on_the_way = 0;
   };
 
-  Lane& lane(Stream stream) { return lanes_[launch::index_of(stream)]; }
+  Lane& lane(Stream stream) { return lanes_[output::index_of(stream)]; }
 
   // As many whole lines as fit, but at least one.
   static std::size_t portion(std::string_view bytes, std::size_t room) {
@@ -61,7 +61,7 @@ class Uplink : public launch::Sink {
 
   void flush() {
     flush_.stop();
-    for (const Stream stream : launch::streams) {
+    for (const Stream stream : output::streams) {
       Lane& each = lane(stream);
       while (!each.waiting.empty() && each.on_the_way < window) {
         const std::size_t size = portion(each.waiting, window / 2);
@@ -75,7 +75,7 @@ class Uplink : public launch::Sink {
 
   std::function<void(const Upward&)> send_;
   std::function<void()> on_room_;
-  launch::Chore flush_;
+  io::IdleTask flush_;
   std::array<Lane, 2> lanes_;
   bool cut_ = false;
 };

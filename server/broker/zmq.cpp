@@ -67,7 +67,7 @@ std::string_view Frame::user() const {
   return name != nullptr ? name : "";
 }
 
-Socket::Socket(launch::Loop& loop, const Context& context, int type,
+Socket::Socket(io::Loop& loop, const Context& context, int type,
                std::function<void(Message&)> on_message, std::function<void()> on_drained)
     : socket_(open_socket(context, type), zmq_close),
       on_message_(std::move(on_message)),

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "server/launch/loop.hpp"
+#include "server/io/loop.hpp"
 
 namespace upmi::broker::zmq {
 
@@ -58,8 +58,8 @@ class Socket {
  public:
   // `on_drained` follows whenever nothing is left to receive.
   Socket(
-      launch::Loop& loop, const Context& context, int type,
-      std::function<void(Message&)> on_message, std::function<void()> on_drained = [] {});
+      io::Loop& loop, const Context& context, int type, std::function<void(Message&)> on_message,
+      std::function<void()> on_drained = [] {});
 
   void set(int option, int value);
   void set(int option, std::string_view value);
@@ -83,8 +83,8 @@ class Socket {
   std::unique_ptr<void, int (*)(void*)> socket_;
   std::function<void(Message&)> on_message_;
   std::function<void()> on_drained_;
-  launch::Poll poll_;
-  launch::Chore backlog_;
+  io::Poll poll_;
+  io::IdleTask backlog_;
 };
 
 }  // namespace upmi::broker::zmq

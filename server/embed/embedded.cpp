@@ -112,7 +112,8 @@ void Embedded::advance(milliseconds now) {
   if (!epoch_) epoch_ = now;
   now_ = std::max<engine::Time>(now_, std::clamp(now - *epoch_, milliseconds{}, longest));
   engine_.advance(now_);
-  if (std::exchange(inspecting_, false)) engine_.inspected();
+  if (inspecting_) engine_.inspected();
+  inspecting_ = false;
   act();
 }
 
@@ -146,12 +147,12 @@ void Embedded::act() {
         options_.reply(options_.context, reply.process, reply.bytes.data(), reply.bytes.size());
       },
       [&](const engine::Spawn& spawn) {
-        engine_.spawn_done(spawn.group, "this launcher does not spawn");
+        engine_.spawn_done(spawn.nspace, "this launcher does not spawn");
       },
       // Until the next advance(), the launcher reports what else its last wait has brought.
       [&](const engine::Inspect&) { inspecting_ = true; },
       [&](const engine::Kill& order) { kill(order); },
-      [&](const engine::Settle&) { engine_.settled(); },
+      [&](const engine::CleanUp&) { engine_.cleaned_up(); },
       [&](const engine::Notice& notice) {
         if (options_.notice != nullptr) options_.notice(options_.context, notice.text.c_str());
       },

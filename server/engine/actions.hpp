@@ -54,7 +54,7 @@ struct AnswerName {
 
 // Start these as processes `first`, `first + 1`, ..., then call Engine::spawn_done().
 struct Spawn {
-  int group = 0;
+  int nspace = 0;
   ProcessId parent = 0;
   ProcessId first = 0;
   std::vector<Program> programs;
@@ -73,8 +73,8 @@ struct Kill {
   std::vector<ProcessId> spared;
 };
 
-// All ranks have exited. Kill what they left behind if asked to, then call settled().
-struct Settle {
+// All ranks have exited. Kill what they left behind if asked to, then call cleaned_up().
+struct CleanUp {
   bool kill_strays = false;
 };
 
@@ -98,7 +98,7 @@ struct Conclude {
 };
 
 using Action = std::variant<Reply, ReleaseFence, AnswerName, Spawn, SignalRanks, Inspect, Kill,
-                            Settle, Notice, ToParent, ToChildren, Conclude>;
+                            CleanUp, Notice, ToParent, ToChildren, Conclude>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {

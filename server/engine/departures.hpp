@@ -8,13 +8,13 @@
 
 namespace upmi::engine {
 
-// Two departures say all there is to know about a group: the earliest one for good, and the
+// Two departures say all there is to know about a namespace: the earliest one for good, and the
 // latest finalize. So a million ranks that finish cost each link a few messages.
 class Departures {
  public:
   // False if it dooms no barrier that was not doomed before.
   bool note(const Departure& departure) {
-    Known& known = groups_[{departure.missed.group, departure.missed.channel}];
+    Known& known = namespaces_[{departure.missed.nspace, departure.missed.protocol}];
     std::optional<Departure>& slot = departure.for_good ? known.for_good : known.finalized;
     const bool news =
         !slot || (departure.for_good ? departure.missed < slot->missed
@@ -50,11 +50,11 @@ class Departures {
   };
 
   const Known* find(const BarrierId& barrier) const {
-    const auto found = groups_.find({barrier.group, barrier.channel});
-    return found == groups_.end() ? nullptr : &found->second;
+    const auto found = namespaces_.find({barrier.nspace, barrier.protocol});
+    return found == namespaces_.end() ? nullptr : &found->second;
   }
 
-  std::map<std::pair<int, Channel>, Known> groups_;
+  std::map<std::pair<int, Protocol>, Known> namespaces_;
 };
 
 }  // namespace upmi::engine

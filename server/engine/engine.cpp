@@ -22,9 +22,9 @@ Engine::Engine(const Job& job, const Site& site)
       with_records_(!job.spec.report_path.empty()),
       roster_{site.host_name},
       tracker_(job, site.host, roster_, outbox_),
-      service_({site.host, site.topology.hosts, job.spec.trace, site.platform}, roster_, tracker_,
+      service_({site.host, site.tree.hosts, job.spec.trace, site.platform}, roster_, tracker_,
                outbox_),
-      relay_(site.topology, job.placement, site.host) {
+      reducer_(site.tree, job.placement, site.host) {
   if (site.host == 0) judge_.emplace(job.spec.rules, outbox_);
   check_idle();
 }
@@ -69,8 +69,8 @@ void Engine::receive(ProcessId id, std::string_view bytes) {
   service_.check_starvation();
 }
 
-void Engine::hang_up(ProcessId id, Channel channel) {
-  tracker_.disconnect(roster_.processes[id], channel);
+void Engine::hang_up(ProcessId id, Protocol protocol) {
+  tracker_.disconnect(roster_.processes[id], protocol);
   service_.check_starvation();
 }
 
@@ -82,11 +82,11 @@ void Engine::exited(ProcessId id, const Exit& exit) {
 }
 
 void Engine::pmix_connected(ProcessId id) {
-  if (!frozen()) tracker_.init(roster_.processes[id], Channel::pmix);
+  if (!frozen()) tracker_.init(roster_.processes[id], Protocol::pmix);
 }
 
 void Engine::pmix_finalized(ProcessId id) {
-  if (!frozen()) tracker_.finalize(roster_.processes[id], Channel::pmix);
+  if (!frozen()) tracker_.finalize(roster_.processes[id], Protocol::pmix);
 }
 
 void Engine::pmix_aborted(ProcessId id, int code, std::string_view message) {
@@ -106,8 +106,8 @@ void Engine::signalled(int signal, int source) {
 
 void Engine::fail(Cause cause) { outbox_.up.emplace_back(Fault{std::move(cause)}); }
 
-void Engine::spawn_done(int group, std::string_view error) {
-  service_.spawn_done(group, error);
+void Engine::spawn_done(int nspace, std::string_view error) {
+  service_.spawn_done(nspace, error);
   service_.check_starvation();
   check_idle();
 }
@@ -121,28 +121,29 @@ void Engine::inspected() {
   outbox_.up.emplace_back(Frozen{});
 }
 
-void Engine::settled(std::vector<std::string> remarks) {
+void Engine::cleaned_up(std::vector<std::string> remarks) {
   Summary summary = inquest_ ? inquest_->summarize(tracker_.strict(), with_records_) : Summary{};
   summary.remarks = std::move(remarks);
   outbox_.up.emplace_back(std::move(summary));
 }
 
 void Engine::from_tracker(Up message) {
-  // A spawned group has no other host to wait for. The judge only learns that its barrier closed.
-  if (auto* arrived = std::get_if<Arrived>(&message); arrived && arrived->barrier.group != 0) {
+  // A spawned namespace has no other host to wait for. The judge only learns that its barrier
+  // closed.
+  if (auto* arrived = std::get_if<Arrived>(&message); arrived && arrived->barrier.nspace != 0) {
     release({arrived->barrier, std::exchange(arrived->data, {})});
   }
-  pass_up(relay_.merge(0, std::move(message)));
+  pass_up(reducer_.merge(0, std::move(message)));
 }
 
 void Engine::from_child(int host, Up message) {
-  pass_up(relay_.merge(branch_of(host), std::move(message)));
+  pass_up(reducer_.merge(branch_of(host), std::move(message)));
 }
 
 void Engine::lose_child(int host, Cause cause) {
-  if (relay_.has_finished(branch_of(host))) return;
-  pass_up(relay_.merge(branch_of(host), Fault{std::move(cause)}));
-  pass_up(relay_.lose(branch_of(host)));
+  if (reducer_.has_finished(branch_of(host))) return;
+  pass_up(reducer_.merge(branch_of(host), Fault{std::move(cause)}));
+  pass_up(reducer_.lose(branch_of(host)));
 }
 
 void Engine::pass_up(std::vector<Up> messages) {
@@ -158,14 +159,14 @@ void Engine::pass_up(std::vector<Up> messages) {
 void Engine::from_parent(Down message) {
   if (const auto* reply = std::get_if<NameReply>(&message)) {
     if (reply->host == site_.host) return service_.answer(*reply);
-    const int child = site_.topology.next_hop(site_.host, reply->host);
+    const int child = site_.tree.next_hop(site_.host, reply->host);
     if (child >= 0) outbox_.actions.emplace_back(ToChildren{std::move(message), child});
     return;
   }
   const auto own_work = static_cast<std::ptrdiff_t>(outbox_.actions.size());
   obey(message);
   // The children come first, so that all hosts work at once.
-  if (site_.topology.child_count(site_.host) > 0) {
+  if (site_.tree.child_count(site_.host) > 0) {
     outbox_.actions.emplace(outbox_.actions.begin() + own_work, ToChildren{std::move(message)});
   }
 }
@@ -195,7 +196,7 @@ void Engine::obey(const Down& message) {
 void Engine::release(const Release& release) {
   const std::vector<ProcessId> released = tracker_.release(release);
   if (released.empty()) return;
-  if (release.barrier.channel == Channel::pmix) {
+  if (release.barrier.protocol == Protocol::pmix) {
     outbox_.actions.emplace_back(ReleaseFence{release.data.pmix});
   } else {
     service_.release(released, release.data.ring);
@@ -233,11 +234,11 @@ void Engine::check_idle() {
   };
   if (!idle_ && std::all_of(roster_.processes.rbegin(), roster_.processes.rend(), accounted_for)) {
     idle_ = true;
-    outbox_.up.emplace_back(Idle{});
+    outbox_.up.emplace_back(AllExited{});
   }
   if (end_ && !std::exchange(settling_, true)) {
     spare_until_.reset();
-    outbox_.actions.emplace_back(Settle{end_->kill});
+    outbox_.actions.emplace_back(CleanUp{end_->kill});
   }
 }
 

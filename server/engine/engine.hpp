@@ -8,15 +8,15 @@
 #include "server/engine/actions.hpp"
 #include "server/engine/inquest.hpp"
 #include "server/engine/judge.hpp"
-#include "server/engine/relay.hpp"
-#include "server/engine/service.hpp"
-#include "server/engine/topology.hpp"
+#include "server/engine/pmi_service.hpp"
+#include "server/engine/reducer.hpp"
 #include "server/engine/tracker.hpp"
+#include "server/engine/tree_shape.hpp"
 
 namespace upmi::engine {
 
 struct Site {
-  Topology topology;
+  TreeShape tree;
   int host = 0;
   std::string host_name;
   Platform* platform = nullptr;
@@ -38,7 +38,7 @@ class Engine {
   // Processes. Report all that one has sent before its exit.
   void started(ProcessId id, int pid);
   void receive(ProcessId id, std::string_view bytes);
-  void hang_up(ProcessId id, Channel channel = Channel::wire);
+  void hang_up(ProcessId id, Protocol protocol = Protocol::pmi);
   void exited(ProcessId id, const Exit& exit);
 
   // What they do through PMIx. A fence is reported once all ranks of this host are in it.
@@ -52,11 +52,11 @@ class Engine {
   void signalled(int signal, int source);
   void fail(Cause cause);
 
-  // Answers to Spawn, Inspect and Settle.
-  void spawn_done(int group, std::string_view error);
+  // Answers to Spawn, Inspect and CleanUp.
+  void spawn_done(int nspace, std::string_view error);
   void found_dying(ProcessId id);
   void inspected();
-  void settled(std::vector<std::string> remarks = {});
+  void cleaned_up(std::vector<std::string> remarks = {});
 
   // The tree. A host that loses its parent gives itself End{true}.
   void from_parent(Down message);
@@ -77,15 +77,15 @@ class Engine {
   void kill(std::vector<ProcessId> spared);
   void check_idle();
   bool frozen() const { return inquest_ && inquest_->frozen(); }
-  int branch_of(int child) const { return 1 + child - site_.topology.first_child(site_.host); }
+  int branch_of(int child) const { return 1 + child - site_.tree.first_child(site_.host); }
 
   Site site_;
   bool with_records_;
   Outbox outbox_;
   Roster roster_;
   Tracker tracker_;
-  Service service_;
-  Relay relay_;
+  PmiService service_;
+  Reducer reducer_;
   std::optional<Judge> judge_;
   std::optional<Inquest> inquest_;
 

@@ -5,7 +5,7 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/engine/limits.hpp"
-#include "server/engine/relay.hpp"
+#include "server/engine/reducer.hpp"
 
 namespace upmi::engine {
 namespace {
@@ -48,8 +48,8 @@ void Inquest::freeze(Time now) {
     finding->gone |= process.exit.has_value();
     finding->left = just_disconnected || is_deserter(process);
     finding->complained = process.complaint != nullptr;
-    for (const Channel channel : channels) {
-      if (process.on(channel).blocked()) finding->waiting_in = process.current_barrier(channel);
+    for (const Protocol protocol : protocols) {
+      if (process.on(protocol).blocked()) finding->waiting_in = process.current_barrier(protocol);
     }
     ++finding;
   }
@@ -82,7 +82,7 @@ Cause Inquest::desertion(const Process& process, const Finding& finding) const {
   const bool exited = process.exit && !(finding.killed && died_of_kill(process));
   const int status = exited ? process.exit->status() : 0;
   const bool awaited = is_deserter(process);
-  const Session& session = process.on(awaited ? trigger_.barrier->channel : Channel::wire);
+  const Session& session = process.on(awaited ? trigger_.barrier->protocol : Protocol::pmi);
   const bool finalized = awaited && (session.generation > trigger_.barrier->generation ||
                                      session.state == Session::State::finalized);
   const bool earlier = finalized && session.generation < trigger_.barrier->generation;
@@ -95,7 +95,7 @@ Cause Inquest::desertion(const Process& process, const Finding& finding) const {
   }
   if (!awaited) {
     what += " without finalizing";
-  } else if (trigger_.barrier->channel == Channel::pmix && !finalized) {
+  } else if (trigger_.barrier->protocol == Protocol::pmix && !finalized) {
     what += " while other ranks depend on it through PMIx";
   } else {
     append(what, " without entering ", describe(*trigger_.barrier));
@@ -143,7 +143,7 @@ Summary Inquest::summarize(bool strict, bool with_records) const {
         summary.suspect->seen_first |= next->seen_first;
       }
     } else if (killed && !process.disowned) {
-      killed_in(summary.killed, process.id.group, finding.waiting_in).add(process.id.rank);
+      killed_in(summary.killed, process.id.nspace, finding.waiting_in).add(process.id.rank);
     }
     if (with_records && (process.started || !process.disowned)) {
       summary.ranks.push_back({process.id, roster_.host_name, process.pid, process.exit, killed,

@@ -28,7 +28,7 @@ void Judge::on(const Waiting& waiting) {
 
 void Judge::on(Arrived& arrived) {
   open_.erase(arrived.barrier);
-  if (phase_ <= Phase::winding_down && arrived.barrier.group == 0 && arrived.barrier.number > 0) {
+  if (phase_ <= Phase::winding_down && arrived.barrier.nspace == 0 && arrived.barrier.number > 0) {
     outbox_.down.emplace_back(Release{arrived.barrier, std::move(arrived.data)});
   }
 }
@@ -73,7 +73,8 @@ bool Judge::is_new_signal(const Signalled& signalled, bool terminates) {
 }
 
 void Judge::set_suspended(bool suspended) {
-  if (std::exchange(suspended_, suspended) == suspended) return;
+  if (suspended_ == suspended) return;
+  suspended_ = suspended;
   outbox_.down.emplace_back(Forward{suspended ? SIGTSTP : SIGCONT});
 }
 
@@ -108,13 +109,13 @@ void Judge::on(const Absent& absent) {
   const Duration age = outbox_.now - open->second.since;
   outbox_.actions.emplace_back(Notice{
       concat(describe(open->first), " has been open for ", format_duration(age - age % tenth),
-             "; still waiting for ", describe(absent.ranks, open->first.group))});
+             "; still waiting for ", describe(absent.ranks, open->first.nspace))});
   for (const std::string& detail : absent.details) {
     outbox_.actions.emplace_back(Notice{"  " + detail});
   }
 }
 
-void Judge::on(const Idle& /*idle*/) {
+void Judge::on(const AllExited& /*idle*/) {
   if (phase_ > Phase::winding_down) return;
   end(phase_ == Phase::winding_down || first_failure_);
 }

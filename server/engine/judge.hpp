@@ -49,7 +49,7 @@ class Judge {
   void on(const Signalled& signalled);
   void on(const NameRequest& request);
   void on(const Absent& absent);
-  void on(const Idle& idle);
+  void on(const AllExited& idle);
   void on(const Frozen& frozen);
   void on(Summary& summary);
 

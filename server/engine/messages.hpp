@@ -80,7 +80,7 @@ struct Absent {
 };
 
 // Up: every rank below has exited.
-struct Idle {
+struct AllExited {
   auto fields() { return std::tie(); }
 };
 
@@ -114,8 +114,8 @@ struct Summary {
   auto fields() { return std::tie(suspect, absent, killed, remarks, ranks); }
 };
 
-using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, NameRequest, Absent, Idle,
-                        Frozen, Summary>;
+using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, NameRequest, Absent,
+                        AllExited, Frozen, Summary>;
 
 struct Release {
   BarrierId barrier;

@@ -40,7 +40,7 @@ std::optional<Cause> Roster::judge_exit(const Process& process, bool strict) con
 Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
   Absent absent;
   for (const Process& process : processes) {
-    if (process.id.group != barrier.group || process.next_barrier(barrier.channel) > barrier) {
+    if (process.id.nspace != barrier.nspace || process.next_barrier(barrier.protocol) > barrier) {
       continue;
     }
     absent.ranks.add(process.id.rank);
@@ -51,7 +51,7 @@ Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
     } else {
       append(detail, "pid ", process.pid);
       if (platform != nullptr) append(detail, ", ", platform->process_state(process.pid));
-      if (!process.on(barrier.channel).active()) detail += ", has not initialised";
+      if (!process.on(barrier.protocol).active()) detail += ", has not initialised";
     }
     absent.details.push_back(std::move(detail));
   }

@@ -12,7 +12,7 @@
 
 namespace upmi::engine {
 
-// One process's standing on one channel.
+// One process's standing on one protocol.
 struct Session {
   enum class State : std::uint8_t { fresh, active, finalized };
 
@@ -46,28 +46,30 @@ struct Process {
   std::optional<Time> first_barrier_at;
   std::optional<Time> exited_at;
 
-  Session& on(Channel channel) { return sessions[static_cast<std::size_t>(channel)]; }
-  const Session& on(Channel channel) const { return sessions[static_cast<std::size_t>(channel)]; }
+  Session& on(Protocol protocol) { return sessions[static_cast<std::size_t>(protocol)]; }
+  const Session& on(Protocol protocol) const {
+    return sessions[static_cast<std::size_t>(protocol)];
+  }
 
   bool running() const { return started && !exit; }
-  bool unfinalized() const { return on(Channel::wire).active() || on(Channel::pmix).active(); }
+  bool unfinalized() const { return on(Protocol::pmi).active() || on(Protocol::pmix).active(); }
   bool finalized() const { return init_at && !unfinalized(); }
 
-  BarrierId current_barrier(Channel channel) const {
-    return {id.group, channel, on(channel).generation, on(channel).barrier};
+  BarrierId current_barrier(Protocol protocol) const {
+    return {id.nspace, protocol, on(protocol).generation, on(protocol).barrier};
   }
 
   // The first barrier that it has not entered, and still could.
-  BarrierId next_barrier(Channel channel) const {
-    const Session& session = on(channel);
+  BarrierId next_barrier(Protocol protocol) const {
+    const Session& session = on(protocol);
     if (session.state == Session::State::finalized) {
-      return {id.group, channel, session.generation + 1, 0};
+      return {id.nspace, protocol, session.generation + 1, 0};
     }
-    return {id.group, channel, session.generation, session.barrier + (session.waiting ? 1 : 0)};
+    return {id.nspace, protocol, session.generation, session.barrier + (session.waiting ? 1 : 0)};
   }
 };
 
-constexpr Channel channels[] = {Channel::wire, Channel::pmix};
+constexpr Protocol protocols[] = {Protocol::pmi, Protocol::pmix};
 
 struct Roster {
   std::string host_name;

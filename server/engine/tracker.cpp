@@ -32,7 +32,7 @@ Tracker::Tracker(const Job& job, int host, Roster& roster, Outbox& outbox)
       outbox_(outbox),
       keep_going_(job.spec.rules.keep_going),
       offers_pmix_(offers_pmix(job.spec.pmi)) {
-  Group& world = groups_[0];
+  Namespace& world = namespaces_[0];
   world.size = job.placement.size;
   world.name = job.name;
   add_mapping(world.initial_keys, job.placement);
@@ -42,11 +42,11 @@ Tracker::Tracker(const Job& job, int host, Roster& roster, Outbox& outbox)
   }
 }
 
-void Tracker::add_group(int id, const Process& parent, const std::vector<Program>& programs,
-                        std::string initial_keys) {
-  Group& added = groups_[id];
+void Tracker::add_namespace(int id, const Process& parent, const std::vector<Program>& programs,
+                            std::string initial_keys) {
+  Namespace& added = namespaces_[id];
   added.first = static_cast<ProcessId>(roster_.processes.size());
-  added.name = concat(group(0).name, "-s", id);
+  added.name = concat(nspace(0).name, "-s", id);
   added.spawner = kvsname_of(parent);
   const std::string_view runs[] = {initial_keys};
   const bool awaited = wire::segment::find(wire::segment::build(runs), parent_port_key).has_value();
@@ -62,8 +62,8 @@ void Tracker::add_group(int id, const Process& parent, const std::vector<Program
   add_mapping(added.initial_keys, Placement::on_one_host(added.size));
 }
 
-void Tracker::disown_group(int id) {
-  const Group& failed = group(id);
+void Tracker::disown_namespace(int id) {
+  const Namespace& failed = nspace(id);
   for (int i = 0; i < failed.local_size; ++i) {
     Process& process = roster_.processes[failed.first + i];
     process.disowned = true;
@@ -72,22 +72,22 @@ void Tracker::disown_group(int id) {
   while (roster_.processes.back().disowned && !roster_.processes.back().started) {
     roster_.processes.pop_back();
   }
-  groups_.erase(id);
+  namespaces_.erase(id);
 }
 
-Group::Generation& Tracker::generation_of(const Process& process, Channel channel) {
-  return group(process.id.group).generations[{channel, process.on(channel).generation}];
+Namespace::Generation& Tracker::generation_of(const Process& process, Protocol protocol) {
+  return nspace(process.id.nspace).generations[{protocol, process.on(protocol).generation}];
 }
 
 std::string Tracker::kvsname_of(const Process& process) const {
-  const std::string& name = groups_.at(process.id.group).name;
-  const std::uint32_t generation = process.on(Channel::wire).generation;
+  const std::string& name = namespaces_.at(process.id.nspace).name;
+  const std::uint32_t generation = process.on(Protocol::pmi).generation;
   return generation == 0 ? name : concat(name, "-g", generation);
 }
 
-void Tracker::init(Process& process, Channel channel) {
-  Session& session = process.on(channel);
-  if (channel == Channel::pmix && session.closed && !process.exit) {
+void Tracker::init(Process& process, Protocol protocol) {
+  Session& session = process.on(protocol);
+  if (protocol == Protocol::pmix && session.closed && !process.exit) {
     return reject(process, "connected to PMIx again, after a program that did not finalize");
   }
   if (session.active() || session.closed) return;
@@ -97,44 +97,45 @@ void Tracker::init(Process& process, Channel channel) {
   session.barrier = 1;
   if (!process.init_at) process.init_at = outbox_.now;
 
-  Group& own = group(process.id.group);
-  Group::Generation& generation = generation_of(process, channel);
+  Namespace& own = nspace(process.id.nspace);
+  Namespace::Generation& generation = generation_of(process, protocol);
   const bool first = ++generation.connected == 1;
-  if (first && session.generation > 0) drop_past_generations(own, channel);
+  if (first && session.generation > 0) drop_past_generations(own, protocol);
   if (own.generations.size() > limits::generations) {
     return reject(process, concat("is more than ", limits::generations,
                                   " programs ahead of another rank of its host"));
   }
-  if (channel == Channel::wire) {
+  if (protocol == Protocol::pmi) {
     if (generation.connected - generation.finished == 1) generation.store.publish(own.initial_keys);
     return;
   }
   // libpmix hides a fence until all local ranks are in it. Connecting is the step that we see.
-  const BarrierId connecting{process.id.group, channel, session.generation, 0};
+  const BarrierId connecting{process.id.nspace, protocol, session.generation, 0};
   if (first) outbox_.up.emplace_back(Waiting{connecting});
   if (generation.connected == own.local_size) outbox_.up.emplace_back(Arrived{connecting});
-  check_stranded(process, channel);
+  check_stranded(process, protocol);
 }
 
-void Tracker::drop_past_generations(Group& own, Channel channel) {
+void Tracker::drop_past_generations(Namespace& own, Protocol protocol) {
   std::uint32_t oldest = UINT32_MAX;
   for (ProcessId id = own.first; id < own.first + own.local_size; ++id) {
     const Process& each = roster_.processes[id];
-    if (!each.on(channel).closed) oldest = std::min(oldest, each.next_barrier(channel).generation);
+    if (!each.on(protocol).closed)
+      oldest = std::min(oldest, each.next_barrier(protocol).generation);
   }
-  own.generations.erase(own.generations.lower_bound({channel, 0}),
-                        own.generations.lower_bound({channel, oldest}));
+  own.generations.erase(own.generations.lower_bound({protocol, 0}),
+                        own.generations.lower_bound({protocol, oldest}));
 }
 
-void Tracker::finalize(Process& process, Channel channel) {
-  Session& session = process.on(channel);
+void Tracker::finalize(Process& process, Protocol protocol) {
+  Session& session = process.on(protocol);
   if (!session.active() || session.closed) return;
   // A rank that comes late can pass no barrier here, so it needs none of these keys.
-  Group::Generation& generation = generation_of(process, channel);
+  Namespace::Generation& generation = generation_of(process, protocol);
   if (++generation.finished == generation.connected) generation.store = {};
   session.state = Session::State::finalized;
   session.waiting = false;
-  depart({process.current_barrier(channel), process.id.rank, false});
+  depart({process.current_barrier(protocol), process.id.rank, false});
 }
 
 void Tracker::put(Process& process, const wire::fast::Record& record) {
@@ -147,25 +148,25 @@ void Tracker::put(Process& process, const wire::fast::Record& record) {
   if (!generation_of(process).store.stage(record)) raise(store_overflow(roster_.host_name));
 }
 
-void Tracker::enter_barrier(Process& process) { arrive(process, Channel::wire); }
+void Tracker::enter_barrier(Process& process) { arrive(process, Protocol::pmi); }
 
 void Tracker::enter_fence(std::string_view data) {
   for (Process& process : roster_.processes) {
-    const Session& session = process.on(Channel::pmix);
+    const Session& session = process.on(Protocol::pmix);
     if (!session.active() || session.closed || session.waiting) continue;
-    generation_of(process, Channel::pmix).brought.pmix += std::exchange(data, {});
-    arrive(process, Channel::pmix);
+    generation_of(process, Protocol::pmix).brought.pmix += std::exchange(data, {});
+    arrive(process, Protocol::pmix);
   }
 }
 
-void Tracker::arrive(Process& process, Channel channel) {
-  process.on(channel).waiting = true;
+void Tracker::arrive(Process& process, Protocol protocol) {
+  process.on(protocol).waiting = true;
   if (!process.first_barrier_at) process.first_barrier_at = outbox_.now;
-  const BarrierId barrier = process.current_barrier(channel);
-  Group::Generation& generation = generation_of(process, channel);
+  const BarrierId barrier = process.current_barrier(protocol);
+  Namespace::Generation& generation = generation_of(process, protocol);
   if (++generation.arrived == 1) outbox_.up.emplace_back(Waiting{barrier});
-  check_stranded(process, channel);
-  if (generation.arrived == group(barrier.group).local_size) {
+  check_stranded(process, protocol);
+  if (generation.arrived == nspace(barrier.nspace).local_size) {
     generation.brought.puts = generation.store.take_staged();
     outbox_.up.emplace_back(Arrived{barrier, std::exchange(generation.brought, {})});
   }
@@ -173,9 +174,9 @@ void Tracker::arrive(Process& process, Channel channel) {
 
 std::vector<ProcessId> Tracker::release(const Release& release) {
   const BarrierId& barrier = release.barrier;
-  const auto own = groups_.find(barrier.group);
-  if (own == groups_.end() || barrier.number == 0) return {};
-  const auto generation = own->second.generations.find({barrier.channel, barrier.generation});
+  const auto own = namespaces_.find(barrier.nspace);
+  if (own == namespaces_.end() || barrier.number == 0) return {};
+  const auto generation = own->second.generations.find({barrier.protocol, barrier.generation});
   if (generation == own->second.generations.end()) return {};
 
   if (!generation->second.store.publish(release.data.puts)) {
@@ -185,7 +186,7 @@ std::vector<ProcessId> Tracker::release(const Release& release) {
   generation->second.arrived = 0;
   std::vector<ProcessId> released;
   for (ProcessId id = own->second.first; id < own->second.first + own->second.local_size; ++id) {
-    Session& session = roster_.processes[id].on(barrier.channel);
+    Session& session = roster_.processes[id].on(barrier.protocol);
     if (!session.waiting || session.generation != barrier.generation) continue;
     session.waiting = false;
     ++session.barrier;
@@ -213,13 +214,14 @@ void Tracker::complain(Process& process, Cause cause) {
   raise(std::move(cause));
 }
 
-void Tracker::disconnect(Process& process, Channel channel) {
-  Session& session = process.on(channel);
-  if (std::exchange(session.closed, true)) return;
+void Tracker::disconnect(Process& process, Protocol protocol) {
+  Session& session = process.on(protocol);
+  if (session.closed) return;
+  session.closed = true;
   if (session.active()) process.disconnected_at = outbox_.now;
   roster_.note_sign(process);
-  if (channel == Channel::wire || offers_pmix_) {
-    depart({process.next_barrier(channel), process.id.rank, true});
+  if (protocol == Protocol::pmi || offers_pmix_) {
+    depart({process.next_barrier(protocol), process.id.rank, true});
   }
 }
 
@@ -231,36 +233,36 @@ void Tracker::exited(Process& process, const Exit& exit) {
     const bool tolerated = process.finalized() || (keep_going_ && !process.awaited);
     raise(std::move(*cause), !tolerated);
   }
-  for (const Channel channel : channels) disconnect(process, channel);
+  for (const Protocol protocol : protocols) disconnect(process, protocol);
 }
 
 void Tracker::depart(const Departure& departure) {
-  if (departure.missed.group == 0) outbox_.up.emplace_back(departure);
+  if (departure.missed.nspace == 0) outbox_.up.emplace_back(departure);
   note(departure);
 }
 
 void Tracker::note(const Departure& departure) {
   if (!departures_.note(departure)) return;
   for (const Process& process : roster_.processes) {
-    if (process.id.group == departure.missed.group) {
-      check_stranded(process, departure.missed.channel);
+    if (process.id.nspace == departure.missed.nspace) {
+      check_stranded(process, departure.missed.protocol);
     }
   }
 }
 
-void Tracker::check_stranded(const Process& process, Channel channel) {
-  const Session& session = process.on(channel);
+void Tracker::check_stranded(const Process& process, Protocol protocol) {
+  const Session& session = process.on(protocol);
   if (raised_ || !session.active() || session.closed || process.exit) return;
-  const BarrierId barrier = process.current_barrier(channel);
+  const BarrierId barrier = process.current_barrier(protocol);
   std::optional<int> deserter;
   if (session.waiting) {
     deserter = departures_.deserter_of(barrier);
-  } else if (channel == Channel::pmix) {
+  } else if (protocol == Protocol::pmix) {
     deserter = departures_.gone_before(barrier);
   }
   if (!deserter) return;
   // The deserter's host knows more, and puts it into its summary.
-  const RankId id{barrier.group, *deserter};
+  const RankId id{barrier.nspace, *deserter};
   raise({CauseKind::deserted, 1, concat(describe(id), " left without entering ", describe(barrier)),
          "", id, barrier});
 }

@@ -1,4 +1,4 @@
-// The state of one host's ranks: their sessions, barriers and keys, whichever wire they speak.
+// The state of one host's ranks: their sessions, barriers and keys, whichever protocol they speak.
 #pragma once
 
 #include <map>
@@ -14,8 +14,8 @@
 namespace upmi::engine {
 
 // Ranks that share barriers and keys: the job as launched, or the result of one spawn.
-struct Group {
-  // What they share on one channel, between init and finalize.
+struct Namespace {
+  // What they share on one protocol, between init and finalize.
   struct Generation {
     Store store;
     Contribution brought;
@@ -30,9 +30,9 @@ struct Group {
   ProcessId first = 0;
   int local_size = 0;
   std::string name;
-  std::string spawner;       // The name of the group that spawned it.
+  std::string spawner;       // The name of the namespace that spawned it.
   std::string initial_keys;  // Records.
-  std::map<std::pair<Channel, std::uint32_t>, Generation> generations;
+  std::map<std::pair<Protocol, std::uint32_t>, Generation> generations;
 
   std::size_t count_node_attributes() const {
     std::size_t count = 0;
@@ -46,48 +46,48 @@ class Tracker {
   Tracker(const Job& job, int host, Roster& roster, Outbox& outbox);
 
   // What ranks do.
-  void init(Process& process, Channel channel);
-  void finalize(Process& process, Channel channel);
+  void init(Process& process, Protocol protocol);
+  void finalize(Process& process, Protocol protocol);
   void put(Process& process, const wire::fast::Record& record);
   void enter_barrier(Process& process);
   void enter_fence(std::string_view data);
   void abort(Process& process, std::optional<long long> code, std::string_view message);
   void reject(Process& process, std::string_view what);
-  void disconnect(Process& process, Channel channel);
+  void disconnect(Process& process, Protocol protocol);
   void exited(Process& process, const Exit& exit);
 
   // What the judge says. release() returns the processes to answer.
   std::vector<ProcessId> release(const Release& release);
   void note(const Departure& departure);
 
-  // A spawned group stays on this host.
-  void add_group(int id, const Process& parent, const std::vector<Program>& programs,
-                 std::string initial_keys);
-  void disown_group(int id);
+  // A spawned namespace stays on this host.
+  void add_namespace(int id, const Process& parent, const std::vector<Program>& programs,
+                     std::string initial_keys);
+  void disown_namespace(int id);
 
-  Group& group(int id) { return groups_.at(id); }
-  Group::Generation& generation_of(const Process& process, Channel channel = Channel::wire);
+  Namespace& nspace(int id) { return namespaces_.at(id); }
+  Namespace::Generation& generation_of(const Process& process, Protocol protocol = Protocol::pmi);
   std::string kvsname_of(const Process& process) const;
-  int job_size() const { return groups_.at(0).size; }
+  int job_size() const { return namespaces_.at(0).size; }
 
   // Whether exiting 0 without finalizing is a failure.
-  bool strict() const { return !keep_going_ && (job_size() > 1 || groups_.size() > 1); }
+  bool strict() const { return !keep_going_ && (job_size() > 1 || namespaces_.size() > 1); }
 
   // Only the first fault that ends the job is passed on; the inquest finds the others.
   void raise(Cause cause, bool ends_job = true);
 
  private:
-  void drop_past_generations(Group& own, Channel channel);
-  void arrive(Process& process, Channel channel);
+  void drop_past_generations(Namespace& own, Protocol protocol);
+  void arrive(Process& process, Protocol protocol);
   void complain(Process& process, Cause cause);
   void depart(const Departure& departure);
-  void check_stranded(const Process& process, Channel channel);
+  void check_stranded(const Process& process, Protocol protocol);
 
   Roster& roster_;
   Outbox& outbox_;
   bool keep_going_;
   bool offers_pmix_;
-  std::map<int, Group> groups_;
+  std::map<int, Namespace> namespaces_;
   Departures departures_;
   bool raised_ = false;
 };

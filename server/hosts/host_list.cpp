@@ -51,9 +51,10 @@ int parse_settings(std::string_view text) {
                               "; write one host on a line, as HOST, HOST:4 or HOST slots=4"));
     }
     text = trim(text.substr(1));
-    if (std::exchange(is_most ? most : slots, parse_slots(take_word(text, blanks))) != 0) {
-      throw UsageError(concat(key, " is given twice"));
-    }
+    const int value = parse_slots(take_word(text, blanks));
+    int& setting = is_most ? most : slots;
+    if (setting != 0) throw UsageError(concat(key, " is given twice"));
+    setting = value;
   }
   if (most != 0 && slots > most) throw UsageError("slots is more than max_slots");
   return slots != 0 ? slots : most;

@@ -53,7 +53,8 @@ std::optional<std::vector<std::string>> split_shell_words(std::string_view text)
       between_words = true;
       continue;
     }
-    if (std::exchange(between_words, false)) words.emplace_back();
+    if (between_words) words.emplace_back();
+    between_words = false;
     if (letter == '\\' && open_quote != '\'') {
       if (++i == text.size()) return std::nullopt;
       if (open_quote == '"' && !is_one_of(text[i], "\"\\$`")) words.back() += '\\';

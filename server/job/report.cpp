@@ -48,7 +48,7 @@ std::string text_or_null(std::string_view text) { return text.empty() ? "null" :
 std::string json(const RankRecord& record) {
   const Exit exit = record.exit.value_or(Exit{});
   return concat(
-      R"({"rank": )", record.id.rank, R"(, "group": )", record.id.group, R"(, "host": )",
+      R"({"rank": )", record.id.rank, R"(, "group": )", record.id.nspace, R"(, "host": )",
       text_or_null(record.host), R"(, "pid": )", number_or_null(record.pid != 0, record.pid),
       R"(, "status": )", number_or_null(record.exit.has_value(), exit.status()), R"(, "signal": )",
       number_or_null(exit.signal != 0, exit.signal), R"(, "killed": )",
@@ -65,7 +65,7 @@ std::vector<RankRecord> all_records(const Job& job, const Verdict& verdict) {
     if (!job.host_labels.empty()) records[rank].host = job.host_labels[job.placement.host_of(rank)];
   }
   for (const RankRecord& record : verdict.ranks) {
-    if (record.id.group == 0 && record.id.rank >= 0 && record.id.rank < job.placement.size) {
+    if (record.id.nspace == 0 && record.id.rank >= 0 && record.id.rank < job.placement.size) {
       records[record.id.rank] = record;
     } else {
       records.push_back(record);
@@ -93,7 +93,7 @@ std::string format_report(const Job& job, const Verdict& verdict) {
       ",\n  \"size\": ", job.placement.size, ",\n  \"verdict\": {\"status\": ", cause.status,
       R"(, "cause": )", json(cause_names[static_cast<std::size_t>(cause.kind)]), R"(, "rank": )",
       number_or_null(cause.rank.has_value(), blamed.rank), R"(, "group": )",
-      number_or_null(cause.rank.has_value(), blamed.group), R"(, "host": )",
+      number_or_null(cause.rank.has_value(), blamed.nspace), R"(, "host": )",
       text_or_null(cause.host), R"(, "message": )", text_or_null(cause.text), "},\n  \"ranks\": [");
   std::string_view separator = "\n    ";
   for (const RankRecord& record : all_records(job, verdict)) {

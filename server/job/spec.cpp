@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "libupmi/base/text.hpp"
 
@@ -15,13 +14,16 @@ std::string fresh_job_name() {
   return concat("upmi-", getpid(), '-', nanoseconds % 1'000'000'000'000);
 }
 
-Placement settle_counts(JobSpec& spec, std::span<const int> slots, int first_host) {
+Placement place_ranks(JobSpec& spec, std::span<const int> slots, int first_host) {
   std::int64_t size = 0;
   for (const Program& program : spec.programs) size += std::max(program.count, 1);
   std::int64_t spare = std::max<std::int64_t>(slot_total(slots, spec.layout) - size, 0);
   size = 0;
   for (Program& program : spec.programs) {
-    if (program.count == 0) program.count = 1 + static_cast<int>(std::exchange(spare, 0));
+    if (program.count == 0) {
+      program.count = 1 + static_cast<int>(spare);
+      spare = 0;
+    }
     size += program.count;
   }
   if (size > max_ranks) {

@@ -5,22 +5,15 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <tuple>
 #include <vector>
 
+#include "libupmi/base/duration.hpp"
+#include "server/job/errors.hpp"
 #include "server/job/placement.hpp"
 
 namespace upmi {
-
-using Duration = std::chrono::microseconds;
-
-// Bad options or input files: nothing has been started, and the status is 2.
-struct UsageError : std::runtime_error {
-  using runtime_error::runtime_error;
-};
-constexpr int usage_status = 2;
 
 struct Program {
   int count = 0;  // 0: one rank for each slot that the other programs leave.
@@ -32,7 +25,7 @@ struct Program {
 };
 
 enum class PmiOffer : std::uint8_t { automatic, pmi, pmix, both, none, last = none };
-constexpr bool offers_wire(PmiOffer offer) {
+constexpr bool offers_pmi(PmiOffer offer) {
   return offer == PmiOffer::pmi || offer == PmiOffer::both;
 }
 constexpr bool offers_pmix(PmiOffer offer) {
@@ -71,9 +64,9 @@ struct JobSpec {
 };
 
 // Gives every program its count, and places the ranks (see place()). Throws UsageError.
-Placement settle_counts(JobSpec& spec, std::span<const int> slots, int first_host = 0);
+Placement place_ranks(JobSpec& spec, std::span<const int> slots, int first_host = 0);
 
-// The index of the program that `rank` runs, once the counts are settled.
+// The index of the program that `rank` runs, once every program has its count.
 int appnum_of(std::span<const Program> programs, int rank);
 
 // MPI libraries name shared memory after the job, so no two on a host may be alike. libupmi

@@ -7,7 +7,9 @@
 namespace upmi {
 namespace {
 
-std::string of_group(int group) { return group == 0 ? "" : concat(" of spawned group ", group); }
+std::string of_namespace(int nspace) {
+  return nspace == 0 ? "" : concat(" of spawned group ", nspace);
+}
 
 constexpr std::pair<int, std::string_view> signal_names[] = {
     {SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"}, {SIGILL, "ILL"},   {SIGTRAP, "TRAP"},
@@ -17,14 +19,16 @@ constexpr std::pair<int, std::string_view> signal_names[] = {
 
 }  // namespace
 
-std::string describe(const RankId& id) { return concat("rank ", id.rank, of_group(id.group)); }
+std::string describe(const RankId& id) { return concat("rank ", id.rank, of_namespace(id.nspace)); }
 
-std::string describe(const RankSet& ranks, int group) { return ranks.describe() + of_group(group); }
+std::string describe(const RankSet& ranks, int nspace) {
+  return ranks.describe() + of_namespace(nspace);
+}
 
 std::string describe(const BarrierId& barrier) {
-  std::string text = barrier.channel == Channel::wire ? concat("barrier ", barrier.number)
-                     : barrier.number == 0            ? "PMIx init"
-                                                      : concat("PMIx fence ", barrier.number);
+  std::string text = barrier.protocol == Protocol::pmi ? concat("barrier ", barrier.number)
+                     : barrier.number == 0             ? "PMIx init"
+                                                       : concat("PMIx fence ", barrier.number);
   if (barrier.generation > 0) append(text, " of generation ", barrier.generation + 1);
   return text;
 }
@@ -50,13 +54,13 @@ std::vector<std::string> describe(const Verdict& verdict) {
   std::vector<std::string> lines{cause.text};
   if (cause.kind == CauseKind::not_started) return lines;
   if (cause.barrier && !verdict.absent.empty()) {
-    lines.push_back(concat(describe(verdict.absent, cause.barrier->group), " had not arrived at ",
+    lines.push_back(concat(describe(verdict.absent, cause.barrier->nspace), " had not arrived at ",
                            describe(*cause.barrier)));
   }
   lines.insert(lines.end(), verdict.remarks.begin(), verdict.remarks.end());
   for (const Killed& killed : verdict.killed) {
     lines.push_back(
-        concat("killed ", describe(killed.ranks, killed.group), ", which ",
+        concat("killed ", describe(killed.ranks, killed.nspace), ", which ",
                killed.ranks.size() == 1 ? "was " : "were ",
                killed.waiting_in ? "waiting in " + describe(*killed.waiting_in) : "still running"));
   }

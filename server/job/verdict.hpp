@@ -28,24 +28,25 @@ constexpr bool is_terminating(int signal) {
 }
 
 struct RankId {
-  int group = 0;  // 0 is the job as launched; others were spawned.
+  // 0 is the job as launched; others were spawned. Messages and the report say "group".
+  int nspace = 0;
   int rank = 0;
 
   bool operator==(const RankId&) const = default;
-  auto fields() { return std::tie(group, rank); }
+  auto fields() { return std::tie(nspace, rank); }
 };
 
 // A rank may speak on both: an Open MPI program that also uses libupmi does.
-enum class Channel : std::uint8_t { wire, pmix, last = pmix };
+enum class Protocol : std::uint8_t { pmi, pmix, last = pmix };
 
 struct BarrierId {
-  int group = 0;
-  Channel channel = Channel::wire;
+  int nspace = 0;
+  Protocol protocol = Protocol::pmi;
   std::uint32_t generation = 0;
   std::uint32_t number = 0;  // From 1. Number 0 stands for connecting, which blocks nobody.
 
   auto operator<=>(const BarrierId&) const = default;  // NOLINT(modernize-use-nullptr)
-  auto fields() { return std::tie(group, channel, generation, number); }
+  auto fields() { return std::tie(nspace, protocol, generation, number); }
 };
 
 struct Exit {
@@ -88,11 +89,11 @@ struct Cause {
 
 // Ranks that the launcher killed at the same point.
 struct Killed {
-  int group = 0;
+  int nspace = 0;
   std::optional<BarrierId> waiting_in;
   RankSet ranks;
 
-  auto fields() { return std::tie(group, waiting_in, ranks); }
+  auto fields() { return std::tie(nspace, waiting_in, ranks); }
 };
 
 // Times count from the start of the job on the rank's host.
@@ -121,7 +122,7 @@ struct Verdict {
 };
 
 std::string describe(const RankId& id);
-std::string describe(const RankSet& ranks, int group);
+std::string describe(const RankSet& ranks, int nspace);
 std::string describe(const BarrierId& barrier);
 std::string describe(const Exit& exit);
 std::string describe_signal(int signal);

@@ -8,10 +8,10 @@
 #include <thread>
 
 #include "libupmi/base/text.hpp"
-#include "server/launch/children.hpp"
-#include "server/launch/pipe.hpp"
-#include "server/launch/signals.hpp"
+#include "server/io/pipe.hpp"
+#include "server/io/signals.hpp"
 #include "server/pmix/server.hpp"
+#include "server/process/children.hpp"
 
 namespace upmi::launch {
 namespace {
@@ -19,7 +19,7 @@ namespace {
 // Otherwise the first descriptors that we open would become the ranks' standard streams.
 void fill_closed_streams() {
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
-    if (fcntl(fd, F_GETFD) < 0) fcntl(open_null().release(), F_SETFD, 0);
+    if (fcntl(fd, F_GETFD) < 0) fcntl(io::open_null().release(), F_SETFD, 0);
   }
 }
 
@@ -64,11 +64,11 @@ sigset_t only(int signal) {
 void obey_pending_stop(int supervisor) {
   sigset_t pending;
   if (sigpending(&pending) != 0 || sigismember(&pending, SIGTSTP) != 1) return;
-  pass_to_supervisor(supervisor, SIGTSTP);
+  io::pass_to_supervisor(supervisor, SIGTSTP);
   const sigset_t stop = only(SIGTSTP);
   pthread_sigmask(SIG_UNBLOCK, &stop, nullptr);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
-  pass_to_supervisor(supervisor, SIGCONT);
+  io::pass_to_supervisor(supervisor, SIGCONT);
 }
 
 // timeout(1) signals its child and then its whole group, which must not count as two.
@@ -89,12 +89,12 @@ Exit wait_for(int supervisor, sigset_t handled) {
     const timespec no_wait{};
     const int signal = sigtimedwait(&handled, nullptr, &no_wait);
     if (signal == SIGCHLD) {
-      reap_children([&](int pid, const Exit& exit) {
+      process::reap_children([&](int pid, const Exit& exit) {
         if (pid == supervisor) result = exit;
       });
     } else if (signal > 0 && signal < SIGRTMIN) {
       if (is_terminating(signal)) swallow_echo(signal);
-      pass_to_supervisor(supervisor, signal);
+      io::pass_to_supervisor(supervisor, signal);
     }
   }
   return *result;
@@ -104,18 +104,18 @@ Exit wait_for(int supervisor, sigset_t handled) {
 
 std::optional<int> fork_supervisor(bool relay_terminal) {
   fill_closed_streams();
-  const sigset_t& handled = block_launcher_signals();
+  const sigset_t& handled = io::block_launcher_signals();
   restore_default_actions();
   prctl(PR_SET_CHILD_SUBREAPER, 1);
-  const std::vector<int> not_ours = list_children();
-  Pipe typed = relay_terminal && isatty(STDIN_FILENO) != 0 ? Pipe::open() : Pipe{};
+  const std::vector<int> not_ours = process::list_children();
+  io::Pipe typed = relay_terminal && isatty(STDIN_FILENO) != 0 ? io::Pipe::open() : io::Pipe{};
 
   const int front = getpid();
   const int supervisor = check(fork(), "start the supervisor");
   if (supervisor == 0) {
     setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    watch_front(front);
+    io::watch_front(front);
     if (typed.reader) dup2(typed.reader.get(), STDIN_FILENO);
     return std::nullopt;
   }
@@ -123,7 +123,7 @@ std::optional<int> fork_supervisor(bool relay_terminal) {
   typed.reader.reset();
   if (typed.writer) std::thread(copy_terminal, std::move(typed.writer)).detach();
   const Exit exit = wait_for(supervisor, handled);
-  if (exit.status() != 0) kill_descendants(not_ours);
+  if (exit.status() != 0) process::kill_descendants(not_ours);
   if (exit.signal != 0) {
     pmix::remove_leftovers();
     write_all(STDERR_FILENO, concat("upmi: the supervisor on ", printable(host_name()), ' ',

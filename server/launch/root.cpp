@@ -1,16 +1,15 @@
 #include "server/launch/root.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "libupmi/base/text.hpp"
 #include "server/launch/front.hpp"
-#include "server/pmix/server.hpp"
+#include "server/mpi/offer.hpp"
 
 namespace upmi::launch {
 
 Job make_job(JobSpec spec, Placement placement) {
-  spec.pmi = pmix::choose_offer(spec.programs, spec.pmi);
+  spec.pmi = mpi::choose_offer(spec.programs, spec.pmi);
   return {.spec = std::move(spec),
           .placement = std::move(placement),
           .name = fresh_job_name(),
@@ -20,10 +19,6 @@ Job make_job(JobSpec spec, Placement placement) {
 
 void add_host_names(Job& job, std::vector<std::string> names) {
   if (offers_pmix(job.spec.pmi)) job.host_names = std::move(names);
-}
-
-Descriptor copy_of_stdin() {
-  return Descriptor(check(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3), "pass on standard input"));
 }
 
 Cause front_killed(const std::string& host) {
@@ -45,15 +40,16 @@ std::optional<int> fork_root_supervisor(const Job& job, ReportFile& report) {
   return status;
 }
 
-int deliver_verdict(Loop& loop, Console& console, ReportFile& report, const Job& job,
+int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report, const Job& job,
                     Verdict verdict, const LastOutput& output) {
   const auto all_written = [&] { return output.arrived() && console.flushed(); };
   // A reader of standard output that has stalled should not keep a failure from the user.
-  Timer patience(loop, [] {});
+  io::Timer patience(loop, [] {});
   patience.start(std::chrono::milliseconds{500});
   loop.run_until([&] {
-    return all_written() || (verdict.cause.kind != CauseKind::none && !patience.running() &&
-                             !console.flushed(Stream::out) && console.flushed(Stream::err));
+    return all_written() ||
+           (verdict.cause.kind != CauseKind::none && !patience.running() &&
+            !console.flushed(output::Stream::out) && console.flushed(output::Stream::err));
   });
 
   if (verdict.cause.kind == CauseKind::none) {
@@ -61,7 +57,8 @@ int deliver_verdict(Loop& loop, Console& console, ReportFile& report, const Job&
   }
   for (const std::string& line : describe(verdict)) console.say(line);
   if (const auto fd = report.standard_stream()) {
-    console.write(fd == STDOUT_FILENO ? Stream::out : Stream::err, format_report(job, verdict));
+    console.write(fd == STDOUT_FILENO ? output::Stream::out : output::Stream::err,
+                  format_report(job, verdict));
   }
   try {
     report.write(job, verdict);

@@ -3,7 +3,7 @@
 
 #include "server/job/report.hpp"
 #include "server/job/spec.hpp"
-#include "server/launch/console.hpp"
+#include "server/output/console.hpp"
 
 namespace upmi::launch {
 
@@ -12,9 +12,6 @@ Job make_job(JobSpec spec, Placement placement);
 
 // Only PMIx needs every host's name on every host.
 void add_host_names(Job& job, std::vector<std::string> names);
-
-// A descriptor of standard input that can be given away.
-Descriptor copy_of_stdin();
 
 // Why a job ends whose front process is gone.
 Cause front_killed(const std::string& host);
@@ -31,7 +28,7 @@ struct LastOutput {
 };
 
 // Prints the verdict after that output, and writes the report. Returns the job's status.
-int deliver_verdict(Loop& loop, Console& console, ReportFile& report, const Job& job,
+int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report, const Job& job,
                     Verdict verdict, const LastOutput& output = {});
 
 }  // namespace upmi::launch

@@ -8,7 +8,7 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/pmix/search.hpp"
+#include "server/mpi/search.hpp"
 #include "server/pmix/server.hpp"
 
 namespace upmi::pmix {
@@ -57,14 +57,14 @@ std::vector<std::string> variables_of(const Program& program, const Job& job, in
   const int size = job.placement.size;
   const int local_size = job.placement.count_on(host);
   const int sharing = ranks_on_this_machine(job, host);
-  const auto as_the_rank_sees = [&](const char* name) { return variable_for(program, name); };
+  const auto as_the_rank_sees = [&](const char* name) { return mpi::variable_for(program, name); };
   std::vector<std::string> variables = {
       concat(pmix_step_variable, '=', slurm_step_name(as_the_rank_sees)),
       concat("OMPI_COMM_WORLD_SIZE=", size),
       concat("OMPI_COMM_WORLD_LOCAL_SIZE=", local_size),
   };
   const auto suggest = [&](const char* name, std::string_view value) {
-    if (!variable_for(program, name)) variables.push_back(concat(name, '=', value));
+    if (!mpi::variable_for(program, name)) variables.push_back(concat(name, '=', value));
   };
 
   // Without this, Open MPI 4 ignores the server and runs each rank as a job of its own.
@@ -82,7 +82,7 @@ std::vector<std::string> variables_of(const Program& program, const Job& job, in
     suggest(name, directory);
   }
   // Open MPI avoids loopback, but a job on one machine needs no more, and may have no more.
-  if (sharing == size && !variable_for(program, "OMPI_MCA_btl_tcp_if_exclude")) {
+  if (sharing == size && !mpi::variable_for(program, "OMPI_MCA_btl_tcp_if_exclude")) {
     suggest("OMPI_MCA_btl_tcp_if_include", "lo");
   }
 
@@ -90,7 +90,7 @@ std::vector<std::string> variables_of(const Program& program, const Job& job, in
   for (const char* parameter : variables_starting("PMIX_MCA_")) {
     if (!is_users_parameter(parameter)) continue;
     const std::string name = name_of(parameter);
-    variables.push_back(concat(name, '=', variable_for(program, name.c_str()).value_or("")));
+    variables.push_back(concat(name, '=', mpi::variable_for(program, name.c_str()).value_or("")));
   }
   suggest("PMIX_MCA_psec", "native");
   return variables;

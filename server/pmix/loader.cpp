@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "libupmi/base/text.hpp"
-#include "server/job/installation.hpp"
+#include "server/process/installation.hpp"
 
 namespace upmi::pmix {
 namespace {
@@ -16,7 +16,7 @@ constexpr const char* absence =
 
 std::optional<std::string> find_module() {
   if (!UPMI_HAVE_PMIX) return std::nullopt;
-  return find_private_file(UPMI_PMIX_MODULE, "server/pmix");
+  return process::find_private_file(UPMI_PMIX_MODULE, "server/pmix");
 }
 
 }  // namespace

@@ -3,26 +3,17 @@ server_libpmix = dependency('pmix', version: '>=4', required: get_option('pmix')
 
 pmix_server_lib = static_library(
   'upmi-pmix-loader',
-  files(
-    'elf.cpp',
-    'environment.cpp',
-    'loader.cpp',
-    'needs.cpp',
-    'offer.cpp',
-    'scratch.cpp',
-    'search.cpp',
-    'server.cpp',
-  ),
+  files('environment.cpp', 'loader.cpp', 'scratch.cpp', 'server.cpp'),
   cpp_args: [
     '-DUPMI_PMIX_MODULE="@0@.so"'.format(pmix_module_name),
     '-DUPMI_HAVE_PMIX=@0@'.format(server_libpmix.found().to_int()),
   ],
-  dependencies: job_dep,
+  dependencies: process_dep,
   gnu_symbol_visibility: 'inlineshidden',
 )
 pmix_server_dep = declare_dependency(
   link_with: pmix_server_lib,
-  dependencies: [job_dep, threads, cxx.find_library('dl', required: false)],
+  dependencies: [process_dep, threads, cxx.find_library('dl', required: false)],
 )
 
 if server_libpmix.found()

@@ -62,10 +62,6 @@ std::unique_ptr<Server> start_server(const Job& job, int host);
 // Removes the files of this user's servers that were killed. start_server() does so too.
 void remove_leftovers();
 
-// What --pmi=`asked` means for these programs in this installation: never `automatic`.
-// Throws UsageError if a program shows that it needs what will not be offered.
-PmiOffer choose_offer(const std::vector<Program>& programs, PmiOffer asked = PmiOffer::automatic);
-
 // For the ranks' environment, when there are several and they are offered PMI alone. An Open MPI
 // that nobody saw then fails with these words, where it would have run as many one-rank jobs.
 constexpr const char* refusal_variable = "PMIX_MCA_gds=upmi-offers-this-job-no-PMIx";

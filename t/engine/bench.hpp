@@ -72,7 +72,7 @@ class Bench {
             if (std::count(kill.spared.begin(), kill.spared.end(), id) == 0) die(id, {0, SIGKILL});
           }
         },
-        [&](const engine::Settle&) { engine.settled(); },
+        [&](const engine::CleanUp&) { engine.cleaned_up(); },
         [&](const engine::Conclude& end) {
           status = end.verdict.cause.status;
           for (const std::string& line : describe(end.verdict)) append(text, line, '\n');

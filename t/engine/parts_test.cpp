@@ -100,7 +100,7 @@ TEST_CASE("the store grows with neither repeated puts nor barriers") {
 }
 
 TEST_CASE("the tree reaches every host once, by way of its parent") {
-  const engine::Topology tree{GENERATE(1, 2, 17), GENERATE(1, 2, 16)};
+  const engine::TreeShape tree{GENERATE(1, 2, 17), GENERATE(1, 2, 16)};
   std::vector<int> seen;
   tree.walk(0, [&](int host) { seen.push_back(host); });
   std::vector<int> all(tree.hosts);

@@ -240,7 +240,7 @@ TEST_CASE("a spawned group has its own barriers, and its abort ends the whole jo
     job.start(id);
     job.send(id, init);
   }
-  job.engine.spawn_done(job.spawns[0].group, "");
+  job.engine.spawn_done(job.spawns[0].nspace, "");
   CHECK(job.replies(0) == "cmd=spawn_result rc=0\n");
   CHECK_THAT(job.send(1, "cmd=get key=PARENT_ROOT_PORT_NAME\n"), Contains("value=port"));
   job.send(1, barrier);
@@ -256,7 +256,7 @@ TEST_CASE("a failed spawn is an error to its caller, and its processes do not co
   job.send(0, spawn_two);
   job.start(1);
   job.send(1, "cmd=init pmi_version=2\n" + await_attribute());
-  job.engine.spawn_done(job.spawns.at(0).group, "out of processes");
+  job.engine.spawn_done(job.spawns.at(0).nspace, "out of processes");
   CHECK(job.replies(0) == "cmd=spawn_result rc=1\n");
   job.exit(1, {.signal = SIGKILL});
   job.send(0, finalize);
@@ -270,7 +270,7 @@ TEST_CASE("a spawn may fail while the job is ending") {
   job.engine.hang_up(1);
   job.send(0, spawn_two);
   job.send(0, "cmd=abort exitcode=3\n");
-  job.engine.spawn_done(job.spawns.at(0).group, "too late");
+  job.engine.spawn_done(job.spawns.at(0).nspace, "too late");
   job.exit(1, {.code = 8});
   CHECK(job.status == 8);
 }
@@ -340,7 +340,7 @@ TEST_CASE("a spawned rank that its parent awaits has to finalize, even with --ke
   job.init_all();
   job.send(0, spawn_two);
   for (const int id : {1, 2}) job.start(id);
-  job.engine.spawn_done(job.spawns.at(0).group, "");
+  job.engine.spawn_done(job.spawns.at(0).nspace, "");
   job.send(1, init);
   job.exit(1);
   CHECK(job.status == 1);

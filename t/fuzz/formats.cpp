@@ -11,7 +11,7 @@
 #include "server/hosts/host_list.hpp"
 #include "server/hosts/shell.hpp"
 #include "server/hosts/slurm.hpp"
-#include "server/pmix/elf.hpp"
+#include "server/mpi/elf.hpp"
 #include "t/fuzz/targets.hpp"
 
 namespace upmi::fuzz {
@@ -104,7 +104,7 @@ void hosts(std::string_view input) {
 void elf(std::string_view input) {
   const Descriptor file(check(memfd_create("elf", MFD_CLOEXEC), "create a file"));
   require(write_all(file.get(), input) == 0, "the input is written");
-  const auto program = pmix::ElfFile::open(concat("/proc/self/fd/", file.get()));
+  const auto program = mpi::ElfFile::open(concat("/proc/self/fd/", file.get()));
   if (!program) return;
   const bool holds = input.find("PMIx_") != std::string_view::npos;
   require(holds || !program->names_symbol("PMIx_"), "a symbol that is found is in the file");

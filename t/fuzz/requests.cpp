@@ -67,7 +67,7 @@ class Host {
     const bool small = spawn.first == processes() && spawn.programs.size() == 1 &&
                        spawn.programs[0].count + processes() <= 8;
     if (small) start(spawn.programs[0].count);
-    engine_.spawn_done(spawn.group, small ? "" : "too many");
+    engine_.spawn_done(spawn.nspace, small ? "" : "too many");
   }
 
   void drain() {
@@ -79,7 +79,7 @@ class Host {
         [&](const Kill&) {
           for (ProcessId id = 0; id < processes(); ++id) exit(id, {.signal = SIGKILL});
         },
-        [&](const Settle&) { engine_.settled(); },
+        [&](const CleanUp&) { engine_.cleaned_up(); },
         [&](const Conclude& end) {
           ++verdicts_;
           for (const std::string& line : describe(end.verdict)) {

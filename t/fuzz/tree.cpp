@@ -11,7 +11,7 @@ namespace {
 
 using namespace engine;
 
-constexpr Topology tree_of_five{5, 2};
+constexpr TreeShape tree_of_five{5, 2};
 
 template <class Message>
 std::optional<Message> read(std::string_view bytes) {
@@ -26,7 +26,7 @@ std::optional<Message> read(std::string_view bytes) {
 void drain(Engine& engine) {
   while (const auto action = engine.next()) {
     if (std::holds_alternative<Inspect>(*action)) engine.inspected();
-    if (std::holds_alternative<Settle>(*action)) engine.settled();
+    if (std::holds_alternative<CleanUp>(*action)) engine.cleaned_up();
     if (const auto* end = std::get_if<Conclude>(&*action)) describe(end->verdict);
   }
 }

@@ -10,7 +10,7 @@
 namespace upmi::sim {
 
 constexpr std::string_view up_names[] = {"Waiting",   "Arrived",     "Departure", "Fault",
-                                         "Signalled", "NameRequest", "Absent",    "Idle",
+                                         "Signalled", "NameRequest", "Absent",    "AllExited",
                                          "Frozen",    "Summary"};
 constexpr std::string_view down_names[] = {"Release", "Departure", "NameReply", "RollCall",
                                            "Forward", "Freeze",    "End"};

@@ -13,10 +13,12 @@ void Oracle::sent(int rank, const Step& step) {
   History& own = ranks_[rank];
   switch (step.what) {
     case Do::init:
-      if (!std::exchange(own.active, true)) own.entered.push_back(0);
+      if (!own.active) own.entered.push_back(0);
+      own.active = true;
       break;
     case Do::finalize:
-      if (std::exchange(own.active, false) && !own.left_at) own.left_at = now_;
+      if (own.active && !own.left_at) own.left_at = now_;
+      own.active = false;
       break;
     case Do::put:
       puts_[{own.generation(), step.key}][own.entered.back() + 1].by_rank[rank] = step.value;
@@ -79,14 +81,16 @@ void Oracle::host_lost(Duration time_to_notice) {
 }
 
 void Oracle::interrupted() {
-  if (std::exchange(interrupted_, true)) return;
+  if (interrupted_) return;
+  interrupted_ = true;
   excused_until_ = std::max(excused_until_, now_ + scenario_.job.spec.rules.kill_after);
   must_end();
 }
 
 void Oracle::released(int rank) {
   History& own = ranks_[rank];
-  expect(std::exchange(own.in_barrier, false), "rank ", rank, " was released from no barrier");
+  expect(own.in_barrier, "rank ", rank, " was released from no barrier");
+  own.in_barrier = false;
   for (int other = 0; other < size(); ++other) {
     expect(ranks_[other].entered_in(own.generation()) >= own.entered.back(),
            "a barrier opened early: rank ", rank, " left it before rank ", other, " had entered");

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "server/job/spec.hpp"
+#include "libupmi/base/duration.hpp"
 
 namespace upmi::sim {
 

@@ -137,7 +137,7 @@ class Cluster {
             if (host.engine->process(id).running()) host.engine->exited(id, {.signal = SIGKILL});
           }
         },
-        [&](const Settle&) { host.engine->settled(); },
+        [&](const CleanUp&) { host.engine->cleaned_up(); },
         [&](const ToParent& up) {
           const Charge to_nobody(nullptr);
           in_flight_.emplace_back(number, up.message);
@@ -180,7 +180,7 @@ class Cluster {
 
   Work work_;
   Job job_;
-  Topology tree_;
+  TreeShape tree_;
   std::vector<Host> hosts_;
   std::deque<std::pair<int, Parcel<Up>>> in_flight_;
   std::optional<int> status_;

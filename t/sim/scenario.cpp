@@ -18,7 +18,7 @@ void place_ranks(Scenario& scenario, Random& random) {
   if (random.one_in(2)) std::generate(slots.begin(), slots.end(), [&] { return random.below(4); });
   const Layout layout{random.one_in(4) ? random.between(1, 3) : 0,
                       random.among({MapBy::block, MapBy::node})};
-  scenario.topology = {hosts, random.between(1, 4)};
+  scenario.tree = {hosts, random.between(1, 4)};
   scenario.job.placement = place(size, slots, layout, first_host);
   scenario.job.spec.programs = {{.count = size}};
   scenario.plans.resize(size);
@@ -98,8 +98,8 @@ void add_mishap(Scenario& scenario, Random& random) {
   const auto point = script.begin() + random.below(script.size());
   const Time when = random.up_to(20 * scenario.rank_delay + 8 * scenario.link_delay);
   const int dice = random.below(20);
-  if (dice < 3 && scenario.topology.hosts > 1 && !scenario.outage) {
-    scenario.outage = {random.between(1, scenario.topology.hosts - 1), when, random.one_in(3)};
+  if (dice < 3 && scenario.tree.hosts > 1 && !scenario.outage) {
+    scenario.outage = {random.between(1, scenario.tree.hosts - 1), when, random.one_in(3)};
   } else if (dice == 3) {
     scenario.interrupt_at = when;
   } else if (dice < 9) {
@@ -153,10 +153,9 @@ std::string name_of_host(int host) { return concat("host", host); }
 
 std::string describe(const Scenario& scenario) {
   const Placement& placement = scenario.job.placement;
-  std::string text =
-      concat(placement.size, " ranks on ", scenario.topology.hosts, " hosts, fanout ",
-             scenario.topology.fanout, scenario.job.spec.rules.keep_going ? ", --keep-going" : "",
-             "; the host of each rank:");
+  std::string text = concat(
+      placement.size, " ranks on ", scenario.tree.hosts, " hosts, fanout ", scenario.tree.fanout,
+      scenario.job.spec.rules.keep_going ? ", --keep-going" : "", "; the host of each rank:");
   for (int rank = 0; rank < placement.size; ++rank) append(text, ' ', placement.host_of(rank));
   return text;
 }

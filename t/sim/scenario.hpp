@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "server/engine/actions.hpp"
-#include "server/engine/topology.hpp"
+#include "server/engine/tree_shape.hpp"
 #include "t/sim/random.hpp"
 
 namespace upmi::sim {
@@ -64,7 +64,7 @@ constexpr Duration host_timeout = 10s;
 
 struct Scenario {
   Job job;
-  engine::Topology topology;
+  engine::TreeShape tree;
   std::vector<Plan> plans;  // By rank.
   std::optional<Outage> outage;
   std::optional<Time> interrupt_at;

@@ -14,8 +14,8 @@ using namespace engine;
 World::World(std::uint64_t seed, bool traced)
     : random_(seed), traced_(traced), scenario_(invent(random_)), oracle_(scenario_, now_) {
   const Placement& placement = scenario_.job.placement;
-  for (int number = 0; number < scenario_.topology.hosts; ++number) {
-    const Site site{scenario_.topology, number, name_of_host(number), &platform_};
+  for (int number = 0; number < scenario_.tree.hosts; ++number) {
+    const Site site{scenario_.tree, number, name_of_host(number), &platform_};
     hosts_.push_back({number, std::make_unique<Engine>(scenario_.job, site)});
   }
   for (int number = 0; number < placement.size; ++number) {
@@ -63,7 +63,9 @@ void World::tell(Host& host, Duration delay, Event event) {
 void World::drain(Host& host) {
   while (auto action = host.engine->next()) obey(host, std::move(*action));
   const std::optional<Time> deadline = host.engine->deadline();
-  if (std::exchange(host.alarm, deadline) == deadline || !deadline) return;
+  if (host.alarm == deadline) return;
+  host.alarm = deadline;
+  if (!deadline) return;
   expect(*deadline > now_, "host ", host.number, " asks to be woken in the past");
   tell(host, *deadline - now_, [] {});
 }
@@ -83,11 +85,11 @@ void World::obey(Host& host, Action action) {
         tell(host, a_moment(), [&] { inspect(host); });
       },
       [&](const Kill& order) { kill(host, order.spared); },
-      [&](const Settle&) { tell(host, a_moment(), [&] { host.engine->settled(); }); },
+      [&](const CleanUp&) { tell(host, a_moment(), [&] { host.engine->cleaned_up(); }); },
       [&](const Notice& notice) { trace("notice: ", notice.text); },
       [&](const ToParent& up) { send_up(host, up.message); },
       [&](const ToChildren& down) {
-        const Topology& tree = scenario_.topology;
+        const TreeShape& tree = scenario_.tree;
         for (int child = tree.first_child(host.number); child < tree.first_child(host.number + 1);
              ++child) {
           if (down.only.value_or(child) == child) send_down(hosts_[child], down.message);
@@ -154,7 +156,7 @@ Duration World::crossing(Time& busy_until) {
 }
 
 void World::send_up(Host& from, const Up& message) {
-  Host& parent = hosts_[scenario_.topology.parent_of(from.number)];
+  Host& parent = hosts_[scenario_.tree.parent_of(from.number)];
   from.finished |= std::holds_alternative<Summary>(message);
   tell(parent, crossing(from.up_busy_until), [this, &from, &parent, parcel = Parcel(message)] {
     if (from.cut_off) return;
@@ -182,7 +184,7 @@ void World::strike(const Outage& outage) {
   host.finished = true;
   kill(host, {});
   for (Host& child : hosts_) {
-    if (child.number > 0 && scenario_.topology.parent_of(child.number) == host.number) {
+    if (child.number > 0 && scenario_.tree.parent_of(child.number) == host.number) {
       cut(child, 0s);
     }
   }
@@ -190,7 +192,7 @@ void World::strike(const Outage& outage) {
 
 // Whatever is on the link is lost, and its two ends find out at different times.
 void World::cut(Host& child, Duration time_to_notice) {
-  Host& parent = hosts_[scenario_.topology.parent_of(child.number)];
+  Host& parent = hosts_[scenario_.tree.parent_of(child.number)];
   const Duration spread = time_to_notice / 10 + scenario_.link_delay;
   child.cut_off = true;
   tell(child, time_to_notice + random_.up_to(spread), [&] {

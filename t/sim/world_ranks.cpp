@@ -77,7 +77,8 @@ void World::queue_input(Rank& rank, std::string bytes) {
 
 // Its peers lose their connections to it at the same time.
 void World::close(Rank& rank, bool noticed) {
-  if (std::exchange(rank.closed, true)) return;
+  if (rank.closed) return;
+  rank.closed = true;
   trace("rank ", rank.number, " closes its socket");
   const bool missed = oracle_.is_in_session(rank.number);
   oracle_.closed(rank.number);
@@ -90,7 +91,8 @@ void World::close(Rank& rank, bool noticed) {
 }
 
 void World::die(Rank& rank, const Exit& exit) {
-  if (!std::exchange(rank.alive, false)) return;
+  if (!rank.alive) return;
+  rank.alive = false;
   // A child of the rank may hold its socket open.
   close(rank, scenario_.has_victims || !random_.one_in(4));
   trace("rank ", rank.number, ' ', describe(exit));

@@ -46,7 +46,8 @@ bool is_ours(const pmix_proc_t& process) { return std::string_view{process.nspac
 // has finalized that would be never, so the host is then said to have one: the first rank to enter
 // gives the doomed fence away.
 void set_someone_finalized(bool finalized) {
-  if (std::exchange(state->someone_finalized, finalized) == finalized) return;
+  if (state->someone_finalized == finalized) return;
+  state->someone_finalized = finalized;
   static pmix_info_t keep_job_info{.key = PMIX_REGISTER_NODATA,
                                    .value = {.type = PMIX_BOOL, .data = {.flag = true}}};
   PMIx_server_register_nspace(

@@ -76,7 +76,8 @@ void run_on_library_thread(pmix_op_cbfunc_t task) {
 // that rank twice). So libpmix's thread is given a task that never returns, and goes with the
 // process.
 void halt() noexcept {
-  if (!std::exchange(running, false)) return;
+  if (!running) return;
+  running = false;
   static sem_t halted;
   sem_init(&halted, 0, 0);
   run_on_library_thread([](pmix_status_t, void*) {

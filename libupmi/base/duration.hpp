@@ -1,0 +1,9 @@
+#pragma once
+
+#include <chrono>
+
+namespace upmi {
+
+using Duration = std::chrono::microseconds;
+
+}  // namespace upmi

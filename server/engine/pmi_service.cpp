@@ -1,0 +1,248 @@
+#include "server/engine/pmi_service.hpp"
+
+#include <algorithm>
+
+#include "libupmi/wire/pmi1.hpp"
+#include "libupmi/wire/segment.hpp"
+#include "server/engine/limits.hpp"
+
+namespace upmi::engine {
+
+PmiService::Connection& PmiService::connection(ProcessId id) {
+  if (static_cast<std::size_t>(id) >= connections_.size()) connections_.resize(id + 1);
+  return connections_[id];
+}
+
+bool PmiService::expects_bulk(ProcessId id) const {
+  return static_cast<std::size_t>(id) < connections_.size() && connections_[id].batch_left > 0;
+}
+
+void PmiService::receive(ProcessId id, std::string_view bytes) {
+  const Process& sender = process(id);
+  Connection& link = connection(id);
+  std::string joined = std::move(link.unread);
+  link.unread.clear();
+  if (!joined.empty()) bytes = joined.append(bytes);
+
+  // After an abort, some libraries send text that is not PMI.
+  while (!sender.complaint && !sender.on(Protocol::pmi).closed) {
+    const std::size_t used = link.batch_left > 0 ? take_batch(id, bytes) : take_request(id, bytes);
+    if (used == 0) {
+      link.unread = bytes;
+      break;
+    }
+    bytes.remove_prefix(used);
+  }
+}
+
+std::size_t PmiService::take_request(ProcessId id, std::string_view bytes) {
+  const Framed request = next_request(bytes, connection(id).pmi2);
+  if (request.kind == Framed::Kind::oversized) {
+    tracker_.reject(process(id),
+                    concat("sent a PMI request that is too long (the limits are ", limits::line,
+                           " bytes for a line, ", wire::pmi2::max_body_size, " for a frame and ",
+                           limits::spawn_request, " for a spawn): ", quote(request.body, 80)));
+  } else if (request.kind != Framed::Kind::incomplete) {
+    dispatch(id, request);
+  }
+  return request.size;
+}
+
+// Records are staged as they come, so that a large batch is never held twice.
+std::size_t PmiService::take_batch(ProcessId id, std::string_view bytes) {
+  Connection& link = connection(id);
+  const std::string_view batch = bytes.substr(0, link.batch_left);
+  std::string_view rest = batch;
+  while (const auto record = wire::fast::take_record(rest)) tracker_.put(process(id), *record);
+
+  const std::size_t used = batch.size() - rest.size();
+  constexpr std::size_t largest = wire::fast::record_header_size + limits::key + limits::value;
+  if (!rest.empty() && (batch.size() == link.batch_left || rest.size() > largest)) {
+    tracker_.reject(process(id), "sent a malformed or oversized put with its barrier request: " +
+                                     quote(rest, 80));
+  }
+  link.batch_left -= used;
+  if (link.batch_left == 0 && !process(id).complaint) tracker_.enter_barrier(process(id));
+  return used;
+}
+
+void PmiService::dispatch(ProcessId id, const Framed& request) {
+  using Kind = Framed::Kind;
+  trace(id, "sent", request.body);
+  if (request.kind == Kind::frame) frame_ = request.body;
+  const bool parsed =
+      (request.kind == Kind::line && wire::pmi1::parse_line(request.body, fields_)) ||
+      (request.kind == Kind::block && wire::pmi1::parse_block(request.body, fields_)) ||
+      (request.kind == Kind::frame && wire::pmi2::parse_body(frame_, fields_));
+  const auto reject = [&](std::string_view what) {
+    tracker_.reject(process(id), concat("sent ", what, ": ", quote(request.body)));
+  };
+  if (!parsed) return reject("something that is not a PMI request");
+
+  const std::string_view command = fields_.command();
+  if (command == "abort") return abort(id);
+  const Session& session = process(id).on(Protocol::pmi);
+  if (session.waiting) {
+    return reject("a request while in " + describe(process(id).current_barrier(Protocol::pmi)));
+  }
+  if (!session.active() && command != "init" && command != "finalize") {
+    return reject(session.state == Session::State::fresh ? "a PMI request before init"
+                                                         : "a PMI request after finalize");
+  }
+  const bool served = request.kind == Kind::line    ? serve_pmi1(id)
+                      : request.kind == Kind::block ? serve_pmi1_spawn(id)
+                                                    : serve_pmi2(id);
+  if (!served) reject("an unknown or incomplete PMI request");
+}
+
+void PmiService::abort(ProcessId id) {
+  auto code = fields_.number<long long>("exitcode");
+  if (!code) code = fields_.number<long long>("exit_code");
+  std::string_view message;
+  for (const std::string_view name : {"message", "msg", "error_msg"}) {
+    message = fields_.find(name).value_or(message);
+  }
+  // MPICH 5 sends this word when it has nothing to say.
+  tracker_.abort(process(id), code, message == "abort" ? "" : message);
+}
+
+void PmiService::enter_barrier(Held request) {
+  const ProcessId id = request.id;
+  connection(id).barrier = std::move(request);
+  if (connection(id).batch_left == 0) tracker_.enter_barrier(process(id));
+}
+
+void PmiService::release(const std::vector<ProcessId>& ids, std::string_view ring) {
+  const std::string local = std::exchange(tracker_.generation_of(process(ids[0])).local_ring, {});
+  const std::string_view runs[] = {local, ring};
+  const std::string ring_values = local.empty() && ring.empty() ? "" : wire::segment::build(runs);
+  for (const ProcessId id : ids) {
+    const Held& request = connection(id).barrier;
+    if (request.pmi2) {
+      release_pmi2(request, ring_values);
+    } else {
+      release_pmi1(request);
+    }
+  }
+}
+
+bool PmiService::hold(const Held& request) {
+  if (++connection(request.id).open_requests <= limits::open_requests) return true;
+  tracker_.reject(process(request.id), concat("has more than ", limits::open_requests,
+                                              " PMI requests open; read each reply first"));
+  return false;
+}
+
+void PmiService::ask_name(const Held& request, NameVerb verb, std::string_view service,
+                          std::string_view port) {
+  if (!hold(request)) return;
+  name_requests_[++tickets_] = request;
+  outbox_.up.emplace_back(
+      NameRequest{options_.host, tickets_, verb, std::string(service), std::string(port)});
+}
+
+void PmiService::ask_name_for_pmix(ProcessId id, NameVerb verb, std::string_view service,
+                                   std::string_view port) {
+  ask_name({.id = id, .protocol = Protocol::pmix}, verb, service, port);
+}
+
+void PmiService::answer(const NameReply& reply) {
+  const auto open = name_requests_.extract(reply.ticket);
+  if (open.empty()) return;
+  const Held& request = open.mapped();
+  --connection(request.id).open_requests;
+  if (request.protocol == Protocol::pmix) {
+    outbox_.actions.emplace_back(AnswerName{request.id, reply.error.empty(), reply.port});
+  } else if (request.pmi2) {
+    answer_pmi2(request, reply);
+  } else {
+    answer_pmi1(request, reply);
+  }
+}
+
+void PmiService::spawn(const Held& request, SpawnRequest wanted) {
+  if (const std::string flaw = wanted.flaw(); !flaw.empty()) return answer_spawn(request, "", flaw);
+  const auto is_senders = [&](const auto& open) { return open.second.id == request.id; };
+  if (std::any_of(spawn_requests_.begin(), spawn_requests_.end(), is_senders)) {
+    return tracker_.reject(process(request.id), "asked for a spawn before its last was answered");
+  }
+  // Each host numbers its namespaces apart from the others.
+  const int nspace = 1 + options_.host + options_.hosts * spawns_++;
+  tracker_.add_namespace(nspace, process(request.id), wanted.programs,
+                         std::move(wanted.initial_keys));
+  spawn_requests_[nspace] = request;
+  outbox_.actions.emplace_back(
+      Spawn{nspace, request.id, tracker_.nspace(nspace).first, std::move(wanted.programs)});
+}
+
+void PmiService::spawn_done(int nspace, std::string_view error) {
+  const auto open = spawn_requests_.extract(nspace);
+  if (open.empty()) return;
+  answer_spawn(open.mapped(), tracker_.nspace(nspace).name, error);
+  if (!error.empty()) tracker_.disown_namespace(nspace);
+}
+
+void PmiService::answer_spawn(const Held& request, std::string_view name, std::string_view error) {
+  const int rc = error.empty() ? 0 : 1;
+  if (rc != 0) {
+    // MPI libraries drop the reason.
+    outbox_.actions.emplace_back(
+        Notice{concat("a spawn by ", describe(process(request.id).id), " failed: ", error)});
+  }
+  if (!request.pmi2) return send(request.id, wire::pmi1::line("spawn_result", "rc", rc));
+  wire::pmi2::Frame frame = response(request, rc);
+  send(request.id, (rc == 0 ? frame.add("jobid", name) : frame.add("errmsg", error)).bytes());
+}
+
+void PmiService::check_starvation() {
+  if (attribute_waits_.empty()) return;
+  std::erase_if(attribute_waits_, [&](const Held& wait) {
+    const Session& session = process(wait.id).on(Protocol::pmi);
+    if (session.active() && !session.closed) return false;
+    --connection(wait.id).open_requests;
+    return true;
+  });
+  std::vector<bool> waits(roster_.processes.size());
+  for (const Held& wait : attribute_waits_) waits[wait.id] = true;
+
+  std::optional<std::pair<int, std::uint32_t>> checked;
+  for (const Held& wait : attribute_waits_) {
+    const Process& waiter = process(wait.id);
+    const std::pair where(waiter.id.nspace, waiter.on(Protocol::pmi).generation);
+    if (checked == where) continue;
+    checked = where;
+    if (anyone_may_put(waiter, waits)) continue;
+    return tracker_.raise(
+        roster_.accuse(waiter, CauseKind::starved, 1,
+                       concat("waits for the node attribute ", quote(wait.key),
+                              ", and every other rank of its host is gone or waiting too")));
+  }
+}
+
+bool PmiService::anyone_may_put(const Process& waiter, const std::vector<bool>& waits) {
+  const Namespace& nspace = tracker_.nspace(waiter.id.nspace);
+  const BarrierId awaited = waiter.next_barrier(Protocol::pmi);
+  for (ProcessId id = nspace.first; id < nspace.first + nspace.local_size; ++id) {
+    const Session& other = process(id).on(Protocol::pmi);
+    const BarrierId next = process(id).next_barrier(Protocol::pmi);
+    // A barrier can still open if another thread of the waiter has entered it.
+    const bool stuck = waits[id] || (other.waiting && next > awaited);
+    if (!other.closed && !stuck && next.generation <= awaited.generation) return true;
+  }
+  return false;
+}
+
+void PmiService::send(ProcessId id, std::string bytes,
+                      std::vector<std::shared_ptr<const SharedBytes>> attachments) {
+  trace(id, "got", bytes);
+  outbox_.actions.emplace_back(Reply{id, std::move(bytes), std::move(attachments)});
+}
+
+void PmiService::trace(ProcessId id, std::string_view arrow, std::string_view bytes) {
+  if (!options_.trace) return;
+  if (bytes.ends_with('\n')) bytes.remove_suffix(1);
+  outbox_.actions.emplace_back(
+      Notice{concat(describe(process(id).id), ' ', arrow, ": ", printable(bytes))});
+}
+
+}  // namespace upmi::engine

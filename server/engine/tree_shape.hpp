@@ -1,0 +1,38 @@
+// The shape of the tree: host 0 is the root, and each host has up to `fanout` children.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+namespace upmi::engine {
+
+struct TreeShape {
+  int hosts = 1;
+  int fanout = 2;
+
+  int parent_of(int host) const { return (host - 1) / fanout; }
+
+  // The children of `host` are [first_child(host), first_child(host + 1)).
+  int first_child(int host) const {
+    return static_cast<int>(std::min<std::int64_t>(std::int64_t{host} * fanout + 1, hosts));
+  }
+  int child_count(int host) const { return first_child(host + 1) - first_child(host); }
+
+  // The child of `host` on the way to `target`, or -1 if that is not below it.
+  int next_hop(int host, int target) const {
+    if (target >= hosts) return -1;
+    while (target > host && parent_of(target) != host) target = parent_of(target);
+    return target > host ? target : -1;
+  }
+
+  // Visits `host` and every host below it.
+  template <class Visitor>
+  void walk(int host, const Visitor& visit) const {
+    for (int first = host, end = host + 1; first < end;
+         first = first_child(first), end = first_child(end)) {
+      for (int each = first; each < end; ++each) visit(each);
+    }
+  }
+};
+
+}  // namespace upmi::engine

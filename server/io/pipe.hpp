@@ -1,0 +1,47 @@
+#pragma once
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "libupmi/base/system.hpp"
+
+namespace upmi::io {
+
+struct Pipe {
+  Descriptor reader;
+  Descriptor writer;
+
+  static Pipe open() {
+    int ends[2];
+    check(pipe2(ends, O_CLOEXEC), "create a pipe");
+    return {Descriptor(ends[0]), Descriptor(ends[1])};
+  }
+
+  // One that its writer takes for a terminal, and that changes no byte; a plain one if there is
+  // none to be had. Its reader never waits.
+  static Pipe open_terminal() {
+    constexpr int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
+    Pipe pipe{Descriptor(posix_openpt(flags | O_NONBLOCK))};
+    if (!pipe.reader || unlockpt(pipe.reader.get()) != 0) return open();
+    pipe.writer.reset(ioctl(pipe.reader.get(), TIOCGPTPEER, flags));
+    termios modes{};
+    if (!pipe.writer || tcgetattr(pipe.writer.get(), &modes) != 0) return open();
+    cfmakeraw(&modes);
+    return tcsetattr(pipe.writer.get(), TCSANOW, &modes) == 0 ? std::move(pipe) : open();
+  }
+};
+
+// A descriptor of standard input that can be given away.
+inline Descriptor copy_of_stdin() {
+  return Descriptor(check(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3), "pass on standard input"));
+}
+
+inline Descriptor open_null() {
+  return Descriptor(check(::open("/dev/null", O_RDWR | O_CLOEXEC), "open /dev/null"));
+}
+
+}  // namespace upmi::io

@@ -1,0 +1,101 @@
+#include "server/io/signals.hpp"
+
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "server/job/verdict.hpp"
+
+namespace upmi::io {
+namespace {
+
+int envelope_signal() { return SIGRTMIN; }
+int front_lost_signal() { return SIGRTMIN + 1; }
+
+bool is_ignored(int signal) {
+  struct sigaction action {};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+void exit_if_terminating(int signal, siginfo_t* info, void* /*context*/) {
+  if (signal == envelope_signal()) signal = info->si_value.sival_int;
+  if (signal == front_lost_signal()) _exit(1);
+  if (is_terminating(signal)) _exit(signal_status_base + signal);
+}
+
+void set_action(const sigset_t& signals, const struct sigaction& action) {
+  for (int signal = 1; signal <= front_lost_signal(); ++signal) {
+    if (sigismember(&signals, signal) == 1) sigaction(signal, &action, nullptr);
+  }
+}
+
+}  // namespace
+
+const sigset_t& block_launcher_signals() {
+  static const sigset_t handled = [] {
+    sigset_t set;
+    sigemptyset(&set);
+    for (const int signal : {SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGCHLD,
+                             envelope_signal(), front_lost_signal()}) {
+      sigaddset(&set, signal);
+    }
+    // The others are to fail the call that causes them, or to be ignored.
+    sigset_t blocked = set;
+    for (const int signal : {SIGPIPE, SIGXFSZ, SIGTTIN, SIGTTOU, SIGINT, SIGHUP}) {
+      sigaddset(&blocked, signal);
+    }
+    for (const int signal : {SIGINT, SIGHUP}) {
+      if (!is_ignored(signal)) sigaddset(&set, signal);
+    }
+    pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
+    return set;
+  }();
+  return handled;
+}
+
+void pass_to_supervisor(int pid, int signal) {
+  sigqueue(pid, envelope_signal(), {.sival_int = signal});
+}
+
+void watch_front(int front_pid) {
+  prctl(PR_SET_PDEATHSIG, front_lost_signal());
+  if (getppid() != front_pid) _exit(1);
+}
+
+Signals::Signals(Loop& loop, Handlers handlers)
+    : handlers_(std::move(handlers)),
+      fd_(check(signalfd(-1, &block_launcher_signals(), SFD_CLOEXEC), "watch for signals")),
+      poll_(loop, fd_.get(), [this] { read(); }) {}
+
+void Signals::read() {
+  signalfd_siginfo infos[8];
+  const ssize_t size = ::read(fd_.get(), infos, sizeof infos);
+  for (const auto& info : std::span(infos, size > 0 ? size / sizeof infos[0] : 0)) {
+    const int signal = static_cast<int>(info.ssi_signo);
+    if (signal == SIGCHLD) {
+      handlers_.child_exited();
+    } else if (signal == front_lost_signal()) {
+      handlers_.front_lost();
+    } else if (signal != envelope_signal()) {
+      handlers_.signalled(signal, false);
+    } else if (info.ssi_code == SI_QUEUE) {
+      handlers_.signalled(info.ssi_int, true);
+    }
+  }
+}
+
+Interruptible::Interruptible() : signals_(block_launcher_signals()) {
+  for (const int signal : {SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGCHLD}) {
+    sigdelset(&signals_, signal);
+  }
+  struct sigaction action {};
+  action.sa_sigaction = exit_if_terminating;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  set_action(signals_, action);
+  pthread_sigmask(SIG_UNBLOCK, &signals_, nullptr);
+}
+
+// The handler stays, for any thread that a PMI library has started meanwhile.
+Interruptible::~Interruptible() { pthread_sigmask(SIG_BLOCK, &signals_, nullptr); }
+
+}  // namespace upmi::io

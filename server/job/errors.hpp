@@ -1,0 +1,30 @@
+// Why a job did not start, and the status that upmi then exits with.
+#pragma once
+
+#include <exception>
+#include <stdexcept>
+#include <string>
+
+namespace upmi {
+
+constexpr int usage_status = 2;
+constexpr int not_executable_status = 126;
+constexpr int not_found_status = 127;
+
+struct StartError : std::runtime_error {
+  StartError(int job_status, const std::string& text) : runtime_error(text), status(job_status) {}
+  int status;
+};
+
+// Bad options or input files.
+struct UsageError : StartError {
+  explicit UsageError(const std::string& text) : StartError(usage_status, text) {}
+};
+
+// A StartError's own status, and 1 for any other error.
+inline int status_of(const std::exception& error) {
+  const auto* start_error = dynamic_cast<const StartError*>(&error);
+  return start_error != nullptr ? start_error->status : 1;
+}
+
+}  // namespace upmi

@@ -1,0 +1,8 @@
+mpi_uses = [process_dep, pmix_server_dep]
+mpi_lib = static_library(
+  'upmi-mpi',
+  files('elf.cpp', 'needs.cpp', 'offer.cpp', 'search.cpp', 'segments.cpp'),
+  dependencies: mpi_uses,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+mpi_dep = declare_dependency(link_with: mpi_lib, dependencies: mpi_uses)

@@ -1,0 +1,14 @@
+// Decides which interfaces a job's ranks are offered.
+#pragma once
+
+#include <vector>
+
+#include "server/job/spec.hpp"
+
+namespace upmi::mpi {
+
+// What --pmi=`asked` means for these programs in this installation: never `automatic`.
+// Throws UsageError if a program shows that it needs what will not be offered.
+PmiOffer choose_offer(const std::vector<Program>& programs, PmiOffer asked = PmiOffer::automatic);
+
+}  // namespace upmi::mpi

@@ -1,0 +1,55 @@
+// The launcher's standard output and error.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "server/io/loop.hpp"
+#include "server/job/verdict.hpp"
+#include "server/output/sink.hpp"
+
+namespace upmi::output {
+
+// Threads do the writing: the descriptors are inherited, so they have to stay blocking, and a
+// reader that stalls must not stall the loop.
+class Console : public Sink {
+ public:
+  // `on_change` is called when there is room again, or a write has failed.
+  Console(io::Loop& loop, std::function<void()> on_change);
+  ~Console() override;
+
+  void write(Stream stream, std::string_view bytes) override;
+  bool full(Stream stream) const override;
+  void say(std::string_view text) override;
+
+  bool flushed(Stream stream) const;
+  bool flushed() const { return flushed(Stream::out) && flushed(Stream::err); }
+
+  // Why output has been dropped, if it has: a write failed, or patience ran out.
+  std::optional<Cause> loss() const;
+  // The same, unless the job is ending anyway: ranks that are cleaning up may go on.
+  std::optional<Cause> reason_to_end_job() const { return hurry_ ? std::nullopt : loss(); }
+
+  // The launcher has been told to exit. Once the ranks are gone too, a reader that stalls is no
+  // longer waited for.
+  void hurry(Cause why);
+  void ranks_gone() override;
+
+ private:
+  class Writer;
+  void watch_progress();
+  void check_progress();
+
+  std::function<void()> on_change_;
+  io::Doorbell doorbell_;
+  io::Timer patience_;
+  std::array<std::shared_ptr<Writer>, 2> writers_;  // One for both, if they are the same file.
+  std::array<std::uint64_t, 2> progress_{};
+  std::optional<Cause> hurry_;
+  bool ranks_gone_ = false;
+  bool gave_up_ = false;
+};
+
+}  // namespace upmi::output

@@ -1,0 +1,153 @@
+#include "server/output/output_relay.hpp"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstring>
+
+#include "libupmi/base/text.hpp"
+
+namespace upmi::output {
+namespace {
+
+constexpr std::size_t default_pipe_size = std::size_t{64} << 10;
+constexpr std::size_t large_pipe_size = std::size_t{256} << 10;
+// Labels can multiply what was read.
+constexpr std::size_t labelled_read_size = std::size_t{32} << 10;
+// Pipe buffers count against a limit for each user, so only a few are enlarged.
+constexpr std::size_t most_sources_to_enlarge = 32;
+// More than a pseudo-terminal holds, which is more than it will admit to.
+constexpr std::size_t terminal_capacity = std::size_t{128} << 10;
+constexpr std::chrono::milliseconds terminal_pause{50};
+
+}  // namespace
+
+OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style)
+    : sink_(sink),
+      stream_(stream),
+      style_(style),
+      read_size_(style.label ? labelled_read_size : sizeof(Buffer::bytes)),
+      watched_(loop, [this] { read_ready(); }),
+      pause_(loop, [this] { show_unfinished_lines(); }) {}
+
+void OutputRelay::add(const RankId& rank, Descriptor pipe) {
+  if (!pipe) return;
+  watched_.add(pipe.get(), static_cast<std::uint32_t>(sources_.size()));
+  sources_.push_back({rank, std::move(pipe)});
+}
+
+void OutputRelay::resume() { watched_.set_active(!finishing_ && !sink_.full(stream_)); }
+
+void OutputRelay::read_ready() {
+  // Small rounds bound what is read past the sink's mark, and let no rank crowd out another.
+  constexpr int rounds = 16;
+  epoll_event room[4];
+  for (int round = 0; round < rounds && !sink_.full(stream_); ++round) {
+    const auto ready = watched_.ready(room);
+    for (const epoll_event& event : ready) {
+      Source& source = sources_[event.data.u32];
+      if ((event.events & EPOLLIN) == 0 || read_from(source, read_size_) == 0) close(source);
+    }
+    if (ready.size() < std::size(room)) break;
+  }
+  resume();
+}
+
+std::size_t OutputRelay::read_from(Source& source, std::size_t limit) {
+  if (!buffer_) buffer_ = std::make_unique_for_overwrite<Buffer>();
+  const ssize_t result = read(source.pipe.get(), buffer_->bytes, std::min(limit, read_size_));
+  const std::size_t size = result > 0 ? result : 0;
+  if (size >= default_pipe_size && sources_.size() <= most_sources_to_enlarge && !source.enlarged) {
+    source.enlarged = true;
+    fcntl(source.pipe.get(), F_SETPIPE_SZ, static_cast<int>(large_pipe_size));
+  }
+  take(source, {buffer_->bytes, size});
+  return size;
+}
+
+void OutputRelay::take(Source& source, std::string_view bytes) {
+  if (const void* last = memrchr(bytes.data(), '\n', bytes.size())) {
+    std::string_view lines = bytes.substr(0, static_cast<const char*>(last) + 1 - bytes.data());
+    bytes.remove_prefix(lines.size());
+    if (!source.unfinished.empty()) {
+      const std::size_t first_line = lines.find('\n') + 1;
+      source.unfinished += lines.substr(0, first_line);
+      lines.remove_prefix(first_line);
+      emit_unfinished(source);
+    }
+    emit(source, lines);
+  }
+  if (bytes.empty()) return;
+  if (style_.terminal && source.unfinished.empty()) source.unfinished_since = io::monotonic_now();
+  if (style_.terminal && !pause_.running()) pause_.start(terminal_pause);
+  source.unfinished += bytes;
+  if (source.unfinished.size() > longest_line) emit_unfinished(source);
+}
+
+void OutputRelay::emit(Source& source, std::string_view bytes) {
+  if (bytes.empty()) return;
+  const bool continues = source.mid_line;
+  source.mid_line = !bytes.ends_with('\n');
+  if (!style_.label) return sink_.write(stream_, bytes);
+
+  const RankId& rank = source.rank;
+  const std::string label =
+      concat(rank.nspace == 0 ? "" : concat('s', rank.nspace, '.'), rank.rank, ": ");
+  labelled_.clear();
+  for (bool first = true; !bytes.empty(); first = false) {
+    const std::size_t length = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
+    if (!first || !continues) labelled_ += label;
+    labelled_ += bytes.substr(0, length);
+    bytes.remove_prefix(length);
+  }
+  sink_.write(stream_, labelled_);
+}
+
+void OutputRelay::emit_unfinished(Source& source) {
+  emit(source, std::exchange(source.unfinished, {}));
+}
+
+void OutputRelay::close(Source& source) {
+  // The next label has to start a line.
+  if (style_.label && (source.mid_line || !source.unfinished.empty())) source.unfinished += '\n';
+  emit_unfinished(source);
+  source.pipe.reset();
+}
+
+void OutputRelay::show_unfinished_lines() {
+  const Duration now = io::monotonic_now();
+  for (Source& source : sources_) {
+    if (source.unfinished.empty()) continue;
+    if (now - source.unfinished_since >= terminal_pause && !sink_.full(stream_)) {
+      emit_unfinished(source);
+    } else if (!pause_.running()) {
+      pause_.start(terminal_pause);
+    }
+  }
+}
+
+bool OutputRelay::finish() {
+  if (!finishing_) {
+    finishing_ = true;
+    watched_.set_active(false);
+    pause_.stop();
+    for (Source& source : sources_) {
+      int held = 0;
+      if (!source.pipe || ioctl(source.pipe.get(), FIONREAD, &held) != 0) continue;
+      source.left_at_finish = isatty(source.pipe.get()) != 0 ? terminal_capacity : held;
+    }
+  }
+  for (; finished_ < sources_.size(); ++finished_) {
+    Source& source = sources_[finished_];
+    while (source.left_at_finish > 0) {
+      if (sink_.full(stream_)) return false;
+      const std::size_t size = read_from(source, source.left_at_finish);
+      source.left_at_finish = size == 0 ? 0 : source.left_at_finish - size;
+    }
+    close(source);
+  }
+  return true;
+}
+
+}  // namespace upmi::output

@@ -1,0 +1,75 @@
+// Carries one stream of every rank to a sink, in whole lines.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/io/watch_set.hpp"
+#include "server/job/verdict.hpp"
+#include "server/output/sink.hpp"
+
+namespace upmi::output {
+
+class OutputRelay {
+ public:
+  static constexpr std::size_t longest_line = std::size_t{1} << 20;
+
+  struct Style {
+    bool label = false;
+    bool terminal = false;  // Someone is watching, so prompts and progress bars must show.
+  };
+
+  OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style);
+
+  void add(const RankId& rank, Descriptor pipe);
+
+  // Call when the sink has room again.
+  void resume();
+
+  // Passes on what the pipes hold now, without waiting for their end: a daemon may keep one open.
+  // Returns false if the sink is full; then call it again after resume().
+  bool finish();
+
+ private:
+  struct Source {
+    RankId rank;
+    Descriptor pipe;
+    std::string unfinished;
+    Duration unfinished_since{};
+    std::size_t left_at_finish = 0;
+    bool mid_line = false;  // The sink has the start of the current line.
+    bool enlarged = false;
+  };
+
+  // Some AMD processors copy several times slower to an address just past the source's, modulo a
+  // page. Pipes hold whole pages and malloc puts large blocks just past one, so keep clear of both.
+  struct alignas(4096) Buffer {
+    char clearance[2048];
+    char bytes[std::size_t{256} << 10];
+  };
+
+  void read_ready();
+  std::size_t read_from(Source& source, std::size_t limit);
+  void take(Source& source, std::string_view bytes);
+  void emit(Source& source, std::string_view bytes);
+  void emit_unfinished(Source& source);
+  void close(Source& source);
+  void show_unfinished_lines();
+
+  Sink& sink_;
+  Stream stream_;
+  Style style_;
+  std::deque<Source> sources_;
+  std::size_t read_size_;
+  std::unique_ptr<Buffer> buffer_;
+  std::string labelled_;
+  io::WatchSet watched_;
+  io::Timer pause_;
+  bool finishing_ = false;
+  std::size_t finished_ = 0;
+};
+
+}  // namespace upmi::output

@@ -1,0 +1,30 @@
+// This process's children, including those that it has inherited as a subreaper.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "server/job/verdict.hpp"
+
+namespace upmi::process {
+
+// Collects every child that has exited. Returns whether any child is left.
+bool reap_children(const std::function<void(int pid, const Exit&)>& on_exit);
+
+// Reaps until no child is left, or `limit` has passed. Blocks.
+void await_children(Duration limit);
+
+std::vector<int> list_children();
+
+// Kills and reaps all descendants, but for `spared` children and theirs. Returns the pids of any
+// that would not die.
+std::vector<int> kill_descendants(const std::vector<int>& spared = {});
+
+// Whether a process has begun to exit, so that a kill can no longer change its status.
+bool is_dying(int pid);
+
+// "running", "sleeping", "stopped", ...
+std::string process_state(int pid);
+
+}  // namespace upmi::process

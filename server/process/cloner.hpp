@@ -1,0 +1,56 @@
+// Starts a process at a cost that does not grow with the number of open descriptors.
+#pragma once
+
+#include <sched.h>
+#include <sys/resource.h>
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "libupmi/base/system.hpp"
+
+namespace upmi::process {
+
+// One digit, for shell scripts; and not one of those that they commonly redirect.
+constexpr int pmi_descriptor = 8;
+
+struct ChildSetup {
+  const char* path = nullptr;
+  const char* const* argv = nullptr;
+  const char* const* environment = nullptr;
+  const char* directory = nullptr;
+  // Standard input, output and error; then what becomes `pmi_descriptor`, or -1.
+  std::array<int, 4> descriptors{-1, -1, -1, -1};
+  std::span<const unsigned long> cpu_mask;
+  std::optional<rlimit> descriptor_limit;
+};
+
+// The process was created, but could not become the program.
+struct ExecError : SystemError {
+  using SystemError::SystemError;
+};
+
+// The child shares our memory and descriptor table until it has moved to a copy of the table's
+// first few entries, where a ProcessCloner keeps its slots. So create one before opening many
+// descriptors, and one for each thread that spawns.
+class ProcessCloner {
+ public:
+  ProcessCloner();
+
+  // The child leads a process group, has no signal blocked, and is killed when the calling thread
+  // ends. Throws SystemError or ExecError.
+  int start(const ChildSetup& setup);
+
+  // Until this or the next spawn(), the last child's descriptors stay open here.
+  void release_descriptors();
+
+ private:
+  Descriptor null_;
+  std::array<Descriptor, 4> slots_;
+  std::unique_ptr<char[]> stack_;
+  bool can_unshare_;
+};
+
+}  // namespace upmi::process

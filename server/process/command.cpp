@@ -1,0 +1,78 @@
+#include "server/process/command.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstdlib>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/process/program_path.hpp"
+
+namespace upmi::process {
+namespace {
+
+std::string resolve_directory(const std::string& directory) {
+  char resolved[PATH_MAX];
+  if (realpath(directory.c_str(), resolved) == nullptr ||
+      access(concat(resolved, "/.").c_str(), X_OK) != 0) {
+    throw StartError(usage_status,
+                     concat(SystemError("enter the working directory " + quote(directory)).what(),
+                            "; name another with -wdir"));
+  }
+  return resolved;
+}
+
+// Shells and other launchers run a script that lacks "#!" with sh.
+bool is_bare_script(const std::string& path) {
+  char start[128];
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const ssize_t size = read(file.get(), start, sizeof start);
+  const std::string_view text(start, size > 0 ? size : 0);
+  return size >= 0 && !text.starts_with("#!") && !text.starts_with("\177ELF") &&
+         text.find('\0') == std::string_view::npos;
+}
+
+}  // namespace
+
+void enter_directory(const std::string& directory) {
+  check(chdir(resolve_directory(directory).c_str()), "change directory");
+}
+
+Command Command::prepare(const Program& program, Environment inherited) {
+  Command command{"", program.argv, "", std::move(inherited)};
+  if (!program.directory.empty()) {
+    command.directory = resolve_directory(program.directory);
+    assign(command.environment, "PWD=" + command.directory);
+  }
+  for (const std::string& entry : program.environment) assign(command.environment, entry);
+
+  const std::string& name = program.argv.front();
+  const auto found = find_program(name, command.directory, look_up(command.environment, "PATH"));
+  if (!found) {
+    const bool searched = name.find('/') == std::string::npos;
+    throw StartError(not_found_status, concat("cannot run ", quote(name), ": not found; check its ",
+                                              searched ? "name and PATH" : "path"));
+  }
+  command.path = found->path;
+  if (!found->executable) throw command.exec_failure(EACCES);
+  if (is_bare_script(command.path)) {
+    command.argv.front() = command.path;
+    command.path = "/bin/sh";
+    command.argv.insert(command.argv.begin(), "sh");
+  }
+  return command;
+}
+
+StartError Command::exec_failure(int error) const {
+  const std::string text = SystemError("run " + quote(argv.front()), error).what();
+  if (error == ENOENT) {
+    return {not_found_status, text + "; the interpreter or loader that it names is missing"};
+  }
+  if (error == EACCES) return {not_executable_status, text + "; it is not an executable file"};
+  return {error == EAGAIN || error == ENOMEM ? 1 : not_executable_status, text};
+}
+
+}  // namespace upmi::process

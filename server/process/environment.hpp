@@ -1,0 +1,25 @@
+// Environments as lists of NAME=VALUE.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace upmi::process {
+
+using Environment = std::vector<std::string>;
+
+std::string_view name_of(std::string_view entry);
+std::optional<std::string_view> look_up(const Environment& environment, std::string_view name);
+void assign(Environment& environment, std::string entry);
+
+Environment own_environment();
+
+// Drops what would lead a rank to a launcher further out.
+Environment without_outer_launcher(Environment environment);
+
+// As exec takes it: ends in a null pointer, and points into `words`.
+std::vector<const char*> pointers_to(const std::vector<std::string>& words);
+
+}  // namespace upmi::process

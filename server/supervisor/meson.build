@@ -1,0 +1,14 @@
+supervisor_uses = [engine_dep, output_dep, mpi_dep, bind_dep]
+supervisor_lib = static_library(
+  'upmi-supervisor',
+  files(
+    'linux_platform.cpp',
+    'rank_launcher.cpp',
+    'rank_sockets.cpp',
+    'ranks.cpp',
+    'supervisor.cpp',
+  ),
+  dependencies: supervisor_uses,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+supervisor_dep = declare_dependency(link_with: supervisor_lib, dependencies: supervisor_uses)

@@ -1,0 +1,196 @@
+#include "server/supervisor/rank_launcher.hpp"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <climits>
+#include <csignal>
+
+#include "libupmi/base/text.hpp"
+#include "server/bind/bind.hpp"
+#include "server/io/pipe.hpp"
+#include "server/process/descriptor_limit.hpp"
+
+namespace upmi::supervisor {
+namespace {
+
+Descriptor make_output_directory(const std::string& path) {
+  for (std::size_t slash = 0; slash != std::string::npos;) {
+    slash = path.find('/', slash + 1);
+    mkdir(path.substr(0, slash).c_str(), 0777);
+  }
+  const int creation_error = errno == EEXIST ? 0 : errno;
+  Descriptor directory(open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  if (!directory || access(path.c_str(), W_OK | X_OK) != 0) {
+    const int error = errno == ENOENT && creation_error != 0 ? creation_error : errno;
+    throw StartError(usage_status,
+                     concat(SystemError("write to the directory " + quote(path), error).what(),
+                            "; give --output-dir another"));
+  }
+  return directory;
+}
+
+std::vector<unsigned long> mask_of(const std::vector<int>& cpus) {
+  constexpr std::size_t bits = sizeof(unsigned long) * CHAR_BIT;
+  std::vector<unsigned long> mask;
+  for (const std::size_t cpu : cpus) {
+    mask.resize(std::max(mask.size(), cpu / bits + 1));
+    mask[cpu / bits] |= 1UL << cpu % bits;
+  }
+  return mask;
+}
+
+// Returns the rank's end.
+Descriptor open_socket(Descriptor& our_end) {
+  int ends[2];
+  check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "create a PMI socket");
+  our_end.reset(ends[0]);
+  const int on = 1;
+  setsockopt(ends[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
+  return Descriptor(ends[1]);
+}
+
+// Open MPI leaves it to a terminal to make stdio write line by line. Without one, a job would show
+// no progress, and lose its output when killed. A host has few, which logins need too.
+bool needs_terminals(const Job& job, int host) {
+  constexpr int most_terminals = 1024;
+  return job.spec.pmi == PmiOffer::pmix && job.placement.count_on(host) <= most_terminals;
+}
+
+std::string_view advice_for(int error) {
+  if (error == EAGAIN) return "; raise the limit on processes (ulimit -u) or start fewer ranks";
+  if (error == EMFILE || error == ENFILE) {
+    return "; raise the limit on file descriptors (ulimit -n) or start fewer ranks";
+  }
+  return "";
+}
+
+}  // namespace
+
+RankLauncher::RankLauncher(const Job& job, int host, Descriptor input)
+    : spec_(job.spec),
+      offers_pmi_(offers_pmi(job.spec.pmi)),
+      gives_terminals_(needs_terminals(job, host)),
+      input_(std::move(input)),
+      pool_(process::ClonePool::size_for(job.placement.count_on(host))) {
+  const int ranks = job.placement.count_on(host);
+  const bool with_pmix = offers_pmix(spec_.pmi);
+  // The socket, a pidfd if the rank has a wrapper, two pipes, and libpmix's connection.
+  const int each =
+      (offers_pmi_ ? 2 : 0) + (spec_.output_directory.empty() ? 2 : 0) + (with_pmix ? 1 : 0);
+  constexpr int besides = 32;
+  process::reserve_descriptors(std::int64_t{each} * ranks + besides, concat(ranks, " ranks"));
+
+  if (!spec_.output_directory.empty()) {
+    output_directory_ = make_output_directory(spec_.output_directory);
+  }
+  if (spec_.binding != Binding::none) {
+    for (const auto& cpus : bind::cpus_by_local_rank(spec_.binding, ranks)) {
+      cpu_masks_.push_back(mask_of(cpus));
+    }
+  }
+  if (with_pmix) {
+    pmix_ = pmix::start_server(job, host);
+    std::signal(SIGPIPE, SIG_DFL);  // Ranks would inherit it, had libpmix ignored it.
+  }
+}
+
+process::Environment RankLauncher::variables_of(const LocalNamespace& local,
+                                                const StartedRank& started) const {
+  const bool spawned = started.rank.nspace != 0;
+  process::Environment variables =
+      pmix_ && !spawned ? pmix_->environment(started.rank.rank) : process::Environment{};
+  const auto add = [&](std::string_view name, int value) {
+    variables.push_back(concat(name, '=', value));
+  };
+  add("UPMI_RANK", started.rank.rank);
+  add("UPMI_SIZE", local.size);
+  add("UPMI_LOCAL_RANK", started.id - local.first);
+  add("UPMI_LOCAL_SIZE", local.local_size);
+  add("MPI_LOCALRANKID", started.id - local.first);
+  add("MPI_LOCALNRANKS", local.local_size);
+  if (spec_.pmi == PmiOffer::pmi && local.size > 1) variables.emplace_back(pmix::refusal_variable);
+  if (offers_pmi_) {
+    add("PMI_RANK", started.rank.rank);
+    add("PMI_SIZE", local.size);
+    add("PMI_FD", process::pmi_descriptor);
+    if (spawned) add("PMI_SPAWNED", 1);
+    // MPICH 5 would wait for its host's ranks in shared memory, where we cannot see it.
+    constexpr std::string_view skip_barrier = "MPIR_CVAR_INIT_SKIP_PMI_BARRIER";
+    if (!process::look_up(local.commands[started.appnum]->environment, skip_barrier))
+      add(skip_barrier, 0);
+  }
+  return variables;
+}
+
+void RankLauncher::start(const LocalNamespace& local, std::span<StartedRank> batch) {
+  for (StartedRank& started : batch) started.own_variables = variables_of(local, started);
+  std::atomic<bool> failed = false;
+  pool_.run(static_cast<int>(batch.size()), [&](process::ProcessCloner& cloner, int index) {
+    if (failed) return;
+    StartedRank& started = batch[index];
+    try {
+      start_one(cloner, local, started);
+    } catch (const process::ExecError& error) {
+      started.error = local.commands[started.appnum]->exec_failure(error.number);
+    } catch (const SystemError& error) {
+      started.error = {1, concat("cannot start ", describe(started.rank), ": ", error.what(),
+                                 advice_for(error.number))};
+    } catch (const std::bad_alloc&) {
+      started.error = {1, "out of memory"};
+    }
+    if (started.error) failed = true;
+  });
+  for (const StartedRank& started : batch) {
+    if (started.rank.nspace == 0 && started.rank.rank == spec_.stdin_rank) input_.reset();
+  }
+}
+
+// Returns the rank's end.
+Descriptor RankLauncher::open_output(const RankId& rank, output::Stream stream,
+                                     Descriptor& our_end) const {
+  if (!output_directory_) {
+    io::Pipe pipe = gives_terminals_ && stream == output::Stream::out ? io::Pipe::open_terminal()
+                                                                      : io::Pipe::open();
+    our_end = std::move(pipe.reader);
+    return std::move(pipe.writer);
+  }
+  const char* suffix = stream == output::Stream::out ? ".out" : ".err";
+  const std::string name =
+      concat(rank.nspace == 0 ? "" : concat('s', rank.nspace, '.'), rank.rank, suffix);
+  const int flags = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC;
+  const std::string action = "create " + quote(concat(spec_.output_directory, '/', name));
+  return Descriptor(check(openat(output_directory_.get(), name.c_str(), flags, 0666), action));
+}
+
+void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespace& local,
+                             StartedRank& started) const {
+  const process::Command& command = *local.commands[started.appnum];
+  const std::vector<const char*> argv = process::pointers_to(command.argv);
+  std::vector<const char*> environment = process::pointers_to(started.own_variables);
+  environment.pop_back();
+  for (const std::string& entry : command.environment) {
+    const std::string_view name(entry.data(), process::name_of(entry).size() + 1);
+    const auto replaces = [&](const std::string& own) { return own.starts_with(name); };
+    if (std::none_of(started.own_variables.begin(), started.own_variables.end(), replaces)) {
+      environment.push_back(entry.c_str());
+    }
+  }
+  environment.push_back(nullptr);
+
+  const bool launched = started.rank.nspace == 0;
+  const Descriptor out = open_output(started.rank, output::Stream::out, started.out);
+  const Descriptor err = open_output(started.rank, output::Stream::err, started.err);
+  const Descriptor socket = offers_pmi_ ? open_socket(started.socket) : Descriptor();
+  const int input = launched && started.rank.rank == spec_.stdin_rank ? input_.get() : -1;
+
+  process::ChildSetup setup{command.path.c_str(), argv.data(), environment.data()};
+  if (!command.directory.empty()) setup.directory = command.directory.c_str();
+  setup.descriptors = {input, out.get(), err.get(), socket.get()};
+  if (launched && !cpu_masks_.empty()) setup.cpu_mask = cpu_masks_[started.id];
+  setup.descriptor_limit = process::raise_descriptor_limit();
+  started.pid = cloner.start(setup);
+}
+
+}  // namespace upmi::supervisor

@@ -1,0 +1,169 @@
+#include "server/supervisor/ranks.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "server/io/signals.hpp"
+#include "server/process/children.hpp"
+
+namespace upmi::supervisor {
+
+using engine::ProcessId;
+
+void Ranks::prepare(int host, process::Environment environment, Descriptor input) {
+  launched_ranks_ = job_.placement.ranks_on(host);
+  if (launched_ranks_.empty()) return;
+  launched_.size = job_.placement.size;
+  launched_.local_size = static_cast<int>(launched_ranks_.size());
+  launched_.commands.resize(job_.spec.programs.size());
+  environment_ = process::without_outer_launcher(std::move(environment));
+  for (ProcessId id = 0; id < launched_.local_size; ++id) {
+    const int appnum = engine_.process(id).appnum;
+    std::optional<process::Command>& command = launched_.commands.at(appnum);
+    if (!command) command = process::Command::prepare(job_.spec.programs[appnum], environment_);
+  }
+  launcher_.emplace(job_, host, std::move(input));
+}
+
+bool Ranks::start_some() {
+  const Duration began = io::monotonic_now();
+  const int count = std::min(batch_, launched_.local_size - next_);
+  if (count > 0) start(launched_, next_, count);
+  next_ += count;
+  // On a busy host, a long batch would hold up an abort or a heartbeat.
+  const bool slow = io::monotonic_now() - began > std::chrono::milliseconds{30};
+  batch_ = slow ? std::max(batch_ / 2, 2) : std::min(batch_ * 2, 128);
+  return next_ < launched_.local_size;
+}
+
+void Ranks::start(const LocalNamespace& local, ProcessId first, int count) {
+  std::vector<StartedRank> batch;
+  batch.reserve(count);
+  for (ProcessId id = first; id < first + count; ++id) {
+    batch.push_back({id, engine_.process(id).id, engine_.process(id).appnum});
+  }
+  launcher_->start(local, batch);
+  for (StartedRank& started : batch) {
+    if (started.pid == 0) continue;
+    running_.emplace(started.pid, started.id);
+    engine_.started(started.id, started.pid);
+    streams_.sockets.add(started.id, std::move(started.socket));
+    streams_.out.add(started.rank, std::move(started.out));
+    streams_.err.add(started.rank, std::move(started.err));
+  }
+  for (const StartedRank& started : batch) {
+    if (started.error) throw StartError(*started.error);
+  }
+}
+
+void Ranks::spawn(const engine::Spawn& request) {
+  const engine::Process& parent = engine_.process(request.parent);
+  const LocalNamespace& parents = parent.id.nspace == 0 ? launched_ : spawned_.at(parent.id.nspace);
+  const process::Command& inherited = *parents.commands[parent.appnum];
+
+  LocalNamespace local{.first = request.first};
+  for (Program program : request.programs) {
+    if (!program.directory.starts_with('/') && !inherited.directory.empty()) {
+      program.directory = inherited.directory + '/' + program.directory;
+    }
+    local.commands.emplace_back(process::Command::prepare(program, inherited.environment));
+    local.size = local.local_size += program.count;
+  }
+  try {
+    start(local, local.first, local.size);
+  } catch (const std::runtime_error&) {
+    for (const auto& [pid, id] : running_) {
+      if (engine_.process(id).id.nspace == request.nspace) ::kill(-pid, SIGKILL);
+    }
+    throw;
+  }
+  spawned_.emplace(request.nspace, std::move(local));
+}
+
+void Ranks::read_pmix_events() {
+  if (pmix() == nullptr) return;
+  using Kind = pmix::Event::Kind;
+  using Verb = engine::NameVerb;
+  for (const pmix::Event& event : pmix()->take_events()) {
+    if (event.kind == Kind::fence) {
+      engine_.pmix_fence(event.data);
+      continue;
+    }
+    const auto found = std::lower_bound(launched_ranks_.begin(), launched_ranks_.end(), event.rank);
+    if (found == launched_ranks_.end() || *found != event.rank) continue;
+    const auto id = static_cast<ProcessId>(found - launched_ranks_.begin());
+    if (event.kind == Kind::connected) engine_.pmix_connected(id);
+    if (event.kind == Kind::finalized) engine_.pmix_finalized(id);
+    if (event.kind == Kind::disconnected) engine_.hang_up(id, Protocol::pmix);
+    if (event.kind == Kind::aborted) engine_.pmix_aborted(id, event.code, event.data);
+    if (event.kind == Kind::publish) engine_.pmix_name(id, Verb::publish, event.data, event.port);
+    if (event.kind == Kind::lookup) engine_.pmix_name(id, Verb::lookup, event.data, "");
+    if (event.kind == Kind::unpublish) engine_.pmix_name(id, Verb::unpublish, event.data, "");
+  }
+}
+
+void Ranks::signal(int signal) {
+  cleaning_up_ |= is_terminating(signal);
+  for (const auto& [pid, id] : running_) ::kill(-pid, signal);
+}
+
+void Ranks::kill(const std::vector<ProcessId>& spared) {
+  // In the order of their pids, which is the order in which waitpid() looks for them.
+  std::vector<int> pids;
+  for (const auto& [pid, id] : running_) {
+    if (!std::binary_search(spared.begin(), spared.end(), id)) pids.push_back(pid);
+  }
+  std::sort(pids.begin(), pids.end());
+  for (const int pid : pids) {
+    ::kill(-pid, SIGKILL);
+    ::kill(pid, SIGKILL);  // It may have left its process group.
+  }
+  cleaning_up_ = false;
+  check_lingering();
+}
+
+void Ranks::find_dying() {
+  for (const auto& [pid, id] : running_) {
+    const bool dying = process::is_dying(pid);
+    if (!dying && !streams_.sockets.speaker_is_dying(id)) continue;
+    streams_.sockets.read_all(id);
+    if (dying) {
+      engine_.found_dying(id);
+    } else {
+      engine_.hang_up(id);
+    }
+  }
+  read_pmix_events();
+}
+
+bool Ranks::exited(int pid, const Exit& exit) {
+  const auto rank = running_.extract(pid);
+  if (rank.empty()) return false;
+  if (cleaning_up_) {
+    lingering_.emplace(rank.mapped(), exit);
+  } else {
+    report_exit(rank.mapped(), exit);
+  }
+  return true;
+}
+
+void Ranks::check_lingering() {
+  std::erase_if(lingering_, [&](const auto& each) {
+    if (cleaning_up_ && ::kill(-engine_.process(each.first).pid, 0) == 0) return false;
+    report_exit(each.first, each.second);
+    return true;
+  });
+}
+
+void Ranks::abandon() {
+  for (const auto& [pid, id] : std::exchange(running_, {})) report_exit(id, {0, SIGKILL});
+}
+
+void Ranks::report_exit(ProcessId id, const Exit& exit) {
+  streams_.sockets.read_all(id);
+  streams_.sockets.close(id);
+  read_pmix_events();
+  engine_.exited(id, exit);
+}
+
+}  // namespace upmi::supervisor

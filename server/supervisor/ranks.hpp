@@ -1,0 +1,71 @@
+// One host's running ranks: starts, signals and reaps them, and tells the engine.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <unordered_map>
+
+#include "server/output/output_relay.hpp"
+#include "server/supervisor/rank_launcher.hpp"
+#include "server/supervisor/rank_sockets.hpp"
+
+namespace upmi::supervisor {
+
+class Ranks {
+ public:
+  struct Streams {
+    RankSockets& sockets;
+    output::OutputRelay& out;
+    output::OutputRelay& err;
+  };
+
+  Ranks(const Job& job, engine::Engine& engine, Streams streams)
+      : job_(job), engine_(engine), streams_(streams) {}
+
+  // These three throw StartError and other runtime errors.
+  void prepare(int host, process::Environment environment, Descriptor input);
+  // Starts a few more, so that the loop stays awake. Returns whether any are left.
+  bool start_some();
+  void spawn(const engine::Spawn& request);
+
+  pmix::Server* pmix() const { return launcher_ ? launcher_->pmix() : nullptr; }
+  void read_pmix_events();
+
+  void signal(int signal);
+  void kill(const std::vector<engine::ProcessId>& spared);
+  void find_dying();
+
+  // Returns false if `pid` is not a rank.
+  bool exited(int pid, const Exit& exit);
+  // Call after reaping.
+  void check_lingering();
+  // Gives up on ranks that SIGKILL does not end.
+  void abandon();
+
+  bool any_here() const { return launcher_.has_value(); }
+  std::size_t running() const { return running_.size(); }
+
+ private:
+  void start(const LocalNamespace& local, engine::ProcessId first, int count);
+  void report_exit(engine::ProcessId id, const Exit& exit);
+
+  const Job& job_;
+  engine::Engine& engine_;
+  Streams streams_;
+  process::Environment environment_;
+  std::optional<RankLauncher> launcher_;
+  LocalNamespace launched_;
+  std::vector<int> launched_ranks_;
+  engine::ProcessId next_ = 0;
+  int batch_ = 16;
+  std::map<int, LocalNamespace> spawned_;
+  std::unordered_map<int, engine::ProcessId> running_;  // By pid.
+
+  // After a terminating signal, a wrapper often dies before the program in it has cleaned up. Its
+  // exit is held back while its process group lives.
+  bool cleaning_up_ = false;
+  std::map<engine::ProcessId, Exit> lingering_;
+};
+
+}  // namespace upmi::supervisor

@@ -1,0 +1,207 @@
+#include "server/supervisor/supervisor.hpp"
+
+#include <csignal>
+
+#include "libupmi/base/text.hpp"
+#include "server/io/signals.hpp"
+#include "server/mpi/segments.hpp"
+#include "server/process/children.hpp"
+
+namespace upmi::supervisor {
+namespace {
+
+using engine::Engine;
+
+constexpr std::chrono::seconds kill_patience{5};
+constexpr std::size_t most_notices_held = std::size_t{4} << 20;
+
+// A server that never preempts its ranks answers more of them for each switch. Children inherit
+// the policy, so it is on only while none is being started.
+void set_batch_scheduling(bool on) {
+  static const bool ours_to_change = sched_getscheduler(0) == SCHED_OTHER;
+  const sched_param none{};
+  if (ours_to_change) sched_setscheduler(0, on ? SCHED_BATCH : SCHED_OTHER, &none);
+}
+
+}  // namespace
+
+Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink& sink, Hooks hooks)
+    : loop_(loop),
+      job_name_(job.name),
+      setup_(std::move(setup)),
+      sink_(sink),
+      hooks_(std::move(hooks)),
+      epoch_(io::monotonic_now()),
+      engine_(job, {setup_.tree, setup_.host, setup_.host_name, &platform_}),
+      sockets_(loop, engine_,
+               [this] { tell([this](Engine&) { sockets_.serve([this] { act(); }); }); }),
+      out_(loop, sink, output::Stream::out, {job.spec.label, job.stdout_is_terminal}),
+      err_(loop, sink, output::Stream::err, {job.spec.label, job.stderr_is_terminal}),
+      ranks_(job, engine_, {sockets_, out_, err_}),
+      starting_(loop,
+                [this] { tell([this](Engine&) { hooks_.while_busy([this] { start_some(); }); }); }),
+      deadline_(loop, [this] { tell([this](Engine&) { armed_for_ = engine::never; }); }),
+      unkillable_(loop, [this] { tell([this](Engine&) { check_unkillable(); }); }) {
+  starting_.start();
+}
+
+void Supervisor::act() {
+  if (acting_) return;
+  acting_ = true;
+  while (auto action = engine_.next()) {
+    std::visit([this](auto& each) { carry_out(each); }, *action);
+  }
+  acting_ = false;
+  // A timer that is early does no harm, so a stream of barriers need not move it.
+  const engine::Time due = engine_.deadline().value_or(engine::never);
+  if (due < armed_for_) {
+    armed_for_ = due;
+    deadline_.start(epoch_ + due - io::monotonic_now());
+  }
+}
+
+void Supervisor::start_some() {
+  const auto give_up = [&](int status, std::string_view why) {
+    stop_starting();
+    engine_.fail({CauseKind::not_started, status,
+                  setup_.tree.hosts == 1 ? std::string(why)
+                                         : concat("on ", printable(setup_.host_name), ": ", why),
+                  setup_.host_name});
+  };
+  try {
+    if (!std::exchange(prepared_, true)) {
+      if (!setup_.directory.empty()) process::enter_directory(setup_.directory);
+      ranks_.prepare(setup_.host, std::move(setup_.environment), std::move(setup_.input));
+      if (ranks_.pmix() != nullptr) {
+        pmix_events_.emplace(loop_, ranks_.pmix()->descriptor(),
+                             [this] { tell([this](Engine&) { ranks_.read_pmix_events(); }); });
+      }
+    } else if (!ranks_.start_some()) {
+      stop_starting();
+      set_batch_scheduling(true);
+    }
+  } catch (const StartError& error) {
+    give_up(error.status, error.what());
+  } catch (const std::runtime_error& error) {
+    give_up(1, error.what());
+  }
+}
+
+void Supervisor::stop_starting() {
+  more_to_start_ = false;
+  starting_.stop();
+}
+
+void Supervisor::signalled(int signal, bool through_front) {
+  tell(
+      [&](Engine& engine) { engine.signalled(signal, 2 * setup_.host + (through_front ? 1 : 0)); });
+}
+
+void Supervisor::reap() {
+  tell([this](Engine&) { collect_exits(); });
+}
+
+void Supervisor::collect_exits() {
+  // What the ranks did before they exited tells who failed first.
+  sockets_.serve([] {});
+  process::reap_children([this](int pid, const Exit& exit) {
+    if (!ranks_.exited(pid, exit) && hooks_.other_child_exited)
+      hooks_.other_child_exited(pid, exit);
+  });
+  ranks_.check_lingering();
+}
+
+void Supervisor::output_has_room() {
+  out_.resume();
+  err_.resume();
+  finish_output();
+}
+
+void Supervisor::carry_out(const engine::ReleaseFence& release) {
+  ranks_.pmix()->release_fence(release.data);
+}
+
+void Supervisor::carry_out(const engine::AnswerName& answer) {
+  ranks_.pmix()->answer_name(engine_.process(answer.process).id.rank, answer.ok, answer.port);
+}
+
+void Supervisor::carry_out(const engine::Spawn& spawn) {
+  std::string failure;
+  set_batch_scheduling(false);
+  try {
+    hooks_.while_busy([&] { ranks_.spawn(spawn); });
+  } catch (const std::runtime_error& error) {
+    failure = error.what();
+  }
+  set_batch_scheduling(!more_to_start_);
+  engine_.spawn_done(spawn.nspace, failure);
+}
+
+void Supervisor::carry_out(const engine::SignalRanks& signal) {
+  ranks_.signal(signal.signal);
+  if (signal.signal == SIGTSTP) starting_.stop();
+  if (signal.signal == SIGCONT && more_to_start_) starting_.start();
+  if (is_terminating(signal.signal)) stop_starting();
+}
+
+void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
+  stop_starting();
+  // Enough for every socket to have its turn, even while ranks go on sending.
+  for (std::size_t turns = ranks_.running() / 128 + 1; turns > 0; --turns) {
+    if (!sockets_.serve([] {})) break;
+  }
+  collect_exits();
+  ranks_.find_dying();
+  engine_.inspected();
+}
+
+void Supervisor::carry_out(const engine::Kill& kill) {
+  stop_starting();
+  sockets_.stop();
+  if (ranks_.pmix() != nullptr) ranks_.pmix()->halt();
+  ranks_.kill(kill.spared);
+  running_when_checked_ = ranks_.running();
+  unkillable_.start(kill_patience);
+}
+
+void Supervisor::check_unkillable() {
+  collect_exits();
+  if (ranks_.running() == running_when_checked_) ranks_.abandon();
+  running_when_checked_ = ranks_.running();
+  if (ranks_.running() > 0) unkillable_.start(kill_patience);
+}
+
+void Supervisor::carry_out(const engine::CleanUp& clean_up) {
+  stop_starting();
+  unkillable_.stop();
+  std::vector<int> survivors;
+  // A host without ranks may have other children: its ssh logins.
+  if (clean_up.kill_strays && ranks_.any_here()) {
+    hooks_.while_busy([&] { survivors = process::kill_descendants(); });
+    mpi::remove_mpich_segments(job_name_);
+  }
+  std::vector<std::string> remarks;
+  remarks.reserve(survivors.size());
+  for (const int pid : survivors) {
+    remarks.push_back(concat("could not kill process ", pid, " on ", printable(setup_.host_name),
+                             ", which is ", process::process_state(pid)));
+  }
+  engine_.cleaned_up(std::move(remarks));
+  settling_ = true;
+  sink_.ranks_gone();
+  finish_output();
+}
+
+void Supervisor::finish_output() {
+  if (!settling_ || output_passed_on_) return;
+  const bool out_done = out_.finish();
+  output_passed_on_ = err_.finish() && out_done;
+}
+
+void Supervisor::carry_out(const engine::Notice& notice) {
+  // A trace cannot wait for a reader that has stalled, and must not pile up either.
+  notices_held_ = sink_.full(output::Stream::err) ? notices_held_ + notice.text.size() : 0;
+  if (notices_held_ < most_notices_held) sink_.say(notice.text);
+}
+
+}  // namespace upmi::supervisor
