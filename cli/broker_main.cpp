@@ -7,8 +7,9 @@
 #include "cli/entry.hpp"
 #include "cli/handover.hpp"
 #include "cli/request.hpp"
+#include "libupmi/base/errors.hpp"
 #include "libupmi/base/launch.hpp"
-#include "server/broker/broker.hpp"
+#include "server/broker/boot/boot.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 // Other brokers may have got further, and would wait for this one. Returns if there are none.
 void abort_other_brokers(int status, const std::exception& error) {
   const auto launch = advertised_launch();
-  if (launch && launch->has_several_ranks()) abort_job(status, error.what());
+  if (launch && launch->has_several_ranks()) abort_job(status, explain(error));
 }
 
 int run_broker(Arguments arguments) {
@@ -27,7 +28,7 @@ int run_broker(Arguments arguments) {
     abort_other_brokers(usage_status, error);
     throw;
   }
-  if (request.placed) return broker::run_placed();
+  if (request.placed) return broker::run_remote();
   try {
     return broker::run_under_launcher(request.tree, std::move(request.spec), request.dry_run);
   } catch (const Error& error) {
@@ -36,16 +37,16 @@ int run_broker(Arguments arguments) {
   }
 }
 
-int run_placing(std::string_view cluster_fd, Arguments arguments) {
+int run_root(std::string_view cluster_fd, Arguments arguments) {
   Request request = parse_start(arguments);
   Cluster cluster = receive_cluster(cluster_fd, request);
-  return broker::run_placing(request.tree, std::move(cluster), std::move(request.spec));
+  return broker::run_root(request.tree, std::move(cluster), std::move(request.spec));
 }
 
 int run_upmi_broker(std::string_view /*program*/, Arguments arguments) {
   if (!arguments.empty() && arguments[0] == "broker") return run_broker(arguments.subspan(1));
   if (arguments.size() > 1 && arguments[0] == "start") {
-    return run_placing(arguments[1], arguments.subspan(2));
+    return run_root(arguments[1], arguments.subspan(2));
   }
   throw UsageError("upmi-broker is a part of the upmi command; run upmi broker");
 }

@@ -33,7 +33,7 @@ namespace {
 
 void become_broker(Arguments arguments) { execute_broker({"broker"}, arguments); }
 
-void become_placing_broker(const Cluster& cluster, Arguments arguments) {
+void become_root_broker(const Cluster& cluster, Arguments arguments) {
   constexpr std::string_view action = "pass the hosts to upmi-broker";
   const Descriptor file{check(memfd_create("upmi-hosts", 0), action)};
   const std::string text =

@@ -13,7 +13,7 @@ namespace upmi::cli {
 
 // Runs "upmi-broker start FD ARGUMENTS". FD holds the cluster's launcher and hosts, because a host
 // file may have been a pipe, which cannot be read again.
-[[noreturn]] void become_placing_broker(const Cluster& cluster, Arguments arguments);
+[[noreturn]] void become_root_broker(const Cluster& cluster, Arguments arguments);
 
 // The other end of that: reads and closes FD.
 Cluster receive_cluster(std::string_view fd, const Request& request);

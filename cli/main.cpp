@@ -45,7 +45,7 @@ int run_start(Arguments arguments) {
     print_dry_run(request.spec, placement, names);
     return EXIT_SUCCESS;
   }
-  if (destination.needs_brokers) become_placing_broker(destination.cluster, arguments);
+  if (destination.needs_brokers) become_root_broker(destination.cluster, arguments);
   return launch::run_on_this_host(std::move(request.spec));
 }
 

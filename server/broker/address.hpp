@@ -1,21 +1,11 @@
 // Chooses where a broker listens.
 #pragma once
 
-#include <cstdint>
 #include <string>
 
-#include "server/job/cluster.hpp"
+#include "server/broker/position.hpp"
 
 namespace upmi::broker {
-
-// Where the other brokers are.
-enum class Reach : std::uint8_t {
-  this_host,
-  // The launcher says that they are on other hosts, which may yet be one machine.
-  probably_elsewhere,
-  elsewhere,
-  last = elsewhere,
-};
 
 struct Address {
   std::string endpoint;  // For zmq_bind().

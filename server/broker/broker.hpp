@@ -1,20 +1,52 @@
-// The three ways in which a broker comes to run. Each returns the exit status, throws UsageError
-// and SystemError, and forks: call it before any other thread exists.
+// One broker's process, from wire-up to exit, however it was started.
 #pragma once
 
-#include "server/job/cluster.hpp"
-#include "server/job/spec.hpp"
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "server/broker/job_run.hpp"
+#include "server/broker/wire_up.hpp"
+#include "server/io/pacemaker.hpp"
+#include "server/io/signals.hpp"
 
 namespace upmi::broker {
 
-// `upmi broker`: finds its peers through the PMI of whatever launched it. With no programs in
-// `spec`, the brokers report in and shut down. With `dry_run`, broker 0 prints the placement.
-int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run);
+// Until the tree is up, every failure is an exception out of the loop, as in WireUp. A signal is a
+// StartError with its status.
+class Broker {
+ public:
+  struct Hooks {
+    // See WireUp.
+    std::function<Start(std::vector<std::string>)> plan;
+    // Called before the job runs. Returns the directory to run it in, or "" for the current one.
+    std::function<std::string(const Start&)> tree_up = [](const Start&) { return ""; };
+    std::function<void(int pid, const Exit&)> other_child_exited = [](int, const Exit&) {};
+    // The user has stopped or continued the launcher, and there is no job yet.
+    std::function<void(bool)> suspended = [](bool) {};
+  };
 
-// `upmi start --hosts`: becomes broker 0, which has no ranks, and places one more on each host.
-int run_placing(const TreeOptions& options, Cluster cluster, JobSpec spec);
+  Broker(io::Loop& loop, Hooks hooks);
 
-// `upmi broker --placed`: one of those, which is told everything over its standard streams.
-int run_placed();
+  WireUp& wire_up() { return wire_up_; }
+
+  // Runs until this broker may exit, and returns its status. Only the root has a report.
+  int run(ReportFile& report);
+
+ private:
+  void begin(Start start);
+  void signalled(int signal, bool through_front);
+  void child_exited();
+  void front_lost();
+
+  io::Loop& loop_;
+  Hooks hooks_;
+  std::unique_ptr<Transport> transport_;
+  WireUp wire_up_;
+  std::optional<io::Pacemaker> pacemaker_;
+  std::unique_ptr<JobRun> job_;
+  io::Signals signals_;
+  bool suspended_ = false;
+};
 
 }  // namespace upmi::broker

@@ -23,6 +23,37 @@ concept HasFields = requires(T& value) {
   value.fields();
 };
 
+// Stands for any member in a list of initialisers.
+struct AnyMember {
+  template <class T>
+  operator T&() const&&;
+};
+
+// An aggregate has as many members as the longest list that initialises it.
+template <class T, class... Members>
+consteval std::size_t count_members() {
+  if constexpr (requires { T{Members{}..., AnyMember{}}; }) {
+    return count_members<T, Members..., AnyMember>();
+  } else {
+    return sizeof...(Members);
+  }
+}
+
+// A member that fields() leaves out would work on one host, and be lost on the way to the others.
+// So a type must list them all, or say in `local_fields` how many stay behind.
+template <class T>
+consteval bool lists_every_member() {
+  using Fields = decltype(std::declval<T&>().fields());
+  if constexpr (!std::is_aggregate_v<T>) {
+    // The members of a class cannot be counted, but if it has only one, that is all of its size.
+    return std::tuple_size_v<Fields> == 1 && sizeof(std::tuple_element_t<0, Fields>) == sizeof(T);
+  } else if constexpr (requires { T::local_fields; }) {
+    return std::tuple_size_v<Fields> + T::local_fields == count_members<T>();
+  } else {
+    return std::tuple_size_v<Fields> == count_members<T>();
+  }
+}
+
 class Encoder {
  public:
   std::string bytes;
@@ -63,6 +94,7 @@ class Encoder {
   }
   template <HasFields T>
   void put(const T& value) {
+    static_assert(lists_every_member<T>(), "add the new member to fields()");
     // fields() serves both directions; nothing is written through it here.
     std::apply([&](const auto&... field) { (this->put(field), ...); },
                const_cast<T&>(value).fields());

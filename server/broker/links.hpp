@@ -1,103 +1,89 @@
-// One broker's encrypted links to its parent and children, and whether they are alive.
+// One broker's links to its parent and children: who is admitted, and who is still alive.
 #pragma once
 
-#include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
-#include "server/broker/address.hpp"
-#include "server/broker/card.hpp"
-#include "server/broker/zmq.hpp"
-#include "server/engine/tree_shape.hpp"
-#include "server/io/pacemaker.hpp"
+#include "server/broker/transport.hpp"
+#include "server/io/clock.hpp"
 
 namespace upmi::broker {
 
-// A broker's place in the tree.
-struct TreePosition {
-  engine::TreeShape tree;
-  int self = 0;
-  std::string host;
-  TreeOptions options;
-  Reach reach = Reach::this_host;
-
-  bool is_root() const { return self == 0; }
-  int parent() const { return tree.parent_of(self); }
-  std::vector<int> children() const;
-  std::vector<int> neighbours() const;
+// Gets what the links carry: first the wire-up does, and then the running job.
+class LinkUser {
+ public:
+  virtual ~LinkUser() = default;
+  virtual void receive(int peer, std::string_view message) = 0;
+  // Called once for a peer, after its last message.
+  virtual void lose(int peer, std::string_view why) = 0;
 };
 
-// "broker 2 on node1".
-std::string describe_broker(int number, std::string_view host);
-
-// Peers are known by their numbers. Messages are any bytes but none, and arrive in order.
-class Links {
+// Peers are known by their numbers. A message is any string that is not empty, and the messages on
+// one link arrive in order. A link that cannot be made throws std::runtime_error, also from the
+// loop.
+class Links final : TransportListener {
  public:
-  struct Events {
-    std::function<void(int peer, std::string_view message)> received;
-    // Once for each peer, after its last message.
-    std::function<void(int peer, std::string_view why)> lost;
-  };
+  // Listens at once. A child that comes before connect() is kept waiting until then.
+  Links(io::Clock& clock, Transport& transport, TreePosition position, LinkUser& user);
 
-  // Listens at once. A child that comes before connect() waits for it.
-  Links(io::Loop& loop, const TreePosition& position, Events events);
-
+  const TreePosition& position() const { return position_; }
   const Card& card() const { return card_; }
-  void connect(const std::map<int, Card>& neighbours);
+  // `cards` has those of the parent and the children, and perhaps others.
+  void connect(const std::map<int, Card>& cards);
+  void hand_over_to(LinkUser& user) { user_ = &user; }
 
   void send(int peer, std::string_view message);
   void send_to_children(std::string_view message);
-  // Runs `work`, which may block but must not use the links, without falling silent.
-  void keep_alive_during(const std::function<void()>& work);
+  // Uses neither the loop nor the clock, so another thread may call it while this one is blocked.
+  void send_heartbeats();
+  Duration heartbeat_interval() const { return heartbeat_; }
   // Treats a peer as lost.
   void drop(int peer, std::string_view why);
 
-  const Card& card_of(int peer) const { return peers_.at(peer).card; }
-  // A peer that has never been heard from.
-  std::optional<int> missing_peer() const;
+  const std::string& host_of(int peer) const { return peers_.at(peer).card.host; }
+  // If a peer has never been heard from: who did not reach whom, and at which address.
+  std::optional<std::string> describe_missing_link() const;
   bool any_child_left() const;
 
  private:
   struct Peer {
     Card card;
-    std::string route;  // A child's name on our ROUTER socket.
-    std::string partial;
+    std::string partial;  // The frames so far of a long message.
     Duration silence{};
     bool heard = false;
-    bool unreachable = false;
+    bool closed = false;  // Its connection is gone, but its last messages may still be unread.
     bool lost = false;
   };
 
-  void judge_applicants();
-  void receive_from_child(zmq::Message& message);
-  void receive(int peer, std::string_view frame);
-  void send_frame(int number, const zmq::Frame& frame);
-  void after_sending();
-  void drop_unreachable(bool parent);
+  void applied(std::string_view public_key) override;
+  void received(int number, std::string_view frame) override;
+  void incoming_closed() override;
+  void outgoing_closed() override;
+  void refused() override;
+  void drained(bool from_parent) override;
+
+  void connect_to_parent();
+  void answer_applicants();
+  [[noreturn]] void fail_to_join(std::string_view what) const;
+  void send_frames(std::vector<int> numbers, std::string_view message);
   void probe_children();
   void tick();
   bool is_parent(int peer) const { return peer < position_.self; }
 
-  const TreePosition& position_;
-  Events events_;
+  Transport& transport_;
+  TreePosition position_;
+  LinkUser* user_;
   Duration heartbeat_;
-  Duration next_probe_{};
-  zmq::KeyPair keys_;
   Card card_;
   std::map<int, Peer> peers_;
-
-  zmq::Context context_;
-  std::vector<zmq::Message> applicants_;
-  zmq::Socket gatekeeper_;
-  // A monitor must outlive its socket, or ZeroMQ's thread blocks on it.
-  zmq::Socket children_monitor_;
-  zmq::Socket parent_monitor_;
-  zmq::Socket children_;
-  zmq::Socket parent_;
-  io::Timer ticker_;
-  io::Timer prober_;
-  std::optional<io::Pacemaker> pacemaker_;
+  bool introduced_ = false;              // Whether connect() has filled in `peers_`.
+  std::vector<std::string> applicants_;  // The keys of those who wait for an answer.
+  int failed_handshakes_ = 0;
+  Duration next_probe_{};
+  std::unique_ptr<io::Alarm> ticker_;
+  std::unique_ptr<io::Alarm> prober_;
 };
 
 }  // namespace upmi::broker

@@ -1,21 +1,37 @@
-libzmq = dependency('libzmq', version: '>=4.2', include_type: 'system')
+libzmq = dependency('libzmq', version: '>=4.3', include_type: 'system')
 
-broker_uses = [launch_dep, hosts_dep, libupmi_static_dep, libzmq]
+# The part that does no I/O, which the simulator and the fuzzer run too.
+bootstrap_lib = static_library(
+  'upmi-bootstrap',
+  files(
+    'boot/greeting.cpp',
+    'boot/remote_boot.cpp',
+    'boot/root_boot.cpp',
+    'links.cpp',
+    'protocol.cpp',
+    'wire_up.cpp',
+  ),
+  dependencies: job_dep,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+bootstrap_dep = declare_dependency(link_with: bootstrap_lib, dependencies: job_dep)
+
+broker_uses = [bootstrap_dep, launch_dep, hosts_dep, libupmi_static_dep, libzmq]
 broker_lib = static_library(
   'upmi-broker',
   files(
     'address.cpp',
-    'branch.cpp',
-    'greeting.cpp',
-    'links.cpp',
-    'login.cpp',
-    'node.cpp',
-    'placed.cpp',
-    'placing.cpp',
-    'protocol.cpp',
-    'surroundings.cpp',
-    'under_launcher.cpp',
+    'boot/login.cpp',
+    'boot/login_environment.cpp',
+    'boot/remote.cpp',
+    'boot/root.cpp',
+    'boot/under_launcher.cpp',
+    'branch_run.cpp',
+    'broker.cpp',
+    'job_run.cpp',
+    'root_run.cpp',
     'zmq.cpp',
+    'zmq_transport.cpp',
   ),
   dependencies: broker_uses,
   gnu_symbol_visibility: 'inlineshidden',

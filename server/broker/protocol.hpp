@@ -51,8 +51,8 @@ struct LoginEnvironment {
 // Down, once the whole tree is linked. Without a job, everyone shuts down.
 struct Start {
   std::optional<Job> job;
-  std::optional<LoginEnvironment> surroundings;
-  auto fields() { return std::tie(job, surroundings); }
+  std::optional<LoginEnvironment> login;
+  auto fields() { return std::tie(job, login); }
 };
 
 // Up, last of all: no more output will come. Says why, if some was lost.

@@ -52,6 +52,18 @@ std::string key_text(std::string_view key) {
   return text;
 }
 
+bool is_key(const std::string& text) {
+  std::uint8_t key[key_size];
+  return text.size() == key_text_size && text.find('\0') == std::string::npos &&
+         zmq_z85_decode(key, text.c_str()) != nullptr;
+}
+
+int event_of(const Message& message) {
+  std::uint16_t event = 0;
+  message.front().bytes().copy(reinterpret_cast<char*>(&event), sizeof event);
+  return event;
+}
+
 Frame::Frame(std::string_view head, std::string_view tail) {
   require(zmq_msg_init_size(&message_, head.size() + tail.size()), "allocate a message");
   char* data = static_cast<char*>(zmq_msg_data(&message_));
@@ -110,10 +122,9 @@ void Socket::connect(const std::string& endpoint) {
   look_soon();
 }
 
-void Socket::report_disconnections_to(Socket& monitor) {
+void Socket::report_to(Socket& monitor, int events) {
   const std::string endpoint = concat("inproc://monitor-", reinterpret_cast<std::uintptr_t>(this));
-  require(zmq_socket_monitor(socket_.get(), endpoint.c_str(), ZMQ_EVENT_DISCONNECTED),
-          "monitor a ZeroMQ socket");
+  require(zmq_socket_monitor(socket_.get(), endpoint.c_str(), events), "monitor a ZeroMQ socket");
   monitor.connect(endpoint);
 }
 

@@ -33,6 +33,7 @@ struct KeyPair {
 
 // The text form of a key of 32 bytes.
 std::string key_text(std::string_view key);
+bool is_key(const std::string& text);
 
 class Frame {
  public:
@@ -54,6 +55,9 @@ class Frame {
 
 using Message = std::vector<Frame>;
 
+// The ZMQ_EVENT_ constant in a message from a monitor.
+int event_of(const Message& message);
+
 class Socket {
  public:
   // `on_drained` follows whenever nothing is left to receive.
@@ -63,12 +67,13 @@ class Socket {
 
   void set(int option, int value);
   void set(int option, std::string_view value);
+  void set_key(int option, const std::string& key) { set(option, {key.c_str(), key.size() + 1}); }
   void limit_frames(std::int64_t size);
   // Returns the endpoint with its port filled in.
   std::string bind(const std::string& endpoint);
   void connect(const std::string& endpoint);
-  // Has `monitor`, a PAIR socket, told of each connection that closes.
-  void report_disconnections_to(Socket& monitor);
+  // Has `monitor`, a PAIR socket, told of these ZMQ_EVENT_ bits.
+  void report_to(Socket& monitor, int events);
 
   // Never blocks. Returns false if the peer is gone. It can use up the wake-up of a message that
   // has come in, so call look_soon() next, unless this is within `on_message`.

@@ -8,8 +8,19 @@
 
 namespace upmi::engine {
 
-// Two departures say all there is to know about a namespace: the earliest one for good, and the
-// latest finalize. So a million ranks that finish cost each link a few messages.
+// For each namespace and protocol only two departures are kept. So a million ranks that finish
+// cost each link a few messages.
+//
+// Nothing is lost by that, because every barrier holds every rank of its namespace, and all ranks
+// pass the barriers in one order. Any one missing rank dooms a barrier, no matter which.
+//
+// - A rank that is gone for good misses one barrier and all that follow. The earliest such
+//   departure therefore dooms whatever a later one does.
+// - A rank that finalizes misses the rest of its generation, but may be back for the next. To get
+//   to that generation it has finalized all earlier ones too. The finalize in the latest generation
+//   therefore dooms whatever an earlier one does.
+//
+// A barrier over only some of the ranks would break this argument.
 class Departures {
  public:
   // False if it dooms no barrier that was not doomed before.
@@ -23,8 +34,12 @@ class Departures {
     return news;
   }
 
-  // For a barrier in which a rank waits now. A release is never overtaken by a finalize that
-  // followed it, so a finalize dooms every wait that is left in its generation.
+  // The rank that dooms a barrier in which another rank waits now, if there is one.
+  //
+  // For a finalize, the barrier's number does not matter. A rank finalizes only after the release
+  // of its last barrier. The judge sent that release down to all hosts before it heard of the
+  // finalize, and links keep their order. So whoever still waits in that generation is in a barrier
+  // that the rank never entered.
   std::optional<int> deserter_of(const BarrierId& barrier) const {
     const Known* known = find(barrier);
     if (known != nullptr && known->finalized &&

@@ -26,7 +26,7 @@ Engine::Engine(const Job& job, const Site& site)
                outbox_),
       reducer_(site.tree, job.placement, site.host) {
   if (site.host == 0) judge_.emplace(job.spec.rules, outbox_);
-  check_idle();
+  check_exits();
 }
 
 std::optional<Action> Engine::next() {
@@ -78,7 +78,7 @@ void Engine::exited(ProcessId id, const Exit& exit) {
   tracker_.exited(roster_.processes[id], exit);
   service_.check_starvation();
   ++exited_;
-  check_idle();
+  check_exits();
 }
 
 void Engine::pmix_connected(ProcessId id) {
@@ -109,20 +109,21 @@ void Engine::fail(Cause cause) { outbox_.up.emplace_back(Fault{std::move(cause)}
 void Engine::spawn_done(int nspace, std::string_view error) {
   service_.spawn_done(nspace, error);
   service_.check_starvation();
-  check_idle();
+  check_exits();
 }
 
 void Engine::found_dying(ProcessId id) {
-  if (inquest_ && !inquest_->frozen()) inquest_->note_dying(id);
+  if (phase_ == HostPhase::inspecting) inquest_.note_dying(id);
 }
 
 void Engine::inspected() {
-  if (inquest_) inquest_->freeze(outbox_.now);
+  move_on(HostEvent::inspected);
   outbox_.up.emplace_back(Frozen{});
 }
 
 void Engine::cleaned_up(std::vector<std::string> remarks) {
-  Summary summary = inquest_ ? inquest_->summarize(tracker_.strict(), with_records_) : Summary{};
+  move_on(HostEvent::cleaned_up);
+  Summary summary = inquest_.summarize(tracker_.strict(), with_records_);
   summary.remarks = std::move(remarks);
   outbox_.up.emplace_back(std::move(summary));
 }
@@ -182,13 +183,11 @@ void Engine::obey(const Down& message) {
                    outbox_.up.emplace_back(std::move(absent));
                  },
                  [&](const Forward& each) { forward(each.signal); },
-                 [&](const Freeze& freeze) {
-                   if (inquest_) return;
-                   suspended_ = false;
-                   inquest_.emplace(roster_, freeze.trigger);
-                   outbox_.actions.emplace_back(Inspect{});
+                 [&](const Freeze& freeze) { move_on(HostEvent::freeze, freeze.trigger); },
+                 [&](const End& end) {
+                   move_on(end.kill ? HostEvent::kill : HostEvent::finish);
+                   check_exits();
                  },
-                 [&](const End& each) { end(each.kill); },
              },
              message);
 }
@@ -206,40 +205,50 @@ void Engine::release(const Release& release) {
 void Engine::forward(int signal) {
   if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
   outbox_.actions.emplace_back(SignalRanks{signal});
-  interrupted_ |= is_terminating(signal);
-  check_idle();
+  if (is_terminating(signal)) move_on(HostEvent::interrupted);
+  check_exits();
 }
 
-void Engine::end(bool with_kill) {
-  if (end_) return;
-  end_ = End{with_kill};
-  suspended_ = false;
-  if (!inquest_) inquest_.emplace(roster_, Cause{});
-  inquest_->freeze(outbox_.now);
-  if (with_kill) kill(inquest_->worth_sparing());
-  check_idle();
+// Makes the move that ending.hpp lists for `event`, and does what the new phase begins with.
+void Engine::move_on(HostEvent event, const Cause& trigger) {
+  const HostPhase before = phase_;
+  phase_ = after(phase_, event);
+  if (phase_ == before) return;
+  // The ending has deadlines, which must pass even if the job was suspended.
+  if (phase_ >= HostPhase::inspecting) suspended_ = false;
+  // End may come without a Freeze, or before this host has answered it.
+  if (before < HostPhase::frozen && frozen()) inquest_.freeze(outbox_.now);
+
+  if (phase_ == HostPhase::inspecting) {
+    inquest_.open(trigger);
+    outbox_.actions.emplace_back(Inspect{});
+  } else if (phase_ == HostPhase::killing) {
+    kill(inquest_.worth_sparing());
+  } else if (phase_ == HostPhase::cleaning_up) {
+    spare_until_.reset();
+    outbox_.actions.emplace_back(CleanUp{.kill_strays = before == HostPhase::killing});
+  }
 }
 
 void Engine::kill(std::vector<ProcessId> spared) {
   spare_until_.reset();
   if (!spared.empty()) spare_until_ = outbox_.now + limits::exit_grace;
-  if (inquest_) inquest_->note_killed(spared);
+  inquest_.note_killed(spared);
   outbox_.actions.emplace_back(Kill{std::move(spared)});
 }
 
-void Engine::check_idle() {
+void Engine::check_exits() {
   if (exited_ < started_) return;
-  const auto accounted_for = [&](const Process& each) {
-    return each.started || each.disowned || interrupted_;
+  // A rank that has not started yet still counts, unless it never will start.
+  const auto is_over = [&](const Process& each) {
+    return each.started || each.disowned || phase_ == HostPhase::winding_down;
   };
-  if (!idle_ && std::all_of(roster_.processes.rbegin(), roster_.processes.rend(), accounted_for)) {
-    idle_ = true;
+  if (!told_all_exited_ &&
+      std::all_of(roster_.processes.rbegin(), roster_.processes.rend(), is_over)) {
+    told_all_exited_ = true;
     outbox_.up.emplace_back(AllExited{});
   }
-  if (end_ && !std::exchange(settling_, true)) {
-    spare_until_.reset();
-    outbox_.actions.emplace_back(CleanUp{end_->kill});
-  }
+  move_on(HostEvent::no_rank_left);
 }
 
 }  // namespace upmi::engine

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "server/engine/actions.hpp"
+#include "server/engine/ending.hpp"
 #include "server/engine/inquest.hpp"
 #include "server/engine/judge.hpp"
 #include "server/engine/pmi_service.hpp"
@@ -22,7 +23,7 @@ struct Site {
   Platform* platform = nullptr;
 };
 
-// Every host has a tracker and a relay, and host 0 also has the judge. A job on one host is a
+// Every host has a tracker and a reducer, and host 0 also has the judge. A job on one host is a
 // tree of one. Drain next() after any input.
 class Engine {
  public:
@@ -63,6 +64,7 @@ class Engine {
   void from_child(int host, Up message);
   void lose_child(int host, Cause cause);
 
+  HostPhase phase() const { return phase_; }
   const Process& process(ProcessId id) const { return roster_.processes[id]; }
   // Whether a large read is called for. Small ones bound the replies that one read can cause.
   bool expects_bulk(ProcessId id) const { return service_.expects_bulk(id); }
@@ -73,10 +75,10 @@ class Engine {
   void obey(const Down& message);
   void release(const Release& release);
   void forward(int signal);
-  void end(bool with_kill);
   void kill(std::vector<ProcessId> spared);
-  void check_idle();
-  bool frozen() const { return inquest_ && inquest_->frozen(); }
+  void move_on(HostEvent event, const Cause& trigger = {});
+  void check_exits();
+  bool frozen() const { return phase_ >= HostPhase::frozen; }
   int branch_of(int child) const { return 1 + child - site_.tree.first_child(site_.host); }
 
   Site site_;
@@ -87,14 +89,12 @@ class Engine {
   PmiService service_;
   Reducer reducer_;
   std::optional<Judge> judge_;
-  std::optional<Inquest> inquest_;
+  Inquest inquest_{roster_};
 
   std::size_t started_ = 0;
   std::size_t exited_ = 0;
-  bool interrupted_ = false;
-  bool idle_ = false;
-  std::optional<End> end_;
-  bool settling_ = false;
+  bool told_all_exited_ = false;
+  HostPhase phase_ = HostPhase::running;
   std::optional<Time> spare_until_;
 
   bool suspended_ = false;

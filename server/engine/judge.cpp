@@ -8,11 +8,6 @@
 namespace upmi::engine {
 namespace {
 
-// Whether a rank is at fault, so that the inquest may find a likelier one.
-bool concerns_a_rank(const Cause& cause) {
-  return cause.kind != CauseKind::none && cause.kind <= CauseKind::protocol;
-}
-
 // Copies of a signal that does not end the job are taken as one if they come this close together.
 constexpr std::chrono::seconds signal_echo{1};
 
@@ -28,13 +23,13 @@ void Judge::on(const Waiting& waiting) {
 
 void Judge::on(Arrived& arrived) {
   open_.erase(arrived.barrier);
-  if (phase_ <= Phase::winding_down && arrived.barrier.nspace == 0 && arrived.barrier.number > 0) {
+  if (ranks_may_go_on() && arrived.barrier.nspace == 0 && arrived.barrier.number > 0) {
     outbox_.down.emplace_back(Release{arrived.barrier, std::move(arrived.data)});
   }
 }
 
 void Judge::on(const Departure& departure) {
-  if (phase_ == Phase::running) outbox_.down.emplace_back(departure);
+  if (phase_ == JudgePhase::running) outbox_.down.emplace_back(departure);
 }
 
 void Judge::on(const NameRequest& request) { outbox_.down.emplace_back(names_.serve(request)); }
@@ -42,25 +37,19 @@ void Judge::on(const NameRequest& request) { outbox_.down.emplace_back(names_.se
 void Judge::on(const Fault& fault) {
   const Cause& cause = fault.cause;
   if (cause.kind == CauseKind::own_verdict) {
-    own_verdict_ = cause;
-    if (phase_ == Phase::running) wind_down(cause, limits::inner_job_wait);
-  } else if (phase_ == Phase::running && fault.ends_job) {
-    freeze(cause);
-  } else if (phase_ == Phase::running) {
-    const bool worse =
-        first_failure_ && first_failure_->kind != cause.kind && cause.kind == CauseKind::failed;
-    if (first_failure_ && !worse) return;
-    first_failure_ = cause;
+    evidence_.inner_verdict = cause;
+    move_on(JudgeEvent::inner_verdict, cause);
+  } else if (fault.ends_job) {
+    if (phase_ != JudgePhase::running) evidence_.note_while_ending(cause, all_frozen_);
+    const bool ours = cause.kind == CauseKind::launcher_failed;
+    move_on(ours ? JudgeEvent::launcher_failed : JudgeEvent::fault, cause);
+  } else if (phase_ == JudgePhase::running) {
+    const bool is_news = evidence_.tolerate(cause);
     // Its peers may be waiting for it where we cannot see.
-    if (cause.kind == CauseKind::failed && rules_.notice_after) {
+    if (is_news && cause.kind == CauseKind::failed && rules_.notice_after) {
       outbox_.actions.emplace_back(Notice{cause.text + "; the others go on (--keep-going)"});
     }
-  } else if (fault.ends_job && !concerns_a_rank(cause) && cause.kind != trigger_.kind && !mishap_) {
-    mishap_ = cause;
-    // A host that never answered the freeze was lost before anything was killed.
-    mishap_came_first_ = !all_frozen_ && cause.kind == CauseKind::host_lost;
   }
-  if (phase_ == Phase::winding_down && cause.kind == CauseKind::launcher_failed) end(true);
 }
 
 bool Judge::is_new_signal(const Signalled& signalled, bool terminates) {
@@ -80,31 +69,23 @@ void Judge::set_suspended(bool suspended) {
 
 void Judge::on(const Signalled& signalled) {
   const int signal = signalled.signal;
-  if (phase_ > Phase::winding_down) return;
+  if (!ranks_may_go_on()) return;
   if (signal == SIGTSTP || signal == SIGCONT) return set_suspended(signal == SIGTSTP);
   const bool terminates = is_terminating(signal);
   if (!is_new_signal(signalled, terminates)) return;
-  if (terminates && phase_ == Phase::winding_down) return end(true);
-
-  outbox_.down.emplace_back(Forward{signal});
+  // A second signal that ends the job is not passed on: the user has run out of patience.
+  if (!terminates || phase_ == JudgePhase::running) outbox_.down.emplace_back(Forward{signal});
   if (!terminates) return;
-  wind_down({CauseKind::interrupted, signal_status_base + signal,
-             concat("received ", describe_signal(signal), " and passed it on to the ranks")},
-            rules_.kill_after);
-}
-
-void Judge::wind_down(Cause trigger, Duration patience) {
-  set_suspended(false);
-  trigger_ = std::move(trigger);
-  phase_ = Phase::winding_down;
-  phase_deadline_ = outbox_.now + patience;
+  move_on(JudgeEvent::interrupted,
+          {CauseKind::interrupted, signal_status_base + signal,
+           concat("received ", describe_signal(signal), " and passed it on to the ranks")});
 }
 
 void Judge::on(const Absent& absent) {
   const auto open = std::find_if(open_.begin(), open_.end(), [&](const auto& each) {
     return each.second.roll_call == absent.serial;
   });
-  if (open == open_.end() || absent.ranks.empty() || phase_ != Phase::running) return;
+  if (open == open_.end() || absent.ranks.empty() || phase_ != JudgePhase::running) return;
   const auto tenth = std::chrono::milliseconds{100};
   const Duration age = outbox_.now - open->second.since;
   outbox_.actions.emplace_back(Notice{
@@ -115,74 +96,57 @@ void Judge::on(const Absent& absent) {
   }
 }
 
-void Judge::on(const AllExited& /*idle*/) {
-  if (phase_ > Phase::winding_down) return;
-  end(phase_ == Phase::winding_down || first_failure_);
-}
+void Judge::on(const AllExited& /*all_exited*/) { move_on(JudgeEvent::all_exited); }
 
 void Judge::on(const Frozen& /*frozen*/) {
   all_frozen_ = true;
-  if (phase_ == Phase::freezing) end(true);
+  move_on(JudgeEvent::all_frozen);
 }
 
-void Judge::freeze(Cause trigger) {
-  trigger_ = std::move(trigger);
-  phase_ = Phase::freezing;
-  phase_deadline_ = outbox_.now + limits::freeze_wait;
-  outbox_.down.emplace_back(Freeze{trigger_});
-}
+// Makes the move that ending.hpp lists for `event`, and does what the new phase begins with.
+void Judge::move_on(JudgeEvent event, Cause cause) {
+  const JudgePhase before = phase_;
+  phase_ = after(phase_, event);
+  if (phase_ == before) return;
+  if (before == JudgePhase::running) evidence_.trigger = std::move(cause);
 
-void Judge::end(bool kill) {
-  phase_ = Phase::ending;
-  outbox_.down.emplace_back(End{kill});
-}
-
-Cause Judge::blame(const Summary& summary) const {
-  if (own_verdict_ && own_verdict_->status == trigger_.status) return *own_verdict_;
-  if (trigger_.kind == CauseKind::none) return first_failure_.value_or(mishap_.value_or(trigger_));
-  if (!concerns_a_rank(trigger_)) return trigger_;
-  if (mishap_ && mishap_came_first_) return *mishap_;
-  if (first_failure_ && first_failure_->kind == CauseKind::failed) return *first_failure_;
-  const auto& suspect = summary.suspect;
-  const bool likelier =
-      suspect && (suspect->seen_first || suspect->standing != Suspect::Standing::present);
-  const Cause& cause = likelier ? suspect->cause : trigger_;
-  // An abort with code 0 does not make up for an earlier failure.
-  return cause.status == 0 ? first_failure_.value_or(cause) : cause;
+  if (phase_ == JudgePhase::winding_down) {
+    set_suspended(false);
+    const bool interrupted = event == JudgeEvent::interrupted;
+    phase_deadline_ = outbox_.now + (interrupted ? rules_.kill_after : limits::inner_job_wait);
+  } else if (phase_ == JudgePhase::freezing) {
+    phase_deadline_ = outbox_.now + limits::freeze_wait;
+    outbox_.down.emplace_back(Freeze{evidence_.trigger});
+  } else {
+    // Only a job that succeeded may leave daemons behind.
+    outbox_.down.emplace_back(End{.kill = before != JudgePhase::running || evidence_.tolerated});
+  }
 }
 
 void Judge::on(Summary& summary) {
-  Verdict verdict{blame(summary), std::move(summary.remarks), std::move(summary.absent),
-                  std::move(summary.killed), std::move(summary.ranks)};
-  const auto mention = [&](const Cause& other) {
-    if (other.text.empty() || other.text == verdict.cause.text) return;
-    if (other.rank && other.rank == verdict.cause.rank) return;
-    verdict.remarks.push_back("also: " + other.text);
-  };
-  // An abort's message is printed by nobody else.
-  if (trigger_.kind != CauseKind::deserted) mention(trigger_);
-  if (first_failure_) mention(*first_failure_);
-  if (mishap_) mention(*mishap_);
+  Verdict verdict{rules::blame(evidence_, summary.suspect), std::move(summary.remarks),
+                  std::move(summary.absent), std::move(summary.killed), std::move(summary.ranks)};
+  for (std::string& line : rules::other_causes(evidence_, verdict.cause)) {
+    verdict.remarks.push_back(std::move(line));
+  }
   outbox_.actions.emplace_back(Conclude{std::move(verdict)});
 }
 
 void Judge::advance() {
   const Time now = outbox_.now;
-  if (phase_ != Phase::running) {
-    if (phase_ == Phase::ending || now < phase_deadline_) return;
-    if (trigger_.kind == CauseKind::interrupted) {
-      append(trigger_.text, ", which had ", format_duration(rules_.kill_after),
+  if (phase_ != JudgePhase::running) {
+    if (phase_ == JudgePhase::ending || now < phase_deadline_) return;
+    if (evidence_.trigger.kind == CauseKind::interrupted) {
+      append(evidence_.trigger.text, ", which had ", format_duration(rules_.kill_after),
              " to exit (--kill-after)");
     }
-    return end(true);
+    return move_on(JudgeEvent::out_of_time);
   }
   const auto time_out = [&](std::string_view option, Duration limit, auto barrier) {
-    freeze({CauseKind::timeout,
-            timeout_status,
-            concat("timed out after ", format_duration(limit), " (", option, ')'),
-            "",
-            {},
-            barrier == open_.end() ? std::nullopt : std::optional{barrier->first}});
+    Cause cause{CauseKind::timeout, timeout_status,
+                concat("timed out after ", format_duration(limit), " (", option, ')')};
+    if (barrier != open_.end()) cause.barrier = barrier->first;
+    move_on(JudgeEvent::fault, std::move(cause));
   };
   if (rules_.timeout && now >= *rules_.timeout) {
     return time_out("--timeout", *rules_.timeout, open_.begin());
@@ -201,8 +165,8 @@ void Judge::advance() {
 }
 
 Time Judge::deadline() const {
-  if (phase_ == Phase::ending) return never;
-  if (phase_ != Phase::running) return phase_deadline_;
+  if (phase_ == JudgePhase::ending) return never;
+  if (phase_ != JudgePhase::running) return phase_deadline_;
   Time soonest = rules_.timeout.value_or(never);
   for (const auto& [barrier, open] : open_) {
     for (const auto& wait : {open.next_notice, rules_.barrier_timeout}) {

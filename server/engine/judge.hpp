@@ -6,11 +6,13 @@
 #include <optional>
 
 #include "server/engine/actions.hpp"
+#include "server/engine/ending.hpp"
 #include "server/engine/names.hpp"
+#include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
 
-// It sits above the root's relay, so it hears the whole job as one voice.
+// It sits above the root's reducer, so each message that it gets is about the whole job.
 class Judge {
  public:
   Judge(const Rules& rules, Outbox& outbox) : rules_(rules), outbox_(outbox) {}
@@ -22,13 +24,6 @@ class Judge {
   Time deadline() const;
 
  private:
-  enum class Phase : std::uint8_t {
-    running,
-    winding_down,  // The cause is settled, and the ranks have some time to exit by themselves.
-    freezing,
-    ending,
-  };
-
   struct OpenBarrier {
     Time since{};
     std::optional<Duration> next_notice;
@@ -49,20 +44,18 @@ class Judge {
   void on(const Signalled& signalled);
   void on(const NameRequest& request);
   void on(const Absent& absent);
-  void on(const AllExited& idle);
+  void on(const AllExited& all_exited);
   void on(const Frozen& frozen);
   void on(Summary& summary);
 
   bool is_new_signal(const Signalled& signalled, bool terminates);
   void set_suspended(bool suspended);
-  void wind_down(Cause trigger, Duration patience);
-  void freeze(Cause trigger);
-  void end(bool kill);
-  Cause blame(const Summary& summary) const;
+  void move_on(JudgeEvent event, Cause cause = {});
+  bool ranks_may_go_on() const { return phase_ <= JudgePhase::winding_down; }
 
   Rules rules_;
   Outbox& outbox_;
-  Phase phase_ = Phase::running;
+  JudgePhase phase_ = JudgePhase::running;
   Time phase_deadline_{};
   std::map<BarrierId, OpenBarrier> open_;
   std::uint32_t roll_calls_ = 0;
@@ -70,12 +63,8 @@ class Judge {
   std::map<int, SignalCount> signals_;
   bool suspended_ = false;
 
-  Cause trigger_;                       // Why the job was ended.
-  std::optional<Cause> first_failure_;  // One that did not end it.
-  std::optional<Cause> own_verdict_;
-  std::optional<Cause> mishap_;  // A host or the output was lost while it was ending.
+  rules::Evidence evidence_;
   bool all_frozen_ = false;
-  bool mishap_came_first_ = false;
 };
 
 }  // namespace upmi::engine

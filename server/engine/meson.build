@@ -11,6 +11,7 @@ engine_sources = files(
   'spawn_request.cpp',
   'store.cpp',
   'tracker.cpp',
+  'verdict_rules.cpp',
 )
 engine_lib = static_library(
   'upmi-engine',

@@ -90,7 +90,7 @@ struct Frozen {
 };
 
 // A rank that failed before anything was killed. One failure often causes another, so the
-// suspects are ranked, likeliest first, by how they stood when the job froze.
+// suspects are ranked by how they stood when the job froze: see verdict_rules.hpp.
 struct Suspect {
   enum class Standing : std::uint8_t { crashed, gone, present, last = present };
 
@@ -98,9 +98,6 @@ struct Suspect {
   Standing standing = Standing::present;
   bool seen_first = false;  // It was for this rank that the judge ended the job.
 
-  bool outranks(const Suspect& other) const {
-    return std::pair(standing, !seen_first) < std::pair(other.standing, !other.seen_first);
-  }
   auto fields() { return std::tie(cause, standing, seen_first); }
 };
 

@@ -6,6 +6,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/engine/limits.hpp"
 #include "server/engine/tracker.hpp"
+#include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
 namespace {
@@ -23,7 +24,8 @@ void join_lines(std::vector<std::string>& into, std::vector<std::string>& from) 
 }
 
 void join_summary(Summary& into, Summary& from) {
-  if (from.suspect && (!into.suspect || from.suspect->outranks(*into.suspect))) {
+  if (from.suspect &&
+      (!into.suspect || rules::outranks_across_hosts(*from.suspect, *into.suspect))) {
     into.suspect = std::move(from.suspect);
   }
   into.absent.add(from.absent);
@@ -76,7 +78,7 @@ std::vector<Up> Reducer::merge(int branch, Up message) {
                    round.merged.ranks.add(absent.ranks);
                    join_lines(round.merged.details, absent.details);
                  },
-                 [&](AllExited& /*idle*/) { idle_.heard.insert(branch); },
+                 [&](AllExited& /*all_exited*/) { all_exited_.heard.insert(branch); },
                  [&](Frozen& /*frozen*/) { frozen_.heard.insert(branch); },
                  [&](Summary& summary) {
                    if (summary_.heard.insert(branch).second) join_summary(summary_.merged, summary);
@@ -131,7 +133,7 @@ void Reducer::pass_on_complete_rounds(std::vector<Up>& ready) {
   for (auto each = roll_calls_.begin(); each != roll_calls_.end();) {
     each = complete(each->second, ready) ? roll_calls_.erase(each) : std::next(each);
   }
-  complete(idle_, ready);
+  complete(all_exited_, ready);
   complete(frozen_, ready);
   complete(summary_, ready);
 }

@@ -48,7 +48,7 @@ class Reducer {
   std::set<std::pair<CauseKind, bool>> faults_;
   std::map<BarrierId, Round<Arrived>> barriers_;
   std::map<std::uint32_t, Round<Absent>> roll_calls_;
-  Round<AllExited> idle_;
+  Round<AllExited> all_exited_;
   Round<Frozen> frozen_;
   Round<Summary> summary_;
 };

@@ -83,9 +83,6 @@ struct Roster {
   // "rank 2 on node1 " and then `what`.
   Cause accuse(const Process& process, CauseKind kind, int status, std::string_view what) const;
 
-  // Why its exit is a failure, if it is one. `strict`: exiting 0 without finalizing is one.
-  std::optional<Cause> judge_exit(const Process& process, bool strict) const;
-
   // Who has yet to enter `barrier`.
   Absent absent_from(const BarrierId& barrier, Platform* platform) const;
 };

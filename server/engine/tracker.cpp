@@ -5,6 +5,7 @@
 #include "libupmi/base/text.hpp"
 #include "libupmi/wire/segment.hpp"
 #include "server/engine/limits.hpp"
+#include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
 namespace {
@@ -196,11 +197,7 @@ std::vector<ProcessId> Tracker::release(const Release& release) {
 }
 
 void Tracker::abort(Process& process, std::optional<long long> code, std::string_view message) {
-  int status = code ? static_cast<int>(*code & 0xff) : 1;
-  if (status == 0 && code != 0) status = 1;
-  std::string what = code ? concat("aborted with code ", *code) : "aborted";
-  if (!message.empty()) append(what, ": ", printable(message, limits::value));
-  complain(process, roster_.accuse(process, CauseKind::aborted, status, what));
+  complain(process, rules::judge_abort(roster_, process, code, message));
 }
 
 void Tracker::reject(Process& process, std::string_view what) {
@@ -229,9 +226,8 @@ void Tracker::exited(Process& process, const Exit& exit) {
   process.exit = exit;
   process.exited_at = outbox_.now;
   if (process.disowned) return;
-  if (auto cause = roster_.judge_exit(process, strict()); cause && !process.complaint) {
-    const bool tolerated = process.finalized() || (keep_going_ && !process.awaited);
-    raise(std::move(*cause), !tolerated);
+  if (auto cause = rules::judge_exit(roster_, process, strict()); cause && !process.complaint) {
+    raise(std::move(*cause), rules::exit_ends_job(process, keep_going_));
   }
   for (const Protocol protocol : protocols) disconnect(process, protocol);
 }
@@ -251,20 +247,8 @@ void Tracker::note(const Departure& departure) {
 }
 
 void Tracker::check_stranded(const Process& process, Protocol protocol) {
-  const Session& session = process.on(protocol);
-  if (raised_ || !session.active() || session.closed || process.exit) return;
-  const BarrierId barrier = process.current_barrier(protocol);
-  std::optional<int> deserter;
-  if (session.waiting) {
-    deserter = departures_.deserter_of(barrier);
-  } else if (protocol == Protocol::pmix) {
-    deserter = departures_.gone_before(barrier);
-  }
-  if (!deserter) return;
-  // The deserter's host knows more, and puts it into its summary.
-  const RankId id{barrier.nspace, *deserter};
-  raise({CauseKind::deserted, 1, concat(describe(id), " left without entering ", describe(barrier)),
-         "", id, barrier});
+  if (raised_) return;
+  if (auto cause = rules::judge_wait(process, protocol, departures_)) raise(std::move(*cause));
 }
 
 void Tracker::raise(Cause cause, bool ends_job) {

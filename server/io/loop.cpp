@@ -15,6 +15,10 @@ Loop::~Loop() {
   uv_loop_close(&loop_);
 }
 
+std::unique_ptr<Alarm> Loop::make_alarm(std::function<void()> on_expiry) {
+  return std::make_unique<Timer>(*this, std::move(on_expiry));
+}
+
 void Loop::run_until(const std::function<bool()>& done) {
   struct Watch {
     Loop* loop;

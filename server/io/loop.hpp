@@ -7,17 +7,19 @@
 #include <functional>
 #include <memory>
 
-#include "libupmi/base/duration.hpp"
 #include "libupmi/base/system.hpp"
+#include "server/io/clock.hpp"
 
 namespace upmi::io {
 
-class Loop {
+class Loop final : public Clock {
  public:
   Loop();
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
-  ~Loop();
+  ~Loop() override;
+
+  std::unique_ptr<Alarm> make_alarm(std::function<void()> on_expiry) override;
 
   // Runs callbacks until `done`. An exception from one of them comes out here.
   void run_until(const std::function<bool()>& done);
@@ -67,12 +69,12 @@ class Handle {
   State* state_;
 };
 
-class Timer : Handle<uv_timer_t> {
+class Timer final : public Alarm, Handle<uv_timer_t> {
  public:
   Timer(Loop& loop, std::function<void()> on_expiry);
 
-  void start(Duration delay);
-  void stop() { uv_timer_stop(raw()); }
+  void start(Duration delay) override;
+  void stop() override { uv_timer_stop(raw()); }
   bool running() const { return uv_is_active(reinterpret_cast<uv_handle_t*>(raw())) != 0; }
 };
 

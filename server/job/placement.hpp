@@ -39,6 +39,14 @@ struct Placement {
   auto fields() { return std::tie(size, rounds); }
 };
 
+// Where one rank stands in its namespace, and among that namespace's ranks on its host.
+struct RankPlace {
+  int rank = 0;
+  int size = 0;
+  int local_rank = 0;
+  int local_size = 0;
+};
+
 enum class MapBy : std::uint8_t { block, node, last = node };
 
 struct Layout {

@@ -83,6 +83,7 @@ struct Job {
   bool stderr_is_terminal = false;
   // As the user calls the hosts. Only the root's report needs them, so they do not travel.
   std::vector<std::string> host_labels;
+  static constexpr std::size_t local_fields = 1;
 
   auto fields() {
     return std::tie(spec, placement, name, host_names, stdout_is_terminal, stderr_is_terminal);

@@ -1,7 +1,7 @@
 launch_uses = [supervisor_dep]
 launch_lib = static_library(
   'upmi-launch',
-  files('front.cpp', 'root.cpp', 'start.cpp'),
+  files('front.cpp', 'root.cpp', 'setup.cpp', 'start.cpp'),
   dependencies: launch_uses,
   gnu_symbol_visibility: 'inlineshidden',
 )

@@ -3,46 +3,14 @@
 #include <unistd.h>
 
 #include "libupmi/base/text.hpp"
-#include "server/launch/front.hpp"
-#include "server/mpi/offer.hpp"
 
 namespace upmi::launch {
+namespace {
 
-Job make_job(JobSpec spec, Placement placement) {
-  spec.pmi = mpi::choose_offer(spec.programs, spec.pmi);
-  return {.spec = std::move(spec),
-          .placement = std::move(placement),
-          .name = fresh_job_name(),
-          .stdout_is_terminal = isatty(STDOUT_FILENO) != 0,
-          .stderr_is_terminal = isatty(STDERR_FILENO) != 0};
-}
-
-void add_host_names(Job& job, std::vector<std::string> names) {
-  if (offers_pmix(job.spec.pmi)) job.host_names = std::move(names);
-}
-
-Cause front_killed(const std::string& host) {
-  return {CauseKind::launcher_failed, 1, concat("the launcher on ", printable(host), " was killed"),
-          host};
-}
-
-Cause interruption(int signal) {
-  return {CauseKind::interrupted, signal_status_base + signal,
-          concat("received ", describe_signal(signal), " before all output had been read")};
-}
-
-std::optional<int> fork_root_supervisor(const Job& job, ReportFile& report) {
-  const auto status = fork_supervisor(job.spec.stdin_rank.has_value());
-  if (status && !report.has_report()) {
-    report.write_stand_in(job, {CauseKind::launcher_failed, *status,
-                                "the supervisor ended without a verdict", host_name()});
-  }
-  return status;
-}
-
+// Prints the verdict after the ranks' last output, and writes the report.
 int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report, const Job& job,
-                    Verdict verdict, const LastOutput& output) {
-  const auto all_written = [&] { return output.arrived() && console.flushed(); };
+                    Verdict verdict, const RemoteOutput& remote) {
+  const auto all_written = [&] { return remote.arrived() && console.flushed(); };
   // A reader of standard output that has stalled should not keep a failure from the user.
   io::Timer patience(loop, [] {});
   patience.start(std::chrono::milliseconds{500});
@@ -53,7 +21,7 @@ int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report
   });
 
   if (verdict.cause.kind == CauseKind::none) {
-    verdict.cause = console.loss().value_or(output.loss().value_or(Cause{}));
+    verdict.cause = console.loss().value_or(remote.loss().value_or(Cause{}));
   }
   for (const std::string& line : describe(verdict)) console.say(line);
   if (const auto fd = report.standard_stream()) {
@@ -68,6 +36,69 @@ int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report
   }
   loop.run_until(all_written);
   return verdict.cause.status;
+}
+
+}  // namespace
+
+Root::Root(io::Loop& loop, const Job& job, Supervisor::Setup setup, Supervisor::Hooks hooks,
+           RemoteOutput remote)
+    : loop_(loop),
+      job_(job),
+      remote_(std::move(remote)),
+      console_(loop, [this] { console_changed(); }),
+      supervisor_(loop, job, std::move(setup), console_, with_own_hooks(std::move(hooks))) {}
+
+Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {
+  hooks.conclude = [this](Verdict verdict) { verdict_ = std::move(verdict); };
+  hooks.ranks_gone = [this] { check_patience(); };
+  return hooks;
+}
+
+void Root::console_changed() {
+  // If the job is ending anyway, ranks that are cleaning up may go on without their output.
+  if (const auto loss = console_.loss(); loss && !leaving_) supervisor_.fail(*loss);
+  remote_.console_has_room();
+  supervisor_.output_has_room();
+}
+
+void Root::signalled(int signal, bool through_front) {
+  if (is_terminating(signal)) {
+    leave({CauseKind::interrupted, signal_status_base + signal,
+           concat("received ", describe_signal(signal), " before all output had been read")});
+  }
+  supervisor_.signalled(signal, through_front);
+}
+
+void Root::front_lost() {
+  const std::string host = host_name();
+  const Cause cause{CauseKind::launcher_failed, 1,
+                    concat("the launcher on ", printable(host), " was killed"), host};
+  leave(cause);
+  supervisor_.fail(cause);
+}
+
+void Root::leave(Cause why) {
+  if (!leaving_) leaving_ = std::move(why);
+  check_patience();
+}
+
+// A launcher that is to exit stops waiting for a stalled reader, but only once its ranks are gone.
+void Root::check_patience() {
+  if (leaving_ && supervisor_.ranks_gone()) console_.limit_patience(*leaving_);
+}
+
+int Root::finish(ReportFile& report) {
+  loop_.run_until([&] { return verdict_.has_value(); });
+  RemoteOutput all = remote_;
+  all.arrived = [this] { return supervisor_.output_passed_on() && remote_.arrived(); };
+  return deliver_verdict(loop_, console_, report, job_, std::move(verdict_).value(), all);
+}
+
+int deliver_failed_start(const Job& job, ReportFile& report, const Cause& cause) {
+  io::Loop loop;
+  output::Console console(loop, [] {});
+  console.limit_patience(cause);
+  return deliver_verdict(loop, console, report, job, {cause}, {});
 }
 
 }  // namespace upmi::launch

@@ -1,34 +1,55 @@
-// What the root of a job does before and after it, on one host or many.
+// Host 0 of a running job, on one host or many. It has the console, and delivers the verdict.
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "server/job/report.hpp"
-#include "server/job/spec.hpp"
 #include "server/output/console.hpp"
+#include "server/supervisor/supervisor.hpp"
 
 namespace upmi::launch {
 
-// Names the job and decides what the spec leaves open. Throws UsageError.
-Job make_job(JobSpec spec, Placement placement);
-
-// Only PMIx needs every host's name on every host.
-void add_host_names(Job& job, std::vector<std::string> names);
-
-// Why a job ends whose front process is gone.
-Cause front_killed(const std::string& host);
-
-Cause interruption(int signal);
-
-// Like fork_supervisor(). If the supervisor dies without a report, the front writes a bare one.
-std::optional<int> fork_root_supervisor(const Job& job, ReportFile& report);
-
-// The verdict may be known while the ranks' last output is still on its way to the console.
-struct LastOutput {
+// The output of the other hosts, which may still be on its way when the verdict is known.
+struct RemoteOutput {
+  std::function<void()> console_has_room = [] {};
   std::function<bool()> arrived = [] { return true; };
   std::function<std::optional<Cause>()> loss = [] { return std::nullopt; };
 };
 
-// Prints the verdict after that output, and writes the report. Returns the job's status.
-int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report, const Job& job,
-                    Verdict verdict, const LastOutput& output = {});
+class Root {
+ public:
+  using Supervisor = supervisor::Supervisor;
+
+  // `job` must outlive the root. A job on one host needs no `hooks` and has no `remote` output.
+  Root(io::Loop& loop, const Job& job, Supervisor::Setup setup, Supervisor::Hooks hooks = {},
+       RemoteOutput remote = {});
+
+  Supervisor& supervisor() { return supervisor_; }
+  output::Sink& console() { return console_; }
+
+  void signalled(int signal, bool through_front);
+  void front_lost();
+
+  // Runs the job to its end, prints the verdict and writes the report. Returns the job's status.
+  int finish(ReportFile& report);
+
+ private:
+  Supervisor::Hooks with_own_hooks(Supervisor::Hooks hooks);
+  void console_changed();
+  void leave(Cause why);
+  void check_patience();
+
+  io::Loop& loop_;
+  const Job& job_;
+  RemoteOutput remote_;
+  output::Console console_;
+  Supervisor supervisor_;
+  std::optional<Cause> leaving_;  // Set once the launcher has been told to exit.
+  std::optional<Verdict> verdict_;
+};
+
+// Does for a job that never got a Root what finish() does for others.
+int deliver_failed_start(const Job& job, ReportFile& report, const Cause& cause);
 
 }  // namespace upmi::launch

@@ -178,21 +178,16 @@ std::optional<Cause> Console::loss() const {
     if (error == EPIPE) return Cause{CauseKind::output_closed, signal_status_base + SIGPIPE, text};
     return Cause{CauseKind::launcher_failed, 1, text};
   }
-  return gave_up_ ? hurry_ : std::nullopt;
+  return gave_up_ ? impatience_ : std::nullopt;
 }
 
-void Console::hurry(Cause why) {
-  if (!hurry_) hurry_ = std::move(why);
-  watch_progress();
-}
-
-void Console::ranks_gone() {
-  ranks_gone_ = true;
+void Console::limit_patience(Cause why) {
+  if (impatience_) return;
+  impatience_ = std::move(why);
   watch_progress();
 }
 
 void Console::watch_progress() {
-  if (!hurry_ || !ranks_gone_ || patience_.running()) return;
   for (std::size_t i = 0; i < writers_.size(); ++i) {
     // A writer with nothing to do has not begun to stall.
     progress_[i] = writers_[i]->progress() - (writers_[i]->flushed() ? 1 : 0);

@@ -29,13 +29,9 @@ class Console : public Sink {
 
   // Why output has been dropped, if it has: a write failed, or patience ran out.
   std::optional<Cause> loss() const;
-  // The same, unless the job is ending anyway: ranks that are cleaning up may go on.
-  std::optional<Cause> reason_to_end_job() const { return hurry_ ? std::nullopt : loss(); }
 
-  // The launcher has been told to exit. Once the ranks are gone too, a reader that stalls is no
-  // longer waited for.
-  void hurry(Cause why);
-  void ranks_gone() override;
+  // From now on a reader that stalls is given up on, and `why` is then the loss.
+  void limit_patience(Cause why);
 
  private:
   class Writer;
@@ -47,8 +43,7 @@ class Console : public Sink {
   io::Timer patience_;
   std::array<std::shared_ptr<Writer>, 2> writers_;  // One for both, if they are the same file.
   std::array<std::uint64_t, 2> progress_{};
-  std::optional<Cause> hurry_;
-  bool ranks_gone_ = false;
+  std::optional<Cause> impatience_;
   bool gave_up_ = false;
 };
 

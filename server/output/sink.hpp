@@ -22,8 +22,6 @@ class Sink {
   virtual bool full(Stream stream) const = 0;
   // One line of upmi's own, for standard error.
   virtual void say(std::string_view text) = 0;
-  // The ranks have exited, so only their last output is still to come.
-  virtual void ranks_gone() {}
 };
 
 }  // namespace upmi::output

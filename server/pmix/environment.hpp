@@ -1,11 +1,8 @@
-// The variables that libpmix must see while it starts, and those that MPI libraries need besides
-// the ones it hands out.
+// The variables that libpmix must see while it starts.
 #pragma once
 
-#include <string>
+#include <string_view>
 #include <vector>
-
-#include "server/job/spec.hpp"
 
 namespace upmi::pmix {
 
@@ -23,17 +20,7 @@ class ServerEnvironment {
   std::vector<const char*> added_;
 };
 
-class RankEnvironment {
- public:
-  RankEnvironment(const Job& job, int host, const std::string& directory);
-
-  // NAME=VALUE. Leaves out each setting for which the user has made a choice.
-  std::vector<std::string> of(int rank) const;
-
- private:
-  std::vector<Program> programs_;
-  std::vector<int> local_ranks_;
-  std::vector<std::vector<std::string>> by_program_;
-};
+// Whether NAME=VALUE tunes libpmix at the user's wish, and is not the mark of an outer launcher.
+bool is_users_parameter(std::string_view variable);
 
 }  // namespace upmi::pmix

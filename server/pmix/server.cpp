@@ -131,13 +131,13 @@ void start_module(const ModuleTable& module, const Job& job, int host, const std
 
 class ModuleServer final : public Server {
  public:
-  ModuleServer(const Job& job, int host) : for_mpi_(job, host, scratch_.path()) {
+  ModuleServer(const Job& job, int host) {
     start_module(module_, job, host, scratch_.path(), events_.listener());
   }
   ~ModuleServer() override { module_.halt(); }
 
   std::vector<std::string> environment(int rank) override {
-    std::vector<std::string> variables = for_mpi_.of(rank);
+    std::vector<std::string> variables;
     const AddVariable add = [](void* list, const char* variable) noexcept {
       static_cast<std::vector<std::string>*>(list)->emplace_back(variable);
     };
@@ -147,6 +147,7 @@ class ModuleServer final : public Server {
     return variables;
   }
 
+  const std::string& directory() const override { return scratch_.path(); }
   int descriptor() const override { return events_.descriptor(); }
   std::vector<Event> take_events() override { return events_.take(); }
 
@@ -164,7 +165,6 @@ class ModuleServer final : public Server {
   const ModuleTable& module_ = load_module();
   Scratch scratch_;
   EventQueue events_;
-  RankEnvironment for_mpi_;
 };
 
 }  // namespace

@@ -38,8 +38,10 @@ class Server {
   // Halts, and removes the server's folder with all that its ranks left there.
   virtual ~Server() = default;
 
-  // NAME=VALUE, to be added to the environment of a rank of this host.
+  // What libpmix wants a rank of this host to have, as NAME=VALUE.
   virtual std::vector<std::string> environment(int rank) = 0;
+  // The server's folder, in which ranks may keep files too.
+  virtual const std::string& directory() const = 0;
 
   // Readable while events wait. An event is queued before the rank that caused it is answered.
   virtual int descriptor() const = 0;

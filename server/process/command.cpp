@@ -14,17 +14,6 @@
 namespace upmi::process {
 namespace {
 
-std::string resolve_directory(const std::string& directory) {
-  char resolved[PATH_MAX];
-  if (realpath(directory.c_str(), resolved) == nullptr ||
-      access(concat(resolved, "/.").c_str(), X_OK) != 0) {
-    throw StartError(usage_status,
-                     concat(SystemError("enter the working directory " + quote(directory)).what(),
-                            "; name another with -wdir"));
-  }
-  return resolved;
-}
-
 // Shells and other launchers run a script that lacks "#!" with sh.
 bool is_bare_script(const std::string& path) {
   char start[128];
@@ -37,17 +26,24 @@ bool is_bare_script(const std::string& path) {
 
 }  // namespace
 
+std::string resolve_directory(const std::string& directory) {
+  char resolved[PATH_MAX];
+  if (realpath(directory.c_str(), resolved) == nullptr ||
+      access(concat(resolved, "/.").c_str(), X_OK) != 0) {
+    throw StartError(usage_status,
+                     concat(SystemError("enter the working directory " + quote(directory)).what(),
+                            "; name another with -wdir"));
+  }
+  return resolved;
+}
+
 void enter_directory(const std::string& directory) {
   check(chdir(resolve_directory(directory).c_str()), "change directory");
 }
 
-Command Command::prepare(const Program& program, Environment inherited) {
-  Command command{"", program.argv, "", std::move(inherited)};
-  if (!program.directory.empty()) {
-    command.directory = resolve_directory(program.directory);
-    assign(command.environment, "PWD=" + command.directory);
-  }
-  for (const std::string& entry : program.environment) assign(command.environment, entry);
+Command Command::prepare(const Program& program, Environment environment) {
+  Command command{"", program.argv, "", std::move(environment)};
+  if (!program.directory.empty()) command.directory = resolve_directory(program.directory);
 
   const std::string& name = program.argv.front();
   const auto found = find_program(name, command.directory, look_up(command.environment, "PATH"));

@@ -9,7 +9,8 @@
 
 namespace upmi::process {
 
-// Throws StartError.
+// Both throw StartError.
+std::string resolve_directory(const std::string& directory);
 void enter_directory(const std::string& directory);
 
 struct Command {
@@ -18,8 +19,8 @@ struct Command {
   std::string directory;
   Environment environment;
 
-  // Throws StartError.
-  static Command prepare(const Program& program, Environment inherited);
+  // `environment` is taken as it is, and its PATH is searched. Throws StartError.
+  static Command prepare(const Program& program, Environment environment);
 
   // For an errno value from exec.
   StartError exec_failure(int error) const;

@@ -16,10 +16,9 @@ void assign(Environment& environment, std::string entry);
 
 Environment own_environment();
 
-// Drops what would lead a rank to a launcher further out.
-Environment without_outer_launcher(Environment environment);
-
 // As exec takes it: ends in a null pointer, and points into `words`.
 std::vector<const char*> pointers_to(const std::vector<std::string>& words);
+// The same, for `over` and those variables of `under` that it does not replace.
+std::vector<const char*> pointers_to(const Environment& over, const Environment& under);
 
 }  // namespace upmi::process

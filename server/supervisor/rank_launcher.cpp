@@ -51,13 +51,6 @@ Descriptor open_socket(Descriptor& our_end) {
   return Descriptor(ends[1]);
 }
 
-// Open MPI leaves it to a terminal to make stdio write line by line. Without one, a job would show
-// no progress, and lose its output when killed. A host has few, which logins need too.
-bool needs_terminals(const Job& job, int host) {
-  constexpr int most_terminals = 1024;
-  return job.spec.pmi == PmiOffer::pmix && job.placement.count_on(host) <= most_terminals;
-}
-
 std::string_view advice_for(int error) {
   if (error == EAGAIN) return "; raise the limit on processes (ulimit -u) or start fewer ranks";
   if (error == EMFILE || error == ENFILE) {
@@ -71,7 +64,7 @@ std::string_view advice_for(int error) {
 RankLauncher::RankLauncher(const Job& job, int host, Descriptor input)
     : spec_(job.spec),
       offers_pmi_(offers_pmi(job.spec.pmi)),
-      gives_terminals_(needs_terminals(job, host)),
+      gives_terminals_(mpi::wants_terminals(job, host)),
       input_(std::move(input)),
       pool_(process::ClonePool::size_for(job.placement.count_on(host))) {
   const int ranks = job.placement.count_on(host);
@@ -94,38 +87,16 @@ RankLauncher::RankLauncher(const Job& job, int host, Descriptor input)
     pmix_ = pmix::start_server(job, host);
     std::signal(SIGPIPE, SIG_DFL);  // Ranks would inherit it, had libpmix ignored it.
   }
-}
-
-process::Environment RankLauncher::variables_of(const LocalNamespace& local,
-                                                const StartedRank& started) const {
-  const bool spawned = started.rank.nspace != 0;
-  process::Environment variables =
-      pmix_ && !spawned ? pmix_->environment(started.rank.rank) : process::Environment{};
-  const auto add = [&](std::string_view name, int value) {
-    variables.push_back(concat(name, '=', value));
-  };
-  add("UPMI_RANK", started.rank.rank);
-  add("UPMI_SIZE", local.size);
-  add("UPMI_LOCAL_RANK", started.id - local.first);
-  add("UPMI_LOCAL_SIZE", local.local_size);
-  add("MPI_LOCALRANKID", started.id - local.first);
-  add("MPI_LOCALNRANKS", local.local_size);
-  if (spec_.pmi == PmiOffer::pmi && local.size > 1) variables.emplace_back(pmix::refusal_variable);
-  if (offers_pmi_) {
-    add("PMI_RANK", started.rank.rank);
-    add("PMI_SIZE", local.size);
-    add("PMI_FD", process::pmi_descriptor);
-    if (spawned) add("PMI_SPAWNED", 1);
-    // MPICH 5 would wait for its host's ranks in shared memory, where we cannot see it.
-    constexpr std::string_view skip_barrier = "MPIR_CVAR_INIT_SKIP_PMI_BARRIER";
-    if (!process::look_up(local.commands[started.appnum]->environment, skip_barrier))
-      add(skip_barrier, 0);
-  }
-  return variables;
+  environment_.emplace(job, host, pmix_.get());
 }
 
 void RankLauncher::start(const LocalNamespace& local, std::span<StartedRank> batch) {
-  for (StartedRank& started : batch) started.own_variables = variables_of(local, started);
+  for (StartedRank& started : batch) {
+    const RankPlace place{started.rank.rank, local.size, started.id - local.first,
+                          local.local_size};
+    started.own_variables = environment_.value().own_variables(
+        place, started.rank.nspace != 0, local.commands[started.appnum]->environment);
+  }
   std::atomic<bool> failed = false;
   pool_.run(static_cast<int>(batch.size()), [&](process::ProcessCloner& cloner, int index) {
     if (failed) return;
@@ -168,16 +139,8 @@ void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespac
                              StartedRank& started) const {
   const process::Command& command = *local.commands[started.appnum];
   const std::vector<const char*> argv = process::pointers_to(command.argv);
-  std::vector<const char*> environment = process::pointers_to(started.own_variables);
-  environment.pop_back();
-  for (const std::string& entry : command.environment) {
-    const std::string_view name(entry.data(), process::name_of(entry).size() + 1);
-    const auto replaces = [&](const std::string& own) { return own.starts_with(name); };
-    if (std::none_of(started.own_variables.begin(), started.own_variables.end(), replaces)) {
-      environment.push_back(entry.c_str());
-    }
-  }
-  environment.push_back(nullptr);
+  const std::vector<const char*> environment =
+      process::pointers_to(started.own_variables, command.environment);
 
   const bool launched = started.rank.nspace == 0;
   const Descriptor out = open_output(started.rank, output::Stream::out, started.out);

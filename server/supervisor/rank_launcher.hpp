@@ -10,6 +10,7 @@
 #include "server/pmix/server.hpp"
 #include "server/process/clone_pool.hpp"
 #include "server/process/command.hpp"
+#include "server/supervisor/rank_environment.hpp"
 
 namespace upmi::supervisor {
 
@@ -45,7 +46,6 @@ class RankLauncher {
   pmix::Server* pmix() const { return pmix_.get(); }
 
  private:
-  process::Environment variables_of(const LocalNamespace& local, const StartedRank& started) const;
   void start_one(process::ProcessCloner& cloner, const LocalNamespace& local,
                  StartedRank& started) const;
   Descriptor open_output(const RankId& rank, output::Stream stream, Descriptor& our_end) const;
@@ -58,6 +58,7 @@ class RankLauncher {
   std::vector<std::vector<unsigned long>> cpu_masks_;
   process::ClonePool pool_;
   std::unique_ptr<pmix::Server> pmix_;
+  std::optional<RankEnvironment> environment_;
 };
 
 }  // namespace upmi::supervisor

@@ -7,20 +7,28 @@
 #include "server/process/children.hpp"
 
 namespace upmi::supervisor {
+namespace {
 
 using engine::ProcessId;
 
-void Ranks::prepare(int host, process::Environment environment, Descriptor input) {
+process::Command command_for(const Program& program, const process::Environment& inherited) {
+  return process::Command::prepare(program, program_environment(program, inherited));
+}
+
+}  // namespace
+
+void Ranks::prepare(int host, Descriptor input) {
   launched_ranks_ = job_.placement.ranks_on(host);
   if (launched_ranks_.empty()) return;
   launched_.size = job_.placement.size;
   launched_.local_size = static_cast<int>(launched_ranks_.size());
   launched_.commands.resize(job_.spec.programs.size());
-  environment_ = process::without_outer_launcher(std::move(environment));
+  const process::Environment inherited =
+      launcher_environment(process::own_environment(), job_.spec.pmi);
   for (ProcessId id = 0; id < launched_.local_size; ++id) {
     const int appnum = engine_.process(id).appnum;
     std::optional<process::Command>& command = launched_.commands.at(appnum);
-    if (!command) command = process::Command::prepare(job_.spec.programs[appnum], environment_);
+    if (!command) command = command_for(job_.spec.programs[appnum], inherited);
   }
   launcher_.emplace(job_, host, std::move(input));
 }
@@ -66,12 +74,12 @@ void Ranks::spawn(const engine::Spawn& request) {
     if (!program.directory.starts_with('/') && !inherited.directory.empty()) {
       program.directory = inherited.directory + '/' + program.directory;
     }
-    local.commands.emplace_back(process::Command::prepare(program, inherited.environment));
+    local.commands.emplace_back(command_for(program, inherited.environment));
     local.size = local.local_size += program.count;
   }
   try {
     start(local, local.first, local.size);
-  } catch (const std::runtime_error&) {
+  } catch (const std::exception&) {
     for (const auto& [pid, id] : running_) {
       if (engine_.process(id).id.nspace == request.nspace) ::kill(-pid, SIGKILL);
     }
@@ -103,7 +111,6 @@ void Ranks::read_pmix_events() {
 }
 
 void Ranks::signal(int signal) {
-  cleaning_up_ |= is_terminating(signal);
   for (const auto& [pid, id] : running_) ::kill(-pid, signal);
 }
 
@@ -118,7 +125,6 @@ void Ranks::kill(const std::vector<ProcessId>& spared) {
     ::kill(-pid, SIGKILL);
     ::kill(pid, SIGKILL);  // It may have left its process group.
   }
-  cleaning_up_ = false;
   check_lingering();
 }
 
@@ -139,7 +145,7 @@ void Ranks::find_dying() {
 bool Ranks::exited(int pid, const Exit& exit) {
   const auto rank = running_.extract(pid);
   if (rank.empty()) return false;
-  if (cleaning_up_) {
+  if (winding_down()) {
     lingering_.emplace(rank.mapped(), exit);
   } else {
     report_exit(rank.mapped(), exit);
@@ -149,7 +155,7 @@ bool Ranks::exited(int pid, const Exit& exit) {
 
 void Ranks::check_lingering() {
   std::erase_if(lingering_, [&](const auto& each) {
-    if (cleaning_up_ && ::kill(-engine_.process(each.first).pid, 0) == 0) return false;
+    if (winding_down() && ::kill(-engine_.process(each.first).pid, 0) == 0) return false;
     report_exit(each.first, each.second);
     return true;
   });

@@ -24,7 +24,7 @@ class Ranks {
       : job_(job), engine_(engine), streams_(streams) {}
 
   // These three throw StartError and other runtime errors.
-  void prepare(int host, process::Environment environment, Descriptor input);
+  void prepare(int host, Descriptor input);
   // Starts a few more, so that the loop stays awake. Returns whether any are left.
   bool start_some();
   void spawn(const engine::Spawn& request);
@@ -48,12 +48,12 @@ class Ranks {
 
  private:
   void start(const LocalNamespace& local, engine::ProcessId first, int count);
+  bool winding_down() const { return engine_.phase() == engine::HostPhase::winding_down; }
   void report_exit(engine::ProcessId id, const Exit& exit);
 
   const Job& job_;
   engine::Engine& engine_;
   Streams streams_;
-  process::Environment environment_;
   std::optional<RankLauncher> launcher_;
   LocalNamespace launched_;
   std::vector<int> launched_ranks_;
@@ -64,7 +64,6 @@ class Ranks {
 
   // After a terminating signal, a wrapper often dies before the program in it has cleaned up. Its
   // exit is held back while its process group lives.
-  bool cleaning_up_ = false;
   std::map<engine::ProcessId, Exit> lingering_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/io/signals.hpp"
 #include "server/mpi/segments.hpp"
@@ -52,6 +53,7 @@ void Supervisor::act() {
     std::visit([this](auto& each) { carry_out(each); }, *action);
   }
   acting_ = false;
+  if (engine_.phase() != engine::HostPhase::running) stop_starting();
   // A timer that is early does no harm, so a stream of barriers need not move it.
   const engine::Time due = engine_.deadline().value_or(engine::never);
   if (due < armed_for_) {
@@ -69,9 +71,10 @@ void Supervisor::start_some() {
                   setup_.host_name});
   };
   try {
-    if (!std::exchange(prepared_, true)) {
+    if (progress_ == Starting::unprepared) {
+      progress_ = Starting::under_way;
       if (!setup_.directory.empty()) process::enter_directory(setup_.directory);
-      ranks_.prepare(setup_.host, std::move(setup_.environment), std::move(setup_.input));
+      ranks_.prepare(setup_.host, std::move(setup_.input));
       if (ranks_.pmix() != nullptr) {
         pmix_events_.emplace(loop_, ranks_.pmix()->descriptor(),
                              [this] { tell([this](Engine&) { ranks_.read_pmix_events(); }); });
@@ -80,21 +83,23 @@ void Supervisor::start_some() {
       stop_starting();
       set_batch_scheduling(true);
     }
-  } catch (const StartError& error) {
-    give_up(error.status, error.what());
-  } catch (const std::runtime_error& error) {
-    give_up(1, error.what());
+  } catch (const std::exception& error) {
+    give_up(status_of(error), explain(error));
   }
 }
 
 void Supervisor::stop_starting() {
-  more_to_start_ = false;
+  progress_ = Starting::over;
   starting_.stop();
 }
 
 void Supervisor::signalled(int signal, bool through_front) {
   tell(
       [&](Engine& engine) { engine.signalled(signal, 2 * setup_.host + (through_front ? 1 : 0)); });
+}
+
+void Supervisor::fail(const Cause& cause) {
+  tell([&](Engine& engine) { engine.fail(cause); });
 }
 
 void Supervisor::reap() {
@@ -130,22 +135,20 @@ void Supervisor::carry_out(const engine::Spawn& spawn) {
   set_batch_scheduling(false);
   try {
     hooks_.while_busy([&] { ranks_.spawn(spawn); });
-  } catch (const std::runtime_error& error) {
-    failure = error.what();
+  } catch (const std::exception& error) {
+    failure = explain(error);
   }
-  set_batch_scheduling(!more_to_start_);
+  set_batch_scheduling(progress_ == Starting::over);
   engine_.spawn_done(spawn.nspace, failure);
 }
 
 void Supervisor::carry_out(const engine::SignalRanks& signal) {
   ranks_.signal(signal.signal);
   if (signal.signal == SIGTSTP) starting_.stop();
-  if (signal.signal == SIGCONT && more_to_start_) starting_.start();
-  if (is_terminating(signal.signal)) stop_starting();
+  if (signal.signal == SIGCONT && progress_ != Starting::over) starting_.start();
 }
 
 void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
-  stop_starting();
   // Enough for every socket to have its turn, even while ranks go on sending.
   for (std::size_t turns = ranks_.running() / 128 + 1; turns > 0; --turns) {
     if (!sockets_.serve([] {})) break;
@@ -156,7 +159,6 @@ void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
 }
 
 void Supervisor::carry_out(const engine::Kill& kill) {
-  stop_starting();
   sockets_.stop();
   if (ranks_.pmix() != nullptr) ranks_.pmix()->halt();
   ranks_.kill(kill.spared);
@@ -172,7 +174,6 @@ void Supervisor::check_unkillable() {
 }
 
 void Supervisor::carry_out(const engine::CleanUp& clean_up) {
-  stop_starting();
   unkillable_.stop();
   std::vector<int> survivors;
   // A host without ranks may have other children: its ssh logins.
@@ -187,13 +188,12 @@ void Supervisor::carry_out(const engine::CleanUp& clean_up) {
                              ", which is ", process::process_state(pid)));
   }
   engine_.cleaned_up(std::move(remarks));
-  settling_ = true;
-  sink_.ranks_gone();
+  hooks_.ranks_gone();
   finish_output();
 }
 
 void Supervisor::finish_output() {
-  if (!settling_ || output_passed_on_) return;
+  if (!ranks_gone() || output_passed_on_) return;
   const bool out_done = out_.finish();
   output_passed_on_ = err_.finish() && out_done;
 }

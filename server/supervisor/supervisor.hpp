@@ -17,13 +17,13 @@ class Supervisor {
     int host = 0;
     std::string host_name;
     std::string directory;  // To change to first, unless it is empty.
-    process::Environment environment;
-    Descriptor input;  // For the rank that gets standard input, if it runs here.
+    Descriptor input;       // For the rank that gets standard input, if it runs here.
   };
 
-  // A job on one host needs only the first.
+  // The root sets the first two. The others are for brokers.
   struct Hooks {
     std::function<void(Verdict)> conclude;
+    std::function<void()> ranks_gone = [] {};
     std::function<void(engine::Up)> to_parent;
     std::function<void(engine::ToChildren)> to_children;
     std::function<void(int pid, const Exit&)> other_child_exited;
@@ -43,8 +43,10 @@ class Supervisor {
   }
 
   void signalled(int signal, bool through_front);
+  void fail(const Cause& cause);
   void reap();
   void output_has_room();
+  bool ranks_gone() const { return engine_.phase() == engine::HostPhase::done; }
   // Whether the ranks are gone, and the sink has all that they wrote.
   bool output_passed_on() const { return output_passed_on_; }
 
@@ -86,10 +88,9 @@ class Supervisor {
   io::Timer deadline_;
   io::Timer unkillable_;
 
-  bool prepared_ = false;
-  bool more_to_start_ = true;
+  enum class Starting : std::uint8_t { unprepared, under_way, over };
+  Starting progress_ = Starting::unprepared;
   bool acting_ = false;
-  bool settling_ = false;
   bool output_passed_on_ = false;
   engine::Time armed_for_ = engine::never;
   std::size_t running_when_checked_ = 0;

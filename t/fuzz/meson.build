@@ -1,9 +1,7 @@
 fuzz_targets = static_library(
   'fuzz-targets',
   files('formats.cpp', 'requests.cpp', 'tree.cpp'),
-  # By itself, so that fuzzing need not build the whole broker.
-  files('../../server/broker/greeting.cpp'),
-  dependencies: [engine_dep, hosts_dep, mpi_dep],
+  dependencies: [bootstrap_dep, engine_dep, hosts_dep, mpi_dep],
   build_by_default: false,
 )
 fuzz_dep = declare_dependency(link_with: fuzz_targets, dependencies: base_dep)

@@ -1,7 +1,7 @@
 // What brokers send each other, through the codec and on into real engines.
 #include "libupmi/base/text.hpp"
+#include "server/broker/boot/greeting.hpp"
 #include "server/broker/codec.hpp"
-#include "server/broker/greeting.hpp"
 #include "server/broker/protocol.hpp"
 #include "server/engine/engine.hpp"
 #include "t/fuzz/targets.hpp"

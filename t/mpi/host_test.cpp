@@ -10,6 +10,7 @@
 #include "server/pmix/environment.hpp"
 #include "server/pmix/scratch.hpp"
 #include "server/pmix/server.hpp"
+#include "server/supervisor/rank_environment.hpp"
 #include "t/support/catch.hpp"
 
 using namespace upmi;
@@ -37,10 +38,35 @@ Job job_on(std::vector<std::string> hosts, int ranks_per_host) {
   return job;
 }
 
-std::map<std::string, std::string> variables(const Job& job, int rank) {
-  const auto list = RankEnvironment{job, job.placement.host_of(rank), "/scratch"}.of(rank);
+// Stands in for libpmix, which the end-to-end tests run.
+struct IdleServer : Server {
+  std::string folder = "/scratch";
+
+  std::vector<std::string> environment(int rank) override { return {concat("PMIX_RANK=", rank)}; }
+  const std::string& directory() const override { return folder; }
+  int descriptor() const override { return -1; }
+  std::vector<Event> take_events() override { return {}; }
+  void release_fence(std::string_view /*data*/) override {}
+  void answer_name(int /*rank*/, bool /*succeeded*/, std::string_view /*port*/) override {}
+  void halt() override {}
+};
+
+// All that the rank would find in its environment.
+std::map<std::string, std::string> variables(const Job& job, int rank, bool spawned = false) {
+  const int host = job.placement.host_of(rank);
+  const int local_size = job.placement.count_on(host);
+  const process::Environment shared = supervisor::program_environment(
+      job.spec.programs.at(appnum_of(job.spec.programs, rank)),
+      supervisor::launcher_environment(process::own_environment(), job.spec.pmi));
+  IdleServer server;
+  const process::Environment own =
+      supervisor::RankEnvironment(job, host, offers_pmix(job.spec.pmi) ? &server : nullptr)
+          .own_variables({rank, job.placement.size, rank % local_size, local_size}, spawned,
+                         shared);
   std::map<std::string, std::string> by_name;
-  for (std::string_view variable : list) {
+  for (const char* entry : process::pointers_to(own, shared)) {
+    if (entry == nullptr) break;
+    std::string_view variable = entry;
     const std::string name{take_until(variable, '=')};
     REQUIRE(by_name.emplace(name, variable).second);
   }
@@ -74,11 +100,27 @@ TEST_CASE("the user's settings win, from the environment or for one program") {
   const Variable spin{"OMPI_MCA_mpi_oversubscribe=0"};
   const Variable network{"OMPI_MCA_btl_tcp_if_exclude=lo"};
   const Variable security{"PMIX_MCA_psec=munge"};
-  CHECK_FALSE(variables(job, 0).contains("MPIR_CVAR_PMI_VERSION"));
+  CHECK(variables(job, 0)["MPIR_CVAR_PMI_VERSION"] == "2");
   CHECK(variables(job, 1)["MPIR_CVAR_PMI_VERSION"] == "1");
-  CHECK_FALSE(variables(job, 1).contains("OMPI_MCA_mpi_oversubscribe"));
+  CHECK(variables(job, 1)["OMPI_MCA_mpi_oversubscribe"] == "0");
   CHECK_FALSE(variables(job, 1).contains("OMPI_MCA_btl_tcp_if_include"));
   CHECK(variables(job, 1)["PMIX_MCA_psec"] == "munge");
+}
+
+TEST_CASE("a rank's identity wins over its options, and an outer launcher's is dropped") {
+  Job job = job_on({"a"}, 2);
+  job.spec.programs[0].environment = {"PMI_RANK=7", "PMIX_RANK=7"};
+  const Variable outer{"PMI_PORT=outer:1"};
+  auto given = variables(job, 1);
+  CHECK(given["PMI_RANK"] == "1");
+  CHECK(given["PMIX_RANK"] == "1");
+  CHECK_FALSE(given.contains("PMI_PORT"));
+}
+
+TEST_CASE("a spawned rank is not led to the PMIx server") {
+  auto given = variables(job_on({"a"}, 2), 1, true);
+  CHECK(given["PMI_SPAWNED"] == "1");
+  CHECK_FALSE(given.contains("PMIX_RANK"));
 }
 
 TEST_CASE("libpmix starts without an outer launcher's variables, which then come back") {

@@ -8,6 +8,6 @@ namespace upmi::broker {
 LoginEnvironment own_login_environment();
 
 // Takes on all but the directory. Returns that, unless no program depends on it.
-std::string adopt(const LoginEnvironment& surroundings, const JobSpec& spec);
+std::string adopt(const LoginEnvironment& login, const JobSpec& spec);
 
 }  // namespace upmi::broker

@@ -1,8 +1,9 @@
-#include "server/broker/login.hpp"
+#include "server/broker/boot/login.hpp"
 
 #include <algorithm>
 #include <csignal>
 
+#include "libupmi/base/errors.hpp"
 #include "server/hosts/names.hpp"
 #include "server/hosts/shell.hpp"
 #include "server/io/pipe.hpp"
@@ -46,20 +47,23 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host) {
 }
 
 Login::Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand command,
-             std::function<void(Login&, const BootMessage&)> on_message)
+             std::function<void(const BootMessage&)> on_message)
     : command_(std::move(command)), on_message_(std::move(on_message)) {
   io::Pipe in = io::Pipe::open();
   io::Pipe out = io::Pipe::open();
   io::Pipe err = io::Pipe::open();
   try {
-    const auto ready = process::Command::prepare(command_.program, process::own_environment());
+    process::Environment environment = process::own_environment();
+    for (const std::string& entry : command_.program.environment)
+      process::assign(environment, entry);
+    const auto ready = process::Command::prepare(command_.program, std::move(environment));
     pid_ = cloner.start({.path = ready.path.c_str(),
                          .argv = process::pointers_to(ready.argv).data(),
                          .environment = process::pointers_to(ready.environment).data(),
                          .descriptors = {in.reader.get(), out.writer.get(), err.writer.get(), -1},
                          .descriptor_limit = process::raise_descriptor_limit()});
-  } catch (const std::runtime_error& error) {
-    fail(error.what());
+  } catch (const std::exception& error) {
+    fail(explain(error));
   }
   cloner.release_descriptors();
   to_.emplace(loop, std::move(in.writer));
@@ -72,32 +76,33 @@ Login::~Login() { signal(SIGTERM); }
 
 void Login::hear(std::string_view line) {
   if (trim(line).empty()) return;
-  if (settled_) {
-    // A broker's own message has no other way out when the broker is dying.
-    if (line.starts_with("upmi: ") && dying_words_.empty()) dying_words_ = printable(line);
-    return;
-  }
-  if (const auto message = parse_boot_line(line)) return on_message_(*this, *message);
+  const auto message = parse_boot_line(line);
+  // After the tree is up, a broker that is dying has no other way to say why.
+  const auto* failure = message ? std::get_if<BootFailure>(&*message) : nullptr;
+  if (dying_words_.empty() && failure != nullptr)
+    dying_words_ = "upmi: " + printable(failure->text, 1024);
+  if (dying_words_.empty() && line.starts_with("upmi: ")) dying_words_ = printable(line);
+  if (message) return on_message_(*message);
+
   constexpr std::size_t kept = 8;
   last_words_.push_back(printable(trim(line), 400));
   if (last_words_.size() > kept) last_words_.pop_front();
   // srun says so when one task fails, and goes on waiting for the others.
   if (line.starts_with("srun: error: ") && line.find(": task") != std::string_view::npos) {
-    fail("a broker did not start");
+    on_message_(BootFailure{"a broker did not start"});
   }
 }
 
-void Login::exited(const Exit& exit) {
+std::string Login::exited(const Exit& exit) {
   running_ = false;
   out_->read_some();
   err_->read_some();
-  if (settled_) return;
   const bool no_upmi = exit.code == not_found_status || exit.code == not_executable_status ||
                        exit.code == usage_status;
-  fail(concat(
+  return concat(
       printable(command_.program.argv.front()), ' ', describe(exit),
       no_upmi ? "; install upmi at the same path there, or name the upmi command with --remote-upmi"
-              : "; check that it reaches there, with no prompt"));
+              : "; check that it reaches there, with no prompt");
 }
 
 void Login::signal(int signal) const {

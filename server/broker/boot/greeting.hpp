@@ -1,6 +1,12 @@
-// The bootstrap of placed brokers, over the standard streams of ssh or srun.
+// What the root and a remote broker say to each other over the standard streams of ssh or srun.
 //
-// A broker greets, and is given its seat; it offers its card, and is introduced to its neighbours.
+//   remote broker              root
+//   Greeting            ->             once all have greeted:
+//                       <-     Assignment
+//   Introduction        ->             once all have offered their cards:
+//                       <-     Introduction for each neighbour, then Go
+//
+// A remote broker may send BootFailure at any point.
 // Each message is one marked line, so whatever else a login prints is told apart from it. srun
 // sends every line to every broker, so messages say whom they concern.
 #pragma once
@@ -9,8 +15,8 @@
 #include <string>
 #include <variant>
 
-#include "server/broker/address.hpp"
 #include "server/broker/card.hpp"
+#include "server/broker/position.hpp"
 
 namespace upmi::broker {
 
@@ -37,22 +43,24 @@ struct Introduction {
   auto fields() { return std::tie(broker, card); }
 };
 
+// All of a broker's neighbours listen, and it has their cards.
 struct Go {
   auto fields() { return std::tie(); }
 };
 
-struct Failure {
+struct BootFailure {
   std::string text;
   std::string host;  // Empty if unknown.
   auto fields() { return std::tie(text, host); }
 };
 
-using BootMessage = std::variant<Greeting, Assignment, Introduction, Go, Failure>;
+using BootMessage = std::variant<Greeting, Assignment, Introduction, Go, BootFailure>;
 
 // With a line feed at each end, in case a banner lacks its last one.
 std::string format_boot_line(const BootMessage& message);
 
-// Nothing for a line that is not ours. A Failure for one from another release, or a damaged one.
+// Nothing for a line that is not ours. A BootFailure for one from another release, or a damaged
+// one.
 std::optional<BootMessage> parse_boot_line(std::string_view line);
 
 }  // namespace upmi::broker

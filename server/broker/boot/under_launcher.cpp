@@ -3,12 +3,13 @@
 #include <unistd.h>
 #include <upmi/upmi.hpp>
 
+#include "libupmi/base/errors.hpp"
+#include "server/broker/boot/boot.hpp"
 #include "server/broker/broker.hpp"
 #include "server/broker/codec.hpp"
-#include "server/broker/node.hpp"
 #include "server/hosts/dry_run.hpp"
 #include "server/launch/front.hpp"
-#include "server/launch/root.hpp"
+#include "server/launch/setup.hpp"
 #include "server/process/descriptor_limit.hpp"
 
 namespace upmi::broker {
@@ -82,43 +83,40 @@ int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
   Client pmi;
   bool finalized = false;
   ReportFile report("");
-  const auto abort_others = [&](int status, const std::exception& error) {
-    report.write_stand_in({}, {CauseKind::not_started, status, error.what(), host_name()});
-    if (!finalized) pmi.abort(status, error.what());
-  };
+  io::Loop loop;
+  // It outlives the abort below. If its links closed first, its neighbours would report losing it,
+  // and the outer launcher might show their words in place of the real cause.
+  std::optional<Broker> broker;
   try {
     if (pmi.rank() == 0 && !dry_run) report = ReportFile(spec.report_path);
     // If another broker aborts, the launcher kills this one without a word.
     report.write_stand_in({}, {CauseKind::not_started, 1, "the brokers did not come up"});
-    io::Loop loop;
-    Node node(loop, {.plan =
-                         [&](std::vector<std::string> names) {
-                           return plan(std::move(spec), dry_run, std::move(names), began);
-                         },
-                     .tree_up =
-                         [&] {
-                           report.clear();
-                           finalized = true;
-                           pmi.finalize();
-                         }});
+    const auto make_plan = [&](std::vector<std::string> machines) {
+      return plan(std::move(spec), dry_run, std::move(machines), began);
+    };
+    const auto leave_launcher = [&](const Start& /*start*/) {
+      report.clear();
+      finalized = true;
+      pmi.finalize();
+      return "";
+    };
+    WireUp& wire_up = broker.emplace(loop, Broker::Hooks{make_plan, leave_launcher}).wire_up();
     const TreePosition position{
         {pmi.size(), options.fanout},
         pmi.rank(),
         host_name(),
         options,
         pmi.locality().node_count == 1 ? Reach::this_host : Reach::probably_elsewhere};
-    const std::map<int, Card> cards = exchange_cards(pmi, position, node.listen(position));
+    const std::map<int, Card> cards = exchange_cards(pmi, position, wire_up.listen(position));
     blocking.reset();
-    node.connect(cards);
-    return node.run(report);
-  } catch (const UsageError& error) {
-    abort_others(usage_status, error);
-    throw;
-  } catch (const StartError& error) {
-    abort_others(error.status, error);
-    return error.status;
+    wire_up.connect(cards);
+    return broker->run(report);
   } catch (const std::exception& error) {
-    abort_others(1, error);
+    const int status = status_of(error);
+    report.write_stand_in({}, {CauseKind::not_started, status, explain(error), host_name()});
+    if (!finalized) pmi.abort(status, explain(error));
+    // Whoever sent a signal needs no message about it.
+    if (status > signal_status_base) return status;
     throw;
   }
 }

@@ -1,4 +1,4 @@
-#include "server/broker/greeting.hpp"
+#include "server/broker/boot/greeting.hpp"
 
 #include "libupmi/base/text.hpp"
 #include "server/broker/codec.hpp"
@@ -25,15 +25,15 @@ std::optional<BootMessage> parse_boot_line(std::string_view line) {
   if (start == std::string_view::npos) return std::nullopt;
   line = trim(line.substr(start + mark.size()));
   if (const std::string_view version = take_until(line, ' '); version != protocol_version) {
-    return Failure{concat("upmi is version ", printable(version, 64), " there and ",
-                          protocol_version,
-                          " here; install the same on both, or name it with --remote-upmi")};
+    return BootFailure{concat("upmi is version ", printable(version, 64), " there and ",
+                              protocol_version,
+                              " here; install the same on both, or name it with --remote-upmi")};
   }
   std::string bytes;
   for (; line.size() >= 2; line.remove_prefix(2)) {
     bytes += static_cast<char>(hex.find(line[0]) << 4 | hex.find(line[1]));
   }
-  return decode<BootMessage>(bytes).value_or(Failure{"the login damaged upmi's messages"});
+  return decode<BootMessage>(bytes).value_or(BootFailure{"the login damaged upmi's messages"});
 }
 
 }  // namespace upmi::broker

@@ -1,4 +1,4 @@
-#include "server/broker/surroundings.hpp"
+#include "server/broker/boot/login_environment.hpp"
 
 #include <sys/stat.h>
 #include <unistd.h>
@@ -39,17 +39,17 @@ LoginEnvironment own_login_environment() {
   return own;
 }
 
-std::string adopt(const LoginEnvironment& surroundings, const JobSpec& spec) {
-  umask(surroundings.file_mode_mask);
-  for (const std::string& entry : surroundings.environment) {
+std::string adopt(const LoginEnvironment& login, const JobSpec& spec) {
+  umask(login.file_mode_mask);
+  for (const std::string& entry : login.environment) {
     const std::string name(process::name_of(entry));
     if (name.size() < entry.size()) setenv(name.c_str(), &entry[name.size() + 1], 1);
   }
-  setenv("PWD", surroundings.directory.c_str(), 1);
+  setenv("PWD", login.directory.c_str(), 1);
   const bool needed =
       std::any_of(spec.programs.begin(), spec.programs.end(),
                   [](const Program& each) { return !each.directory.starts_with('/'); });
-  return needed || access(surroundings.directory.c_str(), X_OK) == 0 ? surroundings.directory : "";
+  return needed || access(login.directory.c_str(), X_OK) == 0 ? login.directory : "";
 }
 
 }  // namespace upmi::broker

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "server/broker/greeting.hpp"
+#include "server/broker/boot/greeting.hpp"
 #include "server/io/line_reader.hpp"
 #include "server/io/pipe_writer.hpp"
 #include "server/job/cluster.hpp"
@@ -24,27 +24,26 @@ struct LoginCommand {
 // For the host with that index, or for all of them under Slurm.
 LoginCommand login_command(const Cluster& cluster, std::size_t host);
 
-// Throws std::runtime_error, also from the loop, when the login cannot succeed.
 class Login {
  public:
+  // Throws std::runtime_error, also from the loop, when the login cannot succeed.
   Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand command,
-        std::function<void(Login&, const BootMessage&)> on_message);
+        std::function<void(const BootMessage&)> on_message);
 
   Login(const Login&) = delete;
   Login& operator=(const Login&) = delete;
   ~Login();
 
   void send(const BootMessage& message) { to_->write(format_boot_line(message)); }
-  // The tree is up: from now on only its links tell whether a broker is alive.
-  void settle() { settled_ = true; }
   void hang_up() { to_->close(); }
 
   int pid() const { return pid_; }
-  void exited(const Exit& exit);
+  // Reads its last words. Returns how it ended and what to do, in case it was not meant to.
+  std::string exited(const Exit& exit);
   void signal(int signal) const;
   bool running() const { return running_; }
 
-  // What a broker printed by itself after the tree was up, if anything.
+  // The first thing that a broker said about a failure of its own, if it said anything.
   const std::string& dying_words() const { return dying_words_; }
 
   // Shows the login's own words after `what`. `host` is more precise than its destination.
@@ -56,7 +55,7 @@ class Login {
   void hear(std::string_view line);
 
   LoginCommand command_;
-  std::function<void(Login&, const BootMessage&)> on_message_;
+  std::function<void(const BootMessage&)> on_message_;
   std::optional<io::PipeWriter> to_;
   std::optional<io::LineReader> out_;
   std::optional<io::LineReader> err_;
@@ -64,7 +63,6 @@ class Login {
   std::string dying_words_;
   int pid_ = 0;
   bool running_ = true;
-  bool settled_ = false;
 };
 
 }  // namespace upmi::broker

@@ -1,0 +1,62 @@
+// `upmi broker --placed`: a broker that the root has started through a login.
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "libupmi/base/errors.hpp"
+#include "server/broker/address.hpp"
+#include "server/broker/boot/boot.hpp"
+#include "server/broker/boot/login_environment.hpp"
+#include "server/broker/boot/remote_boot.hpp"
+#include "server/broker/broker.hpp"
+#include "server/io/line_reader.hpp"
+#include "server/io/pipe.hpp"
+#include "server/launch/front.hpp"
+#include "server/process/descriptor_limit.hpp"
+
+namespace upmi::broker {
+namespace {
+
+std::string prepare_for(const Start& start) {
+  return start.login && start.job ? adopt(*start.login, start.job->spec) : "";
+}
+
+int boot_and_run() {
+  io::Loop loop;
+  Broker broker(loop, {.tree_up = prepare_for});
+  RemoteBoot boot(
+      loop, broker.wire_up(),
+      {std::string(environment_variable("SLURMD_NODENAME").value_or("")), network_id()},
+      [](const BootMessage& message) { write_all(STDOUT_FILENO, format_boot_line(message)); });
+  io::LineReader login(loop, io::copy_of_stdin(), [&](std::string_view line) {
+    if (const auto message = parse_boot_line(line)) boot.hear(*message);
+  });
+
+  while (!broker.wire_up().tree_is_up()) {
+    if (login.ended()) boot.login_ended();
+    if (boot.is_over()) return 1;
+    try {
+      loop.run_until(
+          [&] { return broker.wire_up().tree_is_up() || login.ended() || boot.is_over(); });
+    } catch (const std::exception& error) {
+      if (broker.wire_up().tree_is_up()) throw;
+      boot.fail(explain(error));
+    }
+  }
+  ReportFile none("");
+  return broker.run(none);
+}
+
+}  // namespace
+
+int run_remote() {
+  struct stat input {};
+  if (fstat(STDIN_FILENO, &input) != 0 || !(S_ISFIFO(input.st_mode) || S_ISSOCK(input.st_mode))) {
+    throw UsageError("--placed is for upmi start to use, through a login without a terminal");
+  }
+  if (const auto status = launch::fork_supervisor(false)) return *status;
+  process::raise_descriptor_limit();
+  return boot_and_run();
+}
+
+}  // namespace upmi::broker

@@ -1,0 +1,145 @@
+// `upmi start --hosts`: the launcher becomes broker 0, and starts the others through ssh or srun.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <deque>
+
+#include "libupmi/base/errors.hpp"
+#include "server/broker/address.hpp"
+#include "server/broker/boot/boot.hpp"
+#include "server/broker/boot/login.hpp"
+#include "server/broker/boot/login_environment.hpp"
+#include "server/broker/boot/root_boot.hpp"
+#include "server/broker/broker.hpp"
+#include "server/launch/root.hpp"
+#include "server/launch/setup.hpp"
+#include "server/process/children.hpp"
+#include "server/process/descriptor_limit.hpp"
+
+namespace upmi::broker {
+namespace {
+
+using namespace std::chrono_literals;
+
+class RootBroker final : Logins {
+ public:
+  RootBroker(const TreeOptions& options, Cluster cluster, Job job)
+      : cluster_(std::move(cluster)),
+        job_(std::move(job)),
+        boot_(loop_, broker_.wire_up(), *this, boot_setup(options)) {}
+
+  // Throws only while the job has not begun, or if this process itself is in trouble.
+  int run(ReportFile& report) {
+    process::reserve_descriptors(3 * std::ssize(cluster_.hosts) + 64, "the logins");
+    boot_.begin();
+    const int status = broker_.run(report);
+    close_logins();
+    for (const Login& login : logins_) {
+      if (!login.dying_words().empty()) write_all(STDERR_FILENO, login.dying_words() + '\n');
+    }
+    return status;
+  }
+
+ private:
+  bool under_slurm() const { return cluster_.launcher == Launcher::slurm; }
+
+  RootBoot::Setup boot_setup(const TreeOptions& options) const {
+    RootBoot::Setup setup{options,     {},          under_slurm(), job_.spec.rules.timeout,
+                          host_name(), network_id()};
+    for (const Host& host : cluster_.hosts) setup.hosts.push_back(host.name);
+    return setup;
+  }
+
+  void open(std::size_t login) override {
+    logins_.emplace_back(loop_, cloner_, login_command(cluster_, login),
+                         [this, login](const BootMessage& message) { boot_.hear(login, message); });
+  }
+  void send(std::size_t login, const BootMessage& message) override {
+    logins_[login].send(message);
+  }
+  bool is_prompting(std::size_t login) const override { return logins_[login].is_prompting(); }
+  void fail(std::size_t login, std::string_view what, std::string_view host) override {
+    logins_[login].fail(what, host);
+  }
+
+  Start plan(std::vector<std::string> machines) {
+    job_.host_labels = boot_.labels();
+    launch::add_host_names(job_, std::move(machines));
+    // srun has exported the environment, with what Slurm sets for each node.
+    return {job_, under_slurm() ? std::nullopt : std::optional{own_login_environment()}};
+  }
+
+  void login_exited(int pid, const Exit& exit) {
+    for (std::size_t index = 0; index < logins_.size(); ++index) {
+      Login& login = logins_[index];
+      if (login.running() && login.pid() == pid)
+        return boot_.login_ended(index, login.exited(exit));
+    }
+  }
+
+  // The brokers are gone. A login to a host that was cut off would never notice.
+  void close_logins() {
+    for (Login& login : logins_) login.hang_up();
+    io::Timer patience(loop_, [] {});
+    for (const int signal : {0, SIGTERM, SIGKILL}) {
+      for (const Login& login : logins_) login.signal(signal);
+      patience.start(under_slurm() ? 2s : 500ms);
+      loop_.run_until([&] {
+        return !patience.running() ||
+               std::none_of(logins_.begin(), logins_.end(), std::mem_fn(&Login::running));
+      });
+    }
+  }
+
+  Cluster cluster_;
+  Job job_;
+  process::ProcessCloner cloner_;
+  io::Loop loop_;
+  std::deque<Login> logins_;
+  Broker broker_{
+      loop_,
+      {.plan = [this](std::vector<std::string> machines) { return plan(std::move(machines)); },
+       .other_child_exited = [this](int pid, const Exit& exit) { login_exited(pid, exit); },
+       .suspended = [this](bool suspended) { boot_.set_suspended(suspended); }}};
+  RootBoot boot_;
+};
+
+// Hosts that get no rank need no broker.
+Placement place_on(Cluster& cluster, JobSpec& spec) {
+  std::vector<int> slots;
+  slots.reserve(cluster.hosts.size());
+  for (const Host& host : cluster.hosts) slots.push_back(host.slots);
+  Placement placement = place_ranks(spec, slots, 1);
+  while (placement.count_on(static_cast<int>(cluster.hosts.size())) == 0) cluster.hosts.pop_back();
+  return placement;
+}
+
+Cause cause_of(const std::exception& error) {
+  Cause cause{CauseKind::not_started, status_of(error), explain(error)};
+  if (cause.status == timeout_status) cause.kind = CauseKind::timeout;
+  if (cause.status > signal_status_base) cause.kind = CauseKind::interrupted;
+  return cause;
+}
+
+}  // namespace
+
+int run_root(const TreeOptions& options, Cluster cluster, JobSpec spec) {
+  Placement placement = place_on(cluster, spec);
+  const Job job = launch::make_job(std::move(spec), std::move(placement));
+  ReportFile report(job.spec.report_path);
+  if (const auto status = launch::fork_root_supervisor(job, report)) return *status;
+  process::raise_descriptor_limit();
+
+  try {
+    return RootBroker(options, std::move(cluster), job).run(report);
+  } catch (const std::exception& error) {
+    // The logins have been told to end, and a broker whose login ends this early exits.
+    process::await_children(1s);
+    process::kill_descendants();
+    return launch::deliver_failed_start(job, report, cause_of(error));
+  }
+}
+
+}  // namespace upmi::broker

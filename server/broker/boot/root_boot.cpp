@@ -1,0 +1,140 @@
+#include "server/broker/boot/root_boot.hpp"
+#include "server/job/verdict.hpp"
+
+#include <algorithm>
+
+namespace upmi::broker {
+namespace {
+
+constexpr std::size_t logins_at_a_time = 32;
+constexpr Duration watch_interval = std::chrono::milliseconds{100};
+
+}  // namespace
+
+RootBoot::RootBoot(io::Clock& clock, WireUp& wire_up, Logins& logins, Setup setup)
+    : wire_up_(wire_up),
+      logins_(logins),
+      setup_(std::move(setup)),
+      position_{{static_cast<int>(setup_.hosts.size()) + 1, setup_.options.fanout},
+                0,
+                setup_.own_host,
+                setup_.options},
+      remotes_(setup_.hosts.size()),
+      watch_(clock.make_alarm([this] { watch_logins(); })) {}
+
+void RootBoot::begin() {
+  log_in_to_more();
+  watch_->start(watch_interval);
+}
+
+void RootBoot::log_in_to_more() {
+  while (invited_ < remotes_.size() && invited_ - greeted_ < logins_at_a_time) {
+    logins_.open(login_of(invited_));
+    invited_ = setup_.shared_login ? remotes_.size() : invited_ + 1;
+  }
+}
+
+// Once the tree is up, only its links tell whether a broker is alive.
+void RootBoot::hear(std::size_t login, const BootMessage& message) {
+  if (wire_up_.tree_is_up()) return;
+  if (const auto* greeting = std::get_if<Greeting>(&message)) {
+    take_greeting(login, *greeting);
+  } else if (const auto* offer = std::get_if<Introduction>(&message)) {
+    take_card(*offer);
+  } else if (const auto* failure = std::get_if<BootFailure>(&message)) {
+    logins_.fail(login, printable(failure->text, 1024), failure->host);
+  }
+}
+
+void RootBoot::login_ended(std::size_t login, std::string_view how) {
+  if (!wire_up_.tree_is_up()) logins_.fail(login, how, "");
+}
+
+std::size_t RootBoot::host_called(const std::string& slurm_node) const {
+  const auto found = std::find(setup_.hosts.begin(), setup_.hosts.end(), slurm_node);
+  if (found != setup_.hosts.end()) return found - setup_.hosts.begin();
+  throw std::runtime_error(concat("srun started a broker on ", quote(slurm_node),
+                                  ", which is not among the hosts; name them as Slurm does"));
+}
+
+void RootBoot::take_greeting(std::size_t login, const Greeting& greeting) {
+  Remote& remote = remotes_[setup_.shared_login ? host_called(greeting.slurm_node) : login];
+  if (remote.greeting) return;
+  remote.greeting = greeting;
+  ++greeted_;
+  log_in_to_more();
+  // Which address a broker should listen on depends on where all the others are.
+  if (greeted_ == remotes_.size()) assign_positions();
+}
+
+void RootBoot::assign_positions() {
+  const bool all_here = std::all_of(remotes_.begin(), remotes_.end(), [&](const Remote& remote) {
+    return remote.greeting && remote.greeting->network == setup_.own_network;
+  });
+  position_.reach = all_here ? Reach::this_host : Reach::elsewhere;
+  cards_[0] = wire_up_.listen(position_);
+  const std::vector<std::string> names = labels();
+  for (std::size_t host = 0; host < remotes_.size(); ++host) {
+    logins_.send(login_of(host), Assignment{setup_.shared_login ? setup_.hosts[host] : "",
+                                            static_cast<int>(host) + 1, position_.tree.hosts,
+                                            names[host + 1], position_.options, position_.reach});
+  }
+}
+
+void RootBoot::take_card(const Introduction& offer) {
+  if (!wire_up_.awaits_cards() || offer.broker <= 0 || offer.broker >= position_.tree.hosts) return;
+  cards_[offer.broker] = offer.card;
+  if (std::ssize(cards_) == position_.tree.hosts) introduce();
+}
+
+// Each login takes its own time, so brokers get their Go in any order. Links allows for that.
+void RootBoot::introduce() {
+  wire_up_.connect(cards_);
+  if (setup_.shared_login) {
+    for (const auto& [number, card] : cards_) logins_.send(0, Introduction{number, card});
+    return logins_.send(0, Go{});
+  }
+  TreePosition theirs = position_;
+  for (std::size_t host = 0; host < remotes_.size(); ++host) {
+    theirs.self = static_cast<int>(host) + 1;
+    for (const int number : theirs.neighbours())
+      logins_.send(host, Introduction{number, cards_[number]});
+    logins_.send(host, Go{});
+  }
+}
+
+void RootBoot::watch_logins() {
+  if (wire_up_.tree_is_up()) return;
+  watch_->start(watch_interval);
+  if (suspended_) return;
+  elapsed_ += watch_interval;
+  if (setup_.timeout && elapsed_ >= *setup_.timeout) {
+    throw StartError(timeout_status, concat("timed out after ", format_duration(*setup_.timeout),
+                                            " (--timeout), with ", greeted_, " of ",
+                                            remotes_.size(), " brokers started"));
+  }
+  // A Slurm step may have to wait its turn, and srun has said nothing wrong so far.
+  if (setup_.shared_login && greeted_ == 0) return;
+  for (std::size_t host = 0; host < invited_; ++host) {
+    Remote& remote = remotes_[host];
+    const bool waits_for_us = remote.greeting && greeted_ < remotes_.size();
+    if (waits_for_us || cards_.contains(static_cast<int>(host) + 1)) continue;
+    if (!remote.greeting && logins_.is_prompting(login_of(host))) {
+      logins_.fail(login_of(host), "the login asks a question; set up keys", "");
+    }
+    remote.waited += watch_interval;
+    if (remote.waited < setup_.options.connect_timeout) continue;
+    logins_.fail(login_of(host),
+                 concat("no answer within ", format_duration(setup_.options.connect_timeout),
+                        " (--connect-timeout)"),
+                 setup_.hosts[host]);
+  }
+}
+
+std::vector<std::string> RootBoot::labels() const {
+  std::vector<std::string> labels = {setup_.own_host};
+  for (const std::string& name : setup_.hosts) labels.push_back(name.substr(name.find('@') + 1));
+  return labels;
+}
+
+}  // namespace upmi::broker

@@ -1,0 +1,81 @@
+// The root's side of the exchange in greeting.hpp: logs in to the hosts, and introduces the
+// brokers.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/broker/boot/greeting.hpp"
+#include "server/broker/wire_up.hpp"
+
+namespace upmi::broker {
+
+// The processes that take brokers to their hosts. They are numbered from 0, as they are opened.
+class Logins {
+ public:
+  virtual ~Logins() = default;
+  virtual void open(std::size_t login) = 0;
+  virtual void send(std::size_t login, const BootMessage& message) = 0;
+  // Whether its last words are a question that nobody will answer.
+  virtual bool is_prompting(std::size_t login) const = 0;
+  // Throws std::runtime_error with `what`, and with the login's own last words. If `host` is not
+  // empty, it is the one at fault.
+  virtual void fail(std::size_t login, std::string_view what, std::string_view host) = 0;
+};
+
+// It does no I/O of its own. Failures are thrown, also from the loop, as in WireUp.
+class RootBoot {
+ public:
+  struct Setup {
+    TreeOptions options;
+    std::vector<std::string> hosts;  // Broker N + 1 runs on host N.
+    bool shared_login = false;       // One login, srun, serves all hosts.
+    std::optional<Duration> timeout;
+    std::string own_host;
+    std::string own_network;
+  };
+
+  RootBoot(io::Clock& clock, WireUp& wire_up, Logins& logins, Setup setup);
+
+  void begin();
+  void hear(std::size_t login, const BootMessage& message);
+  // `how` says that the login has exited, and what to do about it.
+  void login_ended(std::size_t login, std::string_view how);
+  // Time in which the user keeps the launcher stopped counts against no deadline.
+  void set_suspended(bool suspended) { suspended_ = suspended; }
+
+  // The hosts as the user calls them, by broker.
+  std::vector<std::string> labels() const;
+
+ private:
+  struct Remote {
+    std::optional<Greeting> greeting;
+    Duration waited{};  // For its greeting and its card together.
+  };
+
+  std::size_t login_of(std::size_t host) const { return setup_.shared_login ? 0 : host; }
+  std::size_t host_called(const std::string& slurm_node) const;
+  void log_in_to_more();
+  void take_greeting(std::size_t login, const Greeting& greeting);
+  void take_card(const Introduction& offer);
+  void assign_positions();
+  void introduce();
+  void watch_logins();
+
+  WireUp& wire_up_;
+  Logins& logins_;
+  Setup setup_;
+  TreePosition position_;
+  std::vector<Remote> remotes_;
+  std::size_t invited_ = 0;
+  std::size_t greeted_ = 0;
+  std::map<int, Card> cards_;
+  Duration elapsed_{};
+  bool suspended_ = false;
+  std::unique_ptr<io::Alarm> watch_;
+};
+
+}  // namespace upmi::broker

@@ -1,0 +1,65 @@
+#include "server/broker/broker.hpp"
+
+#include "server/broker/zmq_transport.hpp"
+#include "server/process/children.hpp"
+
+namespace upmi::broker {
+
+Broker::Broker(io::Loop& loop, Hooks hooks)
+    : loop_(loop),
+      hooks_(std::move(hooks)),
+      transport_(make_zmq_transport(loop)),
+      wire_up_(loop, *transport_, host_name(),
+               {.plan = hooks_.plan, .tree_up = [this](Start start) { begin(std::move(start)); }}),
+      signals_(loop, {.signalled = [this](int signal, bool front) { signalled(signal, front); },
+                      .child_exited = [this] { child_exited(); },
+                      .front_lost = [this] { front_lost(); }}) {}
+
+int Broker::run(ReportFile& report) {
+  loop_.run_until([&] { return wire_up_.tree_is_up(); });
+  const int status = job_ ? job_->finish(report) : 0;
+  // Waiting for the children to go makes the root the last to exit.
+  loop_.run_until([&] { return !wire_up_.links().any_child_left(); });
+  return status;
+}
+
+void Broker::begin(Start start) {
+  std::string directory = hooks_.tree_up(start);
+  if (!start.job) return;
+  Links& links = wire_up_.links();
+  pacemaker_.emplace(links.heartbeat_interval(), [&links] { links.send_heartbeats(); });
+  const auto while_busy = [this](const std::function<void()>& work) {
+    pacemaker_.value().cover(work);
+    transport_->poll_soon();
+  };
+  JobRun::Setup setup{
+      loop_,     links, std::move(*start.job), std::move(directory), hooks_.other_child_exited,
+      while_busy};
+  job_ = links.position().is_root() ? make_root_run(std::move(setup))
+                                    : make_branch_run(std::move(setup));
+  links.hand_over_to(*job_);
+  if (suspended_) job_->signalled(SIGTSTP, true);
+}
+
+void Broker::signalled(int signal, bool through_front) {
+  if (job_) return job_->signalled(signal, through_front);
+  if (is_terminating(signal)) {
+    throw StartError(signal_status_base + signal,
+                     concat("received ", describe_signal(signal), " before the job began"));
+  }
+  if (signal != SIGTSTP && signal != SIGCONT) return;
+  suspended_ = signal == SIGTSTP;
+  hooks_.suspended(suspended_);
+}
+
+void Broker::child_exited() {
+  if (job_) return job_->reap();
+  process::reap_children(hooks_.other_child_exited);
+}
+
+void Broker::front_lost() {
+  if (!job_) throw std::runtime_error("killed before the job began");
+  job_->front_lost();
+}
+
+}  // namespace upmi::broker

@@ -1,0 +1,108 @@
+#include "server/broker/job_run.hpp"
+
+#include "server/broker/uplink.hpp"
+#include "server/io/pipe.hpp"
+
+namespace upmi::broker {
+
+using engine::Engine;
+
+Cause host_lost(int broker, const std::string& host, std::string_view why) {
+  return {CauseKind::host_lost, 1, concat("lost ", describe_broker(broker, host), ": ", why), host};
+}
+
+JobRun::Supervisor::Setup JobRun::supervisor_setup(Descriptor input) const {
+  return {position().tree, position().self, position().host, setup_.directory, std::move(input)};
+}
+
+JobRun::Supervisor::Hooks JobRun::supervisor_hooks() {
+  const auto to_children = [&links = setup_.links](engine::ToChildren down) {
+    const std::string bytes = encode_downward(std::move(down.message));
+    if (down.only) return links.send(*down.only, bytes);
+    links.send_to_children(bytes);
+  };
+  return {.to_children = to_children,
+          .other_child_exited = setup_.other_child_exited,
+          .while_busy = setup_.while_busy};
+}
+
+void JobRun::receive(int peer, std::string_view bytes) {
+  if (peer < position().self) {
+    if (auto message = decode_downward(bytes)) return from_parent(std::move(*message));
+  } else if (auto message = decode_upward(bytes)) {
+    return from_child(peer, std::move(*message));
+  }
+  setup_.links.drop(peer, "it sent a message that makes no sense");
+}
+
+void JobRun::lose(int peer, std::string_view why) {
+  const Cause cause = host_lost(peer, setup_.links.host_of(peer), why);
+  if (peer < position().self) return lose_parent(cause);
+  // A child that has sent Done is expected to go.
+  if (children_done_.contains(peer)) return;
+  children_done_.insert(peer);
+  if (!output_loss_) output_loss_ = cause;
+  supervisor().tell([&](Engine& engine) { engine.lose_child(peer, cause); });
+}
+
+void JobRun::from_child(int child, Upward message) {
+  std::visit(
+      Overloaded{
+          [&](engine::Up& up) {
+            supervisor().tell([&](Engine& engine) { engine.from_child(child, std::move(up)); });
+          },
+          [&](Output& lines) {
+            sink().write(lines.stream, lines.bytes);
+            owed_[child][output::index_of(lines.stream)] += lines.bytes.size();
+            repay(child);
+          },
+          [&](InputTaken& /*taken*/) { input_taken(); },
+          [&](Done& done) {
+            if (!output_loss_) output_loss_ = std::move(done.loss);
+            children_done_.insert(child);
+            setup_.links.send(child, encode_downward(Goodbye{}));
+          },
+          [&](Ready& /*ready*/) { setup_.links.drop(child, "it reported in twice"); },
+      },
+      message);
+}
+
+bool JobRun::children_are_done() const {
+  return std::ssize(children_done_) == position().tree.child_count(position().self);
+}
+
+std::optional<int> JobRun::input_host() const {
+  const std::optional<int> rank = setup_.job.spec.stdin_rank;
+  if (!rank) return std::nullopt;
+  return setup_.job.placement.host_of(*rank);
+}
+
+Descriptor JobRun::open_input_pipe() {
+  io::Pipe pipe = io::Pipe::open();
+  input_writer_.emplace(setup_.loop, std::move(pipe.writer), [this] { input_taken(); });
+  return std::move(pipe.reader);
+}
+
+void JobRun::route_input(Input input) {
+  if (input_writer_) {
+    return input.bytes.empty() ? input_writer_->close() : input_writer_->write(input.bytes);
+  }
+  const int child = position().tree.next_hop(position().self, input_host().value_or(0));
+  if (child >= 0) setup_.links.send(child, encode_downward(std::move(input)));
+}
+
+void JobRun::repay_children() {
+  for (const auto& [child, owed] : owed_) repay(child);
+}
+
+// Credit goes back in large sums, and only while the sink has room. That is the back-pressure.
+void JobRun::repay(int child) {
+  for (const output::Stream stream : output::streams) {
+    std::size_t& owed = owed_[child][output::index_of(stream)];
+    if (owed < Uplink::window / 4 || sink().full(stream)) continue;
+    setup_.links.send(child, encode_downward(Credit{stream, owed}));
+    owed = 0;
+  }
+}
+
+}  // namespace upmi::broker

@@ -1,0 +1,65 @@
+// Makes one broker part of the tree, however it learnt of its neighbours.
+//
+// Each broker connects to its parent, and sends Ready once all its children have. When the root has
+// heard from all of its own, it sends Start down the tree.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "server/broker/links.hpp"
+#include "server/broker/protocol.hpp"
+
+namespace upmi::broker {
+
+// It does no I/O of its own. Every failure is a std::runtime_error, thrown from a method or from
+// the loop, since only the caller knows how to tell the other brokers.
+class WireUp final : LinkUser {
+ public:
+  struct Hooks {
+    // On the root, once all have reported in. Gets the machines' names, by broker.
+    std::function<Start(std::vector<std::string>)> plan;
+    // On every broker, once the root has said what to do and the children have been told.
+    std::function<void(Start)> tree_up;
+  };
+
+  // `machine` is what this host calls itself.
+  WireUp(io::Clock& clock, Transport& transport, std::string machine, Hooks hooks);
+
+  // Once each, in this order.
+  const Card& listen(TreePosition position);
+  void connect(const std::map<int, Card>& cards);
+
+  // After a failure: the links stay open, but this broker joins no job.
+  void give_up() { state_ = State::given_up; }
+
+  bool awaits_cards() const { return state_ == State::listening; }
+  bool tree_is_up() const { return state_ == State::up; }
+  Links& links() { return links_.value(); }
+
+ private:
+  enum class State : std::uint8_t { fresh, listening, connecting, up, given_up };
+
+  void receive(int peer, std::string_view bytes) override;
+  void lose(int peer, std::string_view why) override;
+  bool take_start(std::string_view bytes);
+  bool take_ready(int child, std::string_view bytes);
+  void report_if_ready();
+  void start(Start start);
+  void check_links();
+
+  io::Clock& clock_;
+  Transport& transport_;
+  std::string machine_;
+  Hooks hooks_;
+  State state_ = State::fresh;
+  std::optional<Links> links_;
+  std::unique_ptr<io::Alarm> deadline_;
+  Ready ready_;
+  std::set<int> children_ready_;
+};
+
+}  // namespace upmi::broker

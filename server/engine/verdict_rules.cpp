@@ -1,0 +1,233 @@
+#include "server/engine/verdict_rules.hpp"
+
+#include <csignal>
+
+#include "libupmi/base/text.hpp"
+#include "server/engine/limits.hpp"
+
+namespace upmi::engine::rules {
+namespace {
+
+// Whether a rank is at fault, so that the inquest may find a likelier one.
+bool concerns_a_rank(const Cause& cause) {
+  return cause.kind != CauseKind::none && cause.kind <= CauseKind::protocol;
+}
+
+// A rank that loses a peer aborts, exits, or dies of SIGPIPE or SIGABRT. It seldom crashes.
+bool is_crash(const Exit& exit) {
+  return exit.signal != 0 && exit.signal != SIGPIPE && exit.signal != SIGABRT;
+}
+
+// Says how a rank left PMI: by finalizing, by exiting, or by closing its connection.
+Cause desertion(const Roster& roster, const Process& process, const Finding& finding,
+                const Cause& trigger) {
+  const bool exited = process.exit && !died_of_kill(process, finding);
+  const int status = exited ? process.exit->status() : 0;
+  const bool awaited = is_deserter(process, trigger);
+  const Session& session = process.on(awaited ? trigger.barrier->protocol : Protocol::pmi);
+  const bool finalized = awaited && (session.generation > trigger.barrier->generation ||
+                                     session.state == Session::State::finalized);
+  const bool earlier = finalized && session.generation < trigger.barrier->generation;
+
+  std::string what = finalized ? "finalized" : "";
+  if (exited && (status != 0 || !finalized || earlier)) {
+    append(what, finalized ? " and " : "", describe(*process.exit));
+  } else if (!finalized || earlier) {
+    append(what, finalized ? " and " : "", "closed its PMI connection");
+  }
+  if (!awaited) {
+    what += " without finalizing";
+  } else if (trigger.barrier->protocol == Protocol::pmix && !finalized) {
+    what += " while other ranks depend on it through PMIx";
+  } else {
+    append(what, " without entering ", describe(*trigger.barrier));
+  }
+  const CauseKind kind = status != 0 && !finalized ? CauseKind::failed : CauseKind::deserted;
+  Cause cause = roster.accuse(process, kind, status != 0 ? status : 1, what);
+  if (awaited) cause.barrier = trigger.barrier;
+  return cause;
+}
+
+}  // namespace
+
+//   The rank                       and exits with   Cause                  Ends the job
+//   has finalized                  0                none
+//   has finalized                  another status   failed_after_finalize  no
+//   has not                        another status   failed                 unless --keep-going
+//   is spawned, never initialised  0                deserted               yes
+//   is spawned, did not finalize   0                unfinalized            yes
+//   did not finalize               0                unfinalized, if strict yes
+//   never initialised              0                none
+//
+// "Spawned" means here that its parent waits for it outside PMI. A rank that ran a job of its own
+// and then fails after finalizing gives own_verdict.
+std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bool strict) {
+  if (!process.exit) return std::nullopt;
+  const int status = process.exit->status();
+  const std::string what = describe(*process.exit);
+  if (process.finalized()) {
+    if (status == 0) return std::nullopt;
+    if (process.gives_own_verdict && process.exit->signal == 0) {
+      return roster.accuse(process, CauseKind::own_verdict, status, what);
+    }
+    return roster.accuse(process, CauseKind::failed_after_finalize, status,
+                         what + " after finalizing");
+  }
+  if (status != 0) return roster.accuse(process, CauseKind::failed, status, what);
+  if (process.awaited && !process.init_at) {
+    return roster.accuse(
+        process, CauseKind::deserted, 1,
+        what + " without initialising, while the rank that spawned it waits for it");
+  }
+  if (process.awaited && process.unfinalized()) {
+    return roster.accuse(
+        process, CauseKind::unfinalized, 1,
+        what + " without finalizing, while the rank that spawned it may wait for it");
+  }
+  if (strict && process.unfinalized()) {
+    return roster.accuse(process, CauseKind::unfinalized, 1,
+                         what + " without finalizing; if that is intended, use --keep-going");
+  }
+  return std::nullopt;
+}
+
+bool exit_ends_job(const Process& process, bool keep_going) {
+  return !process.finalized() && (!keep_going || process.awaited);
+}
+
+Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,
+                  std::string_view message) {
+  // A status has eight bits, and a code such as 256 must not pass for a success.
+  int status = code ? static_cast<int>(*code & 0xff) : 1;
+  if (status == 0 && code != 0) status = 1;
+  std::string what = code ? concat("aborted with code ", *code) : "aborted";
+  if (!message.empty()) append(what, ": ", printable(message, limits::value));
+  return roster.accuse(process, CauseKind::aborted, status, what);
+}
+
+std::optional<Cause> judge_wait(const Process& process, Protocol protocol,
+                                const Departures& departures) {
+  const Session& session = process.on(protocol);
+  if (!session.active() || session.closed || process.exit) return std::nullopt;
+  const BarrierId barrier = process.current_barrier(protocol);
+  std::optional<int> deserter;
+  if (session.waiting) {
+    deserter = departures.deserter_of(barrier);
+  } else if (protocol == Protocol::pmix) {
+    // libpmix hides a fence until all local ranks are in it, so any connected rank may be waiting.
+    deserter = departures.gone_before(barrier);
+  }
+  if (!deserter) return std::nullopt;
+  // The deserter's host knows how it left, and puts better words into its summary.
+  const RankId id{barrier.nspace, *deserter};
+  return Cause{CauseKind::deserted,
+               1,
+               concat(describe(id), " left without entering ", describe(barrier)),
+               "",
+               id,
+               barrier};
+}
+
+bool is_deserter(const Process& process, const Cause& trigger) {
+  return trigger.kind == CauseKind::deserted && trigger.barrier && trigger.rank == process.id;
+}
+
+bool died_of_kill(const Process& process, const Finding& finding) {
+  return finding.killed && (!process.exit || process.exit->signal == SIGKILL);
+}
+
+std::optional<Suspect> suspect(const Roster& roster, const Process& process, const Finding& finding,
+                               const Cause& trigger, bool strict) {
+  using Standing = Suspect::Standing;
+  const bool seen_first = trigger.rank == process.id;
+  const Standing standing = finding.gone || finding.left ? Standing::gone : Standing::present;
+  if (finding.complained) return Suspect{*process.complaint, standing, seen_first};
+  // A rank that was still at work is innocent, whatever it did after the freeze.
+  if (standing == Standing::present || process.disowned) return std::nullopt;
+
+  // Its own exit status says the most. Without one, it is blamed for having left.
+  const bool own_exit = !died_of_kill(process, finding);
+  std::optional<Cause> cause;
+  if (own_exit && !process.finalized()) cause = judge_exit(roster, process, strict);
+  if (!cause && (is_deserter(process, trigger) || (!own_exit && strict))) {
+    cause = desertion(roster, process, finding, trigger);
+  }
+  if (!cause) return std::nullopt;
+  const bool crashed = own_exit && finding.gone && process.exit && is_crash(*process.exit);
+  return Suspect{*cause, crashed ? Standing::crashed : standing, seen_first};
+}
+
+// A crash comes before an exit, and an exit before an abort by a rank that still runs. Among
+// equals, one host knows whose trouble began first.
+bool outranks_on_host(const Suspect& one, const Process& its_process, const Suspect& other,
+                      const Process& others_process) {
+  return std::pair(one.standing, its_process.first_sign) <
+         std::pair(other.standing, others_process.first_sign);
+}
+
+// Hosts share no clock, so among equals the one that the judge heard of first is taken.
+bool outranks_across_hosts(const Suspect& one, const Suspect& other) {
+  return std::pair(one.standing, !one.seen_first) < std::pair(other.standing, !other.seen_first);
+}
+
+// The first one counts, but a failure in mid-run replaces one that came after finalizing.
+bool Evidence::tolerate(const Cause& failure) {
+  const bool worse =
+      tolerated && tolerated->kind != CauseKind::failed && failure.kind == CauseKind::failed;
+  if (tolerated && !worse) return false;
+  tolerated = failure;
+  return true;
+}
+
+// The inquest looks into the ranks' faults, so only the first fault of another kind is kept.
+void Evidence::note_while_ending(const Cause& fault, bool all_frozen) {
+  if (mishap || concerns_a_rank(fault) || fault.kind == trigger.kind) return;
+  mishap = fault;
+  // A host that never answered the freeze was lost before anything was killed.
+  mishap_came_first = !all_frozen && fault.kind == CauseKind::host_lost;
+}
+
+// The first rule that applies decides.
+Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect) {
+  const auto& [trigger, tolerated, inner_verdict, mishap, mishap_came_first] = evidence;
+
+  // 1. Rank 0 has explained this very status already, so a second verdict would only confuse.
+  if (inner_verdict && inner_verdict->status == trigger.status) return *inner_verdict;
+
+  // 2. Nothing ended the job. It still fails if a rank did, or if something was lost at the end.
+  if (trigger.kind == CauseKind::none) return tolerated.value_or(mishap.value_or(trigger));
+
+  // 3. A signal, a timeout, a lost host or a failed start is no consequence of a rank's failure.
+  if (!concerns_a_rank(trigger)) return trigger;
+
+  // 4. Ranks fail on losing their peers long before a silent host counts as lost.
+  if (mishap && mishap_came_first) return *mishap;
+
+  // 5. Under --keep-going, the others failed for want of the rank that failed first.
+  if (tolerated && tolerated->kind == CauseKind::failed) return *tolerated;
+
+  // 6. A rank that was already gone is likelier than the one that was heard of first. If the
+  //    suspect is that same rank, its own host has the better words for it.
+  const bool likelier =
+      suspect && (suspect->seen_first || suspect->standing != Suspect::Standing::present);
+  const Cause& cause = likelier ? suspect->cause : trigger;
+
+  // 7. An abort with code 0 does not make up for an earlier failure.
+  return cause.status == 0 ? tolerated.value_or(cause) : cause;
+}
+
+std::vector<std::string> other_causes(const Evidence& evidence, const Cause& blamed) {
+  std::vector<std::string> lines;
+  const auto mention = [&](const Cause& other) {
+    if (other.text.empty() || other.text == blamed.text) return;
+    if (other.rank && other.rank == blamed.rank) return;
+    lines.push_back("also: " + other.text);
+  };
+  // A desertion is only how the cause was noticed. An abort's message is printed by nobody else.
+  if (evidence.trigger.kind != CauseKind::deserted) mention(evidence.trigger);
+  if (evidence.tolerated) mention(*evidence.tolerated);
+  if (evidence.mishap) mention(*evidence.mishap);
+  return lines;
+}
+
+}  // namespace upmi::engine::rules

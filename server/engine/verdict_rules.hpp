@@ -1,0 +1,79 @@
+// The rules of the verdict: what counts as a fault, and who takes the blame when there are several.
+//
+// These functions only decide. The tracker, the inquest, the reducer and the judge collect the
+// facts, and act on the answers.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "server/engine/departures.hpp"
+#include "server/engine/roster.hpp"
+
+namespace upmi::engine::rules {
+
+// --- What is a fault.
+
+// Why this process's exit is a failure, if it is one. With `strict`, so is exiting 0 without
+// finalizing.
+std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bool strict);
+
+// Whether such a failure ends the job, or only decides its status.
+bool exit_ends_job(const Process& process, bool keep_going);
+
+// An abort always ends the job. So does a broken protocol, for which the status is 1.
+Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,
+                  std::string_view message);
+
+// Why this process can never pass its barrier, if another rank has left. That ends the job.
+std::optional<Cause> judge_wait(const Process& process, Protocol protocol,
+                                const Departures& departures);
+
+// --- The order of blame.
+//
+// One failure causes others: a rank that loses a peer aborts or exits, and that news may reach the
+// judge first. So blame is given in three steps, once all ranks are gone.
+
+// How one process stood when its host froze.
+struct Finding {
+  bool gone = false;        // Exited or exiting.
+  bool left = false;        // Has just dropped out of PMI, or is the deserter.
+  bool complained = false;  // Aborted or broke the protocol.
+  bool killed = false;      // Was sent SIGKILL afterwards.
+  std::optional<BarrierId> waiting_in;
+};
+
+// Whether `trigger` ended the job because this process left others waiting.
+bool is_deserter(const Process& process, const Cause& trigger);
+// Whether its exit is upmi's doing, and so says nothing about the job.
+bool died_of_kill(const Process& process, const Finding& finding);
+
+// Step 1, for each process: had it failed by itself before the freeze?
+std::optional<Suspect> suspect(const Roster& roster, const Process& process, const Finding& finding,
+                               const Cause& trigger, bool strict);
+
+// Step 2, on each host and then up the tree: keep the likelier of two suspects.
+bool outranks_on_host(const Suspect& one, const Process& its_process, const Suspect& other,
+                      const Process& others_process);
+bool outranks_across_hosts(const Suspect& one, const Suspect& other);
+
+// What the judge has heard while the job ran and ended.
+struct Evidence {
+  Cause trigger;                       // Why the job was ended. None, if all ranks just exited.
+  std::optional<Cause> tolerated;      // The first failure that did not end the job.
+  std::optional<Cause> inner_verdict;  // Rank 0 ran a job of its own, and has told its verdict.
+  std::optional<Cause> mishap;         // A host or the output was lost while the job was ending.
+  bool mishap_came_first = false;
+
+  // Returns whether `failure` is now the tolerated one.
+  bool tolerate(const Cause& failure);
+  void note_while_ending(const Cause& fault, bool all_frozen);
+};
+
+// Step 3, by the judge: the cause of the verdict. `suspect` is the likeliest of the whole job.
+Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect);
+
+// What else went wrong, a line for each, leaving out what `blamed` already says.
+std::vector<std::string> other_causes(const Evidence& evidence, const Cause& blamed);
+
+}  // namespace upmi::engine::rules

@@ -1,0 +1,76 @@
+#include "server/mpi/variables.hpp"
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+
+namespace upmi::mpi {
+namespace {
+
+// Brokers that share a machine also share its name.
+int ranks_on_this_machine(const Job& job, int host) {
+  if (job.host_names.empty()) return job.placement.count_on(host);
+  int ranks = 0;
+  for (int other = 0; other < std::ssize(job.host_names); ++other) {
+    if (job.host_names[other] == job.host_names.at(host)) ranks += job.placement.count_on(other);
+  }
+  return ranks;
+}
+
+}  // namespace
+
+Machine machine_of(const Job& job, int host) {
+  const int ranks = ranks_on_this_machine(job, host);
+  return {.oversubscribed = ranks > usable_cpus(), .holds_whole_job = ranks == job.placement.size};
+}
+
+process::Environment settings_for_pmi() {
+  // MPICH 5 would wait for its host's ranks in shared memory, where we cannot see it.
+  return {"MPIR_CVAR_INIT_SKIP_PMI_BARRIER=0"};
+}
+
+process::Environment settings_for_pmix(PmiOffer offer, const Machine& machine,
+                                       const std::string& scratch,
+                                       const process::Environment& chosen) {
+  process::Environment settings = {
+      // Without this, Open MPI 4 ignores the server and runs each rank as a job of its own.
+      "OMPI_MCA_schizo=ompi",
+      // Binding is ours to do, or to leave. Open MPI 4 would read the topology to see about it.
+      "OMPI_MCA_orte_bound_at_launch=1",
+      // There the segments of two brokers on one machine cannot collide, and none is left behind.
+      "OMPI_MCA_btl_vader_backing_directory=" + scratch,
+      "OMPI_MCA_osc_sm_backing_directory=" + scratch,
+      "OMPI_MCA_osc_rdma_backing_directory=" + scratch,
+      // This is how our PMIx server checks its clients.
+      "PMIX_MCA_psec=native",
+  };
+  // MPICH 5 refuses to choose between PMI and PMIx.
+  if (offers_pmi(offer)) settings.emplace_back("MPIR_CVAR_PMI_VERSION=1");
+  // Ranks then yield while they wait, and do not spin through each other's time.
+  if (machine.oversubscribed) settings.emplace_back("OMPI_MCA_mpi_oversubscribe=1");
+  // Open MPI avoids loopback, but a job on one machine needs no more, and may have no more.
+  if (machine.holds_whole_job && !process::look_up(chosen, "OMPI_MCA_btl_tcp_if_exclude")) {
+    settings.emplace_back("OMPI_MCA_btl_tcp_if_include=lo");
+  }
+  return settings;
+}
+
+process::Environment hydra_variables(const RankPlace& place) {
+  return {concat("MPI_LOCALRANKID=", place.local_rank),
+          concat("MPI_LOCALNRANKS=", place.local_size)};
+}
+
+process::Environment open_mpi_variables(const RankPlace& place) {
+  return {concat("OMPI_COMM_WORLD_RANK=", place.rank), concat("OMPI_COMM_WORLD_SIZE=", place.size),
+          concat("OMPI_COMM_WORLD_LOCAL_RANK=", place.local_rank),
+          concat("OMPI_COMM_WORLD_NODE_RANK=", place.local_rank),
+          concat("OMPI_COMM_WORLD_LOCAL_SIZE=", place.local_size)};
+}
+
+// Open MPI leaves it to a terminal to make stdio write line by line. Without one, a job would show
+// no progress, and lose its output when killed. A host has few terminals, and logins need some.
+bool wants_terminals(const Job& job, int host) {
+  constexpr int most_terminals = 1024;
+  return job.spec.pmi == PmiOffer::pmix && job.placement.count_on(host) <= most_terminals;
+}
+
+}  // namespace upmi::mpi
