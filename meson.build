@@ -13,7 +13,8 @@ top = include_directories('.')
 public_headers = include_directories('libupmi/include')
 threads = dependency('threads')
 
-add_project_arguments('-DUPMI_RELEASE="@0@"'.format(meson.project_version()), language: ['c', 'cpp'])
+release_define = '-DUPMI_RELEASE="@0@"'.format(meson.project_version())
+add_project_arguments(release_define, language: ['c', 'cpp'])
 # Designated initialisers leave fields at their defaults on purpose.
 add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')

@@ -1,28 +1,37 @@
-sim_lib = static_library(
-  'sim',
-  files(
-    'client.cpp',
-    'main.cpp',
-    'oracle.cpp',
-    'oracle_verdict.cpp',
-    'scenario.cpp',
-    'world.cpp',
-    'world_ranks.cpp',
-  ),
-  dependencies: engine_dep,
-  build_by_default: false,
-)
-sim = executable('sim', link_whole: sim_lib, dependencies: engine_dep, build_by_default: false)
+simulators = {
+  'sim': {
+    'sources': files(
+      'client.cpp',
+      'main.cpp',
+      'oracle.cpp',
+      'oracle_verdict.cpp',
+      'scenario.cpp',
+      'world.cpp',
+      'world_ranks.cpp',
+    ),
+    'uses': engine_dep,
+    'archives': [engine_lib, job_lib, wire_lib, base_lib],
+  },
+  'boot-sim': {
+    'sources': files('boot/launch.cpp', 'boot/main.cpp', 'boot/network.cpp', 'boot/scenario.cpp'),
+    'uses': bootstrap_dep,
+    'archives': [bootstrap_lib, job_lib, base_lib],
+  },
+}
 
-test('sim-10000-seeds', sim, args: '--seeds=10000', suite: 'plain', timeout: 600)
-test('sim-500-seeds', sim, args: '--seeds=500', timeout: 120)
-test(
-  'sim-planted-bugs',
-  find_program('plant-bugs'),
-  args: [meson.project_source_root(), sim_lib, engine_lib, job_lib, wire_lib, base_lib, '--', cxx.cmd_array()],
-  suite: 'plain',
-  timeout: 600,
-)
+foreach name, parts : simulators
+  archive = static_library(name, parts['sources'], dependencies: parts['uses'], build_by_default: false)
+  simulator = executable(name, link_whole: archive, dependencies: parts['uses'], build_by_default: false)
+  test(name + '-500-seeds', simulator, args: '--seeds=500', timeout: 120)
+  test(name + '-10000-seeds', simulator, args: '--seeds=10000', suite: ['plain', 'slow'], timeout: 600)
+  test(
+    name + '-planted-bugs',
+    find_program('plant-bugs'),
+    args: [name, meson.project_source_root(), archive, parts['archives'], '--', cxx.cmd_array(), release_define],
+    suite: ['plain', 'slow'],
+    timeout: 600,
+  )
+endforeach
 
 scale = executable('scale', 'heap_meter.cpp', 'scale.cpp', dependencies: engine_dep, build_by_default: false)
-test('sim-scale', scale, args: ['65536', '512'], suite: 'plain', timeout: 300)
+test('sim-scale', scale, args: ['65536', '512'], suite: ['plain', 'slow'], timeout: 300)

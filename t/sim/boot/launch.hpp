@@ -1,0 +1,69 @@
+// One launch: the real bootstrap of every broker, with simulated logins, network and time.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+
+#include "server/broker/boot/remote_boot.hpp"
+#include "server/broker/boot/root_boot.hpp"
+#include "t/sim/boot/network.hpp"
+#include "t/sim/boot/scenario.hpp"
+
+namespace upmi::sim {
+
+class Launch final : broker::Logins {
+ public:
+  Launch(std::uint64_t seed, bool traced);
+
+  // Returns the mishap that ended the launch, if one did. Throws if the oracle objects.
+  Mishap run();
+
+ private:
+  // Does what Broker and the three files of boot.hpp do in the real process. There is no job, so
+  // a broker exits once the tree is up and its children have gone.
+  struct BrokerProcess final : Process {
+    BrokerProcess(Launch& owner, int self);
+    void turn(const Action& action) override;
+    void exit();
+
+    Launch& launch;
+    int number;
+    bool running = false;
+    Station station;
+    broker::WireUp wire_up;
+    std::optional<broker::RemoteBoot> remote;
+    // Its login, or its connection to the outer launcher.
+    Lane inward;
+    Lane outward;
+  };
+
+  void open(std::size_t login) override;
+  void send(std::size_t login, const broker::BootMessage& message) override;
+  bool is_prompting(std::size_t /*login*/) const override { return false; }
+  void fail(std::size_t login, std::string_view what, std::string_view host) override;
+
+  void start_root();
+  void start_remote(BrokerProcess& broker);
+  void tell_root(BrokerProcess& from, broker::BootMessage message);
+  void end_login(BrokerProcess& broker);
+  void start_under_launcher(BrokerProcess& broker);
+  void release_barrier();
+
+  void begin(BrokerProcess& broker);
+  void strike(BrokerProcess& victim);
+  void damage(broker::Card& card, int owner, int reader) const;
+  void end_with(std::string message);
+  std::size_t login_of(int broker) const { return scenario_.way == Way::srun ? 0 : broker - 1; }
+
+  Timeline timeline_;
+  BootScenario scenario_;
+  Network network_;
+  std::deque<BrokerProcess> brokers_;
+  std::optional<broker::RootBoot> root_;
+  std::map<int, broker::Card> published_;  // Under an outer launcher.
+  bool over_ = false;
+  BootOutcome outcome_;
+};
+
+}  // namespace upmi::sim

@@ -1,0 +1,77 @@
+// A transport that behaves as ZeroMQ's CURVE sockets do, over a simulated network.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "server/broker/transport.hpp"
+#include "t/sim/boot/timeline.hpp"
+
+namespace upmi::sim {
+
+class Station;
+
+struct Network {
+  Timeline& timeline;
+  Duration latency;
+  std::map<std::string, Station*> listening;  // By endpoint.
+};
+
+// One broker's sockets.
+class Station final : public broker::Transport {
+ public:
+  Station(Network& network, Process& process) : network_(network), process_(process) {}
+
+  broker::Card listen(const broker::TreePosition& position,
+                      broker::TransportListener& listener) override;
+  bool can_reach(const broker::Card& /*card*/) const override { return true; }
+  bool connect(const broker::Card& parent) override;
+  void answer_applicant(std::optional<int> child) override;
+  std::vector<int> send(std::span<const int> peers, char mark, std::string_view bytes) override;
+  void poll_soon() override;
+
+  // The process has exited.
+  void close();
+  // Someone who is no broker connects and leaves, as a port scanner would. With `applies`, they
+  // get as far as showing a key.
+  void meet_stranger(bool applies);
+
+  bool has_address = true;
+  bool behind_firewall = false;  // Its own connections get no answer.
+  bool silent = false;           // Nothing gets in or out.
+
+ private:
+  struct Connection {
+    Station* child;  // Null for a stranger.
+    Station* parent;
+    Lane up;
+    Lane down;
+    int admitted_as = -1;
+    bool gone = false;  // The parent's socket has noticed that the child is.
+  };
+
+  void dial();
+  void greet_parent(Connection& connection);
+  void carry(Connection& connection, Action arrival);
+  void hang_up(Connection& connection);
+  void flush();
+
+  Network& network_;
+  Process& process_;
+  broker::TransportListener* listener_ = nullptr;
+  broker::Card card_;
+  broker::Card parent_card_;
+  int parent_number_ = -1;
+  bool polling_ = false;
+
+  std::deque<Connection> incoming_;
+  std::deque<Connection*> applicants_;
+  std::map<int, Connection*> routes_;
+  Connection* outgoing_ = nullptr;
+  bool admitted_ = false;
+  std::deque<std::string> unsent_;  // For the parent, until the handshake is over.
+};
+
+}  // namespace upmi::sim

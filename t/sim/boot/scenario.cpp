@@ -1,0 +1,90 @@
+#include "t/sim/boot/scenario.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <vector>
+
+#include "libupmi/base/text.hpp"
+
+namespace upmi::sim {
+namespace {
+
+using namespace std::chrono_literals;
+
+// The message has to hold one of these.
+std::vector<std::string_view> words_for(Mishap mishap) {
+  switch (mishap) {
+    case Mishap::none:
+      return {};
+    case Mishap::no_address:
+      return {"no such interface"};
+    case Mishap::firewall:
+      return {"check the firewall"};
+    case Mishap::own_key_damaged:
+    case Mishap::parents_key_damaged:
+      return {"wrong key"};
+    case Mishap::silence:
+      return {"silent for", "no answer within", "did not reach"};
+    case Mishap::login_refused:
+      return {"the login ended"};
+    case Mishap::login_lost:
+    case Mishap::killed:
+      return {"the login ended", "its connection closed"};
+  }
+  return {};
+}
+
+// One that comes after the victim has reported in is the running job's to deal with.
+bool may_come_too_late(Mishap mishap) {
+  return mishap == Mishap::silence || mishap == Mishap::login_lost || mishap == Mishap::killed;
+}
+
+bool shows_only_by_silence(Mishap mishap) {
+  return mishap == Mishap::silence || mishap == Mishap::firewall;
+}
+
+}  // namespace
+
+BootScenario::BootScenario(Random& random)
+    : way(random.among({Way::ssh, Way::ssh, Way::srun, Way::outer_launcher})),
+      brokers(random.between(2, random.among({4, 8, 8, 20, 48}))),
+      options{.fanout = random.among({1, 2, 3, 16})},
+      network_latency(random.among<Duration>({100us, 5ms})),
+      login_latency(random.among<Duration>({100us, 20ms, 400ms})),
+      strangers(random.among({0, 0, 1, 30})),
+      mishap(static_cast<Mishap>(random.between(
+          1, static_cast<int>(way == Way::outer_launcher ? Mishap::silence : Mishap::killed)))),
+      victim(random.between(1, brokers - 1)),
+      strikes_after(random.up_to(5 * login_latency + 2 * network_latency)) {
+  if (random.one_in(3)) mishap = Mishap::none;
+}
+
+std::string simulated_host(int broker) { return concat("host", 100 + broker); }
+
+void check_outcome(const BootScenario& scenario, const BootOutcome& outcome) {
+  const std::string message = outcome.failure.value_or("");
+  const auto says = [&](std::string_view words) { return message.find(words) != message.npos; };
+  const auto require = [&](bool holds, std::string_view complaint) {
+    if (!holds) throw std::runtime_error(concat(complaint, ": ", message));
+  };
+
+  require(!says("a bug in upmi"), "a library's exception ended the launch");
+  require(!says("wrong key") || scenario.mishap == Mishap::own_key_damaged ||
+              scenario.mishap == Mishap::parents_key_damaged,
+          "a sound key was refused");
+  require(!outcome.left_running, concat("broker ", outcome.left_running.value_or(0), " hangs"));
+  if (scenario.mishap == Mishap::none) {
+    require(!outcome.failure, "a healthy launch failed");
+    require(outcome.brokers_up == scenario.brokers, "a broker was left out");
+  } else if (outcome.failure) {
+    require(says(simulated_host(scenario.victim)), "the host is not named");
+    require(std::ranges::any_of(words_for(scenario.mishap), says), "the cause is not named");
+    require(shows_only_by_silence(scenario.mishap) ||
+                outcome.failed_after < scenario.options.host_timeout,
+            "the launch waited for a timeout");
+  } else {
+    require(may_come_too_late(scenario.mishap), "a doomed launch succeeded");
+  }
+}
+
+}  // namespace upmi::sim
