@@ -13,6 +13,7 @@ import fcntl
 import functools
 import os
 from pathlib import Path
+import re
 import shutil
 import subprocess
 import tempfile
@@ -26,6 +27,18 @@ from places import Cluster, Launcher, Place
 
 SOURCE = Path(__file__).resolve().parents[2]
 LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "UPMI_", "SLURM_", "OMPI_", "HYDRA_", "MPI_LOCAL")
+# A test that has one of these as a fixture or as a parameter is slow.
+SLOW = {"cluster", "hosts", "ssh", "slurm", "mpi", "compile_mpi"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        words = {*item.fixturenames, *re.split(r"[][-]", item.name)}
+        if words & SLOW or item.get_closest_marker("alone"):
+            item.add_marker("slow")
+    # Each of these makes every other worker finish its test and wait, so they come together.
+    items.sort(key=lambda item: item.get_closest_marker("alone") is not None)
 
 
 @pytest.fixture(scope="session")
@@ -180,22 +193,57 @@ def unprivileged(build_dir, open_folder, probe):
     )
 
 
-def cluster(script, folder, env):
-    peers.need("root", "namespaces")
-    place = Cluster([str(harness.HERE / script[0]), *script[1:]], folder, env)
-    yield place
-    place.close()
+@pytest.fixture(scope="session")
+def spare_clusters():
+    """The clusters that this worker's earlier tests left as they found them, by command."""
+    spare = {}
+    yield spare
+    for place in spare.values():
+        place.shut_down()
 
 
 @pytest.fixture
-def slurm(tmp_path, job_env):
+def cluster(request, spare_clusters, tmp_path, job_env):
+    """cluster("with-hosts", 4) is a places.Cluster that no other test uses meanwhile."""
+    lent = {}
+    failures = request.session.testsfailed
+
+    def borrow(script, *options):
+        peers.need("root", "namespaces", "slurm" if script == "with-slurm" else "sshd")
+        argv = str(harness.HERE / script), *map(str, options)
+        lent[argv] = spare_clusters.pop(argv, None) or Cluster(argv, tmp_path, job_env)
+        lent[argv].folder = tmp_path
+        return lent[argv]
+
+    yield borrow
+    for argv, place in lent.items():
+        if request.session.testsfailed == failures and place.is_as_new():
+            place.close()
+            spare_clusters[argv] = place
+        else:
+            place.shut_down()
+
+
+@pytest.fixture
+def slurm(cluster):
     """A real, private Slurm of node0 to node3: slurm.run("srun", ...) and slurm.spawn(...)."""
-    peers.need("slurm")
-    yield from cluster(["with-slurm", "-N", "4"], tmp_path, job_env)
+    return cluster("with-slurm", "-N", 4)
 
 
 @pytest.fixture
-def hosts(tmp_path, job_env):
+def hosts(cluster):
     """Private hosts node0 to node3 with real sshd. hosts.run and hosts.spawn run on node0."""
-    peers.need("sshd")
-    yield from cluster(["with-hosts", "4"], tmp_path, job_env)
+    return cluster("with-hosts", 4)
+
+
+@pytest.fixture
+def script(tmp_path):
+    """script(name, body) writes a bash script, and returns its path."""
+
+    def write(name, body):
+        path = tmp_path / name
+        path.write_text(f"#!/bin/bash\n{body}\n")
+        path.chmod(0o755)
+        return path
+
+    return write

@@ -1,5 +1,6 @@
 """`upmi broker` with no command: bootstrap under any launcher, wire up, report and shut down."""
 
+from pathlib import Path
 import re
 
 import pytest
@@ -17,7 +18,7 @@ def test_alone(run, upmi):
     assert_reported(run(upmi, "broker"), 1)
 
 
-@pytest.mark.threads
+@pytest.mark.sanitized
 @pytest.mark.parametrize("count, fanout", [(1, 2), (2, 2), (8, 1), (8, 2), (13, 3), (8, 64)])
 def test_trees_of_every_shape(start, upmi, count, fanout):
     assert_reported(start.run("-n", count, upmi, "broker", f"--fanout={fanout}"), count)
@@ -90,15 +91,32 @@ def test_wire_up_has_a_deadline_that_names_both_ends(hosts, need, upmi):
     assert any("node1" in line and "node2" in line for line in said(result))
 
 
+def read_only(*folders):
+    """The start of a command that cannot write in `folders`."""
+    mounts = "".join(f"mount -o bind,ro {folder} {folder}; " for folder in folders)
+    return "unshare", "--mount", "sh", "-ec", mounts + 'cd "$PWD"; exec "$@"', "sh"
+
+
+def test_brokers_need_no_folder_to_write_in(run, need, upmi):
+    need("root", "namespaces")
+    argv = *read_only("/tmp", "/run", "/dev/shm"), upmi, "start", "-n", 4, upmi, "broker"
+    assert_reported(run(*argv, env={"TMPDIR": "/absent"}), 4)
+
+
 @pytest.mark.parametrize("depth", [0, 3])
-@pytest.mark.parametrize("fault", ["true", "exit 3", "--tcp --interface=nope0"])
-def test_any_tmpdir_works_and_is_left_empty(start, upmi, open_folder, depth, fault):
+@pytest.mark.parametrize("fault, status", [("say=on", 0), ("3:abort=7", 7), ("3:signal=9", 137)])
+def test_any_tmpdir_works_and_is_left_empty(
+    run, need, upmi, probe_pmix, open_folder, depth, fault, status
+):
+    """Only PMIx needs a folder, and it uses TMPDIR only when it cannot have /dev/shm."""
+    need("root", "namespaces")
     folder = open_folder.joinpath(*["long" * 20] * depth)
     folder.mkdir(parents=True, exist_ok=True)
-    last = f"set -- {fault}" if fault.startswith("--") else fault
-    script = f'if [ $PMI_RANK = 3 ]; then sleep 0.3; {last}; fi; exec {upmi} broker "$@"'
-    result = start.run("-n", 4, "sh", "-c", script, env={"TMPDIR": folder})
-    assert (result.status == 0) == (fault == "true")
+    rank = f"ls -d $PMIX_SERVER_TMPDIR; exec {probe_pmix} init barrier {fault} barrier finalize >&2"
+    argv = upmi, "start", "-n", 4, upmi, "broker", "-n", 4, "sh", "-c", rank
+    result = run(*read_only("/dev/shm"), *argv, env={"TMPDIR": folder})
+    assert result.status == status
+    assert [Path(line).parent for line in set(result.stdout.split())] == [folder] * 4
     assert not list(folder.iterdir())
 
 

@@ -4,24 +4,38 @@ import pytest
 
 from harness import HERE
 
+# With fewer ranks on a host, one thread starts them all.
+THREADED = 16
 
-def assert_all_hold(place, launcher, *prefix):
+
+def assert_all_hold(place, launcher, *prefix, ranks=4):
     # Ranks that the launcher should have killed sleep for 30 s, so 15 s still tells a hang.
-    result = place.run(*prefix, HERE / "faults", launcher, "--limit=15", "-v", timeout=280)
+    options = f"--ranks={ranks}", "--limit=15", "-v"
+    result = place.run(*prefix, HERE / "faults", launcher, *options, timeout=280)
     assert result.stdout.endswith("30 passed, 0 failed\n"), result.stdout
     assert result.status == 0
 
 
-@pytest.mark.threads
+@pytest.mark.sanitized
 def test_on_one_host(here, upmi):
-    assert_all_hold(here, f"{upmi} start -n {{n}}")
+    assert_all_hold(here, f"{upmi} start -n {{n}}", ranks=THREADED)
 
 
-@pytest.mark.threads
+@pytest.mark.slow
+@pytest.mark.sanitized
 def test_on_two_brokers(here, upmi):
     assert_all_hold(here, f"{upmi} start -n 2 {upmi} broker -n {{n}}")
 
 
+@pytest.mark.slow
+@pytest.mark.sanitized
+def test_on_three_levels_of_brokers_that_upmi_placed(here, upmi):
+    """Rank 2, which is the one at fault, is on the host farthest from the root."""
+    options = "--launcher=local --hosts=a,b,c --fanout=1 --map-by=node"
+    assert_all_hold(here, f"{upmi} start {options} -n {{n}}", ranks=3 * THREADED)
+
+
+@pytest.mark.slow
 def test_on_a_chain_of_brokers(here, upmi):
     assert_all_hold(here, f"{upmi} start -n 4 {upmi} broker --fanout=1 -n {{n}}")
 
@@ -35,6 +49,7 @@ def test_across_a_slurm_allocation(slurm, upmi):
     assert_all_hold(slurm, f"{upmi} start -n {{n}}", "salloc", "--quiet", "-N4")
 
 
+@pytest.mark.slow
 def test_the_matrix_fails_a_launcher_that_hangs(run, need):
     need("hydra")
     only = "--only=healthy,exit-0-before-init"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from harness import eventually, poll
-from messages import cause
+from messages import cause, said
 
 WAITING = "detach", "init", "barrier", "up", "0:hold", "barrier"
 ALL_HOSTS = "--hosts=node0,node1,node2,node3"
@@ -47,7 +47,10 @@ def test_a_killed_broker_ends_a_job_on_one_host(start, upmi, probe, victim):
     brokers = "-n", 7, upmi, "broker", "--host-timeout=60m", "--fanout=2"
     job = start.spawn(*brokers, "-n", 7, probe, *WAITING)
     start.place.control("kill", "-KILL", job.await_ranks(7)[victim].supervisor)
-    assert job.wait().status != 0
+    result = job.wait()
+    # The outer launcher returns the root's status, which is its verdict if it lived to give one.
+    assert result.status == (137 if victim == 0 else 1)
+    assert any(line.startswith(f"upmi: lost broker {victim} on ") for line in said(result))
 
 
 def test_a_frozen_broker_is_lost(hosts, upmi, probe):

@@ -11,7 +11,7 @@ import pytest
 from harness import eventually, poll
 from messages import sorted_lines
 
-pytestmark = pytest.mark.threads
+pytestmark = pytest.mark.sanitized
 MIB = 1 << 20
 
 

@@ -11,8 +11,10 @@ import pytest
 RUNTIMES = re.compile(r"lib(c|m|dl|pthread|gcc_s|stdc\+\+)\.so|ld-linux")
 RING = [f'rank {rank} got "hello from rank {(rank + 2) % 3}"' for rank in range(3)]
 MESH = [f"rank {rank} has 2 links; the ranks sum to 3" for rank in range(3)]
-# These builds only have to work, so they skip the optimiser and the tests.
-QUICK = ["-Doptimization=0", "-Dtests=disabled"]
+# As ./dev builds, so that ccache has nearly every file already.
+RELEASE = ["-Dwerror=true", "-Dtests=disabled"]
+
+pytestmark = pytest.mark.slow
 
 
 def output(*argv, **options):
@@ -153,7 +155,7 @@ def test_a_client_only_subproject_needs_no_other_package(run, source_dir, tmp_pa
     )
     no_packages = job_env | {"PKG_CONFIG_LIBDIR": "/nonexistent", "PKG_CONFIG_PATH": ""}
     own_copy = "--force-fallback-for=upmi"  # CMake may find an installed one
-    log = output("meson", "setup", "build", own_copy, cwd=tmp_path, env=no_packages)
+    log = output("meson", "setup", "build", "--unity=on", own_copy, cwd=tmp_path, env=no_packages)
     assert not re.search("libuv|zmq", log)
     output("ninja", "-C", "build", "-j2", "ring", cwd=tmp_path)
     assert lines(run(tmp_path / "build/ring")) == ['rank 0 got "hello from rank 0"']
@@ -166,14 +168,14 @@ def test_a_release_of_a_clone_installs_and_runs(run, source_dir, tmp_path):
         pytest.skip("needs a git checkout")
     clone, prefix = tmp_path / "clone", tmp_path / "prefix"
     output("git", "clone", "--quiet", source_dir, clone)
-    output("meson", "setup", "build", *QUICK, cwd=clone)
+    output("meson", "setup", "build", *RELEASE, cwd=clone)
     output("meson", "dist", "-C", "build", "--no-tests", "--formats=gztar", cwd=clone)
     shutil.unpack_archive(next(clone.glob("build/meson-dist/*.tar.gz")), tmp_path / "release")
     (release,) = (tmp_path / "release").iterdir()
     shipped = {str(path.relative_to(release)) for path in release.rglob("*") if path.is_file()}
     assert shipped == set(output("git", "ls-files", cwd=clone).splitlines())
 
-    output("meson", "setup", "build", f"--prefix={prefix}", *QUICK, cwd=release)
+    output("meson", "setup", "build", f"--prefix={prefix}", *RELEASE, cwd=release)
     output("ninja", "-C", "build", "-j2", "install", cwd=release)
     shutil.rmtree(release)
 

@@ -7,13 +7,14 @@ import signal
 
 import pytest
 
-from harness import HERE, eventually
+from harness import HERE, eventually, is_idle, parent
 from messages import blamed, cause, said
 
 HEALTHY = "init", "exchange", "finalize"
 OFFERED = "echo ${PMI_FD:+pmi} ${PMIX_NAMESPACE:+pmix}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("brokers", ["", "-n 2 {upmi} broker"], ids=["one-host", "brokers"])
 def test_the_fault_matrix(run, upmi, need, brokers):
     need("pmix")
@@ -41,12 +42,16 @@ def test_a_rank_that_dies_behind_its_wrapper_ends_the_job(launcher, probe_pmix):
     assert (result.status, blamed(result)) == (1, 2)
 
 
-def test_a_program_after_one_that_did_not_finalize_ends_the_job(start, probe_pmix):
-    script = f"{probe_pmix} init exit=3; {probe_pmix} init barrier finalize"
-    for _ in range(5):
-        result = start.run("-n", 1, "sh", "-c", script)
-        # libpmix may tell of the new connection before the lost one, which then looks like a child.
-        assert result.status == 0 or "did not finalize" in cause(result)
+def test_a_program_after_one_that_did_not_finalize_ends_the_job(start, probe_pmix, tmp_path):
+    script = f"{probe_pmix} init exit=3; {probe_pmix} up await=go init barrier finalize"
+    job = start.spawn("-n", 1, "sh", "-c", script)
+    supervisor = parent(job.await_ranks(1)[0].supervisor)
+    # Until libpmix has told of the loss, a second connection looks like the first program's child.
+    eventually(lambda: is_idle(supervisor), "the launcher to take note of the first program's end")
+    (tmp_path / "go").touch()
+    result = job.wait()
+    assert (result.status, blamed(result)) == (1, 0)
+    assert "did not finalize" in cause(result)
 
 
 def test_a_terminal_changes_and_loses_no_byte(launcher, need, tmp_path):

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import socket
 
 import pytest
 
 from harness import eventually, poll, status_field
+from messages import cause
 
 ENDING = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 READY = "init", "barrier", "up", "hold"
@@ -99,8 +101,8 @@ def test_a_killed_supervisor_leaves_nothing(start, probe):
     job = start.spawn("-n", 4, probe, "detach", *READY)
     os.kill(job.await_ranks(4)[0].supervisor, signal.SIGKILL)
     result = job.wait()
-    assert result.status != 0
-    assert "upmi" in result.stderr
+    assert result.status == 128 + signal.SIGKILL
+    assert f"the supervisor on {socket.gethostname()} died of signal 9" in cause(result)
 
 
 def test_a_signal_in_mid_launch_leaves_nothing(start, probe):

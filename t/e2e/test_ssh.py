@@ -18,17 +18,6 @@ def over_ssh(hosts, upmi):
     return Launcher(hosts, upmi, "start")
 
 
-@pytest.fixture
-def script(tmp_path):
-    def write(name, body):
-        path = tmp_path / name
-        path.write_text(f"#!/bin/bash\n{body}\n")
-        path.chmod(0o755)
-        return path
-
-    return write
-
-
 def assert_names(result, *facts):
     assert result.status == 1
     for fact in facts:

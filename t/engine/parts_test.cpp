@@ -3,6 +3,7 @@
 
 #include "libupmi/wire/mapping.hpp"
 #include "libupmi/wire/pmi2.hpp"
+#include "server/broker/codec.hpp"
 #include "server/job/report.hpp"
 #include "t/engine/bench.hpp"
 #include "t/support/catch.hpp"
@@ -155,4 +156,19 @@ TEST_CASE("the report keeps a rank's text as text, and lists ranks that were nev
   CHECK_THAT(report, Contains(R"({"rank": 0, "group": 0, "host": null, "pid": null,)"));
   CHECK_THAT(report, Contains(R"("pid": 42, "status": 137, "signal": 9,)"));
   CHECK_THAT(report, Contains(R"("spawn": null, "init": 0.001500,)"));
+}
+
+TEST_CASE("the brokers' codec notices a member that fields() leaves out") {
+  struct Whole {
+    int number = 0;
+    std::optional<std::string> text;
+    auto fields() { return std::tie(number, text); }
+  };
+  struct Forgetful {
+    int number = 0;
+    std::optional<std::string> text;
+    auto fields() { return std::tie(number); }
+  };
+  STATIC_REQUIRE(broker::lists_every_member<Whole>());
+  STATIC_REQUIRE_FALSE(broker::lists_every_member<Forgetful>());
 }

@@ -90,11 +90,21 @@ def peak_memory(pid: int) -> int:
     return int(status_field(pid, "VmHWM") or 0) * 1024
 
 
+def threads(pid: int) -> list[int]:
+    return [int(thread) for thread in os.listdir(f"/proc/{pid}/task")]
+
+
 def wakeups(pid: int) -> int:
     """How often any thread of a process has been given a processor."""
-    threads = [int(thread) for thread in os.listdir(f"/proc/{pid}/task")]
     kinds = "voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"
-    return sum(int(status_field(thread, kind) or 0) for thread in threads for kind in kinds)
+    return sum(int(status_field(thread, kind) or 0) for thread in threads(pid) for kind in kinds)
+
+
+def is_idle(pid: int) -> bool:
+    """Whether all threads of a process are asleep at once, and so have no work left."""
+    before = wakeups(pid)
+    asleep = all(status_field(thread, "State") == "S" for thread in threads(pid))
+    return asleep and wakeups(pid) == before
 
 
 def alive(pid: int) -> bool:

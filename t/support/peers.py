@@ -64,8 +64,8 @@ def need(*peers: str) -> None:
 
 
 def conda_peer(name: str) -> Path:
-    """The prefix of one of `./dev peers`' MPIs. These are optional, so CI skips them too."""
-    folder = os.environ.get("UPMI_PEERS")
-    if not folder or not (Path(folder) / name / "bin").is_dir():
-        pytest.skip(f"needs conda-forge's {name}: run ./dev peers")
-    return Path(folder).resolve() / name
+    """The prefix of one of conda-forge's MPIs."""
+    prefix = Path(os.environ.get("UPMI_PEERS", os.devnull), name).resolve()
+    if not (prefix / "bin").is_dir():
+        missing(f"conda-forge's {name}: run ./dev peers")
+    return prefix

@@ -100,8 +100,8 @@ class Place:
         return subprocess.check_output(entered, env=self.env, text=True, timeout=LIMIT)
 
     def close(self) -> None:
-        for job in self._jobs:
-            job.kill()
+        while self._jobs:
+            self._jobs.pop().kill()
 
     def _enter(self, argv: Sequence[str], cwd: Path) -> list[str]:
         return list(argv)
@@ -132,7 +132,7 @@ def pid_namespace(pid: int) -> str:
 
 
 class Cluster(Place):
-    """The namespaces of with-slurm or with-hosts, kept up until close().
+    """The namespaces of with-slurm or with-hosts, kept up until shut_down().
 
     Commands run where the script would have run them. Every process that was not there at the
     start counts as a member of the running job, since ssh passes on no variable to mark it with.
@@ -151,15 +151,26 @@ class Cluster(Place):
         self._namespace = pid_namespace(self._entry)
         self._daemons: set[int] = set()
         self._daemons = set(self.processes())
+        self._altered = False
         super().__init__(folder, environment(self._entry))
+
+    def control(self, *argv: object) -> str:
+        self._altered = True
+        return super().control(*argv)
+
+    def is_as_new(self) -> bool:
+        """Whether another test may have it: nothing was changed, and nothing is still running."""
+        if self._altered or self.processes():
+            return False
+        return "SLURM_CONF" not in self.env or super().control("sinfo", "-ho%t") == "idle\n"
 
     def processes(self) -> list[int]:
         """Every process but the cluster's own daemons, by its id outside the cluster."""
         inside = (pid for pid in all_pids() if pid_namespace(pid) == self._namespace)
         return [pid for pid in inside if pid not in self._daemons and alive(pid)]
 
-    def close(self) -> None:
-        super().close()
+    def shut_down(self) -> None:
+        self.close()
         self._keeper.communicate(timeout=LIMIT)
 
     def _enter(self, argv: Sequence[str], cwd: Path) -> list[str]:

@@ -39,6 +39,10 @@ bool may_come_too_late(Mishap mishap) {
   return mishap == Mishap::silence || mishap == Mishap::login_lost || mishap == Mishap::killed;
 }
 
+bool damages_a_key(Mishap mishap) {
+  return mishap == Mishap::own_key_damaged || mishap == Mishap::parents_key_damaged;
+}
+
 bool shows_only_by_silence(Mishap mishap) {
   return mishap == Mishap::silence || mishap == Mishap::firewall;
 }
@@ -67,17 +71,17 @@ void check_outcome(const BootScenario& scenario, const BootOutcome& outcome) {
   const auto require = [&](bool holds, std::string_view complaint) {
     if (!holds) throw std::runtime_error(concat(complaint, ": ", message));
   };
+  const bool names_victim = says(simulated_host(scenario.victim));
 
   require(!says("a bug in upmi"), "a library's exception ended the launch");
-  require(!says("wrong key") || scenario.mishap == Mishap::own_key_damaged ||
-              scenario.mishap == Mishap::parents_key_damaged,
+  require(!says("wrong key") || (damages_a_key(scenario.mishap) && names_victim),
           "a sound key was refused");
   require(!outcome.left_running, concat("broker ", outcome.left_running.value_or(0), " hangs"));
   if (scenario.mishap == Mishap::none) {
     require(!outcome.failure, "a healthy launch failed");
     require(outcome.brokers_up == scenario.brokers, "a broker was left out");
   } else if (outcome.failure) {
-    require(says(simulated_host(scenario.victim)), "the host is not named");
+    require(names_victim, "the host is not named");
     require(std::ranges::any_of(words_for(scenario.mishap), says), "the cause is not named");
     require(shows_only_by_silence(scenario.mishap) ||
                 outcome.failed_after < scenario.options.host_timeout,
