@@ -1,9 +1,13 @@
 # Unit tests are Catch2 programs, registered with test(); those that use threads are also in the
-# suite 'threads', which runs under TSan. The end-to-end tests in e2e/ run under pytest.
+# suite 'threads', which runs under TSan. No sanitizer runs the suite 'plain', and `./dev test quick`
+# leaves out 'slow'. The end-to-end tests in e2e/ run under pytest.
 catch2 = dependency('catch2', version: '>=2.13', required: get_option('tests'))
 if not catch2.found()
   subdir_done()
 endif
+
+# Optimising a test takes longer than running it.
+unoptimised = ['optimization=0']
 
 # Catch2's main takes longer to compile than most tests, so prefer a packaged one.
 if catch2.version().version_compare('>=3')
@@ -16,7 +20,7 @@ else
         'catch_main',
         'support/catch_main.cpp',
         dependencies: catch2,
-        override_options: ['optimization=0'],
+        override_options: unoptimised,
         build_by_default: false,
       ),
     )

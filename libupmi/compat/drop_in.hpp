@@ -22,7 +22,7 @@ struct Result {
 
 template <class... Pointers>
 void require(Pointers... pointers) {
-  if (((pointers == nullptr) || ...)) throw Result{invalid_argument};
+  if ((!pointers || ...)) throw Result{invalid_argument};
 }
 
 // `simple` is the table that speaks this API's wire. A repeated call changes nothing.

@@ -21,8 +21,8 @@ std::string path_for(const upmi_host& host) {
 }
 
 // Shared with calls that may be abandoned at a deadline.
-struct Library {
-  explicit Library(const upmi_host& host) : file(path_for(host)) {}
+struct Pmi1Library {
+  explicit Pmi1Library(const upmi_host& host) : file(path_for(host)) {}
 
   ForeignLibrary file;
   int (*init)(int*) = file["PMI_Init"];
@@ -47,7 +47,7 @@ struct Library {
   bool found = false;
 };
 
-constinit OnlyConnection connection("libpmi");
+constinit OnlyConnection pmi1_connection("libpmi");
 
 int ask(const char* function, int (*getter)(int*)) {
   int answer = 0;
@@ -57,14 +57,14 @@ int ask(const char* function, int (*getter)(int*)) {
 
 std::string buffer_of(int size) { return std::string(std::clamp(size, 1, 1 << 20), '\0'); }
 
-void join(Library& pmi) {
+void join(Pmi1Library& pmi) {
   // Slurm's library loads plugins that expect its internals among the global symbols.
   pmi.file.expose_library_of(slurm_symbol);
   int spawned = 0;
   if (const int result = pmi.init(&spawned); result != 0) {
     throw Failure(UPMI_ENOMETHOD, "PMI_Init in ", pmi.file.path(), " failed with code ", result);
   }
-  connection.take();
+  pmi1_connection.take();
   pmi.rank = ask("PMI_Get_rank", pmi.get_rank);
   pmi.size = ask("PMI_Get_size", pmi.get_size);
   pmi.file.require_advertised_place(pmi.rank, pmi.size);
@@ -78,8 +78,8 @@ void join(Library& pmi) {
 class Libpmi {
  public:
   static void probe(const upmi_host& host) {
-    connection.require_available();
-    const Library pmi(host);
+    pmi1_connection.require_available();
+    const Pmi1Library pmi(host);
     // Outside a step it pretends to work, and its abort kills the caller's process group.
     if (pmi.file.has(slurm_symbol) && !in_slurm_step()) {
       throw Failure(UPMI_ENOMETHOD, pmi.file.path(), " is Slurm's, and works only under srun");
@@ -87,7 +87,7 @@ class Libpmi {
   }
 
   Libpmi(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
-      : pmi_(std::make_shared<Library>(host)) {
+      : pmi_(std::make_shared<Pmi1Library>(host)) {
     call_foreign(deadline, [pmi = pmi_] { join(*pmi); });
     job.rank = pmi_->rank;
     job.rank_count = pmi_->size;
@@ -127,7 +127,7 @@ class Libpmi {
   }
 
  private:
-  std::shared_ptr<Library> pmi_;
+  std::shared_ptr<Pmi1Library> pmi_;
 };
 
 }  // namespace

@@ -16,8 +16,8 @@ constexpr int key_buffer_size = 64;
 constexpr int value_buffer_size = 1024;
 
 // Shared with calls that may be abandoned at a deadline.
-struct Library {
-  explicit Library(const upmi_host& host)
+struct Pmi2Library {
+  explicit Pmi2Library(const upmi_host& host)
       : file(host.path != nullptr ? host.path : "libpmi2.so.0") {}
 
   ForeignLibrary file;
@@ -37,9 +37,9 @@ struct Library {
   int found = 0;
 };
 
-constinit OnlyConnection connection("libpmi2");
+constinit OnlyConnection pmi2_connection("libpmi2");
 
-void join(Library& pmi) {
+void join(Pmi2Library& pmi) {
   const std::string& path = pmi.file.path();
   int spawned = 0;
   int appnum = 0;
@@ -51,19 +51,19 @@ void join(Library& pmi) {
     pmi.finalize();
     throw Failure(UPMI_ENOMETHOD, path, " finds no launcher");
   }
-  connection.take();
+  pmi2_connection.take();
   pmi.file.require_advertised_place(pmi.rank, pmi.size);
 }
 
 class Libpmi2 {
  public:
   static void probe(const upmi_host& host) {
-    connection.require_available();
-    const Library loadable(host);
+    pmi2_connection.require_available();
+    const Pmi2Library loadable(host);
   }
 
   Libpmi2(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
-      : pmi_(std::make_shared<Library>(host)) {
+      : pmi_(std::make_shared<Pmi2Library>(host)) {
     call_foreign(deadline, [pmi = pmi_] { join(*pmi); });
     job.rank = pmi_->rank;
     job.rank_count = pmi_->size;
@@ -111,7 +111,7 @@ class Libpmi2 {
   }
 
  private:
-  std::shared_ptr<Library> pmi_;
+  std::shared_ptr<Pmi2Library> pmi_;
 };
 
 }  // namespace

@@ -64,7 +64,7 @@ class BranchRun final : public JobRun {
     supervisor_.output_has_room();
   }
 
-  void from_parent(Downward message) override {
+  void from_parent(Downward&& message) override {
     std::visit(Overloaded{
                    [&](engine::Down& down) {
                      supervisor_.tell([&](Engine& engine) { engine.from_parent(std::move(down)); });

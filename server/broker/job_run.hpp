@@ -45,7 +45,7 @@ class JobRun : public LinkUser {
 
   virtual Supervisor& supervisor() = 0;
   virtual output::Sink& sink() = 0;
-  virtual void from_parent(Downward /*message*/) {}
+  virtual void from_parent(Downward&& /*message*/) {}
   virtual void lose_parent(const Cause& /*cause*/) {}
   // The rank that reads standard input has taken the last piece.
   virtual void input_taken() = 0;

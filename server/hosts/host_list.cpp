@@ -9,7 +9,6 @@
 namespace upmi {
 namespace {
 
-constexpr auto npos = std::string_view::npos;
 constexpr std::string_view blanks = " \t";
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
@@ -63,8 +62,8 @@ int parse_settings(std::string_view text) {
 // Where the ":4" of an entry starts. An IPv6 address needs brackets to be followed by one.
 std::size_t find_slots(std::string_view entry) {
   const std::size_t bracket = entry.rfind(']');
-  const std::size_t colon = entry.find(':', bracket == npos ? 0 : bracket);
-  return colon == entry.rfind(':') ? colon : npos;
+  const std::size_t colon = entry.find(':', bracket == std::string_view::npos ? 0 : bracket);
+  return colon == entry.rfind(':') ? colon : std::string_view::npos;
 }
 
 }  // namespace
@@ -115,13 +114,15 @@ void HostList::add_line(std::string_view line) {
 void HostList::add_entries(std::string_view list, int line_slots) {
   do {
     const std::string_view entry = trim(take_host_pattern(list));
-    if (entry.find('=', entry.find(':')) != npos) {
+    if (entry.find('=', entry.find(':')) != std::string_view::npos) {
       throw UsageError(concat("cannot understand ", quote(entry, 80),
                               "; write HOST or HOST:4, with no other setting"));
     }
     const std::size_t colon = find_slots(entry);
-    if (colon != npos && line_slots != 0) throw UsageError("slots is given twice");
-    const int slots = colon == npos ? line_slots : parse_slots(entry.substr(colon + 1));
+    if (colon != std::string_view::npos && line_slots != 0)
+      throw UsageError("slots is given twice");
+    const int slots =
+        colon == std::string_view::npos ? line_slots : parse_slots(entry.substr(colon + 1));
     for (std::string& name : expand_host_pattern(entry.substr(0, colon))) {
       add(std::move(name), slots);
     }

@@ -42,8 +42,9 @@ int descriptor_table_size() {
 }
 
 // From here to the exec, the child runs in our memory: raw system calls only.
+#define UPMI_UNSANITIZED __attribute__((no_sanitize("address", "thread")))
 
-[[gnu::no_sanitize("address", "thread")]] void close_from(const Child& child, int first, int last) {
+UPMI_UNSANITIZED void close_from(const Child& child, int first, int last) {
   if (child.shares_table) {
     syscall(close_range_call, first, last, 0);
     return;
@@ -53,7 +54,7 @@ int descriptor_table_size() {
   }
 }
 
-[[gnu::no_sanitize("address", "thread")]] bool arrange_descriptors(const Child& child) {
+UPMI_UNSANITIZED bool arrange_descriptors(const Child& child) {
   const int past_slots = *std::max_element(child.slots.begin(), child.slots.end()) + 1;
   if (child.shares_table &&
       syscall(close_range_call, past_slots, last_descriptor, close_range_unshare) != 0) {
@@ -75,7 +76,7 @@ int descriptor_table_size() {
 }
 
 // Returns the step that failed.
-[[gnu::no_sanitize("address", "thread")]] const char* become_program(const Child& child) {
+UPMI_UNSANITIZED const char* become_program(const Child& child) {
   const ChildSetup& setup = child.setup;
   if (!arrange_descriptors(child)) return "arrange a new process's descriptors";
   syscall(SYS_setpgid, 0, 0);
@@ -98,7 +99,7 @@ int descriptor_table_size() {
   return nullptr;
 }
 
-[[gnu::no_sanitize("address", "thread")]] int run_child(void* argument) {
+UPMI_UNSANITIZED int run_child(void* argument) {
   Child& child = *static_cast<Child*>(argument);
   child.failed_step = become_program(child);
   child.error = errno;

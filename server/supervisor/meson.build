@@ -3,7 +3,8 @@ supervisor_lib = static_library(
   'upmi-supervisor',
   files(
     'linux_platform.cpp',
-    'rank_environment.cpp', 'rank_launcher.cpp',
+    'rank_environment.cpp',
+    'rank_launcher.cpp',
     'rank_sockets.cpp',
     'ranks.cpp',
     'supervisor.cpp',

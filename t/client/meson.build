@@ -21,6 +21,7 @@ client_tests = executable(
   files('api_test.cpp', 'formats_test.cpp', 'simple_test.cpp'),
   cpp_args: '-DTOY_PLUGINS="@0@"'.format(meson.current_build_dir()),
   dependencies: [catch_dep, libupmi_static_dep],
+  override_options: unoptimised,
   build_by_default: false,
 )
 test('client', client_tests, depends: toy_plugins, suite: 'threads', timeout: 300)
@@ -32,7 +33,8 @@ described_libupmi = shared_library(
   cpp_args: '-g',
   include_directories: top,
   dependencies: libupmi_static_dep,
-  link_args: libupmi_exports,
+  # In a unity build, the archive's own copy comes along with everything else.
+  link_args: [libupmi_exports, '-Wl,--allow-multiple-definition'],
   gnu_symbol_visibility: 'inlineshidden',
   build_by_default: false,
 )

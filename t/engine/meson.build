@@ -4,7 +4,7 @@ test(
     'test-engine',
     files('embed_test.cpp', 'parts_test.cpp', 'verdict_test.cpp'),
     dependencies: [catch_dep, engine_dep, libupmi_server_dep],
-    override_options: ['optimization=0'],
+    override_options: unoptimised,
     build_by_default: false,
   ),
 )

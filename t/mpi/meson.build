@@ -4,6 +4,7 @@ mpi_tests = executable(
   files('host_test.cpp', 'needs_test.cpp'),
   cpp_args: '-DUPMI_HAVE_HWLOC=@0@'.format(hwloc.found().to_int()),
   dependencies: [catch_dep, supervisor_dep],
+  override_options: unoptimised,
   build_by_default: false,
 )
 test('mpi', mpi_tests, timeout: 120)
