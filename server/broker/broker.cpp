@@ -10,7 +10,9 @@ Broker::Broker(io::Loop& loop, Hooks hooks)
       hooks_(std::move(hooks)),
       transport_(make_zmq_transport(loop)),
       wire_up_(loop, *transport_, host_name(),
-               {.plan = hooks_.plan, .tree_up = [this](Start start) { begin(std::move(start)); }}),
+               {.plan = hooks_.plan,
+                .tree_up = [this](Start start) { begin(std::move(start)); },
+                .connecting = [this] { start_pacemaker(); }}),
       signals_(loop, {.signalled = [this](int signal, bool front) { signalled(signal, front); },
                       .child_exited = [this] { child_exited(); },
                       .front_lost = [this] { front_lost(); }}) {}
@@ -23,11 +25,15 @@ int Broker::run(ReportFile& report) {
   return status;
 }
 
+void Broker::start_pacemaker() {
+  Links& links = wire_up_.links();
+  pacemaker_.emplace(links.heartbeat_interval(), [&links] { links.send_heartbeats(); });
+}
+
 void Broker::begin(Start start) {
   std::string directory = hooks_.tree_up(start);
   if (!start.job) return;
   Links& links = wire_up_.links();
-  pacemaker_.emplace(links.heartbeat_interval(), [&links] { links.send_heartbeats(); });
   const auto while_busy = [this](const std::function<void()>& work) {
     pacemaker_.value().cover(work);
     transport_->poll_soon();

@@ -34,6 +34,7 @@ class Broker {
   int run(ReportFile& report);
 
  private:
+  void start_pacemaker();
   void begin(Start start);
   void signalled(int signal, bool through_front);
   void child_exited();

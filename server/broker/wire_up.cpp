@@ -19,6 +19,7 @@ const Card& WireUp::listen(TreePosition position) {
 void WireUp::connect(const std::map<int, Card>& cards) {
   state_ = State::connecting;
   links().connect(cards);
+  hooks_.connecting();
   deadline_->start(links().position().options.connect_timeout);
   ready_.hosts.emplace_back(links().position().self, machine_);
   report_if_ready();

@@ -24,6 +24,8 @@ class WireUp final : LinkUser {
     std::function<Start(std::vector<std::string>)> plan;
     // On every broker, once the root has said what to do and the children have been told.
     std::function<void(Start)> tree_up;
+    // The last chance to fail while that still ends the launch with its cause.
+    std::function<void()> connecting = [] {};
   };
 
   // `machine` is what this host calls itself.

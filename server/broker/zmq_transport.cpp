@@ -38,7 +38,6 @@ class ZmqTransport final : public Transport {
             [this] { drained(true); }) {}
 
   Card listen(const TreePosition& position, TransportListener& listener) override {
-    listener_ = &listener;
     parent_number_ = position.is_root() ? -1 : position.parent();
     const Address address = choose_address(position.options, position.reach);
     gatekeeper_.bind("inproc://zeromq.zap.01");
@@ -50,8 +49,11 @@ class ZmqTransport final : public Transport {
     children_.set(ZMQ_BACKLOG, std::max(128, position.tree.child_count(position.self)));
     children_.limit_frames(2 * largest_frame);
     children_.report_to(children_monitor_, ZMQ_EVENT_DISCONNECTED);
-    return {position.host, children_.bind(address.endpoint), keys_.public_key,
-            address.is_local ? network_id() : ""};
+    Card card{position.host, children_.bind(address.endpoint), keys_.public_key,
+              address.is_local ? network_id() : ""};
+    // Last, since a listener whose constructor has thrown is gone.
+    listener_ = &listener;
+    return card;
   }
 
   bool can_reach(const Card& card) const override {

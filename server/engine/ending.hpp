@@ -45,7 +45,7 @@ constexpr JudgePhase after(JudgePhase phase, JudgeEvent event) {
 }
 
 enum class HostPhase : std::uint8_t {
-  running,       // Ranks are started only in this phase.
+  running,       // The job's own ranks are started only in this phase.
   winding_down,  // The ranks have been passed a signal that ends the job.
   inspecting,    // What the ranks have already sent is being read, and who is dying.
   frozen,        // The evidence is fixed. Nothing that a rank does from now on is a fault.

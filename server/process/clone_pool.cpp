@@ -33,7 +33,7 @@ void ClonePool::start_threads() {
       threads_.emplace_back([this, i] { serve(cloners_[i]); });
     }
   } catch (const std::system_error&) {
-    return;  // The spawns that follow will say what has run out.
+    return;  // The clones that follow will say what has run out.
   }
 }
 

@@ -1,4 +1,4 @@
-// Threads that spawn side by side. A spawn mostly waits for the child's exec, so one thread
+// Threads that clone side by side. A clone mostly waits for the child's exec, so one thread
 // leaves cores idle.
 #pragma once
 
@@ -13,7 +13,7 @@
 
 namespace upmi::process {
 
-// The threads stay until the crew is destroyed, since their children die with them.
+// The threads stay until the pool is destroyed, since their children die with them.
 class ClonePool {
  public:
   using Task = std::function<void(ProcessCloner&, int index)>;

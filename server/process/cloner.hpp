@@ -34,7 +34,7 @@ struct ExecError : SystemError {
 
 // The child shares our memory and descriptor table until it has moved to a copy of the table's
 // first few entries, where a ProcessCloner keeps its slots. So create one before opening many
-// descriptors, and one for each thread that spawns.
+// descriptors, and one for each thread that clones.
 class ProcessCloner {
  public:
   ProcessCloner();
@@ -43,7 +43,7 @@ class ProcessCloner {
   // ends. Throws SystemError or ExecError.
   int start(const ChildSetup& setup);
 
-  // Until this or the next spawn(), the last child's descriptors stay open here.
+  // Until this or the next start(), the last child's descriptors stay open here.
   void release_descriptors();
 
  private:

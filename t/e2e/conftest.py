@@ -212,7 +212,7 @@ def cluster(request, spare_clusters, tmp_path, job_env):
         peers.need("root", "namespaces", "slurm" if script == "with-slurm" else "sshd")
         argv = str(harness.HERE / script), *map(str, options)
         lent[argv] = spare_clusters.pop(argv, None) or Cluster(argv, tmp_path, job_env)
-        lent[argv].folder = tmp_path
+        lent[argv].hand_over(tmp_path)
         return lent[argv]
 
     yield borrow

@@ -23,13 +23,13 @@ def cut_by_firewall(slurm, rank):
     slurm.control("nft", ";".join(rules))
 
 
-@pytest.mark.parametrize("cluster", ["hosts", "slurm"])
+@pytest.mark.parametrize("kind", ["hosts", "slurm"])
 @pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
 class TestRealMpi:
     @pytest.fixture
-    def four_nodes(self, request, upmi, cluster):
-        place = request.getfixturevalue(cluster)
-        if cluster == "hosts":
+    def four_nodes(self, request, upmi, kind):
+        place = request.getfixturevalue(kind)
+        if kind == "hosts":
             return Launcher(place, upmi, "start", "--hosts=node[0-3]")
         place.env["OMPI_MCA_btl_tcp_if_include"] = "lo"
         return Launcher(place, "salloc", "--quiet", "-N4", upmi, "start", "--tcp")
@@ -52,13 +52,13 @@ class TestRealMpi:
         assert result.status == 1
         assert "rank 2 on node2" in cause(result)
 
-    def test_a_cut_link_ends_the_job(self, four_nodes, program, need, cluster):
+    def test_a_cut_link_ends_the_job(self, four_nodes, program, need, kind):
         script = (
             f'echo "up rank=$UPMI_RANK pid=$$ parent=$PPID host=$(hostname)"; exec {program} hold'
         )
         job = four_nodes.spawn("--host-timeout=4s", "-n", 4, "sh", "-c", script)
         job.await_output("holding", 4)
-        if cluster == "hosts":
+        if kind == "hosts":
             four_nodes.place.control("hostctl", "cut", "node2")
         else:
             need("nft")

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from harness import arguments, environment, eventually
-from messages import said, sorted_lines
+from messages import cause, said, sorted_lines
 from places import Launcher
 
 WHERE = "sh", "-c", "echo $UPMI_RANK $(hostname)"
@@ -55,12 +55,12 @@ def test_the_ssh_command_may_have_options(over_ssh):
 
 def test_a_login_banner_is_harmless(over_ssh, hosts, probe, tmp_path):
     (tmp_path / "rc").write_text(
-        "echo Welcome; echo cmd=abort; echo Warning >&2; printf 'no newline'"
+        "echo Welcome; echo cmd=abort; echo upmi: Warning >&2; printf 'no newline'"
     )
     hosts.control("cp", "rc", f"{hosts.env['WITH_HOSTS_DIR']}/home/.bashrc")
     assert "Welcome" in hosts.control("ssh", "-n", "node1", "true")
     result = over_ssh.run("--hosts=node1,node2", "-n", 4, probe, "init", "exchange", "finalize")
-    assert (result.status, result.stdout) == (0, "")
+    assert (result.status, result.stdout, result.stderr) == (0, "", "")
 
 
 def test_the_remote_path_may_be_awkward(over_ssh, upmi, script):
@@ -139,6 +139,12 @@ class TestAFailedLogin:
         remote = script("upmi", "echo 'unknown option' >&2; exit 2")
         result = over_ssh.run(f"--remote-upmi={remote}", "--hosts=node1", *self.OPTIONS, "true")
         assert_names(result, "node1", "unknown option")
+
+    def test_a_broker_that_runs_out_of_descriptors(self, over_ssh, upmi, script):
+        remote = script("upmi", f'ulimit -n 16; exec {upmi} "$@"')
+        result = over_ssh.run(f"--remote-upmi={remote}", "--hosts=node1", *self.OPTIONS, "true")
+        assert result.status == 1
+        assert "node1" in cause(result) and "Too many open files" in cause(result)
 
     def test_a_missing_ssh(self, over_ssh):
         result = over_ssh.run("--ssh=/absent/ssh", "--hosts=node1", *self.OPTIONS, "true")

@@ -154,6 +154,10 @@ class Cluster(Place):
         self._altered = False
         super().__init__(folder, environment(self._entry))
 
+    def hand_over(self, folder: Path) -> None:
+        """For the next test, which has a folder of its own."""
+        self.folder, self.env = folder, environment(self._entry)
+
     def control(self, *argv: object) -> str:
         self._altered = True
         return super().control(*argv)

@@ -77,11 +77,7 @@ Login::~Login() { signal(SIGTERM); }
 void Login::hear(std::string_view line) {
   if (trim(line).empty()) return;
   const auto message = parse_boot_line(line);
-  // After the tree is up, a broker that is dying has no other way to say why.
-  const auto* failure = message ? std::get_if<BootFailure>(&*message) : nullptr;
-  if (dying_words_.empty() && failure != nullptr)
-    dying_words_ = "upmi: " + printable(failure->text, 1024);
-  if (dying_words_.empty() && line.starts_with("upmi: ")) dying_words_ = printable(line);
+  if (tree_is_up_) return note_dying_words(message, line);
   if (message) return on_message_(*message);
 
   constexpr std::size_t kept = 8;
@@ -90,6 +86,16 @@ void Login::hear(std::string_view line) {
   // srun says so when one task fails, and goes on waiting for the others.
   if (line.starts_with("srun: error: ") && line.find(": task") != std::string_view::npos) {
     on_message_(BootFailure{"a broker did not start"});
+  }
+}
+
+// Once the tree is up, a broker that is dying has no other way to say why.
+void Login::note_dying_words(const std::optional<BootMessage>& message, std::string_view line) {
+  if (!dying_words_.empty()) return;
+  if (const auto* failure = message ? std::get_if<BootFailure>(&*message) : nullptr) {
+    dying_words_ = "upmi: " + printable(failure->text, 1024);
+  } else if (line.starts_with("upmi: ")) {
+    dying_words_ = printable(line);
   }
 }
 

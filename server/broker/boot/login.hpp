@@ -43,7 +43,8 @@ class Login {
   void signal(int signal) const;
   bool running() const { return running_; }
 
-  // The first thing that a broker said about a failure of its own, if it said anything.
+  void note_tree_is_up() { tree_is_up_ = true; }
+  // The first thing that a broker said after that about a failure of its own, if anything.
   const std::string& dying_words() const { return dying_words_; }
 
   // Shows the login's own words after `what`. `host` is more precise than its destination.
@@ -53,6 +54,7 @@ class Login {
 
  private:
   void hear(std::string_view line);
+  void note_dying_words(const std::optional<BootMessage>& message, std::string_view line);
 
   LoginCommand command_;
   std::function<void(const BootMessage&)> on_message_;
@@ -63,6 +65,7 @@ class Login {
   std::string dying_words_;
   int pid_ = 0;
   bool running_ = true;
+  bool tree_is_up_ = false;
 };
 
 }  // namespace upmi::broker

@@ -21,13 +21,14 @@ std::string prepare_for(const Start& start) {
   return start.login && start.job ? adopt(*start.login, start.job->spec) : "";
 }
 
-int boot_and_run() {
-  io::Loop loop;
-  Broker broker(loop, {.tree_up = prepare_for});
-  RemoteBoot boot(
-      loop, broker.wire_up(),
-      {std::string(environment_variable("SLURMD_NODENAME").value_or("")), network_id()},
-      [](const BootMessage& message) { write_all(STDOUT_FILENO, format_boot_line(message)); });
+void tell_root(const BootMessage& message) { write_all(STDOUT_FILENO, format_boot_line(message)); }
+
+std::string slurm_node() {
+  return std::string(environment_variable("SLURMD_NODENAME").value_or(""));
+}
+
+int boot_and_run(io::Loop& loop, Broker& broker) {
+  RemoteBoot boot(loop, broker.wire_up(), {slurm_node(), network_id()}, tell_root);
   io::LineReader login(loop, io::copy_of_stdin(), [&](std::string_view line) {
     if (const auto message = parse_boot_line(line)) boot.hear(*message);
   });
@@ -56,7 +57,15 @@ int run_remote() {
   }
   if (const auto status = launch::fork_supervisor(false)) return *status;
   process::raise_descriptor_limit();
-  return boot_and_run();
+  std::optional<io::Loop> loop;
+  std::optional<Broker> broker;
+  try {
+    broker.emplace(loop.emplace(), Broker::Hooks{.tree_up = prepare_for});
+  } catch (const std::exception& error) {
+    tell_root(BootFailure{explain(error), slurm_node()});
+    return 1;
+  }
+  return boot_and_run(*loop, *broker);
 }
 
 }  // namespace upmi::broker

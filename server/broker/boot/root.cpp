@@ -65,6 +65,7 @@ class RootBroker final : Logins {
   }
 
   Start plan(std::vector<std::string> machines) {
+    for (Login& login : logins_) login.note_tree_is_up();
     job_.host_labels = boot_.labels();
     launch::add_host_names(job_, std::move(machines));
     // srun has exported the environment, with what Slurm sets for each node.

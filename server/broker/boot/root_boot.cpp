@@ -1,7 +1,8 @@
 #include "server/broker/boot/root_boot.hpp"
-#include "server/job/verdict.hpp"
 
 #include <algorithm>
+
+#include "server/job/verdict.hpp"
 
 namespace upmi::broker {
 namespace {

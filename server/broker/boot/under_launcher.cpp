@@ -83,7 +83,7 @@ int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
   Client pmi;
   bool finalized = false;
   ReportFile report("");
-  io::Loop loop;
+  std::optional<io::Loop> loop;
   // It outlives the abort below. If its links closed first, its neighbours would report losing it,
   // and the outer launcher might show their words in place of the real cause.
   std::optional<Broker> broker;
@@ -100,7 +100,8 @@ int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
       pmi.finalize();
       return "";
     };
-    WireUp& wire_up = broker.emplace(loop, Broker::Hooks{make_plan, leave_launcher}).wire_up();
+    WireUp& wire_up =
+        broker.emplace(loop.emplace(), Broker::Hooks{make_plan, leave_launcher}).wire_up();
     const TreePosition position{
         {pmi.size(), options.fanout},
         pmi.rank(),
