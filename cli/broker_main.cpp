@@ -39,7 +39,7 @@ int run_broker(Arguments arguments) {
 
 int run_root(std::string_view cluster_fd, Arguments arguments) {
   Request request = parse_start(arguments);
-  Cluster cluster = receive_cluster(cluster_fd, request);
+  Cluster cluster = receive_cluster(cluster_fd);
   return broker::run_root(request.tree, std::move(cluster), std::move(request.spec));
 }
 

@@ -1,17 +1,18 @@
 #include "cli/destination.hpp"
 
-#include <unordered_set>
+#include <unordered_map>
+#include <variant>
 
+#include "cli/ssh_command.hpp"
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/hosts/host_list.hpp"
-#include "server/hosts/slurm.hpp"
+#include "server/hosts/allocation.hpp"
 
 namespace upmi::cli {
 namespace {
 
-std::vector<Host> read_hosts(const std::vector<HostSource>& sources) {
+HostList read_hosts(const std::vector<HostSource>& sources) {
   HostList list;
   for (const HostSource& source : sources) {
     if (source.is_file) {
@@ -20,51 +21,153 @@ std::vector<Host> read_hosts(const std::vector<HostSource>& sources) {
       list.add_list(source.text, source.option);
     }
   }
-  return list.hosts();
+  return list;
 }
 
-void require_allocated(const std::vector<Host>& hosts) {
-  const std::vector<Host> allocation = slurm_allocation();
-  if (allocation.empty()) {
-    throw UsageError("--launcher slurm needs an allocation; run it under salloc or sbatch");
+// An allocation that cannot be used is an error only if the job depends on it.
+Allocation read_allocation(bool needed) try {
+  return find_allocation();
+} catch (const UsageError&) {
+  if (needed) throw;
+  return {};
+}
+
+// An address has no domain to drop.
+std::string_view without_domain(std::string_view name) {
+  const bool is_address = name.find_first_not_of("0123456789.") == std::string_view::npos;
+  return is_address ? name : name.substr(0, name.find('.'));
+}
+
+// Slurm's name for a node need not be its host name.
+bool is_this_node(std::string_view name) {
+  return environment_variable("SLURMD_NODENAME") == name ||
+         without_domain(name) == without_domain(host_name());
+}
+
+// The hosts under the scheduler's names for them, or else the first that is not in the allocation.
+std::variant<std::vector<Host>, Host> find_in(const Allocation& allocation,
+                                              const std::vector<Host>& hosts) {
+  std::unordered_map<std::string_view, const Host*> nodes;
+  for (const Host& node : allocation.hosts) nodes[node.name] = &node;
+  for (const Host& node : allocation.hosts) {
+    nodes.try_emplace(without_domain(node.name), &node);
+    if (is_this_node(node.name)) nodes.try_emplace("localhost", &node);
   }
-  std::unordered_set<std::string_view> allocated;
-  for (const Host& node : allocation) allocated.insert(node.name);
+  HostList found;
   for (const Host& host : hosts) {
-    if (!allocated.contains(host.name)) {
-      throw UsageError(concat("host ", quote(host.name),
-                              " is not in this Slurm allocation; see SLURM_JOB_NODELIST"));
+    auto node = nodes.find(host.name);
+    if (node == nodes.end()) node = nodes.find(without_domain(host.name));
+    if (node == nodes.end() && is_this_host(host.name)) node = nodes.find("localhost");
+    if (node == nodes.end()) return host;
+    found.add(node->second->name, host.slots);
+  }
+  return found.hosts();
+}
+
+class Chooser {
+ public:
+  explicit Chooser(const Request& request) : request_(request) {}
+
+  Destination choose() {
+    find_hosts();
+    const bool in_allocation = match_allocation();
+    const bool own_ssh = !request_.ssh_command.empty();
+    if (hosts_.empty()) {
+      if (request_.launcher == Launcher::ssh) {
+        throw UsageError("--launcher ssh needs hosts; name them with --hosts or --hostfile");
+      }
+      explain_staying();
+      return {{Launcher::local, {{host_name()}}}, false, notices_};
+    }
+    for (Host& host : hosts_) {
+      host.is_here =
+          !own_ssh && (is_this_host(host.name) || (in_allocation && is_this_node(host.name)));
+    }
+    if (hosts_.size() == 1 && hosts_.front().is_here && !request_.launcher) {
+      return {{Launcher::local, hosts_}, false, notices_};
+    }
+    const bool by_scheduler = in_allocation && !own_ssh && !request_.launcher;
+    Cluster cluster{request_.launcher.value_or(by_scheduler ? allocation_.launcher : Launcher::ssh),
+                    hosts_,
+                    {},
+                    request_.remote_upmi};
+    if (cluster.launcher == Launcher::ssh) {
+      if (!by_scheduler) allocation_.login.clear();
+      cluster.ssh_command = ssh_command_for(request_, allocation_.login);
+    }
+    return {std::move(cluster), true, notices_};
+  }
+
+ private:
+  // The first source that names any host gives them all.
+  void find_hosts() {
+    // A rank of another launch, or of a Slurm step, was given one host and not the allocation.
+    const bool may_spread = request_.launcher ? request_.launcher != Launcher::local : !outer_;
+    take(read_hosts(request_.host_sources));
+    if (hosts_.empty() && may_spread) take(hydras_host_file());
+    const bool needed = hosts_.empty() && may_spread;
+    allocation_ = read_allocation(needed || request_.launcher == Launcher::slurm);
+    from_scheduler_ = needed && !allocation_.hosts.empty();
+    if (from_scheduler_) {
+      hosts_ = allocation_.hosts;
+      notices_ = allocation_.notices;
+    }
+    if (hosts_.empty() && may_spread) take(open_mpis_host_file());
+    if (request_.spec.layout.ranks_per_host != 0) return;
+    for (std::string& notice : apply_slot_variables(hosts_, from_scheduler_)) {
+      notices_.push_back(std::move(notice));
     }
   }
-}
 
-Destination this_host(Host host) { return {{Launcher::local, {std::move(host)}}, false}; }
+  void take(const HostList& list) {
+    hosts_ = list.hosts();
+    notices_ = list.notices();
+  }
+
+  // Returns whether the scheduler can reach all of the hosts. If so, they get its names for them.
+  bool match_allocation() {
+    const bool needs_slurm = request_.launcher == Launcher::slurm;
+    if (needs_slurm && allocation_.launcher != Launcher::slurm) {
+      throw UsageError("--launcher slurm needs an allocation; run it under salloc or sbatch");
+    }
+    if (from_scheduler_) return true;
+    const bool chose_otherwise = request_.launcher || !request_.ssh_command.empty();
+    if (allocation_.hosts.empty() || (chose_otherwise && !needs_slurm)) return false;
+    auto found = find_in(allocation_, hosts_);
+    if (const Host* stranger = std::get_if<Host>(&found)) {
+      if (!needs_slurm) return false;
+      throw UsageError(concat("host ", quote(stranger->name),
+                              " is not in this Slurm allocation; see SLURM_JOB_NODELIST"));
+    }
+    hosts_ = std::get<std::vector<Host>>(std::move(found));
+    return true;
+  }
+
+  // Only the first of the outer launch's ranks says so.
+  void explain_staying() {
+    const bool quiet = !request_.spec.rules.notice_after;
+    if (request_.launcher || quiet || allocation_.hosts.size() < 2 || !outer_ || outer_->rank > 0) {
+      return;
+    }
+    notices_.push_back(concat(
+        "running on ", printable(host_name()), " alone, of the ", allocation_.hosts.size(),
+        " hosts in this ", allocation_.scheduler, " allocation, since ", outer_->variable,
+        " shows that another launcher started upmi; to spread, run it from the job's script or add "
+        "--launcher ",
+        allocation_.launcher == Launcher::slurm ? "slurm" : "ssh",
+        ", and to stay, --launcher local"));
+  }
+
+  const Request& request_;
+  std::optional<Launch> outer_ = advertised_launch();
+  Allocation allocation_;
+  std::vector<Host> hosts_;
+  bool from_scheduler_ = false;
+  std::vector<std::string> notices_;
+};
 
 }  // namespace
 
-Destination choose_destination(const Request& request) {
-  std::vector<Host> hosts = read_hosts(request.host_sources);
-  const bool named = !hosts.empty();
-  const bool own_ssh = !request.ssh_command.empty();
-  const Launcher launcher =
-      request.launcher.value_or(named || own_ssh ? Launcher::ssh : Launcher::slurm);
-
-  // A rank of another launch, or of a Slurm step, was given one host and not the allocation.
-  const bool may_spread = request.launcher ? launcher != Launcher::local : !advertised_launch();
-  if (!named && may_spread) hosts = slurm_allocation();
-  if (request.launcher == Launcher::slurm) require_allocated(hosts);
-  if (hosts.empty()) {
-    if (request.launcher != Launcher::ssh) return this_host({host_name()});
-    throw UsageError("--launcher ssh needs hosts; name them with --hosts or --hostfile");
-  }
-  if (hosts.size() == 1 && !request.launcher && !own_ssh) {
-    // Slurm's name for a node need not be its host name.
-    const std::string& name = hosts.front().name;
-    if (is_this_host(name) || (!named && environment_variable("SLURMD_NODENAME") == name)) {
-      return this_host(hosts.front());
-    }
-  }
-  return {{launcher, std::move(hosts), request.ssh_command, request.remote_upmi}};
-}
+Destination choose_destination(const Request& request) { return Chooser(request).choose(); }
 
 }  // namespace upmi::cli

@@ -8,6 +8,7 @@ namespace upmi::cli {
 struct Destination {
   Cluster cluster;  // It has at least one host.
   bool needs_brokers = true;
+  std::vector<std::string> notices;  // Where that is less than the user may expect.
 };
 
 // Reads the host files. Throws UsageError.

@@ -25,10 +25,10 @@ int run_or_help(Main body, Arguments words) {
   }
 }
 
+}  // namespace
+
 // One write, so that the lines of several ranks do not mix.
 void complain(std::string_view text) { write_all(STDERR_FILENO, concat("upmi: ", text, '\n')); }
-
-}  // namespace
 
 int run_main(int argc, char** argv, Main body) noexcept {
   try {
@@ -41,6 +41,7 @@ int run_main(int argc, char** argv, Main body) noexcept {
     write_all(STDERR_FILENO, "upmi: out of memory\n");
   } catch (const std::exception& error) {
     complain(explain(error));
+    return status_of(error);
   }
   return EXIT_FAILURE;
 }

@@ -9,7 +9,7 @@
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/hosts/host_list.hpp"
+#include "server/broker/codec.hpp"
 #include "server/process/installation.hpp"
 
 namespace upmi::cli {
@@ -36,23 +36,18 @@ void become_broker(Arguments arguments) { execute_broker({"broker"}, arguments);
 void become_root_broker(const Cluster& cluster, Arguments arguments) {
   constexpr std::string_view action = "pass the hosts to upmi-broker";
   const Descriptor file{check(memfd_create("upmi-hosts", 0), action)};
-  const std::string text =
-      concat(static_cast<int>(cluster.launcher), '\n', format_host_file(cluster.hosts));
+  const std::string text = broker::encode(cluster);
   if (const int error = write_all(file.get(), text)) throw SystemError(action, error);
   execute_broker({"start", concat(file.get())}, arguments);
 }
 
-Cluster receive_cluster(std::string_view fd, const Request& request) {
+Cluster receive_cluster(std::string_view fd) {
   const Descriptor file{parse_number<int>(fd).value_or(-1)};
-  const Mapping mapping{file.get()};
-  std::string_view text = mapping.bytes();
-  const auto launcher = parse_number<unsigned>(take_until(text, '\n'));
-  if (!launcher || *launcher > static_cast<unsigned>(Launcher::slurm)) {
+  auto cluster = broker::decode<Cluster>(Mapping(file.get()).bytes());
+  if (!cluster) {
     throw std::runtime_error("upmi-broker does not match the upmi command; install upmi again");
   }
-  HostList list;
-  list.add_file_text(text, "the hosts that upmi passed on");
-  return {static_cast<Launcher>(*launcher), list.hosts(), request.ssh_command, request.remote_upmi};
+  return std::move(*cluster);
 }
 
 }  // namespace upmi::cli

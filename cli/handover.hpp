@@ -11,11 +11,11 @@ namespace upmi::cli {
 // Runs "upmi-broker broker ARGUMENTS" in this process.
 [[noreturn]] void become_broker(Arguments arguments);
 
-// Runs "upmi-broker start FD ARGUMENTS". FD holds the cluster's launcher and hosts, because a host
+// Runs "upmi-broker start FD ARGUMENTS". FD holds the cluster, because a host
 // file may have been a pipe, which cannot be read again.
 [[noreturn]] void become_root_broker(const Cluster& cluster, Arguments arguments);
 
 // The other end of that: reads and closes FD.
-Cluster receive_cluster(std::string_view fd, const Request& request);
+Cluster receive_cluster(std::string_view fd);
 
 }  // namespace upmi::cli

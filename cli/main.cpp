@@ -34,6 +34,7 @@ Options:
 int run_start(Arguments arguments) {
   Request request = parse_start(arguments);
   const Destination destination = choose_destination(request);
+  for (const std::string& notice : destination.notices) complain(notice);
   std::vector<int> slots;
   std::vector<std::string> names;
   for (const Host& host : destination.cluster.hosts) {

@@ -4,10 +4,10 @@ subdir('pmi')
 
 cli_lib = static_library(
   'upmi-cli',
-  files('destination.cpp', 'entry.cpp', 'handover.cpp', 'request.cpp'),
-  dependencies: [hosts_dep, process_dep],
+  files('destination.cpp', 'entry.cpp', 'handover.cpp', 'request.cpp', 'ssh_command.cpp'),
+  dependencies: [hosts_dep, net_dep, process_dep],
 )
-cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, process_dep, libupmi_static_dep])
+cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, net_dep, process_dep, libupmi_static_dep])
 
 # Loading libstdc++ takes longer than all else that a small launch does.
 command_link_args = ['-Wl,--gc-sections', '-Wl,-z,now']

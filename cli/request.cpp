@@ -5,10 +5,12 @@
 #include <utility>
 
 #include "cli/entry.hpp"
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/names.hpp"
 #include "server/hosts/shell.hpp"
+#include "server/net/ports.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -37,14 +39,27 @@ std::optional<Duration> timeout_from_environment() {
   return given.positive_duration();
 }
 
+PortRange port_range(const Given& given) {
+  const auto range = net::parse_port_range(given.value);
+  if (!range) given.refuse("a range of ports such as 50000-50100");
+  return *range;
+}
+
+// Sites with a firewall set one of these for Hydra.
+PortRange ports_from_environment() {
+  const char* name =
+      first_set({"MPIEXEC_PORT_RANGE", "MPIEXEC_PORTRANGE", "MPIR_CVAR_CH3_PORT_RANGE",
+                 "MPIR_PARAM_CH3_PORT_RANGE", "MPICH_PORT_RANGE", "I_MPI_PORT_RANGE"});
+  if (name == nullptr) return {};
+  return port_range({name, environment_variable(name).value_or("")});
+}
+
 // Options of other launchers, which are refused with what to use instead.
 Options foreign_options() {
   constexpr std::pair<std::string_view, std::string_view> replacements[] = {
       {"-N, -perhost", "--ppn"},
       {"-wd, --chdir", "-wdir"},
       {"-iface", "--interface"},
-      {"-bootstrap", "--launcher"},
-      {"-bootstrap-exec, -launcher-exec", "--ssh"},
       {"--output-filename, -outfile-pattern, -errfile-pattern", "--output-dir"},
       {"-disable-auto-cleanup", "--keep-going"},
       {"-genvlist, -envlist", "nothing: ranks get the whole environment"},
@@ -77,14 +92,17 @@ class Parser {
   Options host_options();
   Options tree_options();
   void export_variable(const Given& given);
+  void set_parameter(const Given& given, std::string_view prefix);
   void add_hosts(const Given& given, bool is_file);
   void parse_programs(const Command& command, Arguments arguments);
+  Request finish();
 
   Request request_;
   JobSpec& spec_ = request_.spec;
   Program program_;  // The one whose options are being read.
   std::vector<std::string> common_environment_;
   bool quiet_ = false;
+  std::optional<PortRange> ports_;
 };
 
 Options join(std::initializer_list<Options> groups) {
@@ -118,10 +136,9 @@ Options Parser::job_options() {
        "The same, or after a colon for one program. With no value, pass on the current one.",
        [this](const Given& given) { export_variable(given); }},
       {"--mca", "NAME VALUE", "Set a parameter of Open MPI for all ranks.",
-       [this](const Given& given) {
-         common_environment_.push_back("OMPI_MCA_" +
-                                       assignment(given, given.value, given.second_value));
-       }},
+       [this](const Given& given) { set_parameter(given, "OMPI_MCA_"); }},
+      {"--prtemca", "NAME VALUE", "The same for Open MPI 5's runtime.",
+       [this](const Given& given) { set_parameter(given, "PRTE_MCA_"); }},
       {"--ppn, -npernode", "N", "Give each host N slots.",
        [this](const Given& given) { spec_.layout.ranks_per_host = given.number(1, max_ranks); }},
       {"--map-by", "ORDER", "block (default): fill each host in turn; node: one rank at a time.",
@@ -187,17 +204,19 @@ Options Parser::verdict_options() {
       {"--kill-after", "TIME",
        "Kill ranks this long after passing on a signal to end (default: 5s).",
        [this](const Given& given) { spec_.rules.kill_after = given.duration(); }},
+      {"--grace", "TIME", "Send SIGTERM this long before any SIGKILL (default: none).",
+       [this](const Given& given) { spec_.rules.grace = given.duration(); }},
   };
 }
 
 Options Parser::host_options() {
   return {
-      heading("Hosts (default: the Slurm allocation, or else this host)"),
+      heading("Hosts (default: the scheduler's allocation, or else this host)"),
       {"-H, --hosts, -host", "LIST", "Run on these: a,b:4,node[01-16].",
        [this](const Given& given) { add_hosts(given, false); }},
       {"-f, --hostfile, -machinefile", "FILE", "Run on those in a Hydra, Open MPI or PBS file.",
        [this](const Given& given) { add_hosts(given, true); }},
-      {"--launcher", "KIND", "How to reach them: local, ssh or slurm.",
+      {"--launcher, -bootstrap", "KIND", "How to reach them: local, ssh or slurm.",
        [this](const Given& given) {
          constexpr Launcher launchers[] = {Launcher::local, Launcher::ssh, Launcher::slurm};
          request_.launcher = launchers[given.choice({"local", "ssh", "slurm"})];
@@ -207,6 +226,14 @@ Options Parser::host_options() {
          auto words = split_shell_words(given.value);
          if (!words || words->empty()) given.refuse("a command, with every quote closed");
          request_.ssh_command = std::move(*words);
+       }},
+      {"-bootstrap-exec, -launcher-exec", "COMMAND", "Use this where ssh would be used.",
+       [this](const Given& given) {
+         request_.ssh_agent = {std::string(given.name), given.text()};
+       }},
+      {"-bootstrap-exec-args", "OPTIONS", "Give ssh these options.",
+       [this](const Given& given) {
+         request_.ssh_options = {std::string(given.name), std::string(given.value)};
        }},
       {"--remote-upmi", "PATH", "Where upmi is on them (default: where it is here).",
        [this](const Given& given) { request_.remote_upmi = given.text(); }},
@@ -220,8 +247,15 @@ Options Parser::tree_options() {
        [this](const Given& given) { request_.tree.fanout = given.number(1, int{max_hosts}); }},
       {"--tcp", "", "Use TCP even if all brokers share a host.",
        [this](const Given&) { request_.tree.tcp = true; }},
-      {"--interface", "NAME|CIDR", "Use TCP on this interface or network.",
-       [this](const Given& given) { request_.tree.interface = given.text(); }},
+      {"--interface", "NAME|CIDR", "Use TCP on this interface or network, for MPI's own TCP too.",
+       [this](const Given& given) {
+         spec_.network.interface = given.text();
+         const bool is_cidr = contains_any(given.value, {"/"});
+         if (is_cidr && !net::is_network(given.value))
+           given.refuse("a name, or a network such as 10.1.0.0/16");
+       }},
+      {"--port-range", "LOW-HIGH", "Listen only on these ports.",
+       [this](const Given& given) { ports_ = port_range(given); }},
       {"--host-timeout", "TIME", "A host that is silent this long is lost (default: 10s).",
        [this](const Given& given) { request_.tree.host_timeout = given.positive_duration(); }},
       {"--connect-timeout", "TIME", "The limit for each login, and for wire-up (default: 30s).",
@@ -237,6 +271,16 @@ void Parser::export_variable(const Given& given) {
     variables.push_back(assignment(given, name, value));
   } else if (const char* current = std::getenv(name.c_str())) {
     variables.push_back(assignment(given, name, current));
+  }
+}
+
+void Parser::set_parameter(const Given& given, std::string_view prefix) {
+  common_environment_.push_back(concat(prefix, assignment(given, given.value, given.second_value)));
+  const std::string_view name = given.value;
+  const SshWords words{std::string(name), std::string(given.second_value)};
+  if (name == "plm_rsh_args" || name == "plm_ssh_args") request_.ssh_options = words;
+  if (name == "plm_rsh_agent" || name == "plm_ssh_agent" || name == "orte_rsh_agent") {
+    request_.ssh_agent = words;
   }
 }
 
@@ -274,6 +318,13 @@ void Parser::parse_programs(const Command& command, Arguments arguments) {
   if (!spec_.rules.timeout) spec_.rules.timeout = timeout_from_environment();
 }
 
+Request Parser::finish() {
+  // A placed broker is told its ports, whatever its login has set.
+  if (!request_.placed) spec_.network.ports = ports_ ? *ports_ : ports_from_environment();
+  request_.tree.network = spec_.network;
+  return std::move(request_);
+}
+
 Request Parser::start(Arguments arguments) {
   const Options other{heading("Other"), {"--version", "", "Show the version.", [](const Given&) {
                                            throw HelpRequest{version_text()};
@@ -284,7 +335,7 @@ Request Parser::start(Arguments arguments) {
              tree_options(), foreign_options(), other})},
       arguments);
   if (spec_.programs.empty()) throw UsageError("no program to start; see upmi start --help");
-  return std::move(request_);
+  return finish();
 }
 
 Request Parser::broker(Arguments arguments) {
@@ -311,7 +362,7 @@ Request Parser::broker(Arguments arguments) {
   if (spec_.programs.empty() && (program_.count != 0 || request_.dry_run)) {
     throw UsageError("no program to start; see upmi broker --help");
   }
-  return std::move(request_);
+  return finish();
 }
 
 }  // namespace

@@ -17,6 +17,11 @@ struct HostSource {
   bool is_file = false;
 };
 
+struct SshWords {
+  std::string origin;  // The option or the variable.
+  std::string text;
+};
+
 // What was asked for. Parsing opens no file, so it may be repeated.
 struct Request {
   JobSpec spec;
@@ -27,6 +32,9 @@ struct Request {
   std::vector<HostSource> host_sources;
   std::optional<Launcher> launcher;
   std::vector<std::string> ssh_command;
+  // As other launchers' options give them. They apply only if ssh is used at all.
+  std::optional<SshWords> ssh_agent;
+  std::optional<SshWords> ssh_options;
   std::string remote_upmi;
 
   // Only `upmi broker`:

@@ -19,7 +19,7 @@ _upmi_read_options() {
 _upmi_offer_value() {
     case $1:${takes[$1]-} in
     --bind-to:*) _upmi_offer -W 'core package numa none' ;;
-    --launcher:*) _upmi_offer -W 'local ssh slurm' ;;
+    --launcher:* | -bootstrap:*) _upmi_offer -W 'local ssh slurm' ;;
     --map-by:*) _upmi_offer -W 'block node' ;;
     --method:*) _upmi_offer -W 'simple pmix libpmi2 libpmi single' ;;
     --pmi:*) _upmi_offer -W 'auto pmi pmix both none' ;;

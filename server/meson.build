@@ -3,6 +3,7 @@ server_private_dir = get_option('libdir') / 'upmi'
 subdir('job')
 subdir('engine')
 subdir('embed')
+subdir('net')
 subdir('hosts')
 subdir('bind')
 subdir('io')

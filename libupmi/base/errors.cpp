@@ -7,6 +7,17 @@
 #include "libupmi/base/text.hpp"
 
 namespace upmi {
+namespace {
+
+std::string_view advice_for(int error) {
+  if (error == EAGAIN) return "; raise the limit on processes (ulimit -u) or start fewer ranks";
+  if (error == EMFILE || error == ENFILE) {
+    return "; raise the limit on file descriptors (ulimit -n) or start fewer ranks";
+  }
+  return "";
+}
+
+}  // namespace
 
 std::string explain(const std::exception& error) {
   // Short enough to need no allocation.
@@ -17,6 +28,8 @@ std::string explain(const std::exception& error) {
       return concat("cannot start a thread: ", error_text(EAGAIN),
                     "; raise the limit on processes (ulimit -u) or on memory (ulimit -v)");
     }
+  } else if (const auto* call = dynamic_cast<const SystemError*>(&error)) {
+    return concat(error.what(), advice_for(call->number));
   } else if (dynamic_cast<const std::runtime_error*>(&error) != nullptr) {
     return error.what();
   }

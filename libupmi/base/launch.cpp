@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "libupmi/base/failure.hpp"
@@ -75,21 +76,60 @@ bool has_live_socket(const Launch& launch) {
          defect_of(environment_number("PMI_FD").value_or(-1)) == nullptr;
 }
 
+// The environment that this Slurm task or batch script began with, if that can be read.
+class TaskStart {
+ public:
+  TaskStart() {
+    if (task_) environment_ = concat('\0', read(*task_, "environ"));
+    if (!holds("SLURM_TASK_PID")) environment_.clear();  // The pid is of another node or job.
+  }
+
+  bool is_known() const { return !environment_.empty(); }
+
+  // Whether it already had the value that we have.
+  bool holds(const char* name) const {
+    const std::string_view value = environment_variable(name).value_or("");
+    return environment_.find(concat('\0', name, '=', value, '\0')) != std::string::npos;
+  }
+
+  // Whether it is a batch script or salloc's shell. No variable tells, since these inherit those of
+  // a step that submitted the job. The process above it does, and so does its control group.
+  bool is_no_step() const {
+    if (!task_ || !is_known()) return false;
+    const std::string status = read(*task_, "status");
+    std::string_view rest = status;
+    rest.remove_prefix(std::min(rest.find("PPid:"), rest.size()));
+    take_until(rest, ':');
+    const int parent = parse_number<int>(trim(take_until(rest, '\n'))).value_or(0);
+    const std::string title = read(parent, "cmdline");
+    const std::string job = concat("/job_", environment_variable("SLURM_JOB_ID").value_or(""));
+    return (title.starts_with("slurmstepd") && contains_any(title, {".batch", ".interactive"})) ||
+           contains_any(read(*task_, "cgroup"), {job + "/step_batch", job + "/step_interactive"});
+  }
+
+ private:
+  static std::string read(int pid, const char* file) try {
+    return read_file(concat("/proc/", pid, '/', file));
+  } catch (const SystemError&) {
+    return {};
+  }
+
+  std::optional<int> task_ = environment_number("SLURM_TASK_PID");
+  std::string environment_;
+};
+
 // Our own environment is the same whichever of srun and another launcher ran the other. The one
 // that the task began with tells them apart.
 bool began_inside_slurm_task(const Launch& launch) {
-  const auto task = environment_number("SLURM_TASK_PID");
-  if (!task) return false;
-  try {
-    const std::string began_with = concat('\0', read_file(concat("/proc/", *task, "/environ")));
-    const auto holds = [&](const char* name) {
-      const std::string_view value = environment_variable(name).value_or("");
-      return began_with.find(concat('\0', name, '=', value, '\0')) != std::string::npos;
-    };
-    return holds("SLURM_TASK_PID") && !holds(launch.variable);
-  } catch (const SystemError&) {
-    return false;
-  }
+  const TaskStart start;
+  return start.is_known() && !start.holds(launch.variable);
+}
+
+// A job that a rank submitted has that rank's variables, but is no part of its launch.
+bool came_with_slurm_job(const Variables& names) {
+  const TaskStart start;
+  return start.holds(names.rank) && (names.size == nullptr || start.holds(names.size)) &&
+         start.is_no_step();
 }
 
 }  // namespace
@@ -109,7 +149,8 @@ const char* cray_evidence() { return first_set({"PMI_CONTROL_PORT", "PALS_APID",
 
 bool in_slurm_step() {
   // The batch and interactive steps have numbers that do not fit an int.
-  return environment_number("SLURM_STEP_ID") >= 0 && environment_variable("SLURM_STEP_NUM_TASKS");
+  return environment_number("SLURM_STEP_ID") >= 0 && environment_variable("SLURM_STEP_NUM_TASKS") &&
+         !TaskStart().is_no_step();
 }
 
 bool pmix_server_is_ours() {
@@ -122,7 +163,7 @@ std::optional<Launch> advertised_launch() {
     const bool is_slurm = std::string_view(names.rank) == "SLURM_PROCID";
     if (is_slurm && !in_slurm_step()) continue;
     const auto launch = read_launch(names);
-    if (!launch) continue;
+    if (!launch || (!is_slurm && came_with_slurm_job(names))) continue;
     if (launch->has_several_ranks()) {
       if (first && is_slurm && began_inside_slurm_task(*first)) continue;
       return first && has_live_socket(*first) ? first : launch;

@@ -69,6 +69,20 @@ std::string read_file(const std::string& path, std::size_t limit) {
   return content;
 }
 
+Descriptor open_for_output(int directory, const std::string& path, int flags) {
+  flags |= O_WRONLY | O_CREAT | O_NOCTTY | O_CLOEXEC;
+  Descriptor file(openat(directory, path.c_str(), flags | O_NONBLOCK, 0666));
+  if (file) {
+    fcntl(file.get(), F_SETFL, flags);
+  } else if (errno == ENXIO) {
+    struct stat status {};
+    const bool is_fifo =
+        fstatat(directory, path.c_str(), &status, 0) == 0 && S_ISFIFO(status.st_mode);
+    errno = is_fifo ? EAGAIN : ENXIO;
+  }
+  return file;
+}
+
 bool same_file(int one, int other) {
   struct stat a {};
   struct stat b {};

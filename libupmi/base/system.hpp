@@ -69,6 +69,11 @@ int write_all(int fd, std::string_view bytes);
 // Throws SystemError, also for a file of more than `limit` bytes.
 std::string read_file(const std::string& path, std::size_t limit = std::size_t{64} << 20);
 
+// Creates or opens a file to write, and never waits for that. Without a descriptor errno says why,
+// and EAGAIN stands for a FIFO that has no reader yet, or a file that another process has a lease
+// on.
+Descriptor open_for_output(int directory, const std::string& path, int flags);
+
 bool same_file(int one, int other);
 
 // Unset and empty are the same.

@@ -4,6 +4,7 @@
 #include <charconv>
 #include <chrono>
 #include <concepts>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -50,6 +51,9 @@ std::string_view take_until(std::string_view& text, char separator);
 std::vector<std::string_view> split(std::string_view text, char separator);
 
 std::string_view trim(std::string_view text);
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes);
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts);
 
 // The length of the well-formed UTF-8 sequence that starts `text`, or 0 if there is none.
 std::size_t utf8_length(std::string_view text);

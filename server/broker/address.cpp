@@ -1,156 +1,123 @@
 #include "server/broker/address.hpp"
 
-#include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netdb.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 
 #include <algorithm>
-#include <memory>
-#include <vector>
+#include <functional>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/net/ports.hpp"
 
 namespace upmi::broker {
 namespace {
 
-// An IP address is its 4 or 16 bytes, in network order.
-std::string bytes_of(const sockaddr* address) {
-  if (address != nullptr && address->sa_family == AF_INET) {
-    return {reinterpret_cast<const char*>(&reinterpret_cast<const sockaddr_in*>(address)->sin_addr),
-            4};
+constexpr std::size_t most_addresses = 8;
+
+std::string list_choices(Reach reach) {
+  std::string choices;
+  for (const net::Address& each : net::own_addresses()) {
+    if (each.is_loopback() && reach == Reach::elsewhere) continue;
+    append(choices, choices.empty() ? "" : ", ", each.interface, " (", each.text(), ')');
   }
-  if (address != nullptr && address->sa_family == AF_INET6) {
-    const in6_addr& ip = reinterpret_cast<const sockaddr_in6*>(address)->sin6_addr;
-    // A link-local address means nothing without the reader's name for the link.
-    if (!IN6_IS_ADDR_LINKLOCAL(&ip)) return {reinterpret_cast<const char*>(&ip), 16};
-  }
-  return {};
+  return choices.empty() ? "none" : printable(choices);
 }
 
-struct Candidate {
-  std::string interface;
-  std::string ip;
-
-  bool is_loopback() const {
-    return ip.size() == 4 ? ip[0] == 127 : ip == std::string(15, '\0') + '\1';
-  }
-};
-
-// IPv4 comes first.
-std::vector<Candidate> own_addresses() {
-  ifaddrs* first = nullptr;
-  check(getifaddrs(&first), "list the network interfaces");
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
-  std::vector<Candidate> found;
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    std::string ip = bytes_of(each->ifa_addr);
-    if (!ip.empty() && (each->ifa_flags & IFF_UP) != 0)
-      found.push_back({each->ifa_name, std::move(ip)});
-  }
-  std::stable_partition(found.begin(), found.end(),
-                        [](const Candidate& each) { return each.ip.size() == 4; });
-  return found;
+std::string tcp_prefix(const net::Address& address) {
+  return concat("tcp://", address.text(), ':');
 }
 
-bool in_network(const std::string& ip, std::string_view cidr) {
-  const std::string text(take_until(cidr, '/'));
-  char network[16];
-  if (inet_pton(ip.size() == 4 ? AF_INET : AF_INET6, text.c_str(), network) != 1) return false;
-  const auto bits = cidr.empty() ? 8 * ip.size() : parse_number<std::size_t>(cidr);
-  if (!bits || *bits > 8 * ip.size()) return false;
-  for (std::size_t bit = 0; bit < *bits; ++bit) {
-    if (((ip[bit / 8] ^ network[bit / 8]) & (0x80 >> bit % 8)) != 0) return false;
-  }
-  return true;
-}
-
-std::vector<std::string> addresses_of_own_name() {
-  addrinfo* first = nullptr;
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  if (getaddrinfo(host_name().c_str(), nullptr, &hints, &first) != 0) return {};
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
-  std::vector<std::string> ips;
-  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
-    ips.push_back(bytes_of(each->ai_addr));
-  }
-  return ips;
-}
-
-std::string default_route_interface() {
-  const std::string table = read_file("/proc/net/route");
-  for (std::string_view line : split(table, '\n')) {
-    const std::string_view interface = take_until(line, '\t');
-    if (line.starts_with("00000000\t")) return std::string(interface);
-  }
-  return {};
-}
-
-// The address that the host's name stands for, else the one on its default route, else any.
-Candidate likeliest(const std::vector<Candidate>& candidates) {
-  if (candidates.size() == 1) return candidates.front();
-  for (const std::string& ip : addresses_of_own_name()) {
-    for (const Candidate& each : candidates) {
-      if (each.ip == ip) return each;
-    }
-  }
-  const std::string routed = default_route_interface();
-  for (const Candidate& each : candidates) {
-    if (each.interface == routed) return each;
-  }
-  return candidates.front();
-}
-
-Candidate on_interface(const std::vector<Candidate>& all, const std::string& wanted) {
-  std::string known;
-  for (const Candidate& each : all) {
-    if (each.interface == wanted || in_network(each.ip, wanted)) return each;
-    if (known.find(concat(' ', each.interface, ',')) == std::string::npos) {
-      append(known, ' ', each.interface, ',');
-    }
-  }
-  throw std::runtime_error(concat("no address on interface ", quote(wanted), "; this host has",
-                                  printable(known), " so give --interface one of them or a CIDR"));
-}
-
-Candidate choose_ip(const TreeOptions& options, Reach reach) {
-  std::vector<Candidate> all = own_addresses();
-  if (!options.interface.empty()) return on_interface(all, options.interface);
-  const auto routable = std::stable_partition(
-      all.begin(), all.end(), [](const Candidate& each) { return each.is_loopback(); });
-  if (all.empty())
-    throw std::runtime_error("this host has no network address; bring up an interface");
-  if (reach == Reach::this_host || routable == all.end()) return all.front();
-  return likeliest({routable, all.end()});
+// An abstract socket has no file to leave behind, and no directory to depend on.
+Listener listen_on_unix_socket() {
+  std::uint64_t number = 0;
+  check(getrandom(&number, sizeof number, 0), "name a socket");
+  const std::string name = concat("upmi-", number);
+  sockaddr_un address{AF_UNIX};
+  name.copy(address.sun_path + 1, name.size());
+  const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + name.size();
+  Descriptor socket(
+      check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket"));
+  check(bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), size), "name a socket");
+  check(listen(socket.get(), SOMAXCONN), "listen on a socket");
+  return {std::move(socket), "ipc://@" + name};
 }
 
 }  // namespace
 
-Address choose_address(const TreeOptions& options, Reach reach) {
-  if (reach == Reach::this_host && !options.tcp && options.interface.empty()) {
-    // An abstract socket has no file to leave behind, and no directory to depend on.
-    std::uint64_t name = 0;
-    check(getrandom(&name, sizeof name, 0), "name a socket");
-    return {concat("ipc://@upmi-", name), true};
+std::vector<net::Address> choose_addresses(const TreeOptions& options, Reach reach) {
+  const std::string& wanted = options.network.interface;
+  if (reach == Reach::this_host && !options.tcp && wanted.empty()) return {};
+  std::vector<net::Address> chosen;
+  if (!wanted.empty()) {
+    const auto found = net::find_address(wanted);
+    if (!found) {
+      throw std::runtime_error(concat("no address on interface ", quote(wanted), "; this host has ",
+                                      list_choices(reach),
+                                      ", so choose among those with --interface"));
+    }
+    chosen = {*found};
+  } else {
+    chosen = net::own_addresses();
+    if (chosen.empty()) {
+      throw std::runtime_error("this host has no network address; bring up an interface");
+    }
+    const auto routable = std::stable_partition(chosen.begin(), chosen.end(),
+                                                std::mem_fn(&net::Address::is_loopback));
+    if (reach == Reach::this_host || routable == chosen.end()) {
+      chosen.resize(1);
+    } else {
+      chosen.erase(chosen.begin(), routable);
+    }
   }
-  const Candidate chosen = choose_ip(options, reach);
-  if (chosen.is_loopback() && reach == Reach::elsewhere) {
+  if (chosen.front().is_loopback() && reach == Reach::elsewhere) {
     throw std::runtime_error(concat("other hosts cannot reach the loopback interface ",
-                                    quote(chosen.interface), "; choose another with --interface"));
+                                    quote(chosen.front().interface),
+                                    "; choose another with --interface"));
   }
-  const bool ipv6 = chosen.ip.size() > 4;
-  char text[INET6_ADDRSTRLEN];
-  inet_ntop(ipv6 ? AF_INET6 : AF_INET, chosen.ip.data(), text, sizeof text);
-  return {concat("tcp://", ipv6 ? "[" : "", text, ipv6 ? "]" : "", ":*"), chosen.is_loopback()};
+  return chosen;
+}
+
+std::vector<Listener> listen_on(const std::vector<net::Address>& addresses, PortRange ports) {
+  std::vector<Listener> listeners;
+  if (addresses.empty()) listeners.push_back(listen_on_unix_socket());
+  std::vector<net::Address> sorted = addresses;
+  net::sort_by_likelihood(sorted);
+  std::exception_ptr first_failure;
+  for (const net::Address& address : sorted) {
+    if (listeners.size() == most_addresses) break;
+    try {
+      net::BoundPort port = net::bind_port(address, ports);
+      check(listen(port.socket.get(), SOMAXCONN), "listen on " + address.text());
+      listeners.push_back({std::move(port.socket), concat(tcp_prefix(address), port.number)});
+    } catch (const SystemError&) {
+      // An IPv6 address is listed before it can be used.
+      if (!first_failure) first_failure = std::current_exception();
+    }
+  }
+  if (listeners.empty()) std::rethrow_exception(first_failure);
+  return listeners;
+}
+
+std::vector<std::string> without_own_addresses(std::vector<std::string> endpoints) {
+  if (endpoints.size() < 2) return endpoints;
+  std::vector<std::string> others = endpoints;
+  for (const net::Address& own : net::own_addresses()) {
+    std::erase_if(others,
+                  [&](const std::string& each) { return each.starts_with(tcp_prefix(own)); });
+  }
+  return others.empty() ? endpoints : others;
 }
 
 std::string network_id() {
-  struct stat network {};
-  stat("/proc/self/ns/net", &network);
-  return concat(trim(read_file("/proc/sys/kernel/random/boot_id")), '/', network.st_ino);
+  static const std::string id = [] {
+    struct stat network {};
+    if (stat("/proc/self/ns/net", &network) != 0) return host_name();
+    return concat(trim(read_file("/proc/sys/kernel/random/boot_id")), '/', network.st_ino);
+  }();
+  return id;
 }
 
 }  // namespace upmi::broker

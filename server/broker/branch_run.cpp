@@ -84,7 +84,7 @@ class BranchRun final : public JobRun {
     parent_ = parent_ == Parent::listening ? Parent::lost : Parent::said_goodbye;
     parent_loss_ = cause.text;
     uplink_.cut();
-    supervisor_.tell([](Engine& engine) { engine.from_parent(engine::End{true}); });
+    supervisor_.tell([](Engine& engine) { engine.from_parent(engine::End{true, true}); });
   }
 
   Uplink uplink_;

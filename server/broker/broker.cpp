@@ -2,6 +2,7 @@
 
 #include "server/broker/zmq_transport.hpp"
 #include "server/process/children.hpp"
+#include "server/supervisor/capacity.hpp"
 
 namespace upmi::broker {
 
@@ -9,10 +10,8 @@ Broker::Broker(io::Loop& loop, Hooks hooks)
     : loop_(loop),
       hooks_(std::move(hooks)),
       transport_(make_zmq_transport(loop)),
-      wire_up_(loop, *transport_, host_name(),
-               {.plan = hooks_.plan,
-                .tree_up = [this](Start start) { begin(std::move(start)); },
-                .connecting = [this] { start_pacemaker(); }}),
+      wire_up_(loop, *transport_, supervisor::this_machine(),
+               {.plan = hooks_.plan, .tree_up = [this](Start start) { begin(std::move(start)); }}),
       signals_(loop, {.signalled = [this](int signal, bool front) { signalled(signal, front); },
                       .child_exited = [this] { child_exited(); },
                       .front_lost = [this] { front_lost(); }}) {}
@@ -25,22 +24,12 @@ int Broker::run(ReportFile& report) {
   return status;
 }
 
-void Broker::start_pacemaker() {
-  Links& links = wire_up_.links();
-  pacemaker_.emplace(links.heartbeat_interval(), [&links] { links.send_heartbeats(); });
-}
-
 void Broker::begin(Start start) {
-  std::string directory = hooks_.tree_up(start);
+  supervisor::Workplace workplace = hooks_.tree_up(start);
   if (!start.job) return;
   Links& links = wire_up_.links();
-  const auto while_busy = [this](const std::function<void()>& work) {
-    pacemaker_.value().cover(work);
-    transport_->poll_soon();
-  };
-  JobRun::Setup setup{
-      loop_,     links, std::move(*start.job), std::move(directory), hooks_.other_child_exited,
-      while_busy};
+  JobRun::Setup setup{loop_, links, std::move(*start.job), std::move(workplace),
+                      hooks_.other_child_exited};
   job_ = links.position().is_root() ? make_root_run(std::move(setup))
                                     : make_branch_run(std::move(setup));
   links.hand_over_to(*job_);

@@ -7,7 +7,6 @@
 
 #include "server/broker/job_run.hpp"
 #include "server/broker/wire_up.hpp"
-#include "server/io/pacemaker.hpp"
 #include "server/io/signals.hpp"
 
 namespace upmi::broker {
@@ -18,9 +17,11 @@ class Broker {
  public:
   struct Hooks {
     // See WireUp.
-    std::function<Start(std::vector<std::string>)> plan;
-    // Called before the job runs. Returns the directory to run it in, or "" for the current one.
-    std::function<std::string(const Start&)> tree_up = [](const Start&) { return ""; };
+    std::function<Start(std::vector<Machine>)> plan;
+    // Called before the job runs.
+    std::function<supervisor::Workplace(const Start&)> tree_up = [](const Start&) {
+      return supervisor::Workplace{};
+    };
     std::function<void(int pid, const Exit&)> other_child_exited = [](int, const Exit&) {};
     // The user has stopped or continued the launcher, and there is no job yet.
     std::function<void(bool)> suspended = [](bool) {};
@@ -34,7 +35,6 @@ class Broker {
   int run(ReportFile& report);
 
  private:
-  void start_pacemaker();
   void begin(Start start);
   void signalled(int signal, bool through_front);
   void child_exited();
@@ -44,7 +44,6 @@ class Broker {
   Hooks hooks_;
   std::unique_ptr<Transport> transport_;
   WireUp wire_up_;
-  std::optional<io::Pacemaker> pacemaker_;
   std::unique_ptr<JobRun> job_;
   io::Signals signals_;
   bool suspended_ = false;

@@ -4,19 +4,21 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <vector>
 
 namespace upmi::broker {
 
 // Brokers work only with their own release. The last part counts changes within one.
-constexpr std::string_view protocol_version = UPMI_RELEASE "/2";
+constexpr std::string_view protocol_version = UPMI_RELEASE "/3";
 
 struct Card {
   std::string host;
-  std::string endpoint;
+  std::vector<std::string> endpoints;  // The likeliest first. None if the broker has no children.
   std::string public_key;
-  std::string network;  // Set if the endpoint can be reached only within that network_id().
+  std::string network;    // Its network_id().
+  bool is_local = false;  // The endpoints can be reached only within that network.
 
-  auto fields() { return std::tie(host, endpoint, public_key, network); }
+  auto fields() { return std::tie(host, endpoints, public_key, network, is_local); }
 };
 
 }  // namespace upmi::broker

@@ -12,7 +12,7 @@ Cause host_lost(int broker, const std::string& host, std::string_view why) {
 }
 
 JobRun::Supervisor::Setup JobRun::supervisor_setup(Descriptor input) const {
-  return {position().tree, position().self, position().host, setup_.directory, std::move(input)};
+  return {position().tree, position().self, position().host, setup_.workplace, std::move(input)};
 }
 
 JobRun::Supervisor::Hooks JobRun::supervisor_hooks() {
@@ -21,9 +21,7 @@ JobRun::Supervisor::Hooks JobRun::supervisor_hooks() {
     if (down.only) return links.send(*down.only, bytes);
     links.send_to_children(bytes);
   };
-  return {.to_children = to_children,
-          .other_child_exited = setup_.other_child_exited,
-          .while_busy = setup_.while_busy};
+  return {.to_children = to_children, .other_child_exited = setup_.other_child_exited};
 }
 
 void JobRun::receive(int peer, std::string_view bytes) {
@@ -52,7 +50,7 @@ void JobRun::from_child(int child, Upward message) {
             supervisor().tell([&](Engine& engine) { engine.from_child(child, std::move(up)); });
           },
           [&](Output& lines) {
-            sink().write(lines.stream, lines.bytes);
+            sink().write(lines.stream, output::Author::of_broker(child), lines.bytes);
             owed_[child][output::index_of(lines.stream)] += lines.bytes.size();
             repay(child);
           },

@@ -22,10 +22,8 @@ class JobRun : public LinkUser {
     io::Loop& loop;
     Links& links;
     Job job;
-    std::string directory;  // To run the job in, unless it is empty.
+    supervisor::Workplace workplace;
     std::function<void(int pid, const Exit&)> other_child_exited;
-    // Runs work that blocks, and keeps the heartbeats going meanwhile.
-    std::function<void(const std::function<void()>&)> while_busy;
   };
 
   void receive(int peer, std::string_view bytes) final;

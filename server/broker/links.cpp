@@ -1,3 +1,5 @@
+// The transport calls in with what has happened on the wire (see TransportListener). This file
+// decides what that means for a peer, and passes whole messages on to the LinkUser.
 #include "server/broker/links.hpp"
 
 #include <algorithm>
@@ -14,12 +16,18 @@ constexpr char more_follows = '+';
 constexpr char last_frame = '.';
 constexpr std::size_t largest_message = std::size_t{2} << 30;
 
-// A parent that cannot decrypt our greeting just hangs up. So may a network, but not every time.
+// A parent that cannot decrypt our handshake just hangs up. So may a network, but not every time.
 constexpr int most_failed_handshakes = 3;
 
 constexpr std::string_view key_advice =
     "; keys travel through the login or the outer launcher, so check that it passes text on "
     "unchanged";
+
+std::string endpoints_of(const Card& card) {
+  std::string text;
+  for (const std::string& each : card.endpoints) append(text, text.empty() ? "" : " or ", each);
+  return printable(text);
+}
 
 }  // namespace
 
@@ -44,6 +52,7 @@ void Links::connect(const std::map<int, Card>& cards) {
   }
   introduced_ = true;
   ticker_->start(heartbeat_);
+  transport_.keep_alive(heartbeat_, last_frame);
   answer_applicants();
   if (!position_.is_root()) connect_to_parent();
 }
@@ -92,7 +101,7 @@ void Links::fail_to_join(std::string_view what) const {
   const Card& parent = peers_.at(position_.parent()).card;
   throw std::runtime_error(concat(describe_broker(position_.self, position_.host), " cannot join ",
                                   describe_broker(position_.parent(), parent.host), " at ",
-                                  printable(parent.endpoint), ": it ", what));
+                                  endpoints_of(parent), ": it ", what));
 }
 
 void Links::received(int number, std::string_view frame) {
@@ -124,8 +133,6 @@ void Links::send_to_children(std::string_view message) {
   transport_.poll_soon();
 }
 
-void Links::send_heartbeats() { send_frames(position_.neighbours(), ""); }
-
 void Links::send_frames(std::vector<int> numbers, std::string_view message) {
   std::erase_if(numbers, [&](int number) { return peers_.at(number).lost; });
   if (numbers.empty()) return;
@@ -151,7 +158,8 @@ void Links::drained(bool from_parent) {
     if (failed_handshakes_ == most_failed_handshakes) {
       fail_to_join(
           concat("was cut off in every handshake, so it has a wrong key, or something else "
-                 "answers at that address; try another network with --interface"));
+                 "answers there (try --interface)",
+                 key_advice));
     }
   }
 }
@@ -159,6 +167,7 @@ void Links::drained(bool from_parent) {
 void Links::drop(int peer, std::string_view why) {
   if (peers_.at(peer).lost) return;
   peers_.at(peer).lost = true;
+  transport_.forget(peer);
   user_->lose(peer, why);
 }
 
@@ -197,8 +206,8 @@ std::optional<std::string> Links::describe_missing_link() const {
     if (peer.heard) continue;
     const std::string them = describe_broker(number, peer.card.host);
     if (is_parent(number))
-      return concat(us, " did not reach ", them, " at ", printable(peer.card.endpoint));
-    return concat(them, " did not reach ", us, " at ", printable(card_.endpoint));
+      return concat(us, " did not reach ", them, " at ", endpoints_of(peer.card));
+    return concat(them, " did not reach ", us, " at ", endpoints_of(card_));
   }
   return std::nullopt;
 }

@@ -36,9 +36,6 @@ class Links final : TransportListener {
 
   void send(int peer, std::string_view message);
   void send_to_children(std::string_view message);
-  // Uses neither the loop nor the clock, so another thread may call it while this one is blocked.
-  void send_heartbeats();
-  Duration heartbeat_interval() const { return heartbeat_; }
   // Treats a peer as lost.
   void drop(int peer, std::string_view why);
 

@@ -16,21 +16,25 @@ bootstrap_lib = static_library(
 )
 bootstrap_dep = declare_dependency(link_with: bootstrap_lib, dependencies: job_dep)
 
-broker_uses = [bootstrap_dep, launch_dep, hosts_dep, libupmi_static_dep, libzmq]
+broker_uses = [bootstrap_dep, launch_dep, hosts_dep, net_dep, libupmi_static_dep, libzmq]
 broker_lib = static_library(
   'upmi-broker',
   files(
     'address.cpp',
     'boot/login.cpp',
+    'boot/login_command.cpp',
     'boot/login_environment.cpp',
     'boot/remote.cpp',
     'boot/root.cpp',
     'boot/under_launcher.cpp',
     'branch_run.cpp',
     'broker.cpp',
+    'door.cpp',
     'job_run.cpp',
     'root_run.cpp',
     'zmq.cpp',
+    'zmq_children.cpp',
+    'zmq_parent.cpp',
     'zmq_transport.cpp',
   ),
   dependencies: broker_uses,

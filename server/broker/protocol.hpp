@@ -6,13 +6,14 @@
 #include <vector>
 
 #include "server/engine/messages.hpp"
+#include "server/job/cluster.hpp"
 #include "server/output/sink.hpp"
 
 namespace upmi::broker {
 
-// Up: this broker and all below it are linked. Their host names come along, by number.
+// Up: this broker and all below it are linked. Their machines come along, by number.
 struct Ready {
-  std::vector<std::pair<int, std::string>> hosts;
+  std::vector<std::pair<int, Machine>> hosts;
   auto fields() { return std::tie(hosts); }
 };
 
@@ -45,7 +46,10 @@ struct LoginEnvironment {
   std::vector<std::string> environment;
   std::string directory;
   unsigned file_mode_mask = 0;
-  auto fields() { return std::tie(environment, directory, file_mode_mask); }
+  std::vector<SoftLimit> limits;
+  // srun has brought most of the environment, and what Slurm has set on each node is to stay.
+  bool after_srun = false;
+  auto fields() { return std::tie(environment, directory, file_mode_mask, limits, after_srun); }
 };
 
 // Down, once the whole tree is linked. Without a job, everyone shuts down.

@@ -42,7 +42,7 @@ class Transport {
   virtual Card listen(const TreePosition& position, TransportListener& listener) = 0;
   // False if `card` holds an address that is local to some other network.
   virtual bool can_reach(const Card& card) const = 0;
-  // False if `parent` holds no valid key.
+  // Uses whichever of its endpoints works. False if `parent` holds no valid key.
   virtual bool connect(const Card& parent) = 0;
 
   // Admits the oldest applicant that has no answer yet as that child, or turns it away.
@@ -51,6 +51,12 @@ class Transport {
   // Sends one frame, which is `mark` and then `bytes`, and never blocks. Returns the children whose
   // connection is gone. A child that has never been heard from gets nothing.
   virtual std::vector<int> send(std::span<const int> peers, char mark, std::string_view bytes) = 0;
+
+  // From now on a frame of only `mark` goes to every peer at this interval, even while the loop is
+  // held up by a slow file system or a large store.
+  virtual void keep_alive(Duration interval, char mark) = 0;
+  // That peer gets no more of those.
+  virtual void forget(int peer) = 0;
 
   // Has the transport look for news on the loop's next turn. Sending can use up the wake-up for
   // something that has come in, so this must follow.

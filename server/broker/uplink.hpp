@@ -19,14 +19,17 @@ class Uplink : public output::Sink {
   Uplink(io::Loop& loop, std::function<void(const Upward&)> send, std::function<void()> on_room)
       : send_(std::move(send)), on_room_(std::move(on_room)), flush_(loop, [this] { flush(); }) {}
 
-  void write(Stream stream, std::string_view bytes) override {
-    if (!cut_) lane(stream).waiting += bytes;
+  void write(Stream stream, output::Author author, std::string_view bytes) override {
+    Lane& each = lane(stream);
+    if (!cut_) append(each.waiting, each.line.separator_for(author, bytes), bytes);
     flush_.start();
   }
   bool full(Stream stream) const override {
     return lanes_[output::index_of(stream)].waiting.size() >= window / 2;
   }
-  void say(std::string_view text) override { write(Stream::err, concat("upmi: ", text, '\n')); }
+  void say(std::string_view text) override {
+    write(Stream::err, output::Author::upmi(), concat("upmi: ", text, '\n'));
+  }
 
   void credit(const Credit& credit) {
     std::size_t& on_the_way = lane(credit.stream).on_the_way;
@@ -47,6 +50,7 @@ class Uplink : public output::Sink {
   struct Lane {
     std::string waiting;
     std::size_t on_the_way = 0;
+    output::OpenLine line;
   };
 
   Lane& lane(Stream stream) { return lanes_[output::index_of(stream)]; }

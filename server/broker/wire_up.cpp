@@ -2,7 +2,7 @@
 
 namespace upmi::broker {
 
-WireUp::WireUp(io::Clock& clock, Transport& transport, std::string machine, Hooks hooks)
+WireUp::WireUp(io::Clock& clock, Transport& transport, Machine machine, Hooks hooks)
     : clock_(clock),
       transport_(transport),
       machine_(std::move(machine)),
@@ -19,7 +19,6 @@ const Card& WireUp::listen(TreePosition position) {
 void WireUp::connect(const std::map<int, Card>& cards) {
   state_ = State::connecting;
   links().connect(cards);
-  hooks_.connecting();
   deadline_->start(links().position().options.connect_timeout);
   ready_.hosts.emplace_back(links().position().self, machine_);
   report_if_ready();
@@ -30,9 +29,10 @@ void WireUp::connect(const std::map<int, Card>& cards) {
 void WireUp::check_links() {
   const auto missing = links().describe_missing_link();
   if (state_ != State::connecting || !missing) return;
-  throw std::runtime_error(
-      concat(*missing, " within ", format_duration(links().position().options.connect_timeout),
-             "; check the firewall, or choose another network with --interface"));
+  throw std::runtime_error(concat(
+      *missing, " within ", format_duration(links().position().options.connect_timeout),
+      " (--connect-timeout); check the firewall (see --port-range and --interface), and that "
+      "the logins of both pass their input on"));
 }
 
 void WireUp::receive(int peer, std::string_view bytes) {
@@ -82,7 +82,7 @@ void WireUp::report_if_ready() {
   const TreePosition& position = links().position();
   if (std::ssize(children_ready_) < position.tree.child_count(position.self)) return;
   if (!position.is_root()) return links().send(position.parent(), encode_upward(std::move(ready_)));
-  std::vector<std::string> machines(position.tree.hosts);
+  std::vector<Machine> machines(position.tree.hosts);
   for (auto& [number, machine] : ready_.hosts) machines[number] = std::move(machine);
   start(hooks_.plan(std::move(machines)));
 }

@@ -20,16 +20,13 @@ namespace upmi::broker {
 class WireUp final : LinkUser {
  public:
   struct Hooks {
-    // On the root, once all have reported in. Gets the machines' names, by broker.
-    std::function<Start(std::vector<std::string>)> plan;
+    // On the root, once all have reported in. Gets the machines, by broker.
+    std::function<Start(std::vector<Machine>)> plan;
     // On every broker, once the root has said what to do and the children have been told.
     std::function<void(Start)> tree_up;
-    // The last chance to fail while that still ends the launch with its cause.
-    std::function<void()> connecting = [] {};
   };
 
-  // `machine` is what this host calls itself.
-  WireUp(io::Clock& clock, Transport& transport, std::string machine, Hooks hooks);
+  WireUp(io::Clock& clock, Transport& transport, Machine machine, Hooks hooks);
 
   // Once each, in this order.
   const Card& listen(TreePosition position);
@@ -55,7 +52,7 @@ class WireUp final : LinkUser {
 
   io::Clock& clock_;
   Transport& transport_;
-  std::string machine_;
+  Machine machine_;
   Hooks hooks_;
   State state_ = State::fresh;
   std::optional<Links> links_;

@@ -1,8 +1,14 @@
 #include "server/broker/zmq.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <csetjmp>
+#include <csignal>
+#include <system_error>
 
 #include "libupmi/base/text.hpp"
+#include "server/io/pipe.hpp"
 
 namespace upmi::broker::zmq {
 namespace {
@@ -31,10 +37,34 @@ int descriptor_of(void* socket) {
   return fd;
 }
 
+sigjmp_buf before_abort;
+
+// ZeroMQ starts its threads with the first socket, and if it cannot, prints a line of its source
+// and aborts. No check beforehand would do, since the user's other processes count against the same
+// limit. So the abort is caught.
+bool start_threads(void* context) {
+  const Descriptor real_stderr(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3));
+  if (real_stderr) dup2(io::open_null().get(), STDERR_FILENO);
+  const auto usual = std::signal(SIGABRT, [](int) { siglongjmp(before_abort, 1); });
+  volatile bool started = false;
+  if (sigsetjmp(before_abort, 1) == 0) {
+    // Any other failure comes again with the next socket.
+    if (void* first = zmq_socket(context, ZMQ_PAIR)) zmq_close(first);
+    started = true;
+  }
+  std::signal(SIGABRT, usual);
+  dup2(real_stderr.get(), STDERR_FILENO);
+  return started;
+}
+
 }  // namespace
 
 Context::Context() : context_(zmq_ctx_new(), zmq_ctx_term) {
   if (!context_) fail("start ZeroMQ");
+  if (start_threads(context_.get())) return;
+  // It is half made, and would wait for ever for its threads.
+  [[maybe_unused]] const void* abandoned = context_.release();
+  throw std::system_error(std::make_error_code(std::errc::resource_unavailable_try_again));
 }
 
 KeyPair KeyPair::generate() {
@@ -106,14 +136,15 @@ void Socket::limit_frames(std::int64_t size) {
   set(ZMQ_MAXMSGSIZE, {reinterpret_cast<const char*>(&size), sizeof size});
 }
 
-std::string Socket::bind(const std::string& endpoint) {
-  set(ZMQ_IPV6, endpoint.starts_with("tcp://[") ? 1 : 0);
+void Socket::bind(const std::string& endpoint) {
   require(zmq_bind(socket_.get(), endpoint.c_str()), "listen on " + endpoint);
-  char bound[256];
-  std::size_t size = sizeof bound;
-  require(zmq_getsockopt(socket_.get(), ZMQ_LAST_ENDPOINT, bound, &size), "learn the port");
   look_soon();
-  return bound;
+}
+
+void Socket::bind(const std::string& endpoint, Descriptor listener) {
+  set(ZMQ_USE_FD, listener.get());
+  bind(endpoint);
+  listener.release();
 }
 
 void Socket::connect(const std::string& endpoint) {
@@ -129,6 +160,7 @@ void Socket::report_to(Socket& monitor, int events) {
 }
 
 bool Socket::send(Message message) {
+  const std::lock_guard lock(mutex_);
   for (Frame& frame : message) {
     const int flags = ZMQ_DONTWAIT | (&frame == &message.back() ? 0 : ZMQ_SNDMORE);
     if (zmq_msg_send(frame.get(), socket_.get(), flags) >= 0) continue;
@@ -138,6 +170,11 @@ bool Socket::send(Message message) {
   return true;
 }
 
+int Socket::receive(Frame& frame) {
+  const std::lock_guard lock(mutex_);
+  return zmq_msg_recv(frame.get(), socket_.get(), ZMQ_DONTWAIT);
+}
+
 // The descriptor signals changes only, so go on until the socket itself says that it is empty.
 void Socket::receive_some() {
   constexpr int fair_share = 64;
@@ -145,7 +182,7 @@ void Socket::receive_some() {
   for (int count = 0; count < fair_share; ++count) {
     Message message;
     do {
-      if (zmq_msg_recv(message.emplace_back().get(), socket_.get(), ZMQ_DONTWAIT) >= 0) continue;
+      if (receive(message.emplace_back()) >= 0) continue;
       if (zmq_errno() == EINTR) return;
       if (zmq_errno() != EAGAIN) fail("receive from another broker");
       backlog_.stop();

@@ -5,6 +5,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -69,14 +70,17 @@ class Socket {
   void set(int option, std::string_view value);
   void set_key(int option, const std::string& key) { set(option, {key.c_str(), key.size() + 1}); }
   void limit_frames(std::int64_t size);
-  // Returns the endpoint with its port filled in.
-  std::string bind(const std::string& endpoint);
+  void bind(const std::string& endpoint);
+  // Takes over a socket that already listens there.
+  void bind(const std::string& endpoint, Descriptor listener);
   void connect(const std::string& endpoint);
   // Has `monitor`, a PAIR socket, told of these ZMQ_EVENT_ bits.
   void report_to(Socket& monitor, int events);
+  void stop_reporting() { zmq_socket_monitor(socket_.get(), nullptr, 0); }
 
   // Never blocks. Returns false if the peer is gone. It can use up the wake-up of a message that
-  // has come in, so call look_soon() next, unless this is within `on_message`.
+  // has come in, so call look_soon() next, unless this is within `on_message`. Any thread may
+  // call this one method.
   bool send(Message message);
 
   // Receives on the loop's next turn, even if nothing has woken it.
@@ -84,7 +88,9 @@ class Socket {
 
  private:
   void receive_some();
+  int receive(Frame& frame);
 
+  std::mutex mutex_;
   std::unique_ptr<void, int (*)(void*)> socket_;
   std::function<void(Message&)> on_message_;
   std::function<void()> on_drained_;

@@ -68,6 +68,11 @@ struct SignalRanks {
 // Start no more ranks. Report what they have sent, and who is dying, then call inspected().
 struct Inspect {};
 
+// SIGTERM these processes. A Kill follows when their grace is over.
+struct Terminate {
+  std::vector<ProcessId> processes;
+};
+
 // SIGKILL every process but these, for which another Kill follows if they do not exit.
 struct Kill {
   std::vector<ProcessId> spared;
@@ -97,8 +102,8 @@ struct Conclude {
   Verdict verdict;
 };
 
-using Action = std::variant<Reply, ReleaseFence, AnswerName, Spawn, SignalRanks, Inspect, Kill,
-                            CleanUp, Notice, ToParent, ToChildren, Conclude>;
+using Action = std::variant<Reply, ReleaseFence, AnswerName, Spawn, SignalRanks, Inspect, Terminate,
+                            Kill, Hurry, CleanUp, Notice, ToParent, ToChildren, Conclude>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {

@@ -23,7 +23,7 @@ namespace upmi::engine {
 // A barrier over only some of the ranks would break this argument.
 class Departures {
  public:
-  // False if it dooms no barrier that was not doomed before.
+  // Returns whether it replaces the one of its kind, and so has to be passed on.
   bool note(const Departure& departure) {
     Known& known = namespaces_[{departure.missed.nspace, departure.missed.protocol}];
     std::optional<Departure>& slot = departure.for_good ? known.for_good : known.finalized;

@@ -2,7 +2,7 @@
 //
 // The judge has one phase for the whole job. Each host has its own, which follows the judge's
 // messages. Whatever depends on how far the ending has come asks one of these two.
-// docs/architecture.md shows the same as a sequence.
+// docs/architecture.md shows the usual way through them as a sequence.
 #pragma once
 
 #include <cstddef>
@@ -49,10 +49,10 @@ enum class HostPhase : std::uint8_t {
   winding_down,  // The ranks have been passed a signal that ends the job.
   inspecting,    // What the ranks have already sent is being read, and who is dying.
   frozen,        // The evidence is fixed. Nothing that a rank does from now on is a fault.
-  killing,
-  finishing,    // The job has succeeded, so nothing is killed.
-  cleaning_up,  // No rank is left. What the ranks left behind is being removed.
-  done,         // The summary has gone up. Only output may still be on its way.
+  killing,       // Under --grace, this begins with SIGTERM.
+  finishing,     // The job has succeeded, so nothing is killed.
+  cleaning_up,   // No rank is left. What the ranks left behind is being removed.
+  done,          // The summary has gone up. Only output may still be on its way.
 };
 
 enum class HostEvent : std::uint8_t {
@@ -68,6 +68,7 @@ enum class HostEvent : std::uint8_t {
 constexpr HostPhase after(HostPhase phase, HostEvent event) {
   using enum HostPhase;
   const HostPhase same = phase;
+  // The judge never freezes a job that winds down, but a host does not rely on that.
   // clang-format off
   const HostPhase table[][7] = {
     //                  interrupted   freeze      inspected kill     finish     no_rank_     cleaned_

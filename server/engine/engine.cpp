@@ -20,6 +20,7 @@ Item take_front(std::deque<Item>& queue) {
 Engine::Engine(const Job& job, const Site& site)
     : site_(site),
       with_records_(!job.spec.report_path.empty()),
+      grace_(job.spec.rules.grace),
       roster_{site.host_name},
       tracker_(job, site.host, roster_, outbox_),
       service_({site.host, site.tree.hosts, job.spec.trace, site.platform}, roster_, tracker_,
@@ -46,11 +47,13 @@ void Engine::advance(Time now) {
   if (suspended_) time_suspended_ = now - outbox_.now;
   outbox_.now = now - time_suspended_;
   if (judge_) judge_->advance();
+  if (grace_until_ && outbox_.now >= *grace_until_) end_grace();
   if (spare_until_ && outbox_.now >= *spare_until_) kill({});
 }
 
 std::optional<Time> Engine::deadline() const {
-  const Time soonest = std::min(judge_ ? judge_->deadline() : never, spare_until_.value_or(never));
+  const Time soonest = std::min({judge_ ? judge_->deadline() : never, spare_until_.value_or(never),
+                                 grace_until_.value_or(never)});
   if (soonest == never || suspended_) return std::nullopt;
   return soonest + time_suspended_;
 }
@@ -112,8 +115,8 @@ void Engine::spawn_done(int nspace, std::string_view error) {
   check_exits();
 }
 
-void Engine::found_dying(ProcessId id) {
-  if (phase_ == HostPhase::inspecting) inquest_.note_dying(id);
+void Engine::found_dying(ProcessId id, bool dumping_core) {
+  if (phase_ == HostPhase::inspecting) inquest_.note_dying(id, dumping_core);
 }
 
 void Engine::inspected() {
@@ -124,7 +127,7 @@ void Engine::inspected() {
 void Engine::cleaned_up(std::vector<std::string> remarks) {
   move_on(HostEvent::cleaned_up);
   Summary summary = inquest_.summarize(tracker_.strict(), with_records_);
-  summary.remarks = std::move(remarks);
+  summary.remarks.insert(summary.remarks.begin(), remarks.begin(), remarks.end());
   outbox_.up.emplace_back(std::move(summary));
 }
 
@@ -180,14 +183,13 @@ void Engine::obey(const Down& message) {
                  [&](const RollCall& call) {
                    Absent absent = roster_.absent_from(call.barrier, site_.platform);
                    absent.serial = call.serial;
+                   absent.longest_wait = roster_.longest_wait(call.barrier, outbox_.now);
                    outbox_.up.emplace_back(std::move(absent));
                  },
                  [&](const Forward& each) { forward(each.signal); },
                  [&](const Freeze& freeze) { move_on(HostEvent::freeze, freeze.trigger); },
-                 [&](const End& end) {
-                   move_on(end.kill ? HostEvent::kill : HostEvent::finish);
-                   check_exits();
-                 },
+                 [&](const End& each) { end(each); },
+                 [&](const Hurry& /*hurry*/) { hurry(); },
              },
              message);
 }
@@ -200,6 +202,26 @@ void Engine::release(const Release& release) {
   } else {
     service_.release(released, release.data.ring);
   }
+}
+
+void Engine::end(const End& end) {
+  if (end.kill && end.with_grace && grace_ > Duration{} && phase_ < HostPhase::killing) {
+    grace_until_ = outbox_.now + grace_;
+  }
+  move_on(end.kill ? HostEvent::kill : HostEvent::finish);
+  check_exits();
+}
+
+void Engine::hurry() {
+  if (in_grace()) end_grace();
+  outbox_.actions.emplace_back(Hurry{});
+}
+
+// Those that are spared for their exit status keep their short time.
+void Engine::end_grace() {
+  grace_until_.reset();
+  outbox_.actions.emplace_back(
+      Kill{spare_until_ ? inquest_.worth_sparing() : std::vector<ProcessId>{}});
 }
 
 void Engine::forward(int signal) {
@@ -226,6 +248,7 @@ void Engine::move_on(HostEvent event, const Cause& trigger) {
     kill(inquest_.worth_sparing());
   } else if (phase_ == HostPhase::cleaning_up) {
     spare_until_.reset();
+    grace_until_.reset();
     outbox_.actions.emplace_back(CleanUp{.kill_strays = before == HostPhase::killing});
   }
 }
@@ -233,8 +256,12 @@ void Engine::move_on(HostEvent event, const Cause& trigger) {
 void Engine::kill(std::vector<ProcessId> spared) {
   spare_until_.reset();
   if (!spared.empty()) spare_until_ = outbox_.now + limits::exit_grace;
-  inquest_.note_killed(spared);
-  outbox_.actions.emplace_back(Kill{std::move(spared)});
+  std::vector<ProcessId> struck = inquest_.note_killed(spared, in_grace());
+  if (in_grace()) {
+    outbox_.actions.emplace_back(Terminate{std::move(struck)});
+  } else {
+    outbox_.actions.emplace_back(Kill{std::move(spared)});
+  }
 }
 
 void Engine::check_exits() {

@@ -41,6 +41,8 @@ class Engine {
   void receive(ProcessId id, std::string_view bytes);
   void hang_up(ProcessId id, Protocol protocol = Protocol::pmi);
   void exited(ProcessId id, const Exit& exit);
+  // The program that has just initialised runs inside the process that was started.
+  void found_wrapper(ProcessId id) { roster_.processes[id].wrapped = true; }
 
   // What they do through PMIx. A fence is reported once all ranks of this host are in it.
   void pmix_connected(ProcessId id);
@@ -52,19 +54,21 @@ class Engine {
   // The launcher's own news. Copies of one signal need different sources.
   void signalled(int signal, int source);
   void fail(Cause cause);
+  void remark(Remark remark) { outbox_.up.emplace_back(std::move(remark)); }
 
   // Answers to Spawn, Inspect and CleanUp.
   void spawn_done(int nspace, std::string_view error);
-  void found_dying(ProcessId id);
+  void found_dying(ProcessId id, bool dumping_core = false);
   void inspected();
   void cleaned_up(std::vector<std::string> remarks = {});
 
-  // The tree. A host that loses its parent gives itself End{true}.
+  // The tree. A host that loses its parent gives itself an End that kills.
   void from_parent(Down message);
   void from_child(int host, Up message);
   void lose_child(int host, Cause cause);
 
   HostPhase phase() const { return phase_; }
+  bool in_grace() const { return grace_until_.has_value(); }
   const Process& process(ProcessId id) const { return roster_.processes[id]; }
   // Whether a large read is called for. Small ones bound the replies that one read can cause.
   bool expects_bulk(ProcessId id) const { return service_.expects_bulk(id); }
@@ -75,6 +79,9 @@ class Engine {
   void obey(const Down& message);
   void release(const Release& release);
   void forward(int signal);
+  void end(const End& end);
+  void hurry();
+  void end_grace();
   void kill(std::vector<ProcessId> spared);
   void move_on(HostEvent event, const Cause& trigger = {});
   void check_exits();
@@ -83,6 +90,7 @@ class Engine {
 
   Site site_;
   bool with_records_;
+  Duration grace_;
   Outbox outbox_;
   Roster roster_;
   Tracker tracker_;
@@ -96,6 +104,7 @@ class Engine {
   bool told_all_exited_ = false;
   HostPhase phase_ = HostPhase::running;
   std::optional<Time> spare_until_;
+  std::optional<Time> grace_until_;
 
   bool suspended_ = false;
   Duration time_suspended_{};

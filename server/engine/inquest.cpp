@@ -7,9 +7,10 @@
 
 namespace upmi::engine {
 
-void Inquest::note_dying(ProcessId id) {
+void Inquest::note_dying(ProcessId id, bool dumping_core) {
   findings_.resize(roster_.processes.size());
   findings_[id].gone = true;
+  findings_[id].dumping_core = dumping_core;
   roster_.note_sign(roster_.processes[id]);
 }
 
@@ -50,13 +51,19 @@ std::vector<ProcessId> Inquest::worth_sparing() const {
   return spared;
 }
 
-void Inquest::note_killed(const std::vector<ProcessId>& spared) {
-  for (std::size_t id = 0; id < examined(); ++id) {
-    if (roster_.processes[id].running() && !findings_[id].gone &&
-        !std::binary_search(spared.begin(), spared.end(), static_cast<ProcessId>(id))) {
-      findings_[id].killed = true;
+std::vector<ProcessId> Inquest::note_killed(const std::vector<ProcessId>& spared, bool gently) {
+  std::vector<ProcessId> struck;
+  for (ProcessId id = 0; id < static_cast<ProcessId>(examined()); ++id) {
+    Finding& finding = findings_[id];
+    if (!roster_.processes[id].running() || finding.gone || finding.killed ||
+        std::binary_search(spared.begin(), spared.end(), id)) {
+      continue;
     }
+    finding.killed = true;
+    finding.terminated = gently;
+    struck.push_back(id);
   }
+  return struck;
 }
 
 Summary Inquest::summarize(bool strict, bool with_records) const {
@@ -77,6 +84,11 @@ Summary Inquest::summarize(bool strict, bool with_records) const {
       summary.suspect->seen_first = seen_first;
     } else if (killed && !process.disowned) {
       killed_in(summary.killed, process.id.nspace, finding.waiting_in).add(process.id.rank);
+    }
+    // After a signal nobody is blamed, and nobody else prints an abort's message.
+    if (trigger_.kind == CauseKind::none && process.complaint &&
+        summary.remarks.size() < Absent::max_details) {
+      summary.remarks.push_back("also: " + process.complaint->text);
     }
     if (with_records && (process.started || !process.disowned)) {
       summary.ranks.push_back({process.id, roster_.host_name, process.pid, process.exit, killed,

@@ -15,14 +15,15 @@ class Inquest {
   void open(Cause trigger) { trigger_ = std::move(trigger); }
 
   // Before freeze(): this process is exiting, so its status will be its own.
-  void note_dying(ProcessId id);
+  void note_dying(ProcessId id, bool dumping_core);
 
   // What happens after this may be our own doing, and is nobody's fault.
   void freeze(Time now);
 
   // Those whose own exit status is worth a short wait.
   std::vector<ProcessId> worth_sparing() const;
-  void note_killed(const std::vector<ProcessId>& spared);
+  // Returns those that it is news for. `gently`: they get SIGTERM for now.
+  std::vector<ProcessId> note_killed(const std::vector<ProcessId>& spared, bool gently);
 
   // Once all have exited. `strict`: exiting 0 without finalizing is a failure.
   Summary summarize(bool strict, bool with_records) const;

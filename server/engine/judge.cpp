@@ -69,6 +69,10 @@ void Judge::set_suspended(bool suspended) {
 
 void Judge::on(const Signalled& signalled) {
   const int signal = signalled.signal;
+  // The ending may wait long, for --grace or for a core file. The user need not.
+  if (phase_ == JudgePhase::ending && is_terminating(signal) && is_new_signal(signalled, true)) {
+    outbox_.down.emplace_back(Hurry{});
+  }
   if (!ranks_may_go_on()) return;
   if (signal == SIGTSTP || signal == SIGCONT) return set_suspended(signal == SIGTSTP);
   const bool terminates = is_terminating(signal);
@@ -85,9 +89,18 @@ void Judge::on(const Absent& absent) {
   const auto open = std::find_if(open_.begin(), open_.end(), [&](const auto& each) {
     return each.second.roll_call == absent.serial;
   });
-  if (open == open_.end() || absent.ranks.empty() || phase_ != JudgePhase::running) return;
+  if (open == open_.end() || phase_ != JudgePhase::running) return;
+  // A barrier is as old as the wait of its living ranks. Its first may have died in it.
+  const Duration age = absent.longest_wait.value_or(Duration{});
+  if (std::exchange(open->second.overdue, false) && rules_.barrier_timeout) {
+    if (age >= *rules_.barrier_timeout) {
+      return time_out("--barrier-timeout", *rules_.barrier_timeout, open->first);
+    }
+    open->second.since = outbox_.now - age;
+    return;
+  }
+  if (absent.ranks.empty() || !absent.longest_wait) return;
   const auto tenth = std::chrono::milliseconds{100};
-  const Duration age = outbox_.now - open->second.since;
   outbox_.actions.emplace_back(Notice{
       concat(describe(open->first), " has been open for ", format_duration(age - age % tenth),
              "; still waiting for ", describe(absent.ranks, open->first.nspace))});
@@ -119,7 +132,12 @@ void Judge::move_on(JudgeEvent event, Cause cause) {
     outbox_.down.emplace_back(Freeze{evidence_.trigger});
   } else {
     // Only a job that succeeded may leave daemons behind.
-    outbox_.down.emplace_back(End{.kill = before != JudgePhase::running || evidence_.tolerated});
+    const bool kill = before != JudgePhase::running || evidence_.tolerated;
+    // A user who sends a second signal, or kills the launcher, does not want to wait.
+    const bool in_haste = event == JudgeEvent::interrupted ||
+                          event == JudgeEvent::launcher_failed ||
+                          evidence_.trigger.kind == CauseKind::launcher_failed;
+    outbox_.down.emplace_back(End{kill, !in_haste});
   }
 }
 
@@ -142,26 +160,33 @@ void Judge::advance() {
     }
     return move_on(JudgeEvent::out_of_time);
   }
-  const auto time_out = [&](std::string_view option, Duration limit, auto barrier) {
-    Cause cause{CauseKind::timeout, timeout_status,
-                concat("timed out after ", format_duration(limit), " (", option, ')')};
-    if (barrier != open_.end()) cause.barrier = barrier->first;
-    move_on(JudgeEvent::fault, std::move(cause));
-  };
   if (rules_.timeout && now >= *rules_.timeout) {
-    return time_out("--timeout", *rules_.timeout, open_.begin());
+    const auto barrier = open_.empty() ? std::nullopt : std::optional(open_.begin()->first);
+    return time_out("--timeout", *rules_.timeout, barrier);
   }
-  for (auto each = open_.begin(); each != open_.end(); ++each) {
-    OpenBarrier& open = each->second;
+  for (auto& [barrier, open] : open_) {
+    if (open.overdue) continue;
     if (rules_.barrier_timeout && now >= open.since + *rules_.barrier_timeout) {
-      return time_out("--barrier-timeout", *rules_.barrier_timeout, each);
-    }
-    if (open.next_notice && now >= open.since + *open.next_notice) {
+      open.overdue = true;
+      call_roll(barrier, open);
+    } else if (open.next_notice && now >= open.since + *open.next_notice) {
       open.next_notice = std::max({2 * *open.next_notice, now - open.since, Duration{1000}});
-      open.roll_call = ++roll_calls_;
-      outbox_.down.emplace_back(RollCall{open.roll_call, each->first});
+      call_roll(barrier, open);
     }
   }
+}
+
+void Judge::call_roll(const BarrierId& barrier, OpenBarrier& open) {
+  open.roll_call = ++roll_calls_;
+  outbox_.down.emplace_back(RollCall{open.roll_call, barrier});
+}
+
+void Judge::time_out(std::string_view option, Duration limit, std::optional<BarrierId> barrier) {
+  move_on(JudgeEvent::fault,
+          {.kind = CauseKind::timeout,
+           .status = timeout_status,
+           .text = concat("timed out after ", format_duration(limit), " (", option, ')'),
+           .barrier = barrier});
 }
 
 Time Judge::deadline() const {
@@ -170,7 +195,7 @@ Time Judge::deadline() const {
   Time soonest = rules_.timeout.value_or(never);
   for (const auto& [barrier, open] : open_) {
     for (const auto& wait : {open.next_notice, rules_.barrier_timeout}) {
-      if (wait) soonest = std::min(soonest, open.since + *wait);
+      if (wait && !open.overdue) soonest = std::min(soonest, open.since + *wait);
     }
   }
   return soonest;

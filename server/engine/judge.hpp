@@ -28,6 +28,7 @@ class Judge {
     Time since{};
     std::optional<Duration> next_notice;
     std::uint32_t roll_call = 0;
+    bool overdue = false;  // The roll call is to tell whether it has timed out.
   };
 
   // Copies of one signal, by source. The most that any source has seen is how many were sent.
@@ -47,8 +48,11 @@ class Judge {
   void on(const AllExited& all_exited);
   void on(const Frozen& frozen);
   void on(Summary& summary);
+  void on(Remark& remark) { outbox_.actions.emplace_back(Notice{std::move(remark.text)}); }
 
   bool is_new_signal(const Signalled& signalled, bool terminates);
+  void call_roll(const BarrierId& barrier, OpenBarrier& open);
+  void time_out(std::string_view option, Duration limit, std::optional<BarrierId> barrier);
   void set_suspended(bool suspended);
   void move_on(JudgeEvent event, Cause cause = {});
   bool ranks_may_go_on() const { return phase_ <= JudgePhase::winding_down; }

@@ -76,7 +76,8 @@ struct Absent {
   std::uint32_t serial = 0;
   RankSet ranks;
   std::vector<std::string> details;
-  auto fields() { return std::tie(serial, ranks, details); }
+  std::optional<Duration> longest_wait;  // Of the living ranks that are in the barrier, if any are.
+  auto fields() { return std::tie(serial, ranks, details, longest_wait); }
 };
 
 // Up: every rank below has exited.
@@ -92,7 +93,7 @@ struct Frozen {
 // A rank that failed before anything was killed. One failure often causes another, so the
 // suspects are ranked by how they stood when the job froze: see verdict_rules.hpp.
 struct Suspect {
-  enum class Standing : std::uint8_t { crashed, gone, present, last = present };
+  enum class Standing : std::uint8_t { dumping_core, crashed, gone, present, last = present };
 
   Cause cause;
   Standing standing = Standing::present;
@@ -112,7 +113,7 @@ struct Summary {
 };
 
 using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, NameRequest, Absent,
-                        AllExited, Frozen, Summary>;
+                        AllExited, Frozen, Summary, Remark>;
 
 struct Release {
   BarrierId barrier;
@@ -150,9 +151,15 @@ struct Freeze {
 
 struct End {
   bool kill = false;
-  auto fields() { return std::tie(kill); }
+  bool with_grace = false;  // If --grace asks for any.
+  auto fields() { return std::tie(kill, with_grace); }
 };
 
-using Down = std::variant<Release, Departure, NameReply, RollCall, Forward, Freeze, End>;
+// Down, after End: wait no longer for --grace, core files or output. Also an action.
+struct Hurry {
+  auto fields() { return std::tie(); }
+};
+
+using Down = std::variant<Release, Departure, NameReply, RollCall, Forward, Freeze, End, Hurry>;
 
 }  // namespace upmi::engine

@@ -71,11 +71,16 @@ std::vector<Up> Reducer::merge(int branch, Up message) {
                  [&](Fault& fault) {
                    if (is_news(fault)) ready.emplace_back(std::move(fault));
                  },
+                 [&](Remark& remark) {
+                   if (topics_.insert(remark.topic).second) ready.emplace_back(std::move(remark));
+                 },
                  [&](Absent& absent) {
                    Round<Absent>& round = roll_calls_[absent.serial];
                    round.heard.insert(branch);
                    round.merged.serial = absent.serial;
                    round.merged.ranks.add(absent.ranks);
+                   round.merged.longest_wait =
+                       std::max(round.merged.longest_wait, absent.longest_wait);
                    join_lines(round.merged.details, absent.details);
                  },
                  [&](AllExited& /*all_exited*/) { all_exited_.heard.insert(branch); },

@@ -46,6 +46,7 @@ class Reducer {
   std::set<int> lost_;
   Departures departures_;
   std::set<std::pair<CauseKind, bool>> faults_;
+  std::set<std::string> topics_;
   std::map<BarrierId, Round<Arrived>> barriers_;
   std::map<std::uint32_t, Round<Absent>> roll_calls_;
   Round<AllExited> all_exited_;

@@ -31,4 +31,19 @@ Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
   return absent;
 }
 
+std::optional<Duration> Roster::longest_wait(const BarrierId& barrier, Time now) const {
+  std::optional<Duration> longest;
+  for (const Process& process : processes) {
+    const Session& session = process.on(barrier.protocol);
+    BarrierId its_own = process.current_barrier(barrier.protocol);
+    // Whoever has connected to PMIx may be in a fence that libpmix hides.
+    if (barrier.number == 0) its_own.number = 0;
+    const bool waits =
+        barrier.number == 0 ? session.active() && !session.closed : session.blocked();
+    if (waits && its_own == barrier)
+      longest = std::max(longest, std::optional(now - session.since));
+  }
+  return longest;
+}
+
 }  // namespace upmi::engine

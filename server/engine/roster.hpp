@@ -21,6 +21,7 @@ struct Session {
   bool closed = false;
   std::uint32_t generation = 0;
   std::uint32_t barrier = 0;  // The one that it waits in, or would enter next.
+  Time since{};               // When it connected, or last entered a barrier.
 
   bool active() const { return state == State::active; }
   bool blocked() const { return waiting && !closed; }
@@ -37,6 +38,7 @@ struct Process {
   bool started = false;
   bool disowned = false;  // Part of a spawn that failed: its fate does not count.
   bool awaited = false;   // Its parent waits for it outside PMI, so it has to initialise.
+  bool wrapped = false;   // The program that initialised is not the process that was started.
   bool gives_own_verdict = false;
 
   std::uint64_t first_sign = 0;  // Orders the first signs of trouble; 0 if there was none.
@@ -85,6 +87,7 @@ struct Roster {
 
   // Who has yet to enter `barrier`.
   Absent absent_from(const BarrierId& barrier, Platform* platform) const;
+  std::optional<Duration> longest_wait(const BarrierId& barrier, Time now) const;
 };
 
 }  // namespace upmi::engine

@@ -96,6 +96,7 @@ void Tracker::init(Process& process, Protocol protocol) {
   process.gives_own_verdict = false;
   session.state = Session::State::active;
   session.barrier = 1;
+  session.since = outbox_.now;
   if (!process.init_at) process.init_at = outbox_.now;
 
   Namespace& own = nspace(process.id.nspace);
@@ -162,6 +163,7 @@ void Tracker::enter_fence(std::string_view data) {
 
 void Tracker::arrive(Process& process, Protocol protocol) {
   process.on(protocol).waiting = true;
+  process.on(protocol).since = outbox_.now;
   if (!process.first_barrier_at) process.first_barrier_at = outbox_.now;
   const BarrierId barrier = process.current_barrier(protocol);
   Namespace::Generation& generation = generation_of(process, protocol);

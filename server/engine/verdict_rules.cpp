@@ -18,6 +18,14 @@ bool is_crash(const Exit& exit) {
   return exit.signal != 0 && exit.signal != SIGPIPE && exit.signal != SIGABRT;
 }
 
+// The process that was started hides the end of the program inside it.
+bool hides_an_end(const Process& process) {
+  return process.wrapped && process.unfinalized() && process.exit && process.exit->status() == 0;
+}
+
+constexpr std::string_view wrapper_advice =
+    "; the wrapper exited with status 0, so have it exec the program or pass its status on";
+
 // Says how a rank left PMI: by finalizing, by exiting, or by closing its connection.
 Cause desertion(const Roster& roster, const Process& process, const Finding& finding,
                 const Cause& trigger) {
@@ -28,9 +36,12 @@ Cause desertion(const Roster& roster, const Process& process, const Finding& fin
   const bool finalized = awaited && (session.generation > trigger.barrier->generation ||
                                      session.state == Session::State::finalized);
   const bool earlier = finalized && session.generation < trigger.barrier->generation;
+  const bool hidden = exited && !finalized && hides_an_end(process);
 
   std::string what = finalized ? "finalized" : "";
-  if (exited && (status != 0 || !finalized || earlier)) {
+  if (hidden) {
+    what = "died inside its wrapper";
+  } else if (exited && (status != 0 || !finalized || earlier)) {
     append(what, finalized ? " and " : "", describe(*process.exit));
   } else if (!finalized || earlier) {
     append(what, finalized ? " and " : "", "closed its PMI connection");
@@ -42,6 +53,7 @@ Cause desertion(const Roster& roster, const Process& process, const Finding& fin
   } else {
     append(what, " without entering ", describe(*trigger.barrier));
   }
+  if (hidden) what += wrapper_advice;
   const CauseKind kind = status != 0 && !finalized ? CauseKind::failed : CauseKind::deserted;
   Cause cause = roster.accuse(process, kind, status != 0 ? status : 1, what);
   if (awaited) cause.barrier = trigger.barrier;
@@ -84,11 +96,16 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bo
         process, CauseKind::unfinalized, 1,
         what + " without finalizing, while the rank that spawned it may wait for it");
   }
-  if (strict && process.unfinalized()) {
+  if (!strict || !process.unfinalized()) return std::nullopt;
+  if (hides_an_end(process)) {
     return roster.accuse(process, CauseKind::unfinalized, 1,
-                         what + " without finalizing; if that is intended, use --keep-going");
+                         concat("died inside its wrapper without finalizing", wrapper_advice));
   }
-  return std::nullopt;
+  // Under PMIx the job would end all the same.
+  const char* advice =
+      process.on(Protocol::pmix).active() ? "" : "; if that is intended, use --keep-going";
+  return roster.accuse(process, CauseKind::unfinalized, 1,
+                       concat(what, " without finalizing", advice));
 }
 
 bool exit_ends_job(const Process& process, bool keep_going) {
@@ -133,7 +150,7 @@ bool is_deserter(const Process& process, const Cause& trigger) {
 }
 
 bool died_of_kill(const Process& process, const Finding& finding) {
-  return finding.killed && (!process.exit || process.exit->signal == SIGKILL);
+  return finding.killed && (finding.terminated || !process.exit || process.exit->signal == SIGKILL);
 }
 
 std::optional<Suspect> suspect(const Roster& roster, const Process& process, const Finding& finding,
@@ -144,6 +161,17 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   if (finding.complained) return Suspect{*process.complaint, standing, seen_first};
   // A rank that was still at work is innocent, whatever it did after the freeze.
   if (standing == Standing::present || process.disowned) return std::nullopt;
+
+  if (finding.dumping_core && !process.finalized()) {
+    // A wrapper may hide the status, or live on until it is killed.
+    const bool has_status =
+        process.exit && process.exit->status() != 0 && process.exit->signal != SIGKILL;
+    const std::string what = has_status ? describe(*process.exit) : "died inside its wrapper";
+    return Suspect{
+        roster.accuse(process, CauseKind::failed, has_status ? process.exit->status() : 1,
+                      what + ", and dumped core"),
+        Standing::dumping_core, seen_first};
+  }
 
   // Its own exit status says the most. Without one, it is blamed for having left.
   const bool own_exit = !died_of_kill(process, finding);
@@ -157,8 +185,7 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   return Suspect{*cause, crashed ? Standing::crashed : standing, seen_first};
 }
 
-// A crash comes before an exit, and an exit before an abort by a rank that still runs. Among
-// equals, one host knows whose trouble began first.
+// Among equals, one host knows whose trouble began first.
 bool outranks_on_host(const Suspect& one, const Process& its_process, const Suspect& other,
                       const Process& others_process) {
   return std::pair(one.standing, its_process.first_sign) <

@@ -32,14 +32,24 @@ std::optional<Cause> judge_wait(const Process& process, Protocol protocol,
 // --- The order of blame.
 //
 // One failure causes others: a rank that loses a peer aborts or exits, and that news may reach the
-// judge first. So blame is given in three steps, once all ranks are gone.
+// judge first. So blame is given once all ranks are gone. The suspects are the ranks that had
+// failed before the freeze, and they rank in this order:
+//
+//   1. One that was dumping core. That takes long, so it began before all else that was seen.
+//   2. One that crashed. Losing a peer seldom makes a rank do that.
+//   3. One that had exited, or left PMI.
+//   4. One that had aborted, and still ran.
+//
+// Among equals the first is taken. blame() lists the causes that outrank every suspect.
 
 // How one process stood when its host froze.
 struct Finding {
-  bool gone = false;        // Exited or exiting.
-  bool left = false;        // Has just dropped out of PMI, or is the deserter.
-  bool complained = false;  // Aborted or broke the protocol.
-  bool killed = false;      // Was sent SIGKILL afterwards.
+  bool gone = false;          // Exited or exiting.
+  bool left = false;          // Has just dropped out of PMI, or is the deserter.
+  bool complained = false;    // Aborted or broke the protocol.
+  bool dumping_core = false;  // It, or a program inside it. That counts as gone.
+  bool terminated = false;    // Was sent the SIGTERM of --grace afterwards.
+  bool killed = false;        // Was sent that, or SIGKILL.
   std::optional<BarrierId> waiting_in;
 };
 
@@ -48,11 +58,11 @@ bool is_deserter(const Process& process, const Cause& trigger);
 // Whether its exit is upmi's doing, and so says nothing about the job.
 bool died_of_kill(const Process& process, const Finding& finding);
 
-// Step 1, for each process: had it failed by itself before the freeze?
+// For each process: had it failed by itself before the freeze?
 std::optional<Suspect> suspect(const Roster& roster, const Process& process, const Finding& finding,
                                const Cause& trigger, bool strict);
 
-// Step 2, on each host and then up the tree: keep the likelier of two suspects.
+// On each host and then up the tree: keep the likelier of two suspects.
 bool outranks_on_host(const Suspect& one, const Process& its_process, const Suspect& other,
                       const Process& others_process);
 bool outranks_across_hosts(const Suspect& one, const Suspect& other);
@@ -70,7 +80,7 @@ struct Evidence {
   void note_while_ending(const Cause& fault, bool all_frozen);
 };
 
-// Step 3, by the judge: the cause of the verdict. `suspect` is the likeliest of the whole job.
+// By the judge: the cause of the verdict. `suspect` is the likeliest of the whole job.
 Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect);
 
 // What else went wrong, a line for each, leaving out what `blamed` already says.

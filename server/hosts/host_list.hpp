@@ -3,12 +3,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "server/hosts/host_line.hpp"
 #include "server/hosts/names.hpp"
 #include "server/job/cluster.hpp"
 
@@ -22,26 +23,30 @@ constexpr std::size_t max_host_mentions = std::size_t{1} << 22;
 // counts as one slot. Each method throws a UsageError that says where the fault is.
 class HostList {
  public:
+  enum class Empty : std::uint8_t { refused, allowed };
+
+  void add(std::string name, int slots);
   // "a,b:4,node[01-16]". `origin` names the option or variable that it came from.
   void add_list(std::string_view list, std::string_view origin);
-  // Lines of Hydra's ("a:4"), Open MPI's ("a slots=4") or PBS's (one for each slot) form.
-  void add_file_text(std::string_view text, std::string_view file_name);
+  void add_file_text(std::string_view text, std::string_view file_name,
+                     Empty empty = Empty::refused);
   // Reads the file once, so it may be a pipe.
-  void add_file(const std::string& path);
+  void add_file(const std::string& path, Empty empty = Empty::refused);
 
   const std::vector<Host>& hosts() const { return hosts_; }
+  // A line for each kind of field that was ignored.
+  const std::vector<std::string>& notices() const { return notices_; }
 
  private:
-  void add_line(std::string_view line);
-  void add_entries(std::string_view list, int line_slots);
-  void add(std::string name, int slots);
+  // Returns the fields that it ignored.
+  std::vector<std::string_view> add_line(std::string_view text);
+  void add_entries(const HostLine& line);
 
   std::vector<Host> hosts_;
   std::unordered_map<std::string, std::size_t> positions_;
   std::size_t mentions_ = 0;
+  std::set<std::string_view> ignored_;
+  std::vector<std::string> notices_;
 };
-
-// A host file that reads back as these hosts.
-std::string format_host_file(std::span<const Host> hosts);
 
 }  // namespace upmi

@@ -1,3 +1,4 @@
+// Pipes, and the other descriptors that a child gets as its standard streams.
 #pragma once
 
 #include <fcntl.h>
@@ -23,7 +24,7 @@ struct Pipe {
 
   // One that its writer takes for a terminal, and that changes no byte; a plain one if there is
   // none to be had. Its reader never waits.
-  static Pipe open_terminal() {
+  static Pipe open_terminal(const winsize& size) {
     constexpr int flags = O_RDWR | O_NOCTTY | O_CLOEXEC;
     Pipe pipe{Descriptor(posix_openpt(flags | O_NONBLOCK))};
     if (!pipe.reader || unlockpt(pipe.reader.get()) != 0) return open();
@@ -31,6 +32,7 @@ struct Pipe {
     termios modes{};
     if (!pipe.writer || tcgetattr(pipe.writer.get(), &modes) != 0) return open();
     cfmakeraw(&modes);
+    ioctl(pipe.writer.get(), TIOCSWINSZ, &size);
     return tcsetattr(pipe.writer.get(), TCSANOW, &modes) == 0 ? std::move(pipe) : open();
   }
 };

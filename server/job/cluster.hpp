@@ -14,31 +14,54 @@ namespace upmi {
 struct TreeOptions {
   int fanout = 16;
   bool tcp = false;
-  std::string interface;  // A name or a CIDR; implies TCP.
+  Network network;  // An interface implies TCP.
   Duration host_timeout = std::chrono::seconds{10};
   Duration connect_timeout = std::chrono::seconds{30};  // For each login, and for wire-up.
 
-  auto fields() { return std::tie(fanout, tcp, interface, host_timeout, connect_timeout); }
+  auto fields() { return std::tie(fanout, tcp, network, host_timeout, connect_timeout); }
 };
 
 struct Host {
   std::string name;
-  int slots = 0;  // 0: the user gave none.
+  int slots = 0;         // 0: the user gave none.
+  bool is_here = false;  // It needs no login.
+
+  auto fields() { return std::tie(name, slots, is_here); }
 };
 
 enum class Launcher : std::uint8_t {
   local,  // Every broker on this machine, whatever its host is called.
   ssh,
   slurm,
+  last = slurm,
 };
 
 struct Cluster {
   Launcher launcher = Launcher::ssh;
   std::vector<Host> hosts;  // No name twice.
-  // Replaces ssh and its options; the host and the remote command are added. When it is empty,
-  // this machine's own name needs no login.
+  // ssh and its options, or what stands in for it. The host and the remote command are added.
   std::vector<std::string> ssh_command;
   std::string remote_upmi;  // Empty: the same path as here.
+
+  auto fields() { return std::tie(launcher, hosts, ssh_command, remote_upmi); }
+};
+
+// As set with ulimit.
+struct SoftLimit {
+  int resource = 0;
+  std::uint64_t value = 0;
+
+  auto fields() { return std::tie(resource, value); }
+};
+
+// What a host says of itself before the job is planned.
+struct Machine {
+  std::string name;
+  // Upper bounds, which only rule out the hopeless.
+  std::int64_t most_processes = 0;
+  std::int64_t most_descriptors = 0;
+
+  auto fields() { return std::tie(name, most_processes, most_descriptors); }
 };
 
 }  // namespace upmi

@@ -59,6 +59,12 @@ std::string json(const RankRecord& record) {
 
 // In order, and with a bare record for each rank whose host was lost.
 std::vector<RankRecord> all_records(const Job& job, const Verdict& verdict) {
+  // A job that was refused for its size must not get gigabytes of report.
+  constexpr int most_unstarted_ranks = 65536;
+  if (verdict.cause.kind == CauseKind::not_started && verdict.ranks.empty() &&
+      job.placement.size > most_unstarted_ranks) {
+    return {};
+  }
   std::vector<RankRecord> records(job.placement.size);
   for (int rank = 0; rank < job.placement.size; ++rank) {
     records[rank].id.rank = rank;
@@ -102,9 +108,19 @@ std::string format_report(const Job& job, const Verdict& verdict) {
   return out + "\n  ]\n}\n";
 }
 
-ReportFile::ReportFile(std::string path) : path_(std::move(path)) {
+ReportFile::ReportFile(std::string path, std::optional<Duration> patience)
+    : path_(std::move(path)) {
   if (path_.empty()) return;
-  file_.reset(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_CLOEXEC, 0666));
+  const auto began = std::chrono::steady_clock::now();
+  while (!(file_ = open_for_output(AT_FDCWD, path_, O_APPEND)) && errno == EAGAIN) {
+    if (patience && std::chrono::steady_clock::now() - began > *patience) {
+      throw StartError(
+          timeout_status,
+          concat("timed out after ", format_duration(*patience),
+                 " (--timeout), waiting for a reader of the report file ", quote(path_)));
+    }
+    usleep(10'000);
+  }
   if (!file_) {
     throw UsageError(concat(SystemError("open the report file " + quote(path_)).what(),
                             "; give --report a path that can be written"));

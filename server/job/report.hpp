@@ -18,7 +18,9 @@ std::string format_report(const Job& job, const Verdict& verdict);
 // report is never taken for this one.
 class ReportFile {
  public:
-  explicit ReportFile(std::string path);  // Empty: no report. Throws UsageError.
+  // Empty: no report. A FIFO is given `patience` to find its reader. Throws UsageError and
+  // StartError.
+  explicit ReportFile(std::string path, std::optional<Duration> patience = {});
 
   // If the path leads to standard output or error, that descriptor. The file then holds the job's
   // output too, and is for whoever writes that to write.

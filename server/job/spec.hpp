@@ -41,8 +41,26 @@ struct Rules {
   std::optional<Duration> barrier_timeout;
   std::optional<Duration> notice_after = std::chrono::seconds{10};
   Duration kill_after = std::chrono::seconds{5};
+  Duration grace{};  // Between the SIGTERM and the SIGKILL of a verdict. Zero: no SIGTERM.
 
-  auto fields() { return std::tie(keep_going, timeout, barrier_timeout, notice_after, kill_after); }
+  auto fields() {
+    return std::tie(keep_going, timeout, barrier_timeout, notice_after, kill_after, grace);
+  }
+};
+
+struct PortRange {
+  int low = 0;  // 0: any port.
+  int high = 0;
+
+  auto fields() { return std::tie(low, high); }
+};
+
+// Where the user wants TCP to go.
+struct Network {
+  std::string interface;  // A name or a CIDR.
+  PortRange ports;
+
+  auto fields() { return std::tie(interface, ports); }
 };
 
 struct JobSpec {
@@ -51,6 +69,7 @@ struct JobSpec {
   Rules rules;
   PmiOffer pmi = PmiOffer::automatic;
   Binding binding = Binding::none;
+  Network network;
   bool label = false;
   bool trace = false;
   std::optional<int> stdin_rank = 0;
@@ -58,7 +77,7 @@ struct JobSpec {
   std::string report_path;       // Empty: no report.
 
   auto fields() {
-    return std::tie(programs, layout, rules, pmi, binding, label, trace, stdin_rank,
+    return std::tie(programs, layout, rules, pmi, binding, network, label, trace, stdin_rank,
                     output_directory, report_path);
   }
 };
@@ -73,20 +92,30 @@ int appnum_of(std::span<const Program> programs, int rank);
 // knows our PMIx server by the name's "upmi-".
 std::string fresh_job_name();
 
+struct Terminal {
+  int rows = 0;
+  int columns = 0;
+
+  auto fields() { return std::tie(rows, columns); }
+};
+
 // Everything that is decided once, by the root, and then holds on all hosts.
 struct Job {
   JobSpec spec;
   Placement placement;
   std::string name;
   std::vector<std::string> host_names;  // By host number; filled in only if PMIx is offered.
-  bool stdout_is_terminal = false;
-  bool stderr_is_terminal = false;
+  // The launcher's own streams, if they are terminals.
+  std::optional<Terminal> out_terminal;
+  std::optional<Terminal> err_terminal;
+  // Inside a Slurm job: those of Slurm's variables about tasks that are the same for all ranks.
+  std::vector<std::string> slurm_variables;
   // As the user calls the hosts. Only the root's report needs them, so they do not travel.
   std::vector<std::string> host_labels;
   static constexpr std::size_t local_fields = 1;
 
   auto fields() {
-    return std::tie(spec, placement, name, host_names, stdout_is_terminal, stderr_is_terminal);
+    return std::tie(spec, placement, name, host_names, out_terminal, err_terminal, slurm_variables);
   }
 };
 

@@ -87,6 +87,15 @@ struct Cause {
   auto fields() { return std::tie(kind, status, text, host, rank, barrier); }
 };
 
+// Something that the user should know at once. Of all hosts' remarks on one topic, the first is
+// shown.
+struct Remark {
+  std::string topic;
+  std::string text;
+
+  auto fields() { return std::tie(topic, text); }
+};
+
 // Ranks that the launcher killed at the same point.
 struct Killed {
   int nspace = 0;

@@ -5,11 +5,13 @@
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <thread>
 
 #include "libupmi/base/text.hpp"
 #include "server/io/pipe.hpp"
 #include "server/io/signals.hpp"
+#include "server/mpi/segments.hpp"
 #include "server/pmix/server.hpp"
 #include "server/process/children.hpp"
 
@@ -102,19 +104,21 @@ Exit wait_for(int supervisor, sigset_t handled) {
 
 }  // namespace
 
-std::optional<int> fork_supervisor(bool relay_terminal) {
+std::optional<int> fork_supervisor(FrontOptions options) {
+  const std::time_t began = std::time(nullptr);
   fill_closed_streams();
   const sigset_t& handled = io::block_launcher_signals();
   restore_default_actions();
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  prctl(PR_SET_CHILD_SUBREAPER, options.adopts_orphans ? 1 : 0);
   const std::vector<int> not_ours = process::list_children();
-  io::Pipe typed = relay_terminal && isatty(STDIN_FILENO) != 0 ? io::Pipe::open() : io::Pipe{};
+  io::Pipe typed =
+      options.relays_terminal && isatty(STDIN_FILENO) != 0 ? io::Pipe::open() : io::Pipe{};
 
   const int front = getpid();
   const int supervisor = check(fork(), "start the supervisor");
   if (supervisor == 0) {
     setsid();
-    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    prctl(PR_SET_CHILD_SUBREAPER, options.adopts_orphans ? 1 : 0);
     io::watch_front(front);
     if (typed.reader) dup2(typed.reader.get(), STDIN_FILENO);
     return std::nullopt;
@@ -123,9 +127,12 @@ std::optional<int> fork_supervisor(bool relay_terminal) {
   typed.reader.reset();
   if (typed.writer) std::thread(copy_terminal, std::move(typed.writer)).detach();
   const Exit exit = wait_for(supervisor, handled);
-  if (exit.status() != 0) process::kill_descendants(not_ours);
+  if (exit.status() != 0) {
+    process::kill_descendants([&](int pid) { return std::ranges::count(not_ours, pid) > 0; });
+  }
   if (exit.signal != 0) {
     pmix::remove_leftovers();
+    mpi::remove_segments(began);
     write_all(STDERR_FILENO, concat("upmi: the supervisor on ", printable(host_name()), ' ',
                                     describe(exit), "; killed its ranks\n"));
   }

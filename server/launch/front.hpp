@@ -8,8 +8,12 @@
 
 namespace upmi::launch {
 
+struct FrontOptions {
+  bool relays_terminal = false;  // A terminal on standard input reaches the supervisor as a pipe.
+  bool adopts_orphans = true;    // Which is how daemons are found, and killed after a failure.
+};
+
 // Returns twice: with nothing in the supervisor, and in the front with the status to exit with.
-// With `relay_terminal`, a terminal on standard input reaches the supervisor as a pipe.
-std::optional<int> fork_supervisor(bool relay_terminal);
+std::optional<int> fork_supervisor(FrontOptions options);
 
 }  // namespace upmi::launch

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi::launch {
@@ -26,7 +27,7 @@ int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report
   for (const std::string& line : describe(verdict)) console.say(line);
   if (const auto fd = report.standard_stream()) {
     console.write(fd == STDOUT_FILENO ? output::Stream::out : output::Stream::err,
-                  format_report(job, verdict));
+                  output::Author::upmi(), format_report(job, verdict));
   }
   try {
     report.write(job, verdict);
@@ -94,7 +95,10 @@ int Root::finish(ReportFile& report) {
   return deliver_verdict(loop_, console_, report, job_, std::move(verdict_).value(), all);
 }
 
-int deliver_failed_start(const Job& job, ReportFile& report, const Cause& cause) {
+int deliver_failed_start(const Job& job, ReportFile& report, const std::exception& error) {
+  Cause cause{CauseKind::not_started, status_of(error), explain(error)};
+  if (cause.status == timeout_status) cause.kind = CauseKind::timeout;
+  if (cause.status > signal_status_base) cause.kind = CauseKind::interrupted;
   io::Loop loop;
   output::Console console(loop, [] {});
   console.limit_patience(cause);

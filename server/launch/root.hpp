@@ -50,6 +50,6 @@ class Root {
 };
 
 // Does for a job that never got a Root what finish() does for others.
-int deliver_failed_start(const Job& job, ReportFile& report, const Cause& cause);
+int deliver_failed_start(const Job& job, ReportFile& report, const std::exception& error);
 
 }  // namespace upmi::launch

@@ -1,27 +1,53 @@
 #include "server/launch/setup.hpp"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <unordered_set>
+
+#include "server/hosts/slurm_tasks.hpp"
 #include "server/launch/front.hpp"
 #include "server/mpi/offer.hpp"
+#include "server/supervisor/capacity.hpp"
 
 namespace upmi::launch {
+namespace {
+
+std::optional<Terminal> terminal_on(int fd) {
+  if (isatty(fd) == 0) return std::nullopt;
+  winsize size{};
+  ioctl(fd, TIOCGWINSZ, &size);
+  return Terminal{size.ws_row, size.ws_col};
+}
+
+}  // namespace
 
 Job make_job(JobSpec spec, Placement placement) {
   spec.pmi = mpi::choose_offer(spec.programs, spec.pmi);
   return {.spec = std::move(spec),
           .placement = std::move(placement),
           .name = fresh_job_name(),
-          .stdout_is_terminal = isatty(STDOUT_FILENO) != 0,
-          .stderr_is_terminal = isatty(STDERR_FILENO) != 0};
+          .out_terminal = terminal_on(STDOUT_FILENO),
+          .err_terminal = terminal_on(STDERR_FILENO)};
 }
 
-void add_host_names(Job& job, std::vector<std::string> names) {
-  if (offers_pmix(job.spec.pmi)) job.host_names = std::move(names);
+void fit_to_hosts(Job& job, const std::vector<std::string>& labels,
+                  const std::vector<Machine>& machines) {
+  std::unordered_set<std::string_view> in_use;
+  bool all_differ = true;
+  for (int host = 0; host < std::ssize(machines); ++host) {
+    const int ranks = job.placement.count_on(host);
+    supervisor::require_capacity(job.spec, ranks, machines[host]);
+    if (ranks > 0) all_differ &= in_use.insert(machines[host].name).second;
+    // Only PMIx needs every host's name on every host.
+    if (offers_pmix(job.spec.pmi)) job.host_names.push_back(machines[host].name);
+  }
+  job.slurm_variables =
+      slurm_job_variables(job.placement, all_differ ? labels : std::span<const std::string>());
 }
 
-std::optional<int> fork_root_supervisor(const Job& job, ReportFile& report) {
-  const auto status = fork_supervisor(job.spec.stdin_rank.has_value());
+std::optional<int> fork_root_supervisor(const Job& job, ReportFile& report, bool adopts_orphans) {
+  const auto status = fork_supervisor({job.spec.stdin_rank.has_value(), adopts_orphans});
   if (status && !report.has_report()) {
     report.write_stand_in(job, {CauseKind::launcher_failed, *status,
                                 "the supervisor ended without a verdict", host_name()});

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "server/job/cluster.hpp"
 #include "server/job/report.hpp"
 #include "server/job/spec.hpp"
 
@@ -13,10 +14,13 @@ namespace upmi::launch {
 // Names the job and decides what the spec leaves open. Throws UsageError.
 Job make_job(JobSpec spec, Placement placement);
 
-// Only PMIx needs every host's name on every host.
-void add_host_names(Job& job, std::vector<std::string> names);
+// Completes the job once its machines are known. `labels` are the user's names for them. Throws
+// StartError if one of them has no room for its ranks.
+void fit_to_hosts(Job& job, const std::vector<std::string>& labels,
+                  const std::vector<Machine>& machines);
 
 // Like fork_supervisor(). If the supervisor dies without a report, the front writes a bare one.
-std::optional<int> fork_root_supervisor(const Job& job, ReportFile& report);
+std::optional<int> fork_root_supervisor(const Job& job, ReportFile& report,
+                                        bool adopts_orphans = true);
 
 }  // namespace upmi::launch

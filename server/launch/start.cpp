@@ -5,14 +5,23 @@
 #include "server/launch/root.hpp"
 #include "server/launch/setup.hpp"
 #include "server/process/descriptor_limit.hpp"
+#include "server/supervisor/capacity.hpp"
 
 namespace upmi::launch {
 
 int run_on_this_host(JobSpec spec) {
   const int slots[] = {0};
   Placement placement = place_ranks(spec, slots);
-  const Job job = make_job(std::move(spec), std::move(placement));
-  ReportFile report(job.spec.report_path);
+  Job job = make_job(std::move(spec), std::move(placement));
+  ReportFile report(job.spec.report_path, job.spec.rules.timeout);
+  try {
+    const Machine machine = supervisor::this_machine();
+    // Slurm's name for a node need not be its host name.
+    const std::string label(environment_variable("SLURMD_NODENAME").value_or(machine.name));
+    fit_to_hosts(job, {label}, {machine});
+  } catch (const StartError& error) {
+    return deliver_failed_start(job, report, error);
+  }
   if (const auto status = fork_root_supervisor(job, report)) return *status;
 
   process::raise_descriptor_limit();

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "libupmi/base/text.hpp"
 #include "server/mpi/search.hpp"
 #include "server/process/installation.hpp"
 #include "server/process/program_path.hpp"
@@ -14,33 +15,31 @@ namespace {
 
 constexpr std::size_t max_libraries = 512;
 
-bool starts_with_any(std::string_view name, std::initializer_list<std::string_view> prefixes) {
-  name.remove_prefix(name.rfind('/') + 1);
-  return std::any_of(prefixes.begin(), prefixes.end(),
-                     [&](std::string_view prefix) { return name.starts_with(prefix); });
+bool is_named(std::string_view name, std::initializer_list<std::string_view> prefixes) {
+  return starts_with_any(name.substr(name.rfind('/') + 1), prefixes);
 }
 
 bool is_runtime(std::string_view name) {
-  return starts_with_any(name, {"libc.so", "libm.so", "libdl.so", "librt.so", "libpthread.so",
-                                "libstdc++.so", "libgcc_s.so", "ld-linux", "ld64.so"});
+  return is_named(name, {"libc.so", "libm.so", "libdl.so", "librt.so", "libpthread.so",
+                         "libstdc++.so", "libgcc_s.so", "ld-linux", "ld64.so"});
 }
 
 bool speaks_pmi(std::string_view name) {
-  return starts_with_any(name, {"libupmi.so", "libpmi.so", "libpmi2.so"});
+  return is_named(name, {"libupmi.so", "libpmi.so", "libpmi2.so"});
 }
 
 bool speaks_pmix(std::string_view name) {
-  return starts_with_any(name, {"libpmix.so", "libopen-pal", "libopen-rte", "libmpi.so.40"});
+  return is_named(name, {"libpmix.so", "libopen-pal", "libopen-rte", "libmpi.so.40"});
 }
 
 bool is_named_like_mpich(std::string_view name) {
-  return starts_with_any(name, {"libmpich.so", "libmpi.so.12"});
+  return is_named(name, {"libmpich.so", "libmpi.so.12"});
 }
 
 // MVAPICH and the vendors' builds have names of their own, but all keep MPICH's ABI.
 bool is_mpich(std::string_view name, const ElfFile& library) {
   return is_named_like_mpich(name) ||
-         (starts_with_any(name, {"libmpi.so", "libmpi_"}) && library.names_symbol("MPIR_Dup_fn"));
+         (is_named(name, {"libmpi.so", "libmpi_"}) && library.names_symbol("MPIR_Dup_fn"));
 }
 
 Needs needs_of_libraries(const Program& program, LinkedFile executable) {

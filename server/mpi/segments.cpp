@@ -1,35 +1,46 @@
 #include "server/mpi/segments.hpp"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstdint>
+#include <csignal>
 #include <memory>
 
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi::mpi {
 namespace {
 
-// FNV-1a, in hexadecimal.
-std::string digest(std::string_view text) {
-  std::uint32_t hash = 2166136261;
-  for (const unsigned char byte : text) hash = (hash ^ byte) * 16777619;
-  char digits[8];
-  return {digits, std::to_chars(digits, digits + sizeof digits, hash, 16).ptr};
+// Most of these names are random, and do not tell which job a file belongs to.
+bool is_named_like_a_segment(std::string_view name) {
+  return starts_with_any(
+      name, {"mpich_shm_", "mpich_vci_", "mpich_shar_tmp", "Intel_MPI_", "ucx_shm_posix_"});
+}
+
+// The kernel grants this lease only if no other process has the file open or mapped.
+bool is_unused(const Descriptor& file) {
+  // Whoever opens it meanwhile has the kernel send us a signal. SIGIO would be fatal.
+  fcntl(file.get(), F_SETSIG, SIGURG);
+  return fcntl(file.get(), F_SETLEASE, F_WRLCK) == 0;
 }
 
 }  // namespace
 
-void remove_mpich_segments(std::string_view job_name) {
+void remove_segments(std::time_t since) {
   const std::unique_ptr<DIR, int (*)(DIR*)> listing{opendir("/dev/shm"), closedir};
   if (!listing) return;
-  const std::string job = digest(job_name);
-  const std::string ours[] = {concat("mpich_shm_", job, '_'), concat("mpich_vci_", job, '_')};
+  const int folder = dirfd(listing.get());
   while (const dirent* entry = readdir(listing.get())) {
-    const std::string_view name = entry->d_name;
-    if (name.starts_with(ours[0]) || name.starts_with(ours[1])) {
-      unlinkat(dirfd(listing.get()), entry->d_name, 0);
+    if (!is_named_like_a_segment(entry->d_name)) continue;
+    const Descriptor file(
+        openat(folder, entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    struct stat status {};
+    if (fstat(file.get(), &status) == 0 && status.st_uid == geteuid() && status.st_ctime >= since &&
+        is_unused(file)) {
+      unlinkat(folder, entry->d_name, 0);
     }
   }
 }

@@ -1,11 +1,11 @@
-// Shared memory that killed ranks leave behind.
+// The shared memory that MPI libraries leave in /dev/shm when their ranks are killed.
 #pragma once
 
-#include <string_view>
+#include <ctime>
 
 namespace upmi::mpi {
 
-// MPICH 5 names its segments after the job, and removes them only in MPI_Finalize.
-void remove_mpich_segments(std::string_view job_name);
+// Removes those of this user's that were made at `since` or later, and that nobody uses any more.
+void remove_segments(std::time_t since);
 
 }  // namespace upmi::mpi

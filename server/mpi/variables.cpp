@@ -1,7 +1,12 @@
 #include "server/mpi/variables.hpp"
 
+#include <glob.h>
+
+#include <memory>
+
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/net/interfaces.hpp"
 
 namespace upmi::mpi {
 namespace {
@@ -16,9 +21,23 @@ int ranks_on_this_machine(const Job& job, int host) {
   return ranks;
 }
 
+// ",mlx5_0:1,mlx5_1:1".
+std::string active_rdma_ports() {
+  glob_t found{};
+  glob("/sys/class/infiniband/*/ports/*/state", 0, nullptr, &found);
+  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
+  std::string ports;
+  for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
+    const std::vector<std::string_view> parts = split(path, '/');
+    if (contains_any(read_file(path), {"ACTIVE"}))
+      append(ports, ',', parts.at(4), ':', parts.at(6));
+  }
+  return ports;
+}
+
 }  // namespace
 
-Machine machine_of(const Job& job, int host) {
+Crowding crowding_of(const Job& job, int host) {
   const int ranks = ranks_on_this_machine(job, host);
   return {.oversubscribed = ranks > usable_cpus(), .holds_whole_job = ranks == job.placement.size};
 }
@@ -28,9 +47,8 @@ process::Environment settings_for_pmi() {
   return {"MPIR_CVAR_INIT_SKIP_PMI_BARRIER=0"};
 }
 
-process::Environment settings_for_pmix(PmiOffer offer, const Machine& machine,
-                                       const std::string& scratch,
-                                       const process::Environment& chosen) {
+process::Environment settings_for_pmix(PmiOffer offer, const Crowding& crowding,
+                                       const std::string& scratch) {
   process::Environment settings = {
       // Without this, Open MPI 4 ignores the server and runs each rank as a job of its own.
       "OMPI_MCA_schizo=ompi",
@@ -46,12 +64,35 @@ process::Environment settings_for_pmix(PmiOffer offer, const Machine& machine,
   // MPICH 5 refuses to choose between PMI and PMIx.
   if (offers_pmi(offer)) settings.emplace_back("MPIR_CVAR_PMI_VERSION=1");
   // Ranks then yield while they wait, and do not spin through each other's time.
-  if (machine.oversubscribed) settings.emplace_back("OMPI_MCA_mpi_oversubscribe=1");
+  if (crowding.oversubscribed) settings.emplace_back("OMPI_MCA_mpi_oversubscribe=1");
   // Open MPI avoids loopback, but a job on one machine needs no more, and may have no more.
-  if (machine.holds_whole_job && !process::look_up(chosen, "OMPI_MCA_btl_tcp_if_exclude")) {
-    settings.emplace_back("OMPI_MCA_btl_tcp_if_include=lo");
-  }
+  if (crowding.holds_whole_job) settings.emplace_back("OMPI_MCA_btl_tcp_if_include=lo");
   return settings;
+}
+
+process::Environment settings_for_interface(const std::string& name_or_cidr) {
+  const auto address = name_or_cidr.empty() ? std::nullopt : net::find_address(name_or_cidr);
+  if (!address) return {};
+  const std::string& name = address->interface;
+  // Open MPI tells two networks on one interface apart, but reads only IPv4's.
+  const bool is_ipv4_network =
+      name_or_cidr.find('/') != std::string::npos && address->ip.size() == 4;
+  return {"OMPI_MCA_btl_tcp_if_include=" + (is_ipv4_network ? name_or_cidr : name),
+          "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE=" + name, "FI_TCP_IFACE=" + name,
+          "FI_SOCKETS_IFACE=" + name,
+          // UCX has one list for all kinds of device.
+          "UCX_NET_DEVICES=" + name + active_rdma_ports()};
+}
+
+bool is_chosen(std::string_view setting, const process::Environment& chosen) {
+  constexpr std::pair<std::string_view, std::string_view> rivals[] = {
+      {"OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_btl_tcp_if_exclude"},
+      {"MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"},
+      {"MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "MPICH_NETWORK_IFACE"}};
+  for (const auto& [name, rival] : rivals) {
+    if (name == setting && process::look_up(chosen, rival)) return true;
+  }
+  return process::look_up(chosen, setting).has_value();
 }
 
 process::Environment hydra_variables(const RankPlace& place) {
@@ -67,10 +108,7 @@ process::Environment open_mpi_variables(const RankPlace& place) {
 }
 
 // Open MPI leaves it to a terminal to make stdio write line by line. Without one, a job would show
-// no progress, and lose its output when killed. A host has few terminals, and logins need some.
-bool wants_terminals(const Job& job, int host) {
-  constexpr int most_terminals = 1024;
-  return job.spec.pmi == PmiOffer::pmix && job.placement.count_on(host) <= most_terminals;
-}
+// no progress, and lose its output when killed.
+bool wants_terminals(const Job& job) { return job.spec.pmi == PmiOffer::pmix; }
 
 }  // namespace upmi::mpi

@@ -30,7 +30,6 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
 
   void write(std::string_view bytes) {
     if (bytes.empty()) return;
-    at_line_start_ = bytes.ends_with('\n');
     {
       const std::lock_guard lock(mutex_);
       if (closed_) return;
@@ -53,7 +52,7 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
 
   bool full() { return holds_more_than(high_water, false); }
   bool flushed() { return !holds_more_than(0, true); }
-  bool at_line_start() const { return at_line_start_; }
+  OpenLine& line() { return line_; }
   int error() const { return error_; }
   std::uint64_t progress() const { return progress_; }
 
@@ -128,7 +127,7 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
   std::shared_ptr<const Descriptor> button_;
   bool has_thread_ = false;
   bool can_write_at_once_ = true;
-  bool at_line_start_ = true;
+  OpenLine line_;
   std::atomic<int> error_ = 0;
   std::atomic<std::uint64_t> progress_ = 0;
   std::string writing_;
@@ -155,15 +154,16 @@ Console::~Console() {
   for (const auto& writer : writers_) writer->close();
 }
 
-void Console::write(Stream stream, std::string_view bytes) {
-  writers_[index_of(stream)]->write(bytes);
+void Console::write(Stream stream, Author author, std::string_view bytes) {
+  Writer& writer = *writers_[index_of(stream)];
+  writer.write(writer.line().separator_for(author, bytes));
+  writer.write(bytes);
 }
 
 bool Console::full(Stream stream) const { return writers_[index_of(stream)]->full(); }
 
 void Console::say(std::string_view text) {
-  Writer& writer = *writers_[index_of(Stream::err)];
-  writer.write(concat(writer.at_line_start() ? "" : "\n", "upmi: ", text, '\n'));
+  write(Stream::err, Author::upmi(), concat("upmi: ", text, '\n'));
 }
 
 bool Console::flushed(Stream stream) const { return writers_[index_of(stream)]->flushed(); }

@@ -20,7 +20,7 @@ class Console : public Sink {
   Console(io::Loop& loop, std::function<void()> on_change);
   ~Console() override;
 
-  void write(Stream stream, std::string_view bytes) override;
+  void write(Stream stream, Author author, std::string_view bytes) override;
   bool full(Stream stream) const override;
   void say(std::string_view text) override;
 

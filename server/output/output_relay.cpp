@@ -1,6 +1,7 @@
 #include "server/output/output_relay.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -19,22 +20,40 @@ constexpr std::size_t labelled_read_size = std::size_t{32} << 10;
 constexpr std::size_t most_sources_to_enlarge = 32;
 // More than a pseudo-terminal holds, which is more than it will admit to.
 constexpr std::size_t terminal_capacity = std::size_t{128} << 10;
+// How long an unfinished line waits for its end, if it is to be shown without one.
 constexpr std::chrono::milliseconds terminal_pause{50};
+constexpr std::chrono::milliseconds log_pause{500};
 
 }  // namespace
 
-OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style)
+OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
+                         std::function<void()> on_closed)
     : sink_(sink),
       stream_(stream),
       style_(style),
+      on_closed_(std::move(on_closed)),
       read_size_(style.label ? labelled_read_size : sizeof(Buffer::bytes)),
-      watched_(loop, [this] { read_ready(); }),
+      watched_(loop,
+               [this] {
+                 read_ready();
+                 if (all_closed()) on_closed_();
+               }),
       pause_(loop, [this] { show_unfinished_lines(); }) {}
 
 void OutputRelay::add(const RankId& rank, Descriptor pipe) {
   if (!pipe) return;
   watched_.add(pipe.get(), static_cast<std::uint32_t>(sources_.size()));
-  sources_.push_back({rank, std::move(pipe)});
+  sources_.push_back({rank, Author::of_rank(sources_.size()), std::move(pipe)});
+  ++open_;
+}
+
+std::vector<RankId> OutputRelay::open_sources() const {
+  std::vector<RankId> ranks;
+  for (const Source& source : sources_) {
+    pollfd state{source.pipe.get(), 0, 0};
+    if (source.pipe && poll(&state, 1, 0) == 0) ranks.push_back(source.rank);
+  }
+  return ranks;
 }
 
 void OutputRelay::resume() { watched_.set_active(!finishing_ && !sink_.full(stream_)); }
@@ -62,6 +81,7 @@ std::size_t OutputRelay::read_from(Source& source, std::size_t limit) {
     source.enlarged = true;
     fcntl(source.pipe.get(), F_SETPIPE_SZ, static_cast<int>(large_pipe_size));
   }
+  bytes_read_ += size;
   take(source, {buffer_->bytes, size});
   return size;
 }
@@ -79,8 +99,9 @@ void OutputRelay::take(Source& source, std::string_view bytes) {
     emit(source, lines);
   }
   if (bytes.empty()) return;
-  if (style_.terminal && source.unfinished.empty()) source.unfinished_since = io::monotonic_now();
-  if (style_.terminal && !pause_.running()) pause_.start(terminal_pause);
+  source.redrawn |= bytes.find('\r') != std::string_view::npos;
+  if (source.unfinished.empty()) source.unfinished_since = io::monotonic_now();
+  if (shows_unfinished(source) && !pause_.running()) pause_.start(terminal_pause);
   source.unfinished += bytes;
   if (source.unfinished.size() > longest_line) emit_unfinished(source);
 }
@@ -89,7 +110,7 @@ void OutputRelay::emit(Source& source, std::string_view bytes) {
   if (bytes.empty()) return;
   const bool continues = source.mid_line;
   source.mid_line = !bytes.ends_with('\n');
-  if (!style_.label) return sink_.write(stream_, bytes);
+  if (!style_.label) return sink_.write(stream_, source.author, bytes);
 
   const RankId& rank = source.rank;
   const std::string label =
@@ -101,10 +122,11 @@ void OutputRelay::emit(Source& source, std::string_view bytes) {
     labelled_ += bytes.substr(0, length);
     bytes.remove_prefix(length);
   }
-  sink_.write(stream_, labelled_);
+  sink_.write(stream_, source.author, labelled_);
 }
 
 void OutputRelay::emit_unfinished(Source& source) {
+  source.redrawn = false;
   emit(source, std::exchange(source.unfinished, {}));
 }
 
@@ -112,14 +134,16 @@ void OutputRelay::close(Source& source) {
   // The next label has to start a line.
   if (style_.label && (source.mid_line || !source.unfinished.empty())) source.unfinished += '\n';
   emit_unfinished(source);
+  if (source.pipe) --open_;
   source.pipe.reset();
 }
 
 void OutputRelay::show_unfinished_lines() {
   const Duration now = io::monotonic_now();
   for (Source& source : sources_) {
-    if (source.unfinished.empty()) continue;
-    if (now - source.unfinished_since >= terminal_pause && !sink_.full(stream_)) {
+    if (source.unfinished.empty() || !shows_unfinished(source)) continue;
+    const Duration pause = style_.terminal ? terminal_pause : log_pause;
+    if (now - source.unfinished_since >= pause && !sink_.full(stream_)) {
       emit_unfinished(source);
     } else if (!pause_.running()) {
       pause_.start(terminal_pause);

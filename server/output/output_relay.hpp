@@ -15,19 +15,26 @@ namespace upmi::output {
 
 class OutputRelay {
  public:
-  static constexpr std::size_t longest_line = std::size_t{1} << 20;
-
   struct Style {
     bool label = false;
     bool terminal = false;  // Someone is watching, so prompts and progress bars must show.
   };
 
-  OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style);
+  // `on_closed` is called whenever the last open pipe has ended.
+  OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
+              std::function<void()> on_closed);
 
   void add(const RankId& rank, Descriptor pipe);
 
   // Call when the sink has room again.
   void resume();
+
+  // Reads what is there, as far as the sink has room.
+  void read_ready();
+  // The ranks whose pipes are still open, since something that they started holds them.
+  std::vector<RankId> open_sources() const;
+  bool all_closed() const { return open_ == 0; }
+  std::uint64_t bytes_read() const { return bytes_read_; }
 
   // Passes on what the pipes hold now, without waiting for their end: a daemon may keep one open.
   // Returns false if the sink is full; then call it again after resume().
@@ -36,11 +43,13 @@ class OutputRelay {
  private:
   struct Source {
     RankId rank;
+    Author author;
     Descriptor pipe;
     std::string unfinished;
     Duration unfinished_since{};
     std::size_t left_at_finish = 0;
     bool mid_line = false;  // The sink has the start of the current line.
+    bool redrawn = false;   // `unfinished` has a carriage return, as a progress bar has.
     bool enlarged = false;
   };
 
@@ -51,18 +60,21 @@ class OutputRelay {
     char bytes[std::size_t{256} << 10];
   };
 
-  void read_ready();
   std::size_t read_from(Source& source, std::size_t limit);
   void take(Source& source, std::string_view bytes);
   void emit(Source& source, std::string_view bytes);
   void emit_unfinished(Source& source);
   void close(Source& source);
   void show_unfinished_lines();
+  bool shows_unfinished(const Source& source) const { return style_.terminal || source.redrawn; }
 
   Sink& sink_;
   Stream stream_;
   Style style_;
+  std::function<void()> on_closed_;
   std::deque<Source> sources_;
+  std::size_t open_ = 0;
+  std::uint64_t bytes_read_ = 0;
   std::size_t read_size_;
   std::unique_ptr<Buffer> buffer_;
   std::string labelled_;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <string_view>
 
 namespace upmi::output {
@@ -12,12 +13,50 @@ constexpr Stream streams[] = {Stream::out, Stream::err};
 
 constexpr std::size_t index_of(Stream stream) { return static_cast<std::size_t>(stream); }
 
+constexpr std::size_t longest_line = std::size_t{1} << 20;
+
+// Tells apart those who write to one sink.
+struct Author {
+  std::int64_t number = 0;
+
+  static Author upmi() { return {0}; }
+  static Author of_rank(std::size_t index) { return {static_cast<std::int64_t>(index) + 1}; }
+  static Author of_broker(int child) { return {-child}; }
+  bool operator==(const Author&) const = default;
+};
+
+// Keeps one author's unfinished line from being glued to the words of another.
+class OpenLine {
+ public:
+  // What has to be written before `bytes`: a line feed, or nothing.
+  std::string_view separator_for(Author author, std::string_view bytes) {
+    if (bytes.empty()) return "";
+    // What is longer than any line is data. Progress bars overwrite each other, as they would
+    // without upmi.
+    const bool is_text = length_ <= longest_line || author == Author::upmi();
+    const bool redraws = redrawn_ && bytes.starts_with('\r');
+    const bool separate = length_ > 0 && author != author_ && is_text && !redraws;
+    const void* last = memrchr(bytes.data(), '\n', bytes.size());
+    if (last != nullptr) bytes.remove_prefix(static_cast<const char*>(last) + 1 - bytes.data());
+    if (separate || last != nullptr) *this = {};
+    author_ = author;
+    length_ += bytes.size();
+    redrawn_ |= bytes.find('\r') != std::string_view::npos;
+    return separate ? "\n" : "";
+  }
+
+ private:
+  Author author_;
+  std::size_t length_ = 0;
+  bool redrawn_ = false;
+};
+
 class Sink {
  public:
   virtual ~Sink() = default;
 
   // Never blocks or refuses, and keeps `bytes` in one piece.
-  virtual void write(Stream stream, std::string_view bytes) = 0;
+  virtual void write(Stream stream, Author author, std::string_view bytes) = 0;
   // Whether writers should pause. The sink's owner is told when there is room again.
   virtual bool full(Stream stream) const = 0;
   // One line of upmi's own, for standard error.

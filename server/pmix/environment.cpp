@@ -1,9 +1,5 @@
 #include "server/pmix/environment.hpp"
 
-#include <unistd.h>
-
-#include <cstdlib>
-
 #include "libupmi/base/text.hpp"
 #include "server/pmix/server.hpp"
 
@@ -24,38 +20,24 @@ constexpr Setting server_settings[] = {
     {"PMIX_MCA_pmix_event_caching_window", "0"},
 };
 
-std::vector<char*> variables_starting(std::string_view prefix) {
-  std::vector<char*> found;
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    if (std::string_view{*entry}.starts_with(prefix)) found.push_back(*entry);
-  }
-  return found;
+// The others are an outer launcher's, or meant for the program's own libpmix, like its prefix.
+bool is_hidden(std::string_view entry) {
+  return (entry.starts_with("PMIX_") && !entry.starts_with("PMIX_MCA_")) ||
+         entry == refusal_variable;
 }
-
-std::string name_of(std::string_view variable) { return std::string{take_until(variable, '=')}; }
 
 }  // namespace
 
 ServerEnvironment::ServerEnvironment() {
-  for (char* variable : variables_starting("PMIX_")) {
-    if (is_users_parameter(variable)) continue;
-    hidden_.push_back(variable);
-    unsetenv(name_of(variable).c_str());
-  }
+  process::Environment during = before_;
+  std::erase_if(during, is_hidden);
   for (const Setting& setting : server_settings) {
-    if (std::getenv(setting.name) != nullptr) continue;
-    added_.push_back(setting.name);
-    setenv(setting.name, setting.value, 1);
+    if (!process::look_up(during, setting.name))
+      during.push_back(concat(setting.name, '=', setting.value));
   }
+  process::replace_own_environment(std::move(during));
 }
 
-ServerEnvironment::~ServerEnvironment() {
-  for (const char* name : added_) unsetenv(name);
-  for (char* variable : hidden_) putenv(variable);
-}
-
-bool is_users_parameter(std::string_view variable) {
-  return variable.starts_with("PMIX_MCA_") && variable != refusal_variable;
-}
+ServerEnvironment::~ServerEnvironment() { process::replace_own_environment(std::move(before_)); }
 
 }  // namespace upmi::pmix

@@ -1,8 +1,7 @@
 // The variables that libpmix must see while it starts.
 #pragma once
 
-#include <string_view>
-#include <vector>
+#include "server/process/environment.hpp"
 
 namespace upmi::pmix {
 
@@ -16,11 +15,7 @@ class ServerEnvironment {
   ~ServerEnvironment();
 
  private:
-  std::vector<char*> hidden_;
-  std::vector<const char*> added_;
+  process::Environment before_ = process::own_environment();
 };
-
-// Whether NAME=VALUE tunes libpmix at the user's wish, and is not the mark of an outer launcher.
-bool is_users_parameter(std::string_view variable);
 
 }  // namespace upmi::pmix

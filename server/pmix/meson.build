@@ -8,12 +8,12 @@ pmix_server_lib = static_library(
     '-DUPMI_PMIX_MODULE="@0@.so"'.format(pmix_module_name),
     '-DUPMI_HAVE_PMIX=@0@'.format(server_libpmix.found().to_int()),
   ],
-  dependencies: process_dep,
+  dependencies: [net_dep, process_dep],
   gnu_symbol_visibility: 'inlineshidden',
 )
 pmix_server_dep = declare_dependency(
   link_with: pmix_server_lib,
-  dependencies: [process_dep, threads, cxx.find_library('dl', required: false)],
+  dependencies: [net_dep, process_dep, threads, cxx.find_library('dl', required: false)],
 )
 
 if server_libpmix.found()

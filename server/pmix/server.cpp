@@ -7,6 +7,7 @@
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/net/ports.hpp"
 #include "server/pmix/environment.hpp"
 #include "server/pmix/loader.hpp"
 #include "server/pmix/scratch.hpp"
@@ -111,6 +112,10 @@ void start_module(const ModuleTable& module, const Job& job, int host, const std
   program_sizes.reserve(job.spec.programs.size());
   for (const Program& program : job.spec.programs) program_sizes.push_back(program.count);
 
+  const PortRange ports = job.spec.network.ports;
+  const net::BoundPort port =
+      ports.low == 0 ? net::BoundPort{} : net::bind_port(net::Address::loopback(), ports);
+
   const JobShape shape{
       .name = job.name.c_str(),
       .directory = directory.c_str(),
@@ -121,6 +126,7 @@ void start_module(const ModuleTable& module, const Job& job, int host, const std
       .this_host = this_host,
       .program_count = static_cast<int>(program_sizes.size()),
       .program_sizes = program_sizes.data(),
+      .port = port.number,
   };
   const ServerEnvironment environment;
   if (const char* error = module.start(&shape, &listener)) {

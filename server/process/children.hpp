@@ -17,14 +17,10 @@ void await_children(Duration limit);
 
 std::vector<int> list_children();
 
-// Kills and reaps all descendants, but for `spared` children and theirs. Returns the pids of any
-// that would not die.
-std::vector<int> kill_descendants(const std::vector<int>& spared = {});
-
-// Whether a process has begun to exit, so that a kill can no longer change its status.
-bool is_dying(int pid);
-
-// "running", "sleeping", "stopped", ...
-std::string process_state(int pid);
+// Kills and reaps all descendants, but for spared children and theirs. Returns the pids of any that
+// would not die.
+std::vector<int> kill_descendants(const std::function<bool(int pid)>& is_spared = [](int) {
+  return false;
+});
 
 }  // namespace upmi::process

@@ -82,9 +82,8 @@ UPMI_UNSANITIZED const char* become_program(const Child& child) {
   syscall(SYS_setpgid, 0, 0);
   syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   if (syscall(SYS_getppid) != child.parent) return "outlive the supervisor";
-  if (setup.descriptor_limit) {
-    const rlimit64 limit{setup.descriptor_limit->rlim_cur, setup.descriptor_limit->rlim_max};
-    syscall(SYS_prlimit64, 0, RLIMIT_NOFILE, &limit, nullptr);
+  for (const ChildLimit& each : setup.limits) {
+    syscall(SYS_prlimit64, 0, each.resource, &each.limit, nullptr);
   }
   if (!setup.cpu_mask.empty() &&
       syscall(SYS_sched_setaffinity, 0, setup.cpu_mask.size_bytes(), setup.cpu_mask.data()) != 0) {

@@ -2,14 +2,13 @@
 #pragma once
 
 #include <sched.h>
-#include <sys/resource.h>
 
 #include <array>
 #include <memory>
-#include <optional>
 #include <span>
 
 #include "libupmi/base/system.hpp"
+#include "server/process/child_limits.hpp"
 
 namespace upmi::process {
 
@@ -24,7 +23,7 @@ struct ChildSetup {
   // Standard input, output and error; then what becomes `pmi_descriptor`, or -1.
   std::array<int, 4> descriptors{-1, -1, -1, -1};
   std::span<const unsigned long> cpu_mask;
-  std::optional<rlimit> descriptor_limit;
+  std::span<const ChildLimit> limits;
 };
 
 // The process was created, but could not become the program.

@@ -3,9 +3,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/job/errors.hpp"
 
 namespace upmi::process {
 
@@ -20,17 +21,23 @@ rlimit raise_descriptor_limit() {
   return original;
 }
 
+StartError too_few_descriptors(std::string_view for_what, std::int64_t needed, std::int64_t limit) {
+  return {1, concat(for_what, " need ", needed, " file descriptors, but the hard limit is ", limit,
+                    "; raise it (ulimit -Hn) or put fewer ranks on each host")};
+}
+
+// Once there are threads, each growth waits for an RCU grace period.
+void grow_descriptor_table(std::int64_t size) {
+  const auto highest = std::min<rlim_t>(size, raise_descriptor_limit().rlim_max) - 1;
+  const Descriptor probe(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, static_cast<int>(highest)));
+}
+
 void reserve_descriptors(std::int64_t count, std::string_view for_what) {
   const rlim_t hard = raise_descriptor_limit().rlim_max;
   const int in_use = Descriptor(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)).get();
   const std::int64_t needed = (in_use < 0 ? static_cast<std::int64_t>(hard) : in_use) + count;
-  if (static_cast<rlim_t>(needed) > hard) {
-    throw StartError(
-        1, concat(for_what, " need ", needed, " file descriptors, but the hard limit is ", hard,
-                  "; raise it (ulimit -Hn) or put fewer ranks on each host"));
-  }
-  // Grow the table now: once there are threads, each growth waits for an RCU grace period.
-  const Descriptor highest(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, static_cast<int>(needed - 1)));
+  if (static_cast<rlim_t>(needed) > hard) throw too_few_descriptors(for_what, needed, hard);
+  grow_descriptor_table(needed);
 }
 
 }  // namespace upmi::process

@@ -3,8 +3,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <deque>
+#include <unordered_map>
 
 namespace upmi::process {
+
 std::string_view name_of(std::string_view entry) { return entry.substr(0, entry.find('=')); }
 
 std::optional<std::string_view> look_up(const Environment& environment, std::string_view name) {
@@ -14,10 +17,24 @@ std::optional<std::string_view> look_up(const Environment& environment, std::str
   return std::nullopt;
 }
 
-void assign(Environment& environment, std::string entry) {
-  std::erase_if(environment,
-                [&](const std::string& old) { return name_of(old) == name_of(entry); });
-  environment.push_back(std::move(entry));
+void assign(Environment& environment, const Environment& entries) {
+  if (entries.empty()) return;
+  std::unordered_map<std::string_view, const std::string*> last;
+  for (const std::string& entry : entries) last[name_of(entry)] = &entry;
+  std::erase_if(environment, [&](const std::string& old) { return last.contains(name_of(old)); });
+  for (const std::string& entry : entries) {
+    if (last[name_of(entry)] == &entry) environment.push_back(entry);
+  }
+}
+
+// setenv() searches all variables for each one that it sets.
+void replace_own_environment(Environment environment) {
+  // Whoever has called getenv() may still hold on to the earlier ones.
+  static auto& kept = *new std::deque<std::pair<Environment, std::vector<const char*>>>;
+  auto& [entries, pointers] = kept.emplace_back();
+  entries = std::move(environment);
+  pointers = pointers_to(entries);
+  environ = const_cast<char**>(pointers.data());
 }
 
 Environment own_environment() {

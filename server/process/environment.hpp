@@ -12,9 +12,11 @@ using Environment = std::vector<std::string>;
 
 std::string_view name_of(std::string_view entry);
 std::optional<std::string_view> look_up(const Environment& environment, std::string_view name);
-void assign(Environment& environment, std::string entry);
+// Sets each of `entries`, of which a later one wins. Takes time in proportion to the two sizes.
+void assign(Environment& environment, const Environment& entries);
 
 Environment own_environment();
+void replace_own_environment(Environment environment);
 
 // As exec takes it: ends in a null pointer, and points into `words`.
 std::vector<const char*> pointers_to(const std::vector<std::string>& words);

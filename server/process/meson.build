@@ -11,6 +11,8 @@ process_uses = [io_dep]
 process_lib = static_library(
   'upmi-process',
   files(
+    'capture.cpp',
+    'child_limits.cpp',
     'children.cpp',
     'clone_pool.cpp',
     'cloner.cpp',
@@ -18,6 +20,7 @@ process_lib = static_library(
     'descriptor_limit.cpp',
     'environment.cpp',
     'installation.cpp',
+    'proc.cpp',
     'program_path.cpp',
   ),
   cpp_args: [

@@ -1,11 +1,14 @@
-supervisor_uses = [engine_dep, output_dep, mpi_dep, bind_dep]
+supervisor_uses = [engine_dep, hosts_dep, output_dep, mpi_dep, bind_dep]
 supervisor_lib = static_library(
   'upmi-supervisor',
   files(
+    'aftermath.cpp',
+    'capacity.cpp',
     'linux_platform.cpp',
     'rank_environment.cpp',
     'rank_launcher.cpp',
     'rank_sockets.cpp',
+    'rank_streams.cpp',
     'ranks.cpp',
     'supervisor.cpp',
   ),

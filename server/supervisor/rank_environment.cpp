@@ -4,7 +4,8 @@
 
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/pmix/environment.hpp"
+#include "server/hosts/slurm_tasks.hpp"
+#include "server/mpi/variables.hpp"
 #include "server/process/cloner.hpp"
 #include "server/process/command.hpp"
 
@@ -13,71 +14,97 @@ namespace {
 
 using process::Environment;
 
-// A prefix that ends in "=" is one whole name.
-constexpr std::string_view launcher_prefixes[] = {"PMI_",
-                                                  "PMI2_",
-                                                  "PMIX_",
-                                                  "UPMI_RANK=",
-                                                  "UPMI_SIZE=",
-                                                  "UPMI_LOCAL_RANK=",
-                                                  "UPMI_LOCAL_SIZE=",
-                                                  "MPI_LOCALRANKID=",
-                                                  "MPI_LOCALNRANKS=",
-                                                  "HYDI_CONTROL_FD=",
-                                                  "I_MPI_PMI_LIBRARY=",
-                                                  "FLUX_PMI_LIBRARY_PATH=",
-                                                  "FLUX_JOB_ID=",
-                                                  "SLURM_PMI",
-                                                  "PRTE_LAUNCHED=",
-                                                  "OMPI_COMM_WORLD_",
-                                                  "OMPI_UNIVERSE_SIZE=",
-                                                  "OMPI_APP_CTX_NUM_PROCS=",
-                                                  "OMPI_NUM_APP_CTX=",
-                                                  "OMPI_FIRST_RANKS=",
-                                                  "OMPI_FILE_LOCATION=",
-                                                  "OMPI_ARGV=",
-                                                  "OMPI_COMMAND=",
-                                                  "OMPI_MCA_ess",
-                                                  "OMPI_MCA_pmix=",
-                                                  "OMPI_MCA_initial_wdir=",
-                                                  "OMPI_MCA_orte_app_num=",
-                                                  "OMPI_MCA_orte_ess_",
-                                                  "OMPI_MCA_orte_hnp_uri=",
-                                                  "OMPI_MCA_orte_launch=",
-                                                  "OMPI_MCA_orte_local_daemon_uri=",
-                                                  "OMPI_MCA_orte_num_nodes=",
-                                                  "OMPI_MCA_orte_jobfam_session_dir=",
-                                                  "OMPI_MCA_orte_top_session_dir="};
-
+// A prefix that ends in "=" is one whole name. Any other PMI_ or PMIX_ variable is the user's own
+// setting, such as PMI_DEBUG or PMIX_INSTALL_PREFIX.
 bool leads_to_launcher(std::string_view entry) {
-  return std::any_of(std::begin(launcher_prefixes), std::end(launcher_prefixes),
-                     [&](std::string_view prefix) { return entry.starts_with(prefix); });
+  return entry == pmix::refusal_variable ||
+         starts_with_any(entry, {"PMI_FD=", "PMI_PORT=", "PMI_ID=", "PMI_RANK=", "PMI_SIZE=",
+                                 "PMI_SPAWNED=", "PMI_JOBID=", "PMI_KVS",
+                                 "PMI_DOMAIN=", "PMI_APPNUM=", "PMI_UNIVERSE_SIZE=", "PMI_LOCAL_",
+                                 "PMI_FORK_RANK=", "PMI_HOSTNAME=", "PMI_CONTROL_",
+                                 "PMI_SHARED_SECRET=", "PMI_TOTALVIEW="}) ||
+         starts_with_any(
+             entry, {"PMIX_NAMESPACE=", "PMIX_RANK=", "PMIX_ID=", "PMIX_SERVER_",
+                     "PMIX_SYSTEM_TMPDIR=", "PMIX_SECURITY_MODE=", "PMIX_PTL_MODULE=",
+                     "PMIX_BFROP_BUFFER_TYPE=", "PMIX_GDS_MODULE=", "PMIX_DSTORE_",
+                     "PMIX_HOSTNAME=", "PMIX_NODEID=", "PMIX_VERSION=", "PMIX_PARAM_FILE_PASSED=",
+                     "PMIX_LAUNCHER_", "PMIX_KEEPALIVE_PIPE="}) ||
+         starts_with_any(entry, {"UPMI_RANK=",
+                                 "UPMI_SIZE=",
+                                 "UPMI_LOCAL_RANK=",
+                                 "UPMI_LOCAL_SIZE=",
+                                 "MPI_LOCALRANKID=",
+                                 "MPI_LOCALNRANKS=",
+                                 "HYDI_CONTROL_FD=",
+                                 "I_MPI_PMI_LIBRARY=",
+                                 "FLUX_PMI_LIBRARY_PATH=",
+                                 "FLUX_JOB_ID=",
+                                 "SLURM_PMI",
+                                 "PRTE_LAUNCHED=",
+                                 "OMPI_COMM_WORLD_",
+                                 "OMPI_UNIVERSE_SIZE=",
+                                 "OMPI_APP_CTX_NUM_PROCS=",
+                                 "OMPI_NUM_APP_CTX=",
+                                 "OMPI_FIRST_RANKS=",
+                                 "OMPI_FILE_LOCATION=",
+                                 "OMPI_ARGV=",
+                                 "OMPI_COMMAND=",
+                                 "OMPI_MCA_ess",
+                                 "OMPI_MCA_pmix=",
+                                 "OMPI_MCA_initial_wdir=",
+                                 "OMPI_MCA_orte_app_num=",
+                                 "OMPI_MCA_orte_ess_",
+                                 "OMPI_MCA_orte_hnp_uri=",
+                                 "OMPI_MCA_orte_launch=",
+                                 "OMPI_MCA_orte_local_daemon_uri=",
+                                 "OMPI_MCA_orte_num_nodes=",
+                                 "OMPI_MCA_orte_jobfam_session_dir=",
+                                 "OMPI_MCA_orte_top_session_dir="});
+}
+
+// Without a terminal these runtimes hold their output back, and lose it in a crash or a kill.
+Environment settings_for_buffers(const Job& job) {
+  Environment settings = {"GFORTRAN_UNBUFFERED_PRECONNECTED=y"};
+  if (!job.out_terminal || !job.spec.output_directory.empty())
+    settings.emplace_back("PYTHONUNBUFFERED=1");
+  return settings;
 }
 
 }  // namespace
 
-Environment launcher_environment(Environment own, PmiOffer offer) {
-  std::erase_if(own, [&](const std::string& entry) {
-    return leads_to_launcher(entry) && !(offers_pmix(offer) && pmix::is_users_parameter(entry));
-  });
+Environment launcher_environment(Environment own, const Job& job) {
+  std::erase_if(own, leads_to_launcher);
+  if (!job.slurm_variables.empty()) std::erase_if(own, describes_slurm_tasks);
   return own;
 }
 
 Environment program_environment(const Program& program, Environment inherited) {
   if (!program.directory.empty()) {
-    process::assign(inherited, "PWD=" + process::resolve_directory(program.directory));
+    process::assign(inherited, {"PWD=" + process::resolve_directory(program.directory)});
   }
-  for (const std::string& entry : program.environment) process::assign(inherited, entry);
+  process::assign(inherited, program.environment);
   return inherited;
+}
+
+RankEnvironment::RankEnvironment(const Job& job, int host, pmix::Server* pmix)
+    : job_(job), host_(host), pmix_(pmix), settings_(settings_for_buffers(job)) {
+  if (offers_pmi(job.spec.pmi)) process::assign(settings_, mpi::settings_for_pmi());
+  process::assign(settings_, mpi::settings_for_interface(job.spec.network.interface));
+  if (pmix == nullptr) return;
+  pmix_settings_ =
+      mpi::settings_for_pmix(job.spec.pmi, mpi::crowding_of(job, host), pmix->directory());
+  std::erase_if(pmix_settings_, [&](const std::string& entry) {
+    return process::look_up(settings_, process::name_of(entry)).has_value();
+  });
 }
 
 Environment RankEnvironment::own_variables(const RankPlace& place, bool spawned,
                                            const Environment& shared) const {
   Environment own;
   const auto chosen = [&](std::string_view name) { return process::look_up(shared, name); };
-  const auto suggest = [&](Environment settings) {
-    for (std::string& entry : settings) {
-      if (!chosen(process::name_of(entry))) own.push_back(std::move(entry));
+  const auto suggest = [&](const Environment& settings) {
+    for (const std::string& entry : settings) {
+      if (!mpi::is_chosen(process::name_of(entry), shared)) own.push_back(entry);
     }
   };
   const auto set = [&](Environment variables) {
@@ -87,16 +114,17 @@ Environment RankEnvironment::own_variables(const RankPlace& place, bool spawned,
   set({concat("UPMI_RANK=", place.rank), concat("UPMI_SIZE=", place.size),
        concat("UPMI_LOCAL_RANK=", place.local_rank), concat("UPMI_LOCAL_SIZE=", place.local_size)});
   set(mpi::hydra_variables(place));
-  if (offers_pmi(offer_)) {
-    suggest(mpi::settings_for_pmi());
+  set(slurm_rank_variables(job_, host_, place, spawned, chosen("SLURM_STEP_ID").has_value()));
+  suggest(settings_);
+  if (offers_pmi(job_.spec.pmi)) {
     set({concat("PMI_RANK=", place.rank), concat("PMI_SIZE=", place.size),
          concat("PMI_FD=", process::pmi_descriptor)});
     if (spawned) set({"PMI_SPAWNED=1"});
   }
-  if (offer_ == PmiOffer::pmi && place.size > 1) set({pmix::refusal_variable});
+  if (job_.spec.pmi == PmiOffer::pmi && place.size > 1) set({pmix::refusal_variable});
   // The PMIx server knows only the ranks that the job was launched with.
   if (pmix_ != nullptr && !spawned) {
-    suggest(mpi::settings_for_pmix(offer_, machine_, pmix_->directory(), shared));
+    suggest(pmix_settings_);
     set(mpi::open_mpi_variables(place));
     set({concat(pmix_step_variable, '=', slurm_step_name(chosen))});
     set(pmix_->environment(place.rank));

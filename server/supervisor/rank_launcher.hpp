@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "server/engine/roster.hpp"
-#include "server/output/sink.hpp"
 #include "server/pmix/server.hpp"
 #include "server/process/clone_pool.hpp"
 #include "server/process/command.hpp"
 #include "server/supervisor/rank_environment.hpp"
+#include "server/supervisor/rank_streams.hpp"
 
 namespace upmi::supervisor {
 
@@ -41,22 +41,21 @@ class RankLauncher {
   // `input` is for the rank that gets standard input. Throws StartError and other runtime errors.
   RankLauncher(const Job& job, int host, Descriptor input);
 
+  // Every rank of the batch has had its streams prepared.
   void start(const LocalNamespace& local, std::span<StartedRank> batch);
 
+  RankStreams& streams() { return streams_; }
   pmix::Server* pmix() const { return pmix_.get(); }
 
  private:
-  void start_one(process::ProcessCloner& cloner, const LocalNamespace& local,
-                 StartedRank& started) const;
-  Descriptor open_output(const RankId& rank, output::Stream stream, Descriptor& our_end) const;
+  void start_one(process::ProcessCloner& cloner, const LocalNamespace& local, StartedRank& started);
 
   const JobSpec& spec_;
   bool offers_pmi_;
-  bool gives_terminals_;
   Descriptor input_;
-  Descriptor output_directory_;
   std::vector<std::vector<unsigned long>> cpu_masks_;
   process::ClonePool pool_;
+  RankStreams streams_;
   std::unique_ptr<pmix::Server> pmix_;
   std::optional<RankEnvironment> environment_;
 };

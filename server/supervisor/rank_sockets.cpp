@@ -5,10 +5,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstring>
 
 #include "libupmi/base/text.hpp"
-#include "server/process/children.hpp"
+#include "server/process/proc.hpp"
 
 namespace upmi::supervisor {
 namespace {
@@ -18,7 +19,9 @@ using engine::ProcessId;
 constexpr std::size_t small_read = 4096;
 constexpr std::size_t bulk_read = std::size_t{256} << 10;
 constexpr std::uint32_t news = EPOLLIN | EPOLLRDHUP | EPOLLET;
-constexpr long pidfd_open_call = 434;  // Since Linux 5.3; older headers lack it.
+// Since Linux 5.3; older headers lack them.
+constexpr long pidfd_open_call = 434;
+constexpr long pidfd_send_signal_call = 424;
 
 std::uint32_t socket_token(ProcessId id) { return 2 * id; }
 std::uint32_t speaker_token(ProcessId id) { return 2 * id + 1; }
@@ -128,6 +131,7 @@ void RankSockets::follow_session(ProcessId id, int sender) {
   if (!session.active() || sender == 0 || sender == engine_.process(id).pid) return;
 
   socket.speaker_pid = sender;
+  engine_.found_wrapper(id);
   const int pidfd = static_cast<int>(syscall(pidfd_open_call, sender, 0));
   if (pidfd < 0 && errno == ESRCH) return speaker_died(id);
   socket.speaker.reset(pidfd);
@@ -145,6 +149,11 @@ void RankSockets::speaker_died(ProcessId id) {
 
 bool RankSockets::speaker_is_dying(ProcessId id) const {
   return sockets_[id].speaker_pid != 0 && process::is_dying(sockets_[id].speaker_pid);
+}
+
+void RankSockets::kill_speaker(ProcessId id) const {
+  const Descriptor& speaker = sockets_[id].speaker;
+  if (speaker) syscall(pidfd_send_signal_call, speaker.get(), SIGKILL, nullptr, 0);
 }
 
 void RankSockets::read_all(ProcessId id) {

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <csignal>
 
+#include "libupmi/base/text.hpp"
 #include "server/io/signals.hpp"
-#include "server/process/children.hpp"
+#include "server/process/proc.hpp"
 
 namespace upmi::supervisor {
 namespace {
@@ -23,8 +24,7 @@ void Ranks::prepare(int host, Descriptor input) {
   launched_.size = job_.placement.size;
   launched_.local_size = static_cast<int>(launched_ranks_.size());
   launched_.commands.resize(job_.spec.programs.size());
-  const process::Environment inherited =
-      launcher_environment(process::own_environment(), job_.spec.pmi);
+  const process::Environment inherited = launcher_environment(process::own_environment(), job_);
   for (ProcessId id = 0; id < launched_.local_size; ++id) {
     const int appnum = engine_.process(id).appnum;
     std::optional<process::Command>& command = launched_.commands.at(appnum);
@@ -33,15 +33,20 @@ void Ranks::prepare(int host, Descriptor input) {
   launcher_.emplace(job_, host, std::move(input));
 }
 
-bool Ranks::start_some() {
+Ranks::Progress Ranks::start_some() {
   const Duration began = io::monotonic_now();
-  const int count = std::min(batch_, launched_.local_size - next_);
+  std::optional<std::string> awaited;
+  int count = 0;
+  for (; count < std::min(batch_, launched_.local_size - next_); ++count) {
+    awaited = launcher_.value().streams().prepare(engine_.process(next_ + count).id);
+    if (awaited) break;
+  }
   if (count > 0) start(launched_, next_, count);
   next_ += count;
-  // On a busy host, a long batch would hold up an abort or a heartbeat.
+  // On a busy host, a long batch would hold up an abort.
   const bool slow = io::monotonic_now() - began > std::chrono::milliseconds{30};
   batch_ = slow ? std::max(batch_ / 2, 2) : std::min(batch_ * 2, 128);
-  return next_ < launched_.local_size;
+  return {next_ < launched_.local_size, std::move(awaited)};
 }
 
 void Ranks::start(const LocalNamespace& local, ProcessId first, int count) {
@@ -78,6 +83,11 @@ void Ranks::spawn(const engine::Spawn& request) {
     local.size = local.local_size += program.count;
   }
   try {
+    for (ProcessId id = local.first; id < local.first + local.size; ++id) {
+      if (const auto path = launcher_.value().streams().prepare(engine_.process(id).id)) {
+        throw StartError(1, concat("nothing reads ", quote(*path)));
+      }
+    }
     start(local, local.first, local.size);
   } catch (const std::exception&) {
     for (const auto& [pid, id] : running_) {
@@ -100,7 +110,12 @@ void Ranks::read_pmix_events() {
     const auto found = std::lower_bound(launched_ranks_.begin(), launched_ranks_.end(), event.rank);
     if (found == launched_ranks_.end() || *found != event.rank) continue;
     const auto id = static_cast<ProcessId>(found - launched_ranks_.begin());
-    if (event.kind == Kind::connected) engine_.pmix_connected(id);
+    if (event.kind == Kind::connected) {
+      engine_.pmix_connected(id);
+      // libpmix does not say which process it was. A program that links it is offered nothing else.
+      if (job_.spec.pmi == PmiOffer::both && process::is_shell(engine_.process(id).pid))
+        engine_.found_wrapper(id);
+    }
     if (event.kind == Kind::finalized) engine_.pmix_finalized(id);
     if (event.kind == Kind::disconnected) engine_.hang_up(id, Protocol::pmix);
     if (event.kind == Kind::aborted) engine_.pmix_aborted(id, event.code, event.data);
@@ -114,22 +129,56 @@ void Ranks::signal(int signal) {
   for (const auto& [pid, id] : running_) ::kill(-pid, signal);
 }
 
+void Ranks::terminate(const std::vector<ProcessId>& processes) {
+  for (const ProcessId id : processes) {
+    ::kill(-engine_.process(id).pid, SIGTERM);
+    ::kill(-engine_.process(id).pid, SIGCONT);
+  }
+}
+
 void Ranks::kill(const std::vector<ProcessId>& spared) {
+  // A job that wound down was never inspected, and SIGQUIT asks for core files.
+  if (!looked_for_dumpers_) find_dumpers();
   // In the order of their pids, which is the order in which waitpid() looks for them.
   std::vector<int> pids;
   for (const auto& [pid, id] : running_) {
+    if (spares_dumpers_ && dumpers_.contains(pid)) continue;
     if (!std::binary_search(spared.begin(), spared.end(), id)) pids.push_back(pid);
   }
   std::sort(pids.begin(), pids.end());
   for (const int pid : pids) {
-    ::kill(-pid, SIGKILL);
-    ::kill(pid, SIGKILL);  // It may have left its process group.
+    ::kill(pid, SIGKILL);
+    streams_.sockets.kill_speaker(running_.at(pid));
+    // The rest of its group is only stopped for now. A tee among them may hold its last words, and
+    // Aftermath tells such filters from the others.
+    ::kill(-pid, SIGSTOP);
   }
   check_lingering();
 }
 
-void Ranks::find_dying() {
+void Ranks::find_dumpers() {
+  looked_for_dumpers_ = true;
   for (const auto& [pid, id] : running_) {
+    if (process::family_is_dumping_core(pid)) dumpers_.insert(pid);
+  }
+}
+
+std::vector<RankId> Ranks::still_dumping() {
+  std::erase_if(dumpers_, [&](int pid) { return !running_.contains(pid) || !spares_dumpers_; });
+  std::vector<RankId> ranks;
+  ranks.reserve(dumpers_.size());
+  for (const int pid : dumpers_) ranks.push_back(engine_.process(running_.at(pid)).id);
+  std::erase_if(dumpers_, std::not_fn(process::family_is_dumping_core));
+  return ranks;
+}
+
+void Ranks::find_dying() {
+  find_dumpers();
+  for (const auto& [pid, id] : running_) {
+    if (dumpers_.contains(pid)) {
+      engine_.found_dying(id, true);
+      continue;
+    }
     const bool dying = process::is_dying(pid);
     if (!dying && !streams_.sockets.speaker_is_dying(id)) continue;
     streams_.sockets.read_all(id);
@@ -145,7 +194,7 @@ void Ranks::find_dying() {
 bool Ranks::exited(int pid, const Exit& exit) {
   const auto rank = running_.extract(pid);
   if (rank.empty()) return false;
-  if (winding_down()) {
+  if (is_cleaning_up_after_signal()) {
     lingering_.emplace(rank.mapped(), exit);
   } else {
     report_exit(rank.mapped(), exit);
@@ -155,7 +204,8 @@ bool Ranks::exited(int pid, const Exit& exit) {
 
 void Ranks::check_lingering() {
   std::erase_if(lingering_, [&](const auto& each) {
-    if (winding_down() && ::kill(-engine_.process(each.first).pid, 0) == 0) return false;
+    if (is_cleaning_up_after_signal() && ::kill(-engine_.process(each.first).pid, 0) == 0)
+      return false;
     report_exit(each.first, each.second);
     return true;
   });

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <unordered_map>
 
 #include "server/output/output_relay.hpp"
@@ -25,15 +26,24 @@ class Ranks {
 
   // These three throw StartError and other runtime errors.
   void prepare(int host, Descriptor input);
-  // Starts a few more, so that the loop stays awake. Returns whether any are left.
-  bool start_some();
+  // Starts a few more, so that the loop stays awake.
+  struct Progress {
+    bool any_left = false;
+    std::optional<std::string> awaited_file;  // It could not be opened yet.
+  };
+  Progress start_some();
   void spawn(const engine::Spawn& request);
 
   pmix::Server* pmix() const { return launcher_ ? launcher_->pmix() : nullptr; }
   void read_pmix_events();
 
   void signal(int signal);
+  void terminate(const std::vector<engine::ProcessId>& processes);
+  // Also spares those that are dumping core, until stop_sparing().
   void kill(const std::vector<engine::ProcessId>& spared);
+  // Those that it spares for that. One that has finished gets a last moment to exit.
+  std::vector<RankId> still_dumping();
+  void stop_sparing() { spares_dumpers_ = false; }
   void find_dying();
 
   // Returns false if `pid` is not a rank.
@@ -48,7 +58,10 @@ class Ranks {
 
  private:
   void start(const LocalNamespace& local, engine::ProcessId first, int count);
-  bool winding_down() const { return engine_.phase() == engine::HostPhase::winding_down; }
+  bool is_cleaning_up_after_signal() const {
+    return engine_.phase() == engine::HostPhase::winding_down || engine_.in_grace();
+  }
+  void find_dumpers();
   void report_exit(engine::ProcessId id, const Exit& exit);
 
   const Job& job_;
@@ -61,6 +74,10 @@ class Ranks {
   int batch_ = 16;
   std::map<int, LocalNamespace> spawned_;
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
+
+  std::set<int> dumpers_;  // The pids of ranks that are dumping core, or whose programs are.
+  bool spares_dumpers_ = true;
+  bool looked_for_dumpers_ = false;
 
   // After a terminating signal, a wrapper often dies before the program in it has cleaned up. Its
   // exit is held back while its process group lives.

@@ -4,16 +4,18 @@
 
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/engine/limits.hpp"
 #include "server/io/signals.hpp"
-#include "server/mpi/segments.hpp"
 #include "server/process/children.hpp"
+#include "server/supervisor/limits.hpp"
 
 namespace upmi::supervisor {
 namespace {
 
 using engine::Engine;
 
-constexpr std::chrono::seconds kill_patience{5};
+// A wait that lasts this long is explained.
+constexpr std::chrono::milliseconds noticeable{500};
 constexpr std::size_t most_notices_held = std::size_t{4} << 20;
 
 // A server that never preempts its ranks answers more of them for each switch. Children inherit
@@ -28,7 +30,6 @@ void set_batch_scheduling(bool on) {
 
 Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink& sink, Hooks hooks)
     : loop_(loop),
-      job_name_(job.name),
       setup_(std::move(setup)),
       sink_(sink),
       hooks_(std::move(hooks)),
@@ -36,13 +37,23 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
       engine_(job, {setup_.tree, setup_.host, setup_.host_name, &platform_}),
       sockets_(loop, engine_,
                [this] { tell([this](Engine&) { sockets_.serve([this] { act(); }); }); }),
-      out_(loop, sink, output::Stream::out, {job.spec.label, job.stdout_is_terminal}),
-      err_(loop, sink, output::Stream::err, {job.spec.label, job.stderr_is_terminal}),
+      out_(loop, sink, output::Stream::out, {job.spec.label, job.out_terminal.has_value()},
+           [this] { aftermath_.look_at_output(); }),
+      err_(loop, sink, output::Stream::err, {job.spec.label, job.err_terminal.has_value()},
+           [this] { aftermath_.look_at_output(); }),
       ranks_(job, engine_, {sockets_, out_, err_}),
-      starting_(loop,
-                [this] { tell([this](Engine&) { hooks_.while_busy([this] { start_some(); }); }); }),
+      aftermath_(loop, {setup_.host_name, setup_.input.get(), sink, out_, err_,
+                        [this](const Remark& remark) {
+                          tell([&](Engine& engine) { engine.remark(remark); });
+                        }}),
+      starting_(loop, [this] { tell([this](Engine&) { start_some(); }); }),
       deadline_(loop, [this] { tell([this](Engine&) { armed_for_ = engine::never; }); }),
-      unkillable_(loop, [this] { tell([this](Engine&) { check_unkillable(); }); }) {
+      unkillable_(loop, [this] { tell([this](Engine&) { check_unkillable(); }); }),
+      dumpers_(loop, [this] { tell([this](Engine&) { carry_out(engine::Kill{}); }); }),
+      retry_start_(loop, [this] {
+        if (progress_ != Starting::over) starting_.start();
+      }) {
+  for (Remark& remark : setup_.workplace.remarks) engine_.remark(std::move(remark));
   starting_.start();
 }
 
@@ -73,19 +84,31 @@ void Supervisor::start_some() {
   try {
     if (progress_ == Starting::unprepared) {
       progress_ = Starting::under_way;
-      if (!setup_.directory.empty()) process::enter_directory(setup_.directory);
+      if (const std::string& path = setup_.workplace.directory; !path.empty())
+        process::enter_directory(path);
       ranks_.prepare(setup_.host, std::move(setup_.input));
       if (ranks_.pmix() != nullptr) {
         pmix_events_.emplace(loop_, ranks_.pmix()->descriptor(),
                              [this] { tell([this](Engine&) { ranks_.read_pmix_events(); }); });
       }
-    } else if (!ranks_.start_some()) {
+    } else if (const Ranks::Progress progress = ranks_.start_some(); progress.awaited_file) {
+      await_file(*progress.awaited_file);
+    } else if (!progress.any_left) {
       stop_starting();
       set_batch_scheduling(true);
     }
   } catch (const std::exception& error) {
     give_up(status_of(error), explain(error));
   }
+}
+
+void Supervisor::await_file(const std::string& path) {
+  starting_.stop();
+  retry_start_.start(std::chrono::milliseconds{20});
+  if (!awaiting_file_since_) awaiting_file_since_ = io::monotonic_now();
+  if (io::monotonic_now() - *awaiting_file_since_ < noticeable) return;
+  engine_.remark({"output file", concat("waiting for a reader of ", quote(path), " on ",
+                                        printable(setup_.host_name))});
 }
 
 void Supervisor::stop_starting() {
@@ -119,7 +142,7 @@ void Supervisor::collect_exits() {
 void Supervisor::output_has_room() {
   out_.resume();
   err_.resume();
-  finish_output();
+  aftermath_.look_at_output();
 }
 
 void Supervisor::carry_out(const engine::ReleaseFence& release) {
@@ -134,7 +157,7 @@ void Supervisor::carry_out(const engine::Spawn& spawn) {
   std::string failure;
   set_batch_scheduling(false);
   try {
-    hooks_.while_busy([&] { ranks_.spawn(spawn); });
+    ranks_.spawn(spawn);
   } catch (const std::exception& error) {
     failure = explain(error);
   }
@@ -144,7 +167,10 @@ void Supervisor::carry_out(const engine::Spawn& spawn) {
 
 void Supervisor::carry_out(const engine::SignalRanks& signal) {
   ranks_.signal(signal.signal);
-  if (signal.signal == SIGTSTP) starting_.stop();
+  if (signal.signal == SIGTSTP) {
+    starting_.stop();
+    retry_start_.stop();
+  }
   if (signal.signal == SIGCONT && progress_ != Starting::over) starting_.start();
 }
 
@@ -158,44 +184,60 @@ void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
   engine_.inspected();
 }
 
+void Supervisor::carry_out(const engine::Terminate& terminate) {
+  ranks_.terminate(terminate.processes);
+}
+
 void Supervisor::carry_out(const engine::Kill& kill) {
   sockets_.stop();
   if (ranks_.pmix() != nullptr) ranks_.pmix()->halt();
+  if (!killing_since_) killing_since_ = io::monotonic_now();
+  if (io::monotonic_now() - *killing_since_ >= limits::core_dump) ranks_.stop_sparing();
   ranks_.kill(kill.spared);
+  check_dumpers();
+}
+
+void Supervisor::carry_out(const engine::Hurry& /*hurry*/) {
+  ranks_.stop_sparing();
+  aftermath_.hurry();
+}
+
+void Supervisor::check_dumpers() {
+  const Duration waited = io::monotonic_now() - killing_since_.value_or(Duration{});
+  const std::vector<RankId> dumping = ranks_.still_dumping();
   running_when_checked_ = ranks_.running();
-  unkillable_.start(kill_patience);
+  unkillable_.start(limits::kill);
+  if (dumping.empty()) return;
+  if (waited >= noticeable) {
+    engine_.remark(
+        {"core file", concat(describe(dumping.front()), " on ", printable(setup_.host_name),
+                             " is dumping core; waiting up to ", format_duration(limits::core_dump),
+                             " for it, or until a signal")});
+  }
+  dumpers_.start(engine::limits::exit_grace);
 }
 
 void Supervisor::check_unkillable() {
   collect_exits();
   if (ranks_.running() == running_when_checked_) ranks_.abandon();
   running_when_checked_ = ranks_.running();
-  if (ranks_.running() > 0) unkillable_.start(kill_patience);
+  if (ranks_.running() > 0) unkillable_.start(limits::kill);
 }
 
 void Supervisor::carry_out(const engine::CleanUp& clean_up) {
   unkillable_.stop();
-  std::vector<int> survivors;
+  dumpers_.stop();
   // A host without ranks may have other children: its ssh logins.
-  if (clean_up.kill_strays && ranks_.any_here()) {
-    hooks_.while_busy([&] { survivors = process::kill_descendants(); });
-    mpi::remove_mpich_segments(job_name_);
-  }
-  std::vector<std::string> remarks;
-  remarks.reserve(survivors.size());
-  for (const int pid : survivors) {
-    remarks.push_back(concat("could not kill process ", pid, " on ", printable(setup_.host_name),
-                             ", which is ", process::process_state(pid)));
-  }
-  engine_.cleaned_up(std::move(remarks));
-  hooks_.ranks_gone();
-  finish_output();
+  if (!clean_up.kill_strays || !ranks_.any_here()) return cleaned_up({});
+  aftermath_.kill_strays([this](const std::vector<std::string>& remarks) {
+    tell([&](Engine&) { cleaned_up(remarks); });
+  });
 }
 
-void Supervisor::finish_output() {
-  if (!ranks_gone() || output_passed_on_) return;
-  const bool out_done = out_.finish();
-  output_passed_on_ = err_.finish() && out_done;
+void Supervisor::cleaned_up(std::vector<std::string> remarks) {
+  engine_.cleaned_up(std::move(remarks));
+  hooks_.ranks_gone();
+  aftermath_.drain_output();
 }
 
 void Supervisor::carry_out(const engine::Notice& notice) {

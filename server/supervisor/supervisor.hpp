@@ -5,10 +5,17 @@
 #include <optional>
 
 #include "server/engine/engine.hpp"
+#include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/linux_platform.hpp"
 #include "server/supervisor/ranks.hpp"
 
 namespace upmi::supervisor {
+
+// What a host's login adds to the job.
+struct Workplace {
+  std::string directory;  // To change to first, unless it is empty.
+  std::vector<Remark> remarks;
+};
 
 class Supervisor {
  public:
@@ -16,8 +23,8 @@ class Supervisor {
     engine::TreeShape tree;
     int host = 0;
     std::string host_name;
-    std::string directory;  // To change to first, unless it is empty.
-    Descriptor input;       // For the rank that gets standard input, if it runs here.
+    Workplace workplace;
+    Descriptor input;  // For the rank that gets standard input, if it runs here.
   };
 
   // The root sets the first two. The others are for brokers.
@@ -27,8 +34,6 @@ class Supervisor {
     std::function<void(engine::Up)> to_parent;
     std::function<void(engine::ToChildren)> to_children;
     std::function<void(int pid, const Exit&)> other_child_exited;
-    // Runs work that may block for long, and that calls no hook meanwhile.
-    std::function<void(const std::function<void()>&)> while_busy = [](const auto& work) { work(); };
   };
 
   // The ranks start once the loop runs. `job` and `sink` must outlive the supervisor.
@@ -48,7 +53,7 @@ class Supervisor {
   void output_has_room();
   bool ranks_gone() const { return engine_.phase() == engine::HostPhase::done; }
   // Whether the ranks are gone, and the sink has all that they wrote.
-  bool output_passed_on() const { return output_passed_on_; }
+  bool output_passed_on() const { return aftermath_.output_passed_on(); }
 
  private:
   void act();
@@ -58,7 +63,9 @@ class Supervisor {
   void carry_out(const engine::Spawn& spawn);
   void carry_out(const engine::SignalRanks& signal);
   void carry_out(const engine::Inspect& inspect);
+  void carry_out(const engine::Terminate& terminate);
   void carry_out(const engine::Kill& kill);
+  void carry_out(const engine::Hurry& hurry);
   void carry_out(const engine::CleanUp& clean_up);
   void carry_out(const engine::Notice& notice);
   void carry_out(engine::ToParent& up) { hooks_.to_parent(std::move(up.message)); }
@@ -69,10 +76,11 @@ class Supervisor {
   void stop_starting();
   void collect_exits();
   void check_unkillable();
-  void finish_output();
+  void check_dumpers();
+  void await_file(const std::string& path);
+  void cleaned_up(std::vector<std::string> remarks);
 
   io::Loop& loop_;
-  std::string_view job_name_;
   Setup setup_;
   output::Sink& sink_;
   Hooks hooks_;
@@ -83,16 +91,20 @@ class Supervisor {
   output::OutputRelay out_;
   output::OutputRelay err_;
   Ranks ranks_;
+  Aftermath aftermath_;
   std::optional<io::Poll> pmix_events_;
   io::IdleTask starting_;
   io::Timer deadline_;
   io::Timer unkillable_;
+  io::Timer dumpers_;
+  io::Timer retry_start_;
 
   enum class Starting : std::uint8_t { unprepared, under_way, over };
   Starting progress_ = Starting::unprepared;
   bool acting_ = false;
-  bool output_passed_on_ = false;
   engine::Time armed_for_ = engine::never;
+  std::optional<Duration> killing_since_;
+  std::optional<Duration> awaiting_file_since_;
   std::size_t running_when_checked_ = 0;
   std::size_t notices_held_ = 0;
 };

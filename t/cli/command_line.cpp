@@ -177,7 +177,9 @@ TEST_CASE("start and broker fill in the same job") {
   CHECK(spec.report_path == wanted.report_path);
   CHECK(spec.layout.ranks_per_host == 5);
   CHECK(spec.layout.map_by == MapBy::node);
-  CHECK((TreeOptions{request.tree}.fields() == TreeOptions{2, true, "ib0", 4s, 500ms}.fields()));
+  const TreeOptions& tree = request.tree;
+  CHECK((std::tie(tree.fanout, tree.tcp, tree.network.interface, tree.host_timeout,
+                  tree.connect_timeout) == std::tuple(2, true, "ib0", 4s, 500ms)));
   CHECK(request.dry_run);
 }
 

@@ -105,6 +105,11 @@ TEST_CASE("every form of host file gives the same hosts") {
            "a:2\rb:1\r",
            "\ufeffa:2\n\ufeffb:1\n",
            "a:2,b:1\n",
+           "a 2\nb 1\n",
+           "a cpu=2\nb np=1\n",
+           "a 2 all.q@a UNDEFINED\nb 1 all.q@b <NULL>\n",
+           "a:2 ifhn=10.0.0.1\nb:1 binding=user:0,1\n",
+           "a:2:mlx5_0\nb:1:mlx5_0:1\n",
        }) {
     CAPTURE(text);
     CHECK(from_file(text) == "a*2 b*1");
@@ -112,9 +117,32 @@ TEST_CASE("every form of host file gives the same hosts") {
   CHECK(from_file("n[1-2] slots=3") == "n1*3 n2*3");
 }
 
+TEST_CASE("a host file may name the user") {
+  CHECK(from_file("a:2 user=me\nn[1-2] username=you") == "me@a*2 you@n1*0 you@n2*0");
+  CHECK_THROWS_WITH(from_file("a user=-oProxyCommand"), Contains("starts with \"-\""));
+  CHECK_THROWS_WITH(from_file("me@a user=you"), Contains("twice"));
+}
+
+TEST_CASE("a field that cannot be honoured is named once") {
+  HostList list;
+  list.add_file_text("a\nb ifhn=x\nc ifhn=y\nd:2:mlx5_0\n2001:db8::1\n1:2:3:4:5:6:7:8", "nodes");
+  REQUIRE(list.notices().size() == 2);
+  CHECK_THAT(list.notices()[0], Catch::StartsWith("nodes:2: ignoring ifhn"));
+  CHECK_THAT(list.notices()[1], Catch::StartsWith("nodes:4: ignoring the network adapter"));
+  CHECK(list.hosts().size() == 6);
+}
+
+TEST_CASE("a number where a host should be is refused") {
+  CHECK_THROWS_WITH(from_file("a,2"), Contains("HOST:2"));
+  CHECK_THROWS_WITH(from_list("node1,2"), Contains("node[1,2]"));
+  CHECK_THROWS_WITH(from_file("   4 a"), Contains("starts with the number"));
+  CHECK_THROWS_WITH(from_file("a 2 3"), Contains("cannot understand \"3\""));
+  CHECK_THROWS_WITH(from_file("a:2 2"), Contains("twice"));
+}
+
 TEST_CASE("a host file's errors give the file and the line") {
   CHECK_THROWS_WITH(from_file("a\r\n\r\n# c\r\n-b\r\n"), Catch::StartsWith("nodes:4: "));
-  CHECK_THROWS_WITH(from_file("a\nb 4\n"), Contains("nodes:2: cannot understand \"4\""));
+  CHECK_THROWS_WITH(from_file("a\nb c\n"), Contains("nodes:2: cannot understand \"c\""));
   CHECK_THROWS_WITH(from_file("a slot=4"), Contains("HOST slots=4"));
   CHECK_THROWS_WITH(from_file("a slots="), Contains("nodes:1: slots must be"));
   CHECK_THROWS_WITH(from_file("a:2 slots=2"), Contains("twice"));
@@ -123,12 +151,6 @@ TEST_CASE("a host file's errors give the file and the line") {
   CHECK_THROWS_WITH(from_file(std::string_view("a\0b", 3)), Contains("\\x00"));
   CHECK_THROWS_WITH(from_file("\xff\xfez"), Contains("UTF-16"));
   CHECK_THROWS_WITH(from_file("# none\n"), "nodes: the file names no host");
-}
-
-TEST_CASE("formatted hosts read back the same") {
-  HostList list;
-  list.add_list("a,b:4,me@c,[2001:db8::1]:2,2001:db8::2", "--hosts");
-  CHECK(from_file(format_host_file(list.hosts())) == describe(list));
 }
 
 TEST_CASE("Slurm's counts must cover exactly the nodes") {

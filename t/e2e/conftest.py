@@ -27,6 +27,7 @@ from places import Cluster, Launcher, Place
 
 SOURCE = Path(__file__).resolve().parents[2]
 LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "UPMI_", "SLURM_", "OMPI_", "HYDRA_", "MPI_LOCAL")
+SCHEDULER_VARIABLES = ("PBS_", "LSB_", "PE_HOSTFILE", "I_MPI_", "PRTE_", "MPIEXEC_")
 # A test that has one of these as a fixture or as a parameter is slow.
 SLOW = {"cluster", "hosts", "ssh", "slurm", "mpi", "compile_mpi"}
 
@@ -112,7 +113,8 @@ def compile_mpi(compile_c):
 @pytest.fixture
 def job_env():
     """The environment that jobs start from: ours, without any launcher's variables."""
-    env = {k: v for k, v in os.environ.items() if not k.startswith(LAUNCHER_VARIABLES)}
+    unwanted = LAUNCHER_VARIABLES + SCHEDULER_VARIABLES
+    env = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
     # For Open MPI's own mpirun, as a peer.
     return env | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 

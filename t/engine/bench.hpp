@@ -67,6 +67,9 @@ class Bench {
         [&](const engine::SignalRanks& order) { signals.push_back(order.signal); },
         [&](const engine::Notice& notice) { append(notices, notice.text, '\n'); },
         [&](const engine::Inspect&) { engine.inspected(); },
+        [&](const engine::Terminate& order) {
+          terminated.insert(terminated.end(), order.processes.begin(), order.processes.end());
+        },
         [&](const engine::Kill& kill) {
           for (const int id : std::vector(running_)) {
             if (std::count(kill.spared.begin(), kill.spared.end(), id) == 0) die(id, {0, SIGKILL});
@@ -91,6 +94,7 @@ class Bench {
   std::string text;
   std::string notices;
   std::vector<int> signals;
+  std::vector<int> terminated;
   std::vector<std::string> fences;
   std::vector<engine::Spawn> spawns;
 

@@ -21,10 +21,10 @@ bool lies_within(std::string_view part, std::string_view whole) {
   return part.empty() || (part.data() >= whole.data() && part.end() <= whole.end());
 }
 
-void read_hosts(void (HostList::*add)(std::string_view, std::string_view), std::string_view text) {
+void read_hosts(bool is_file, std::string_view text) {
   HostList list;
   try {
-    (list.*add)(text, "input");
+    is_file ? list.add_file_text(text, "input") : list.add_list(text, "input");
   } catch (const UsageError& error) {
     return require(is_printable(error.what()), "a refusal is one printable line");
   }
@@ -32,11 +32,7 @@ void read_hosts(void (HostList::*add)(std::string_view, std::string_view), std::
     require(!host.name.empty() && host.name[0] != '-' && is_printable(host.name) && host.slots >= 0,
             "a host name is safe to give to ssh");
   }
-  if (list.hosts().empty()) return;
-  HostList again;
-  const std::string file = format_host_file(list.hosts());
-  again.add_file_text(file, "output");
-  require(format_host_file(again.hosts()) == file, "a written host file reads back");
+  for (const std::string& notice : list.notices()) require(is_printable(notice), "so is a notice");
 }
 
 }  // namespace
@@ -92,8 +88,8 @@ void value(std::string_view input) {
 }
 
 void hosts(std::string_view input) {
-  read_hosts(&HostList::add_list, input);
-  read_hosts(&HostList::add_file_text, input);
+  read_hosts(false, input);
+  read_hosts(true, input);
   split_shell_words(input);
   require(split_shell_words(shell_quote(input)) == std::vector{std::string(input)},
           "a quoted word reads back");

@@ -57,7 +57,7 @@ std::map<std::string, std::string> variables(const Job& job, int rank, bool spaw
   const int local_size = job.placement.count_on(host);
   const process::Environment shared = supervisor::program_environment(
       job.spec.programs.at(appnum_of(job.spec.programs, rank)),
-      supervisor::launcher_environment(process::own_environment(), job.spec.pmi));
+      supervisor::launcher_environment(process::own_environment(), job));
   IdleServer server;
   const process::Environment own =
       supervisor::RankEnvironment(job, host, offers_pmix(job.spec.pmi) ? &server : nullptr)

@@ -11,9 +11,9 @@ namespace upmi::sim {
 
 constexpr std::string_view up_names[] = {"Waiting",   "Arrived",     "Departure", "Fault",
                                          "Signalled", "NameRequest", "Absent",    "AllExited",
-                                         "Frozen",    "Summary"};
+                                         "Frozen",    "Summary",     "Remark"};
 constexpr std::string_view down_names[] = {"Release", "Departure", "NameReply", "RollCall",
-                                           "Forward", "Freeze",    "End"};
+                                           "Forward", "Freeze",    "End",       "Hurry"};
 static_assert(std::size(up_names) == std::variant_size_v<engine::Up>);
 static_assert(std::size(down_names) == std::variant_size_v<engine::Down>);
 

@@ -37,6 +37,7 @@ int play_seeds(std::span<char*> words, const std::map<Ending, const char*>& endi
     }
   }
   if (traced) return 0;
+  std::puts(concat("The oracle accepted all ", *number, ". Of these,").c_str());
   for (const auto& [ending, text] : endings) std::printf("%8d %s\n", counts[ending], text);
   // Scenarios that no longer reach some ending would prove less than they seem to.
   const bool varied = std::ranges::all_of(counts, [](auto count) { return count.second > 0; });

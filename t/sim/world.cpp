@@ -85,6 +85,7 @@ void World::obey(Host& host, Action action) {
         tell(host, a_moment(), [&] { inspect(host); });
       },
       [&](const Kill& order) { kill(host, order.spared); },
+      [&](const Hurry&) {},
       [&](const CleanUp&) { tell(host, a_moment(), [&] { host.engine->cleaned_up(); }); },
       [&](const Notice& notice) { trace("notice: ", notice.text); },
       [&](const ToParent& up) { send_up(host, up.message); },

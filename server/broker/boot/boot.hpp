@@ -12,7 +12,7 @@ namespace upmi::broker {
 int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run);
 
 // `upmi start --hosts`: becomes broker 0, which has no ranks, and starts one more on each host.
-int run_root(const TreeOptions& options, Cluster cluster, JobSpec spec);
+int run_root(TreeOptions options, Cluster cluster, JobSpec spec);
 
 // `upmi broker --placed`: one of those, which is told everything over its standard streams.
 int run_remote();

@@ -33,7 +33,8 @@ std::optional<BootMessage> parse_boot_line(std::string_view line) {
   for (; line.size() >= 2; line.remove_prefix(2)) {
     bytes += static_cast<char>(hex.find(line[0]) << 4 | hex.find(line[1]));
   }
-  return decode<BootMessage>(bytes).value_or(BootFailure{"the login damaged upmi's messages"});
+  return decode<BootMessage>(bytes).value_or(
+      BootFailure{"the login damaged upmi's messages; it must pass whole lines on unchanged"});
 }
 
 }  // namespace upmi::broker

@@ -22,7 +22,7 @@ namespace upmi::broker {
 
 struct Greeting {
   std::string slurm_node;
-  std::string network;
+  std::string network;  // Its network_id(), which tells the root whether all are on one machine.
   auto fields() { return std::tie(slurm_node, network); }
 };
 
@@ -32,7 +32,7 @@ struct Assignment {
   int brokers = 0;
   std::string host;
   TreeOptions options;
-  Reach reach = Reach::elsewhere;
+  Reach reach = Reach::elsewhere;  // Decides which addresses it listens on.
   auto fields() { return std::tie(slurm_node, self, brokers, host, options, reach); }
 };
 

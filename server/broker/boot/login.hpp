@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/broker/boot/greeting.hpp"
+#include "server/broker/boot/login_command.hpp"
 #include "server/io/line_reader.hpp"
 #include "server/io/pipe_writer.hpp"
 #include "server/job/cluster.hpp"
@@ -15,14 +16,6 @@
 #include "server/process/cloner.hpp"
 
 namespace upmi::broker {
-
-struct LoginCommand {
-  Program program;
-  std::string destination;  // For messages.
-};
-
-// For the host with that index, or for all of them under Slurm.
-LoginCommand login_command(const Cluster& cluster, std::size_t host);
 
 class Login {
  public:
@@ -51,9 +44,13 @@ class Login {
   [[noreturn]] void fail(std::string_view what, std::string_view host = {});
   // Whether its last words are a question that nobody will answer.
   bool is_prompting() const;
+  // Whether they tell of an sshd that hung up before it had said who it is.
+  bool was_turned_away() const;
 
  private:
   void hear(std::string_view line);
+  std::string_view advice_after(const Exit& exit) const;
+  bool has_said(std::initializer_list<std::string_view> phrases) const;
   void note_dying_words(const std::optional<BootMessage>& message, std::string_view line);
 
   LoginCommand command_;
@@ -65,6 +62,7 @@ class Login {
   std::string dying_words_;
   int pid_ = 0;
   bool running_ = true;
+  bool has_broker_ = false;  // A broker has spoken through it.
   bool tree_is_up_ = false;
 };
 

@@ -5,22 +5,23 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 
 #include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/hosts/slurm_step.hpp"
+#include "server/process/child_limits.hpp"
 #include "server/process/environment.hpp"
 
 namespace upmi::broker {
 namespace {
 
 // These would be wrong on another host, whose own login sets them.
-constexpr std::string_view login_prefixes[] = {"HOSTNAME=",   "HOST=",           "SSH_",
-                                               "DISPLAY=",    "XAUTHORITY=",     "XDG_SESSION_",
-                                               "KRB5CCNAME=", "XDG_RUNTIME_DIR="};
-
 bool belongs_to_login(const std::string& entry) {
-  return std::any_of(std::begin(login_prefixes), std::end(login_prefixes),
-                     [&](std::string_view prefix) { return entry.starts_with(prefix); });
+  return starts_with_any(entry, {"HOSTNAME=", "HOST=", "SSH_", "DISPLAY=", "XAUTHORITY=",
+                                 "XDG_SESSION_", "KRB5CCNAME=", "XDG_RUNTIME_DIR="}) ||
+         describes_one_node(entry);
 }
 
 // As the shell knows it, if that is true: a link such as /home may lead elsewhere on each host.
@@ -32,24 +33,37 @@ std::string working_directory() {
 
 }  // namespace
 
-LoginEnvironment own_login_environment() {
+LoginEnvironment own_login_environment(Launcher launcher) {
   LoginEnvironment own{process::own_environment(), working_directory(), umask(0)};
   umask(own.file_mode_mask);
   std::erase_if(own.environment, belongs_to_login);
+  own.after_srun = launcher == Launcher::slurm;
+  if (own.after_srun) {
+    std::erase_if(own.environment, std::not_fn(is_hidden_from_srun));
+  } else {
+    // srun passes on the limits that the site allows.
+    own.limits = process::soft_limits();
+  }
   return own;
 }
 
-std::string adopt(const LoginEnvironment& login, const JobSpec& spec) {
+supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec) {
   umask(login.file_mode_mask);
-  for (const std::string& entry : login.environment) {
-    const std::string name(process::name_of(entry));
-    if (name.size() < entry.size()) setenv(name.c_str(), &entry[name.size() + 1], 1);
+  process::Environment under = process::own_environment();
+  process::Environment over = login.environment;
+  if (login.after_srun) {
+    std::erase_if(under, repeats_srun_option);
+    std::swap(under, over);
   }
-  setenv("PWD", login.directory.c_str(), 1);
+  over.push_back("PWD=" + login.directory);
+  process::assign(under, over);
+  process::replace_own_environment(std::move(under));
+
   const bool needed =
       std::any_of(spec.programs.begin(), spec.programs.end(),
                   [](const Program& each) { return !each.directory.starts_with('/'); });
-  return needed || access(login.directory.c_str(), X_OK) == 0 ? login.directory : "";
+  return {needed || access(login.directory.c_str(), X_OK) == 0 ? login.directory : "",
+          process::set_child_limits(login.limits)};
 }
 
 }  // namespace upmi::broker

@@ -1,13 +1,15 @@
-// Carries the launcher's environment, directory and umask to a broker that came through a login.
+// What a rank would have inherited from the launcher, had there been no login in between.
 #pragma once
 
 #include "server/broker/protocol.hpp"
+#include "server/supervisor/supervisor.hpp"
 
 namespace upmi::broker {
 
-LoginEnvironment own_login_environment();
+// On the root.
+LoginEnvironment own_login_environment(Launcher launcher);
 
-// Takes on all but the directory. Returns that, unless no program depends on it.
-std::string adopt(const LoginEnvironment& login, const JobSpec& spec);
+// On a remote broker: makes it that of this process, or of its ranks.
+supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec);
 
 }  // namespace upmi::broker

@@ -17,8 +17,9 @@
 namespace upmi::broker {
 namespace {
 
-std::string prepare_for(const Start& start) {
-  return start.login && start.job ? adopt(*start.login, start.job->spec) : "";
+supervisor::Workplace prepare_for(const Start& start) {
+  if (!start.login || !start.job) return {};
+  return adopt(*start.login, start.job->spec);
 }
 
 void tell_root(const BootMessage& message) { write_all(STDOUT_FILENO, format_boot_line(message)); }
@@ -53,10 +54,12 @@ int boot_and_run(io::Loop& loop, Broker& broker) {
 int run_remote() {
   struct stat input {};
   if (fstat(STDIN_FILENO, &input) != 0 || !(S_ISFIFO(input.st_mode) || S_ISSOCK(input.st_mode))) {
-    throw UsageError("--placed is for upmi start to use, through a login without a terminal");
+    throw UsageError(
+        "--placed is for upmi start to use, through a login that passes its input on and has no "
+        "terminal (no ssh -t)");
   }
-  if (const auto status = launch::fork_supervisor(false)) return *status;
-  process::raise_descriptor_limit();
+  if (const auto status = launch::fork_supervisor({})) return *status;
+  process::grow_descriptor_table();
   std::optional<io::Loop> loop;
   std::optional<Broker> broker;
   try {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <deque>
 
 #include "libupmi/base/errors.hpp"
 #include "server/broker/address.hpp"
@@ -28,16 +27,16 @@ class RootBroker final : Logins {
   RootBroker(const TreeOptions& options, Cluster cluster, Job job)
       : cluster_(std::move(cluster)),
         job_(std::move(job)),
+        logins_(under_slurm() ? 1 : cluster_.hosts.size()),
         boot_(loop_, broker_.wire_up(), *this, boot_setup(options)) {}
 
   // Throws only while the job has not begun, or if this process itself is in trouble.
   int run(ReportFile& report) {
-    process::reserve_descriptors(3 * std::ssize(cluster_.hosts) + 64, "the logins");
     boot_.begin();
     const int status = broker_.run(report);
     close_logins();
-    for (const Login& login : logins_) {
-      if (!login.dying_words().empty()) write_all(STDERR_FILENO, login.dying_words() + '\n');
+    for (const auto& login : logins_) {
+      if (!login->dying_words().empty()) write_all(STDERR_FILENO, login->dying_words() + '\n');
     }
     return status;
   }
@@ -53,39 +52,43 @@ class RootBroker final : Logins {
   }
 
   void open(std::size_t login) override {
-    logins_.emplace_back(loop_, cloner_, login_command(cluster_, login),
-                         [this, login](const BootMessage& message) { boot_.hear(login, message); });
+    logins_[login] = std::make_unique<Login>(
+        loop_, cloner_, login_command(cluster_, login),
+        [this, login](const BootMessage& message) { boot_.hear(login, message); });
   }
   void send(std::size_t login, const BootMessage& message) override {
-    logins_[login].send(message);
+    logins_[login]->send(message);
   }
-  bool is_prompting(std::size_t login) const override { return logins_[login].is_prompting(); }
+  bool is_prompting(std::size_t login) const override { return logins_[login]->is_prompting(); }
+  bool was_turned_away(std::size_t login) const override {
+    return logins_[login]->was_turned_away();
+  }
   void fail(std::size_t login, std::string_view what, std::string_view host) override {
-    logins_[login].fail(what, host);
+    logins_[login]->fail(what, host);
   }
 
-  Start plan(std::vector<std::string> machines) {
-    for (Login& login : logins_) login.note_tree_is_up();
+  Start plan(const std::vector<Machine>& machines) {
     job_.host_labels = boot_.labels();
-    launch::add_host_names(job_, std::move(machines));
-    // srun has exported the environment, with what Slurm sets for each node.
-    return {job_, under_slurm() ? std::nullopt : std::optional{own_login_environment()}};
+    launch::fit_to_hosts(job_, job_.host_labels, machines);
+    for (const auto& login : logins_) login->note_tree_is_up();
+    return {job_, own_login_environment(cluster_.launcher)};
   }
 
   void login_exited(int pid, const Exit& exit) {
     for (std::size_t index = 0; index < logins_.size(); ++index) {
-      Login& login = logins_[index];
-      if (login.running() && login.pid() == pid)
-        return boot_.login_ended(index, login.exited(exit));
+      Login* login = logins_[index].get();
+      if (login != nullptr && login->running() && login->pid() == pid) {
+        return boot_.login_ended(index, login->exited(exit));
+      }
     }
   }
 
   // The brokers are gone. A login to a host that was cut off would never notice.
   void close_logins() {
-    for (Login& login : logins_) login.hang_up();
+    for (const auto& login : logins_) login->hang_up();
     io::Timer patience(loop_, [] {});
     for (const int signal : {0, SIGTERM, SIGKILL}) {
-      for (const Login& login : logins_) login.signal(signal);
+      for (const auto& login : logins_) login->signal(signal);
       patience.start(under_slurm() ? 2s : 500ms);
       loop_.run_until([&] {
         return !patience.running() ||
@@ -98,10 +101,10 @@ class RootBroker final : Logins {
   Job job_;
   process::ProcessCloner cloner_;
   io::Loop loop_;
-  std::deque<Login> logins_;
+  std::vector<std::unique_ptr<Login>> logins_;  // Null until it is opened.
   Broker broker_{
       loop_,
-      {.plan = [this](std::vector<std::string> machines) { return plan(std::move(machines)); },
+      {.plan = [this](const std::vector<Machine>& machines) { return plan(machines); },
        .other_child_exited = [this](int pid, const Exit& exit) { login_exited(pid, exit); },
        .suspended = [this](bool suspended) { boot_.set_suspended(suspended); }}};
   RootBoot boot_;
@@ -117,29 +120,28 @@ Placement place_on(Cluster& cluster, JobSpec& spec) {
   return placement;
 }
 
-Cause cause_of(const std::exception& error) {
-  Cause cause{CauseKind::not_started, status_of(error), explain(error)};
-  if (cause.status == timeout_status) cause.kind = CauseKind::timeout;
-  if (cause.status > signal_status_base) cause.kind = CauseKind::interrupted;
-  return cause;
-}
-
 }  // namespace
 
-int run_root(const TreeOptions& options, Cluster cluster, JobSpec spec) {
+int run_root(TreeOptions options, Cluster cluster, JobSpec spec) {
   Placement placement = place_on(cluster, spec);
   const Job job = launch::make_job(std::move(spec), std::move(placement));
-  ReportFile report(job.spec.report_path);
-  if (const auto status = launch::fork_root_supervisor(job, report)) return *status;
-  process::raise_descriptor_limit();
+  ReportFile report(job.spec.report_path, job.spec.rules.timeout);
+  PortRange& ports = options.network.ports;
+  if (cluster.launcher == Launcher::slurm && ports.low == 0) ports = srun_port_range();
+  // No rank runs below the root but through a broker, which cleans up after it. What ssh leaves
+  // running is a connection that the user's other programs share.
+  const bool adopts_orphans = cluster.launcher != Launcher::ssh;
+  if (const auto status = launch::fork_root_supervisor(job, report, adopts_orphans)) return *status;
 
   try {
+    process::reserve_descriptors(4 * std::ssize(cluster.hosts) + 64, "the logins");
     return RootBroker(options, std::move(cluster), job).run(report);
   } catch (const std::exception& error) {
     // The logins have been told to end, and a broker whose login ends this early exits.
     process::await_children(1s);
+    for (const int login : process::list_children()) kill(-login, SIGKILL);
     process::kill_descendants();
-    return launch::deliver_failed_start(job, report, cause_of(error));
+    return launch::deliver_failed_start(job, report, error);
   }
 }
 

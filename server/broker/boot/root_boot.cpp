@@ -1,6 +1,7 @@
 #include "server/broker/boot/root_boot.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "server/job/verdict.hpp"
 
@@ -8,6 +9,9 @@ namespace upmi::broker {
 namespace {
 
 constexpr std::size_t logins_at_a_time = 32;
+// A stock sshd, such as that of a jump host, starts to turn logins away at the tenth.
+constexpr std::size_t logins_when_crowded = 8;
+constexpr int most_refusals = 5;
 constexpr Duration watch_interval = std::chrono::milliseconds{100};
 
 }  // namespace
@@ -21,7 +25,11 @@ RootBoot::RootBoot(io::Clock& clock, WireUp& wire_up, Logins& logins, Setup setu
                 setup_.own_host,
                 setup_.options},
       remotes_(setup_.hosts.size()),
-      watch_(clock.make_alarm([this] { watch_logins(); })) {}
+      uninvited_(remotes_.size()),
+      at_a_time_(setup_.shared_login ? remotes_.size() : logins_at_a_time),
+      watch_(clock.make_alarm([this] { watch_logins(); })) {
+  std::iota(uninvited_.begin(), uninvited_.end(), 0);
+}
 
 void RootBoot::begin() {
   log_in_to_more();
@@ -29,9 +37,12 @@ void RootBoot::begin() {
 }
 
 void RootBoot::log_in_to_more() {
-  while (invited_ < remotes_.size() && invited_ - greeted_ < logins_at_a_time) {
-    logins_.open(login_of(invited_));
-    invited_ = setup_.shared_login ? remotes_.size() : invited_ + 1;
+  while (!uninvited_.empty() && under_way_ < at_a_time_) {
+    const std::size_t host = uninvited_.front();
+    uninvited_.pop_front();
+    remotes_[host].invited = true;
+    ++under_way_;
+    if (login_of(host) == host) logins_.open(host);
   }
 }
 
@@ -48,7 +59,18 @@ void RootBoot::hear(std::size_t login, const BootMessage& message) {
 }
 
 void RootBoot::login_ended(std::size_t login, std::string_view how) {
-  if (!wire_up_.tree_is_up()) logins_.fail(login, how, "");
+  if (wire_up_.tree_is_up()) return;
+  Remote& remote = remotes_[login];
+  if (setup_.shared_login || remote.greeting || remote.refusals == most_refusals ||
+      !logins_.was_turned_away(login)) {
+    return logins_.fail(login, how, "");
+  }
+  remote.retry_at = elapsed_ + watch_interval * (1 << remote.refusals);
+  ++remote.refusals;
+  remote.invited = false;
+  remote.waited = {};
+  --under_way_;
+  at_a_time_ = logins_when_crowded;
 }
 
 std::size_t RootBoot::host_called(const std::string& slurm_node) const {
@@ -63,6 +85,7 @@ void RootBoot::take_greeting(std::size_t login, const Greeting& greeting) {
   if (remote.greeting) return;
   remote.greeting = greeting;
   ++greeted_;
+  --under_way_;
   log_in_to_more();
   // Which address a broker should listen on depends on where all the others are.
   if (greeted_ == remotes_.size()) assign_positions();
@@ -110,26 +133,57 @@ void RootBoot::watch_logins() {
   if (suspended_) return;
   elapsed_ += watch_interval;
   if (setup_.timeout && elapsed_ >= *setup_.timeout) {
-    throw StartError(timeout_status, concat("timed out after ", format_duration(*setup_.timeout),
-                                            " (--timeout), with ", greeted_, " of ",
-                                            remotes_.size(), " brokers started"));
+    std::size_t late = 0;
+    while (late < remotes_.size() && !is_awaited(late)) ++late;
+    const std::string awaited = late == remotes_.size()
+                                    ? "the brokers to connect"
+                                    : concat(printable(setup_.hosts[late]), describe_others(late));
+    throw StartError(
+        timeout_status,
+        concat("timed out after ", format_duration(*setup_.timeout), " (--timeout), with ",
+               greeted_, " of ", remotes_.size(), " brokers started, waiting for ", awaited));
   }
   // A Slurm step may have to wait its turn, and srun has said nothing wrong so far.
   if (setup_.shared_login && greeted_ == 0) return;
-  for (std::size_t host = 0; host < invited_; ++host) {
-    Remote& remote = remotes_[host];
-    const bool waits_for_us = remote.greeting && greeted_ < remotes_.size();
-    if (waits_for_us || cards_.contains(static_cast<int>(host) + 1)) continue;
-    if (!remote.greeting && logins_.is_prompting(login_of(host))) {
-      logins_.fail(login_of(host), "the login asks a question; set up keys", "");
-    }
-    remote.waited += watch_interval;
-    if (remote.waited < setup_.options.connect_timeout) continue;
-    logins_.fail(login_of(host),
-                 concat("no answer within ", format_duration(setup_.options.connect_timeout),
-                        " (--connect-timeout)"),
-                 setup_.hosts[host]);
+  for (std::size_t host = 0; host < remotes_.size(); ++host) watch_login(host);
+  log_in_to_more();
+}
+
+void RootBoot::watch_login(std::size_t host) {
+  Remote& remote = remotes_[host];
+  if (remote.retry_at && *remote.retry_at <= elapsed_) {
+    remote.retry_at.reset();
+    uninvited_.push_front(host);
   }
+  if (!is_awaited(host)) return;
+  if (!remote.greeting && logins_.is_prompting(login_of(host))) {
+    logins_.fail(login_of(host), "the login asks a question; set up keys", "");
+  }
+  remote.waited += watch_interval;
+  if (remote.waited < setup_.options.connect_timeout) return;
+  logins_.fail(
+      login_of(host),
+      concat("no answer within ", format_duration(setup_.options.connect_timeout),
+             " (--connect-timeout) from it", describe_others(host),
+             remote.greeting
+                 ? "; its broker has started, so check that the login passes its input on at once"
+                 : "; check that the login works, and passes its output on at once"),
+      setup_.hosts[host]);
+}
+
+// Whether it is that host's turn to speak. One that has greeted waits until all have.
+bool RootBoot::is_awaited(std::size_t host) const {
+  const Remote& remote = remotes_[host];
+  if (!remote.greeting) return remote.invited;
+  return greeted_ == remotes_.size() && !cards_.contains(static_cast<int>(host) + 1);
+}
+
+std::string RootBoot::describe_others(std::size_t besides) const {
+  std::size_t others = 0;
+  for (std::size_t host = 0; host < remotes_.size(); ++host) {
+    if (host != besides && is_awaited(host)) ++others;
+  }
+  return others == 0 ? "" : concat(" and ", others, others == 1 ? " more host" : " more hosts");
 }
 
 std::vector<std::string> RootBoot::labels() const {

@@ -2,6 +2,7 @@
 // brokers.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -13,14 +14,17 @@
 
 namespace upmi::broker {
 
-// The processes that take brokers to their hosts. They are numbered from 0, as they are opened.
+// The processes that take brokers to their hosts. They are numbered from 0, like the hosts.
 class Logins {
  public:
   virtual ~Logins() = default;
+  // A login that was turned away is opened again.
   virtual void open(std::size_t login) = 0;
   virtual void send(std::size_t login, const BootMessage& message) = 0;
   // Whether its last words are a question that nobody will answer.
   virtual bool is_prompting(std::size_t login) const = 0;
+  // Whether it has ended because an sshd on the way had too many logins at a time.
+  virtual bool was_turned_away(std::size_t login) const = 0;
   // Throws std::runtime_error with `what`, and with the login's own last words. If `host` is not
   // empty, it is the one at fault.
   virtual void fail(std::size_t login, std::string_view what, std::string_view host) = 0;
@@ -54,6 +58,9 @@ class RootBoot {
   struct Remote {
     std::optional<Greeting> greeting;
     Duration waited{};  // For its greeting and its card together.
+    bool invited = false;
+    int refusals = 0;
+    std::optional<Duration> retry_at;
   };
 
   std::size_t login_of(std::size_t host) const { return setup_.shared_login ? 0 : host; }
@@ -64,13 +71,18 @@ class RootBoot {
   void assign_positions();
   void introduce();
   void watch_logins();
+  void watch_login(std::size_t host);
+  bool is_awaited(std::size_t host) const;
+  std::string describe_others(std::size_t besides) const;
 
   WireUp& wire_up_;
   Logins& logins_;
   Setup setup_;
   TreePosition position_;
   std::vector<Remote> remotes_;
-  std::size_t invited_ = 0;
+  std::deque<std::size_t> uninvited_;
+  std::size_t under_way_ = 0;  // Logins that have not brought a greeting yet.
+  std::size_t at_a_time_;
   std::size_t greeted_ = 0;
   std::map<int, Card> cards_;
   Duration elapsed_{};

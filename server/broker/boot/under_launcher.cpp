@@ -50,7 +50,10 @@ std::map<int, Card> exchange_cards(Client& pmi, const TreePosition& position, co
   return cards;
 }
 
-Start plan(JobSpec spec, bool dry_run, std::vector<std::string> names, Duration began) {
+Start plan(JobSpec spec, bool dry_run, const std::vector<Machine>& machines, Duration began) {
+  std::vector<std::string> names;
+  names.reserve(machines.size());
+  for (const Machine& machine : machines) names.push_back(machine.name);
   if (spec.programs.empty()) {
     const std::string line =
         concat(names.size(), names.size() == 1 ? " broker" : " brokers", " reported in after ",
@@ -67,7 +70,7 @@ Start plan(JobSpec spec, bool dry_run, std::vector<std::string> names, Duration 
   }
   Job job = launch::make_job(std::move(spec), std::move(placement));
   job.host_labels = names;
-  launch::add_host_names(job, std::move(names));
+  launch::fit_to_hosts(job, names, machines);
   return {std::move(job)};
 }
 
@@ -76,8 +79,8 @@ Start plan(JobSpec spec, bool dry_run, std::vector<std::string> names, Duration 
 int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
   const Duration began = io::monotonic_now();
   const bool reads_input = !spec.programs.empty() && !dry_run && spec.stdin_rank;
-  if (const auto status = launch::fork_supervisor(reads_input)) return *status;
-  process::raise_descriptor_limit();
+  if (const auto status = launch::fork_supervisor({.relays_terminal = reads_input})) return *status;
+  process::grow_descriptor_table();
 
   std::optional<io::Interruptible> blocking{std::in_place};
   Client pmi;
@@ -88,17 +91,17 @@ int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
   // and the outer launcher might show their words in place of the real cause.
   std::optional<Broker> broker;
   try {
-    if (pmi.rank() == 0 && !dry_run) report = ReportFile(spec.report_path);
+    if (pmi.rank() == 0 && !dry_run) report = ReportFile(spec.report_path, spec.rules.timeout);
     // If another broker aborts, the launcher kills this one without a word.
     report.write_stand_in({}, {CauseKind::not_started, 1, "the brokers did not come up"});
-    const auto make_plan = [&](std::vector<std::string> machines) {
-      return plan(std::move(spec), dry_run, std::move(machines), began);
+    const auto make_plan = [&](const std::vector<Machine>& machines) {
+      return plan(std::move(spec), dry_run, machines, began);
     };
     const auto leave_launcher = [&](const Start& /*start*/) {
       report.clear();
       finalized = true;
       pmi.finalize();
-      return "";
+      return supervisor::Workplace{};
     };
     WireUp& wire_up =
         broker.emplace(loop.emplace(), Broker::Hooks{make_plan, leave_launcher}).wire_up();

@@ -46,6 +46,7 @@ void start_library(const JobShape& job, const Listener& listener) {
   options.add_flag(PMIX_SERVER_SHARE_TOPOLOGY, true);
   options.add_text(PMIX_SERVER_NSPACE, concat(job.name, "-server"));
   options.add_rank(PMIX_SERVER_RANK, job.this_host);
+  if (job.port != 0) options.add(PMIX_TCP_IPV4_PORT, &job.port, PMIX_INT);
   pmix_server_module_t callbacks = begin_listening(job, listener);
   serve_names(callbacks, listener);
   expect(PMIx_server_init(&callbacks, options.data(), options.size()), "PMIx_server_init");

@@ -36,6 +36,7 @@ struct JobShape {
   int this_host;
   int program_count;
   const int* program_sizes;
+  int port;  // To listen on, or 0 for any.
 };
 
 using AddVariable = void (*)(void* context, const char* variable) noexcept;

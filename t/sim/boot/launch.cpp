@@ -24,8 +24,8 @@ Launch::BrokerProcess::BrokerProcess(Launch& owner, int self)
       launch(owner),
       number(self),
       station(owner.network_, *this),
-      wire_up(*this, station, simulated_host(self),
-              {.plan = [](const std::vector<std::string>&) { return broker::Start{}; },
+      wire_up(*this, station, {simulated_host(self)},
+              {.plan = [](const std::vector<Machine>&) { return broker::Start{}; },
                .tree_up =
                    [this](const broker::Start&) {
                      launch.timeline_.trace("broker ", number, " is up");
@@ -77,9 +77,7 @@ Launch::Launch(std::uint64_t seed, bool traced)
       scenario_(timeline_.random),
       network_{timeline_, scenario_.network_latency} {
   for (int number = 0; number < scenario_.brokers; ++number) brokers_.emplace_back(*this, number);
-  timeline_.trace(scenario_.brokers, " brokers, fanout ", scenario_.options.fanout, ", way ",
-                  static_cast<int>(scenario_.way), ", mishap ", static_cast<int>(scenario_.mishap),
-                  " for broker ", scenario_.victim);
+  timeline_.trace(scenario_.describe());
 }
 
 Mishap Launch::run() {
@@ -128,7 +126,14 @@ void Launch::start_root() {
 void Launch::open(std::size_t login) {
   for (BrokerProcess& each : brokers_) {
     if (each.number == 0 || login_of(each.number) != login) continue;
-    each.inward.carry(timeline_, [this, &each] { start_remote(each); });
+    // As a stock sshd does.
+    each.turned_away = scenario_.jump_host && at_jump_host_ >= 10 && timeline_.random.one_in(2);
+    if (each.turned_away) return end_login(each);
+    ++at_jump_host_;
+    each.inward.carry(timeline_, [this, &each] {
+      --at_jump_host_;
+      start_remote(each);
+    });
   }
 }
 

@@ -30,6 +30,7 @@ class Launch final : broker::Logins {
     Launch& launch;
     int number;
     bool running = false;
+    bool turned_away = false;
     Station station;
     broker::WireUp wire_up;
     std::optional<broker::RemoteBoot> remote;
@@ -41,6 +42,7 @@ class Launch final : broker::Logins {
   void open(std::size_t login) override;
   void send(std::size_t login, const broker::BootMessage& message) override;
   bool is_prompting(std::size_t /*login*/) const override { return false; }
+  bool was_turned_away(std::size_t login) const override { return brokers_[login + 1].turned_away; }
   void fail(std::size_t login, std::string_view what, std::string_view host) override;
 
   void start_root();
@@ -62,6 +64,7 @@ class Launch final : broker::Logins {
   std::deque<BrokerProcess> brokers_;
   std::optional<broker::RootBoot> root_;
   std::map<int, broker::Card> published_;  // Under an outer launcher.
+  int at_jump_host_ = 0;                   // Logins that it has not yet let through.
   bool over_ = false;
   BootOutcome outcome_;
 };

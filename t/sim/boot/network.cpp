@@ -15,8 +15,8 @@ broker::Card Station::listen(const broker::TreePosition& position,
   if (!has_address) throw std::runtime_error(concat(position.host, " has no such interface"));
   listener_ = &listener;
   parent_number_ = position.is_root() ? -1 : position.parent();
-  card_ = {position.host, concat("tcp://", position.host), concat("key of ", position.self)};
-  network_.listening[card_.endpoint] = this;
+  card_ = {position.host, {position.host}, concat("key of ", position.self)};
+  network_.listening[card_.host] = this;
   return card_;
 }
 
@@ -27,7 +27,7 @@ bool Station::connect(const broker::Card& parent) {
 }
 
 void Station::dial() {
-  const auto found = network_.listening.find(parent_card_.endpoint);
+  const auto found = network_.listening.find(parent_card_.endpoints.at(0));
   if (found == network_.listening.end() || behind_firewall || silent || found->second->silent) {
     return process_.turn_after(10 * reconnect_interval, [this] { dial(); });
   }
@@ -125,7 +125,7 @@ void Station::hang_up(Connection& connection) {
 }
 
 void Station::close() {
-  network_.listening.erase(card_.endpoint);
+  network_.listening.erase(card_.host);
   for (Connection& connection : incoming_) hang_up(connection);
   if (outgoing_ == nullptr) return;
   carry(*outgoing_, [&timeline = network_.timeline, &connection = *outgoing_] {

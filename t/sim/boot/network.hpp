@@ -30,6 +30,9 @@ class Station final : public broker::Transport {
   bool connect(const broker::Card& parent) override;
   void answer_applicant(std::optional<int> child) override;
   std::vector<int> send(std::span<const int> peers, char mark, std::string_view bytes) override;
+  // A simulated loop is never held up.
+  void keep_alive(Duration /*interval*/, char /*mark*/) override {}
+  void forget(int /*peer*/) override {}
   void poll_soon() override;
 
   // The process has exited.

@@ -55,12 +55,37 @@ BootScenario::BootScenario(Random& random)
       options{.fanout = random.among({1, 2, 3, 16})},
       network_latency(random.among<Duration>({100us, 5ms})),
       login_latency(random.among<Duration>({100us, 20ms, 400ms})),
+      jump_host(way == Way::ssh && random.one_in(3)),
       strangers(random.among({0, 0, 1, 30})),
       mishap(static_cast<Mishap>(random.between(
           1, static_cast<int>(way == Way::outer_launcher ? Mishap::silence : Mishap::killed)))),
       victim(random.between(1, brokers - 1)),
       strikes_after(random.up_to(5 * login_latency + 2 * network_latency)) {
   if (random.one_in(3)) mishap = Mishap::none;
+}
+
+const std::map<Mishap, const char*>& mishap_words() {
+  static const std::map<Mishap, const char*> words = {
+      {Mishap::none, "came up"},
+      {Mishap::no_address, "had a host with no address"},
+      {Mishap::firewall, "met a firewall"},
+      {Mishap::own_key_damaged, "had a child's key damaged"},
+      {Mishap::parents_key_damaged, "had a parent's key damaged"},
+      {Mishap::silence, "had a host fall silent"},
+      {Mishap::login_refused, "were refused a login"},
+      {Mishap::login_lost, "lost a login"},
+      {Mishap::killed, "had a broker killed"},
+  };
+  return words;
+}
+
+std::string BootScenario::describe() const {
+  constexpr const char* ways[] = {"ssh", "srun", "an outer launcher"};
+  std::string text = concat(brokers, " brokers at fanout ", options.fanout, ", started by ",
+                            ways[static_cast<int>(way)], jump_host ? " through a jump host" : "");
+  if (mishap != Mishap::none)
+    append(text, ", that ", mishap_words().at(mishap), ": broker ", victim);
+  return text;
 }
 
 std::string simulated_host(int broker) { return concat("host", 100 + broker); }

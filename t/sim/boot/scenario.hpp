@@ -1,6 +1,7 @@
 // What one seed asks of the bootstrap, and what must then come of it.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -27,17 +28,22 @@ enum class Mishap : std::uint8_t {
 
 struct BootScenario {
   explicit BootScenario(Random& random);
+  std::string describe() const;
 
   Way way;
   int brokers;
   TreeOptions options;
   Duration network_latency;
   Duration login_latency;  // The most that any login has. Each has its own.
+  bool jump_host;
   int strangers;
   Mishap mishap;
   int victim;
   Duration strikes_after;  // From the victim's start, for a mishap that can come at any time.
 };
+
+// How a launch with that mishap ends.
+const std::map<Mishap, const char*>& mishap_words();
 
 // All names are equally long, so that none is part of another.
 std::string simulated_host(int broker);

@@ -1,0 +1,86 @@
+#include "cli/ssh_command.hpp"
+
+#include "libupmi/base/launch.hpp"
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/hosts/shell.hpp"
+#include "server/process/program_path.hpp"
+
+namespace upmi::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+using Variables = std::initializer_list<const char*>;
+
+// Slurm sets Hydra's variables for srun, and says so in another.
+std::optional<SshWords> ssh_variable(Variables open_mpis, Variables hydras) {
+  const char* name = first_set(open_mpis);
+  const char* kind = first_set({"HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP"});
+  if (name == nullptr && (kind == nullptr || environment_variable(kind) == "ssh" ||
+                          environment_variable(kind) == "rsh")) {
+    name = first_set(hydras);
+  }
+  if (name == nullptr) return std::nullopt;
+  return SshWords{name, std::string(environment_variable(name).value_or(""))};
+}
+
+Words words_in(std::string_view text, std::string_view origin) {
+  auto words = split_shell_words(text);
+  if (!words) throw UsageError(concat(origin, " has a quote that is not closed: ", quote(text)));
+  return std::move(*words);
+}
+
+bool is_installed(const Words& command) {
+  return !command.empty() &&
+         process::find_program(command.front(), "", environment_variable("PATH")).has_value();
+}
+
+// Open MPI takes a list of choices, "ssh : rsh".
+Words first_installed(const SshWords& agent) {
+  std::vector<Words> choices(1);
+  for (std::string& word : words_in(agent.text, agent.origin)) {
+    if (word == ":") {
+      choices.emplace_back();
+    } else {
+      choices.back().push_back(std::move(word));
+    }
+  }
+  for (const Words& choice : choices) {
+    if (is_installed(choice)) return choice;
+  }
+  if (choices.front().empty()) throw UsageError(agent.origin + " needs a command, such as ssh");
+  return choices.front();
+}
+
+}  // namespace
+
+Words ssh_command_for(const Request& request, const Words& schedulers_login) {
+  Words command = request.ssh_command;
+  const bool is_complete = !command.empty();
+  std::optional<SshWords> agent = request.ssh_agent;
+  std::optional<SshWords> options = request.ssh_options;
+  if (!is_complete && !agent) {
+    agent = ssh_variable(
+        {"OMPI_MCA_plm_rsh_agent", "OMPI_MCA_orte_rsh_agent", "PRTE_MCA_plm_ssh_agent"},
+        {"HYDRA_LAUNCHER_EXEC", "HYDRA_BOOTSTRAP_EXEC", "I_MPI_HYDRA_BOOTSTRAP_EXEC"});
+  }
+  if (!is_complete && !options) {
+    options = ssh_variable({"OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args"},
+                           {"HYDRA_LAUNCHER_EXTRA_ARGS", "HYDRA_LAUNCH_EXTRA_ARGS",
+                            "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"});
+  }
+  if (!is_complete && !agent && !options && is_installed(schedulers_login)) return schedulers_login;
+
+  if (!is_complete) command = agent ? first_installed(*agent) : Words{"ssh"};
+  if (options) {
+    const Words added = words_in(options->text, options->origin);
+    command.insert(command.end(), added.begin(), added.end());
+  }
+  // ssh takes the first value that it is given, so ours come last.
+  if (!is_complete && (command.front() == "ssh" || command.front().ends_with("/ssh"))) {
+    command.insert(command.end(), {"-x", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"});
+  }
+  return command;
+}
+
+}  // namespace upmi::cli

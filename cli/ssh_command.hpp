@@ -1,0 +1,13 @@
+// The command that logs in to a host, from upmi's options and from those of other launchers.
+#pragma once
+
+#include "cli/request.hpp"
+
+namespace upmi::cli {
+
+// `schedulers_login` replaces ssh if it is installed, and the user has not chosen a command or
+// options. Throws UsageError.
+std::vector<std::string> ssh_command_for(const Request& request,
+                                         const std::vector<std::string>& schedulers_login);
+
+}  // namespace upmi::cli

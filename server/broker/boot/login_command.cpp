@@ -1,0 +1,51 @@
+#include "server/broker/boot/login_command.hpp"
+
+#include "libupmi/base/text.hpp"
+#include "server/hosts/shell.hpp"
+#include "server/hosts/slurm_step.hpp"
+#include "server/net/ports.hpp"
+#include "server/process/capture.hpp"
+#include "server/process/installation.hpp"
+
+namespace upmi::broker {
+
+LoginCommand login_command(const Cluster& cluster, std::size_t host) {
+  const std::string upmi =
+      cluster.remote_upmi.empty() ? process::upmi_command_path() : cluster.remote_upmi;
+  LoginCommand command{.environment = process::own_environment()};
+  if (cluster.launcher == Launcher::slurm) {
+    command.argv = srun_arguments(cluster.hosts);
+    command.argv.insert(command.argv.end(), {upmi, "broker", "--placed"});
+    std::erase_if(command.environment, is_hidden_from_srun);
+    process::assign(command.environment, srun_settings());
+    command.destination = "the allocation";
+    command.is_srun = true;
+    return command;
+  }
+  command.destination = cluster.hosts[host].name;
+  if (cluster.launcher == Launcher::local || cluster.hosts[host].is_here) {
+    command.argv = {process::upmi_command_path(), "broker", "--placed"};
+    return command;
+  }
+  command.argv = cluster.ssh_command;
+  command.argv.push_back(command.destination);
+  // Only this passes through the remote shell. The job itself travels over the tree.
+  command.argv.push_back(concat(shell_quote(upmi), " broker --placed"));
+  // With no terminal to ask on, ssh would otherwise open a window for the password.
+  process::assign(command.environment, {"SSH_ASKPASS_REQUIRE=never"});
+  return command;
+}
+
+PortRange srun_port_range() {
+  // If the controller does not answer, srun will say so.
+  const std::string settings =
+      process::capture({"scontrol", "show", "config"}, std::chrono::seconds{10}).value_or("");
+  for (std::string_view line : split(settings, '\n')) {
+    if (trim(take_until(line, '=')) == "SrunPortRange") {
+      return net::parse_port_range(trim(line)).value_or(PortRange{});
+    }
+  }
+  return {};
+}
+
+}  // namespace upmi::broker

@@ -1,0 +1,25 @@
+// The command that takes brokers to their hosts: ssh for one host, or srun for all.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/job/cluster.hpp"
+#include "server/process/environment.hpp"
+
+namespace upmi::broker {
+
+struct LoginCommand {
+  std::vector<std::string> argv;
+  process::Environment environment;
+  std::string destination;  // For messages.
+  bool is_srun = false;
+};
+
+// For the host with that index, or for all of them under Slurm.
+LoginCommand login_command(const Cluster& cluster, std::size_t host);
+
+// The ports that a Slurm site keeps open towards the nodes from which jobs are launched.
+PortRange srun_port_range();
+
+}  // namespace upmi::broker

@@ -1,0 +1,78 @@
+#include "server/broker/zmq_parent.hpp"
+
+#include <algorithm>
+
+namespace upmi::broker {
+namespace {
+
+constexpr std::chrono::milliseconds between_attempts{50};
+
+}  // namespace
+
+ZmqParent::Attempt::Attempt(ZmqParent& owner, const std::string& endpoint)
+    : monitor(owner.loop_, owner.context_, ZMQ_PAIR,
+              [this, &owner](zmq::Message& event) { owner.hear(*this, zmq::event_of(event)); }),
+      dealer(
+          owner.loop_, owner.context_, ZMQ_DEALER,
+          [&owner](zmq::Message& message) {
+            owner.listener_.received(owner.number_, message.front().bytes());
+          },
+          [&owner] { owner.listener_.drained(true); }) {
+  dealer.set_key(ZMQ_CURVE_SERVERKEY, owner.parent_.public_key);
+  dealer.set_key(ZMQ_CURVE_PUBLICKEY, owner.keys_.public_key);
+  dealer.set_key(ZMQ_CURVE_SECRETKEY, owner.keys_.secret_key);
+  dealer.set(ZMQ_HANDSHAKE_IVL, 0);
+  dealer.report_to(monitor, ZMQ_EVENT_CONNECTED | ZMQ_EVENT_HANDSHAKE_SUCCEEDED |
+                                ZMQ_EVENT_HANDSHAKE_FAILED_AUTH | ZMQ_EVENT_DISCONNECTED);
+  dealer.connect(endpoint);
+}
+
+ZmqParent::ZmqParent(io::Loop& loop, const zmq::Context& context, zmq::KeyPair keys, Card parent,
+                     int number, TransportListener& listener)
+    : loop_(loop),
+      context_(context),
+      keys_(std::move(keys)),
+      parent_(std::move(parent)),
+      number_(number),
+      listener_(listener),
+      next_attempt_(loop, [this] { try_next(); }) {
+  try_next();
+}
+
+void ZmqParent::try_next() {
+  if (attempts_.size() == parent_.endpoints.size()) return;
+  attempts_.push_back(std::make_unique<Attempt>(*this, parent_.endpoints[attempts_.size()]));
+  next_attempt_.start(between_attempts);
+}
+
+void ZmqParent::hear(Attempt& attempt, int event) {
+  attempt.in_handshake = event == ZMQ_EVENT_CONNECTED;
+  if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED && connection_ == nullptr) keep(attempt);
+  // Only the real parent can read our key, so its refusal holds for every address.
+  if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH) listener_.refused();
+  if (event != ZMQ_EVENT_DISCONNECTED) return;
+  // A stranger may have hung up, while the parent keeps us waiting at another address.
+  const auto is_waiting = [](const auto& each) { return each->in_handshake; };
+  if (std::ranges::none_of(attempts_, is_waiting)) listener_.outgoing_closed();
+}
+
+void ZmqParent::keep(Attempt& winner) {
+  next_attempt_.stop();
+  std::erase_if(attempts_, [&](const auto& each) { return each.get() != &winner; });
+  for (; !unsent_.empty(); unsent_.pop_front()) winner.dealer.send({unsent_.front()});
+  connection_ = &winner.dealer;
+  poll_soon();
+}
+
+void ZmqParent::send(const zmq::Frame& frame) {
+  if (connection_ == nullptr) unsent_.push_back(frame);
+  send_if_connected(frame);
+}
+
+void ZmqParent::send_if_connected(const zmq::Frame& frame) {
+  if (zmq::Socket* dealer = connection_) dealer->send({frame});
+}
+
+void ZmqParent::poll_soon() { attempts_.front()->dealer.look_soon(); }
+
+}  // namespace upmi::broker

@@ -1,0 +1,33 @@
+// This host's IP addresses.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace upmi::net {
+
+struct Address {
+  std::string interface;
+  std::string ip;  // Its 4 or 16 bytes, in network order.
+  bool has_carrier = true;
+
+  static Address loopback() { return {"lo", {127, 0, 0, 1}}; }
+
+  bool is_loopback() const;
+  // As in a URL: an IPv6 address has brackets.
+  std::string text() const;
+};
+
+// Those of interfaces that are up. IPv4 comes first.
+std::vector<Address> own_addresses();
+
+bool is_network(std::string_view cidr);
+
+// The first on the interface of that name, or in that network (10.1.0.0/16).
+std::optional<Address> find_address(const std::string& name_or_cidr);
+
+// Puts first the address that the host's name stands for, and then the one on its default route.
+void sort_by_likelihood(std::vector<Address>& addresses);
+
+}  // namespace upmi::net

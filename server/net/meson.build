@@ -1,0 +1,7 @@
+net_lib = static_library(
+  'upmi-net',
+  files('interfaces.cpp', 'ports.cpp'),
+  dependencies: job_dep,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+net_dep = declare_dependency(link_with: net_lib, dependencies: job_dep)

@@ -1,0 +1,25 @@
+// TCP ports, within the range that a firewall lets through.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "libupmi/base/system.hpp"
+#include "server/job/spec.hpp"
+#include "server/net/interfaces.hpp"
+
+namespace upmi::net {
+
+// "50000-50100", or "50000:50100" as Hydra has it. "0-0" stands for any port.
+std::optional<PortRange> parse_port_range(std::string_view text);
+
+struct BoundPort {
+  Descriptor socket;  // It does not listen yet.
+  int number = 0;
+};
+
+// Until the socket listens, it keeps other launches off the port, but a library that is told the
+// number can still bind it. Throws std::runtime_error, which says what to do.
+BoundPort bind_port(const Address& address, PortRange range);
+
+}  // namespace upmi::net

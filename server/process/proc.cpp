@@ -1,0 +1,123 @@
+#include "server/process/proc.hpp"
+
+#include <dirent.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <memory>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+
+namespace upmi::process {
+namespace {
+
+// Fields of /proc/PID/stat, as numbered in proc(5).
+enum StatField { state = 3, thread_count = 20, exit_code = 52 };
+
+std::string stat_field(int pid, StatField field) {
+  const std::string stat = read_proc(concat(pid, "/stat")).value_or("");
+  const std::size_t name_end = stat.rfind(") ");
+  if (name_end == std::string::npos) return {};
+  const auto fields = split(trim(std::string_view(stat).substr(name_end + 2)), ' ');
+  const std::size_t index = field - state;
+  return index < fields.size() ? std::string(fields[index]) : "";
+}
+
+}  // namespace
+
+std::optional<std::string> read_proc(const std::string& path) {
+  try {
+    return read_file("/proc/" + path);
+  } catch (const SystemError&) {
+    return std::nullopt;
+  }
+}
+
+std::vector<int> numbered_entries(const std::string& path) {
+  std::vector<int> numbers;
+  const auto close = [](DIR* opened) { closedir(opened); };
+  const std::unique_ptr<DIR, decltype(close)> directory(opendir(("/proc/" + path).c_str()));
+  while (const dirent* entry = directory ? readdir(directory.get()) : nullptr) {
+    if (const auto number = parse_number<int>(entry->d_name)) numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+std::vector<int> listed_children(const std::string& process) {
+  std::vector<int> pids;
+  for (const int thread : numbered_entries(process + "/task")) {
+    const std::string listed =
+        read_proc(concat(process, "/task/", thread, "/children")).value_or("");
+    for (const std::string_view word : split(trim(listed), ' ')) {
+      if (const auto pid = parse_number<int>(word)) pids.push_back(*pid);
+    }
+  }
+  return pids;
+}
+
+bool is_dying(int pid) {
+  // An exiting process gives up its memory before it closes anything that a peer could notice.
+  // Asking for a byte at address 0 is the cheapest way to learn whether it has any.
+  char byte = 0;
+  const iovec here{&byte, 1};
+  const iovec there{nullptr, 1};
+  if (process_vm_readv(pid, &here, 1, &there, 1, 0) >= 0 || errno != ESRCH) return false;
+  // A main thread that left through pthread_exit() looks the same.
+  return stat_field(pid, thread_count) == "1" || stat_field(pid, exit_code) != "0";
+}
+
+bool is_dumping_core(int pid) {
+  return contains_any(read_proc(concat(pid, "/status")).value_or(""), {"\nCoreDumping:\t1"});
+}
+
+bool family_is_dumping_core(int pid) {
+  rlimit size{};
+  if (prlimit(pid, RLIMIT_CORE, nullptr, &size) == 0 && size.rlim_cur == 0) return false;
+  std::vector<int> family = {pid};
+  // A family that forks without end must not hold up the kill.
+  constexpr std::size_t most_examined = 256;
+  for (std::size_t i = 0; i < std::min(family.size(), most_examined); ++i) {
+    if (is_dumping_core(family[i])) return true;
+    const std::vector<int> children = listed_children(concat(family[i]));
+    family.insert(family.end(), children.begin(), children.end());
+  }
+  return false;
+}
+
+bool is_shell(int pid) {
+  char path[PATH_MAX];
+  const ssize_t size = readlink(concat("/proc/", pid, "/exe").c_str(), path, sizeof path);
+  const std::string_view name(path, size > 0 ? size : 0);
+  return std::ranges::any_of(std::array{"/sh", "/dash", "/bash", "/ksh", "/zsh", "/csh", "/tcsh"},
+                             [&](const char* shell) { return name.ends_with(shell); });
+}
+
+std::optional<ino_t> input_pipe_of(int pid) {
+  struct stat input {};
+  if (stat(concat("/proc/", pid, "/fd/0").c_str(), &input) != 0 || !S_ISFIFO(input.st_mode)) {
+    return std::nullopt;
+  }
+  return input.st_ino;
+}
+
+std::string process_state(int pid) {
+  constexpr std::pair<std::string_view, const char*> names[] = {{"R", "running"},
+                                                                {"S", "sleeping"},
+                                                                {"D", "in uninterruptible I/O"},
+                                                                {"T", "stopped"},
+                                                                {"t", "stopped by a debugger"},
+                                                                {"Z", "exiting"}};
+  const std::string letter = stat_field(pid, state);
+  for (const auto& [code, name] : names) {
+    if (code == letter) return name;
+  }
+  return "in an unknown state";
+}
+
+}  // namespace upmi::process

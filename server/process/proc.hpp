@@ -1,0 +1,34 @@
+// What the kernel tells of a process. Without a usable /proc, the answers are empty or false.
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace upmi::process {
+
+// `path` is relative to /proc.
+std::optional<std::string> read_proc(const std::string& path);
+std::vector<int> numbered_entries(const std::string& path);
+
+// Not every kernel keeps these lists.
+std::vector<int> listed_children(const std::string& process);
+
+// Whether a process has begun to exit, so that a kill can no longer change its status.
+bool is_dying(int pid);
+
+bool is_dumping_core(int pid);
+// The same for any of its descendants too. It costs next to nothing where core files are off.
+bool family_is_dumping_core(int pid);
+
+bool is_shell(int pid);
+
+// The inode of the pipe that is its standard input, if that is one.
+std::optional<ino_t> input_pipe_of(int pid);
+
+// "running", "sleeping", "stopped", ...
+std::string process_state(int pid);
+
+}  // namespace upmi::process

@@ -1,0 +1,145 @@
+"""What a job leaves behind to show what happened: its last output, its core files, its state."""
+
+import os
+from pathlib import Path
+import resource
+import signal
+import sys
+
+import pytest
+
+from messages import blamed, cause, said, sorted_lines
+
+BUFFERED = {"PYTHONUNBUFFERED": None}
+SLOW_FILTER = "exec > >(sleep 0.2; cat)"
+
+
+@pytest.mark.sanitized
+class TestFilters:
+    def test_all_output_comes_through_tee(self, launcher):
+        result = launcher.run("-n", 4, "bash", "-c", "exec > >(tee /dev/null); seq 20000")
+        assert (result.status, result.stdout.count("\n"), result.stderr) == (0, 80000, "")
+
+    @pytest.mark.parametrize("status", [0, 3])
+    def test_a_slow_one_is_waited_for(self, launcher, status):
+        result = launcher.run("-n", 1, "bash", "-c", f"{SLOW_FILTER}; echo last; exit {status}")
+        assert (result.status, result.stdout) == (status, "last\n")
+
+    def test_a_killed_ranks_filter_is_not_killed_with_it(self, launcher, probe):
+        script = f"{probe} init say=last barrier 1:abort=7 hold 2>&1 | sort"
+        result = launcher.run("-n", 2, "sh", "-c", script)
+        assert (result.status, result.stdout.count("last")) == (7, 2)
+
+    def test_one_that_never_ends_is_killed(self, launcher):
+        result = launcher.run("-n", 1, "sh", "-c", "echo | sleep 600 & exit 3")
+        assert result.status == 3
+
+    @pytest.mark.parametrize("daemon", ["sleep 600", "while echo tick; do sleep 0.05; done"])
+    def test_giving_up_on_a_daemon_is_said_once(self, launcher, daemon):
+        result = launcher.run("-n", 2, "sh", "-c", f"{daemon} &", may_leave=True)
+        (notice,) = said(result)
+        assert result.status == 0 and "stopped reading the output of rank" in notice
+
+
+def test_what_python_printed_before_a_crash_arrives(launcher):
+    code = "import os; print('reason'); os.abort()"
+    result = launcher.run("-n", 1, sys.executable, "-c", code, env=BUFFERED)
+    assert (result.status, result.stdout) == (134, "reason\n")
+
+
+def test_what_fortran_printed_before_a_crash_arrives(start, need, compile_c, tmp_path):
+    need("gfortran")
+    (tmp_path / "crash.f90").write_text("print '(a)', 'reason'\ncall kill(getpid(), 9)\nend\n")
+    program = compile_c(tmp_path / "crash.f90", compiler="gfortran")
+    assert start.run("--output-dir=.", program).status == 137
+    assert (tmp_path / "0.out").read_text() == "reason\n"
+
+
+@pytest.mark.parametrize("launcher", ["one-host", "ssh"], indirect=True)
+def test_ranks_see_a_terminal_where_the_launcher_has_one(launcher):
+    script = "for fd in 1 2; do test -t $fd && echo $fd $(stty size <&3) >>seen; done 3>&1"
+    show = "sh", "-c", script
+    seen = launcher.place.folder / "seen"
+    launcher.run("-n", 1, *show)
+    assert not seen.exists()
+    master, terminal = os.openpty()
+    launcher.place.control("stty", "-F", os.ttyname(terminal), "rows", 33, "columns", 111)
+    launcher.run("-n", 1, *show, stdout=terminal)
+    assert seen.read_text() == "1 33 111\n"
+    os.close(master)
+    os.close(terminal)
+
+
+def test_a_progress_bar_shows_in_a_log(launcher, probe):
+    job = launcher.spawn("-n", 1, "sh", "-c", f"printf '\\r1%%\\r2%%' >&2; exec {probe} hold")
+    job.await_output("2%")
+
+
+def test_an_unfinished_last_line_stands_alone(launcher):
+    result = launcher.run("-n", 4, "sh", "-c", "printf $UPMI_RANK")
+    assert sorted_lines(result) == ["0", "1", "2", "3"]
+    assert launcher.run("-n", 1, "printf", "x").stdout == "x"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("wrapper", [(), ("sh", "-c", '"$0"; exit $?')], ids=["bare", "wrapped"])
+def test_a_rank_that_dumps_core_finishes_and_is_blamed(run, upmi, compile_c, tmp_path, wrapper):
+    settings = "core_pattern", "core_uses_pid"
+    kernel = [Path("/proc/sys/kernel", name).read_text() for name in settings]
+    if kernel != ["core\n", "0\n"] or resource.getrlimit(resource.RLIMIT_CORE)[1] >= 0:
+        pytest.skip("needs plain core files")
+    argv = upmi, "start", "-n", 2, *wrapper, compile_c("big_crash.c")
+    result = run("prlimit", "--core=unlimited", *argv, timeout=200)
+    size = (tmp_path / "core").stat().st_size
+    (tmp_path / "core").unlink()
+    assert (result.status, blamed(result), size > 300 << 20) == (134, 1, True)
+
+
+@pytest.mark.sanitized
+class TestGrace:
+    @pytest.fixture
+    def survivor(self, probe):
+        """A job whose rank 0 fails once rank 1, which runs this, has made the file `ready`."""
+        fails = "[ $UPMI_RANK = 1 ] || { until [ -e ready ]; do sleep 0.02; done; exit 3; }"
+        stubborn = f"exec {probe} catch=15 stamp=ready hold"
+        return lambda command=stubborn: ("-n", 2, "sh", "-c", f"{fails}; {command}")
+
+    def test_survivors_save_their_state_even_behind_a_wrapper(self, launcher, survivor, script):
+        trap = "trap 'sleep 0.2; echo saved; exit 9' TERM"
+        saves = script("saves", f"{trap}; >ready; while :; do sleep 0.05 & wait; done")
+        result = launcher.run("--grace=60m", *survivor(f"{saves}; true"))
+        assert (result.status, blamed(result), result.stdout) == (3, 0, "saved\n")
+
+    def test_then_they_are_killed(self, launcher, survivor):
+        result = launcher.run("--grace=1s", *survivor())
+        assert (result.status, result.stdout.count("caught 15")) == (3, 1)
+
+    def test_a_signal_ends_it(self, launcher, survivor):
+        job = launcher.spawn("--grace=60m", *survivor())
+        job.await_output("caught 15")
+        os.kill(job.pid, signal.SIGINT)
+        # An outer launcher has a status of its own for the signal.
+        assert job.wait().status == (130 if "broker" in launcher.words else 3)
+
+    def test_there_is_none_by_default(self, launcher, survivor):
+        result = launcher.run(*survivor())
+        assert (result.status, result.stdout) == (3, "")
+
+
+@pytest.mark.parametrize("others", ["hold", "barrier"])
+@pytest.mark.parametrize("kind", ["probe", "probe_pmix"])
+def test_a_death_inside_a_wrapper_that_exits_0_is_called_that(request, start, kind, others):
+    steps = f"init barrier 1:signal=9 {others}"
+    result = start.run("-n", 2, "sh", "-c", f"{request.getfixturevalue(kind)} {steps}; exit 0")
+    assert (result.status, blamed(result)) == (1, 1)
+    assert "died inside its wrapper" in cause(result)
+    assert "--keep-going" not in result.stderr
+
+
+def test_the_users_own_pmi_settings_reach_the_ranks(launcher):
+    own = {"PMI_DEBUG": "1", "PMIX_INSTALL_PREFIX": "/opt/pmix", "PMIX_MCA_ptl_base_verbose": "0"}
+    outer = {"PMI_JOBID": "7", "PMIX_DSTORE_21_BASE_PATH": "/tmp"}
+    lines = launcher.run("-n", 1, "sh", "-c", "env", env=own | outer).stdout.splitlines()
+    seen = dict(line.split("=", 1) for line in lines if "=" in line)
+    assert own.items() <= seen.items()
+    assert not outer.keys() & seen.keys()

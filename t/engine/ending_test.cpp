@@ -1,0 +1,66 @@
+// What the ending waits for, and what it tells.
+#include "t/engine/bench.hpp"
+#include "t/support/catch.hpp"
+
+using namespace upmi;
+using namespace std::chrono_literals;
+using Catch::Contains;
+
+TEST_CASE("with a grace, survivors get SIGTERM and decide nothing") {
+  test::Bench job(3, {.grace = 5s});
+  job.exit(0, {3});
+  CHECK(job.terminated == std::vector{1, 2});
+  job.exit(1, {9});
+  job.advance(4s);
+  CHECK(job.is_running(2));
+  job.advance(5s);
+  CHECK(job.status == 3);
+  CHECK_THAT(job.text, Contains("killed ranks 1-2"));
+}
+
+TEST_CASE("a rank that has just left PMI gets its moment before the SIGTERM") {
+  test::Bench job(2, {.grace = 5s});
+  job.init_all();
+  job.send(0, "cmd=barrier_in\n");
+  job.engine.hang_up(1);
+  job.act();
+  CHECK(job.terminated == std::vector{0});
+  job.advance(250ms);
+  CHECK(job.terminated == std::vector{0, 1});
+}
+
+TEST_CASE("a signal cuts the grace short") {
+  test::Bench job(2, {.grace = 1h});
+  job.exit(0, {3});
+  job.engine.signalled(SIGINT, 0);
+  job.act();
+  CHECK(job.status == 3);
+}
+
+TEST_CASE("a barrier times out by the wait of its living ranks") {
+  test::Bench job(3, {.keep_going = true, .barrier_timeout = 10s, .notice_after = 5s});
+  job.init_all();
+  job.send(0, "cmd=barrier_in\n");
+  job.exit(0, {0, SIGKILL});
+  job.advance(10s);
+  job.advance(15s);
+  job.send(1, "cmd=barrier_in\n");
+  CHECK_THAT(job.notices, !Contains("has been open"));
+  job.advance(20s);
+  job.advance(24s);
+  CHECK(job.status == test::Bench::undecided);
+  job.advance(25s);
+  CHECK(job.status == timeout_status);
+}
+
+TEST_CASE("an abort after a forwarded signal keeps its message") {
+  test::Bench job(2);
+  job.init_all();
+  job.engine.signalled(SIGTERM, 0);
+  job.act();
+  job.exit(0, {0, SIGTERM});
+  job.send(1, "cmd=abort exitcode=4 error_msg=checkpoint-failed\n");
+  job.exit(1, {4});
+  CHECK(job.status == 128 + SIGTERM);
+  CHECK_THAT(job.text, Contains("rank 1 on node aborted with code 4: checkpoint-failed"));
+}
