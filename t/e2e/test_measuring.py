@@ -10,9 +10,10 @@ def test_a_short_soak(run, source_dir, build_dir):
     assert result.stdout.endswith("\n200 passed, 0 failed\n"), result.stdout
 
 
+@pytest.mark.slow
 def test_the_benchmark_prints_a_table(run, need, source_dir, build_dir):
-    need("hydra")
+    need("hydra", "sshd", "root", "namespaces")
     bench = source_dir / "t/bench/bench"
-    result = run(bench, "--runs=1", "launch", "abort", env={"UPMI_BUILD_DIR": build_dir})
+    result = run(bench, "--runs=1", "launch", "abort", "ssh", env={"UPMI_BUILD_DIR": build_dir})
     assert result.status == 0
-    assert result.stdout.count("| Hydra ") == 3
+    assert result.stdout.count("| Hydra ") == 4
