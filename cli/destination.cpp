@@ -38,28 +38,48 @@ std::string_view without_domain(std::string_view name) {
   return is_address ? name : name.substr(0, name.find('.'));
 }
 
-// Slurm's name for a node need not be its host name.
-bool is_this_node(std::string_view name) {
-  return environment_variable("SLURMD_NODENAME") == name ||
-         without_domain(name) == without_domain(host_name());
+// Two names that both have a domain must agree in it.
+bool is_same_host(std::string_view one, std::string_view other) {
+  return one == other || one == without_domain(other) || other == without_domain(one);
 }
+
+// Finds the scheduler's entry for a host, which may be named with or without its domain.
+class NodeIndex {
+ public:
+  explicit NodeIndex(const Allocation& allocation) {
+    for (const Host& node : allocation.hosts) nodes_.emplace(without_domain(node.name), &node);
+  }
+
+  // Null if there is none, or more than one.
+  const Host* find(std::string_view name) const {
+    std::vector<const Host*> alike;
+    for (auto [each, end] = nodes_.equal_range(without_domain(name)); each != end; ++each) {
+      if (each->second->name == name) return each->second;
+      if (is_same_host(each->second->name, name)) alike.push_back(each->second);
+    }
+    return alike.size() == 1 ? alike.front() : nullptr;
+  }
+
+  // Slurm's name for a node need not be its host name.
+  const Host* this_node() const {
+    const Host* named = find(environment_variable("SLURMD_NODENAME").value_or(""));
+    return named != nullptr ? named : find(host_name());
+  }
+
+ private:
+  std::unordered_multimap<std::string_view, const Host*> nodes_;
+};
 
 // The hosts under the scheduler's names for them, or else the first that is not in the allocation.
 std::variant<std::vector<Host>, Host> find_in(const Allocation& allocation,
                                               const std::vector<Host>& hosts) {
-  std::unordered_map<std::string_view, const Host*> nodes;
-  for (const Host& node : allocation.hosts) nodes[node.name] = &node;
-  for (const Host& node : allocation.hosts) {
-    nodes.try_emplace(without_domain(node.name), &node);
-    if (is_this_node(node.name)) nodes.try_emplace("localhost", &node);
-  }
+  const NodeIndex nodes(allocation);
   HostList found;
   for (const Host& host : hosts) {
-    auto node = nodes.find(host.name);
-    if (node == nodes.end()) node = nodes.find(without_domain(host.name));
-    if (node == nodes.end() && is_this_host(host.name)) node = nodes.find("localhost");
-    if (node == nodes.end()) return host;
-    found.add(node->second->name, host.slots);
+    const Host* node = nodes.find(host.name);
+    if (node == nullptr && is_this_host(host.name)) node = nodes.this_node();
+    if (node == nullptr) return host;
+    found.add(node->name, host.slots);
   }
   return found.hosts();
 }
@@ -79,9 +99,10 @@ class Chooser {
       explain_staying();
       return {{Launcher::local, {{host_name()}}}, false, notices_};
     }
+    const Host* own_node = in_allocation ? NodeIndex(allocation_).this_node() : nullptr;
     for (Host& host : hosts_) {
-      host.is_here =
-          !own_ssh && (is_this_host(host.name) || (in_allocation && is_this_node(host.name)));
+      host.is_here = !own_ssh && (is_this_host(host.name) ||
+                                  (own_node != nullptr && own_node->name == host.name));
     }
     if (hosts_.size() == 1 && hosts_.front().is_here && !request_.launcher) {
       return {{Launcher::local, hosts_}, false, notices_};
@@ -93,7 +114,7 @@ class Chooser {
                     request_.remote_upmi};
     if (cluster.launcher == Launcher::ssh) {
       if (!by_scheduler) allocation_.login.clear();
-      cluster.ssh_command = ssh_command_for(request_, allocation_.login);
+      choose_ssh_command(cluster, request_, allocation_.login);
     }
     return {std::move(cluster), true, notices_};
   }
@@ -114,7 +135,10 @@ class Chooser {
     }
     if (hosts_.empty() && may_spread) take(open_mpis_host_file());
     if (request_.spec.layout.ranks_per_host != 0) return;
-    for (std::string& notice : apply_slot_variables(hosts_, from_scheduler_)) {
+    const HostsFrom origin = from_scheduler_                 ? HostsFrom::scheduler
+                             : request_.host_sources.empty() ? HostsFrom::variable
+                                                             : HostsFrom::options;
+    for (std::string& notice : apply_slot_variables(hosts_, origin)) {
       notices_.push_back(std::move(notice));
     }
   }
@@ -133,6 +157,9 @@ class Chooser {
     if (from_scheduler_) return true;
     const bool chose_otherwise = request_.launcher || !request_.ssh_command.empty();
     if (allocation_.hosts.empty() || (chose_otherwise && !needs_slurm)) return false;
+    // A container in a Slurm job has its variables, and seldom its commands.
+    if (!needs_slurm && allocation_.launcher == Launcher::slurm && !is_installed({"srun"}))
+      return false;
     auto found = find_in(allocation_, hosts_);
     if (const Host* stranger = std::get_if<Host>(&found)) {
       if (!needs_slurm) return false;

@@ -30,17 +30,14 @@ Words words_in(std::string_view text, std::string_view origin) {
   return std::move(*words);
 }
 
-bool is_installed(const Words& command) {
-  return !command.empty() &&
-         process::find_program(command.front(), "", environment_variable("PATH")).has_value();
-}
-
-// Open MPI takes a list of choices, "ssh : rsh".
+// Open MPI takes a list of choices, "ssh : rsh" or "ssh:rsh".
 Words first_installed(const SshWords& agent) {
   std::vector<Words> choices(1);
   for (std::string& word : words_in(agent.text, agent.origin)) {
     if (word == ":") {
       choices.emplace_back();
+    } else if (choices.back().empty() && !is_installed({word})) {
+      for (const std::string_view name : split(word, ':')) choices.push_back({std::string(name)});
     } else {
       choices.back().push_back(std::move(word));
     }
@@ -48,14 +45,15 @@ Words first_installed(const SshWords& agent) {
   for (const Words& choice : choices) {
     if (is_installed(choice)) return choice;
   }
-  if (choices.front().empty()) throw UsageError(agent.origin + " needs a command, such as ssh");
+  std::erase(choices, Words{});
+  if (choices.empty()) throw UsageError(agent.origin + " needs a command, such as ssh");
   return choices.front();
 }
 
 }  // namespace
 
-Words ssh_command_for(const Request& request, const Words& schedulers_login) {
-  Words command = request.ssh_command;
+void choose_ssh_command(Cluster& cluster, const Request& request, const Words& schedulers_login) {
+  Words& command = cluster.ssh_command = request.ssh_command;
   const bool is_complete = !command.empty();
   std::optional<SshWords> agent = request.ssh_agent;
   std::optional<SshWords> options = request.ssh_options;
@@ -69,7 +67,11 @@ Words ssh_command_for(const Request& request, const Words& schedulers_login) {
                            {"HYDRA_LAUNCHER_EXTRA_ARGS", "HYDRA_LAUNCH_EXTRA_ARGS",
                             "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"});
   }
-  if (!is_complete && !agent && !options && is_installed(schedulers_login)) return schedulers_login;
+  if (!is_complete && !agent && !options && is_installed(schedulers_login)) {
+    command = schedulers_login;
+    return;
+  }
+  if (!is_complete && agent) cluster.ssh_origin = agent->origin;
 
   if (!is_complete) command = agent ? first_installed(*agent) : Words{"ssh"};
   if (options) {
@@ -77,10 +79,14 @@ Words ssh_command_for(const Request& request, const Words& schedulers_login) {
     command.insert(command.end(), added.begin(), added.end());
   }
   // ssh takes the first value that it is given, so ours come last.
-  if (!is_complete && (command.front() == "ssh" || command.front().ends_with("/ssh"))) {
+  if (!is_complete && is_ssh(command)) {
     command.insert(command.end(), {"-x", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"});
   }
-  return command;
+}
+
+bool is_installed(const Words& command) {
+  return !command.empty() &&
+         process::find_program(command.front(), "", environment_variable("PATH")).has_value();
 }
 
 }  // namespace upmi::cli

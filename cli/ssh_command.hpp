@@ -7,7 +7,9 @@ namespace upmi::cli {
 
 // `schedulers_login` replaces ssh if it is installed, and the user has not chosen a command or
 // options. Throws UsageError.
-std::vector<std::string> ssh_command_for(const Request& request,
-                                         const std::vector<std::string>& schedulers_login);
+void choose_ssh_command(Cluster& cluster, const Request& request,
+                        const std::vector<std::string>& schedulers_login);
+
+bool is_installed(const std::vector<std::string>& command);
 
 }  // namespace upmi::cli

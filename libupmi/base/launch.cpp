@@ -126,10 +126,13 @@ bool began_inside_slurm_task(const Launch& launch) {
 }
 
 // A job that a rank submitted has that rank's variables, but is no part of its launch.
-bool came_with_slurm_job(const Variables& names) {
+// The job may then start a launch of the same shape, whose server is another.
+bool came_with_slurm_job(const Variables& names, const Launch& launch) {
   const TaskStart start;
-  return start.holds(names.rank) && (names.size == nullptr || start.holds(names.size)) &&
-         start.is_no_step();
+  for (const char* name : {names.rank, names.size, "PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"}) {
+    if (name != nullptr && environment_variable(name) && !start.holds(name)) return false;
+  }
+  return start.is_no_step() && !has_live_socket(launch);
 }
 
 }  // namespace
@@ -163,7 +166,7 @@ std::optional<Launch> advertised_launch() {
     const bool is_slurm = std::string_view(names.rank) == "SLURM_PROCID";
     if (is_slurm && !in_slurm_step()) continue;
     const auto launch = read_launch(names);
-    if (!launch || (!is_slurm && came_with_slurm_job(names))) continue;
+    if (!launch || (!is_slurm && came_with_slurm_job(names, *launch))) continue;
     if (launch->has_several_ranks()) {
       if (first && is_slurm && began_inside_slurm_task(*first)) continue;
       return first && has_live_socket(*first) ? first : launch;

@@ -89,11 +89,10 @@ std::vector<Listener> listen_on(const std::vector<net::Address>& addresses, Port
   for (const net::Address& address : sorted) {
     if (listeners.size() == most_addresses) break;
     try {
-      net::BoundPort port = net::bind_port(address, ports);
-      check(listen(port.socket.get(), SOMAXCONN), "listen on " + address.text());
+      net::BoundPort port = net::bind_port(address, ports, net::PortUse::listen);
       listeners.push_back({std::move(port.socket), concat(tcp_prefix(address), port.number)});
-    } catch (const SystemError&) {
-      // An IPv6 address is listed before it can be used.
+    } catch (const std::runtime_error&) {
+      // Its ports may be taken, and an IPv6 address is listed before it can be used.
       if (!first_failure) first_failure = std::current_exception();
     }
   }

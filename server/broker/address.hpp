@@ -10,7 +10,7 @@
 
 namespace upmi::broker {
 
-// The likeliest first; none if a Unix socket will do. Throws std::runtime_error, which says what to
+// None if a Unix socket will do. Throws std::runtime_error, which says what to
 // do.
 std::vector<net::Address> choose_addresses(const TreeOptions& options, Reach reach);
 
@@ -19,7 +19,7 @@ struct Listener {
   std::string endpoint;  // As ZeroMQ writes it.
 };
 
-// One for each of those addresses that can be had, or else the Unix socket.
+// One for each of those addresses that can be had, the likeliest first; or else the Unix socket.
 std::vector<Listener> listen_on(const std::vector<net::Address>& addresses, PortRange ports);
 
 // Leaves out the endpoints that would lead back to this host, such as those of Docker's bridge,

@@ -13,7 +13,7 @@ class BranchRun final : public JobRun {
   explicit BranchRun(Setup setup)
       : JobRun(std::move(setup)),
         uplink_(
-            setup_.loop, [this](const Upward& message) { send_up(message); },
+            setup_.loop, setup_.job, [this](const Upward& message) { send_up(message); },
             [this] { on_room(); }),
         supervisor_(
             setup_.loop, setup_.job,

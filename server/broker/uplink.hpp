@@ -16,8 +16,13 @@ class Uplink : public output::Sink {
   using Stream = output::Stream;
   static constexpr std::size_t window = std::size_t{512} << 10;
 
-  Uplink(io::Loop& loop, std::function<void(const Upward&)> send, std::function<void()> on_room)
-      : send_(std::move(send)), on_room_(std::move(on_room)), flush_(loop, [this] { flush(); }) {}
+  Uplink(io::Loop& loop, const Job& job, std::function<void(const Upward&)> send,
+         std::function<void()> on_room)
+      : send_(std::move(send)),
+        on_room_(std::move(on_room)),
+        flush_(loop, [this] { flush(); }),
+        lanes_{Lane{output::OpenLine(job.out_terminal.has_value())},
+               Lane{output::OpenLine(job.err_terminal.has_value())}} {}
 
   void write(Stream stream, output::Author author, std::string_view bytes) override {
     Lane& each = lane(stream);
@@ -42,15 +47,15 @@ class Uplink : public output::Sink {
   // The parent is gone, so output has nowhere to go.
   void cut() {
     cut_ = true;
-    lanes_ = {};
+    for (Lane& each : lanes_) each = {each.line};
     flush_.start();
   }
 
  private:
   struct Lane {
+    output::OpenLine line;
     std::string waiting;
     std::size_t on_the_way = 0;
-    output::OpenLine line;
   };
 
   Lane& lane(Stream stream) { return lanes_[output::index_of(stream)]; }

@@ -6,6 +6,8 @@ namespace upmi::broker {
 namespace {
 
 constexpr std::chrono::milliseconds between_attempts{50};
+// For the last to connect, even if its first packet is lost.
+constexpr std::chrono::milliseconds after_attempts{1500};
 
 }  // namespace
 
@@ -40,9 +42,11 @@ ZmqParent::ZmqParent(io::Loop& loop, const zmq::Context& context, zmq::KeyPair k
 }
 
 void ZmqParent::try_next() {
-  if (attempts_.size() == parent_.endpoints.size()) return;
+  all_had_time_ = attempts_.size() == parent_.endpoints.size();
+  if (all_had_time_) return;
   attempts_.push_back(std::make_unique<Attempt>(*this, parent_.endpoints[attempts_.size()]));
-  next_attempt_.start(between_attempts);
+  next_attempt_.start(attempts_.size() < parent_.endpoints.size() ? between_attempts
+                                                                  : after_attempts);
 }
 
 void ZmqParent::hear(Attempt& attempt, int event) {
@@ -51,9 +55,10 @@ void ZmqParent::hear(Attempt& attempt, int event) {
   // Only the real parent can read our key, so its refusal holds for every address.
   if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH) listener_.refused();
   if (event != ZMQ_EVENT_DISCONNECTED) return;
-  // A stranger may have hung up, while the parent keeps us waiting at another address.
+  if (connection_ != nullptr || parent_.endpoints.size() == 1) return listener_.outgoing_closed();
+  // A stranger may have hung up, while the parent is at another address and keeps us waiting.
   const auto is_waiting = [](const auto& each) { return each->in_handshake; };
-  if (std::ranges::none_of(attempts_, is_waiting)) listener_.outgoing_closed();
+  if (all_had_time_ && std::ranges::none_of(attempts_, is_waiting)) listener_.outgoing_closed();
 }
 
 void ZmqParent::keep(Attempt& winner) {

@@ -47,6 +47,7 @@ class ZmqParent {
   std::vector<std::unique_ptr<Attempt>> attempts_;
   std::atomic<zmq::Socket*> connection_ = nullptr;
   std::deque<zmq::Frame> unsent_;
+  bool all_had_time_ = false;
   io::Timer next_attempt_;
 };
 

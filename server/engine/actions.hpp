@@ -68,9 +68,10 @@ struct SignalRanks {
 // Start no more ranks. Report what they have sent, and who is dying, then call inspected().
 struct Inspect {};
 
-// SIGTERM these processes. A Kill follows when their grace is over.
+// Under --grace. A Kill follows when that is over.
 struct Terminate {
-  std::vector<ProcessId> processes;
+  std::vector<ProcessId> aborted;  // They only wait for their SIGKILL.
+  std::vector<ProcessId> others;   // They get SIGTERM.
 };
 
 // SIGKILL every process but these, for which another Kill follows if they do not exit.

@@ -220,6 +220,7 @@ void Engine::hurry() {
 // Those that are spared for their exit status keep their short time.
 void Engine::end_grace() {
   grace_until_.reset();
+  inquest_.note_grace_over();
   outbox_.actions.emplace_back(
       Kill{spare_until_ ? inquest_.worth_sparing() : std::vector<ProcessId>{}});
 }
@@ -256,9 +257,9 @@ void Engine::move_on(HostEvent event, const Cause& trigger) {
 void Engine::kill(std::vector<ProcessId> spared) {
   spare_until_.reset();
   if (!spared.empty()) spare_until_ = outbox_.now + limits::exit_grace;
-  std::vector<ProcessId> struck = inquest_.note_killed(spared, in_grace());
+  Terminate struck = inquest_.note_killed(spared, in_grace());
   if (in_grace()) {
-    outbox_.actions.emplace_back(Terminate{std::move(struck)});
+    outbox_.actions.emplace_back(std::move(struck));
   } else {
     outbox_.actions.emplace_back(Kill{std::move(spared)});
   }

@@ -51,8 +51,8 @@ std::vector<ProcessId> Inquest::worth_sparing() const {
   return spared;
 }
 
-std::vector<ProcessId> Inquest::note_killed(const std::vector<ProcessId>& spared, bool gently) {
-  std::vector<ProcessId> struck;
+Terminate Inquest::note_killed(const std::vector<ProcessId>& spared, bool gently) {
+  Terminate struck;
   for (ProcessId id = 0; id < static_cast<ProcessId>(examined()); ++id) {
     Finding& finding = findings_[id];
     if (!roster_.processes[id].running() || finding.gone || finding.killed ||
@@ -60,10 +60,16 @@ std::vector<ProcessId> Inquest::note_killed(const std::vector<ProcessId>& spared
       continue;
     }
     finding.killed = true;
-    finding.terminated = gently;
-    struck.push_back(id);
+    finding.terminated = gently && !finding.complained;
+    (finding.complained ? struck.aborted : struck.others).push_back(id);
   }
   return struck;
+}
+
+void Inquest::note_grace_over() {
+  for (std::size_t id = 0; id < examined(); ++id) {
+    findings_[id].outlived_grace = roster_.processes[id].running();
+  }
 }
 
 Summary Inquest::summarize(bool strict, bool with_records) const {
@@ -83,7 +89,10 @@ Summary Inquest::summarize(bool strict, bool with_records) const {
       }
       summary.suspect->seen_first = seen_first;
     } else if (killed && !process.disowned) {
-      killed_in(summary.killed, process.id.nspace, finding.waiting_in).add(process.id.rank);
+      const bool in_time = finding.terminated && !finding.outlived_grace;
+      killed_like(summary.killed,
+                  {process.id.nspace, in_time ? std::nullopt : finding.waiting_in, in_time})
+          .add(process.id.rank);
     }
     // After a signal nobody is blamed, and nobody else prints an abort's message.
     if (trigger_.kind == CauseKind::none && process.complaint &&

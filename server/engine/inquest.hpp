@@ -22,8 +22,9 @@ class Inquest {
 
   // Those whose own exit status is worth a short wait.
   std::vector<ProcessId> worth_sparing() const;
-  // Returns those that it is news for. `gently`: they get SIGTERM for now.
-  std::vector<ProcessId> note_killed(const std::vector<ProcessId>& spared, bool gently);
+  // Returns those that it is news for. `gently`: their grace begins.
+  Terminate note_killed(const std::vector<ProcessId>& spared, bool gently);
+  void note_grace_over();
 
   // Once all have exited. `strict`: exiting 0 without finalizing is a failure.
   Summary summarize(bool strict, bool with_records) const;

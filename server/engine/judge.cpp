@@ -42,6 +42,8 @@ void Judge::on(const Fault& fault) {
   } else if (fault.ends_job) {
     if (phase_ != JudgePhase::running) evidence_.note_while_ending(cause, all_frozen_);
     const bool ours = cause.kind == CauseKind::launcher_failed;
+    if (ours && phase_ == JudgePhase::ending) outbox_.down.emplace_back(Hurry{});
+    launcher_failed_ |= ours;
     move_on(ours ? JudgeEvent::launcher_failed : JudgeEvent::fault, cause);
   } else if (phase_ == JudgePhase::running) {
     const bool is_news = evidence_.tolerate(cause);
@@ -126,7 +128,7 @@ void Judge::move_on(JudgeEvent event, Cause cause) {
   if (phase_ == JudgePhase::winding_down) {
     set_suspended(false);
     const bool interrupted = event == JudgeEvent::interrupted;
-    phase_deadline_ = outbox_.now + (interrupted ? rules_.kill_after : limits::inner_job_wait);
+    phase_deadline_ = outbox_.now + (interrupted ? time_to_exit() : limits::inner_job_wait);
   } else if (phase_ == JudgePhase::freezing) {
     phase_deadline_ = outbox_.now + limits::freeze_wait;
     outbox_.down.emplace_back(Freeze{evidence_.trigger});
@@ -134,10 +136,8 @@ void Judge::move_on(JudgeEvent event, Cause cause) {
     // Only a job that succeeded may leave daemons behind.
     const bool kill = before != JudgePhase::running || evidence_.tolerated;
     // A user who sends a second signal, or kills the launcher, does not want to wait.
-    const bool in_haste = event == JudgeEvent::interrupted ||
-                          event == JudgeEvent::launcher_failed ||
-                          evidence_.trigger.kind == CauseKind::launcher_failed;
-    outbox_.down.emplace_back(End{kill, !in_haste});
+    const bool in_haste = event == JudgeEvent::interrupted || launcher_failed_;
+    outbox_.down.emplace_back(End{kill, !in_haste && !was_terminated()});
   }
 }
 
@@ -155,8 +155,8 @@ void Judge::advance() {
   if (phase_ != JudgePhase::running) {
     if (phase_ == JudgePhase::ending || now < phase_deadline_) return;
     if (evidence_.trigger.kind == CauseKind::interrupted) {
-      append(evidence_.trigger.text, ", which had ", format_duration(rules_.kill_after),
-             " to exit (--kill-after)");
+      append(evidence_.trigger.text, ", which had ", format_duration(time_to_exit()), " to exit (",
+             time_to_exit() == rules_.kill_after ? "--kill-after" : "--grace", ')');
     }
     return move_on(JudgeEvent::out_of_time);
   }
@@ -174,6 +174,17 @@ void Judge::advance() {
       call_roll(barrier, open);
     }
   }
+}
+
+// A SIGTERM that was passed on serves as that of --grace. A second would disturb the ranks'
+// handlers.
+bool Judge::was_terminated() const {
+  const Cause& trigger = evidence_.trigger;
+  return trigger.kind == CauseKind::interrupted && trigger.status == signal_status_base + SIGTERM;
+}
+
+Duration Judge::time_to_exit() const {
+  return was_terminated() ? std::max(rules_.kill_after, rules_.grace) : rules_.kill_after;
 }
 
 void Judge::call_roll(const BarrierId& barrier, OpenBarrier& open) {

@@ -51,6 +51,8 @@ class Judge {
   void on(Remark& remark) { outbox_.actions.emplace_back(Notice{std::move(remark.text)}); }
 
   bool is_new_signal(const Signalled& signalled, bool terminates);
+  bool was_terminated() const;
+  Duration time_to_exit() const;
   void call_roll(const BarrierId& barrier, OpenBarrier& open);
   void time_out(std::string_view option, Duration limit, std::optional<BarrierId> barrier);
   void set_suspended(bool suspended);
@@ -69,6 +71,7 @@ class Judge {
 
   rules::Evidence evidence_;
   bool all_frozen_ = false;
+  bool launcher_failed_ = false;
 };
 
 }  // namespace upmi::engine

@@ -93,7 +93,14 @@ struct Frozen {
 // A rank that failed before anything was killed. One failure often causes another, so the
 // suspects are ranked by how they stood when the job froze: see verdict_rules.hpp.
 struct Suspect {
-  enum class Standing : std::uint8_t { dumping_core, crashed, gone, present, last = present };
+  enum class Standing : std::uint8_t {
+    dumping_core,
+    crashed,
+    dumping_after_abort,
+    gone,
+    present,
+    last = present
+  };
 
   Cause cause;
   Standing standing = Standing::present;

@@ -30,7 +30,7 @@ void join_summary(Summary& into, Summary& from) {
   }
   into.absent.add(from.absent);
   for (const Killed& each : from.killed) {
-    killed_in(into.killed, each.nspace, each.waiting_in).add(each.ranks);
+    killed_like(into.killed, each).add(each.ranks);
   }
   join_lines(into.remarks, from.remarks);
   join(into.ranks, from.ranks);
@@ -38,12 +38,14 @@ void join_summary(Summary& into, Summary& from) {
 
 }  // namespace
 
-RankSet& killed_in(std::vector<Killed>& killed, int nspace,
-                   const std::optional<BarrierId>& waiting_in) {
+RankSet& killed_like(std::vector<Killed>& killed, const Killed& kind) {
   for (Killed& each : killed) {
-    if (each.nspace == nspace && each.waiting_in == waiting_in) return each.ranks;
+    if (each.nspace == kind.nspace && each.waiting_in == kind.waiting_in &&
+        each.within_grace == kind.within_grace) {
+      return each.ranks;
+    }
   }
-  killed.push_back({nspace, waiting_in});
+  killed.push_back({kind.nspace, kind.waiting_in, kind.within_grace});
   return killed.back().ranks;
 }
 

@@ -54,8 +54,7 @@ class Reducer {
   Round<Summary> summary_;
 };
 
-// The entry of `killed` for that point, which is added if it is missing.
-RankSet& killed_in(std::vector<Killed>& killed, int nspace,
-                   const std::optional<BarrierId>& waiting_in);
+// The ranks of the entry that has all else in common with `kind`. It is added if it is missing.
+RankSet& killed_like(std::vector<Killed>& killed, const Killed& kind);
 
 }  // namespace upmi::engine

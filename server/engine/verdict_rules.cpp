@@ -44,7 +44,9 @@ Cause desertion(const Roster& roster, const Process& process, const Finding& fin
   } else if (exited && (status != 0 || !finalized || earlier)) {
     append(what, finalized ? " and " : "", describe(*process.exit));
   } else if (!finalized || earlier) {
-    append(what, finalized ? " and " : "", "closed its PMI connection");
+    append(what, finalized ? " and " : "",
+           process.wrapped && !finalized ? "died inside its wrapper or " : "",
+           "closed its PMI connection");
   }
   if (!awaited) {
     what += " without finalizing";
@@ -166,11 +168,12 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
     // A wrapper may hide the status, or live on until it is killed.
     const bool has_status =
         process.exit && process.exit->status() != 0 && process.exit->signal != SIGKILL;
+    const bool aborted = has_status && process.exit->status() == signal_status_base + SIGABRT;
     const std::string what = has_status ? describe(*process.exit) : "died inside its wrapper";
     return Suspect{
         roster.accuse(process, CauseKind::failed, has_status ? process.exit->status() : 1,
                       what + ", and dumped core"),
-        Standing::dumping_core, seen_first};
+        aborted ? Standing::dumping_after_abort : Standing::dumping_core, seen_first};
   }
 
   // Its own exit status says the most. Without one, it is blamed for having left.

@@ -35,10 +35,11 @@ std::optional<Cause> judge_wait(const Process& process, Protocol protocol,
 // judge first. So blame is given once all ranks are gone. The suspects are the ranks that had
 // failed before the freeze, and they rank in this order:
 //
-//   1. One that was dumping core. That takes long, so it began before all else that was seen.
-//   2. One that crashed. Losing a peer seldom makes a rank do that.
-//   3. One that had exited, or left PMI.
-//   4. One that had aborted, and still ran.
+//   1. One that had crashed and was dumping core. That takes long, so it likely began first.
+//   2. One that had crashed. Losing a peer seldom makes a rank do that.
+//   3. One that was dumping core after SIGABRT, which losing a peer can cause.
+//   4. One that had exited, or left PMI.
+//   5. One that had aborted through PMI, and still ran.
 //
 // Among equals the first is taken. blame() lists the causes that outrank every suspect.
 
@@ -49,7 +50,8 @@ struct Finding {
   bool complained = false;    // Aborted or broke the protocol.
   bool dumping_core = false;  // It, or a program inside it. That counts as gone.
   bool terminated = false;    // Was sent the SIGTERM of --grace afterwards.
-  bool killed = false;        // Was sent that, or SIGKILL.
+  bool outlived_grace = false;
+  bool killed = false;  // Was sent SIGTERM or SIGKILL afterwards.
   std::optional<BarrierId> waiting_in;
 };
 

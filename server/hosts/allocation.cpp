@@ -78,7 +78,7 @@ HostList open_mpis_host_file() {
       HostList::Empty::allowed);
 }
 
-std::vector<std::string> apply_slot_variables(std::vector<Host>& hosts, bool from_scheduler) {
+std::vector<std::string> apply_slot_variables(std::vector<Host>& hosts, HostsFrom origin) {
   std::vector<std::string> notices;
   const auto apply = [&](const char* variable, bool replaces) {
     if (variable == nullptr) return;
@@ -98,7 +98,9 @@ std::vector<std::string> apply_slot_variables(std::vector<Host>& hosts, bool fro
   const std::string_view respect = value_of("I_MPI_JOB_RESPECT_PROCESS_PLACEMENT");
   const bool overrules =
       respect == "0" || respect == "off" || respect == "no" || respect == "disable";
-  if (!from_scheduler || overrules) apply(first_set({"I_MPI_PERHOST"}), true);
+  if (origin != HostsFrom::scheduler || overrules) {
+    apply(first_set({"I_MPI_PERHOST"}), origin != HostsFrom::options);
+  }
   return notices;
 }
 

@@ -26,7 +26,9 @@ Allocation find_allocation();
 HostList hydras_host_file();
 HostList open_mpis_host_file();
 
+enum class HostsFrom : std::uint8_t { options, variable, scheduler };
+
 // Applies the variables that give each host a number of slots. Returns any notices.
-std::vector<std::string> apply_slot_variables(std::vector<Host>& hosts, bool from_scheduler);
+std::vector<std::string> apply_slot_variables(std::vector<Host>& hosts, HostsFrom origin);
 
 }  // namespace upmi

@@ -42,9 +42,14 @@ struct Cluster {
   // ssh and its options, or what stands in for it. The host and the remote command are added.
   std::vector<std::string> ssh_command;
   std::string remote_upmi;  // Empty: the same path as here.
+  std::string ssh_origin;   // The setting of another launcher that chose the command, if one did.
 
-  auto fields() { return std::tie(launcher, hosts, ssh_command, remote_upmi); }
+  auto fields() { return std::tie(launcher, hosts, ssh_command, remote_upmi, ssh_origin); }
 };
+
+inline bool is_ssh(const std::vector<std::string>& command) {
+  return command.front() == "ssh" || command.front().ends_with("/ssh");
+}
 
 // As set with ulimit.
 struct SoftLimit {

@@ -59,6 +59,11 @@ std::vector<std::string> describe(const Verdict& verdict) {
   }
   lines.insert(lines.end(), verdict.remarks.begin(), verdict.remarks.end());
   for (const Killed& killed : verdict.killed) {
+    if (killed.within_grace) {
+      lines.push_back(describe(killed.ranks, killed.nspace) +
+                      " got SIGTERM, and exited within --grace");
+      continue;
+    }
     lines.push_back(
         concat("killed ", describe(killed.ranks, killed.nspace), ", which ",
                killed.ranks.size() == 1 ? "was " : "were ",

@@ -100,9 +100,10 @@ struct Remark {
 struct Killed {
   int nspace = 0;
   std::optional<BarrierId> waiting_in;
+  bool within_grace = false;  // SIGTERM was enough.
   RankSet ranks;
 
-  auto fields() { return std::tie(nspace, waiting_in, ranks); }
+  auto fields() { return std::tie(nspace, waiting_in, within_grace, ranks); }
 };
 
 // Times count from the start of the job on the rank's host.

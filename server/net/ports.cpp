@@ -43,7 +43,7 @@ void allow_reuse(const Descriptor& socket) {
 }  // namespace
 
 std::optional<PortRange> parse_port_range(std::string_view text) {
-  const std::size_t middle = text.find_first_of("-:");
+  const std::size_t middle = text.find_first_of("-:,");
   const auto low = parse_number<int>(trim(text.substr(0, middle)));
   const auto high =
       middle == std::string_view::npos ? low : parse_number<int>(trim(text.substr(middle + 1)));
@@ -51,21 +51,23 @@ std::optional<PortRange> parse_port_range(std::string_view text) {
   return PortRange{*high == 0 ? 0 : std::max(*low, 1), *high};
 }
 
-BoundPort bind_port(const Address& address, PortRange range) {
+BoundPort bind_port(const Address& address, PortRange range, PortUse use) {
   const int family = address.ip.size() > 4 ? AF_INET6 : AF_INET;
-  Descriptor socket(
-      check(::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket"));
   const int count = range.high - range.low + 1;
   // The first round takes only a port that nobody has. The second also takes one on which an
   // earlier job's connections linger. Processes start at different ports, so as to meet less.
-  for (int round = 0; round < 2; ++round) {
+  for (const bool reuse : {false, true}) {
     for (int tried = 0; tried < count; ++tried) {
+      Descriptor socket(check(::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0),
+                              "create a socket"));
+      if (reuse) allow_reuse(socket);
       const auto port = try_bind(socket, address, range.low + (getpid() + tried) % count);
       if (!port) continue;
       allow_reuse(socket);
-      return {std::move(socket), *port};
+      if (use == PortUse::hold || listen(socket.get(), SOMAXCONN) == 0)
+        return {std::move(socket), *port};
+      if (errno != EADDRINUSE) throw SystemError("listen on " + address.text());
     }
-    allow_reuse(socket);
   }
   throw std::runtime_error(concat("no port from ", range.low, " to ", range.high, " is free on ",
                                   address.text(), "; give --port-range a wider range"));

@@ -14,12 +14,15 @@ namespace upmi::net {
 std::optional<PortRange> parse_port_range(std::string_view text);
 
 struct BoundPort {
-  Descriptor socket;  // It does not listen yet.
+  Descriptor socket;
   int number = 0;
 };
 
-// Until the socket listens, it keeps other launches off the port, but a library that is told the
-// number can still bind it. Throws std::runtime_error, which says what to do.
-BoundPort bind_port(const Address& address, PortRange range);
+// A port that is only held can still be bound by a library that is told its number. Other launches
+// take it only if they find no other.
+enum class PortUse : std::uint8_t { listen, hold };
+
+// Throws std::runtime_error, which says what to do.
+BoundPort bind_port(const Address& address, PortRange range, PortUse use);
 
 }  // namespace upmi::net

@@ -127,7 +127,7 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
   std::shared_ptr<const Descriptor> button_;
   bool has_thread_ = false;
   bool can_write_at_once_ = true;
-  OpenLine line_;
+  OpenLine line_{isatty(fd_) != 0};
   std::atomic<int> error_ = 0;
   std::atomic<std::uint64_t> progress_ = 0;
   std::string writing_;

@@ -24,6 +24,16 @@ constexpr std::size_t terminal_capacity = std::size_t{128} << 10;
 constexpr std::chrono::milliseconds terminal_pause{50};
 constexpr std::chrono::milliseconds log_pause{500};
 
+// A progress bar overwrites its line, so each redraw needs the label again.
+void append_with_labels(std::string& out, std::string_view line, std::string_view label) {
+  for (std::size_t end = 0; (end = line.find('\r')) != std::string_view::npos;) {
+    out += line.substr(0, end + 1);
+    line.remove_prefix(end + 1);
+    if (!line.empty() && line.front() != '\n' && line.front() != '\r') out += label;
+  }
+  out += line;
+}
+
 }  // namespace
 
 OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
@@ -119,7 +129,7 @@ void OutputRelay::emit(Source& source, std::string_view bytes) {
   for (bool first = true; !bytes.empty(); first = false) {
     const std::size_t length = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
     if (!first || !continues) labelled_ += label;
-    labelled_ += bytes.substr(0, length);
+    append_with_labels(labelled_, bytes.substr(0, length), label);
     bytes.remove_prefix(length);
   }
   sink_.write(stream_, source.author, labelled_);

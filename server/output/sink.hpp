@@ -28,17 +28,18 @@ struct Author {
 // Keeps one author's unfinished line from being glued to the words of another.
 class OpenLine {
  public:
+  explicit OpenLine(bool on_terminal) : on_terminal_(on_terminal) {}
+
   // What has to be written before `bytes`: a line feed, or nothing.
   std::string_view separator_for(Author author, std::string_view bytes) {
     if (bytes.empty()) return "";
-    // What is longer than any line is data. Progress bars overwrite each other, as they would
-    // without upmi.
+    // What is longer than any line is data. On a terminal, progress bars overwrite each other.
     const bool is_text = length_ <= longest_line || author == Author::upmi();
-    const bool redraws = redrawn_ && bytes.starts_with('\r');
+    const bool redraws = on_terminal_ && redrawn_ && bytes.starts_with('\r');
     const bool separate = length_ > 0 && author != author_ && is_text && !redraws;
     const void* last = memrchr(bytes.data(), '\n', bytes.size());
     if (last != nullptr) bytes.remove_prefix(static_cast<const char*>(last) + 1 - bytes.data());
-    if (separate || last != nullptr) *this = {};
+    if (separate || last != nullptr) *this = OpenLine(on_terminal_);
     author_ = author;
     length_ += bytes.size();
     redrawn_ |= bytes.find('\r') != std::string_view::npos;
@@ -46,6 +47,7 @@ class OpenLine {
   }
 
  private:
+  bool on_terminal_;
   Author author_;
   std::size_t length_ = 0;
   bool redrawn_ = false;

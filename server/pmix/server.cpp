@@ -114,7 +114,8 @@ void start_module(const ModuleTable& module, const Job& job, int host, const std
 
   const PortRange ports = job.spec.network.ports;
   const net::BoundPort port =
-      ports.low == 0 ? net::BoundPort{} : net::bind_port(net::Address::loopback(), ports);
+      ports.low == 0 ? net::BoundPort{}
+                     : net::bind_port(net::Address::loopback(), ports, net::PortUse::hold);
 
   const JobShape shape{
       .name = job.name.c_str(),

@@ -19,6 +19,7 @@ process_lib = static_library(
     'command.cpp',
     'descriptor_limit.cpp',
     'environment.cpp',
+    'filters.cpp',
     'installation.cpp',
     'proc.cpp',
     'program_path.cpp',

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -61,6 +60,17 @@ std::vector<int> listed_children(const std::string& process) {
   return pids;
 }
 
+// One that forks without end must not hold up a kill.
+std::vector<int> family_of(int pid) {
+  constexpr std::size_t most_examined = 256;
+  std::vector<int> family = {pid};
+  for (std::size_t i = 0; i < std::min(family.size(), most_examined); ++i) {
+    const std::vector<int> children = listed_children(concat(family[i]));
+    family.insert(family.end(), children.begin(), children.end());
+  }
+  return family;
+}
+
 bool is_dying(int pid) {
   // An exiting process gives up its memory before it closes anything that a peer could notice.
   // Asking for a byte at address 0 is the cheapest way to learn whether it has any.
@@ -79,15 +89,7 @@ bool is_dumping_core(int pid) {
 bool family_is_dumping_core(int pid) {
   rlimit size{};
   if (prlimit(pid, RLIMIT_CORE, nullptr, &size) == 0 && size.rlim_cur == 0) return false;
-  std::vector<int> family = {pid};
-  // A family that forks without end must not hold up the kill.
-  constexpr std::size_t most_examined = 256;
-  for (std::size_t i = 0; i < std::min(family.size(), most_examined); ++i) {
-    if (is_dumping_core(family[i])) return true;
-    const std::vector<int> children = listed_children(concat(family[i]));
-    family.insert(family.end(), children.begin(), children.end());
-  }
-  return false;
+  return std::ranges::any_of(family_of(pid), is_dumping_core);
 }
 
 bool is_shell(int pid) {
@@ -96,14 +98,6 @@ bool is_shell(int pid) {
   const std::string_view name(path, size > 0 ? size : 0);
   return std::ranges::any_of(std::array{"/sh", "/dash", "/bash", "/ksh", "/zsh", "/csh", "/tcsh"},
                              [&](const char* shell) { return name.ends_with(shell); });
-}
-
-std::optional<ino_t> input_pipe_of(int pid) {
-  struct stat input {};
-  if (stat(concat("/proc/", pid, "/fd/0").c_str(), &input) != 0 || !S_ISFIFO(input.st_mode)) {
-    return std::nullopt;
-  }
-  return input.st_ino;
 }
 
 std::string process_state(int pid) {

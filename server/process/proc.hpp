@@ -1,8 +1,6 @@
 // What the kernel tells of a process. Without a usable /proc, the answers are empty or false.
 #pragma once
 
-#include <sys/types.h>
-
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,6 +14,9 @@ std::vector<int> numbered_entries(const std::string& path);
 // Not every kernel keeps these lists.
 std::vector<int> listed_children(const std::string& process);
 
+// The process and its descendants, up to a few hundred.
+std::vector<int> family_of(int pid);
+
 // Whether a process has begun to exit, so that a kill can no longer change its status.
 bool is_dying(int pid);
 
@@ -24,9 +25,6 @@ bool is_dumping_core(int pid);
 bool family_is_dumping_core(int pid);
 
 bool is_shell(int pid);
-
-// The inode of the pipe that is its standard input, if that is one.
-std::optional<ino_t> input_pipe_of(int pid);
 
 // "running", "sleeping", "stopped", ...
 std::string process_state(int pid);

@@ -3,12 +3,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
-#include <set>
 
 #include "libupmi/base/text.hpp"
 #include "server/mpi/segments.hpp"
 #include "server/process/children.hpp"
+#include "server/process/filters.hpp"
 #include "server/process/proc.hpp"
 #include "server/supervisor/limits.hpp"
 
@@ -29,25 +30,47 @@ Aftermath::Aftermath(io::Loop& loop, Setup setup)
   if (fstat(setup_.job_input, &input) == 0) job_input_ = input.st_ino;
 }
 
-void Aftermath::kill_strays(std::function<void(std::vector<std::string>)> done) {
+void Aftermath::begin_waiting() { wait_began_ = last_output_ = io::monotonic_now(); }
+
+Duration Aftermath::quiet_time() {
+  const std::uint64_t bytes = setup_.out.bytes_read() + setup_.err.bytes_read();
+  const bool held_back =
+      setup_.sink.full(output::Stream::out) || setup_.sink.full(output::Stream::err);
+  if (held_back || bytes != bytes_seen_) last_output_ = io::monotonic_now();
+  bytes_seen_ = bytes;
+  return io::monotonic_now() - last_output_;
+}
+
+void Aftermath::kill_strays(KillRecord record, std::function<void(std::vector<std::string>)> done) {
+  killed_ = std::move(record);
   swept_ = std::move(done);
-  sweep_began_ = io::monotonic_now();
+  begin_waiting();
   sweep();
 }
 
-bool Aftermath::is_worth_waiting_for(int pid) {
-  const Duration waited = io::monotonic_now() - sweep_began_;
-  if (hurried_) return false;
-  const bool is_filter = process::input_pipe_of(pid).value_or(job_input_) != job_input_;
-  if (is_filter && waited < limits::filter) return true;
-  return waited < limits::core_dump && process::is_dumping_core(pid);
+// In a rank that was killed, a loop that reads its tasks from a pipe must not go on with them.
+bool Aftermath::is_filter(int pid) const {
+  const ino_t input = process::input_pipe_of(pid).value_or(job_input_);
+  return input != job_input_ &&
+         (!killed_.stopped_groups.contains(getpgid(pid)) || killed_.written_pipes.contains(input) ||
+          process::is_common_filter(pid));
 }
 
 void Aftermath::sweep() {
+  const bool filters_have_time =
+      !hurried_ && quiet_time() < limits::quiet_filter_after_failure && waited() < limits::filter;
   // Once the programs that write to them are gone, filters see the end of their input.
   std::set<int> spared;
   const std::vector<int> survivors = process::kill_descendants([&](int pid) {
-    if (is_worth_waiting_for(pid)) spared.insert(pid);
+    const bool filter = is_filter(pid);
+    const bool may_dump = !hurried_ && waited() < limits::core_dump;
+    if ((filter && filters_have_time) || (may_dump && process::is_dumping_core(pid)))
+      spared.insert(pid);
+    if (filter && !spared.contains(pid) && remarks_.empty()) {
+      remarks_.push_back(
+          concat("killed process ", pid, " on ", printable(setup_.host_name),
+                 ", which still read a pipe of a rank's; any output that it held is lost"));
+    }
     return spared.contains(pid);
   });
   if (!spared.empty()) {
@@ -57,17 +80,19 @@ void Aftermath::sweep() {
     return sweeper_.start(sweep_interval);
   }
   mpi::remove_segments(began_);
-  std::vector<std::string> remarks;
-  remarks.reserve(survivors.size());
   for (const int pid : survivors) {
-    remarks.push_back(concat("could not kill process ", pid, " on ", printable(setup_.host_name),
-                             ", which is ", process::process_state(pid)));
+    // Its children never become ours.
+    if (const int group = getpgid(pid); killed_.stopped_groups.contains(group))
+      kill(-group, SIGKILL);
+    remarks_.push_back(concat("could not kill process ", pid, " on ", printable(setup_.host_name),
+                              ", which is ", process::process_state(pid)));
   }
-  swept_(std::move(remarks));
+  swept_(std::move(remarks_));
 }
 
 void Aftermath::drain_output() {
   output_ = Output::draining;
+  begin_waiting();
   setup_.out.read_ready();
   setup_.err.read_ready();
   output_ticker_.start(output_interval);
@@ -84,18 +109,19 @@ void Aftermath::look_at_output() {
   if (setup_.err.finish() && out_done) output_ = Output::passed_on;
 }
 
-// Time in which a slow reader holds the output back counts against nobody.
+// What the pipes hold when the time is up is still passed on, however slow the reader is.
 void Aftermath::tick_output() {
   output_ticker_.start(output_interval);
-  const bool held_back =
-      setup_.sink.full(output::Stream::out) || setup_.sink.full(output::Stream::err);
-  if (held_back && !hurried_) return;
-  const std::uint64_t bytes = setup_.out.bytes_read() + setup_.err.bytes_read();
-  quiet_for_ = bytes == bytes_seen_ ? quiet_for_ + output_interval : Duration{};
-  bytes_seen_ = bytes;
-  drained_for_ += output_interval;
-  if (hurried_ || quiet_for_ >= limits::quiet_pipe || drained_for_ >= limits::open_pipe)
-    stop_reading();
+  const Duration quiet = quiet_time();
+  if (!hurried_ && quiet < limits::quiet_pipe && waited() < limits::open_pipe) return;
+  const auto is_finishing = [&](int pid) {
+    return is_filter(pid) && process::input_has_ended(pid);
+  };
+  if (!hurried_ && quiet < limits::quiet_filter && waited() < limits::filter &&
+      std::ranges::any_of(process::list_children(), is_finishing)) {
+    return;
+  }
+  stop_reading();
 }
 
 void Aftermath::stop_reading() {

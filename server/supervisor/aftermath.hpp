@@ -7,12 +7,19 @@
 
 #include <ctime>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "server/output/output_relay.hpp"
 
 namespace upmi::supervisor {
+
+// What was done to the ranks that were killed.
+struct KillRecord {
+  std::set<int> stopped_groups;
+  std::set<ino_t> written_pipes;  // Where their output went.
+};
 
 class Aftermath {
  public:
@@ -29,7 +36,7 @@ class Aftermath {
 
   // Kills all descendants, but lets filters and core files finish first. `done` gets a line for
   // each process that would not die. It may be called at once.
-  void kill_strays(std::function<void(std::vector<std::string>)> done);
+  void kill_strays(KillRecord record, std::function<void(std::vector<std::string>)> done);
   // Waits for neither from now on.
   void hurry() { hurried_ = true; }
 
@@ -41,8 +48,12 @@ class Aftermath {
  private:
   enum class Output : std::uint8_t { flowing, draining, finishing, passed_on };
 
+  void begin_waiting();
+  // Returns how long no output has come. Time in which a slow reader holds it back does not count.
+  Duration quiet_time();
+  Duration waited() const { return io::monotonic_now() - wait_began_; }
   void sweep();
-  bool is_worth_waiting_for(int pid);
+  bool is_filter(int pid) const;
   void tick_output();
   void stop_reading();
 
@@ -51,14 +62,16 @@ class Aftermath {
   ino_t job_input_ = 0;
   bool hurried_ = false;
 
+  Duration wait_began_{};
+  Duration last_output_{};
+  std::uint64_t bytes_seen_ = 0;
+
+  KillRecord killed_;
   std::function<void(std::vector<std::string>)> swept_;
-  Duration sweep_began_{};
+  std::vector<std::string> remarks_;
   io::Timer sweeper_;
 
   Output output_ = Output::flowing;
-  Duration drained_for_{};
-  Duration quiet_for_{};
-  std::uint64_t bytes_seen_ = 0;
   io::Timer output_ticker_;
 };
 

@@ -6,9 +6,12 @@
 namespace upmi::supervisor::limits {
 
 constexpr std::chrono::minutes core_dump{5};
-// For a filter to pass on the last words of a rank that failed or was killed.
-constexpr std::chrono::seconds filter{1};
-// For a pipe that is still open after its rank: without any output, and in all.
+// For a filter such as tee, once its rank has ended: without any output after a failure, the same
+// after a success, and in all.
+constexpr std::chrono::seconds quiet_filter_after_failure{1};
+constexpr std::chrono::seconds quiet_filter{5};
+constexpr std::chrono::seconds filter{30};
+// For anything else that holds a rank's output open: without any output, and in all.
 constexpr std::chrono::seconds quiet_pipe{1};
 constexpr std::chrono::seconds open_pipe{3};
 // For processes to die of SIGKILL.

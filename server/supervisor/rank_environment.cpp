@@ -62,12 +62,9 @@ bool leads_to_launcher(std::string_view entry) {
                                  "OMPI_MCA_orte_top_session_dir="});
 }
 
-// Without a terminal these runtimes hold their output back, and lose it in a crash or a kill.
-Environment settings_for_buffers(const Job& job) {
-  Environment settings = {"GFORTRAN_UNBUFFERED_PRECONNECTED=y"};
-  if (!job.out_terminal || !job.spec.output_directory.empty())
-    settings.emplace_back("PYTHONUNBUFFERED=1");
-  return settings;
+// Behind a pipe or a file these runtimes hold their output back, and lose it in a crash or a kill.
+Environment settings_for_buffers() {
+  return {"GFORTRAN_UNBUFFERED_PRECONNECTED=y", "PYTHONUNBUFFERED=1"};
 }
 
 }  // namespace
@@ -87,7 +84,7 @@ Environment program_environment(const Program& program, Environment inherited) {
 }
 
 RankEnvironment::RankEnvironment(const Job& job, int host, pmix::Server* pmix)
-    : job_(job), host_(host), pmix_(pmix), settings_(settings_for_buffers(job)) {
+    : job_(job), host_(host), pmix_(pmix), settings_(settings_for_buffers()) {
   if (offers_pmi(job.spec.pmi)) process::assign(settings_, mpi::settings_for_pmi());
   process::assign(settings_, mpi::settings_for_interface(job.spec.network.interface));
   if (pmix == nullptr) return;

@@ -1,10 +1,13 @@
 #include "server/supervisor/ranks.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 
 #include "libupmi/base/text.hpp"
 #include "server/io/signals.hpp"
+#include "server/process/filters.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::supervisor {
@@ -126,14 +129,45 @@ void Ranks::read_pmix_events() {
 }
 
 void Ranks::signal(int signal) {
-  for (const auto& [pid, id] : running_) ::kill(-pid, signal);
+  for (const auto& [pid, id] : running_) {
+    if (is_terminating(signal)) {
+      ask_to_end(id, signal);
+    } else {
+      ::kill(-pid, signal);
+    }
+  }
 }
 
-void Ranks::terminate(const std::vector<ProcessId>& processes) {
-  for (const ProcessId id : processes) {
-    ::kill(-engine_.process(id).pid, SIGTERM);
+void Ranks::terminate(const engine::Terminate& order) {
+  for (const ProcessId id : order.aborted) kill_one(engine_.process(id).pid);
+  for (const ProcessId id : order.others) {
+    ask_to_end(id, SIGTERM);
     ::kill(-engine_.process(id).pid, SIGCONT);
   }
+}
+
+void Ranks::ask_to_end(ProcessId id, int signal) {
+  asked_to_end_.insert(id);
+  process::signal_all_but_filters(engine_.process(id).pid, signal);
+}
+
+void Ranks::kill_one(int pid) {
+  const auto rank = running_.find(pid);
+  if (rank == running_.end()) return;
+  // A program that speaks for itself has no wrapper to look into, which keeps a large abort quick.
+  if (const engine::Process& own = engine_.process(rank->second); own.wrapped || !own.init_at) {
+    for (const int writer : {pid, streams_.sockets.speaker_of(rank->second)}) {
+      for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
+        if (const auto pipe = process::pipe_behind(writer, fd)) killed_.written_pipes.insert(*pipe);
+      }
+    }
+  }
+  killed_.stopped_groups.insert(pid);
+  ::kill(pid, SIGKILL);
+  streams_.sockets.kill_speaker(rank->second);
+  // The rest of its group is only stopped for now. A tee among them may hold its last words, and
+  // Aftermath tells such filters from the others.
+  ::kill(-pid, SIGSTOP);
 }
 
 void Ranks::kill(const std::vector<ProcessId>& spared) {
@@ -146,13 +180,7 @@ void Ranks::kill(const std::vector<ProcessId>& spared) {
     if (!std::binary_search(spared.begin(), spared.end(), id)) pids.push_back(pid);
   }
   std::sort(pids.begin(), pids.end());
-  for (const int pid : pids) {
-    ::kill(pid, SIGKILL);
-    streams_.sockets.kill_speaker(running_.at(pid));
-    // The rest of its group is only stopped for now. A tee among them may hold its last words, and
-    // Aftermath tells such filters from the others.
-    ::kill(-pid, SIGSTOP);
-  }
+  for (const int pid : pids) kill_one(pid);
   check_lingering();
 }
 
@@ -194,7 +222,7 @@ void Ranks::find_dying() {
 bool Ranks::exited(int pid, const Exit& exit) {
   const auto rank = running_.extract(pid);
   if (rank.empty()) return false;
-  if (is_cleaning_up_after_signal()) {
+  if (is_cleaning_up_after_signal() && asked_to_end_.contains(rank.mapped())) {
     lingering_.emplace(rank.mapped(), exit);
   } else {
     report_exit(rank.mapped(), exit);
@@ -212,7 +240,10 @@ void Ranks::check_lingering() {
 }
 
 void Ranks::abandon() {
-  for (const auto& [pid, id] : std::exchange(running_, {})) report_exit(id, {0, SIGKILL});
+  for (const auto& [pid, id] : std::exchange(running_, {})) {
+    ::kill(-pid, SIGKILL);  // Its children never become ours.
+    report_exit(id, {0, SIGKILL});
+  }
 }
 
 void Ranks::report_exit(ProcessId id, const Exit& exit) {

@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "server/output/output_relay.hpp"
+#include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/rank_launcher.hpp"
 #include "server/supervisor/rank_sockets.hpp"
 
@@ -38,11 +39,12 @@ class Ranks {
   void read_pmix_events();
 
   void signal(int signal);
-  void terminate(const std::vector<engine::ProcessId>& processes);
+  void terminate(const engine::Terminate& order);
   // Also spares those that are dumping core, until stop_sparing().
   void kill(const std::vector<engine::ProcessId>& spared);
   // Those that it spares for that. One that has finished gets a last moment to exit.
   std::vector<RankId> still_dumping();
+  const KillRecord& kill_record() const { return killed_; }
   void stop_sparing() { spares_dumpers_ = false; }
   void find_dying();
 
@@ -61,6 +63,8 @@ class Ranks {
   bool is_cleaning_up_after_signal() const {
     return engine_.phase() == engine::HostPhase::winding_down || engine_.in_grace();
   }
+  void ask_to_end(engine::ProcessId id, int signal);
+  void kill_one(int pid);
   void find_dumpers();
   void report_exit(engine::ProcessId id, const Exit& exit);
 
@@ -75,6 +79,7 @@ class Ranks {
   std::map<int, LocalNamespace> spawned_;
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 
+  KillRecord killed_;
   std::set<int> dumpers_;  // The pids of ranks that are dumping core, or whose programs are.
   bool spares_dumpers_ = true;
   bool looked_for_dumpers_ = false;
@@ -82,6 +87,7 @@ class Ranks {
   // After a terminating signal, a wrapper often dies before the program in it has cleaned up. Its
   // exit is held back while its process group lives.
   std::map<engine::ProcessId, Exit> lingering_;
+  std::set<engine::ProcessId> asked_to_end_;
 };
 
 }  // namespace upmi::supervisor

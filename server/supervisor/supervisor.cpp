@@ -184,9 +184,7 @@ void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
   engine_.inspected();
 }
 
-void Supervisor::carry_out(const engine::Terminate& terminate) {
-  ranks_.terminate(terminate.processes);
-}
+void Supervisor::carry_out(const engine::Terminate& terminate) { ranks_.terminate(terminate); }
 
 void Supervisor::carry_out(const engine::Kill& kill) {
   sockets_.stop();
@@ -229,7 +227,7 @@ void Supervisor::carry_out(const engine::CleanUp& clean_up) {
   dumpers_.stop();
   // A host without ranks may have other children: its ssh logins.
   if (!clean_up.kill_strays || !ranks_.any_here()) return cleaned_up({});
-  aftermath_.kill_strays([this](const std::vector<std::string>& remarks) {
+  aftermath_.kill_strays(ranks_.kill_record(), [this](const std::vector<std::string>& remarks) {
     tell([&](Engine&) { cleaned_up(remarks); });
   });
 }

@@ -26,13 +26,31 @@ class TestFilters:
         assert (result.status, result.stdout) == (status, "last\n")
 
     def test_a_killed_ranks_filter_is_not_killed_with_it(self, launcher, probe):
-        script = f"{probe} init say=last barrier 1:abort=7 hold 2>&1 | sort"
+        program = f"{probe} await=up$UPMI_RANK init say=last barrier 1:abort=7 hold"
+        script = program + " 2>&1 | { >up$UPMI_RANK; exec sort; }"
         result = launcher.run("-n", 2, "sh", "-c", script)
         assert (result.status, result.stdout.count("last")) == (7, 2)
 
     def test_one_that_never_ends_is_killed(self, launcher):
         result = launcher.run("-n", 1, "sh", "-c", "echo | sleep 600 & exit 3")
         assert result.status == 3
+        assert "any output that it held is lost" in result.stderr
+
+    def test_a_loop_that_reads_its_tasks_from_a_pipe_does_not_go_on(self, start, probe, tmp_path):
+        loop = f"seq 99 | while read -r x; do {probe} init 1:abort=7 hold; touch done; done"
+        assert start.run("-n", 2, "bash", "-c", loop).status == 7
+        assert not (tmp_path / "done").exists()
+
+    @pytest.mark.parametrize("status", [0, 3])
+    def test_one_that_a_slow_reader_holds_back_loses_nothing(self, run, upmi, status):
+        rank = f"exec > >(tac); seq 300000; exit {status}"
+        result = run("sh", "-c", f"{upmi} start bash -c '{rank}' | {{ sleep 4; wc -l; }}")
+        assert result.stdout == "300000\n"
+
+    def test_a_flooding_daemon_and_a_slow_reader_keep_no_job_alive(self, run, upmi):
+        reader = "while [ $(head -c 65536 | wc -c) != 0 ]; do sleep 0.01; done"
+        result = run("sh", "-c", f"{upmi} start sh -c 'yes &' | {reader}")
+        assert "stopped reading" in result.stderr
 
     @pytest.mark.parametrize("daemon", ["sleep 600", "while echo tick; do sleep 0.05; done"])
     def test_giving_up_on_a_daemon_is_said_once(self, launcher, daemon):
@@ -75,9 +93,16 @@ def test_a_progress_bar_shows_in_a_log(launcher, probe):
     job.await_output("2%")
 
 
+def test_each_redraw_has_its_label(start):
+    result = start.run("-l", "printf", r"\r1\r2\r\n")
+    assert result.raw_stdout == b"0: \r0: 1\r0: 2\r\n"
+
+
 def test_an_unfinished_last_line_stands_alone(launcher):
     result = launcher.run("-n", 4, "sh", "-c", "printf $UPMI_RANK")
     assert sorted_lines(result) == ["0", "1", "2", "3"]
+    result = launcher.run("-n", 2, "sh", "-c", r'printf "\r$UPMI_RANK"')
+    assert sorted(result.raw_stdout.split(b"\n")) == [b"\r0", b"\r1"]
     assert launcher.run("-n", 1, "printf", "x").stdout == "x"
 
 
@@ -109,6 +134,16 @@ class TestGrace:
         saves = script("saves", f"{trap}; >ready; while :; do sleep 0.05 & wait; done")
         result = launcher.run("--grace=60m", *survivor(f"{saves}; true"))
         assert (result.status, blamed(result), result.stdout) == (3, 0, "saved\n")
+
+    def test_tee_outlives_the_handler(self, launcher, survivor, script):
+        trap = "trap 'sleep 0.1; echo saving; echo saved; exit' TERM"
+        saves = script("saves", f"{trap}; echo up; while :; do sleep 0.05 & wait; done")
+        job = launcher.spawn("--grace=60m", *survivor(f"{saves} | tee log"))
+        job.await_output("up")
+        (launcher.place.folder / "ready").touch()
+        result = job.wait()
+        assert result.stdout == "up\nsaving\nsaved\n"
+        assert "exited within --grace" in result.stderr
 
     def test_then_they_are_killed(self, launcher, survivor):
         result = launcher.run("--grace=1s", *survivor())

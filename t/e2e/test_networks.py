@@ -115,6 +115,7 @@ def test_a_host_that_the_jump_host_cannot_reach_is_named(remote):
     [
         (["--mca", "plm_rsh_args", "-p 2"], {}),
         (["--mca", "plm_rsh_agent", "absent : ssh -p 2"], {}),
+        (["--mca", "plm_rsh_agent", "absent:ssh", "--mca", "plm_rsh_args", "-p 2"], {}),
         (["--prtemca", "plm_ssh_args", "-p 2"], {}),
         (["-bootstrap", "ssh", "-bootstrap-exec-args", "-p 2"], {}),
         (["-launcher-exec", "ssh -p 2"], {}),
@@ -125,6 +126,11 @@ def test_a_host_that_the_jump_host_cannot_reach_is_named(remote):
 def test_other_launchers_spellings_reach_ssh(remote, options, env):
     result = remote.run(*options, "-H", "node1", "true", env=env)
     assert "port 2: Connection refused" in result.stderr
+
+
+def test_a_command_that_a_variable_chose_is_traced_to_it(remote):
+    result = remote.run("-H", "node1", "true", env={"OMPI_MCA_plm_rsh_agent": "false"})
+    assert "OMPI_MCA_plm_rsh_agent chose this command" in cause(result)
 
 
 def test_what_slurm_sets_for_hydras_srun_does_not(remote):

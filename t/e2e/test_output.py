@@ -151,8 +151,8 @@ def test_the_flags_of_inherited_pipes_are_left_alone(start, pipe, blocking):
 
     before = flags()
     script = f'read -r word; echo "$word"; head -c {MIB} /dev/zero; cat'
+    os.write(feeder, b"ping\n")  # first, since a read that cannot block would not wait for it
     job = start.spawn("-n", 1, "sh", "-c", script, stdin=stdin, stdout=writer, stderr=writer)
-    os.write(feeder, b"ping\n")
     assert reader.read(5) == b"ping\n"
     assert flags() == before
     os.close(feeder)

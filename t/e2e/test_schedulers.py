@@ -60,6 +60,20 @@ def test_the_variables_rank_as_under_their_own_launchers(homes, settings, expect
     assert homes(dict(each.split("=") for each in settings.split())) == (expected, [])
 
 
+def test_slots_on_the_command_line_beat_a_variable(homes):
+    assert homes({"I_MPI_PERHOST": 1}, "--hosts=a:2,b") == ("a a b", [])
+
+
+def test_hosts_in_different_domains_are_different(homes, start, script, tmp_path):
+    names = [f"{socket.gethostname().partition('.')[0]}.{domain}.invalid" for domain in "abc"]
+    (tmp_path / "nodes").write_text(f"{names[0]}\n{names[1]}\n")
+    env = {"PBS_NODEFILE": "nodes"}
+    assert homes(env, "--hosts", names[2]) == (names[2], [])
+    login = script("login", 'echo "$1" >>asked; exec sh -c "$2"')
+    assert start.run("-bootstrap-exec", login, "true", env=env).status == 0
+    assert sorted((tmp_path / "asked").read_text().split()) == names[:2]
+
+
 def test_what_cannot_be_honoured_is_said(homes, tmp_path):
     (tmp_path / "bound").write_text("a:1 binding=socket\nb:1 binding=core\n")
     hosts, notices = homes({"HYDRA_HOST_FILE": "bound", "I_MPI_PERHOST": "allcores"})

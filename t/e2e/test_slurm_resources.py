@@ -128,6 +128,14 @@ def test_sruns_words_show_while_it_waits(slurm, upmi, script, tmp_path):
     assert job.wait().status == 0
 
 
+def test_a_controller_that_does_not_answer_defeats_no_timeout(allocate, upmi, script, tmp_path):
+    script("scontrol", "exec sleep 600")
+    path = f"PATH={tmp_path}:/usr/bin:/bin"
+    result = allocate("-N2", "env", path, upmi, "start", "--timeout=1s", "true")
+    assert result.status == 124
+    assert "scontrol" in result.stderr
+
+
 def test_a_job_that_a_step_submitted_spreads(slurm, upmi, tmp_path):
     submit = "sbatch", "--quiet", "--wait", *TWO_BY_TWO, "-o", "out"
     result = slurm.run("srun", "--mpi=pmi2", "-n1", *submit, f"--wrap={upmi} start hostname")

@@ -66,13 +66,20 @@ class Bench {
         [&](const engine::Spawn& spawn) { spawns.push_back(spawn); },
         [&](const engine::SignalRanks& order) { signals.push_back(order.signal); },
         [&](const engine::Notice& notice) { append(notices, notice.text, '\n'); },
-        [&](const engine::Inspect&) { engine.inspected(); },
+        [&](const engine::Inspect&) {
+          for (const int id : dumping) engine.found_dying(id, true);
+          engine.inspected();
+        },
         [&](const engine::Terminate& order) {
-          terminated.insert(terminated.end(), order.processes.begin(), order.processes.end());
+          terminated.insert(terminated.end(), order.others.begin(), order.others.end());
+          for (const int id : order.aborted) die(id, {0, SIGKILL});
         },
         [&](const engine::Kill& kill) {
           for (const int id : std::vector(running_)) {
-            if (std::count(kill.spared.begin(), kill.spared.end(), id) == 0) die(id, {0, SIGKILL});
+            if (std::count(kill.spared.begin(), kill.spared.end(), id) +
+                    std::ranges::count(dumping, id) ==
+                0)
+              die(id, {0, SIGKILL});
           }
         },
         [&](const engine::CleanUp&) { engine.cleaned_up(); },
@@ -95,6 +102,7 @@ class Bench {
   std::string notices;
   std::vector<int> signals;
   std::vector<int> terminated;
+  std::vector<int> dumping;  // Those that an inspection will find dumping core.
   std::vector<std::string> fences;
   std::vector<engine::Spawn> spawns;
 

@@ -15,7 +15,8 @@ TEST_CASE("with a grace, survivors get SIGTERM and decide nothing") {
   CHECK(job.is_running(2));
   job.advance(5s);
   CHECK(job.status == 3);
-  CHECK_THAT(job.text, Contains("killed ranks 1-2"));
+  CHECK_THAT(job.text,
+             Contains("rank 1 got SIGTERM, and exited within") && Contains("killed rank 2,"));
 }
 
 TEST_CASE("a rank that has just left PMI gets its moment before the SIGTERM") {
@@ -29,12 +30,48 @@ TEST_CASE("a rank that has just left PMI gets its moment before the SIGTERM") {
   CHECK(job.terminated == std::vector{0, 1});
 }
 
+TEST_CASE("a rank that has aborted takes no grace") {
+  test::Bench job(2, {.grace = 1h});
+  job.init_all();
+  job.send(0, "cmd=abort exitcode=7\n");
+  job.exit(1);
+  CHECK(job.status == 7);
+}
+
+TEST_CASE("a forwarded SIGTERM is that of the grace") {
+  test::Bench job(1, {.kill_after = 1s, .grace = 5s});
+  job.engine.signalled(SIGTERM, 0);
+  job.advance(0s);
+  job.advance(4s);
+  CHECK(job.is_running(0));
+  job.advance(5s);
+  CHECK(job.terminated.empty());
+  CHECK_THAT(job.text, Contains("had 5 s to exit (--grace)"));
+}
+
 TEST_CASE("a signal cuts the grace short") {
   test::Bench job(2, {.grace = 1h});
   job.exit(0, {3});
   job.engine.signalled(SIGINT, 0);
   job.act();
   CHECK(job.status == 3);
+}
+
+TEST_CASE("so does the loss of the launcher") {
+  test::Bench job(2, {.grace = 1h});
+  job.exit(0, {3});
+  job.engine.fail({CauseKind::launcher_failed, 1, "the launcher was killed"});
+  job.act();
+  CHECK(job.status == 3);
+}
+
+TEST_CASE("a core dump takes the blame, unless it may follow from another's crash") {
+  const auto [dumps_of, blamed] = GENERATE(std::pair(SIGSEGV, 0), std::pair(SIGABRT, 1));
+  test::Bench job(2);
+  job.dumping = {0};
+  job.exit(1, {0, SIGKILL});
+  job.exit(0, {0, dumps_of});
+  CHECK_THAT(job.text, Catch::StartsWith(concat("rank ", blamed)));
 }
 
 TEST_CASE("a barrier times out by the wait of its living ranks") {

@@ -7,6 +7,7 @@
 #include "server/io/pipe.hpp"
 #include "server/process/child_limits.hpp"
 #include "server/process/command.hpp"
+#include "server/process/proc.hpp"
 
 namespace upmi::broker {
 
@@ -33,10 +34,10 @@ Login::Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand comman
   err_.emplace(loop, std::move(err.reader), [this](std::string_view line) { hear(line); });
 }
 
-// SIGKILL would leave srun no time to cancel its step. An ssh that has brought up its broker ends
-// once its input closes, and its process group may hold the proxy of a shared connection.
+// SIGKILL would leave srun no time to cancel its step. A script around ssh that has brought up its
+// broker ends by itself once its input closes.
 Login::~Login() {
-  if (!has_broker_ || command_.is_srun) signal(SIGTERM);
+  if (!has_broker_ || command_.is_srun || is_ssh(command_.argv)) signal(SIGTERM);
 }
 
 void Login::hear(std::string_view line) {
@@ -105,7 +106,8 @@ bool Login::was_turned_away() const {
 }
 
 void Login::signal(int signal) const {
-  if (running_) kill(-pid_, signal);
+  // ssh ends its own helpers, and its process group may hold the proxy of a shared connection.
+  if (running_) kill(is_ssh(command_.argv) && !process::is_shell(pid_) ? pid_ : -pid_, signal);
 }
 
 bool Login::is_prompting() const {
@@ -129,6 +131,7 @@ void Login::fail(std::string_view what, std::string_view host) {
     text = concat("cannot start a broker on ",
                   printable(host.empty() ? command_.destination : host), ": ", what);
   }
+  if (!command_.origin.empty()) append(text, " (", command_.origin, " chose this command)");
   for (const std::string& words : last_words_) append(text, "\nupmi:   ", words);
   throw std::runtime_error(text);
 }

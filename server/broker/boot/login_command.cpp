@@ -1,8 +1,12 @@
 #include "server/broker/boot/login_command.hpp"
 
+#include <unistd.h>
+
 #include "libupmi/base/text.hpp"
 #include "server/hosts/shell.hpp"
 #include "server/hosts/slurm_step.hpp"
+#include "server/io/loop.hpp"
+#include "server/job/verdict.hpp"
 #include "server/net/ports.hpp"
 #include "server/process/capture.hpp"
 #include "server/process/installation.hpp"
@@ -28,6 +32,7 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host) {
     return command;
   }
   command.argv = cluster.ssh_command;
+  command.origin = cluster.ssh_origin;
   command.argv.push_back(command.destination);
   // Only this passes through the remote shell. The job itself travels over the tree.
   command.argv.push_back(concat(shell_quote(upmi), " broker --placed"));
@@ -36,10 +41,17 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host) {
   return command;
 }
 
-PortRange srun_port_range() {
-  // If the controller does not answer, srun will say so.
-  const std::string settings =
-      process::capture({"scontrol", "show", "config"}, std::chrono::seconds{10}).value_or("");
+PortRange srun_port_range(std::optional<Duration> timeout) {
+  constexpr Duration patience = std::chrono::seconds{10};
+  const Duration limit = std::min(patience, timeout.value_or(patience));
+  const Duration began = io::monotonic_now();
+  const std::string settings = process::capture({"scontrol", "show", "config"}, limit).value_or("");
+  if (settings.empty() && io::monotonic_now() - began >= limit) {
+    const std::string what =
+        concat("scontrol did not tell Slurm's SrunPortRange within ", format_duration(limit));
+    if (limit == timeout) throw StartError(timeout_status, "timed out (--timeout): " + what);
+    write_all(STDERR_FILENO, concat("upmi: ", what, "; using any port (see --port-range)\n"));
+  }
   for (std::string_view line : split(settings, '\n')) {
     if (trim(take_until(line, '=')) == "SrunPortRange") {
       return net::parse_port_range(trim(line)).value_or(PortRange{});

@@ -13,13 +13,15 @@ struct LoginCommand {
   std::vector<std::string> argv;
   process::Environment environment;
   std::string destination;  // For messages.
+  std::string origin;       // Likewise: the setting that chose it, if the user may not know.
   bool is_srun = false;
 };
 
 // For the host with that index, or for all of them under Slurm.
 LoginCommand login_command(const Cluster& cluster, std::size_t host);
 
-// The ports that a Slurm site keeps open towards the nodes from which jobs are launched.
-PortRange srun_port_range();
+// The ports that a Slurm site keeps open towards the nodes from which jobs are launched. Throws
+// StartError if asking for them takes all of `timeout`.
+PortRange srun_port_range(std::optional<Duration> timeout);
 
 }  // namespace upmi::broker

@@ -64,11 +64,12 @@ int run_remote() {
   std::optional<Broker> broker;
   try {
     broker.emplace(loop.emplace(), Broker::Hooks{.tree_up = prepare_for});
+    return boot_and_run(*loop, *broker);
   } catch (const std::exception& error) {
+    if (broker && broker->wire_up().tree_is_up()) throw;
     tell_root(BootFailure{explain(error), slurm_node()});
     return 1;
   }
-  return boot_and_run(*loop, *broker);
 }
 
 }  // namespace upmi::broker

@@ -126,14 +126,17 @@ int run_root(TreeOptions options, Cluster cluster, JobSpec spec) {
   Placement placement = place_on(cluster, spec);
   const Job job = launch::make_job(std::move(spec), std::move(placement));
   ReportFile report(job.spec.report_path, job.spec.rules.timeout);
-  PortRange& ports = options.network.ports;
-  if (cluster.launcher == Launcher::slurm && ports.low == 0) ports = srun_port_range();
   // No rank runs below the root but through a broker, which cleans up after it. What ssh leaves
   // running is a connection that the user's other programs share.
   const bool adopts_orphans = cluster.launcher != Launcher::ssh;
   if (const auto status = launch::fork_root_supervisor(job, report, adopts_orphans)) return *status;
 
   try {
+    PortRange& ports = options.network.ports;
+    if (cluster.launcher == Launcher::slurm && ports.low == 0) {
+      const io::Interruptible while_asking;
+      ports = srun_port_range(job.spec.rules.timeout);
+    }
     process::reserve_descriptors(4 * std::ssize(cluster.hosts) + 64, "the logins");
     return RootBroker(options, std::move(cluster), job).run(report);
   } catch (const std::exception& error) {
