@@ -50,7 +50,7 @@ void JobRun::from_child(int child, Upward message) {
             supervisor().tell([&](Engine& engine) { engine.from_child(child, std::move(up)); });
           },
           [&](Output& lines) {
-            sink().write(lines.stream, output::Author::of_broker(child), lines.bytes);
+            sink().write(lines.stream, output::Author::of_broker(child, lines.turn), lines.bytes);
             owed_[child][output::index_of(lines.stream)] += lines.bytes.size();
             repay(child);
           },

@@ -21,7 +21,8 @@ struct Ready {
 struct Output {
   output::Stream stream = output::Stream::out;
   std::string bytes;
-  auto fields() { return std::tie(stream, bytes); }
+  std::uint64_t turn = 0;  // Changes where the last line was left open, and another's words follow.
+  auto fields() { return std::tie(stream, bytes, turn); }
 };
 
 struct Credit {

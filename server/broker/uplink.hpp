@@ -26,7 +26,10 @@ class Uplink : public output::Sink {
 
   void write(Stream stream, output::Author author, std::string_view bytes) override {
     Lane& each = lane(stream);
-    if (!cut_) append(each.waiting, each.line.separator_for(author, bytes), bytes);
+    std::string_view separator = each.line.separator_for(author, bytes);
+    // The open line has gone up already, and the parent may have ended it since.
+    if (each.waiting.empty() && !std::exchange(separator, {}).empty()) ++each.turn;
+    if (!cut_) append(each.waiting, separator, bytes);
     flush_.start();
   }
   bool full(Stream stream) const override {
@@ -56,6 +59,7 @@ class Uplink : public output::Sink {
     output::OpenLine line;
     std::string waiting;
     std::size_t on_the_way = 0;
+    std::uint64_t turn = 0;
   };
 
   Lane& lane(Stream stream) { return lanes_[output::index_of(stream)]; }
@@ -75,7 +79,7 @@ class Uplink : public output::Sink {
       while (!each.waiting.empty() && each.on_the_way < window) {
         const std::size_t size = portion(each.waiting, window / 2);
         each.on_the_way += size;
-        send_(Output{stream, each.waiting.substr(0, size)});
+        send_(Output{stream, each.waiting.substr(0, size), each.turn});
         each.waiting.erase(0, size);
       }
     }

@@ -18,10 +18,11 @@ constexpr std::size_t longest_line = std::size_t{1} << 20;
 // Tells apart those who write to one sink.
 struct Author {
   std::int64_t number = 0;
+  std::uint64_t turn = 0;  // A broker speaks for many, one after the other.
 
   static Author upmi() { return {0}; }
   static Author of_rank(std::size_t index) { return {static_cast<std::int64_t>(index) + 1}; }
-  static Author of_broker(int child) { return {-child}; }
+  static Author of_broker(int child, std::uint64_t turn) { return {-child, turn}; }
   bool operator==(const Author&) const = default;
 };
 

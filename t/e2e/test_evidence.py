@@ -98,6 +98,15 @@ def test_each_redraw_has_its_label(start):
     assert result.raw_stdout == b"0: \r0: 1\r0: 2\r\n"
 
 
+def test_open_lines_of_two_hosts_leave_no_empty_one_between_them(start, tmp_path):
+    rank = "until [ -e go$UPMI_RANK ]; do sleep 0.01; done; printf r$UPMI_RANK"
+    job = start.spawn("--launcher=local", "--hosts=a,b", "-n", 4, "sh", "-c", rank)
+    for number in 2, 0, 3, 1:
+        (tmp_path / f"go{number}").touch()
+        job.await_output(f"r{number}")
+    assert job.wait().stdout == "r2\nr0\nr3\nr1"
+
+
 def test_an_unfinished_last_line_stands_alone(launcher):
     result = launcher.run("-n", 4, "sh", "-c", "printf $UPMI_RANK")
     assert sorted_lines(result) == ["0", "1", "2", "3"]
