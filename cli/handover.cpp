@@ -9,7 +9,7 @@
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/broker/codec.hpp"
+#include "server/job/codec.hpp"
 #include "server/process/installation.hpp"
 
 namespace upmi::cli {
@@ -36,14 +36,14 @@ void become_broker(Arguments arguments) { execute_broker({"broker"}, arguments);
 void become_root_broker(const Cluster& cluster, Arguments arguments) {
   constexpr std::string_view action = "pass the hosts to upmi-broker";
   const Descriptor file{check(memfd_create("upmi-hosts", 0), action)};
-  const std::string text = broker::encode(cluster);
+  const std::string text = encode(cluster);
   if (const int error = write_all(file.get(), text)) throw SystemError(action, error);
   execute_broker({"start", concat(file.get())}, arguments);
 }
 
 Cluster receive_cluster(std::string_view fd) {
   const Descriptor file{parse_number<int>(fd).value_or(-1)};
-  auto cluster = broker::decode<Cluster>(Mapping(file.get()).bytes());
+  auto cluster = decode<Cluster>(Mapping(file.get()).bytes());
   if (!cluster) {
     throw std::runtime_error("upmi-broker does not match the upmi command; install upmi again");
   }

@@ -47,7 +47,7 @@ int run_start(Arguments arguments) {
     return EXIT_SUCCESS;
   }
   if (destination.needs_brokers) become_root_broker(destination.cluster, arguments);
-  return launch::run_on_this_host(std::move(request.spec));
+  return launch::run_on_this_host(std::move(request.spec), destination.cluster.hosts.front());
 }
 
 int run_command(std::string_view command, Arguments arguments) {

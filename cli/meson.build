@@ -9,15 +9,6 @@ cli_lib = static_library(
 )
 cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, net_dep, process_dep, libupmi_static_dep])
 
-# Loading libstdc++ takes longer than all else that a small launch does.
-command_link_args = ['-Wl,--gc-sections', '-Wl,-z,now']
-if get_option('static_runtime') and get_option('b_sanitize') == 'none'
-  static_runtime_args = ['-static-libstdc++', '-static-libgcc']
-  if cxx.links('#include <string>\nint main() { throw std::string(); }', args: static_runtime_args, name: 'static libstdc++')
-    command_link_args += static_runtime_args
-  endif
-endif
-
 upmi_exe = executable(
   'upmi',
   'main.cpp',

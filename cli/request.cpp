@@ -54,6 +54,11 @@ PortRange ports_from_environment() {
   return port_range({name, environment_variable(name).value_or("")});
 }
 
+// "SYSTEM" is Hydra's word for what upmi does by default.
+int universe_size(const Given& given) {
+  return given.value == "SYSTEM" ? 0 : given.number(1, max_ranks);
+}
+
 // Options of other launchers, which are refused with what to use instead.
 Options foreign_options() {
   constexpr std::pair<std::string_view, std::string_view> replacements[] = {
@@ -61,7 +66,6 @@ Options foreign_options() {
       {"-wd, --chdir", "-wdir"},
       {"-iface", "--interface"},
       {"--output-filename, -outfile-pattern, -errfile-pattern", "--output-dir"},
-      {"-disable-auto-cleanup", "--keep-going"},
       {"-genvlist, -envlist", "nothing: ranks get the whole environment"},
   };
   Options options;
@@ -71,6 +75,10 @@ Options foreign_options() {
                              concat(given.name, " is another launcher's option; use ", instead));
                        }});
   }
+  options.push_back(
+      {"-disable-auto-cleanup, --with-ft, --enable-recovery", "", "", [](const Given& given) {
+         throw UsageError(concat(given.name, " asks for ", no_fault_tolerance));
+       }});
   return options;
 }
 
@@ -103,6 +111,7 @@ class Parser {
   std::vector<std::string> common_environment_;
   bool quiet_ = false;
   std::optional<PortRange> ports_;
+  std::optional<int> universe_;
 };
 
 Options join(std::initializer_list<Options> groups) {
@@ -157,6 +166,15 @@ Options Parser::job_options() {
          constexpr PmiOffer offers[] = {PmiOffer::automatic, PmiOffer::pmi, PmiOffer::pmix,
                                         PmiOffer::both, PmiOffer::none};
          spec_.pmi = offers[given.choice({"auto", "pmi", "pmix", "both", "none"})];
+       }},
+      {"-usize", "N", "Set MPI_UNIVERSE_SIZE (default: the slots).",
+       [this](const Given& given) { universe_ = universe_size(given); }},
+      {"-memory-alloc-kinds", "KINDS", "Ask MPICH for these kinds of memory.",
+       [this](const Given& given) {
+         if (given.value.size() > 1000 || contains_any(given.value, {" ", "\n"})) {
+           given.refuse("a list such as mpi,system,cuda:device");
+         }
+         spec_.memory_kinds = given.text();
        }},
       {"--dry-run", "", "Print RANK HOST COMMAND for each rank; start none.",
        [this](const Given&) { request_.dry_run = true; }},
@@ -316,6 +334,9 @@ void Parser::parse_programs(const Command& command, Arguments arguments) {
   }
   if (quiet_) spec_.rules.notice_after.reset();
   if (!spec_.rules.timeout) spec_.rules.timeout = timeout_from_environment();
+  constexpr const char* name = "MPIEXEC_UNIVERSE_SIZE";
+  spec_.universe =
+      universe_ ? *universe_ : universe_size({name, environment_variable(name).value_or("SYSTEM")});
 }
 
 Request Parser::finish() {

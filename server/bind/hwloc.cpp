@@ -38,11 +38,18 @@ void* find_function(const char* name) {
 
 using Topology = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
 
-Topology load_topology() {
+Topology load_topology(bool with_devices = false) {
   const auto destroy = UPMI_HWLOC(topology_destroy);
   hwloc_topology_t created = nullptr;
   check(UPMI_HWLOC(topology_init)(&created), "start hwloc for --bind-to");
   Topology topology{created, destroy};
+  if (with_devices) {
+    UPMI_HWLOC(topology_set_io_types_filter)(created, HWLOC_TYPE_FILTER_KEEP_ALL);
+    // The first may wait for an X server, and the second starts every driver that it finds.
+    for (const char* slow : {"gl", "opencl"}) {
+      UPMI_HWLOC(topology_set_components)(created, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, slow);
+    }
+  }
   check(UPMI_HWLOC(topology_load)(created), "read this host's topology for --bind-to");
   return topology;
 }
@@ -70,6 +77,11 @@ CpuGroups group_cpus(Binding unit, std::span<const int> cpus) {
     if (!group.empty() && !known) groups.push_back(std::move(group));
   }
   return groups;
+}
+
+void write_topology(const std::string& path) {
+  check(UPMI_HWLOC(topology_export_xml)(load_topology(true).get(), path.c_str(), 0),
+        "write this host's topology");
 }
 
 }  // namespace upmi::bind

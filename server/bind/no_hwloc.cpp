@@ -10,4 +10,6 @@ CpuGroups group_cpus(Binding, std::span<const int>) {
       "build it again with hwloc's headers installed, or leave out --bind-to");
 }
 
+void write_topology(const std::string&) { throw std::runtime_error("built without hwloc"); }
+
 }  // namespace upmi::bind

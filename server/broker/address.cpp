@@ -89,7 +89,7 @@ std::vector<Listener> listen_on(const std::vector<net::Address>& addresses, Port
   for (const net::Address& address : sorted) {
     if (listeners.size() == most_addresses) break;
     try {
-      net::BoundPort port = net::bind_port(address, ports, net::PortUse::listen);
+      net::BoundPort port = net::listen_on(address, ports);
       listeners.push_back({std::move(port.socket), concat(tcp_prefix(address), port.number)});
     } catch (const std::runtime_error&) {
       // Its ports may be taken, and an IPv6 address is listed before it can be used.

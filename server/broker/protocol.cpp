@@ -1,6 +1,6 @@
 #include "server/broker/protocol.hpp"
 
-#include "server/broker/codec.hpp"
+#include "server/job/codec.hpp"
 
 namespace upmi::broker {
 

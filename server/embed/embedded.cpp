@@ -146,8 +146,8 @@ void Embedded::act() {
         if (!engine_.process(reply.process).running()) return;
         options_.reply(options_.context, reply.process, reply.bytes.data(), reply.bytes.size());
       },
-      [&](const engine::Spawn& spawn) {
-        engine_.spawn_done(spawn.nspace, "this launcher does not spawn");
+      [&](const engine::StartNamespace& spawn) {
+        engine_.launched(spawn.nspace, "this launcher does not spawn");
       },
       // Until the next advance(), the launcher reports what else its last wait has brought.
       [&](const engine::Inspect&) { inspecting_ = true; },

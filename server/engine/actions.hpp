@@ -15,7 +15,8 @@ namespace upmi::engine {
 using Time = Duration;
 constexpr Time never = Time::max();
 
-// The processes of one host count from 0: its ranks in order, then those that are spawned.
+// The processes of one host count from 0: its ranks in order, then those that are spawned. The
+// numbers of a namespace that has been forgotten are used again.
 using ProcessId = int;
 
 // Read-only bytes that can be handed to a rank.
@@ -26,13 +27,18 @@ class SharedBytes {
   virtual int descriptor() const = 0;
 };
 
-// The two services that cannot wait in a queue. Without them there is no fast path, and a notice
-// about a slow rank does not give its state.
+// The services that cannot wait in a queue. Without them there is no fast path and no shared
+// topology, a notice about a slow rank does not give its state, and no rank counts as stuck.
 class Platform {
  public:
   virtual ~Platform() = default;
   virtual std::shared_ptr<const SharedBytes> share(std::string_view bytes) = 0;  // May throw.
   virtual std::string process_state(int pid) = 0;
+  // Whether a process that waits in PMIx has nothing else to do meanwhile. It may have other
+  // threads, or have made a call that does not block.
+  virtual bool is_blocked(int pid, bool in_whole_fence) = 0;
+  // The path of hwloc's description of this host.
+  virtual std::optional<std::string> topology_file() = 0;
 };
 
 struct Reply {
@@ -41,23 +47,29 @@ struct Reply {
   std::vector<std::shared_ptr<const SharedBytes>> attachments;
 };
 
-struct ReleaseFence {
-  std::string data;
+// This host's members are all in the PMIx barrier. Call Engine::pmix_collected() with their data.
+struct Collect {
+  BarrierId barrier;
 };
 
-// To the oldest PMIx request about a name that this process has open.
-struct AnswerName {
-  ProcessId process = 0;
-  bool ok = false;
-  std::string port;
+struct ReleasePmix {
+  Release release;
 };
 
-// Start these as processes `first`, `first + 1`, ..., then call Engine::spawn_done().
-struct Spawn {
+// To a question that came through PMIx.
+struct AnswerPmix {
+  Answer answer;
+};
+
+// Get the owner's data from libpmix, and call Engine::pmix_fetched().
+struct FetchData {
+  Request request;
+};
+
+// Start this host's share of a spawned namespace, which may be no rank. Then call
+// Engine::launched().
+struct StartNamespace {
   int nspace = 0;
-  ProcessId parent = 0;
-  ProcessId first = 0;
-  std::vector<Program> programs;
 };
 
 // After a signal that ends the job, start no more ranks.
@@ -103,8 +115,9 @@ struct Conclude {
   Verdict verdict;
 };
 
-using Action = std::variant<Reply, ReleaseFence, AnswerName, Spawn, SignalRanks, Inspect, Terminate,
-                            Kill, Hurry, CleanUp, Notice, ToParent, ToChildren, Conclude>;
+using Action = std::variant<Reply, Collect, ReleasePmix, AnswerPmix, FetchData, StartNamespace,
+                            Disown, Forget, SignalRanks, Inspect, Terminate, Kill, Hurry, CleanUp,
+                            Notice, ToParent, ToChildren, Conclude>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {
@@ -112,6 +125,14 @@ struct Outbox {
   std::deque<Up> up;      // From the tracker.
   std::deque<Down> down;  // From the judge.
   Time now{};             // Without the time that the job spent suspended.
+  bool raised = false;
+
+  // Only the first fault that ends the job is passed on; the inquest finds the others.
+  void raise(Cause cause, bool ends_job = true) {
+    if (raised && cause.kind != CauseKind::own_verdict) return;
+    raised |= ends_job;
+    up.emplace_back(Fault{std::move(cause), ends_job});
+  }
 };
 
 }  // namespace upmi::engine

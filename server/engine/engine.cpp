@@ -19,14 +19,13 @@ Item take_front(std::deque<Item>& queue) {
 
 Engine::Engine(const Job& job, const Site& site)
     : site_(site),
-      with_records_(!job.spec.report_path.empty()),
       grace_(job.spec.rules.grace),
-      roster_{site.host_name},
-      tracker_(job, site.host, roster_, outbox_),
-      service_({site.host, site.tree.hosts, job.spec.trace, site.platform}, roster_, tracker_,
-               outbox_),
-      reducer_(site.tree, job.placement, site.host) {
-  if (site.host == 0) judge_.emplace(job.spec.rules, outbox_);
+      roster_{site.host, site.host_name},
+      tracker_(job, roster_, outbox_),
+      service_({job.spec.trace, site.platform}, roster_, tracker_, outbox_),
+      reducer_(site.tree, roster_),
+      inquest_(roster_, !job.spec.report_path.empty()) {
+  if (site.host == 0) judge_.emplace(job, roster_, outbox_);
   check_exits();
 }
 
@@ -35,7 +34,7 @@ std::optional<Action> Engine::next() {
     if (!outbox_.down.empty()) {
       from_parent(take_front(outbox_.down));
     } else if (!outbox_.up.empty()) {
-      from_tracker(take_front(outbox_.up));
+      pass_up(reducer_.merge(0, take_front(outbox_.up)));
     } else {
       return std::nullopt;
     }
@@ -63,12 +62,13 @@ void Engine::started(ProcessId id, int pid) {
   process.started = true;
   process.pid = pid;
   process.spawned_at = outbox_.now;
-  ++started_;
+  ++tracker_.nspace(process.id.nspace).started;
+  ++running_;
 }
 
-void Engine::receive(ProcessId id, std::string_view bytes) {
+void Engine::receive(ProcessId id, std::string_view bytes, int sender_pid) {
   if (frozen()) return;
-  service_.receive(id, bytes);
+  service_.receive(id, bytes, sender_pid);
   service_.check_starvation();
 }
 
@@ -80,12 +80,14 @@ void Engine::hang_up(ProcessId id, Protocol protocol) {
 void Engine::exited(ProcessId id, const Exit& exit) {
   tracker_.exited(roster_.processes[id], exit);
   service_.check_starvation();
-  ++exited_;
-  check_exits();
+  Namespace& own = tracker_.nspace(roster_.processes[id].id.nspace);
+  ++own.exited;
+  check_exits(own);
+  if (--running_ == 0) move_on(HostEvent::no_rank_left);
 }
 
-void Engine::pmix_connected(ProcessId id) {
-  if (!frozen()) tracker_.init(roster_.processes[id], Protocol::pmix);
+void Engine::pmix_connected(ProcessId id, int speaker) {
+  if (!frozen()) tracker_.init(roster_.processes[id], Protocol::pmix, speaker);
 }
 
 void Engine::pmix_finalized(ProcessId id) {
@@ -96,11 +98,31 @@ void Engine::pmix_aborted(ProcessId id, int code, std::string_view message) {
   tracker_.abort(roster_.processes[id], code, message);
 }
 
-void Engine::pmix_fence(std::string_view data) { tracker_.enter_fence(data); }
+void Engine::pmix_rejected(ProcessId id, std::string_view what) {
+  if (!frozen()) tracker_.reject(roster_.processes[id], what);
+}
 
-void Engine::pmix_name(ProcessId id, NameVerb verb, std::string_view service,
-                       std::string_view port) {
-  if (!frozen()) service_.ask_name_for_pmix(id, verb, service, port);
+std::optional<BarrierId> Engine::pmix_enter(ProcessId id, BarrierId wanted,
+                                            std::optional<Duration> timeout) {
+  Process& process = roster_.processes[id];
+  if (process.waits.size() >= limits::open_waits) {
+    pmix_rejected(id, concat("has more than ", limits::open_waits, " PMIx calls open at once"));
+  }
+  if (frozen() || process.complaint || !process.on(Protocol::pmix).open()) return std::nullopt;
+  return tracker_.enter_pmix(process, std::move(wanted), timeout);
+}
+
+std::uint64_t Engine::pmix_ask(ProcessId id, Question question, Patience patience) {
+  Process& process = roster_.processes[id];
+  if (auto* spawn = std::get_if<Spawn>(&question)) {
+    spawn->parents_kvsname = tracker_.kvsname_of(process);
+    spawn->pmix_generation = process.on(Protocol::pmix).generation;
+  }
+  return tracker_.requests().ask(process, Protocol::pmix, std::move(question), patience);
+}
+
+void Engine::pmix_collected(const BarrierId& barrier, std::string data) {
+  tracker_.barriers().arrive(barrier, {.pmix = std::move(data)});
 }
 
 void Engine::signalled(int signal, int source) {
@@ -109,10 +131,11 @@ void Engine::signalled(int signal, int source) {
 
 void Engine::fail(Cause cause) { outbox_.up.emplace_back(Fault{std::move(cause)}); }
 
-void Engine::spawn_done(int nspace, std::string_view error) {
-  service_.spawn_done(nspace, error);
-  service_.check_starvation();
-  check_exits();
+void Engine::launched(int nspace, std::string_view error) {
+  Namespace& spawned = tracker_.nspace(nspace);
+  if (!std::exchange(spawned.launching, false)) return;
+  outbox_.up.emplace_back(Launched{nspace, std::string(error)});
+  if (!error.empty()) disown(nspace);
 }
 
 void Engine::found_dying(ProcessId id, bool dumping_core) {
@@ -126,18 +149,9 @@ void Engine::inspected() {
 
 void Engine::cleaned_up(std::vector<std::string> remarks) {
   move_on(HostEvent::cleaned_up);
-  Summary summary = inquest_.summarize(tracker_.strict(), with_records_);
+  Summary summary = inquest_.summarize(tracker_.strict());
   summary.remarks.insert(summary.remarks.begin(), remarks.begin(), remarks.end());
   outbox_.up.emplace_back(std::move(summary));
-}
-
-void Engine::from_tracker(Up message) {
-  // A spawned namespace has no other host to wait for. The judge only learns that its barrier
-  // closed.
-  if (auto* arrived = std::get_if<Arrived>(&message); arrived && arrived->barrier.nspace != 0) {
-    release({arrived->barrier, std::exchange(arrived->data, {})});
-  }
-  pass_up(reducer_.merge(0, std::move(message)));
 }
 
 void Engine::from_child(int host, Up message) {
@@ -161,12 +175,8 @@ void Engine::pass_up(std::vector<Up> messages) {
 }
 
 void Engine::from_parent(Down message) {
-  if (const auto* reply = std::get_if<NameReply>(&message)) {
-    if (reply->host == site_.host) return service_.answer(*reply);
-    const int child = site_.tree.next_hop(site_.host, reply->host);
-    if (child >= 0) outbox_.actions.emplace_back(ToChildren{std::move(message), child});
-    return;
-  }
+  if (const auto* answer = std::get_if<Answer>(&message)) return route(answer->host, message);
+  if (const auto* fetch = std::get_if<Fetch>(&message)) return route(fetch->host, message);
   const auto own_work = static_cast<std::ptrdiff_t>(outbox_.actions.size());
   obey(message);
   // The children come first, so that all hosts work at once.
@@ -175,11 +185,27 @@ void Engine::from_parent(Down message) {
   }
 }
 
+void Engine::route(int host, Down message) {
+  if (host == site_.host) return obey(message);
+  const int child = site_.tree.next_hop(site_.host, host);
+  if (child >= 0) outbox_.actions.emplace_back(ToChildren{std::move(message), child});
+}
+
 void Engine::obey(const Down& message) {
   std::visit(Overloaded{
+                 [&](const Opened& each) { tracker_.barriers().open(each.barrier); },
                  [&](const Release& each) { release(each); },
-                 [&](const Departure& departure) { tracker_.note(departure); },
-                 [&](const NameReply& /*reply*/) {},
+                 [&](const Departure& each) { tracker_.barriers().doom(each); },
+                 [&](const Answer& each) { answer(each); },
+                 [&](const Fetch& each) { tracker_.requests().fetch(each.request); },
+                 [&](const Launch& each) { launch(each.plan); },
+                 [&](const Disown& each) { disown(each.nspace); },
+                 [&](const Forget& each) { forget(each.nspace); },
+                 [&](const Census& census) {
+                   Headcount count = tracker_.count_heads(site_.platform);
+                   count.serial = census.serial;
+                   outbox_.up.emplace_back(std::move(count));
+                 },
                  [&](const RollCall& call) {
                    Absent absent = roster_.absent_from(call.barrier, site_.platform);
                    absent.serial = call.serial;
@@ -196,12 +222,54 @@ void Engine::obey(const Down& message) {
 
 void Engine::release(const Release& release) {
   const std::vector<ProcessId> released = tracker_.release(release);
-  if (released.empty()) return;
+  if (release.timed_out) reducer_.drop_what_is_over();
   if (release.barrier.protocol == Protocol::pmix) {
-    outbox_.actions.emplace_back(ReleaseFence{release.data.pmix});
-  } else {
+    outbox_.actions.emplace_back(ReleasePmix{release});
+  } else if (!released.empty()) {
     service_.release(released, release.data.ring);
   }
+}
+
+void Engine::answer(const Answer& answer) {
+  const std::optional<Protocol> protocol = tracker_.requests().take(answer);
+  if (protocol == Protocol::pmi) service_.answer(answer);
+  if (protocol == Protocol::pmix) outbox_.actions.emplace_back(AnswerPmix{answer});
+}
+
+void Engine::launch(const NamespacePlan& plan) {
+  std::int64_t ranks = 0;
+  for (const Program& program : plan.programs) ranks += std::max(program.count, 0);
+  const bool is_sound = plan.placement.is_valid(site_.tree.hosts) && plan.placement.size == ranks &&
+                        ranks <= limits::spawned_ranks;
+  if (!is_sound || roster_.namespaces.contains(plan.id)) return;
+  Namespace& added = tracker_.add_namespace(plan);
+  added.launching = true;
+  if (phase_ == HostPhase::running) outbox_.actions.emplace_back(StartNamespace{plan.id});
+  check_exits(added);
+}
+
+void Engine::disown(int nspace) {
+  const auto failed = roster_.namespaces.find(nspace);
+  if (nspace == 0 || failed == roster_.namespaces.end() || failed->second.disowned) return;
+  tracker_.disown(failed->second);
+  service_.check_starvation();
+  outbox_.actions.emplace_back(Disown{nspace});
+  check_exits(failed->second);
+}
+
+// The inquest knows processes by their numbers, so nothing is forgotten once it has begun.
+void Engine::forget(int nspace) {
+  const auto finished = roster_.namespaces.find(nspace);
+  if (nspace == 0 || finished == roster_.namespaces.end() || !finished->second.told_all_exited ||
+      finished->second.launching || phase_ != HostPhase::running) {
+    return;
+  }
+  inquest_.keep_records(finished->second);
+  service_.forget(finished->second);
+  roster_.forget(nspace);
+  tracker_.barriers().drop_those_of_forgotten_namespaces();
+  reducer_.drop_what_is_over();
+  outbox_.actions.emplace_back(Forget{nspace});
 }
 
 void Engine::end(const End& end) {
@@ -266,17 +334,18 @@ void Engine::kill(std::vector<ProcessId> spared) {
 }
 
 void Engine::check_exits() {
-  if (exited_ < started_) return;
+  for (auto& [id, nspace] : roster_.namespaces) check_exits(nspace);
+  if (running_ == 0) move_on(HostEvent::no_rank_left);
+}
+
+void Engine::check_exits(Namespace& nspace) {
+  const bool winding_down = phase_ == HostPhase::winding_down;
+  if (winding_down && nspace.launching) launched(nspace.plan.id, "the job is ending");
   // A rank that has not started yet still counts, unless it never will start.
-  const auto is_over = [&](const Process& each) {
-    return each.started || each.disowned || phase_ == HostPhase::winding_down;
-  };
-  if (!told_all_exited_ &&
-      std::all_of(roster_.processes.rbegin(), roster_.processes.rend(), is_over)) {
-    told_all_exited_ = true;
-    outbox_.up.emplace_back(AllExited{});
-  }
-  move_on(HostEvent::no_rank_left);
+  const bool all_started = nspace.started == nspace.local_size || nspace.disowned || winding_down;
+  if (nspace.told_all_exited || !all_started || nspace.exited < nspace.started) return;
+  nspace.told_all_exited = true;
+  outbox_.up.emplace_back(AllExited{nspace.plan.id});
 }
 
 }  // namespace upmi::engine

@@ -38,26 +38,32 @@ class Engine {
 
   // Processes. Report all that one has sent before its exit.
   void started(ProcessId id, int pid);
-  void receive(ProcessId id, std::string_view bytes);
+  void receive(ProcessId id, std::string_view bytes, int sender_pid = 0);
   void hang_up(ProcessId id, Protocol protocol = Protocol::pmi);
   void exited(ProcessId id, const Exit& exit);
-  // The program that has just initialised runs inside the process that was started.
-  void found_wrapper(ProcessId id) { roster_.processes[id].wrapped = true; }
 
-  // What they do through PMIx. A fence is reported once all ranks of this host are in it.
-  void pmix_connected(ProcessId id);
+  // What they do through PMIx. `speaker` is the pid of the program that has connected, or 0.
+  void pmix_connected(ProcessId id, int speaker);
+  void pmix_committed(ProcessId id) { tracker_.commit(roster_.processes[id]); }
   void pmix_finalized(ProcessId id);
   void pmix_aborted(ProcessId id, int code, std::string_view message);
-  void pmix_fence(std::string_view data);
-  void pmix_name(ProcessId id, NameVerb verb, std::string_view service, std::string_view port);
+  void pmix_rejected(ProcessId id, std::string_view what);
+  // `wanted` gives the kind, the name and the members, among which is this process. It must not be
+  // in a barrier like that already. Returns nothing if it is no longer heard.
+  std::optional<BarrierId> pmix_enter(ProcessId id, BarrierId wanted,
+                                      std::optional<Duration> timeout = {});
+  // Returns the ticket of the AnswerPmix that follows.
+  std::uint64_t pmix_ask(ProcessId id, Question question, Patience patience = {});
 
   // The launcher's own news. Copies of one signal need different sources.
   void signalled(int signal, int source);
   void fail(Cause cause);
   void remark(Remark remark) { outbox_.up.emplace_back(std::move(remark)); }
 
-  // Answers to Spawn, Inspect and CleanUp.
-  void spawn_done(int nspace, std::string_view error);
+  // Answers to Collect, FetchData, StartNamespace, Inspect and CleanUp.
+  void pmix_collected(const BarrierId& barrier, std::string data);
+  void pmix_fetched(Answer answer) { tracker_.requests().fetched(std::move(answer)); }
+  void launched(int nspace, std::string_view error = {});
   void found_dying(ProcessId id, bool dumping_core = false);
   void inspected();
   void cleaned_up(std::vector<std::string> remarks = {});
@@ -70,14 +76,19 @@ class Engine {
   HostPhase phase() const { return phase_; }
   bool in_grace() const { return grace_until_.has_value(); }
   const Process& process(ProcessId id) const { return roster_.processes[id]; }
+  const Roster& roster() const { return roster_; }
   // Whether a large read is called for. Small ones bound the replies that one read can cause.
   bool expects_bulk(ProcessId id) const { return service_.expects_bulk(id); }
 
  private:
-  void from_tracker(Up message);
   void pass_up(std::vector<Up> messages);
+  void route(int host, Down message);
   void obey(const Down& message);
   void release(const Release& release);
+  void answer(const Answer& answer);
+  void launch(const NamespacePlan& plan);
+  void disown(int nspace);
+  void forget(int nspace);
   void forward(int signal);
   void end(const End& end);
   void hurry();
@@ -85,11 +96,11 @@ class Engine {
   void kill(std::vector<ProcessId> spared);
   void move_on(HostEvent event, const Cause& trigger = {});
   void check_exits();
+  void check_exits(Namespace& nspace);
   bool frozen() const { return phase_ >= HostPhase::frozen; }
   int branch_of(int child) const { return 1 + child - site_.tree.first_child(site_.host); }
 
   Site site_;
-  bool with_records_;
   Duration grace_;
   Outbox outbox_;
   Roster roster_;
@@ -97,11 +108,9 @@ class Engine {
   PmiService service_;
   Reducer reducer_;
   std::optional<Judge> judge_;
-  Inquest inquest_{roster_};
+  Inquest inquest_;
 
-  std::size_t started_ = 0;
-  std::size_t exited_ = 0;
-  bool told_all_exited_ = false;
+  std::size_t running_ = 0;
   HostPhase phase_ = HostPhase::running;
   std::optional<Time> spare_until_;
   std::optional<Time> grace_until_;

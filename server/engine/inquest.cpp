@@ -14,10 +14,8 @@ void Inquest::note_dying(ProcessId id, bool dumping_core) {
   roster_.note_sign(roster_.processes[id]);
 }
 
-// A spawn that fails after the freeze takes its processes off the roster again.
-std::size_t Inquest::examined() const {
-  return std::min(findings_.size(), roster_.processes.size());
-}
+// A spawn that was on its way adds processes after the freeze, which never start.
+std::size_t Inquest::examined() const { return findings_.size(); }
 
 void Inquest::freeze(Time now) {
   findings_.resize(roster_.processes.size());
@@ -30,9 +28,7 @@ void Inquest::freeze(Time now) {
     finding->gone |= process.exit.has_value();
     finding->left = just_disconnected || rules::is_deserter(process, trigger_);
     finding->complained = process.complaint != nullptr;
-    for (const Protocol protocol : protocols) {
-      if (process.on(protocol).blocked()) finding->waiting_in = process.current_barrier(protocol);
-    }
+    if (const Wait* wait = process.current_wait()) finding->waiting_in = wait->in;
     ++finding;
   }
   if (trigger_.kind == CauseKind::timeout && trigger_.barrier) {
@@ -72,8 +68,22 @@ void Inquest::note_grace_over() {
   }
 }
 
-Summary Inquest::summarize(bool strict, bool with_records) const {
-  Summary summary{.absent = absent_};
+void Inquest::keep_records(const Namespace& finished) {
+  for (ProcessId id = finished.first; id < finished.end(); ++id) {
+    add_record(past_records_, roster_.processes[id], false);
+  }
+}
+
+void Inquest::add_record(std::vector<RankRecord>& records, const Process& process,
+                         bool killed) const {
+  if (!with_records_ || (process.disowned && !process.started)) return;
+  records.push_back({process.id, roster_.host_name, process.pid, process.exit, killed,
+                     process.spawned_at, process.init_at, process.first_barrier_at,
+                     process.exited_at});
+}
+
+Summary Inquest::summarize(bool strict) const {
+  Summary summary{.absent = absent_, .ranks = past_records_};
   const Process* suspected = nullptr;
   for (std::size_t id = 0; id < examined(); ++id) {
     const Process& process = roster_.processes[id];
@@ -99,11 +109,7 @@ Summary Inquest::summarize(bool strict, bool with_records) const {
         summary.remarks.size() < Absent::max_details) {
       summary.remarks.push_back("also: " + process.complaint->text);
     }
-    if (with_records && (process.started || !process.disowned)) {
-      summary.ranks.push_back({process.id, roster_.host_name, process.pid, process.exit, killed,
-                               process.spawned_at, process.init_at, process.first_barrier_at,
-                               process.exited_at});
-    }
+    add_record(summary.ranks, process, killed);
   }
   return summary;
 }

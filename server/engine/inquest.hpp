@@ -9,7 +9,11 @@ namespace upmi::engine {
 
 class Inquest {
  public:
-  explicit Inquest(Roster& roster) : roster_(roster) {}
+  // `with_records`: the summary tells the fate of every rank.
+  Inquest(Roster& roster, bool with_records) : roster_(roster), with_records_(with_records) {}
+
+  // Before the namespace is forgotten.
+  void keep_records(const Namespace& finished);
 
   // Says why the job is being ended. A job that ends without a Freeze has no trigger.
   void open(Cause trigger) { trigger_ = std::move(trigger); }
@@ -27,17 +31,20 @@ class Inquest {
   void note_grace_over();
 
   // Once all have exited. `strict`: exiting 0 without finalizing is a failure.
-  Summary summarize(bool strict, bool with_records) const;
+  Summary summarize(bool strict) const;
 
  private:
   using Finding = rules::Finding;
 
   std::size_t examined() const;
+  void add_record(std::vector<RankRecord>& records, const Process& process, bool killed) const;
 
   Roster& roster_;
+  bool with_records_;
+  std::vector<RankRecord> past_records_;
   Cause trigger_;
   std::vector<Finding> findings_;
-  RankSet absent_;
+  Members absent_;
 };
 
 }  // namespace upmi::engine

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "libupmi/base/text.hpp"
+#include "server/engine/limits.hpp"
 
 namespace upmi::engine {
 namespace {
@@ -15,24 +16,27 @@ constexpr std::chrono::seconds signal_echo{1};
 
 void Judge::hear(Up message) {
   std::visit([this](auto& each) { on(each); }, message);
+  standstill_.set_possible(!requests_.empty() || barriers_.any_partial());
 }
 
 void Judge::on(const Waiting& waiting) {
-  open_.try_emplace(waiting.barrier, OpenBarrier{outbox_.now, rules_.notice_after});
+  if (ranks_may_go_on()) barriers_.hear(waiting, spawns_.forgotten_member_of(waiting.barrier));
 }
 
 void Judge::on(Arrived& arrived) {
-  open_.erase(arrived.barrier);
-  if (ranks_may_go_on() && arrived.barrier.nspace == 0 && arrived.barrier.number > 0) {
-    outbox_.down.emplace_back(Release{arrived.barrier, std::move(arrived.data)});
-  }
+  if (ranks_may_go_on()) barriers_.hear(arrived);
 }
 
 void Judge::on(const Departure& departure) {
-  if (phase_ == JudgePhase::running) outbox_.down.emplace_back(departure);
+  if (phase_ == JudgePhase::running) barriers_.hear(departure);
 }
 
-void Judge::on(const NameRequest& request) { outbox_.down.emplace_back(names_.serve(request)); }
+void Judge::on(Request& request) {
+  auto* spawn = std::get_if<Spawn>(&request.question);
+  if (spawn == nullptr) return requests_.serve(request);
+  if (phase_ == JudgePhase::running) return spawns_.spawn(request, std::move(*spawn));
+  if (ranks_may_go_on()) spawns_.refuse(request, "the job is ending");
+}
 
 void Judge::on(const Fault& fault) {
   const Cause& cause = fault.cause;
@@ -88,30 +92,25 @@ void Judge::on(const Signalled& signalled) {
 }
 
 void Judge::on(const Absent& absent) {
-  const auto open = std::find_if(open_.begin(), open_.end(), [&](const auto& each) {
-    return each.second.roll_call == absent.serial;
-  });
-  if (open == open_.end() || phase_ != JudgePhase::running) return;
-  // A barrier is as old as the wait of its living ranks. Its first may have died in it.
-  const Duration age = absent.longest_wait.value_or(Duration{});
-  if (std::exchange(open->second.overdue, false) && rules_.barrier_timeout) {
-    if (age >= *rules_.barrier_timeout) {
-      return time_out("--barrier-timeout", *rules_.barrier_timeout, open->first);
-    }
-    open->second.since = outbox_.now - age;
-    return;
-  }
-  if (absent.ranks.empty() || !absent.longest_wait) return;
-  const auto tenth = std::chrono::milliseconds{100};
-  outbox_.actions.emplace_back(Notice{
-      concat(describe(open->first), " has been open for ", format_duration(age - age % tenth),
-             "; still waiting for ", describe(absent.ranks, open->first.nspace))});
-  for (const std::string& detail : absent.details) {
-    outbox_.actions.emplace_back(Notice{"  " + detail});
-  }
+  if (phase_ == JudgePhase::running) end_for(barriers_.hear(absent));
 }
 
-void Judge::on(const AllExited& /*all_exited*/) { move_on(JudgeEvent::all_exited); }
+void Judge::on(Headcount& count) {
+  const bool timers_run =
+      barriers_.any_times_out() || requests_.any_polls() || spawns_.any_launching();
+  if (phase_ == JudgePhase::running) end_for(standstill_.hear(std::move(count), timers_run));
+}
+
+void Judge::end_for(std::optional<Cause> cause) {
+  if (cause) move_on(JudgeEvent::fault, std::move(*cause));
+}
+
+void Judge::on(const AllExited& all_exited) {
+  spawns_.hear(all_exited);
+  requests_.namespace_finished(all_exited.nspace);
+  if (!spawns_.any_running()) move_on(JudgeEvent::all_exited);
+  if (phase_ == JudgePhase::running) spawns_.forget_some(barriers_);
+}
 
 void Judge::on(const Frozen& /*frozen*/) {
   all_frozen_ = true;
@@ -161,19 +160,11 @@ void Judge::advance() {
     return move_on(JudgeEvent::out_of_time);
   }
   if (rules_.timeout && now >= *rules_.timeout) {
-    const auto barrier = open_.empty() ? std::nullopt : std::optional(open_.begin()->first);
-    return time_out("--timeout", *rules_.timeout, barrier);
+    return end_for(timed_out("--timeout", *rules_.timeout, barriers_.first()));
   }
-  for (auto& [barrier, open] : open_) {
-    if (open.overdue) continue;
-    if (rules_.barrier_timeout && now >= open.since + *rules_.barrier_timeout) {
-      open.overdue = true;
-      call_roll(barrier, open);
-    } else if (open.next_notice && now >= open.since + *open.next_notice) {
-      open.next_notice = std::max({2 * *open.next_notice, now - open.since, Duration{1000}});
-      call_roll(barrier, open);
-    }
-  }
+  barriers_.advance();
+  end_for(requests_.advance());
+  standstill_.advance();
 }
 
 // A SIGTERM that was passed on serves as that of --grace. A second would disturb the ranks'
@@ -187,29 +178,11 @@ Duration Judge::time_to_exit() const {
   return was_terminated() ? std::max(rules_.kill_after, rules_.grace) : rules_.kill_after;
 }
 
-void Judge::call_roll(const BarrierId& barrier, OpenBarrier& open) {
-  open.roll_call = ++roll_calls_;
-  outbox_.down.emplace_back(RollCall{open.roll_call, barrier});
-}
-
-void Judge::time_out(std::string_view option, Duration limit, std::optional<BarrierId> barrier) {
-  move_on(JudgeEvent::fault,
-          {.kind = CauseKind::timeout,
-           .status = timeout_status,
-           .text = concat("timed out after ", format_duration(limit), " (", option, ')'),
-           .barrier = barrier});
-}
-
 Time Judge::deadline() const {
   if (phase_ == JudgePhase::ending) return never;
   if (phase_ != JudgePhase::running) return phase_deadline_;
-  Time soonest = rules_.timeout.value_or(never);
-  for (const auto& [barrier, open] : open_) {
-    for (const auto& wait : {open.next_notice, rules_.barrier_timeout}) {
-      if (wait && !open.overdue) soonest = std::min(soonest, open.since + *wait);
-    }
-  }
-  return soonest;
+  return std::min({rules_.timeout.value_or(never), barriers_.deadline(), requests_.deadline(),
+                   standstill_.deadline()});
 }
 
 }  // namespace upmi::engine

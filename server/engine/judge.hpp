@@ -7,7 +7,10 @@
 
 #include "server/engine/actions.hpp"
 #include "server/engine/ending.hpp"
-#include "server/engine/names.hpp"
+#include "server/engine/open_barriers.hpp"
+#include "server/engine/open_requests.hpp"
+#include "server/engine/spawns.hpp"
+#include "server/engine/standstill.hpp"
 #include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
@@ -15,7 +18,11 @@ namespace upmi::engine {
 // It sits above the root's reducer, so each message that it gets is about the whole job.
 class Judge {
  public:
-  Judge(const Rules& rules, Outbox& outbox) : rules_(rules), outbox_(outbox) {}
+  Judge(const Job& job, const Roster& roster, Outbox& outbox)
+      : rules_(job.spec.rules),
+        outbox_(outbox),
+        requests_(rules_, roster, outbox),
+        spawns_(job, roster, outbox) {}
 
   void hear(Up message);
 
@@ -24,13 +31,6 @@ class Judge {
   Time deadline() const;
 
  private:
-  struct OpenBarrier {
-    Time since{};
-    std::optional<Duration> next_notice;
-    std::uint32_t roll_call = 0;
-    bool overdue = false;  // The roll call is to tell whether it has timed out.
-  };
-
   // Copies of one signal, by source. The most that any source has seen is how many were sent.
   struct SignalCount {
     std::map<int, int> by_source;
@@ -43,8 +43,11 @@ class Judge {
   void on(const Departure& departure);
   void on(const Fault& fault);
   void on(const Signalled& signalled);
-  void on(const NameRequest& request);
+  void on(Request& request);
+  void on(Answer& answer) { requests_.hear(std::move(answer)); }
   void on(const Absent& absent);
+  void on(Headcount& count);
+  void on(const Launched& launched) { spawns_.hear(launched); }
   void on(const AllExited& all_exited);
   void on(const Frozen& frozen);
   void on(Summary& summary);
@@ -53,8 +56,7 @@ class Judge {
   bool is_new_signal(const Signalled& signalled, bool terminates);
   bool was_terminated() const;
   Duration time_to_exit() const;
-  void call_roll(const BarrierId& barrier, OpenBarrier& open);
-  void time_out(std::string_view option, Duration limit, std::optional<BarrierId> barrier);
+  void end_for(std::optional<Cause> cause);
   void set_suspended(bool suspended);
   void move_on(JudgeEvent event, Cause cause = {});
   bool ranks_may_go_on() const { return phase_ <= JudgePhase::winding_down; }
@@ -63,9 +65,10 @@ class Judge {
   Outbox& outbox_;
   JudgePhase phase_ = JudgePhase::running;
   Time phase_deadline_{};
-  std::map<BarrierId, OpenBarrier> open_;
-  std::uint32_t roll_calls_ = 0;
-  Names names_;
+  OpenBarriers barriers_{rules_, outbox_};
+  OpenRequests requests_;
+  Spawns spawns_;
+  Standstill standstill_{outbox_};
   std::map<int, SignalCount> signals_;
   bool suspended_ = false;
 

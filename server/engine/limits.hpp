@@ -26,8 +26,13 @@ constexpr std::size_t store = std::size_t{1} << 30;
 constexpr std::size_t node_attributes = 16384;
 constexpr std::size_t generations = 1024;  // That the ranks of a host are spread over.
 constexpr std::size_t published_names = 16384;
-constexpr std::size_t open_requests = 64;  // For each rank: name requests and attribute waits.
-constexpr int spawned_ranks = 16384;       // In one request.
+constexpr std::size_t published_bytes = std::size_t{256} << 20;
+// For each rank: name requests and attribute waits over PMI, and waits of any kind over PMIx.
+constexpr std::size_t open_requests = 64;
+constexpr std::size_t open_waits = 16384;
+constexpr int spawned_ranks = 16384;  // In one request.
+// A parent may still read the data of children that have exited.
+constexpr std::size_t finished_namespaces = 16;
 
 // How long a rank that has left PMI may take to exit, since its status is the better cause.
 constexpr std::chrono::milliseconds exit_grace{250};

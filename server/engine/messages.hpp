@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "libupmi/base/overloaded.hpp"
+#include "server/engine/questions.hpp"
+#include "server/job/namespace_plan.hpp"
 #include "server/job/verdict.hpp"
 
 namespace upmi::engine {
@@ -23,22 +25,27 @@ struct Contribution {
   auto fields() { return std::tie(puts, ring, pmix); }
 };
 
-// A rank will never enter `missed`. Goes up, and then down to every tracker.
-struct Departure {
-  BarrierId missed;
-  int rank = 0;
-  bool for_good = false;  // Otherwise it finalized, and may be back for the next generation.
-
-  auto fields() { return std::tie(missed, rank, for_good); }
+// Up: the first rank has entered, or the first that brings a timeout.
+struct Waiting {
+  BarrierId barrier;
+  std::optional<Duration> timeout;
+  auto fields() { return std::tie(barrier, timeout); }
 };
 
-// Up: the first rank has entered.
-struct Waiting {
+// Down: somebody waits in this barrier, so say if one of its members leaves.
+struct Opened {
   BarrierId barrier;
   auto fields() { return std::tie(barrier); }
 };
 
-// Up: every rank below has entered.
+// A member of an open barrier will never enter it. Goes up, and then down to those who wait.
+struct Departure {
+  BarrierId missed;
+  RankId rank;
+  auto fields() { return std::tie(missed, rank); }
+};
+
+// Up: every member below has entered.
 struct Arrived {
   BarrierId barrier;
   Contribution data;
@@ -58,31 +65,37 @@ struct Signalled {
   auto fields() { return std::tie(signal, source); }
 };
 
-enum class NameVerb : std::uint8_t { publish, lookup, unpublish, last = unpublish };
-
-struct NameRequest {
-  int host = 0;
-  std::uint64_t ticket = 0;
-  NameVerb verb = NameVerb::lookup;
-  std::string service;
-  std::string port;
-  auto fields() { return std::tie(host, ticket, verb, service, port); }
-};
-
 // Up, in answer to RollCall.
 struct Absent {
   static constexpr std::size_t max_details = 8;
 
   std::uint32_t serial = 0;
-  RankSet ranks;
+  Members ranks;
   std::vector<std::string> details;
   std::optional<Duration> longest_wait;  // Of the living ranks that are in the barrier, if any are.
   auto fields() { return std::tie(serial, ranks, details, longest_wait); }
 };
 
-// Up: every rank below has exited.
+// Up, in answer to Census.
+struct Headcount {
+  std::uint32_t serial = 0;
+  bool anyone_at_work = false;
+  std::uint64_t steps = 0;     // Grows whenever a rank begins or ends a wait.
+  std::optional<Cause> stuck;  // What to say if nobody is at work.
+  auto fields() { return std::tie(serial, anyone_at_work, steps, stuck); }
+};
+
+// Up, in answer to Launch.
+struct Launched {
+  int nspace = 0;
+  std::string error;
+  auto fields() { return std::tie(nspace, error); }
+};
+
+// Up: every rank of the namespace below has exited.
 struct AllExited {
-  auto fields() { return std::tie(); }
+  int nspace = 0;
+  auto fields() { return std::tie(nspace); }
 };
 
 // Up, in answer to Freeze.
@@ -112,29 +125,53 @@ struct Suspect {
 // Up, in answer to End, once nothing is left running.
 struct Summary {
   std::optional<Suspect> suspect;
-  RankSet absent;
+  Members absent;
   std::vector<Killed> killed;
   std::vector<std::string> remarks;
   std::vector<RankRecord> ranks;
   auto fields() { return std::tie(suspect, absent, killed, remarks, ranks); }
 };
 
-using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, NameRequest, Absent,
-                        AllExited, Frozen, Summary, Remark>;
+using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent,
+                        Headcount, Launched, AllExited, Frozen, Summary, Remark>;
 
 struct Release {
   BarrierId barrier;
   Contribution data;
-  auto fields() { return std::tie(barrier, data); }
+  bool timed_out = false;
+  std::uint32_t serial = 0;  // Counts the PMIx groups that the job has constructed.
+  auto fields() { return std::tie(barrier, data, timed_out, serial); }
 };
 
-// Down, to one host.
-struct NameReply {
+// Down, to the host of the rank whose data is to be read.
+struct Fetch {
   int host = 0;
-  std::uint64_t ticket = 0;
-  std::string port;
-  std::string error;
-  auto fields() { return std::tie(host, ticket, port, error); }
+  Request request;
+  auto fields() { return std::tie(host, request); }
+};
+
+// Down: a namespace has been spawned.
+struct Launch {
+  NamespacePlan plan;
+  auto fields() { return std::tie(plan); }
+};
+
+// Down: the spawn has failed, so kill its ranks. Their fate does not count. Also an action.
+struct Disown {
+  int nspace = 0;
+  auto fields() { return std::tie(nspace); }
+};
+
+// Down: the namespace has finished, and nobody needs it any more. Also an action.
+struct Forget {
+  int nspace = 0;
+  auto fields() { return std::tie(nspace); }
+};
+
+// Down: is any rank still at work, and not just waiting for others?
+struct Census {
+  std::uint32_t serial = 0;
+  auto fields() { return std::tie(serial); }
 };
 
 struct RollCall {
@@ -167,6 +204,7 @@ struct Hurry {
   auto fields() { return std::tie(); }
 };
 
-using Down = std::variant<Release, Departure, NameReply, RollCall, Forward, Freeze, End, Hurry>;
+using Down = std::variant<Opened, Release, Departure, Answer, Fetch, Launch, Disown, Forget,
+                          RollCall, Census, Forward, Freeze, End, Hurry>;
 
 }  // namespace upmi::engine

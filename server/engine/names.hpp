@@ -1,41 +1,35 @@
-// The job's published names (MPI_Publish_name).
+// The job's published names: MPI_Publish_name, and how Open MPI's two sides of a connection meet.
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
-#include "server/engine/limits.hpp"
-#include "server/engine/messages.hpp"
+#include "server/engine/questions.hpp"
 
 namespace upmi::engine {
 
 class Names {
  public:
-  NameReply serve(const NameRequest& request) {
-    NameReply reply{request.host, request.ticket};
-    const auto found = ports_.find(request.service);
-    if (request.verb != NameVerb::publish) {
-      if (found == ports_.end()) {
-        reply.error = "service_not_found";
-      } else if (request.verb == NameVerb::lookup) {
-        reply.port = found->second;
-      } else {
-        ports_.erase(found);
-      }
-    } else if (found != ports_.end()) {
-      reply.error = "service_already_published";
-    } else if (request.service.size() > limits::key || request.port.size() > limits::value) {
-      reply.error = "service_or_port_too_long";
-    } else if (ports_.size() >= limits::published_names) {
-      reply.error = "too_many_names";
-    } else {
-      ports_.emplace(request.service, request.port);
-    }
-    return reply;
-  }
+  Answer publish(const Request& request, const Publish& wanted);
+  // Nothing, while the lookup has to wait.
+  std::optional<Answer> look_up(const Request& request, const Lookup& wanted);
+  Answer unpublish(const Request& request, const Unpublish& wanted);
+  void namespace_finished(int nspace);
 
  private:
-  std::map<std::string, std::string> ports_;
+  struct Entry {
+    Name name;
+    Persistence persistence = Persistence::job;
+  };
+  using Entries = std::multimap<std::string, Entry>;  // The oldest of a key comes first.
+
+  Entries::iterator erase(Entries::iterator entry);
+  template <class Predicate>
+  void erase_if(const Predicate& unwanted);
+
+  Entries entries_;
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace upmi::engine

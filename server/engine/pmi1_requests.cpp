@@ -33,7 +33,7 @@ bool PmiService::serve_pmi1(ProcessId id) {
   } else if (command == "get_appnum") {
     send(id, line("appnum", "rc", 0, "appnum", process(id).appnum));
   } else if (command == "get_universe_size") {
-    send(id, line("universe_size", "rc", 0, "size", tracker_.job_size()));
+    send(id, line("universe_size", "rc", 0, "size", tracker_.universe()));
   } else if (command == "finalize") {
     tracker_.finalize(process(id), Protocol::pmi);
     send(id, line("finalize_ack", "rc", 0));
@@ -54,12 +54,13 @@ bool PmiService::serve_pmi1_init(ProcessId id) {
   // A second init in one session may come from a second library, which has mapped nothing.
   connection(id).mapped_version = 0;
   connection(id).pmi2 = *version == 2;
-  tracker_.init(sender, Protocol::pmi);
+  tracker_.init(sender, Protocol::pmi, sender_);
+  if (sender.complaint) return true;
 
   std::string reply =
       line("response_to_init", "rc", 0, "pmi_version", *version, "pmi_subversion",
            *version == 1 ? 1 : 0, "upmi", 1, "upmi_kvsname", tracker_.kvsname_of(sender),
-           "upmi_appnum", sender.appnum, "upmi_universe", tracker_.job_size());
+           "upmi_appnum", sender.appnum, "upmi_universe", tracker_.universe());
   if (options_.platform != nullptr)
     reply.insert(reply.size() - 1, concat(" upmi_fast=", fast::version));
   send(id, std::move(reply));
@@ -76,7 +77,7 @@ bool PmiService::serve_pmi1_store(ProcessId id) {
     if (!process(id).complaint) send(id, line("put_result", "rc", 0));
     return true;
   }
-  const auto value = tracker_.generation_of(process(id)).store.find(*key);
+  const auto value = find_key(id, *key);
   if (!value) {
     send(id, line("get_result", "rc", -1, "msg", "key_not_found"));
   } else if (value->find('\n') != std::string_view::npos) {
@@ -98,10 +99,10 @@ void PmiService::release_pmi1(const Held& request) {
         line(fast::barrier_reply, "rc", 0, "keep", update.keep, "segments", update.segments.size());
     send(id, std::move(reply), std::move(update.segments));
   } catch (const std::runtime_error& error) {
-    tracker_.raise({CauseKind::launcher_failed, 1,
-                    concat("on ", printable(roster_.host_name), ": ", error.what(),
-                           "; UPMI_FAST_PATH=0 does without shared memory"),
-                    roster_.host_name});
+    outbox_.raise({CauseKind::launcher_failed, 1,
+                   concat("on ", printable(roster_.host_name), ": ", error.what(),
+                          "; UPMI_FAST_PATH=0 does without shared memory"),
+                   roster_.host_name});
   }
 }
 
@@ -111,24 +112,24 @@ bool PmiService::serve_pmi1_names(ProcessId id) {
   const auto port = fields_.find("port");
   if (!service) return false;
   if (command == "publish_name" && port) {
-    ask_name({id, false, "publish_result"}, NameVerb::publish, *service, *port);
+    publish({id, false, "publish_result"}, *service, *port);
   } else if (command == "lookup_name") {
-    ask_name({id, false, "lookup_result"}, NameVerb::lookup, *service, "");
+    ask({id, false, "lookup_result"}, Lookup{{std::string(*service)}});
   } else if (command == "unpublish_name") {
-    ask_name({id, false, "unpublish_result"}, NameVerb::unpublish, *service, "");
+    ask({id, false, "unpublish_result"}, Unpublish{{std::string(*service)}});
   } else {
     return false;
   }
   return true;
 }
 
-void PmiService::answer_pmi1(const Held& request, const NameReply& reply) {
-  if (!reply.error.empty()) {
-    send(request.id, line(request.command, "rc", 1, "msg", reply.error));
-  } else if (reply.port.find('\n') != std::string::npos) {
+void PmiService::answer_pmi1(const Held& request, std::string_view error, std::string_view port) {
+  if (!error.empty()) {
+    send(request.id, line(request.command, "rc", 1, "msg", error));
+  } else if (port.find('\n') != std::string::npos) {
     send(request.id, line(request.command, "rc", 1, "msg", "port_holds_a_line_feed"));
   } else if (request.command == "lookup_result") {
-    send(request.id, line(request.command, "rc", 0, "port", reply.port));
+    send(request.id, line(request.command, "rc", 0, "port", port));
   } else {
     send(request.id, line(request.command, "rc", 0));
   }
@@ -138,15 +139,15 @@ bool PmiService::serve_pmi1_spawn(ProcessId id) {
   const auto total = fields_.number("totspawns");
   const auto so_far = fields_.number("spawnssofar");
   if (fields_.command() != "spawn" || !total || !so_far) return false;
-  std::unique_ptr<SpawnRequest>& wanted = connection(id).spawn;
-  if (!wanted) wanted = std::make_unique<SpawnRequest>();
-  wanted->add(fields_);
-  if (wanted->wire_size > limits::spawn_request) {
+  std::unique_ptr<SpawnRequest>& gathered = connection(id).spawn;
+  if (!gathered) gathered = std::make_unique<SpawnRequest>();
+  gathered->add(fields_);
+  if (gathered->wire_size > limits::spawn_request) {
     tracker_.reject(process(id),
                     concat("sent a spawn request of more than ", limits::spawn_request, " bytes"));
   } else if (*so_far >= *total) {
-    spawn({id}, std::move(*wanted));
-    wanted.reset();
+    spawn({id, false, "spawn"}, std::move(gathered->wanted));
+    gathered.reset();
   }
   return true;
 }

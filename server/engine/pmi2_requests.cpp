@@ -32,7 +32,7 @@ bool PmiService::serve_pmi2(ProcessId id) {
   const auto key = fields_.find("key");
   const auto value = fields_.find("value");
   if (command == "kvs-get" && key) {
-    send_found(request, tracker_.generation_of(sender).store.find(*key));
+    send_found(request, find_key(id, *key));
   } else if (command == "kvs-put" && key && value) {
     tracker_.put(sender, {*key, *value});
     if (!sender.complaint) send(id, response(request).bytes());
@@ -42,18 +42,18 @@ bool PmiService::serve_pmi2(ProcessId id) {
     const Namespace& nspace = tracker_.nspace(sender.id.nspace);
     Frame frame = response(request);
     frame.add("pmi-version", 2).add("pmi-subversion", 0LL).add("rank", sender.id.rank);
-    frame.add("size", nspace.size).add("appnum", sender.appnum);
+    frame.add("size", nspace.size()).add("appnum", sender.appnum);
     frame.add("debugged", "FALSE").add("pmiverbose", "FALSE");
-    if (!nspace.spawner.empty()) frame.add("spawner-jobid", nspace.spawner);
+    if (nspace.plan.parent) frame.add("spawner-jobid", nspace.plan.parents_kvsname);
     send(id, frame.bytes());
   } else if (command == "job-getid") {
     send(id, response(request).add("jobid", tracker_.kvsname_of(sender)).bytes());
   } else if (command == "job-connect" || command == "job-disconnect") {
     send(id, response(request, 1).add("errmsg", "jobs cannot read each other's keys").bytes());
   } else if (command == "spawn") {
-    SpawnRequest wanted;
-    wanted.add(fields_);
-    spawn(request, std::move(wanted));
+    SpawnRequest gathered;
+    gathered.add(fields_);
+    spawn(request, std::move(gathered.wanted));
   } else if (command == "finalize") {
     tracker_.finalize(sender, Protocol::pmi);
     send(id, response(request).bytes());
@@ -70,9 +70,9 @@ bool PmiService::serve_pmi2_attributes(const Held& request) {
   const Namespace::Generation& generation = tracker_.generation_of(process(request.id));
   if (request.command == "info-getjobattr") {
     if (*key == "universeSize") {
-      send_found(request, concat(tracker_.job_size()));
+      send_found(request, concat(tracker_.universe()));
     } else {
-      send_found(request, key->starts_with("PMI_") ? generation.store.find(*key) : std::nullopt);
+      send_found(request, key->starts_with("PMI_") ? find_key(request.id, *key) : std::nullopt);
     }
   } else if (request.command == "info-putnodeattr" && value) {
     put_node_attribute(request, *key, *value);
@@ -119,24 +119,24 @@ bool PmiService::serve_pmi2_names(const Held& request) {
   const auto port = fields_.find("port");
   if (!name) return false;
   if (request.command == "name-publish" && port) {
-    ask_name(request, NameVerb::publish, *name, *port);
+    publish(request, *name, *port);
   } else if (request.command == "name-lookup") {
-    ask_name(request, NameVerb::lookup, *name, "");
+    ask(request, Lookup{{std::string(*name)}});
   } else if (request.command == "name-unpublish") {
-    ask_name(request, NameVerb::unpublish, *name, "");
+    ask(request, Unpublish{{std::string(*name)}});
   } else {
     return false;
   }
   return true;
 }
 
-void PmiService::answer_pmi2(const Held& request, const NameReply& reply) {
-  Frame frame = response(request, reply.error.empty() ? 0 : 1);
-  if (!reply.error.empty()) {
-    frame.add("errmsg", reply.error);
+void PmiService::answer_pmi2(const Held& request, std::string_view error, std::string_view port) {
+  Frame frame = response(request, error.empty() ? 0 : 1);
+  if (!error.empty()) {
+    frame.add("errmsg", error);
   } else if (request.command == "name-lookup") {
     // Slurm's client reads one, and MVAPICH crashes without the other.
-    frame.add("found", "TRUE").add("value", reply.port).add("port", reply.port);
+    frame.add("found", "TRUE").add("value", port).add("port", port);
   }
   send(request.id, frame.bytes());
 }
@@ -156,9 +156,9 @@ bool PmiService::serve_pmi2_ring(const Held& request) {
   // A host's processes are in the order of their ranks, so a local neighbour is next to the sender.
   const auto offer = [&](char side, int step, std::string_view value) {
     const int place = (request.id - nspace.first + nspace.local_size + step) % nspace.local_size;
-    const int neighbour = (sender.id.rank + nspace.size + step) % nspace.size;
+    const int neighbour = (sender.id.rank + nspace.size() + step) % nspace.size();
     const bool is_local = process(nspace.first + place).id.rank == neighbour;
-    wire::fast::append_record(is_local ? generation.local_ring : generation.brought.ring,
+    wire::fast::append_record(is_local ? generation.local_ring : generation.ring,
                               {concat(side, sender.id.rank), value});
   };
   offer('<', -1, *left);
@@ -170,7 +170,7 @@ bool PmiService::serve_pmi2_ring(const Held& request) {
 void PmiService::release_pmi2(const Held& request, std::string_view ring) {
   if (request.command != "ring") return send(request.id, response(request).bytes());
   const RankId id = process(request.id).id;
-  const int size = tracker_.nspace(id.nspace).size;
+  const int size = tracker_.nspace(id.nspace).size();
   const auto left = wire::segment::find(ring, concat('>', (id.rank + size - 1) % size));
   const auto right = wire::segment::find(ring, concat('<', (id.rank + 1) % size));
   Frame frame = response(request, left && right ? 0 : 1);

@@ -17,7 +17,8 @@ bool PmiService::expects_bulk(ProcessId id) const {
   return static_cast<std::size_t>(id) < connections_.size() && connections_[id].batch_left > 0;
 }
 
-void PmiService::receive(ProcessId id, std::string_view bytes) {
+void PmiService::receive(ProcessId id, std::string_view bytes, int sender_pid) {
+  sender_ = sender_pid;
   const Process& sender = process(id);
   Connection& link = connection(id);
   std::string joined = std::move(link.unread);
@@ -133,65 +134,76 @@ bool PmiService::hold(const Held& request) {
   return false;
 }
 
-void PmiService::ask_name(const Held& request, NameVerb verb, std::string_view service,
-                          std::string_view port) {
+void PmiService::ask(const Held& request, Question question) {
   if (!hold(request)) return;
-  name_requests_[++tickets_] = request;
-  outbox_.up.emplace_back(
-      NameRequest{options_.host, tickets_, verb, std::string(service), std::string(port)});
+  asked_[tracker_.requests().ask(process(request.id), Protocol::pmi, std::move(question))] =
+      request;
 }
 
-void PmiService::ask_name_for_pmix(ProcessId id, NameVerb verb, std::string_view service,
-                                   std::string_view port) {
-  ask_name({.id = id, .protocol = Protocol::pmix}, verb, service, port);
+void PmiService::publish(const Held& request, std::string_view service, std::string_view port) {
+  if (!limits::fit(service, port)) return answer_name(request, "service_or_port_too_long");
+  ask(request, Publish{{{std::string(service), std::string(port)}}});
 }
 
-void PmiService::answer(const NameReply& reply) {
-  const auto open = name_requests_.extract(reply.ticket);
+void PmiService::answer(const Answer& answer) {
+  const auto open = asked_.extract(answer.ticket);
   if (open.empty()) return;
   const Held& request = open.mapped();
   --connection(request.id).open_requests;
-  if (request.protocol == Protocol::pmix) {
-    outbox_.actions.emplace_back(AnswerName{request.id, reply.error.empty(), reply.port});
-  } else if (request.pmi2) {
-    answer_pmi2(request, reply);
+  if (request.command == "spawn") return answer_spawn(request, answer);
+  if (answer.outcome == Outcome::taken) return answer_name(request, "service_already_published");
+  if (answer.outcome == Outcome::refused) return answer_name(request, "too_many_names");
+  if (answer.outcome != Outcome::done) return answer_name(request, "service_not_found");
+  if (answer.names.empty()) return answer_name(request, "");
+  const Name& found = answer.names.front();
+  const bool is_port = !found.packed && found.value.size() <= limits::value;
+  answer_name(request, is_port ? "" : "value_is_not_a_port", found.value);
+}
+
+void PmiService::answer_name(const Held& request, std::string_view error, std::string_view port) {
+  if (request.pmi2) {
+    answer_pmi2(request, error, port);
   } else {
-    answer_pmi1(request, reply);
+    answer_pmi1(request, error, port);
   }
 }
 
-void PmiService::spawn(const Held& request, SpawnRequest wanted) {
-  if (const std::string flaw = wanted.flaw(); !flaw.empty()) return answer_spawn(request, "", flaw);
-  const auto is_senders = [&](const auto& open) { return open.second.id == request.id; };
-  if (std::any_of(spawn_requests_.begin(), spawn_requests_.end(), is_senders)) {
+void PmiService::spawn(const Held& request, Spawn wanted) {
+  if (std::exchange(connection(request.id).spawning, true)) {
     return tracker_.reject(process(request.id), "asked for a spawn before its last was answered");
   }
-  // Each host numbers its namespaces apart from the others.
-  const int nspace = 1 + options_.host + options_.hosts * spawns_++;
-  tracker_.add_namespace(nspace, process(request.id), wanted.programs,
-                         std::move(wanted.initial_keys));
-  spawn_requests_[nspace] = request;
-  outbox_.actions.emplace_back(
-      Spawn{nspace, request.id, tracker_.nspace(nspace).first, std::move(wanted.programs)});
+  wanted.parents_kvsname = tracker_.kvsname_of(process(request.id));
+  ask(request, std::move(wanted));
 }
 
-void PmiService::spawn_done(int nspace, std::string_view error) {
-  const auto open = spawn_requests_.extract(nspace);
-  if (open.empty()) return;
-  answer_spawn(open.mapped(), tracker_.nspace(nspace).name, error);
-  if (!error.empty()) tracker_.disown_namespace(nspace);
-}
-
-void PmiService::answer_spawn(const Held& request, std::string_view name, std::string_view error) {
-  const int rc = error.empty() ? 0 : 1;
-  if (rc != 0) {
-    // MPI libraries drop the reason.
-    outbox_.actions.emplace_back(
-        Notice{concat("a spawn by ", describe(process(request.id).id), " failed: ", error)});
-  }
+void PmiService::answer_spawn(const Held& request, const Answer& answer) {
+  connection(request.id).spawning = false;
+  const int rc = answer.outcome == Outcome::done ? 0 : 1;
   if (!request.pmi2) return send(request.id, wire::pmi1::line("spawn_result", "rc", rc));
   wire::pmi2::Frame frame = response(request, rc);
-  send(request.id, (rc == 0 ? frame.add("jobid", name) : frame.add("errmsg", error)).bytes());
+  if (rc == 0) frame.add("jobid", tracker_.kvsname_of(answer.nspace));
+  if (rc != 0) frame.add("errmsg", answer.text);
+  send(request.id, frame.bytes());
+}
+
+void PmiService::forget(const Namespace& nspace) {
+  const auto is_its = [&](const Held& held) {
+    return nspace.first <= held.id && held.id < nspace.end();
+  };
+  std::erase_if(asked_, [&](const auto& each) { return is_its(each.second); });
+  std::erase_if(attribute_waits_, is_its);
+  for (ProcessId id = nspace.first; id < nspace.end(); ++id) connection(id) = {};
+}
+
+std::optional<std::string_view> PmiService::find_key(ProcessId id, std::string_view key) {
+  const auto value = tracker_.generation_of(process(id)).store.find(key);
+  // Each rank of MPICH would find the topology again. One that is alone can do that as fast.
+  if (value || key != "PMI_hwloc_xmlfile" || options_.platform == nullptr ||
+      roster_.processes.size() < 2) {
+    return value;
+  }
+  if (!topology_file_) topology_file_ = options_.platform->topology_file();
+  return *topology_file_;
 }
 
 void PmiService::check_starvation() {
@@ -212,7 +224,7 @@ void PmiService::check_starvation() {
     if (checked == where) continue;
     checked = where;
     if (anyone_may_put(waiter, waits)) continue;
-    return tracker_.raise(
+    return outbox_.raise(
         roster_.accuse(waiter, CauseKind::starved, 1,
                        concat("waits for the node attribute ", quote(wait.key),
                               ", and every other rank of its host is gone or waiting too")));
@@ -221,13 +233,13 @@ void PmiService::check_starvation() {
 
 bool PmiService::anyone_may_put(const Process& waiter, const std::vector<bool>& waits) {
   const Namespace& nspace = tracker_.nspace(waiter.id.nspace);
-  const BarrierId awaited = waiter.next_barrier(Protocol::pmi);
-  for (ProcessId id = nspace.first; id < nspace.first + nspace.local_size; ++id) {
+  const auto awaited = waiter.next_barrier(Protocol::pmi);
+  for (ProcessId id = nspace.first; id < nspace.end(); ++id) {
     const Session& other = process(id).on(Protocol::pmi);
-    const BarrierId next = process(id).next_barrier(Protocol::pmi);
+    const auto next = process(id).next_barrier(Protocol::pmi);
     // A barrier can still open if another thread of the waiter has entered it.
     const bool stuck = waits[id] || (other.waiting && next > awaited);
-    if (!other.closed && !stuck && next.generation <= awaited.generation) return true;
+    if (!other.closed && !stuck && next.first <= awaited.first) return true;
   }
   return false;
 }

@@ -1,5 +1,5 @@
-// Answers what ranks send on their PMI sockets. service.cpp has what both wires share;
-// service_pmi1.cpp and service_pmi2.cpp have the requests of each.
+// Answers what ranks send on their PMI sockets. pmi_service.cpp has what both wires share;
+// pmi1_requests.cpp and pmi2_requests.cpp have the requests of each.
 #pragma once
 
 #include <cstdint>
@@ -21,8 +21,6 @@ namespace upmi::engine {
 class PmiService {
  public:
   struct Options {
-    int host = 0;
-    int hosts = 1;
     bool trace = false;
     Platform* platform = nullptr;
   };
@@ -31,14 +29,13 @@ class PmiService {
       : options_(options), roster_(roster), tracker_(tracker), outbox_(outbox) {}
 
   // Takes any fragment. Bad input ends the job; it never throws.
-  void receive(ProcessId id, std::string_view bytes);
+  void receive(ProcessId id, std::string_view bytes, int sender_pid);
   bool expects_bulk(ProcessId id) const;
 
   void release(const std::vector<ProcessId>& ids, std::string_view ring);
-  void ask_name_for_pmix(ProcessId id, NameVerb verb, std::string_view service,
-                         std::string_view port);
-  void answer(const NameReply& reply);
-  void spawn_done(int nspace, std::string_view error);
+  void answer(const Answer& answer);
+  // Before the numbers of its processes are used again.
+  void forget(const Namespace& nspace);
 
   // Ends the job if a rank waits for a node attribute that nobody is left to put.
   void check_starvation();
@@ -51,7 +48,6 @@ class PmiService {
     std::string command;
     std::string thread;
     std::string key;
-    Protocol protocol = Protocol::pmi;
   };
 
   struct Connection {
@@ -60,6 +56,7 @@ class PmiService {
     std::size_t batch_left = 0;  // Bytes of a fast barrier's puts that are still to come.
     std::uint64_t mapped_version = 0;
     std::size_t open_requests = 0;
+    bool spawning = false;
     Held barrier;
     std::unique_ptr<SpawnRequest> spawn;
   };
@@ -80,16 +77,19 @@ class PmiService {
 
   void release_pmi1(const Held& request);
   void release_pmi2(const Held& request, std::string_view ring);
-  void answer_pmi1(const Held& request, const NameReply& reply);
-  void answer_pmi2(const Held& request, const NameReply& reply);
+  // `error` is empty, or one word.
+  void answer_pmi1(const Held& request, std::string_view error, std::string_view port);
+  void answer_pmi2(const Held& request, std::string_view error, std::string_view port);
 
   void abort(ProcessId id);
   void enter_barrier(Held request);
   bool hold(const Held& request);
-  void ask_name(const Held& request, NameVerb verb, std::string_view service,
-                std::string_view port);
-  void spawn(const Held& request, SpawnRequest wanted);
-  void answer_spawn(const Held& request, std::string_view name, std::string_view error);
+  void ask(const Held& request, Question question);
+  void publish(const Held& request, std::string_view service, std::string_view port);
+  void answer_name(const Held& request, std::string_view error, std::string_view port = {});
+  void spawn(const Held& request, Spawn wanted);
+  void answer_spawn(const Held& request, const Answer& answer);
+  std::optional<std::string_view> find_key(ProcessId id, std::string_view key);
   bool anyone_may_put(const Process& waiter, const std::vector<bool>& waits);
   void put_node_attribute(const Held& request, std::string_view key, std::string_view value);
 
@@ -109,10 +109,9 @@ class PmiService {
   std::deque<Connection> connections_;
   wire::Fields fields_;  // The request being served.
   std::string frame_;    // What `fields_` points into, for PMI-2.
-  std::uint64_t tickets_ = 0;
-  std::map<std::uint64_t, Held> name_requests_;
-  int spawns_ = 0;
-  std::map<int, Held> spawn_requests_;
+  int sender_ = 0;       // The pid that it came from, if that is known.
+  std::optional<std::optional<std::string>> topology_file_;  // Once it has been asked for.
+  std::map<std::uint64_t, Held> asked_;                      // By ticket.
   std::vector<Held> attribute_waits_;
 };
 

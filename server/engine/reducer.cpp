@@ -23,6 +23,26 @@ void join_lines(std::vector<std::string>& into, std::vector<std::string>& from) 
   if (into.size() > Absent::max_details) into.resize(Absent::max_details);
 }
 
+void join_answer(Absent& into, Absent& from) {
+  into.ranks.add(from.ranks);
+  into.longest_wait = std::max(into.longest_wait, from.longest_wait);
+  join_lines(into.details, from.details);
+}
+
+void join_answer(Headcount& into, Headcount& from) {
+  into.anyone_at_work |= from.anyone_at_work;
+  into.steps += from.steps;
+  if (from.stuck && (!into.stuck || from.stuck->rank < into.stuck->rank)) {
+    into.stuck = std::move(from.stuck);
+  }
+}
+
+void join_answer(Launched& into, Launched& from) {
+  if (into.error.empty()) into.error = std::move(from.error);
+}
+
+void join_answer(AllExited& /*into*/, AllExited& /*from*/) {}
+
 void join_summary(Summary& into, Summary& from) {
   if (from.suspect &&
       (!into.suspect || rules::outranks_across_hosts(*from.suspect, *into.suspect))) {
@@ -49,26 +69,20 @@ RankSet& killed_like(std::vector<Killed>& killed, const Killed& kind) {
   return killed.back().ranks;
 }
 
-Reducer::Reducer(const TreeShape& tree, const Placement& placement, int host)
-    : branches_(1 + tree.child_count(host)) {
-  if (placement.count_on(host) > 0) ++branches_with_ranks_;
-  for (int child = tree.first_child(host); child < tree.first_child(host + 1); ++child) {
-    bool has_ranks = false;
-    tree.walk(child, [&](int below) { has_ranks = has_ranks || placement.count_on(below) > 0; });
-    if (has_ranks) ++branches_with_ranks_;
-  }
-}
+Reducer::Reducer(const TreeShape& tree, const Roster& roster)
+    : tree_(tree), roster_(roster), branches_(1 + tree.child_count(roster.host)) {}
 
 std::vector<Up> Reducer::merge(int branch, Up message) {
   std::vector<Up> ready;
   if (lost_.contains(branch)) return ready;
   std::visit(Overloaded{
-                 [&](Waiting& waiting) {
-                   if (barriers_.try_emplace(waiting.barrier).second) ready.emplace_back(waiting);
-                 },
+                 [&](Waiting& waiting) { merge_waiting(std::move(waiting), ready); },
                  [&](Arrived& arrived) { merge_arrival(branch, std::move(arrived), ready); },
                  [&](Departure& departure) {
-                   if (departures_.note(departure)) ready.emplace_back(departure);
+                   OpenBarrier* open = find_open(departure.missed);
+                   if (open != nullptr && !std::exchange(open->doomed, true)) {
+                     ready.emplace_back(std::move(departure));
+                   }
                  },
                  [&](Fault& fault) {
                    if (is_news(fault)) ready.emplace_back(std::move(fault));
@@ -76,16 +90,10 @@ std::vector<Up> Reducer::merge(int branch, Up message) {
                  [&](Remark& remark) {
                    if (topics_.insert(remark.topic).second) ready.emplace_back(std::move(remark));
                  },
-                 [&](Absent& absent) {
-                   Round<Absent>& round = roll_calls_[absent.serial];
-                   round.heard.insert(branch);
-                   round.merged.serial = absent.serial;
-                   round.merged.ranks.add(absent.ranks);
-                   round.merged.longest_wait =
-                       std::max(round.merged.longest_wait, absent.longest_wait);
-                   join_lines(round.merged.details, absent.details);
-                 },
-                 [&](AllExited& /*all_exited*/) { all_exited_.heard.insert(branch); },
+                 [&](Absent& each) { merge_answer(branch, each.serial, each); },
+                 [&](Headcount& each) { merge_answer(branch, each.serial, each); },
+                 [&](Launched& each) { merge_answer(branch, each.nspace, each); },
+                 [&](AllExited& each) { merge_answer(branch, each.nspace, each); },
                  [&](Frozen& /*frozen*/) { frozen_.heard.insert(branch); },
                  [&](Summary& summary) {
                    if (summary_.heard.insert(branch).second) join_summary(summary_.merged, summary);
@@ -109,21 +117,91 @@ bool Reducer::is_news(const Fault& fault) {
   return faults_.emplace(fault.cause.kind, fault.ends_job).second;
 }
 
+Reducer::OpenBarrier* Reducer::find_open(const BarrierId& barrier) {
+  if (roster_.is_stale(barrier)) return nullptr;
+  const auto [open, is_new] = barriers_.try_emplace(barrier);
+  if (is_new) open->second.expected = count_branches(barrier);
+  return &open->second;
+}
+
+void Reducer::add_branch_of(int host, std::set<int>& branches) const {
+  const int next = host == roster_.host ? host : tree_.next_hop(roster_.host, host);
+  if (next >= 0) branches.insert(next);
+}
+
+const std::set<int>& Reducer::branches_of(const Namespace& nspace) {
+  const auto [branches, is_new] = branches_by_namespace_.try_emplace(nspace.plan.id);
+  if (is_new) {
+    for (const int host : nspace.plan.placement.hosts()) add_branch_of(host, branches->second);
+  }
+  return branches->second;
+}
+
+// The judge dooms a barrier with members in a forgotten namespace, so those need no counting.
+std::size_t Reducer::count_branches(const BarrierId& barrier) {
+  const auto& known = roster_.namespaces;
+  if (barrier.is_whole()) {
+    return known.contains(barrier.nspace) ? branches_of(known.at(barrier.nspace)).size() : 0;
+  }
+  std::set<int> branches;
+  for (const auto& [id, ranks] : barrier.members) {
+    if (!known.contains(id)) continue;
+    const Namespace& nspace = known.at(id);
+    if (ranks == RankSet::below(nspace.size())) {
+      branches.insert(branches_of(nspace).begin(), branches_of(nspace).end());
+      continue;
+    }
+    for (const auto& [first, last] : ranks.ranges()) {
+      for (int rank = std::max(first, 0); rank <= std::min(last, nspace.size() - 1); ++rank) {
+        add_branch_of(nspace.plan.placement.host_of(rank), branches);
+      }
+    }
+  }
+  return branches.size();
+}
+
+void Reducer::merge_waiting(Waiting waiting, std::vector<Up>& ready) {
+  OpenBarrier* open = find_open(waiting.barrier);
+  if (open == nullptr || (open->announced && (open->has_timeout || !waiting.timeout))) return;
+  open->announced = true;
+  open->has_timeout = waiting.timeout.has_value();
+  ready.emplace_back(std::move(waiting));
+}
+
 void Reducer::merge_arrival(int branch, Arrived arrived, std::vector<Up>& ready) {
-  Round<Arrived>& round = barriers_[arrived.barrier];
-  Contribution& data = round.merged.data;
+  OpenBarrier* open = find_open(arrived.barrier);
+  if (open == nullptr) return;
+  Contribution& data = open->data;
   if (data.size() + arrived.data.size() > limits::store) {
     ready.emplace_back(Fault{store_overflow("the way between hosts")});
     return;
   }
-  round.heard.insert(branch);
+  open->heard.insert(branch);
   join(data.puts, arrived.data.puts);
   join(data.ring, arrived.data.ring);
   join(data.pmix, arrived.data.pmix);
-  // A spawned namespace has one host.
-  if (arrived.barrier.nspace == 0 && round.heard.size() < branches_with_ranks_) return;
+  if (open->heard.size() < open->expected) return;
   ready.emplace_back(Arrived{arrived.barrier, std::move(data)});
   barriers_.erase(arrived.barrier);
+}
+
+void Reducer::drop_what_is_over() {
+  std::erase_if(barriers_, [&](const auto& each) {
+    return roster_.is_stale(each.first) || !roster_.knows_any_of(each.first);
+  });
+  std::erase_if(branches_by_namespace_,
+                [&](const auto& each) { return !roster_.namespaces.contains(each.first); });
+}
+
+template <class Message>
+void Reducer::merge_answer(int branch, std::int64_t serial, Message message) {
+  Round<Message>& round = std::get<Rounds<Message>>(rounds_)[serial];
+  if (round.heard.empty()) {
+    round.merged = std::move(message);
+  } else {
+    join_answer(round.merged, message);
+  }
+  round.heard.insert(branch);
 }
 
 template <class Message>
@@ -137,10 +215,12 @@ bool Reducer::complete(Round<Message>& round, std::vector<Up>& ready) {
 }
 
 void Reducer::pass_on_complete_rounds(std::vector<Up>& ready) {
-  for (auto each = roll_calls_.begin(); each != roll_calls_.end();) {
-    each = complete(each->second, ready) ? roll_calls_.erase(each) : std::next(each);
-  }
-  complete(all_exited_, ready);
+  const auto pass_on = [&](auto& rounds) {
+    for (auto each = rounds.begin(); each != rounds.end();) {
+      each = complete(each->second, ready) ? rounds.erase(each) : std::next(each);
+    }
+  };
+  std::apply([&](auto&... rounds) { (pass_on(rounds), ...); }, rounds_);
   complete(frozen_, ready);
   complete(summary_, ready);
 }

@@ -1,8 +1,98 @@
 #include "server/engine/roster.hpp"
 
+#include <algorithm>
+
 #include "libupmi/base/text.hpp"
 
 namespace upmi::engine {
+namespace {
+
+// The lowest number from which `count` in a row belong to no namespace.
+ProcessId first_unused(const std::map<int, Namespace>& namespaces, int count) {
+  std::map<ProcessId, ProcessId> used;
+  for (const auto& [id, nspace] : namespaces) {
+    if (nspace.local_size > 0) used.emplace(nspace.first, nspace.end());
+  }
+  ProcessId candidate = 0;
+  for (const auto& [first, end] : used) {
+    if (first - candidate >= count) break;
+    candidate = end;
+  }
+  return candidate;
+}
+
+}  // namespace
+
+const Wait* Process::entry_to(const BarrierId& barrier) const {
+  const auto found = std::ranges::find(waits, barrier, &Wait::in);
+  return found == waits.end() ? nullptr : &*found;
+}
+
+const Wait* Process::current_wait() const {
+  const auto found =
+      std::ranges::find_if(waits, [&](const Wait& each) { return is_held_by(each); });
+  return found == waits.end() ? nullptr : &*found;
+}
+
+Namespace& Roster::add(NamespacePlan plan) {
+  const std::vector<int> ranks = plan.placement.ranks_on(host);
+  const ProcessId first = first_unused(namespaces, static_cast<int>(ranks.size()));
+  Namespace& added = namespaces[plan.id];
+  added.plan = std::move(plan);
+  added.first = first;
+  processes.resize(std::max(processes.size(), first + ranks.size()));
+  for (const int rank : ranks) {
+    const ProcessId index = first + added.local_size++;
+    processes[index] = {.index = index,
+                        .id = {added.plan.id, rank},
+                        .appnum = appnum_of(added.plan.programs, rank),
+                        .awaited = added.plan.awaited};
+    processes[index].on(Protocol::pmix).generation = added.plan.pmix_generation;
+  }
+  return added;
+}
+
+void Roster::forget(int nspace) {
+  const Namespace& gone = namespaces.at(nspace);
+  for (ProcessId id = gone.first; id < gone.end(); ++id) {
+    processes[id] = {.index = id, .disowned = true};
+    for (Session& session : processes[id].sessions) session.closed = true;
+  }
+  namespaces.erase(nspace);
+  std::erase_if(attempts, [&](const auto& each) { return !knows_any_of(each.first); });
+}
+
+const Process* Roster::find(const RankId& rank) const {
+  const auto own = namespaces.find(rank.nspace);
+  if (own == namespaces.end()) return nullptr;
+  const auto end = processes.begin() + own->second.end();
+  const auto found = std::partition_point(processes.begin() + own->second.first, end,
+                                          [&](const Process& each) { return each.id < rank; });
+  return found != end && found->id == rank ? &*found : nullptr;
+}
+
+std::vector<ProcessId> Roster::members_of(const BarrierId& barrier) const {
+  std::vector<ProcessId> members;
+  for (const int nspace : barrier.namespaces()) {
+    const auto own = namespaces.find(nspace);
+    if (own == namespaces.end()) continue;
+    for (ProcessId id = own->second.first; id < own->second.end(); ++id) {
+      if (barrier.holds(processes[id].id)) members.push_back(id);
+    }
+  }
+  return members;
+}
+
+std::uint32_t Roster::attempt_at(BarrierId barrier) const {
+  barrier.attempt = 0;
+  const auto found = attempts.find(barrier);
+  return found == attempts.end() ? 0 : found->second;
+}
+
+bool Roster::knows_any_of(const BarrierId& barrier) const {
+  return std::ranges::any_of(barrier.namespaces(),
+                             [&](int nspace) { return namespaces.contains(nspace); });
+}
 
 Cause Roster::accuse(const Process& process, CauseKind kind, int status,
                      std::string_view what) const {
@@ -12,11 +102,10 @@ Cause Roster::accuse(const Process& process, CauseKind kind, int status,
 
 Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
   Absent absent;
-  for (const Process& process : processes) {
-    if (process.id.nspace != barrier.nspace || process.next_barrier(barrier.protocol) > barrier) {
-      continue;
-    }
-    absent.ranks.add(process.id.rank);
+  for (const ProcessId id : members_of(barrier)) {
+    const Process& process = processes[id];
+    if (process.entry_to(barrier) != nullptr) continue;
+    absent.ranks.add(process.id);
     if (absent.details.size() == Absent::max_details) continue;
     std::string detail = concat(describe(process.id), " on ", printable(host_name), ": ");
     if (!process.started) {
@@ -25,6 +114,7 @@ Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
       append(detail, "pid ", process.pid);
       if (platform != nullptr) append(detail, ", ", platform->process_state(process.pid));
       if (!process.on(barrier.protocol).active()) detail += ", has not initialised";
+      if (const Wait* other = process.current_wait()) append(detail, ", in ", describe(other->in));
     }
     absent.details.push_back(std::move(detail));
   }
@@ -33,15 +123,11 @@ Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
 
 std::optional<Duration> Roster::longest_wait(const BarrierId& barrier, Time now) const {
   std::optional<Duration> longest;
-  for (const Process& process : processes) {
-    const Session& session = process.on(barrier.protocol);
-    BarrierId its_own = process.current_barrier(barrier.protocol);
-    // Whoever has connected to PMIx may be in a fence that libpmix hides.
-    if (barrier.number == 0) its_own.number = 0;
-    const bool waits =
-        barrier.number == 0 ? session.active() && !session.closed : session.blocked();
-    if (waits && its_own == barrier)
-      longest = std::max(longest, std::optional(now - session.since));
+  for (const ProcessId id : members_of(barrier)) {
+    const Wait* wait = processes[id].entry_to(barrier);
+    if (wait != nullptr && processes[id].is_held_by(*wait)) {
+      longest = std::max(longest, std::optional(now - wait->since));
+    }
   }
   return longest;
 }

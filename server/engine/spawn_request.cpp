@@ -1,10 +1,12 @@
 #include "server/engine/spawn_request.hpp"
 
 #include "libupmi/wire/fast.hpp"
-#include "server/engine/limits.hpp"
 
 namespace upmi::engine {
 namespace {
+
+// MPICH tells a spawned rank under this key where its parent is blocked, waiting for it.
+constexpr std::string_view parent_port_key = "PARENT_ROOT_PORT_NAME";
 
 // Clients disagree on where numbering starts, but all send the items in order.
 bool is_numbered(std::string_view name, std::string_view pmi1_stem, std::string_view pmi2_stem) {
@@ -15,6 +17,7 @@ bool is_numbered(std::string_view name, std::string_view pmi1_stem, std::string_
 }  // namespace
 
 void SpawnRequest::add(const wire::Fields& fields) {
+  std::vector<Program>& programs = wanted.programs;
   std::string_view key;
   for (const auto& [name, value] : fields) {
     wire_size += name.size() + value.size();
@@ -22,7 +25,8 @@ void SpawnRequest::add(const wire::Fields& fields) {
     if (is_numbered(name, "preput_key_", "ppkey") || is_numbered(name, "info_key_", "infokey")) {
       key = value;
     } else if (is_numbered(name, "preput_val_", "ppval")) {
-      wire::fast::append_record(initial_keys, {key, value});
+      wire::fast::append_record(wanted.initial_keys, {key, value});
+      wanted.awaited |= key == parent_port_key;
     }
     if (programs.empty()) continue;
 
@@ -33,31 +37,23 @@ void SpawnRequest::add(const wire::Fields& fields) {
       program.count = parse_number<int>(value).value_or(0);
     } else if (is_numbered(name, "arg", "argv")) {
       program.argv.emplace_back(value);
-    } else if (is_numbered(name, "info_val_", "infoval") && key == "wdir") {
-      program.directory = value;
+    } else if (is_numbered(name, "info_val_", "infoval")) {
+      add_info(key, value);
     }
   }
 }
 
-std::string SpawnRequest::flaw() const {
-  std::int64_t ranks = 0;
-  for (const Program& program : programs) {
-    if (program.argv.front().empty()) return "the request names no program";
-    if (program.count < 1) return "the request has no number of ranks";
-    ranks += program.count;
+void SpawnRequest::add_info(std::string_view key, std::string_view value) {
+  Program& program = wanted.programs.back();
+  if (key == "wdir") {
+    program.directory = value;
+  } else if (key == "path") {
+    program.search_path = value;
+  } else if (key == "host" || key == "hosts") {
+    program.hosts = value;
+  } else {
+    wanted.unheeded.emplace_back(key);
   }
-  if (ranks == 0) return "the request names no program";
-  std::string_view rest = initial_keys;
-  while (const auto record = wire::fast::take_record(rest)) {
-    if (!limits::fit(record->key, record->value)) {
-      return concat("the limits are ", limits::key, " bytes for a key and ", limits::value,
-                    " for a value");
-    }
-  }
-  if (ranks > limits::spawned_ranks) {
-    return concat("one spawn starts at most ", limits::spawned_ranks, " ranks");
-  }
-  return {};
 }
 
 }  // namespace upmi::engine

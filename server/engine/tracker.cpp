@@ -3,23 +3,10 @@
 #include <algorithm>
 
 #include "libupmi/base/text.hpp"
-#include "libupmi/wire/segment.hpp"
 #include "server/engine/limits.hpp"
 #include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
-namespace {
-
-// MPICH tells a spawned rank under this key where its parent is blocked, waiting for it.
-constexpr std::string_view parent_port_key = "PARENT_ROOT_PORT_NAME";
-
-void add_mapping(std::string& records, const Placement& placement) {
-  if (const auto mapping = placement.mapping()) {
-    wire::fast::append_record(records, {"PMI_process_mapping", *mapping});
-  }
-}
-
-}  // namespace
 
 Cause store_overflow(std::string_view host) {
   return {CauseKind::protocol, 1,
@@ -28,116 +15,115 @@ Cause store_overflow(std::string_view host) {
           std::string(host)};
 }
 
-Tracker::Tracker(const Job& job, int host, Roster& roster, Outbox& outbox)
+Tracker::Tracker(const Job& job, Roster& roster, Outbox& outbox)
     : roster_(roster),
       outbox_(outbox),
-      keep_going_(job.spec.rules.keep_going),
-      offers_pmix_(offers_pmix(job.spec.pmi)) {
-  Namespace& world = namespaces_[0];
-  world.size = job.placement.size;
-  world.name = job.name;
-  add_mapping(world.initial_keys, job.placement);
-  for (const int rank : job.placement.ranks_on(host)) {
-    roster_.processes.push_back({.id = {0, rank}, .appnum = appnum_of(job.spec.programs, rank)});
-    ++world.local_size;
-  }
+      job_name_(job.name),
+      memory_kinds_(job.spec.memory_kinds),
+      universe_(std::max(job.universe, job.placement.size)),
+      keep_going_(job.spec.rules.keep_going) {
+  add_namespace(NamespacePlan::as_launched(job));
 }
 
-void Tracker::add_namespace(int id, const Process& parent, const std::vector<Program>& programs,
-                            std::string initial_keys) {
-  Namespace& added = namespaces_[id];
-  added.first = static_cast<ProcessId>(roster_.processes.size());
-  added.name = concat(nspace(0).name, "-s", id);
-  added.spawner = kvsname_of(parent);
-  const std::string_view runs[] = {initial_keys};
-  const bool awaited = wire::segment::find(wire::segment::build(runs), parent_port_key).has_value();
-  int appnum = 0;
-  for (const Program& program : programs) {
-    for (int n = 0; n < program.count; ++n) {
-      roster_.processes.push_back({.id = {id, added.size++}, .appnum = appnum, .awaited = awaited});
-    }
-    ++appnum;
+Namespace& Tracker::add_namespace(NamespacePlan plan) {
+  Namespace& added = roster_.add(std::move(plan));
+  if (added.local_size == 0) return added;
+  added.initial_keys = std::move(added.plan.initial_keys);
+  if (const auto mapping = added.plan.placement.mapping()) {
+    wire::fast::append_record(added.initial_keys, {"PMI_process_mapping", *mapping});
   }
-  added.local_size = added.size;
-  added.initial_keys = std::move(initial_keys);
-  add_mapping(added.initial_keys, Placement::on_one_host(added.size));
+  if (!memory_kinds_.empty()) {
+    wire::fast::append_record(added.initial_keys, {"PMI_mpi_memory_alloc_kinds", memory_kinds_});
+  }
+  return added;
 }
 
-void Tracker::disown_namespace(int id) {
-  const Namespace& failed = nspace(id);
-  for (int i = 0; i < failed.local_size; ++i) {
-    Process& process = roster_.processes[failed.first + i];
+void Tracker::disown(Namespace& failed) {
+  failed.disowned = true;
+  for (ProcessId id = failed.first; id < failed.end(); ++id) {
+    Process& process = roster_.processes[id];
     process.disowned = true;
-    for (Session& session : process.sessions) session.closed = true;
+    for (const Protocol protocol : protocols) disconnect(process, protocol);
   }
-  while (roster_.processes.back().disowned && !roster_.processes.back().started) {
-    roster_.processes.pop_back();
-  }
-  namespaces_.erase(id);
 }
 
-Namespace::Generation& Tracker::generation_of(const Process& process, Protocol protocol) {
-  return nspace(process.id.nspace).generations[{protocol, process.on(protocol).generation}];
+bool Tracker::strict() const {
+  const auto is_company = [](const auto& each) {
+    return each.first == 0 ? each.second.size() > 1 : !each.second.disowned;
+  };
+  return !keep_going_ && std::ranges::any_of(roster_.namespaces, is_company);
+}
+
+Namespace::Generation& Tracker::generation_of(const Process& process) {
+  return nspace(process.id.nspace).generations[process.on(Protocol::pmi).generation];
+}
+
+std::string Tracker::kvsname_of(int nspace) const {
+  return nspace == 0 ? job_name_ : concat(job_name_, "-s", nspace);
 }
 
 std::string Tracker::kvsname_of(const Process& process) const {
-  const std::string& name = namespaces_.at(process.id.nspace).name;
+  const std::string name = kvsname_of(process.id.nspace);
   const std::uint32_t generation = process.on(Protocol::pmi).generation;
   return generation == 0 ? name : concat(name, "-g", generation);
 }
 
-void Tracker::init(Process& process, Protocol protocol) {
+void Tracker::init(Process& process, Protocol protocol, int speaker) {
   Session& session = process.on(protocol);
   if (protocol == Protocol::pmix && session.closed && !process.exit) {
     return reject(process, "connected to PMIx again, after a program that did not finalize");
   }
+  // The two would read each other's replies from the one socket.
+  if (session.open() && speaker != 0 && session.speaker != 0 && speaker != session.speaker) {
+    return reject(process, concat("ran a helper (pid ", speaker,
+                                  ") that initialised PMI in its name, while the rank itself had "
+                                  "not finalized; run the helper with a launcher of its own"));
+  }
   if (session.active() || session.closed) return;
   if (session.state == Session::State::finalized) ++session.generation;
   process.gives_own_verdict = false;
-  session.state = Session::State::active;
-  session.barrier = 1;
-  session.since = outbox_.now;
+  session = {.state = Session::State::active,
+             .generation = session.generation,
+             .barrier = 1,
+             .speaker = speaker};
+  process.wrapped |= speaker != 0 && speaker != process.pid;
   if (!process.init_at) process.init_at = outbox_.now;
+  if (protocol == Protocol::pmi) join_generation(process);
+}
 
+void Tracker::join_generation(Process& process) {
   Namespace& own = nspace(process.id.nspace);
-  Namespace::Generation& generation = generation_of(process, protocol);
+  Namespace::Generation& generation = generation_of(process);
   const bool first = ++generation.connected == 1;
-  if (first && session.generation > 0) drop_past_generations(own, protocol);
+  if (first && process.on(Protocol::pmi).generation > 0) drop_past_generations(own);
   if (own.generations.size() > limits::generations) {
     return reject(process, concat("is more than ", limits::generations,
                                   " programs ahead of another rank of its host"));
   }
-  if (protocol == Protocol::pmi) {
-    if (generation.connected - generation.finished == 1) generation.store.publish(own.initial_keys);
-    return;
-  }
-  // libpmix hides a fence until all local ranks are in it. Connecting is the step that we see.
-  const BarrierId connecting{process.id.nspace, protocol, session.generation, 0};
-  if (first) outbox_.up.emplace_back(Waiting{connecting});
-  if (generation.connected == own.local_size) outbox_.up.emplace_back(Arrived{connecting});
-  check_stranded(process, protocol);
+  if (generation.connected - generation.finished == 1) generation.store.publish(own.initial_keys);
 }
 
-void Tracker::drop_past_generations(Namespace& own, Protocol protocol) {
+void Tracker::drop_past_generations(Namespace& own) {
   std::uint32_t oldest = UINT32_MAX;
-  for (ProcessId id = own.first; id < own.first + own.local_size; ++id) {
+  for (ProcessId id = own.first; id < own.end(); ++id) {
     const Process& each = roster_.processes[id];
-    if (!each.on(protocol).closed)
-      oldest = std::min(oldest, each.next_barrier(protocol).generation);
+    if (each.on(Protocol::pmi).closed) continue;
+    oldest = std::min(oldest, each.next_barrier(Protocol::pmi).first);
   }
-  own.generations.erase(own.generations.lower_bound({protocol, 0}),
-                        own.generations.lower_bound({protocol, oldest}));
+  own.generations.erase(own.generations.begin(), own.generations.lower_bound(oldest));
 }
 
 void Tracker::finalize(Process& process, Protocol protocol) {
   Session& session = process.on(protocol);
-  if (!session.active() || session.closed) return;
-  // A rank that comes late can pass no barrier here, so it needs none of these keys.
-  Namespace::Generation& generation = generation_of(process, protocol);
-  if (++generation.finished == generation.connected) generation.store = {};
+  if (!session.open()) return;
+  if (protocol == Protocol::pmi) {
+    // A rank that comes late can pass no barrier here, so it needs none of these keys.
+    Namespace::Generation& generation = generation_of(process);
+    if (++generation.finished == generation.connected) generation.store = {};
+  }
   session.state = Session::State::finalized;
   session.waiting = false;
-  depart({process.current_barrier(protocol), process.id.rank, false});
+  note_left(process, protocol);
 }
 
 void Tracker::put(Process& process, const wire::fast::Record& record) {
@@ -147,55 +133,45 @@ void Tracker::put(Process& process, const wire::fast::Record& record) {
                                   " bytes for a key and ", limits::value, " for a value"));
   }
   if (record.key == own_verdict_key && process.id == RankId{}) process.gives_own_verdict = true;
-  if (!generation_of(process).store.stage(record)) raise(store_overflow(roster_.host_name));
+  if (!generation_of(process).store.stage(record)) outbox_.raise(store_overflow(roster_.host_name));
 }
 
-void Tracker::enter_barrier(Process& process) { arrive(process, Protocol::pmi); }
-
-void Tracker::enter_fence(std::string_view data) {
-  for (Process& process : roster_.processes) {
-    const Session& session = process.on(Protocol::pmix);
-    if (!session.active() || session.closed || session.waiting) continue;
-    generation_of(process, Protocol::pmix).brought.pmix += std::exchange(data, {});
-    arrive(process, Protocol::pmix);
-  }
+void Tracker::enter_barrier(Process& process) {
+  const BarrierId barrier = process.current_barrier(Protocol::pmi);
+  if (!barriers_.enter(process, barrier)) return;
+  Namespace::Generation& generation = generation_of(process);
+  barriers_.arrive(barrier, {generation.store.take_staged(), std::exchange(generation.ring, {})});
 }
 
-void Tracker::arrive(Process& process, Protocol protocol) {
-  process.on(protocol).waiting = true;
-  process.on(protocol).since = outbox_.now;
-  if (!process.first_barrier_at) process.first_barrier_at = outbox_.now;
-  const BarrierId barrier = process.current_barrier(protocol);
-  Namespace::Generation& generation = generation_of(process, protocol);
-  if (++generation.arrived == 1) outbox_.up.emplace_back(Waiting{barrier});
-  check_stranded(process, protocol);
-  if (generation.arrived == nspace(barrier.nspace).local_size) {
-    generation.brought.puts = generation.store.take_staged();
-    outbox_.up.emplace_back(Arrived{barrier, std::exchange(generation.brought, {})});
+BarrierId Tracker::enter_pmix(Process& process, BarrierId wanted, std::optional<Duration> timeout) {
+  Members own;
+  own.add(process.id.nspace, RankSet::below(nspace(process.id.nspace).size()));
+  if (wanted.kind == WaitKind::barrier && wanted.members == own) {
+    wanted = process.current_barrier(Protocol::pmix);
+  } else {
+    // It belongs to no one namespace, and all members must give it the same name.
+    wanted.nspace = 0;
+    wanted.protocol = Protocol::pmix;
+    wanted.generation = process.on(Protocol::pmix).generation;
   }
+  wanted.attempt = roster_.attempt_at(wanted);
+  if (barriers_.enter(process, wanted, timeout)) outbox_.actions.emplace_back(Collect{wanted});
+  return wanted;
+}
+
+void Tracker::commit(Process& process) {
+  process.on(Protocol::pmix).committed = true;
+  requests_.check_fetches();
 }
 
 std::vector<ProcessId> Tracker::release(const Release& release) {
-  const BarrierId& barrier = release.barrier;
-  const auto own = namespaces_.find(barrier.nspace);
-  if (own == namespaces_.end() || barrier.number == 0) return {};
-  const auto generation = own->second.generations.find({barrier.protocol, barrier.generation});
-  if (generation == own->second.generations.end()) return {};
-
-  if (!generation->second.store.publish(release.data.puts)) {
-    raise(store_overflow(roster_.host_name));
-    return {};
+  std::vector<ProcessId> released = barriers_.release(release);
+  if (release.barrier.protocol != Protocol::pmi || released.empty()) return released;
+  if (generation_of(roster_.processes[released.front()]).store.publish(release.data.puts)) {
+    return released;
   }
-  generation->second.arrived = 0;
-  std::vector<ProcessId> released;
-  for (ProcessId id = own->second.first; id < own->second.first + own->second.local_size; ++id) {
-    Session& session = roster_.processes[id].on(barrier.protocol);
-    if (!session.waiting || session.generation != barrier.generation) continue;
-    session.waiting = false;
-    ++session.barrier;
-    if (!session.closed) released.push_back(id);
-  }
-  return released;
+  outbox_.raise(store_overflow(roster_.host_name));
+  return {};
 }
 
 void Tracker::abort(Process& process, std::optional<long long> code, std::string_view message) {
@@ -210,7 +186,7 @@ void Tracker::complain(Process& process, Cause cause) {
   if (process.complaint || process.disowned) return;
   roster_.note_sign(process);
   process.complaint = std::make_unique<Cause>(cause);
-  raise(std::move(cause));
+  outbox_.raise(std::move(cause));
 }
 
 void Tracker::disconnect(Process& process, Protocol protocol) {
@@ -219,9 +195,7 @@ void Tracker::disconnect(Process& process, Protocol protocol) {
   session.closed = true;
   if (session.active()) process.disconnected_at = outbox_.now;
   roster_.note_sign(process);
-  if (protocol == Protocol::pmi || offers_pmix_) {
-    depart({process.next_barrier(protocol), process.id.rank, true});
-  }
+  note_left(process, protocol);
 }
 
 void Tracker::exited(Process& process, const Exit& exit) {
@@ -229,34 +203,37 @@ void Tracker::exited(Process& process, const Exit& exit) {
   process.exited_at = outbox_.now;
   if (process.disowned) return;
   if (auto cause = rules::judge_exit(roster_, process, strict()); cause && !process.complaint) {
-    raise(std::move(*cause), rules::exit_ends_job(process, keep_going_));
+    outbox_.raise(std::move(*cause), rules::exit_ends_job(process, keep_going_));
   }
   for (const Protocol protocol : protocols) disconnect(process, protocol);
 }
 
-void Tracker::depart(const Departure& departure) {
-  if (departure.missed.nspace == 0) outbox_.up.emplace_back(departure);
-  note(departure);
+void Tracker::note_left(Process& process, Protocol protocol) {
+  barriers_.note_left(process);
+  if (protocol == Protocol::pmix) requests_.note_left(process);
 }
 
-void Tracker::note(const Departure& departure) {
-  if (!departures_.note(departure)) return;
+Headcount Tracker::count_heads(Platform* platform) const {
+  Headcount count{.anyone_at_work = barriers_.any_collecting() || requests_.any_fetching(),
+                  .steps = roster_.steps};
+  // The cheap question comes first, and nearly always settles it.
+  std::vector<std::pair<const Process*, const Wait*>> waiters;
   for (const Process& process : roster_.processes) {
-    if (process.id.nspace == departure.missed.nspace) {
-      check_stranded(process, departure.missed.protocol);
+    if (process.exit || process.disowned) continue;
+    waiters.emplace_back(&process, process.current_wait());
+    count.anyone_at_work |= waiters.back().second == nullptr;
+  }
+  for (const auto& [process, wait] : waiters) {
+    if (count.anyone_at_work) break;
+    if (wait->in.protocol == Protocol::pmi) continue;
+    const int speaker = process->on(Protocol::pmix).speaker;
+    count.anyone_at_work =
+        platform == nullptr || !platform->is_blocked(speaker, wait->in.is_whole());
+    if (!count.stuck && !wait->in.is_whole()) {
+      count.stuck = rules::judge_standstill(roster_, *process, wait->in);
     }
   }
-}
-
-void Tracker::check_stranded(const Process& process, Protocol protocol) {
-  if (raised_) return;
-  if (auto cause = rules::judge_wait(process, protocol, departures_)) raise(std::move(*cause));
-}
-
-void Tracker::raise(Cause cause, bool ends_job) {
-  if (raised_ && cause.kind != CauseKind::own_verdict) return;
-  raised_ |= ends_job;
-  outbox_.up.emplace_back(Fault{std::move(cause), ends_job});
+  return count;
 }
 
 }  // namespace upmi::engine

@@ -1,56 +1,28 @@
-// The state of one host's ranks: their sessions, barriers and keys, whichever protocol they speak.
+// The state of one host's ranks: their sessions and keys, whichever protocol they speak.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "server/engine/departures.hpp"
-#include "server/engine/roster.hpp"
-#include "server/engine/store.hpp"
+#include "server/engine/barriers.hpp"
+#include "server/engine/requests.hpp"
 
 namespace upmi::engine {
 
-// Ranks that share barriers and keys: the job as launched, or the result of one spawn.
-struct Namespace {
-  // What they share on one protocol, between init and finalize.
-  struct Generation {
-    Store store;
-    Contribution brought;
-    std::string local_ring;  // Ring values for neighbours on this host, which need not travel.
-    int connected = 0;
-    int arrived = 0;
-    int finished = 0;
-    std::map<std::string, std::string, std::less<>> node_attributes;
-  };
-
-  int size = 0;
-  ProcessId first = 0;
-  int local_size = 0;
-  std::string name;
-  std::string spawner;       // The name of the namespace that spawned it.
-  std::string initial_keys;  // Records.
-  std::map<std::pair<Protocol, std::uint32_t>, Generation> generations;
-
-  std::size_t count_node_attributes() const {
-    std::size_t count = 0;
-    for (const auto& [key, generation] : generations) count += generation.node_attributes.size();
-    return count;
-  }
-};
-
 class Tracker {
  public:
-  Tracker(const Job& job, int host, Roster& roster, Outbox& outbox);
+  Tracker(const Job& job, Roster& roster, Outbox& outbox);
 
-  // What ranks do.
-  void init(Process& process, Protocol protocol);
+  // What ranks do. `speaker` is the pid of the program that speaks, or 0.
+  void init(Process& process, Protocol protocol, int speaker);
   void finalize(Process& process, Protocol protocol);
   void put(Process& process, const wire::fast::Record& record);
   void enter_barrier(Process& process);
-  void enter_fence(std::string_view data);
+  // Returns the barrier, of which `wanted` gives only the kind, the name and the members.
+  BarrierId enter_pmix(Process& process, BarrierId wanted, std::optional<Duration> timeout);
+  void commit(Process& process);
   void abort(Process& process, std::optional<long long> code, std::string_view message);
   void reject(Process& process, std::string_view what);
   void disconnect(Process& process, Protocol protocol);
@@ -58,38 +30,35 @@ class Tracker {
 
   // What the judge says. release() returns the processes to answer.
   std::vector<ProcessId> release(const Release& release);
-  void note(const Departure& departure);
+  Namespace& add_namespace(NamespacePlan plan);
+  void disown(Namespace& failed);
+  Headcount count_heads(Platform* platform) const;
 
-  // A spawned namespace stays on this host.
-  void add_namespace(int id, const Process& parent, const std::vector<Program>& programs,
-                     std::string initial_keys);
-  void disown_namespace(int id);
-
-  Namespace& nspace(int id) { return namespaces_.at(id); }
-  Namespace::Generation& generation_of(const Process& process, Protocol protocol = Protocol::pmi);
+  Barriers& barriers() { return barriers_; }
+  Requests& requests() { return requests_; }
+  Namespace& nspace(int id) { return roster_.namespaces.at(id); }
+  Namespace::Generation& generation_of(const Process& process);
   std::string kvsname_of(const Process& process) const;
-  int job_size() const { return namespaces_.at(0).size; }
+  std::string kvsname_of(int nspace) const;
+  int universe() const { return universe_; }
 
   // Whether exiting 0 without finalizing is a failure.
-  bool strict() const { return !keep_going_ && (job_size() > 1 || namespaces_.size() > 1); }
-
-  // Only the first fault that ends the job is passed on; the inquest finds the others.
-  void raise(Cause cause, bool ends_job = true);
+  bool strict() const;
 
  private:
-  void drop_past_generations(Namespace& own, Protocol protocol);
-  void arrive(Process& process, Protocol protocol);
+  void join_generation(Process& process);
+  void drop_past_generations(Namespace& own);
   void complain(Process& process, Cause cause);
-  void depart(const Departure& departure);
-  void check_stranded(const Process& process, Protocol protocol);
+  void note_left(Process& process, Protocol protocol);
 
   Roster& roster_;
   Outbox& outbox_;
+  Barriers barriers_{roster_, outbox_};
+  Requests requests_{roster_, outbox_};
+  std::string job_name_;
+  std::string memory_kinds_;
+  int universe_;
   bool keep_going_;
-  bool offers_pmix_;
-  std::map<int, Namespace> namespaces_;
-  Departures departures_;
-  bool raised_ = false;
 };
 
 Cause store_overflow(std::string_view host);

@@ -26,6 +26,11 @@ bool hides_an_end(const Process& process) {
 constexpr std::string_view wrapper_advice =
     "; the wrapper exited with status 0, so have it exec the program or pass its status on";
 
+std::string without(const BarrierId& barrier) {
+  if (barrier.kind == WaitKind::read) return " without committing the data that another rank reads";
+  return " without entering " + describe(barrier);
+}
+
 // Says how a rank left PMI: by finalizing, by exiting, or by closing its connection.
 Cause desertion(const Roster& roster, const Process& process, const Finding& finding,
                 const Cause& trigger) {
@@ -48,13 +53,7 @@ Cause desertion(const Roster& roster, const Process& process, const Finding& fin
            process.wrapped && !finalized ? "died inside its wrapper or " : "",
            "closed its PMI connection");
   }
-  if (!awaited) {
-    what += " without finalizing";
-  } else if (trigger.barrier->protocol == Protocol::pmix && !finalized) {
-    what += " while other ranks depend on it through PMIx";
-  } else {
-    append(what, " without entering ", describe(*trigger.barrier));
-  }
+  what += awaited ? without(*trigger.barrier) : " without finalizing";
   if (hidden) what += wrapper_advice;
   const CauseKind kind = status != 0 && !finalized ? CauseKind::failed : CauseKind::deserted;
   Cause cause = roster.accuse(process, kind, status != 0 ? status : 1, what);
@@ -103,11 +102,8 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bo
     return roster.accuse(process, CauseKind::unfinalized, 1,
                          concat("died inside its wrapper without finalizing", wrapper_advice));
   }
-  // Under PMIx the job would end all the same.
-  const char* advice =
-      process.on(Protocol::pmix).active() ? "" : "; if that is intended, use --keep-going";
   return roster.accuse(process, CauseKind::unfinalized, 1,
-                       concat(what, " without finalizing", advice));
+                       what + " without finalizing; if that is intended, use --keep-going");
 }
 
 bool exit_ends_job(const Process& process, bool keep_going) {
@@ -124,27 +120,20 @@ Cause judge_abort(const Roster& roster, const Process& process, std::optional<lo
   return roster.accuse(process, CauseKind::aborted, status, what);
 }
 
-std::optional<Cause> judge_wait(const Process& process, Protocol protocol,
-                                const Departures& departures) {
-  const Session& session = process.on(protocol);
-  if (!session.active() || session.closed || process.exit) return std::nullopt;
-  const BarrierId barrier = process.current_barrier(protocol);
-  std::optional<int> deserter;
-  if (session.waiting) {
-    deserter = departures.deserter_of(barrier);
-  } else if (protocol == Protocol::pmix) {
-    // libpmix hides a fence until all local ranks are in it, so any connected rank may be waiting.
-    deserter = departures.gone_before(barrier);
-  }
-  if (!deserter) return std::nullopt;
-  // The deserter's host knows how it left, and puts better words into its summary.
-  const RankId id{barrier.nspace, *deserter};
-  return Cause{CauseKind::deserted,
-               1,
-               concat(describe(id), " left without entering ", describe(barrier)),
-               "",
-               id,
-               barrier};
+// The deserter's host knows how it left, and puts better words into its summary.
+Cause judge_wait(const BarrierId& barrier, const RankId& deserter) {
+  return {CauseKind::deserted,
+          1,
+          concat(describe(deserter), " left", without(barrier)),
+          "",
+          deserter,
+          barrier};
+}
+
+Cause judge_standstill(const Roster& roster, const Process& process, const BarrierId& wait) {
+  return roster.accuse(
+      process, CauseKind::starved, 1,
+      concat("waits in ", describe(wait), ", and every other rank is gone or waiting too"));
 }
 
 bool is_deserter(const Process& process, const Cause& trigger) {

@@ -7,7 +7,6 @@
 #include <optional>
 #include <string_view>
 
-#include "server/engine/departures.hpp"
 #include "server/engine/roster.hpp"
 
 namespace upmi::engine::rules {
@@ -25,9 +24,11 @@ bool exit_ends_job(const Process& process, bool keep_going);
 Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,
                   std::string_view message);
 
-// Why this process can never pass its barrier, if another rank has left. That ends the job.
-std::optional<Cause> judge_wait(const Process& process, Protocol protocol,
-                                const Departures& departures);
+// A living rank waits for one that has left. That ends the job.
+Cause judge_wait(const BarrierId& barrier, const RankId& deserter);
+
+// This process waits, and so do all others. That ends the job too.
+Cause judge_standstill(const Roster& roster, const Process& process, const BarrierId& wait);
 
 // --- The order of blame.
 //

@@ -1,6 +1,6 @@
 job_lib = static_library(
   'upmi-job',
-  files('placement.cpp', 'rank_set.cpp', 'report.cpp', 'spec.cpp', 'verdict.cpp'),
+  files('barrier.cpp', 'placement.cpp', 'rank_set.cpp', 'report.cpp', 'spec.cpp', 'verdict.cpp'),
   dependencies: base_dep,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

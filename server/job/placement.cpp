@@ -48,7 +48,7 @@ std::optional<std::string> spell(const std::vector<Block>& blocks, std::int64_t 
   std::string text = "(vector";
   const auto add = [&](std::int64_t host, std::int64_t hosts, std::int64_t each) {
     if (hosts == 0 || each == 0) return;
-    append(text, ",(", host - blocks.front().first_host, ',', hosts, ',', each, ')');
+    append(text, ",(", host, ',', hosts, ',', each, ')');
     ranks -= hosts * each;
   };
   for (std::size_t i = 0; ranks > 0; ++i) {
@@ -61,15 +61,12 @@ std::optional<std::string> spell(const std::vector<Block>& blocks, std::int64_t 
   return text + ')';
 }
 
-std::vector<int> capacities(std::span<const int> slots, const Layout& layout) {
-  std::vector<int> result;
-  for (const int given : slots) {
-    result.push_back(layout.ranks_per_host > 0 ? layout.ranks_per_host : std::max(given, 1));
-  }
-  return result;
-}
-
 }  // namespace
+
+void Placement::append(int host, int ranks) {
+  deal(rounds, host, ranks);
+  size += ranks;
+}
 
 bool Placement::is_valid(int hosts) const {
   const auto fits = [&](const Block& block) {
@@ -115,10 +112,30 @@ std::vector<int> Placement::ranks_on(int host) const {
   return ranks;
 }
 
+std::vector<int> Placement::hosts() const {
+  std::vector<int> found;
+  std::int64_t left = size;
+  for (const Block& block : rounds) {
+    for (int i = 0; i < block.host_count && left > 0; ++i, left -= block.ranks_per_host) {
+      found.push_back(block.first_host + i);
+    }
+  }
+  std::sort(found.begin(), found.end());
+  found.erase(std::unique(found.begin(), found.end()), found.end());
+  return found;
+}
+
 std::optional<std::string> Placement::mapping() const {
+  // A mapping counts only the hosts that have ranks, from 0.
+  const std::vector<int> used = hosts();
+  std::vector<Block> blocks = rounds;
+  for (Block& block : blocks) {
+    block.first_host = static_cast<int>(
+        std::lower_bound(used.begin(), used.end(), block.first_host) - used.begin());
+  }
   // Most readers repeat a short mapping, but Intel MPI does not: that form is the second choice.
-  if (auto whole = spell(rounds, size)) return whole;
-  return spell(rounds, std::min<std::int64_t>(size, ranks_in(rounds)));
+  if (auto whole = spell(blocks, size)) return whole;
+  return spell(blocks, std::min<std::int64_t>(size, ranks_in(blocks)));
 }
 
 Placement place(int size, std::span<const int> slots, const Layout& layout, int first_host) {
@@ -149,6 +166,14 @@ Placement place(int size, std::span<const int> slots, const Layout& layout, int 
     }
   }
   return placement;
+}
+
+std::vector<int> capacities(std::span<const int> slots, const Layout& layout) {
+  std::vector<int> result;
+  for (const int given : slots) {
+    result.push_back(layout.ranks_per_host > 0 ? layout.ranks_per_host : std::max(given, 1));
+  }
+  return result;
 }
 
 int slot_total(std::span<const int> slots, const Layout& layout) {

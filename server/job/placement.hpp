@@ -28,11 +28,16 @@ struct Placement {
 
   static Placement on_one_host(int size) { return {size, {{0, 1, size}}}; }
 
+  // Adds that many ranks after the last. For a placement that deals its rounds only once.
+  void append(int host, int ranks);
+
   // Whether the methods below may be called, for a job with that many hosts.
   bool is_valid(int hosts) const;
   int host_of(int rank) const;
   int count_on(int host) const;
   std::vector<int> ranks_on(int host) const;
+  // Those that have a rank, in order.
+  std::vector<int> hosts() const;
   // PMI_process_mapping, unless it is too long for an MPI library to read.
   std::optional<std::string> mapping() const;
 
@@ -45,6 +50,7 @@ struct RankPlace {
   int size = 0;
   int local_rank = 0;
   int local_size = 0;
+  int node_rank = 0;  // Among all ranks of its host.
 };
 
 enum class MapBy : std::uint8_t { block, node, last = node };
@@ -59,6 +65,9 @@ struct Layout {
 // `slots` has an entry for each host, 0 where the user gave none. If all are 0 the ranks are
 // shared out evenly; otherwise 0 counts as 1. Ranks beyond the last slot start a new round.
 Placement place(int size, std::span<const int> slots, const Layout& layout, int first_host = 0);
+
+// How many ranks each host takes in one round.
+std::vector<int> capacities(std::span<const int> slots, const Layout& layout);
 
 // The size of a job that fills each slot once.
 int slot_total(std::span<const int> slots, const Layout& layout);

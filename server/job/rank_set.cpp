@@ -20,6 +20,12 @@ void extend(std::vector<Range>& ranges, const Range& next) {
 
 }  // namespace
 
+RankSet RankSet::below(int size) {
+  RankSet all;
+  if (size > 0) all.ranges_.emplace_back(0, size - 1);
+  return all;
+}
+
 void RankSet::add(int rank) {
   if (ranges_.empty() || rank >= ranges_.back().first) return extend(ranges_, {rank, rank});
   RankSet single;
@@ -42,9 +48,9 @@ std::int64_t RankSet::size() const {
 }
 
 bool RankSet::contains(int rank) const {
-  return std::any_of(ranges_.begin(), ranges_.end(), [&](const Range& range) {
-    return range.first <= rank && rank <= range.second;
-  });
+  const auto range = std::partition_point(ranges_.begin(), ranges_.end(),
+                                          [&](const Range& each) { return each.second < rank; });
+  return range != ranges_.end() && range->first <= rank;
 }
 
 std::string RankSet::describe() const {

@@ -1,6 +1,7 @@
 // A set of ranks, kept and printed as ranges.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <string>
 #include <tuple>
@@ -11,22 +12,27 @@ namespace upmi {
 
 class RankSet {
  public:
+  static RankSet below(int size);
+
   void add(int rank);
   void add(const RankSet& other);
 
   bool empty() const { return ranges_.empty(); }
   std::int64_t size() const;
   bool contains(int rank) const;
+  // Sorted, inclusive, and not touching.
+  const std::vector<std::pair<int, int>>& ranges() const { return ranges_; }
 
   // "rank 2" or "ranks 0-1,3". A very scattered set is cut short, with its size.
   std::string describe() const;
 
+  auto operator<=>(const RankSet&) const = default;  // NOLINT(modernize-use-nullptr)
   auto fields() { return std::tie(ranges_); }
 
  private:
   std::string list(std::size_t ranges) const;
 
-  std::vector<std::pair<int, int>> ranges_;  // Sorted, inclusive, and not touching.
+  std::vector<std::pair<int, int>> ranges_;
 };
 
 }  // namespace upmi

@@ -20,8 +20,11 @@ struct Program {
   std::vector<std::string> argv;
   std::string directory;                 // Empty: the launcher's.
   std::vector<std::string> environment;  // NAME=VALUE, over the launcher's; a later one wins.
+  // Only a spawn has these.
+  std::string search_path;  // Folders to find the program in before any other, joined by ":".
+  std::string hosts;        // "a,b:2". Empty: wherever slots are free.
 
-  auto fields() { return std::tie(count, argv, directory, environment); }
+  auto fields() { return std::tie(count, argv, directory, environment, search_path, hosts); }
 };
 
 enum class PmiOffer : std::uint8_t { automatic, pmi, pmix, both, none, last = none };
@@ -75,10 +78,12 @@ struct JobSpec {
   std::optional<int> stdin_rank = 0;
   std::string output_directory;  // Empty: relay the output.
   std::string report_path;       // Empty: no report.
+  int universe = 0;              // 0: the slots.
+  std::string memory_kinds;      // For MPI's mpi_memory_alloc_kinds.
 
   auto fields() {
     return std::tie(programs, layout, rules, pmi, binding, network, label, trace, stdin_rank,
-                    output_directory, report_path);
+                    output_directory, report_path, universe, memory_kinds);
   }
 };
 
@@ -104,18 +109,25 @@ struct Job {
   JobSpec spec;
   Placement placement;
   std::string name;
-  std::vector<std::string> host_names;  // By host number; filled in only if PMIx is offered.
+  int universe = 0;  // MPI_UNIVERSE_SIZE, unless the job is larger.
+  // By host number, and empty for a host that can have no ranks. Only PMIx needs them.
+  std::vector<std::string> host_names;
+  std::string transport_key;  // Open MPI's networks tell jobs apart by it.
   // The launcher's own streams, if they are terminals.
   std::optional<Terminal> out_terminal;
   std::optional<Terminal> err_terminal;
   // Inside a Slurm job: those of Slurm's variables about tasks that are the same for all ranks.
   std::vector<std::string> slurm_variables;
-  // As the user calls the hosts. Only the root's report needs them, so they do not travel.
-  std::vector<std::string> host_labels;
-  static constexpr std::size_t local_fields = 1;
+  // By host number. Only the root needs these, for its report and to place spawned ranks, so they
+  // do not travel.
+  std::vector<std::string> host_labels;  // As the user calls the hosts.
+  std::vector<std::string> machine_names;
+  std::vector<int> slots;
+  static constexpr std::size_t local_fields = 3;
 
   auto fields() {
-    return std::tie(spec, placement, name, host_names, out_terminal, err_terminal, slurm_variables);
+    return std::tie(spec, placement, name, universe, host_names, transport_key, out_terminal,
+                    err_terminal, slurm_variables);
   }
 };
 

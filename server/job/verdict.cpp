@@ -7,10 +7,6 @@
 namespace upmi {
 namespace {
 
-std::string of_namespace(int nspace) {
-  return nspace == 0 ? "" : concat(" of spawned group ", nspace);
-}
-
 constexpr std::pair<int, std::string_view> signal_names[] = {
     {SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"}, {SIGILL, "ILL"},   {SIGTRAP, "TRAP"},
     {SIGABRT, "ABRT"}, {SIGBUS, "BUS"},   {SIGFPE, "FPE"},   {SIGKILL, "KILL"}, {SIGUSR1, "USR1"},
@@ -18,20 +14,6 @@ constexpr std::pair<int, std::string_view> signal_names[] = {
     {SIGXCPU, "XCPU"}, {SIGXFSZ, "XFSZ"}, {SIGSYS, "SYS"}};
 
 }  // namespace
-
-std::string describe(const RankId& id) { return concat("rank ", id.rank, of_namespace(id.nspace)); }
-
-std::string describe(const RankSet& ranks, int nspace) {
-  return ranks.describe() + of_namespace(nspace);
-}
-
-std::string describe(const BarrierId& barrier) {
-  std::string text = barrier.protocol == Protocol::pmi ? concat("barrier ", barrier.number)
-                     : barrier.number == 0             ? "PMIx init"
-                                                       : concat("PMIx fence ", barrier.number);
-  if (barrier.generation > 0) append(text, " of generation ", barrier.generation + 1);
-  return text;
-}
 
 std::string describe_signal(int signal) {
   for (const auto& [number, name] : signal_names) {
@@ -54,8 +36,8 @@ std::vector<std::string> describe(const Verdict& verdict) {
   std::vector<std::string> lines{cause.text};
   if (cause.kind == CauseKind::not_started) return lines;
   if (cause.barrier && !verdict.absent.empty()) {
-    lines.push_back(concat(describe(verdict.absent, cause.barrier->nspace), " had not arrived at ",
-                           describe(*cause.barrier)));
+    lines.push_back(
+        concat(describe(verdict.absent), " had not arrived at ", describe(*cause.barrier)));
   }
   lines.insert(lines.end(), verdict.remarks.begin(), verdict.remarks.end());
   for (const Killed& killed : verdict.killed) {

@@ -1,7 +1,6 @@
 // How a job ended, and the words for it.
 #pragma once
 
-#include <compare>
 #include <csignal>
 #include <cstdint>
 #include <optional>
@@ -10,7 +9,7 @@
 #include <tuple>
 #include <vector>
 
-#include "server/job/rank_set.hpp"
+#include "server/job/barrier.hpp"
 #include "server/job/spec.hpp"
 
 namespace upmi {
@@ -27,33 +26,12 @@ constexpr bool is_terminating(int signal) {
   return signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
 }
 
-struct RankId {
-  // 0 is the job as launched; others were spawned. Messages and the report say "group".
-  int nspace = 0;
-  int rank = 0;
-
-  bool operator==(const RankId&) const = default;
-  auto fields() { return std::tie(nspace, rank); }
-};
-
-// A rank may speak on both: an Open MPI program that also uses libupmi does.
-enum class Protocol : std::uint8_t { pmi, pmix, last = pmix };
-
-struct BarrierId {
-  int nspace = 0;
-  Protocol protocol = Protocol::pmi;
-  std::uint32_t generation = 0;
-  std::uint32_t number = 0;  // From 1. Number 0 stands for connecting, which blocks nobody.
-
-  auto operator<=>(const BarrierId&) const = default;  // NOLINT(modernize-use-nullptr)
-  auto fields() { return std::tie(nspace, protocol, generation, number); }
-};
-
 struct Exit {
   int code = 0;
   int signal = 0;
 
   int status() const { return signal != 0 ? signal_status_base + signal : code; }
+  bool operator==(const Exit&) const = default;
   auto fields() { return std::tie(code, signal); }
 };
 
@@ -126,14 +104,11 @@ struct RankRecord {
 struct Verdict {
   Cause cause;
   std::vector<std::string> remarks;  // What else the user should know, a line each.
-  RankSet absent;                    // After a timeout: who had not reached `cause.barrier`.
+  Members absent;                    // After a timeout: who had not reached `cause.barrier`.
   std::vector<Killed> killed;
   std::vector<RankRecord> ranks;  // Only if a report was asked for.
 };
 
-std::string describe(const RankId& id);
-std::string describe(const RankSet& ranks, int nspace);
-std::string describe(const BarrierId& barrier);
 std::string describe(const Exit& exit);
 std::string describe_signal(int signal);
 

@@ -12,7 +12,7 @@
 #include "server/io/pipe.hpp"
 #include "server/io/signals.hpp"
 #include "server/mpi/segments.hpp"
-#include "server/pmix/server.hpp"
+#include "server/pmix/scratch.hpp"
 #include "server/process/children.hpp"
 
 namespace upmi::launch {

@@ -1,8 +1,12 @@
 #include "server/launch/setup.hpp"
 
 #include <sys/ioctl.h>
+#include <sys/random.h>
 #include <unistd.h>
 
+#include <cinttypes>
+#include <cstdio>
+#include <numeric>
 #include <unordered_set>
 
 #include "server/hosts/slurm_tasks.hpp"
@@ -20,15 +24,32 @@ std::optional<Terminal> terminal_on(int fd) {
   return Terminal{size.ws_row, size.ws_col};
 }
 
+// Two groups of 16 hexadecimal digits.
+std::string fresh_transport_key() {
+  std::uint64_t halves[2] = {};
+  check(getrandom(halves, sizeof halves, 0), "make a key for the job");
+  char text[34];
+  std::snprintf(text, sizeof text, "%016" PRIx64 "-%016" PRIx64, halves[0], halves[1]);
+  return text;
+}
+
 }  // namespace
 
-Job make_job(JobSpec spec, Placement placement) {
+Job make_job(JobSpec spec, Placement placement, std::vector<int> slots) {
   spec.pmi = mpi::choose_offer(spec.programs, spec.pmi);
-  return {.spec = std::move(spec),
+  Job job{.spec = std::move(spec),
           .placement = std::move(placement),
           .name = fresh_job_name(),
           .out_terminal = terminal_on(STDOUT_FILENO),
-          .err_terminal = terminal_on(STDERR_FILENO)};
+          .err_terminal = terminal_on(STDERR_FILENO),
+          .slots = std::move(slots)};
+  const std::int64_t all_slots =
+      std::accumulate(job.slots.begin(), job.slots.end(), std::int64_t{});
+  job.universe = job.spec.universe > 0
+                     ? job.spec.universe
+                     : static_cast<int>(std::min<std::int64_t>(all_slots, max_ranks));
+  if (offers_pmix(job.spec.pmi)) job.transport_key = fresh_transport_key();
+  return job;
 }
 
 void fit_to_hosts(Job& job, const std::vector<std::string>& labels,
@@ -39,8 +60,10 @@ void fit_to_hosts(Job& job, const std::vector<std::string>& labels,
     const int ranks = job.placement.count_on(host);
     supervisor::require_capacity(job.spec, ranks, machines[host]);
     if (ranks > 0) all_differ &= in_use.insert(machines[host].name).second;
-    // Only PMIx needs every host's name on every host.
-    if (offers_pmix(job.spec.pmi)) job.host_names.push_back(machines[host].name);
+    job.machine_names.push_back(machines[host].name);
+    if (offers_pmix(job.spec.pmi)) {
+      job.host_names.push_back(job.slots.at(host) > 0 ? machines[host].name : "");
+    }
   }
   job.slurm_variables =
       slurm_job_variables(job.placement, all_differ ? labels : std::span<const std::string>());

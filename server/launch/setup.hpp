@@ -11,8 +11,9 @@
 
 namespace upmi::launch {
 
-// Names the job and decides what the spec leaves open. Throws UsageError.
-Job make_job(JobSpec spec, Placement placement);
+// Names the job and decides what the spec leaves open. `slots` has those of each host, by its
+// number. Throws UsageError.
+Job make_job(JobSpec spec, Placement placement, std::vector<int> slots);
 
 // Completes the job once its machines are known. `labels` are the user's names for them. Throws
 // StartError if one of them has no room for its ranks.

@@ -9,10 +9,11 @@
 
 namespace upmi::launch {
 
-int run_on_this_host(JobSpec spec) {
-  const int slots[] = {0};
+int run_on_this_host(JobSpec spec, const Host& host) {
+  const int slots[] = {host.slots > 0 ? host.slots : usable_cpus()};
   Placement placement = place_ranks(spec, slots);
-  Job job = make_job(std::move(spec), std::move(placement));
+  std::vector<int> room = capacities(slots, spec.layout);
+  Job job = make_job(std::move(spec), std::move(placement), std::move(room));
   ReportFile report(job.spec.report_path, job.spec.rules.timeout);
   try {
     const Machine machine = supervisor::this_machine();

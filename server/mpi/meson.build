@@ -1,4 +1,4 @@
-mpi_uses = [net_dep, process_dep, pmix_server_dep]
+mpi_uses = [net_dep, process_dep, pmix_dep]
 mpi_lib = static_library(
   'upmi-mpi',
   files('elf.cpp', 'needs.cpp', 'offer.cpp', 'search.cpp', 'segments.cpp', 'variables.cpp'),

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <functional>
 #include <initializer_list>
 
 #include "libupmi/base/text.hpp"
@@ -42,7 +43,26 @@ bool is_mpich(std::string_view name, const ElfFile& library) {
          (is_named(name, {"libmpi.so", "libmpi_"}) && library.names_symbol("MPIR_Dup_fn"));
 }
 
-Needs needs_of_libraries(const Program& program, LinkedFile executable) {
+// Open MPI 5 links it through its own libraries. Open MPI 4 loads it later, or has it built in.
+std::string find_libpmix(LibrarySearch& search, const std::string& name, const LinkedFile& user) {
+  const auto library = search.find(name, user);
+  if (!library) return {};
+  if (is_named(name, {"libpmix.so"})) return library->path;
+  for (const std::string& below : library->elf.needed()) {
+    if (!is_named(below, {"libpmix.so"})) continue;
+    if (const auto found = search.find(below, *library)) return found->path;
+  }
+  return {};
+}
+
+bool names_any(const ElfFile& file, std::initializer_list<std::string_view> symbols) {
+  return std::ranges::any_of(symbols,
+                             [&](std::string_view each) { return file.names_symbol(each); });
+}
+
+// `on_own_file` sees the program, and each of its libraries that is not part of an MPI or a PMI.
+Needs needs_of_libraries(const Program& program, LinkedFile executable,
+                         const std::function<void(const ElfFile&)>& on_own_file = {}) {
   Needs needs;
   LibrarySearch search{program};
   std::vector<std::string> seen;
@@ -51,6 +71,7 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable) {
   while (!unread.empty()) {
     const LinkedFile user = std::move(unread.back());
     unread.pop_back();
+    if (on_own_file && !is_named(user.path, {"libmpi"})) on_own_file(user.elf);
     for (const std::string& name : user.elf.needed()) {
       if (is_runtime(name) || std::find(seen.begin(), seen.end(), name) != seen.end()) continue;
       if (seen.size() == max_libraries) return {};
@@ -59,6 +80,7 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable) {
         needs.pmi = true;
       } else if (speaks_pmix(name)) {
         needs.pmix = true;
+        if (needs.libpmix.empty()) needs.libpmix = find_libpmix(search, name, user);
       } else if (auto library = search.find(name, user); !library) {
         if (is_named_like_mpich(name)) needs.pmi = needs.mpich = true;
       } else if (is_mpich(name, library->elf)) {
@@ -66,6 +88,7 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable) {
         const auto& below = library->elf.needed();
         if (std::any_of(below.begin(), below.end(), speaks_pmix)) {
           needs.pmix = true;
+          needs.libpmix = find_libpmix(search, name, user);
         } else {
           needs.pmi = needs.mpich = true;
         }
@@ -87,17 +110,46 @@ bool is_upmi_command(const std::string& path) try {
   return false;
 }
 
-}  // namespace
-
-Needs needs_of(const Program& program) {
+std::optional<LinkedFile> find_executable(const Program& program) {
   auto found =
       process::find_program(program.argv.at(0), program.directory, variable_for(program, "PATH"));
   auto elf = found ? ElfFile::open(found->path) : std::nullopt;
-  if (!elf) return {};
+  if (!found || !elf) return std::nullopt;
+  return LinkedFile{std::move(found->path), std::move(*elf)};
+}
+
+}  // namespace
+
+Needs needs_of(const Program& program) {
+  auto found = find_executable(program);
+  if (!found) return {};
   // Every PMIx client reads a variable whose name starts like this.
-  if (elf->is_static()) return {.pmi = !elf->may_hold_constant("PMIX_SERVER_URI")};
+  if (found->elf.is_static()) return {.pmi = !found->elf.may_hold_constant("PMIX_SERVER_URI")};
   if (is_upmi_command(found->path)) return {.pmi = true};
-  return needs_of_libraries(program, {std::move(found->path), std::move(*elf)});
+  return needs_of_libraries(program, std::move(*found));
+}
+
+bool may_spawn(const Program& program) {
+  auto found = find_executable(program);
+  if (!found) return true;
+  if (is_upmi_command(found->path)) return false;
+  if (found->elf.is_static()) {
+    return found->elf.may_hold_constant("totspawns") ||
+           found->elf.may_hold_constant("PMIX_SERVER_URI");
+  }
+  bool spawns = false;
+  bool runs_other_code = false;
+  const Needs needs = needs_of_libraries(program, std::move(*found), [&](const ElfFile& file) {
+    spawns |= names_any(file, {"omm_spawn", "OMM_SPAWN", "_Spawn"});
+    runs_other_code |= names_any(file, {"dlopen", "execv", "execl", "posix_spawn"});
+  });
+  return spawns || (runs_other_code && !needs.pmi && !needs.pmix);
+}
+
+// The functions that the server calls have all been there since 4.2.
+bool can_serve_pmix(const std::string& library) {
+  const auto file = ElfFile::open(library);
+  return file && file->names_symbol("PMIx_Info_load") && file->names_symbol("PMIx_Cpuset_destruct");
 }
 
 }  // namespace upmi::mpi

@@ -8,10 +8,17 @@ namespace upmi::mpi {
 struct Needs {
   bool pmi = false;
   bool pmix = false;
-  bool mpich = false;  // Then nothing but PMI will do, whereas libupmi could turn to PMIx.
+  bool mpich = false;   // Then nothing but PMI will do, whereas libupmi could turn to PMIx.
+  std::string libpmix;  // The path of the one that it links.
 };
 
 // Nothing is set if the program does not show it, or is not found.
 Needs needs_of(const Program& program);
+
+// False only if its files show that it cannot, by itself or through another program.
+bool may_spawn(const Program& program);
+
+// Whether upmi's PMIx server can run on that libpmix.
+bool can_serve_pmix(const std::string& library);
 
 }  // namespace upmi::mpi

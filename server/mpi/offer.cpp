@@ -2,10 +2,15 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/mpi/needs.hpp"
-#include "server/pmix/loader.hpp"
+#include "server/pmix/installation.hpp"
 
 namespace upmi::mpi {
 namespace {
+
+std::optional<std::string> obstacle_to_pmix() {
+  if (pmix::find_server_program()) return std::nullopt;
+  return pmix::why_no_server_program();
+}
 
 PmiOffer offer_for(const std::vector<Program>& programs) {
   bool pmi = false;
@@ -23,7 +28,7 @@ PmiOffer offer_for(const std::vector<Program>& programs) {
     }
     pmi |= needs.pmi || !needs.pmix;
     if (needs.pmi && !needs.pmix) continue;
-    const auto obstacle = upmi::pmix::why_no_module();
+    const auto obstacle = obstacle_to_pmix();
     if (obstacle && needs.pmix) {
       throw UsageError(concat(quote(program.argv.front()), " needs PMIx, but ", *obstacle));
     }
@@ -49,7 +54,7 @@ void check_served(const Program& program, PmiOffer offer) {
 PmiOffer choose_offer(const std::vector<Program>& programs, PmiOffer asked) {
   if (asked == PmiOffer::none) return asked;
   if (asked == PmiOffer::automatic) return offer_for(programs);
-  if (const auto obstacle = asked == PmiOffer::pmi ? std::nullopt : upmi::pmix::why_no_module()) {
+  if (const auto obstacle = asked == PmiOffer::pmi ? std::nullopt : obstacle_to_pmix()) {
     throw UsageError(concat("cannot offer PMIx: ", *obstacle));
   }
   for (const Program& program : programs) check_served(program, asked);

@@ -3,6 +3,7 @@
 #include <glob.h>
 
 #include <memory>
+#include <set>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
@@ -21,6 +22,13 @@ int ranks_on_this_machine(const Job& job, int host) {
   return ranks;
 }
 
+// Spawned ranks count too.
+bool stays_on_one_machine(const Job& job) {
+  std::set<std::string_view> names(job.host_names.begin(), job.host_names.end());
+  names.erase("");
+  return names.size() <= 1;
+}
+
 // ",mlx5_0:1,mlx5_1:1".
 std::string active_rdma_ports() {
   glob_t found{};
@@ -37,9 +45,8 @@ std::string active_rdma_ports() {
 
 }  // namespace
 
-Crowding crowding_of(const Job& job, int host) {
-  const int ranks = ranks_on_this_machine(job, host);
-  return {.oversubscribed = ranks > usable_cpus(), .holds_whole_job = ranks == job.placement.size};
+bool is_oversubscribed(const Job& job, int host, int spawned_ranks) {
+  return ranks_on_this_machine(job, host) + spawned_ranks > usable_cpus();
 }
 
 process::Environment settings_for_pmi() {
@@ -47,7 +54,7 @@ process::Environment settings_for_pmi() {
   return {"MPIR_CVAR_INIT_SKIP_PMI_BARRIER=0"};
 }
 
-process::Environment settings_for_pmix(PmiOffer offer, const Crowding& crowding,
+process::Environment settings_for_pmix(const Job& job, bool oversubscribed,
                                        const std::string& scratch) {
   process::Environment settings = {
       // Without this, Open MPI 4 ignores the server and runs each rank as a job of its own.
@@ -60,14 +67,22 @@ process::Environment settings_for_pmix(PmiOffer offer, const Crowding& crowding,
       "OMPI_MCA_osc_rdma_backing_directory=" + scratch,
       // This is how our PMIx server checks its clients.
       "PMIX_MCA_psec=native",
+      // Its PSM2 transport does not start without one.
+      "OMPI_MCA_orte_precondition_transports=" + job.transport_key,
   };
   // MPICH 5 refuses to choose between PMI and PMIx.
-  if (offers_pmi(offer)) settings.emplace_back("MPIR_CVAR_PMI_VERSION=1");
+  if (offers_pmi(job.spec.pmi)) settings.emplace_back("MPIR_CVAR_PMI_VERSION=1");
   // Ranks then yield while they wait, and do not spin through each other's time.
-  if (crowding.oversubscribed) settings.emplace_back("OMPI_MCA_mpi_oversubscribe=1");
+  if (oversubscribed) settings.emplace_back("OMPI_MCA_mpi_oversubscribe=1");
   // Open MPI avoids loopback, but a job on one machine needs no more, and may have no more.
-  if (crowding.holds_whole_job) settings.emplace_back("OMPI_MCA_btl_tcp_if_include=lo");
+  if (stays_on_one_machine(job)) settings.emplace_back("OMPI_MCA_btl_tcp_if_include=lo");
   return settings;
+}
+
+process::Environment settings_for_host(const std::string& label) {
+  // A name that only ssh or a scheduler knows would make MPI_Init fail.
+  const bool usable = label == host_name() || net::names_own_network(label);
+  return {"PMI_HOSTNAME=" + (usable ? label : host_name())};
 }
 
 process::Environment settings_for_interface(const std::string& name_or_cidr) {
@@ -95,6 +110,12 @@ bool is_chosen(std::string_view setting, const process::Environment& chosen) {
   return process::look_up(chosen, setting).has_value();
 }
 
+bool asks_for_fault_tolerance(const process::Environment& variables) {
+  const std::string_view value =
+      process::look_up(variables, "OMPI_MCA_mpi_ft_enable").value_or("0");
+  return starts_with_any(value, {"1", "t", "T", "y", "Y", "enabled"});
+}
+
 process::Environment hydra_variables(const RankPlace& place) {
   return {concat("MPI_LOCALRANKID=", place.local_rank),
           concat("MPI_LOCALNRANKS=", place.local_size)};
@@ -103,8 +124,35 @@ process::Environment hydra_variables(const RankPlace& place) {
 process::Environment open_mpi_variables(const RankPlace& place) {
   return {concat("OMPI_COMM_WORLD_RANK=", place.rank), concat("OMPI_COMM_WORLD_SIZE=", place.size),
           concat("OMPI_COMM_WORLD_LOCAL_RANK=", place.local_rank),
-          concat("OMPI_COMM_WORLD_NODE_RANK=", place.local_rank),
+          concat("OMPI_COMM_WORLD_NODE_RANK=", place.node_rank),
           concat("OMPI_COMM_WORLD_LOCAL_SIZE=", place.local_size)};
+}
+
+process::Environment open_mpi_program_variables(const std::vector<Program>& programs, int appnum,
+                                                const std::string& directory) {
+  std::string firsts;
+  std::string counts;
+  int size = 0;
+  for (const Program& program : programs) {
+    append(firsts, size == 0 ? "" : " ", size);
+    append(counts, size == 0 ? "" : " ", program.count);
+    size += program.count;
+  }
+  const std::vector<std::string>& argv = programs.at(appnum).argv;
+  std::string arguments;
+  for (std::size_t i = 1; i < argv.size(); ++i) append(arguments, i == 1 ? "" : " ", argv[i]);
+  process::Environment variables = {
+      "OMPI_COMMAND=" + argv.front().substr(argv.front().rfind('/') + 1),
+      concat("OMPI_MCA_orte_ess_num_procs=", size),
+      "OMPI_MCA_initial_wdir=" + directory,
+      concat("OMPI_NUM_APP_CTX=", programs.size()),
+      "OMPI_FIRST_RANKS=" + firsts,
+      "OMPI_APP_CTX_NUM_PROCS=" + counts};
+  if (argv.size() > 1) variables.push_back("OMPI_ARGV=" + arguments);
+  // An MPI_Info holds no longer value, and exec has a limit too.
+  constexpr std::size_t longest = 4096;
+  std::erase_if(variables, [](const std::string& each) { return each.size() > longest; });
+  return variables;
 }
 
 // Open MPI leaves it to a terminal to make stdio write line by line. Without one, a job would show

@@ -8,18 +8,16 @@
 
 namespace upmi::mpi {
 
-// Of the machine that a host's ranks run on. Several brokers may share one.
-struct Crowding {
-  bool oversubscribed = false;
-  bool holds_whole_job = false;
-};
-Crowding crowding_of(const Job& job, int host);
+// Whether the host's machine has more ranks than CPUs. Several brokers may share one machine.
+bool is_oversubscribed(const Job& job, int host, int spawned_ranks);
 
 // Settings that an MPI library needs to run well under upmi. The user may choose otherwise.
 process::Environment settings_for_pmi();
 // `scratch` is a folder that is removed after the job.
-process::Environment settings_for_pmix(PmiOffer offer, const Crowding& crowding,
+process::Environment settings_for_pmix(const Job& job, bool oversubscribed,
                                        const std::string& scratch);
+// MPICH's TCP takes the network on which the host has that name.
+process::Environment settings_for_host(const std::string& label);
 
 // Has the libraries' own TCP use that interface or network, and leaves their other networks alone.
 // Nothing if this host has no such interface.
@@ -27,9 +25,15 @@ process::Environment settings_for_interface(const std::string& name_or_cidr);
 // Whether the user has made that choice for the library, under this name or another.
 bool is_chosen(std::string_view setting, const process::Environment& chosen);
 
+// Whether they switch on Open MPI's fault tolerance.
+bool asks_for_fault_tolerance(const process::Environment& variables);
+
 // A rank's place, under the names that wrapper scripts for these launchers read.
 process::Environment hydra_variables(const RankPlace& place);
 process::Environment open_mpi_variables(const RankPlace& place);
+// What Open MPI 4 fills MPI_INFO_ENV from.
+process::Environment open_mpi_program_variables(const std::vector<Program>& programs, int appnum,
+                                                const std::string& directory);
 
 // Whether each rank should get a terminal as its standard output, even if the launcher has none.
 bool wants_terminals(const Job& job);

@@ -4,6 +4,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <memory>
@@ -39,10 +40,10 @@ bool in_network(const std::string& ip, std::string_view cidr) {
   return true;
 }
 
-std::vector<std::string> addresses_of_own_name() {
+std::vector<std::string> addresses_named(const std::string& name) {
   addrinfo* first = nullptr;
   const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  if (getaddrinfo(host_name().c_str(), nullptr, &hints, &first) != 0) return {};
+  if (getaddrinfo(name.c_str(), nullptr, &hints, &first) != 0) return {};
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
   std::vector<std::string> ips;
   for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
@@ -102,9 +103,22 @@ std::optional<Address> find_address(const std::string& name_or_cidr) {
   return std::nullopt;
 }
 
+bool is_loopback_up() {
+  const Descriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  ifreq request{.ifr_ifrn = {"lo"}};
+  return ioctl(probe.get(), SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_UP) != 0;
+}
+
+bool names_own_network(const std::string& name) {
+  const std::vector<std::string> named = addresses_named(name);
+  return std::ranges::any_of(own_addresses(), [&](const Address& each) {
+    return !each.is_loopback() && std::ranges::count(named, each.ip) > 0;
+  });
+}
+
 void sort_by_likelihood(std::vector<Address>& addresses) {
   if (addresses.size() < 2) return;
-  const std::vector<std::string> named = addresses_of_own_name();
+  const std::vector<std::string> named = addresses_named(host_name());
   const std::string routed = default_route_interface();
   const auto order = [&](const Address& each) {
     const bool is_named = std::find(named.begin(), named.end(), each.ip) != named.end();

@@ -22,6 +22,11 @@ struct Address {
 // Those of interfaces that are up. IPv4 comes first.
 std::vector<Address> own_addresses();
 
+bool is_loopback_up();
+
+// Whether the name stands for one of those, and not for loopback. It may ask the name service.
+bool names_own_network(const std::string& name);
+
 bool is_network(std::string_view cidr);
 
 // The first on the interface of that name, or in that network (10.1.0.0/16).

@@ -1,6 +1,6 @@
 net_lib = static_library(
   'upmi-net',
-  files('interfaces.cpp', 'ports.cpp'),
+  files('interfaces.cpp', 'peer.cpp', 'ports.cpp'),
   dependencies: job_dep,
   gnu_symbol_visibility: 'inlineshidden',
 )

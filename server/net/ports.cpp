@@ -51,7 +51,7 @@ std::optional<PortRange> parse_port_range(std::string_view text) {
   return PortRange{*high == 0 ? 0 : std::max(*low, 1), *high};
 }
 
-BoundPort bind_port(const Address& address, PortRange range, PortUse use) {
+BoundPort listen_on(const Address& address, PortRange range) {
   const int family = address.ip.size() > 4 ? AF_INET6 : AF_INET;
   const int count = range.high - range.low + 1;
   // The first round takes only a port that nobody has. The second also takes one on which an
@@ -64,8 +64,7 @@ BoundPort bind_port(const Address& address, PortRange range, PortUse use) {
       const auto port = try_bind(socket, address, range.low + (getpid() + tried) % count);
       if (!port) continue;
       allow_reuse(socket);
-      if (use == PortUse::hold || listen(socket.get(), SOMAXCONN) == 0)
-        return {std::move(socket), *port};
+      if (listen(socket.get(), SOMAXCONN) == 0) return {std::move(socket), *port};
       if (errno != EADDRINUSE) throw SystemError("listen on " + address.text());
     }
   }

@@ -18,11 +18,7 @@ struct BoundPort {
   int number = 0;
 };
 
-// A port that is only held can still be bound by a library that is told its number. Other launches
-// take it only if they find no other.
-enum class PortUse : std::uint8_t { listen, hold };
-
 // Throws std::runtime_error, which says what to do.
-BoundPort bind_port(const Address& address, PortRange range, PortUse use);
+BoundPort listen_on(const Address& address, PortRange range);
 
 }  // namespace upmi::net

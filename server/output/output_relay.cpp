@@ -52,9 +52,19 @@ OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
 
 void OutputRelay::add(const RankId& rank, Descriptor pipe) {
   if (!pipe) return;
-  watched_.add(pipe.get(), static_cast<std::uint32_t>(sources_.size()));
-  sources_.push_back({rank, Author::of_rank(sources_.size()), std::move(pipe)});
+  if (closed_.empty()) {
+    closed_.push_back(sources_.size());
+    sources_.emplace_back();
+  }
+  watched_.add(pipe.get(), static_cast<std::uint32_t>(closed_.back()));
+  sources_[closed_.back()] = {rank, Author::of_rank(added_++), std::move(pipe)};
+  closed_.pop_back();
   ++open_;
+}
+
+void OutputRelay::print(const RankId& rank, std::string_view text) {
+  Source source{rank, Author::of_rank(added_++)};
+  emit(source, concat(text, text.ends_with('\n') ? "" : "\n"));
 }
 
 std::vector<RankId> OutputRelay::open_sources() const {
@@ -76,7 +86,9 @@ void OutputRelay::read_ready() {
     const auto ready = watched_.ready(room);
     for (const epoll_event& event : ready) {
       Source& source = sources_[event.data.u32];
-      if ((event.events & EPOLLIN) == 0 || read_from(source, read_size_) == 0) close(source);
+      if ((event.events & EPOLLIN) != 0 && read_from(source, read_size_) > 0) continue;
+      if (source.pipe) closed_.push_back(event.data.u32);
+      close(source);
     }
     if (ready.size() < std::size(room)) break;
   }

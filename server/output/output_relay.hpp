@@ -25,6 +25,8 @@ class OutputRelay {
               std::function<void()> on_closed);
 
   void add(const RankId& rank, Descriptor pipe);
+  // Text that a rank has sent by another way than its pipe.
+  void print(const RankId& rank, std::string_view text);
 
   // Call when the sink has room again.
   void resume();
@@ -73,6 +75,8 @@ class OutputRelay {
   Style style_;
   std::function<void()> on_closed_;
   std::deque<Source> sources_;
+  std::vector<std::size_t> closed_;  // Places in `sources_` to use again.
+  std::size_t added_ = 0;
   std::size_t open_ = 0;
   std::uint64_t bytes_read_ = 0;
   std::size_t read_size_;

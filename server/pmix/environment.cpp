@@ -1,43 +1,52 @@
 #include "server/pmix/environment.hpp"
 
 #include "libupmi/base/text.hpp"
-#include "server/pmix/server.hpp"
+#include "server/pmix/messages.hpp"
 
 namespace upmi::pmix {
-namespace {
 
-struct Setting {
-  const char* name;
-  const char* value;
-};
-
-constexpr Setting server_settings[] = {
-    // With munged running the server would offer munge, which many clients lack and warn about.
-    {"PMIX_MCA_psec", "native"},
-    // The shared-memory stores differ between the versions of libpmix, and are slow to set up.
-    {"PMIX_MCA_gds", "hash"},
-    // A lost connection would otherwise be reported a second late.
-    {"PMIX_MCA_pmix_event_caching_window", "0"},
-};
-
-// The others are an outer launcher's, or meant for the program's own libpmix, like its prefix.
-bool is_hidden(std::string_view entry) {
-  return (entry.starts_with("PMIX_") && !entry.starts_with("PMIX_MCA_")) ||
-         entry == refusal_variable;
-}
-
-}  // namespace
-
-ServerEnvironment::ServerEnvironment() {
-  process::Environment during = before_;
-  std::erase_if(during, is_hidden);
-  for (const Setting& setting : server_settings) {
-    if (!process::look_up(during, setting.name))
-      during.push_back(concat(setting.name, '=', setting.value));
+process::Environment Address::variables_for(int nspace, int rank) const {
+  process::Environment variables = {
+      "PMIX_NAMESPACE=" + namespace_name(job, nspace),
+      concat("PMIX_RANK=", rank),
+      "PMIX_SECURITY_MODE=native",
+      "PMIX_BFROP_BUFFER_TYPE=PMIX_BFROP_BUFFER_NON_DESC",
+      "PMIX_GDS_MODULE=hash",
+      "PMIX_SERVER_TMPDIR=" + directory,
+      "PMIX_SYSTEM_TMPDIR=" + directory,
+      "PMIX_HOSTNAME=" + host_name,
+      "PMIX_VERSION=" UPMI_PMIX_VERSION,
+  };
+  // A client takes the newest of these that it knows, and packs its messages to match. So even a
+  // later libpmix speaks a packing that the gate can read.
+  for (const char* packing : {"41", "4", "3", "21"}) {
+    variables.push_back(concat("PMIX_SERVER_URI", packing, '=', server_name(job), '.', host,
+                               ";tcp4://127.0.0.1:", port));
   }
-  process::replace_own_environment(std::move(during));
+  return variables;
 }
 
-ServerEnvironment::~ServerEnvironment() { process::replace_own_environment(std::move(before_)); }
+process::Environment server_environment(process::Environment launchers, const OwnLibrary* own) {
+  // The others are an outer launcher's, or meant for the program's own libpmix, like its prefix.
+  std::erase_if(launchers, [](std::string_view entry) {
+    return entry.starts_with("PMIX_") && !entry.starts_with("PMIX_MCA_");
+  });
+  process::assign(launchers, {
+                                 // These two are what the ranks are told.
+                                 "PMIX_MCA_psec=native",
+                                 "PMIX_MCA_gds=hash",
+                             });
+  if (own == nullptr) return launchers;
+  for (const std::string& entry : own->environment) {
+    if (starts_with_any(entry, {"PMIX_PREFIX=", "PMIX_INSTALL_PREFIX=", "PMIX_DESTDIR="})) {
+      launchers.push_back(entry);
+    }
+  }
+  const std::string_view further =
+      process::look_up(own->environment, "LD_LIBRARY_PATH").value_or("");
+  process::assign(launchers, {concat("LD_LIBRARY_PATH=", own->path.substr(0, own->path.rfind('/')),
+                                     further.empty() ? "" : ":", further)});
+  return launchers;
+}
 
 }  // namespace upmi::pmix

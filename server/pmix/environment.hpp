@@ -1,21 +1,35 @@
-// The variables that libpmix must see while it starts.
+// The variables that lead ranks to the gate, and those that libpmix's server starts with.
 #pragma once
+
+#include <string>
 
 #include "server/process/environment.hpp"
 
 namespace upmi::pmix {
 
-// libpmix takes its parameters, and hints of who it is, from the process's environment. While this
-// object lives, that holds upmi's parameters and nothing from an outer launcher's PMIx.
-class ServerEnvironment {
- public:
-  ServerEnvironment();
-  ServerEnvironment(const ServerEnvironment&) = delete;
-  ServerEnvironment& operator=(const ServerEnvironment&) = delete;
-  ~ServerEnvironment();
+// For the ranks' environment, when there are several and they are offered PMI alone. An Open MPI
+// that nobody saw then fails with these words, where it would have run as many one-rank jobs.
+constexpr const char* refusal_variable = "PMIX_MCA_gds=upmi-offers-this-job-no-PMIx";
 
- private:
-  process::Environment before_ = process::own_environment();
+// What libpmix's PMIx_server_setup_fork would give. Writing it here lets ranks start before
+// libpmix.
+struct Address {
+  std::string job;
+  int host = 0;
+  std::string host_name;
+  int port = 0;
+  std::string directory;
+
+  process::Environment variables_for(int nspace, int rank) const;
 };
+
+// A program's own libpmix, and the environment in which that program finds its parts.
+struct OwnLibrary {
+  std::string path;
+  process::Environment environment;
+};
+
+// Without `own`, the server loads the libpmix that upmi was built with.
+process::Environment server_environment(process::Environment launchers, const OwnLibrary* own);
 
 }  // namespace upmi::pmix

@@ -1,32 +1,47 @@
-pmix_module_name = 'upmi-pmix-server'
+pmix_program_name = 'upmi-pmix-server'
 server_libpmix = dependency('pmix', version: '>=4', required: get_option('pmix'), include_type: 'system')
 
-pmix_server_lib = static_library(
-  'upmi-pmix-loader',
-  files('environment.cpp', 'loader.cpp', 'scratch.cpp', 'server.cpp'),
+pmix_uses = [engine_dep, net_dep, process_dep]
+pmix_lib = static_library(
+  'upmi-pmix',
+  files(
+    'collectives.cpp',
+    'environment.cpp',
+    'gate.cpp',
+    'gate_requests.cpp',
+    'installation.cpp',
+    'libraries.cpp',
+    'library.cpp',
+    'questions.cpp',
+    'scratch.cpp',
+    'wire.cpp',
+  ),
   cpp_args: [
-    '-DUPMI_PMIX_MODULE="@0@.so"'.format(pmix_module_name),
+    '-DUPMI_PMIX_PROGRAM="@0@"'.format(pmix_program_name),
+    '-DUPMI_PMIX_VERSION="@0@"'.format(server_libpmix.version()),
     '-DUPMI_HAVE_PMIX=@0@'.format(server_libpmix.found().to_int()),
   ],
-  dependencies: [net_dep, process_dep],
+  dependencies: pmix_uses,
   gnu_symbol_visibility: 'inlineshidden',
 )
-pmix_server_dep = declare_dependency(
-  link_with: pmix_server_lib,
-  dependencies: [net_dep, process_dep, threads, cxx.find_library('dl', required: false)],
-)
+pmix_dep = declare_dependency(link_with: pmix_lib, dependencies: pmix_uses)
 
 if server_libpmix.found()
-  pmix_server_module = shared_module(
-    pmix_module_name,
-    files('module/callbacks.cpp', 'module/entry.cpp', 'module/job_info.cpp', 'module/names.cpp'),
-    name_prefix: '',
-    dependencies: [base_dep, server_libpmix, threads],
-    link_args: [
-      '-Wl,--gc-sections',
-      '-Wl,--version-script=' + meson.current_source_dir() / 'module' / 'module.map',
-    ],
-    link_depends: 'module/module.map',
+  executable(
+    pmix_program_name,
+    files(
+      'host/calls.cpp',
+      'host/collective_calls.cpp',
+      'host/job_info.cpp',
+      'host/listener.cpp',
+      'host/main.cpp',
+      'host/name_calls.cpp',
+      'host/spawn_calls.cpp',
+    ),
+    dependencies: [job_dep, server_libpmix, threads],
+    # It may run with a program's own libraries first on its path, whose C++ runtime can be older.
+    # A run path, unlike the older kind, comes after LD_LIBRARY_PATH.
+    link_args: command_link_args + ['-Wl,-z,lazy', '-Wl,--enable-new-dtags'],
     install: true,
     install_dir: server_private_dir,
   )

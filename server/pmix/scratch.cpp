@@ -9,9 +9,9 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 
 #include "libupmi/base/text.hpp"
-#include "server/pmix/server.hpp"
 
 namespace upmi::pmix {
 namespace {
@@ -60,7 +60,7 @@ Scratch::Scratch() {
   if (create_in(memory) || (chosen.starts_with('/') && create_in(chosen)) || create_in("/tmp")) {
     return;
   }
-  throw SystemError("make a folder for PMIx in /dev/shm, TMPDIR or /tmp");
+  throw SystemError("make a folder for the job in /dev/shm, TMPDIR or /tmp");
 }
 
 Scratch::~Scratch() { remove_tree(path_); }

@@ -1,4 +1,4 @@
-// A private folder for the files of libpmix and of the ranks' MPI library.
+// A private folder for the files of libpmix and of the ranks' MPI library, and for the topology.
 #pragma once
 
 #include <string>
@@ -6,6 +6,9 @@
 #include "libupmi/base/system.hpp"
 
 namespace upmi::pmix {
+
+// Removes the folders of this user's launchers that were killed. A new Scratch does so too.
+void remove_leftovers();
 
 class Scratch {
  public:

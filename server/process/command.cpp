@@ -41,12 +41,23 @@ void enter_directory(const std::string& directory) {
   check(chdir(resolve_directory(directory).c_str()), "change directory");
 }
 
+std::string absolute(const std::string& directory) {
+  char here[PATH_MAX];
+  if (directory.starts_with('/') || getcwd(here, sizeof here) == nullptr) return directory;
+  return directory.empty() ? here : concat(here, '/', directory);
+}
+
 Command Command::prepare(const Program& program, Environment environment) {
   Command command{"", program.argv, "", std::move(environment)};
   if (!program.directory.empty()) command.directory = resolve_directory(program.directory);
 
   const std::string& name = program.argv.front();
-  const auto found = find_program(name, command.directory, look_up(command.environment, "PATH"));
+  std::optional<FoundProgram> found;
+  for (const std::string_view folder : split(program.search_path, ':')) {
+    if (found || name.starts_with('/')) break;
+    found = find_program(concat(folder, '/', name), command.directory, std::nullopt);
+  }
+  if (!found) found = find_program(name, command.directory, look_up(command.environment, "PATH"));
   if (!found) {
     const bool searched = name.find('/') == std::string::npos;
     throw StartError(not_found_status, concat("cannot run ", quote(name), ": not found; check its ",

@@ -13,6 +13,9 @@ namespace upmi::process {
 std::string resolve_directory(const std::string& directory);
 void enter_directory(const std::string& directory);
 
+// A program's directory, which may be empty, from the root.
+std::string absolute(const std::string& directory);
+
 struct Command {
   std::string path;
   std::vector<std::string> argv;

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -69,6 +70,45 @@ std::vector<int> family_of(int pid) {
     family.insert(family.end(), children.begin(), children.end());
   }
   return family;
+}
+
+int holder_of_socket(int pid, ino_t socket) {
+  const auto holds = [&](int each) {
+    const std::vector<int> descriptors = numbered_entries(concat(each, "/fd"));
+    return std::any_of(descriptors.rbegin(), descriptors.rend(), [&](int fd) {
+      char target[64] = {};
+      return readlink(concat("/proc/", each, "/fd/", fd).c_str(), target, sizeof target - 1) > 0 &&
+             target == concat("socket:[", socket, ']');
+    });
+  };
+  if (holds(pid)) return pid;
+  const std::vector<int> family = family_of(pid);
+  const auto holder = std::find_if(family.begin() + 1, family.end(), holds);
+  return holder == family.end() ? 0 : *holder;
+}
+
+std::optional<std::string> mapped_file(int pid, std::string_view name) {
+  const std::string maps = read_proc(concat(pid, "/maps")).value_or("");
+  for (std::string_view line : split(maps, '\n')) {
+    line.remove_prefix(std::min(line.find('/'), line.size()));
+    if (line.substr(line.rfind('/') + 1).starts_with(name)) return std::string(line);
+  }
+  return std::nullopt;
+}
+
+bool only_waits(int pid) {
+  const std::vector<int> threads = numbered_entries(concat(pid, "/task"));
+  return !threads.empty() && std::ranges::all_of(threads, [&](int thread) {
+    // The number of the system call that it sleeps in, and then its arguments.
+    const std::string text = read_proc(concat(pid, "/task/", thread, "/syscall")).value_or("");
+    const std::vector<std::string_view> call = split(text, ' ');
+    const long number = call.size() > 4 ? parse_number<long>(call[0]).value_or(-1) : -1;
+    if (number == SYS_futex) return call[4] == "0x0";  // No time limit.
+#ifdef SYS_poll
+    if (number == SYS_poll || number == SYS_epoll_wait) return true;
+#endif
+    return number == SYS_ppoll || number == SYS_epoll_pwait;
+  });
 }
 
 bool is_dying(int pid) {

@@ -1,6 +1,8 @@
 // What the kernel tells of a process. Without a usable /proc, the answers are empty or false.
 #pragma once
 
+#include <sys/types.h>
+
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +27,13 @@ bool is_dumping_core(int pid);
 bool family_is_dumping_core(int pid);
 
 bool is_shell(int pid);
+
+// The one of its family that has this socket open, or 0.
+int holder_of_socket(int pid, ino_t socket);
+// The path of a file that it has mapped, whose name starts like that.
+std::optional<std::string> mapped_file(int pid, std::string_view name);
+// Whether all its threads sleep until another thread or a descriptor wakes them.
+bool only_waits(int pid);
 
 // "running", "sleeping", "stopped", ...
 std::string process_state(int pid);

@@ -35,9 +35,9 @@ Machine this_machine() {
 }
 
 std::int64_t descriptors_for(const JobSpec& spec, int ranks) {
-  // The socket, a pidfd if the rank has a wrapper, two pipes, and libpmix's connection.
+  // The socket, a pidfd if the rank has a wrapper, two pipes, and both sides of the gate.
   const int each = (offers_pmi(spec.pmi) ? 2 : 0) + (spec.output_directory.empty() ? 2 : 0) +
-                   (offers_pmix(spec.pmi) ? 1 : 0);
+                   (offers_pmix(spec.pmi) ? 2 : 0);
   constexpr int besides = 32;
   return std::int64_t{each} * ranks + besides;
 }

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "libupmi/base/system.hpp"
+#include "server/bind/topology.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::supervisor {
@@ -37,5 +38,26 @@ std::shared_ptr<const engine::SharedBytes> LinuxPlatform::share(std::string_view
 }
 
 std::string LinuxPlatform::process_state(int pid) { return process::process_state(pid); }
+
+// Open MPI polls while it waits in the fences of MPI_Init and MPI_Finalize.
+bool LinuxPlatform::is_blocked(int pid, bool in_whole_fence) {
+  return process::only_waits(pid) || (in_whole_fence && process::mapped_file(pid, "libopen-pal"));
+}
+
+// It is only a short cut, so without it each rank finds the topology by itself.
+std::optional<std::string> LinuxPlatform::topology_file() try {
+  const std::string path = scratch_folder() + "/topology.xml";
+  // PMI-1 cannot carry these.
+  if (path.find_first_of(" \n") != std::string::npos) return std::nullopt;
+  bind::write_topology(path);
+  return path;
+} catch (const std::runtime_error&) {
+  return std::nullopt;
+}
+
+const std::string& LinuxPlatform::scratch_folder() {
+  if (!scratch_) scratch_.emplace();
+  return scratch_->path();
+}
 
 }  // namespace upmi::supervisor

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/engine/actions.hpp"
+#include "server/pmix/scratch.hpp"
 
 namespace upmi::supervisor {
 
@@ -10,6 +11,14 @@ class LinuxPlatform : public engine::Platform {
   // Sealed memory without a name: no rank can change it, and nothing is left behind.
   std::shared_ptr<const engine::SharedBytes> share(std::string_view bytes) override;
   std::string process_state(int pid) override;
+  bool is_blocked(int pid, bool in_whole_fence) override;
+  std::optional<std::string> topology_file() override;
+
+  // Is made when it is first needed, and removed with the platform. Throws SystemError.
+  const std::string& scratch_folder();
+
+ private:
+  std::optional<pmix::Scratch> scratch_;
 };
 
 }  // namespace upmi::supervisor

@@ -10,6 +10,7 @@ supervisor_lib = static_library(
     'rank_sockets.cpp',
     'rank_streams.cpp',
     'ranks.cpp',
+    'start_queue.cpp',
     'supervisor.cpp',
   ),
   dependencies: supervisor_uses,

@@ -83,20 +83,32 @@ Environment program_environment(const Program& program, Environment inherited) {
   return inherited;
 }
 
-RankEnvironment::RankEnvironment(const Job& job, int host, pmix::Server* pmix)
-    : job_(job), host_(host), pmix_(pmix), settings_(settings_for_buffers()) {
-  if (offers_pmi(job.spec.pmi)) process::assign(settings_, mpi::settings_for_pmi());
-  process::assign(settings_, mpi::settings_for_interface(job.spec.network.interface));
-  if (pmix == nullptr) return;
-  pmix_settings_ =
-      mpi::settings_for_pmix(job.spec.pmi, mpi::crowding_of(job, host), pmix->directory());
-  std::erase_if(pmix_settings_, [&](const std::string& entry) {
-    return process::look_up(settings_, process::name_of(entry)).has_value();
+void remove_launchers_variables(Environment& variables, const Job& job,
+                                const std::string& scratch) {
+  Environment given = mpi::settings_for_pmix(job, true, scratch);
+  process::assign(given, mpi::settings_for_interface(job.spec.network.interface));
+  std::erase_if(variables, [&](const std::string& entry) {
+    return leads_to_launcher(entry) || std::ranges::count(given, entry) > 0;
   });
 }
 
-Environment RankEnvironment::own_variables(const RankPlace& place, bool spawned,
+RankEnvironment::RankEnvironment(const Job& job, const NamespacePlan& plan, const Host& host)
+    : job_(job), plan_(plan), host_(host), settings_(settings_for_buffers()) {
+  if (host.pmix != nullptr) {
+    process::assign(settings_,
+                    mpi::settings_for_pmix(job, host.oversubscribed, host.pmix->directory));
+  }
+  if (offers_pmi(job.spec.pmi)) {
+    process::assign(settings_, mpi::settings_for_pmi());
+    if (job.spec.network.interface.empty())
+      process::assign(settings_, mpi::settings_for_host(host.label));
+  }
+  process::assign(settings_, mpi::settings_for_interface(job.spec.network.interface));
+}
+
+Environment RankEnvironment::own_variables(const RankPlace& place,
                                            const Environment& shared) const {
+  const bool spawned = plan_.id != 0;
   Environment own;
   const auto chosen = [&](std::string_view name) { return process::look_up(shared, name); };
   const auto suggest = [&](const Environment& settings) {
@@ -111,20 +123,23 @@ Environment RankEnvironment::own_variables(const RankPlace& place, bool spawned,
   set({concat("UPMI_RANK=", place.rank), concat("UPMI_SIZE=", place.size),
        concat("UPMI_LOCAL_RANK=", place.local_rank), concat("UPMI_LOCAL_SIZE=", place.local_size)});
   set(mpi::hydra_variables(place));
-  set(slurm_rank_variables(job_, host_, place, spawned, chosen("SLURM_STEP_ID").has_value()));
+  set(slurm_rank_variables(job_, host_.number, place, spawned,
+                           chosen("SLURM_STEP_ID").has_value()));
   suggest(settings_);
   if (offers_pmi(job_.spec.pmi)) {
     set({concat("PMI_RANK=", place.rank), concat("PMI_SIZE=", place.size),
          concat("PMI_FD=", process::pmi_descriptor)});
     if (spawned) set({"PMI_SPAWNED=1"});
   }
-  if (job_.spec.pmi == PmiOffer::pmi && place.size > 1) set({pmix::refusal_variable});
-  // The PMIx server knows only the ranks that the job was launched with.
-  if (pmix_ != nullptr && !spawned) {
-    suggest(pmix_settings_);
+  if (host_.pmix != nullptr) {
+    const int appnum = appnum_of(plan_.programs, place.rank);
     set(mpi::open_mpi_variables(place));
+    set(mpi::open_mpi_program_variables(plan_.programs, appnum,
+                                        process::absolute(plan_.programs[appnum].directory)));
     set({concat(pmix_step_variable, '=', slurm_step_name(chosen))});
-    set(pmix_->environment(place.rank));
+    set(host_.pmix->variables_for(plan_.id, place.rank));
+  } else if (offers_pmi(job_.spec.pmi) && place.size > 1) {
+    set({pmix::refusal_variable});
   }
   return own;
 }

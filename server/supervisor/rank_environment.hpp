@@ -5,12 +5,12 @@
 // 3. Settings for MPI libraries and language runtimes, unless layer 1 or 2 has made that choice.
 // 4. The rank's identity, also in Slurm's terms, and the way to its PMI and PMIx servers.
 //
-// The first two are shared by all ranks of a program. A spawned program takes its parent's first
-// two as layer 1.
+// The first two are shared by all ranks of a program. A spawned program's options include its
+// parent's.
 #pragma once
 
-#include "server/job/spec.hpp"
-#include "server/pmix/server.hpp"
+#include "server/job/namespace_plan.hpp"
+#include "server/pmix/environment.hpp"
 #include "server/process/environment.hpp"
 
 namespace upmi::supervisor {
@@ -23,19 +23,29 @@ process::Environment program_environment(const Program& program, process::Enviro
 
 class RankEnvironment {
  public:
-  // `pmix` is null unless the job is offered PMIx.
-  RankEnvironment(const Job& job, int host, pmix::Server* pmix);
+  struct Host {
+    int number = 0;
+    std::string label;
+    const pmix::Address* pmix = nullptr;  // Null unless the ranks are offered PMIx.
+    bool oversubscribed = false;
+  };
+
+  RankEnvironment(const Job& job, const NamespacePlan& plan, const Host& host);
 
   // Layers 3 and 4, to be laid over `shared`, which holds the first two.
-  process::Environment own_variables(const RankPlace& place, bool spawned,
+  process::Environment own_variables(const RankPlace& place,
                                      const process::Environment& shared) const;
 
  private:
   const Job& job_;
-  int host_;
-  pmix::Server* pmix_;
-  process::Environment settings_;       // Layer 3.
-  process::Environment pmix_settings_;  // The part of it for ranks that the PMIx server knows.
+  const NamespacePlan& plan_;
+  Host host_;
+  process::Environment settings_;  // Layer 3.
 };
+
+// Open MPI 4 asks that a child get all of its parent's parameters. This takes out those that upmi
+// gave the parent, which need not be true of the child or of its host.
+void remove_launchers_variables(process::Environment& variables, const Job& job,
+                                const std::string& scratch);
 
 }  // namespace upmi::supervisor

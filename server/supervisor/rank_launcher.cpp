@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <climits>
-#include <csignal>
 
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/bind/bind.hpp"
+#include "server/io/stream.hpp"
 #include "server/process/descriptor_limit.hpp"
 #include "server/supervisor/capacity.hpp"
 
@@ -27,12 +27,11 @@ std::vector<unsigned long> mask_of(const std::vector<int>& cpus) {
 
 // Returns the rank's end.
 Descriptor open_socket(Descriptor& our_end) {
-  int ends[2];
-  check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "create a PMI socket");
-  our_end.reset(ends[0]);
+  auto [ours, theirs] = io::socket_pair();
+  our_end = std::move(ours);
   const int on = 1;
-  setsockopt(ends[0], SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
-  return Descriptor(ends[1]);
+  setsockopt(our_end.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
+  return std::move(theirs);
 }
 
 }  // namespace
@@ -45,24 +44,16 @@ RankLauncher::RankLauncher(const Job& job, int host, Descriptor input)
       streams_(job, job.placement.count_on(host)) {
   const int ranks = job.placement.count_on(host);
   process::reserve_descriptors(descriptors_for(spec_, ranks), concat(ranks, " ranks"));
-  if (spec_.binding != Binding::none) {
-    for (const auto& cpus : bind::cpus_by_local_rank(spec_.binding, ranks)) {
-      cpu_masks_.push_back(mask_of(cpus));
-    }
-  }
-  if (offers_pmix(spec_.pmi)) {
-    pmix_ = pmix::start_server(job, host);
-    std::signal(SIGPIPE, SIG_DFL);  // Ranks would inherit it, had libpmix ignored it.
-  }
-  environment_.emplace(job, host, pmix_.get());
+  if (spec_.binding != Binding::none) cpus_ = bind::cpus_by_local_rank(spec_.binding, ranks);
 }
 
 void RankLauncher::start(const LocalNamespace& local, std::span<StartedRank> batch) {
   for (StartedRank& started : batch) {
-    const RankPlace place{started.rank.rank, local.size, started.id - local.first,
-                          local.local_size};
-    started.own_variables = environment_.value().own_variables(
-        place, started.rank.nspace != 0, local.commands[started.appnum]->environment);
+    const engine::Namespace& nspace = *local.nspace;
+    const RankPlace place{started.rank.rank, nspace.size(), started.id - nspace.first,
+                          nspace.local_size, started.id};
+    started.own_variables =
+        local.environment.own_variables(place, local.commands[started.appnum]->environment);
   }
   std::atomic<bool> failed = false;
   pool_.run(static_cast<int>(batch.size()), [&](process::ProcessCloner& cloner, int index) {
@@ -101,7 +92,8 @@ void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespac
   process::ChildSetup setup{command.path.c_str(), argv.data(), environment.data()};
   if (!command.directory.empty()) setup.directory = command.directory.c_str();
   setup.descriptors = {input, out.get(), err.get(), socket.get()};
-  if (launched && !cpu_masks_.empty()) setup.cpu_mask = cpu_masks_[started.id];
+  const auto mask = mask_of(launched && !cpus_.empty() ? cpus_[started.id] : std::vector<int>{});
+  setup.cpu_mask = mask;
   setup.limits = process::child_limits();
   started.pid = cloner.start(setup);
 }

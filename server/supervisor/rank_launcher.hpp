@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "server/engine/roster.hpp"
-#include "server/pmix/server.hpp"
 #include "server/process/clone_pool.hpp"
 #include "server/process/command.hpp"
 #include "server/supervisor/rank_environment.hpp"
@@ -14,12 +13,12 @@
 
 namespace upmi::supervisor {
 
-// The processes of one namespace that run on this host.
+// The processes of one namespace that have yet to start on this host.
 struct LocalNamespace {
+  const engine::Namespace* nspace = nullptr;
   std::vector<std::optional<process::Command>> commands;  // By appnum; only those that run here.
-  engine::ProcessId first = 0;
-  int local_size = 0;
-  int size = 0;
+  RankEnvironment environment;
+  engine::ProcessId next = 0;
 };
 
 // One attempt to start a process, and our ends of its streams.
@@ -45,7 +44,8 @@ class RankLauncher {
   void start(const LocalNamespace& local, std::span<StartedRank> batch);
 
   RankStreams& streams() { return streams_; }
-  pmix::Server* pmix() const { return pmix_.get(); }
+  // Those of each of the job's own ranks on this host, if they are bound.
+  const std::vector<std::vector<int>>& cpus() const { return cpus_; }
 
  private:
   void start_one(process::ProcessCloner& cloner, const LocalNamespace& local, StartedRank& started);
@@ -53,11 +53,9 @@ class RankLauncher {
   const JobSpec& spec_;
   bool offers_pmi_;
   Descriptor input_;
-  std::vector<std::vector<unsigned long>> cpu_masks_;
+  std::vector<std::vector<int>> cpus_;
   process::ClonePool pool_;
   RankStreams streams_;
-  std::unique_ptr<pmix::Server> pmix_;
-  std::optional<RankEnvironment> environment_;
 };
 
 }  // namespace upmi::supervisor

@@ -114,7 +114,7 @@ bool RankSockets::read_once(ProcessId id) {
       header && header->cmsg_type == SCM_CREDENTIALS) {
     std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
   }
-  engine_.receive(id, {buffer_.get(), static_cast<std::size_t>(size)});
+  engine_.receive(id, {buffer_.get(), static_cast<std::size_t>(size)}, sender.pid);
   follow_session(id, sender.pid);
   return true;
 }
@@ -131,7 +131,6 @@ void RankSockets::follow_session(ProcessId id, int sender) {
   if (!session.active() || sender == 0 || sender == engine_.process(id).pid) return;
 
   socket.speaker_pid = sender;
-  engine_.found_wrapper(id);
   const int pidfd = static_cast<int>(syscall(pidfd_open_call, sender, 0));
   if (pidfd < 0 && errno == ESRCH) return speaker_died(id);
   socket.speaker.reset(pidfd);

@@ -30,7 +30,6 @@ class RankSockets {
 
   // Whether the process that sent init is dying, while a wrapper around it may not be.
   bool speaker_is_dying(engine::ProcessId id) const;
-  int speaker_of(engine::ProcessId id) const { return sockets_[id].speaker_pid; }
   void kill_speaker(engine::ProcessId id) const;
 
   // For a job that is being killed: nothing that the ranks send matters any more.

@@ -11,54 +11,10 @@
 #include "server/process/proc.hpp"
 
 namespace upmi::supervisor {
-namespace {
 
 using engine::ProcessId;
 
-process::Command command_for(const Program& program, const process::Environment& inherited) {
-  return process::Command::prepare(program, program_environment(program, inherited));
-}
-
-}  // namespace
-
-void Ranks::prepare(int host, Descriptor input) {
-  launched_ranks_ = job_.placement.ranks_on(host);
-  if (launched_ranks_.empty()) return;
-  launched_.size = job_.placement.size;
-  launched_.local_size = static_cast<int>(launched_ranks_.size());
-  launched_.commands.resize(job_.spec.programs.size());
-  const process::Environment inherited = launcher_environment(process::own_environment(), job_);
-  for (ProcessId id = 0; id < launched_.local_size; ++id) {
-    const int appnum = engine_.process(id).appnum;
-    std::optional<process::Command>& command = launched_.commands.at(appnum);
-    if (!command) command = command_for(job_.spec.programs[appnum], inherited);
-  }
-  launcher_.emplace(job_, host, std::move(input));
-}
-
-Ranks::Progress Ranks::start_some() {
-  const Duration began = io::monotonic_now();
-  std::optional<std::string> awaited;
-  int count = 0;
-  for (; count < std::min(batch_, launched_.local_size - next_); ++count) {
-    awaited = launcher_.value().streams().prepare(engine_.process(next_ + count).id);
-    if (awaited) break;
-  }
-  if (count > 0) start(launched_, next_, count);
-  next_ += count;
-  // On a busy host, a long batch would hold up an abort.
-  const bool slow = io::monotonic_now() - began > std::chrono::milliseconds{30};
-  batch_ = slow ? std::max(batch_ / 2, 2) : std::min(batch_ * 2, 128);
-  return {next_ < launched_.local_size, std::move(awaited)};
-}
-
-void Ranks::start(const LocalNamespace& local, ProcessId first, int count) {
-  std::vector<StartedRank> batch;
-  batch.reserve(count);
-  for (ProcessId id = first; id < first + count; ++id) {
-    batch.push_back({id, engine_.process(id).id, engine_.process(id).appnum});
-  }
-  launcher_->start(local, batch);
+void Ranks::add(std::span<StartedRank> batch) {
   for (StartedRank& started : batch) {
     if (started.pid == 0) continue;
     running_.emplace(started.pid, started.id);
@@ -67,65 +23,17 @@ void Ranks::start(const LocalNamespace& local, ProcessId first, int count) {
     streams_.out.add(started.rank, std::move(started.out));
     streams_.err.add(started.rank, std::move(started.err));
   }
-  for (const StartedRank& started : batch) {
-    if (started.error) throw StartError(*started.error);
+}
+
+void Ranks::disown(int nspace) {
+  for (const auto& [pid, id] : running_) {
+    if (engine_.process(id).id.nspace == nspace) ::kill(-pid, SIGKILL);
   }
 }
 
-void Ranks::spawn(const engine::Spawn& request) {
-  const engine::Process& parent = engine_.process(request.parent);
-  const LocalNamespace& parents = parent.id.nspace == 0 ? launched_ : spawned_.at(parent.id.nspace);
-  const process::Command& inherited = *parents.commands[parent.appnum];
-
-  LocalNamespace local{.first = request.first};
-  for (Program program : request.programs) {
-    if (!program.directory.starts_with('/') && !inherited.directory.empty()) {
-      program.directory = inherited.directory + '/' + program.directory;
-    }
-    local.commands.emplace_back(command_for(program, inherited.environment));
-    local.size = local.local_size += program.count;
-  }
-  try {
-    for (ProcessId id = local.first; id < local.first + local.size; ++id) {
-      if (const auto path = launcher_.value().streams().prepare(engine_.process(id).id)) {
-        throw StartError(1, concat("nothing reads ", quote(*path)));
-      }
-    }
-    start(local, local.first, local.size);
-  } catch (const std::exception&) {
-    for (const auto& [pid, id] : running_) {
-      if (engine_.process(id).id.nspace == request.nspace) ::kill(-pid, SIGKILL);
-    }
-    throw;
-  }
-  spawned_.emplace(request.nspace, std::move(local));
-}
-
-void Ranks::read_pmix_events() {
-  if (pmix() == nullptr) return;
-  using Kind = pmix::Event::Kind;
-  using Verb = engine::NameVerb;
-  for (const pmix::Event& event : pmix()->take_events()) {
-    if (event.kind == Kind::fence) {
-      engine_.pmix_fence(event.data);
-      continue;
-    }
-    const auto found = std::lower_bound(launched_ranks_.begin(), launched_ranks_.end(), event.rank);
-    if (found == launched_ranks_.end() || *found != event.rank) continue;
-    const auto id = static_cast<ProcessId>(found - launched_ranks_.begin());
-    if (event.kind == Kind::connected) {
-      engine_.pmix_connected(id);
-      // libpmix does not say which process it was. A program that links it is offered nothing else.
-      if (job_.spec.pmi == PmiOffer::both && process::is_shell(engine_.process(id).pid))
-        engine_.found_wrapper(id);
-    }
-    if (event.kind == Kind::finalized) engine_.pmix_finalized(id);
-    if (event.kind == Kind::disconnected) engine_.hang_up(id, Protocol::pmix);
-    if (event.kind == Kind::aborted) engine_.pmix_aborted(id, event.code, event.data);
-    if (event.kind == Kind::publish) engine_.pmix_name(id, Verb::publish, event.data, event.port);
-    if (event.kind == Kind::lookup) engine_.pmix_name(id, Verb::lookup, event.data, "");
-    if (event.kind == Kind::unpublish) engine_.pmix_name(id, Verb::unpublish, event.data, "");
-  }
+void Ranks::read_all(ProcessId id) {
+  streams_.sockets.read_all(id);
+  if (pmix::Gate* gate = streams_.queue.gate()) gate->read_all(id);
 }
 
 void Ranks::signal(int signal) {
@@ -156,7 +64,7 @@ void Ranks::kill_one(int pid) {
   if (rank == running_.end()) return;
   // A program that speaks for itself has no wrapper to look into, which keeps a large abort quick.
   if (const engine::Process& own = engine_.process(rank->second); own.wrapped || !own.init_at) {
-    for (const int writer : {pid, streams_.sockets.speaker_of(rank->second)}) {
+    for (const int writer : {pid, own.on(Protocol::pmi).speaker, own.on(Protocol::pmix).speaker}) {
       for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
         if (const auto pipe = process::pipe_behind(writer, fd)) killed_.written_pipes.insert(*pipe);
       }
@@ -208,15 +116,15 @@ void Ranks::find_dying() {
       continue;
     }
     const bool dying = process::is_dying(pid);
-    if (!dying && !streams_.sockets.speaker_is_dying(id)) continue;
-    streams_.sockets.read_all(id);
-    if (dying) {
-      engine_.found_dying(id);
-    } else {
-      engine_.hang_up(id);
-    }
+    const engine::Session& pmix = engine_.process(id).on(Protocol::pmix);
+    const bool pmi_ends = !dying && streams_.sockets.speaker_is_dying(id);
+    const bool pmix_ends = !dying && pmix.open() && pmix.speaker != 0 && pmix.speaker != pid &&
+                           process::is_dying(pmix.speaker);
+    if (dying || pmi_ends || pmix_ends) read_all(id);
+    if (dying) engine_.found_dying(id);
+    if (pmi_ends) engine_.hang_up(id);
+    if (pmix_ends && pmix.open()) engine_.hang_up(id, Protocol::pmix);
   }
-  read_pmix_events();
 }
 
 bool Ranks::exited(int pid, const Exit& exit) {
@@ -247,9 +155,9 @@ void Ranks::abandon() {
 }
 
 void Ranks::report_exit(ProcessId id, const Exit& exit) {
-  streams_.sockets.read_all(id);
+  read_all(id);
   streams_.sockets.close(id);
-  read_pmix_events();
+  if (pmix::Gate* gate = streams_.queue.gate()) gate->close(id);
   engine_.exited(id, exit);
 }
 

@@ -1,4 +1,4 @@
-// One host's running ranks: starts, signals and reaps them, and tells the engine.
+// One host's running ranks: signals and reaps them, and tells the engine.
 #pragma once
 
 #include <functional>
@@ -9,8 +9,8 @@
 
 #include "server/output/output_relay.hpp"
 #include "server/supervisor/aftermath.hpp"
-#include "server/supervisor/rank_launcher.hpp"
 #include "server/supervisor/rank_sockets.hpp"
+#include "server/supervisor/start_queue.hpp"
 
 namespace upmi::supervisor {
 
@@ -18,26 +18,17 @@ class Ranks {
  public:
   struct Streams {
     RankSockets& sockets;
+    const StartQueue& queue;  // For its gate.
     output::OutputRelay& out;
     output::OutputRelay& err;
   };
 
-  Ranks(const Job& job, engine::Engine& engine, Streams streams)
-      : job_(job), engine_(engine), streams_(streams) {}
+  Ranks(engine::Engine& engine, Streams streams) : engine_(engine), streams_(streams) {}
 
-  // These three throw StartError and other runtime errors.
-  void prepare(int host, Descriptor input);
-  // Starts a few more, so that the loop stays awake.
-  struct Progress {
-    bool any_left = false;
-    std::optional<std::string> awaited_file;  // It could not be opened yet.
-  };
-  Progress start_some();
-  void spawn(const engine::Spawn& request);
+  void add(std::span<StartedRank> batch);
 
-  pmix::Server* pmix() const { return launcher_ ? launcher_->pmix() : nullptr; }
-  void read_pmix_events();
-
+  // Kills those of a spawn that has failed.
+  void disown(int nspace);
   void signal(int signal);
   void terminate(const engine::Terminate& order);
   // Also spares those that are dumping core, until stop_sparing().
@@ -55,11 +46,10 @@ class Ranks {
   // Gives up on ranks that SIGKILL does not end.
   void abandon();
 
-  bool any_here() const { return launcher_.has_value(); }
   std::size_t running() const { return running_.size(); }
 
  private:
-  void start(const LocalNamespace& local, engine::ProcessId first, int count);
+  void read_all(engine::ProcessId id);
   bool is_cleaning_up_after_signal() const {
     return engine_.phase() == engine::HostPhase::winding_down || engine_.in_grace();
   }
@@ -68,15 +58,8 @@ class Ranks {
   void find_dumpers();
   void report_exit(engine::ProcessId id, const Exit& exit);
 
-  const Job& job_;
   engine::Engine& engine_;
   Streams streams_;
-  std::optional<RankLauncher> launcher_;
-  LocalNamespace launched_;
-  std::vector<int> launched_ranks_;
-  engine::ProcessId next_ = 0;
-  int batch_ = 16;
-  std::map<int, LocalNamespace> spawned_;
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 
   KillRecord killed_;

@@ -29,8 +29,7 @@ void set_batch_scheduling(bool on) {
 }  // namespace
 
 Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink& sink, Hooks hooks)
-    : loop_(loop),
-      setup_(std::move(setup)),
+    : setup_(std::move(setup)),
       sink_(sink),
       hooks_(std::move(hooks)),
       epoch_(io::monotonic_now()),
@@ -41,7 +40,11 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
            [this] { aftermath_.look_at_output(); }),
       err_(loop, sink, output::Stream::err, {job.spec.label, job.err_terminal.has_value()},
            [this] { aftermath_.look_at_output(); }),
-      ranks_(job, engine_, {sockets_, out_, err_}),
+      queue_({loop, job, engine_, platform_, [this](auto batch) { ranks_.add(batch); },
+              [this] { tell([this](Engine&) { queue_.gate()->serve(); }); },
+              std::bind_front(&Supervisor::print, this),
+              [this](std::string_view text) { carry_out(engine::Notice{std::string(text)}); }}),
+      ranks_(engine_, {sockets_, queue_, out_, err_}),
       aftermath_(loop, {setup_.host_name, setup_.input.get(), sink, out_, err_,
                         [this](const Remark& remark) {
                           tell([&](Engine& engine) { engine.remark(remark); });
@@ -50,9 +53,7 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
       deadline_(loop, [this] { tell([this](Engine&) { armed_for_ = engine::never; }); }),
       unkillable_(loop, [this] { tell([this](Engine&) { check_unkillable(); }); }),
       dumpers_(loop, [this] { tell([this](Engine&) { carry_out(engine::Kill{}); }); }),
-      retry_start_(loop, [this] {
-        if (progress_ != Starting::over) starting_.start();
-      }) {
+      retry_start_(loop, [this] { go_on_starting(); }) {
   for (Remark& remark : setup_.workplace.remarks) engine_.remark(std::move(remark));
   starting_.start();
 }
@@ -64,7 +65,7 @@ void Supervisor::act() {
     std::visit([this](auto& each) { carry_out(each); }, *action);
   }
   acting_ = false;
-  if (engine_.phase() != engine::HostPhase::running) stop_starting();
+  if (engine_.phase() != engine::HostPhase::running) starting_.stop();
   // A timer that is early does no harm, so a stream of barriers need not move it.
   const engine::Time due = engine_.deadline().value_or(engine::never);
   if (due < armed_for_) {
@@ -73,33 +74,46 @@ void Supervisor::act() {
   }
 }
 
-void Supervisor::start_some() {
-  const auto give_up = [&](int status, std::string_view why) {
-    stop_starting();
-    engine_.fail({CauseKind::not_started, status,
-                  setup_.tree.hosts == 1 ? std::string(why)
-                                         : concat("on ", printable(setup_.host_name), ": ", why),
-                  setup_.host_name});
-  };
-  try {
-    if (progress_ == Starting::unprepared) {
-      progress_ = Starting::under_way;
-      if (const std::string& path = setup_.workplace.directory; !path.empty())
-        process::enter_directory(path);
-      ranks_.prepare(setup_.host, std::move(setup_.input));
-      if (ranks_.pmix() != nullptr) {
-        pmix_events_.emplace(loop_, ranks_.pmix()->descriptor(),
-                             [this] { tell([this](Engine&) { ranks_.read_pmix_events(); }); });
-      }
-    } else if (const Ranks::Progress progress = ranks_.start_some(); progress.awaited_file) {
-      await_file(*progress.awaited_file);
-    } else if (!progress.any_left) {
-      stop_starting();
-      set_batch_scheduling(true);
-    }
-  } catch (const std::exception& error) {
-    give_up(status_of(error), explain(error));
+void Supervisor::queue_namespace(int nspace) try {
+  // A spawn can reach a host that has yet to take its first turn.
+  if (nspace != 0 && !prepared_) queue_namespace(0);
+  set_batch_scheduling(false);
+  if (!std::exchange(prepared_, true) && !setup_.workplace.directory.empty()) {
+    process::enter_directory(setup_.workplace.directory);
   }
+  queue_.add(nspace, std::move(setup_.input));
+  if (engine_.roster().namespaces.at(nspace).local_size == 0) engine_.launched(nspace);
+  go_on_starting();
+} catch (const std::exception& error) {
+  give_up(nspace, error);
+}
+
+void Supervisor::start_some() {
+  if (engine_.phase() != engine::HostPhase::running) return;
+  if (!prepared_) return queue_namespace(0);
+  const std::optional<int> nspace = queue_.next();
+  if (!nspace) {
+    starting_.stop();
+    return set_batch_scheduling(true);
+  }
+  try {
+    if (const auto file = queue_.start_some()) await_file(*file);
+    if (queue_.next() != nspace) engine_.launched(*nspace);
+  } catch (const std::exception& error) {
+    give_up(*nspace, error);
+  }
+}
+
+void Supervisor::give_up(int nspace, const std::exception& error) {
+  queue_.remove(nspace);
+  std::string why = explain(error);
+  if (setup_.tree.hosts > 1) why = concat("on ", printable(setup_.host_name), ": ", why);
+  if (nspace != 0) return engine_.launched(nspace, why);
+  engine_.fail({CauseKind::not_started, status_of(error), why, setup_.host_name});
+}
+
+void Supervisor::go_on_starting() {
+  if (!suspended_ && engine_.phase() == engine::HostPhase::running) starting_.start();
 }
 
 void Supervisor::await_file(const std::string& path) {
@@ -109,11 +123,6 @@ void Supervisor::await_file(const std::string& path) {
   if (io::monotonic_now() - *awaiting_file_since_ < noticeable) return;
   engine_.remark({"output file", concat("waiting for a reader of ", quote(path), " on ",
                                         printable(setup_.host_name))});
-}
-
-void Supervisor::stop_starting() {
-  progress_ = Starting::over;
-  starting_.stop();
 }
 
 void Supervisor::signalled(int signal, bool through_front) {
@@ -129,12 +138,17 @@ void Supervisor::reap() {
   tell([this](Engine&) { collect_exits(); });
 }
 
+bool Supervisor::serve_ranks() {
+  const bool more = sockets_.serve([] {});
+  return (queue_.gate() != nullptr && queue_.gate()->serve()) || more;
+}
+
 void Supervisor::collect_exits() {
   // What the ranks did before they exited tells who failed first.
-  sockets_.serve([] {});
+  serve_ranks();
   process::reap_children([this](int pid, const Exit& exit) {
-    if (!ranks_.exited(pid, exit) && hooks_.other_child_exited)
-      hooks_.other_child_exited(pid, exit);
+    if (ranks_.exited(pid, exit) || (queue_.gate() && queue_.gate()->exited(pid, exit))) return;
+    if (hooks_.other_child_exited) hooks_.other_child_exited(pid, exit);
   });
   ranks_.check_lingering();
 }
@@ -145,39 +159,36 @@ void Supervisor::output_has_room() {
   aftermath_.look_at_output();
 }
 
-void Supervisor::carry_out(const engine::ReleaseFence& release) {
-  ranks_.pmix()->release_fence(release.data);
+void Supervisor::carry_out(const engine::ReleasePmix& release) {
+  if (queue_.gate() != nullptr) queue_.gate()->release(release.release);
 }
 
-void Supervisor::carry_out(const engine::AnswerName& answer) {
-  ranks_.pmix()->answer_name(engine_.process(answer.process).id.rank, answer.ok, answer.port);
+void Supervisor::carry_out(const engine::FetchData& fetch) {
+  if (queue_.gate() != nullptr) return queue_.gate()->fetch(fetch.request);
+  engine_.pmix_fetched(fetch.request.answer(engine::Outcome::not_found));
 }
 
-void Supervisor::carry_out(const engine::Spawn& spawn) {
-  std::string failure;
-  set_batch_scheduling(false);
-  try {
-    ranks_.spawn(spawn);
-  } catch (const std::exception& error) {
-    failure = explain(error);
-  }
-  set_batch_scheduling(progress_ == Starting::over);
-  engine_.spawn_done(spawn.nspace, failure);
+void Supervisor::carry_out(const engine::Disown& disown) {
+  queue_.remove(disown.nspace);
+  ranks_.disown(disown.nspace);
+}
+
+void Supervisor::carry_out(const engine::Forget& forget) {
+  if (queue_.gate() != nullptr) queue_.gate()->drop_namespace(forget.nspace);
 }
 
 void Supervisor::carry_out(const engine::SignalRanks& signal) {
   ranks_.signal(signal.signal);
-  if (signal.signal == SIGTSTP) {
-    starting_.stop();
-    retry_start_.stop();
-  }
-  if (signal.signal == SIGCONT && progress_ != Starting::over) starting_.start();
+  if (signal.signal != SIGTSTP && signal.signal != SIGCONT) return;
+  suspended_ = signal.signal == SIGTSTP;
+  starting_.stop();
+  go_on_starting();
 }
 
 void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
   // Enough for every socket to have its turn, even while ranks go on sending.
   for (std::size_t turns = ranks_.running() / 128 + 1; turns > 0; --turns) {
-    if (!sockets_.serve([] {})) break;
+    if (!serve_ranks()) break;
   }
   collect_exits();
   ranks_.find_dying();
@@ -188,7 +199,6 @@ void Supervisor::carry_out(const engine::Terminate& terminate) { ranks_.terminat
 
 void Supervisor::carry_out(const engine::Kill& kill) {
   sockets_.stop();
-  if (ranks_.pmix() != nullptr) ranks_.pmix()->halt();
   if (!killing_since_) killing_since_ = io::monotonic_now();
   if (io::monotonic_now() - *killing_since_ >= limits::core_dump) ranks_.stop_sparing();
   ranks_.kill(kill.spared);
@@ -225,8 +235,9 @@ void Supervisor::check_unkillable() {
 void Supervisor::carry_out(const engine::CleanUp& clean_up) {
   unkillable_.stop();
   dumpers_.stop();
+  if (queue_.gate() != nullptr) queue_.gate()->stop();
   // A host without ranks may have other children: its ssh logins.
-  if (!clean_up.kill_strays || !ranks_.any_here()) return cleaned_up({});
+  if (!clean_up.kill_strays || !queue_.any_here()) return cleaned_up({});
   aftermath_.kill_strays(ranks_.kill_record(), [this](const std::vector<std::string>& remarks) {
     tell([&](Engine&) { cleaned_up(remarks); });
   });
@@ -238,10 +249,19 @@ void Supervisor::cleaned_up(std::vector<std::string> remarks) {
   aftermath_.drain_output();
 }
 
+// A trace or a log cannot wait for a reader that has stalled, and must not pile up either.
+bool Supervisor::has_room_for(std::string_view words) {
+  const bool stalled = sink_.full(output::Stream::err) || sink_.full(output::Stream::out);
+  notices_held_ = stalled ? notices_held_ + words.size() : 0;
+  return notices_held_ < most_notices_held;
+}
+
 void Supervisor::carry_out(const engine::Notice& notice) {
-  // A trace cannot wait for a reader that has stalled, and must not pile up either.
-  notices_held_ = sink_.full(output::Stream::err) ? notices_held_ + notice.text.size() : 0;
-  if (notices_held_ < most_notices_held) sink_.say(notice.text);
+  if (has_room_for(notice.text)) sink_.say(notice.text);
+}
+
+void Supervisor::print(const RankId& rank, output::Stream stream, std::string_view text) {
+  if (has_room_for(text)) (stream == output::Stream::out ? out_ : err_).print(rank, text);
 }
 
 }  // namespace upmi::supervisor

@@ -58,9 +58,13 @@ class Supervisor {
  private:
   void act();
   void carry_out(engine::Reply& reply) { sockets_.send(std::move(reply)); }
-  void carry_out(const engine::ReleaseFence& release);
-  void carry_out(const engine::AnswerName& answer);
-  void carry_out(const engine::Spawn& spawn);
+  void carry_out(const engine::Collect& collect) { queue_.gate()->collect(collect.barrier); }
+  void carry_out(const engine::ReleasePmix& release);
+  void carry_out(engine::AnswerPmix& answer) { queue_.gate()->answer(std::move(answer.answer)); }
+  void carry_out(const engine::FetchData& fetch);
+  void carry_out(const engine::StartNamespace& start) { queue_namespace(start.nspace); }
+  void carry_out(const engine::Disown& disown);
+  void carry_out(const engine::Forget& forget);
   void carry_out(const engine::SignalRanks& signal);
   void carry_out(const engine::Inspect& inspect);
   void carry_out(const engine::Terminate& terminate);
@@ -72,15 +76,20 @@ class Supervisor {
   void carry_out(engine::ToChildren& down) { hooks_.to_children(std::move(down)); }
   void carry_out(engine::Conclude& end) { hooks_.conclude(std::move(end.verdict)); }
 
+  void queue_namespace(int nspace);
   void start_some();
-  void stop_starting();
+  void give_up(int nspace, const std::exception& error);
+  void go_on_starting();
+  // Returns whether there may be more.
+  bool serve_ranks();
+  void print(const RankId& rank, output::Stream stream, std::string_view text);
+  bool has_room_for(std::string_view words);
   void collect_exits();
   void check_unkillable();
   void check_dumpers();
   void await_file(const std::string& path);
   void cleaned_up(std::vector<std::string> remarks);
 
-  io::Loop& loop_;
   Setup setup_;
   output::Sink& sink_;
   Hooks hooks_;
@@ -90,17 +99,17 @@ class Supervisor {
   RankSockets sockets_;
   output::OutputRelay out_;
   output::OutputRelay err_;
+  StartQueue queue_;
   Ranks ranks_;
   Aftermath aftermath_;
-  std::optional<io::Poll> pmix_events_;
   io::IdleTask starting_;
   io::Timer deadline_;
   io::Timer unkillable_;
   io::Timer dumpers_;
   io::Timer retry_start_;
 
-  enum class Starting : std::uint8_t { unprepared, under_way, over };
-  Starting progress_ = Starting::unprepared;
+  bool prepared_ = false;
+  bool suspended_ = false;
   bool acting_ = false;
   engine::Time armed_for_ = engine::never;
   std::optional<Duration> killing_since_;

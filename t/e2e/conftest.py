@@ -111,6 +111,27 @@ def compile_mpi(compile_c):
 
 
 @pytest.fixture
+def build_for(job_env, compile_c, compile_mpi):
+    """build_for(library, source): the program for any MPI of peers.py, whose settings jobs then get."""
+
+    def build(name, source):
+        if name not in peers.CONDA_MPIS:
+            return compile_mpi(name, source)
+        package, settings = peers.CONDA_MPIS[name]
+        prefix = peers.conda_peer(package)
+        flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
+        if name == "intel":
+            # The runtime comes without headers, and has MPICH's ABI.
+            peers.need("mpich")
+            flags += [flag for flag in harness.pkg_config("mpich") if flag.startswith("-I")]
+            settings = {"I_MPI_ROOT": str(prefix)}
+        job_env.update(settings)
+        return compile_c(source, *flags)
+
+    return build
+
+
+@pytest.fixture
 def job_env():
     """The environment that jobs start from: ours, without any launcher's variables."""
     unwanted = LAUNCHER_VARIABLES + SCHEDULER_VARIABLES

@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-import harness
 import peers
 from messages import blamed, cause, said, sorted_lines
 from places import Launcher
@@ -14,35 +13,15 @@ HELLO = "size=4 sum=6\n"
 MPI4PY = "/usr/bin/python3", Path(__file__).parent / "programs" / "mpi_steps.py"
 SCRIPT = "sh", "-c", '"$@"; exit $?', "wrapper"
 
-# Each of conda-forge's libraries: its package, and the settings that it runs with.
-CONDA = {
-    "mpich5": ("mpich", {}),
-    "openmpi5": ("openmpi", {}),
-    "mvapich": ("mvapich", {}),
-    "mvapich-pmi2": ("mvapich", {"MPIR_CVAR_PMI_VERSION": "2"}),
-    "intel": ("impi_rt", {}),
-}
 OPEN_MPI = ["openmpi", "openmpi5"]
 # Debian's MPICH is built on UCX, where it cannot spawn under any launcher.
-SPAWNERS = ["mpich5", "mvapich", "mvapich-pmi2", "intel"]
+SPAWNERS = ["mpich5", "mvapich", "mvapich-pmi2", "intel", *OPEN_MPI]
 
 
-@pytest.fixture(params=["mpich", "openmpi", *CONDA])
-def mpi(request, here, compile_c, compile_mpi):
+@pytest.fixture(params=["mpich", "openmpi", *peers.CONDA_MPIS])
+def mpi(request, build_for):
     """mpi_steps.c, built for each library in turn."""
-    name = request.param
-    if name not in CONDA:
-        return SimpleNamespace(name=name, program=compile_mpi(name, "mpi_steps.c"))
-    package, settings = CONDA[name]
-    prefix = peers.conda_peer(package)
-    flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
-    if name == "intel":
-        # The runtime comes without headers, and has MPICH's ABI.
-        peers.need("mpich")
-        flags += [flag for flag in harness.pkg_config("mpich") if flag.startswith("-I")]
-        settings = {"I_MPI_ROOT": str(prefix)}
-    here.env |= settings
-    return SimpleNamespace(name=name, program=compile_c("mpi_steps.c", *flags))
+    return SimpleNamespace(name=request.param, program=build_for(request.param, "mpi_steps.c"))
 
 
 @pytest.fixture(params=[1, 2], ids=["one-host", "brokers"])
@@ -136,10 +115,6 @@ class TestSpawn:
 
 @pytest.mark.parametrize("mpi", OPEN_MPI, indirect=True)
 class TestOpenMpi:
-    def test_spawn_is_refused(self, start, mpi):
-        result = start.run("-n", 1, mpi.program, "spawn")
-        assert (result.status, result.stdout) == (0, "spawn failed\n")
-
     def test_hidden_and_without_pmix_it_fails_aloud(self, start, mpi):
         result = start.run("--pmi=pmi", "-n", 2, *SCRIPT, mpi.program)
         assert result.status != 0

@@ -1,13 +1,15 @@
-"""The embedded PMIx server, with ranks that speak plain PMIx."""
+"""The gate and libpmix's server, with ranks that speak plain PMIx."""
 
 import os
 from pathlib import Path
 import shutil
 import signal
+import socket
 
 import pytest
 
-from harness import HERE, eventually, is_idle, parent
+import peers
+from harness import HERE, arguments, environment, eventually, proc
 from messages import blamed, cause, said
 
 HEALTHY = "init", "exchange", "finalize"
@@ -37,19 +39,14 @@ def test_a_fence_after_a_finalize_names_the_rank_that_left(launcher, probe_pmix)
 
 
 def test_a_rank_that_dies_behind_its_wrapper_ends_the_job(launcher, probe_pmix):
-    script = f"{probe_pmix} init barrier 2:signal=9 hold; sleep 100"
+    script = f"{probe_pmix} init barrier 2:signal=9 barrier; sleep 100"
     result = launcher.run("-n", 4, "sh", "-c", script)
     assert (result.status, blamed(result)) == (1, 2)
 
 
-def test_a_program_after_one_that_did_not_finalize_ends_the_job(start, probe_pmix, tmp_path):
-    script = f"{probe_pmix} init exit=3; {probe_pmix} up await=go init barrier finalize"
-    job = start.spawn("-n", 1, "sh", "-c", script)
-    supervisor = parent(job.await_ranks(1)[0].supervisor)
-    # Until libpmix has told of the loss, a second connection looks like the first program's child.
-    eventually(lambda: is_idle(supervisor), "the launcher to take note of the first program's end")
-    (tmp_path / "go").touch()
-    result = job.wait()
+def test_a_program_after_one_that_did_not_finalize_ends_the_job(start, probe_pmix):
+    script = f"{probe_pmix} init exit=3; {probe_pmix} init barrier finalize"
+    result = start.run("-n", 1, "sh", "-c", script)
     assert (result.status, blamed(result)) == (1, 0)
     assert "did not finalize" in cause(result)
 
@@ -128,20 +125,82 @@ def test_what_a_script_is_offered(launcher, need, option, offered):
     assert (result.status, result.stdout) == (0, f"{offered}\n" * 2)
 
 
-def test_programs_that_speak_pmi_do_not_load_libpmix(start, upmi, compile_mpi, need):
-    need("pmix")
-
-    def loads_libpmix(*program):
-        result = start.run("-n", 1, *program, env={"LD_DEBUG": "files"})
-        assert result.status == 0
-        return "libpmix" in result.stderr
-
-    assert loads_libpmix("true")
-    assert not loads_libpmix(upmi, "pmi", "barrier")
-    assert not loads_libpmix(compile_mpi("mpich", "mpi_steps.c"))
+def libpmix_servers(job):
+    return [pid for pid in job.members() if arguments(pid)[0].endswith("upmi-pmix-server")]
 
 
-def test_a_server_that_cannot_start_says_so_and_starts_nothing(start, probe_pmix):
-    result = start.run("-n", 2, probe_pmix, "up", env={"PMIX_MCA_gds": "unheard-of"})
-    assert (result.status, result.stdout) == (1, "")
+def test_libpmix_starts_only_when_a_rank_connects(start, probe_pmix, tmp_path):
+    job = start.spawn("-n", 1, "sh", "-c", f"exec {probe_pmix} up await=go init up hold")
+    job.await_ranks(1)
+    assert libpmix_servers(job) == []
+    (tmp_path / "go").touch()
+    job.await_output("up rank=", 2)
+    assert len(libpmix_servers(job)) == 1
+
+
+def test_a_server_that_cannot_start_says_so(start, probe_pmix):
+    result = start.run("-n", 2, probe_pmix, "hold", env={"PMIX_MCA_bfrops": "unheard-of"})
+    assert result.status == 1
     assert any("cannot offer PMIx" in line for line in said(result))
+
+
+def test_a_crash_inside_libpmix_ends_the_job_with_a_plain_message(start, probe_pmix):
+    job = start.spawn("-n", 2, probe_pmix, "init", "up", "1:hold", "barrier")
+    job.await_ranks(2)
+    os.kill(libpmix_servers(job)[0], signal.SIGSEGV)
+    result = job.wait()
+    assert (result.status, result.stderr.splitlines()) == (1, said(result))
+    assert "libpmix's server died of signal 11" in cause(result)
+
+
+def test_without_any_interface(run, upmi, probe_pmix, need):
+    need("root", "namespaces")
+    result = run("unshare", "--net", upmi, "start", "-n", 2, "echo", "up")
+    assert (result.status, result.stdout, result.stderr) == (0, "up\nup\n", "")
+    result = run("unshare", "--net", upmi, "start", "-n", 2, probe_pmix, *HEALTHY)
+    assert result.status == 1
+    assert "ip link set lo up" in cause(result)
+
+
+class TestStrangers:
+    @pytest.fixture
+    def job(self, start, probe_pmix):
+        """Rank 1 has yet to connect, so its name is free to take."""
+        steps = "0:init", "up", "await=go", "1:init", "exchange", "finalize"
+        job = start.spawn("-n", 2, probe_pmix, *steps)
+        job.variables = environment(job.await_ranks(2)[1].pid)
+        job.port = int(job.variables["PMIX_SERVER_URI4"].rpartition(":")[2])
+        yield job
+        (start.place.folder / "go").touch()
+        result = job.wait()
+        assert (result.status, result.stderr) == (0, "")
+
+    def test_another_user_cannot_take_a_ranks_place(self, job, run, unprivileged, probe_pmix, open_folder):
+        stolen = {name: value for name, value in job.variables.items() if name.startswith("PMIX_")}
+        result = run(*unprivileged.prefix, shutil.copy(probe_pmix, open_folder), "init", "abort=7", env=stolen)
+        assert "probe: init" in result.stderr
+
+    @pytest.mark.parametrize("words", [b"", b"\0" * 7, b"\0" * 16, b"\xff" * 4096], ids=len)
+    def test_a_silent_or_senseless_connection_disturbs_nothing(self, job, request, words):
+        job.stranger = socket.create_connection(("127.0.0.1", job.port))
+        request.node.parent.addfinalizer(job.stranger.close)
+        job.stranger.sendall(words)
+
+    def test_libpmix_has_no_port_of_its_own(self, job):
+        server = libpmix_servers(job)[0]
+        sockets = {os.readlink(each)[8:-1] for each in Path(f"/proc/{server}/fd").iterdir()}
+        tables = (proc(server, "net/tcp") + proc(server, "net/tcp6")).decode().splitlines()
+        assert sockets.isdisjoint(line.split()[9] for line in tables)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("package", ["openmpi", "libpmix"], ids=["libpmix5", "libpmix6"])
+def test_a_later_libpmix_serves_the_program_that_loads_it(start, probe_pmix, package, tmp_path):
+    folder = peers.conda_peer(package) / "lib"
+    hosts = "--launcher=local", "--hosts=a,b", "-x", f"LD_LIBRARY_PATH={folder}"
+    job = start.spawn(*hosts, "-n", 4, probe_pmix, "init", "exchange", "up", "await=go", "finalize")
+    job.await_ranks(4)
+    assert [f"{folder}/libpmix".encode() in proc(pid, "maps") for pid in libpmix_servers(job)] == [True] * 2
+    (tmp_path / "go").touch()
+    result = job.wait()
+    assert (result.status, result.stderr) == (0, "")

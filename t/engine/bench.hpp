@@ -59,11 +59,14 @@ class Bench {
   void act() {
     const Overloaded obey{
         [&](const engine::Reply& reply) { replies_[reply.process] += reply.bytes; },
-        [&](const engine::ReleaseFence& fence) { fences.push_back(fence.data); },
-        [&](const engine::AnswerName& answer) {
-          append(replies_[answer.process], answer.ok ? "ok " : "no ", answer.port);
+        [&](const engine::Collect& each) { engine.pmix_collected(each.barrier, "cards"); },
+        [&](const engine::ReleasePmix& each) {
+          fences.push_back(each.release.timed_out ? "timed out" : each.release.data.pmix);
         },
-        [&](const engine::Spawn& spawn) { spawns.push_back(spawn); },
+        [&](const engine::AnswerPmix& each) { answers.push_back(each.answer); },
+        [&](const engine::StartNamespace& each) {
+          spawns.push_back(engine.roster().namespaces.at(each.nspace).plan);
+        },
         [&](const engine::SignalRanks& order) { signals.push_back(order.signal); },
         [&](const engine::Notice& notice) { append(notices, notice.text, '\n'); },
         [&](const engine::Inspect&) {
@@ -104,7 +107,8 @@ class Bench {
   std::vector<int> terminated;
   std::vector<int> dumping;  // Those that an inspection will find dumping core.
   std::vector<std::string> fences;
-  std::vector<engine::Spawn> spawns;
+  std::vector<engine::Answer> answers;
+  std::vector<NamespacePlan> spawns;
 
  private:
   void die(int id, const Exit& how) {

@@ -2,7 +2,7 @@ test(
   'engine',
   executable(
     'test-engine',
-    files('embed_test.cpp', 'ending_test.cpp', 'parts_test.cpp', 'verdict_test.cpp'),
+    files('dynamic_test.cpp', 'embed_test.cpp', 'ending_test.cpp', 'parts_test.cpp', 'verdict_test.cpp'),
     dependencies: [catch_dep, engine_dep, libupmi_server_dep],
     override_options: unoptimised,
     build_by_default: false,

@@ -3,7 +3,7 @@
 
 #include "libupmi/wire/mapping.hpp"
 #include "libupmi/wire/pmi2.hpp"
-#include "server/broker/codec.hpp"
+#include "server/job/codec.hpp"
 #include "server/job/report.hpp"
 #include "t/engine/bench.hpp"
 #include "t/support/catch.hpp"
@@ -169,6 +169,6 @@ TEST_CASE("the brokers' codec notices a member that fields() leaves out") {
     std::optional<std::string> text;
     auto fields() { return std::tie(number); }
   };
-  STATIC_REQUIRE(broker::lists_every_member<Whole>());
-  STATIC_REQUIRE_FALSE(broker::lists_every_member<Forgetful>());
+  STATIC_REQUIRE(lists_every_member<Whole>());
+  STATIC_REQUIRE_FALSE(lists_every_member<Forgetful>());
 }

@@ -63,18 +63,18 @@ class Host {
     }
   }
 
-  void spawn(const Spawn& spawn) {
-    const bool small = spawn.first == processes() && spawn.programs.size() == 1 &&
-                       spawn.programs[0].count + processes() <= 8;
-    if (small) start(spawn.programs[0].count);
-    engine_.spawn_done(spawn.nspace, small ? "" : "too many");
+  void spawn(int nspace) {
+    const Namespace& added = engine_.roster().namespaces.at(nspace);
+    const bool small = added.first == processes() && added.end() <= 8;
+    if (small) start(added.local_size);
+    engine_.launched(nspace, small ? "" : "too many");
   }
 
   void drain() {
     const Overloaded act{
         [](const Reply& reply) { require(is_one_reply(reply.bytes), "replies are well-formed"); },
         [](const Notice& notice) { require(is_printable(notice.text), "notices are printable"); },
-        [&](const Spawn& each) { spawn(each); },
+        [&](const StartNamespace& each) { spawn(each.nspace); },
         [&](const Inspect&) { engine_.inspected(); },
         [&](const Kill&) {
           for (ProcessId id = 0; id < processes(); ++id) exit(id, {.signal = SIGKILL});

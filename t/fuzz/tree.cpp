@@ -1,9 +1,9 @@
 // What brokers send each other, through the codec and on into real engines.
 #include "libupmi/base/text.hpp"
 #include "server/broker/boot/greeting.hpp"
-#include "server/broker/codec.hpp"
 #include "server/broker/protocol.hpp"
 #include "server/engine/engine.hpp"
+#include "server/job/codec.hpp"
 #include "t/fuzz/targets.hpp"
 
 namespace upmi::fuzz {
@@ -15,11 +15,11 @@ constexpr TreeShape tree_of_five{5, 2};
 
 template <class Message>
 std::optional<Message> read(std::string_view bytes) {
-  auto message = broker::decode<Message>(bytes);
+  auto message = decode<Message>(bytes);
   if (!message) return message;
-  const std::string written = broker::encode(*message);
-  const auto again = broker::decode<Message>(written);
-  require(again && broker::encode(*again) == written, "a message survives the codec");
+  const std::string written = encode(*message);
+  const auto again = decode<Message>(written);
+  require(again && encode(*again) == written, "a message survives the codec");
   return message;
 }
 
@@ -52,7 +52,7 @@ void tree(std::string_view input) {
   inner.receive(0, "cmd=init pmi_version=1\ncmd=lookup_name service=s\ncmd=barrier_in\n");
 
   Time now{};
-  broker::Decoder turns{input};
+  Decoder turns{input};
   for (std::string turn; turns.get(turn) && !turn.empty();) {
     const int sender = turn[0] & 3;
     const std::string_view bytes = std::string_view(turn).substr(1);

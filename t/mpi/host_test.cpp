@@ -7,9 +7,9 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/bind/topology.hpp"
+#include "server/mpi/variables.hpp"
 #include "server/pmix/environment.hpp"
 #include "server/pmix/scratch.hpp"
-#include "server/pmix/server.hpp"
 #include "server/supervisor/rank_environment.hpp"
 #include "t/support/catch.hpp"
 
@@ -38,19 +38,6 @@ Job job_on(std::vector<std::string> hosts, int ranks_per_host) {
   return job;
 }
 
-// Stands in for libpmix, which the end-to-end tests run.
-struct IdleServer : Server {
-  std::string folder = "/scratch";
-
-  std::vector<std::string> environment(int rank) override { return {concat("PMIX_RANK=", rank)}; }
-  const std::string& directory() const override { return folder; }
-  int descriptor() const override { return -1; }
-  std::vector<Event> take_events() override { return {}; }
-  void release_fence(std::string_view /*data*/) override {}
-  void answer_name(int /*rank*/, bool /*succeeded*/, std::string_view /*port*/) override {}
-  void halt() override {}
-};
-
 // All that the rank would find in its environment.
 std::map<std::string, std::string> variables(const Job& job, int rank, bool spawned = false) {
   const int host = job.placement.host_of(rank);
@@ -58,11 +45,14 @@ std::map<std::string, std::string> variables(const Job& job, int rank, bool spaw
   const process::Environment shared = supervisor::program_environment(
       job.spec.programs.at(appnum_of(job.spec.programs, rank)),
       supervisor::launcher_environment(process::own_environment(), job));
-  IdleServer server;
+  const Address gate{"job", host, "a", 7, "/scratch"};
+  NamespacePlan plan = NamespacePlan::as_launched(job);
+  plan.id = spawned ? 1 : 0;
   const process::Environment own =
-      supervisor::RankEnvironment(job, host, offers_pmix(job.spec.pmi) ? &server : nullptr)
-          .own_variables({rank, job.placement.size, rank % local_size, local_size}, spawned,
-                         shared);
+      supervisor::RankEnvironment(job, plan,
+                                  {host, host_name(), offers_pmix(job.spec.pmi) ? &gate : nullptr,
+                                   mpi::is_oversubscribed(job, host, 0)})
+          .own_variables({rank, job.placement.size, rank % local_size, local_size}, shared);
   std::map<std::string, std::string> by_name;
   for (const char* entry : process::pointers_to(own, shared)) {
     if (entry == nullptr) break;
@@ -117,25 +107,29 @@ TEST_CASE("a rank's identity wins over its options, and an outer launcher's is d
   CHECK_FALSE(given.contains("PMI_PORT"));
 }
 
-TEST_CASE("a spawned rank is not led to the PMIx server") {
+TEST_CASE("a spawned rank has a namespace of its own") {
   auto given = variables(job_on({"a"}, 2), 1, true);
   CHECK(given["PMI_SPAWNED"] == "1");
-  CHECK_FALSE(given.contains("PMIX_RANK"));
+  CHECK(given["PMIX_NAMESPACE"] == "job@1");
 }
 
-TEST_CASE("libpmix starts without an outer launcher's variables, which then come back") {
-  const Variable outer{"PMIX_NAMESPACE=outer"};
-  const Variable refusal{refusal_variable};
-  const Variable own{"PMIX_MCA_psec=munge"};
-  {
-    const ServerEnvironment starting;
-    CHECK_FALSE(environment_variable("PMIX_NAMESPACE"));
-    CHECK(environment_variable("PMIX_MCA_gds").value() == "hash");
-    CHECK(environment_variable("PMIX_MCA_psec").value() == "munge");
-  }
-  CHECK(environment_variable("PMIX_NAMESPACE").value() == "outer");
-  CHECK(concat("PMIX_MCA_gds=", environment_variable("PMIX_MCA_gds").value()) == refusal_variable);
-  CHECK_FALSE(variables(job_on({"a"}, 1), 0).contains("PMIX_MCA_gds"));
+TEST_CASE("a child gets its parent's parameters, but not those that describe the parent") {
+  process::Environment asked = {"OMPI_MCA_orte_ess_num_procs=1",
+                                "OMPI_MCA_osc_sm_backing_directory=/scratch",
+                                "OMPI_MCA_btl=tcp,self", "OMPI_PARENT_PORT=1.0:7"};
+  supervisor::remove_launchers_variables(asked, job_on({"a"}, 1), "/scratch");
+  CHECK(asked == process::Environment{"OMPI_MCA_btl=tcp,self", "OMPI_PARENT_PORT=1.0:7"});
+}
+
+TEST_CASE("libpmix starts without an outer launcher's variables, and with its own program's") {
+  const process::Environment launchers = {"PMIX_NAMESPACE=outer", refusal_variable,
+                                          "PMIX_PREFIX=/other"};
+  const process::Environment plain = server_environment(launchers, nullptr);
+  CHECK(plain == process::Environment{"PMIX_MCA_psec=native", "PMIX_MCA_gds=hash"});
+  const OwnLibrary own{"/opt/a b/lib/libpmix.so.2", {"PMIX_PREFIX=/opt", "LD_LIBRARY_PATH=/x"}};
+  const process::Environment its = server_environment(launchers, &own);
+  CHECK(process::look_up(its, "PMIX_PREFIX").value() == "/opt");
+  CHECK(process::look_up(its, "LD_LIBRARY_PATH").value() == "/opt/a b/lib:/x");
 }
 
 TEST_CASE("a folder goes with all that it holds, but nothing that it links to") {

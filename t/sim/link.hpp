@@ -4,30 +4,30 @@
 #include <string_view>
 #include <type_traits>
 
-#include "server/broker/codec.hpp"
 #include "server/engine/messages.hpp"
+#include "server/job/codec.hpp"
 
 namespace upmi::sim {
 
-constexpr std::string_view up_names[] = {"Waiting",   "Arrived",     "Departure", "Fault",
-                                         "Signalled", "NameRequest", "Absent",    "AllExited",
-                                         "Frozen",    "Summary",     "Remark"};
-constexpr std::string_view down_names[] = {"Release", "Departure", "NameReply", "RollCall",
-                                           "Forward", "Freeze",    "End",       "Hurry"};
+constexpr std::string_view up_names[] = {
+    "Waiting", "Arrived",   "Departure", "Fault",     "Signalled", "Request", "Answer",
+    "Absent",  "Headcount", "Launched",  "AllExited", "Frozen",    "Summary", "Remark"};
+constexpr std::string_view down_names[] = {"Opened",  "Release", "Departure", "Answer",   "Fetch",
+                                           "Launch",  "Disown",  "Forget",    "RollCall", "Census",
+                                           "Forward", "Freeze",  "End",       "Hurry"};
 static_assert(std::size(up_names) == std::variant_size_v<engine::Up>);
 static_assert(std::size(down_names) == std::variant_size_v<engine::Down>);
 
 template <class Message>
 class Parcel {
  public:
-  explicit Parcel(const Message& message)
-      : kind_(message.index()), bytes_(broker::encode(message)) {}
+  explicit Parcel(const Message& message) : kind_(message.index()), bytes_(encode(message)) {}
 
   std::string_view name() const {
     return std::is_same_v<Message, engine::Up> ? up_names[kind_] : down_names[kind_];
   }
   std::size_t size() const { return bytes_.size(); }
-  Message open() const { return broker::decode<Message>(bytes_).value(); }
+  Message open() const { return decode<Message>(bytes_).value(); }
 
  private:
   std::size_t kind_;

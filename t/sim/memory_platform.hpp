@@ -14,6 +14,8 @@ class MemoryPlatform final : public engine::Platform {
     return std::make_shared<Copy>(bytes);
   }
   std::string process_state(int /*pid*/) override { return "sleeping"; }
+  bool is_blocked(int /*pid*/, bool /*in_whole_fence*/) override { return true; }
+  std::optional<std::string> topology_file() override { return "/topology.xml"; }
 
  private:
   class Copy final : public engine::SharedBytes {

@@ -44,6 +44,16 @@ PEERS: dict[str, Callable[[], bool]] = {
 }
 
 
+# Each of conda-forge's libraries: its package, and the settings that it runs with.
+CONDA_MPIS: dict[str, tuple[str, dict[str, str]]] = {
+    "mpich5": ("mpich", {}),
+    "openmpi5": ("openmpi", {}),
+    "mvapich": ("mvapich", {}),
+    "mvapich-pmi2": ("mvapich", {"MPIR_CVAR_PMI_VERSION": "2"}),
+    "intel": ("impi_rt", {}),
+}
+
+
 @functools.cache
 def present(peer: str) -> bool:
     return PEERS[peer]() if peer in PEERS else programs(peer)
@@ -64,7 +74,7 @@ def need(*peers: str) -> None:
 
 
 def conda_peer(name: str) -> Path:
-    """The prefix of one of conda-forge's MPIs."""
+    """The prefix of one of conda-forge's MPIs, or of its libpmix."""
     prefix = Path(os.environ.get("UPMI_PEERS", os.devnull), name).resolve()
     if not (prefix / "bin").is_dir():
         missing(f"conda-forge's {name}: run ./dev peers")

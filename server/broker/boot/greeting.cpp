@@ -1,7 +1,7 @@
 #include "server/broker/boot/greeting.hpp"
 
 #include "libupmi/base/text.hpp"
-#include "server/broker/codec.hpp"
+#include "server/job/codec.hpp"
 
 namespace upmi::broker {
 namespace {

@@ -14,6 +14,7 @@
 #include "server/broker/broker.hpp"
 #include "server/launch/root.hpp"
 #include "server/launch/setup.hpp"
+#include "server/mpi/needs.hpp"
 #include "server/process/children.hpp"
 #include "server/process/descriptor_limit.hpp"
 
@@ -21,6 +22,11 @@ namespace upmi::broker {
 namespace {
 
 using namespace std::chrono_literals;
+
+// A host that has no rank could not be reached.
+struct SpareHostError : std::runtime_error {
+  using runtime_error::runtime_error;
+};
 
 class RootBroker final : Logins {
  public:
@@ -63,8 +69,11 @@ class RootBroker final : Logins {
   bool was_turned_away(std::size_t login) const override {
     return logins_[login]->was_turned_away();
   }
-  void fail(std::size_t login, std::string_view what, std::string_view host) override {
+  void fail(std::size_t login, std::string_view what, std::string_view host) override try {
     logins_[login]->fail(what, host);
+  } catch (const std::runtime_error& error) {
+    if (under_slurm() || job_.placement.count_on(static_cast<int>(login) + 1) > 0) throw;
+    throw SpareHostError(error.what());
   }
 
   Start plan(const std::vector<Machine>& machines) {
@@ -110,21 +119,52 @@ class RootBroker final : Logins {
   RootBoot boot_;
 };
 
-// Hosts that get no rank need no broker.
-Placement place_on(Cluster& cluster, JobSpec& spec) {
+// Broker 0 has no ranks, and no slots.
+Job plan_job(const Cluster& cluster, JobSpec spec) {
   std::vector<int> slots;
   slots.reserve(cluster.hosts.size());
   for (const Host& host : cluster.hosts) slots.push_back(host.slots);
   Placement placement = place_ranks(spec, slots, 1);
-  while (placement.count_on(static_cast<int>(cluster.hosts.size())) == 0) cluster.hosts.pop_back();
-  return placement;
+  slots = capacities(slots, spec.layout);
+  slots.insert(slots.begin(), 0);
+  return launch::make_job(std::move(spec), std::move(placement), std::move(slots));
+}
+
+// Those that get no rank come last. They need a broker only if a rank may be spawned there.
+void leave_out_spare_hosts(Cluster& cluster, Job& job) {
+  cluster.hosts.resize(job.placement.hosts().back());
+  job.slots.resize(cluster.hosts.size() + 1);
+}
+
+// The logins have been told to end, and a broker whose login ends this early exits.
+void end_logins() {
+  process::await_children(1s);
+  for (const int login : process::list_children()) kill(-login, SIGKILL);
+  process::kill_descendants();
+}
+
+int run_with_or_without_spares(const TreeOptions& options, Cluster cluster, Job job,
+                               ReportFile& report) {
+  try {
+    return RootBroker(options, cluster, job).run(report);
+  } catch (const SpareHostError& error) {
+    end_logins();
+    write_all(STDERR_FILENO, concat("upmi: ", error.what(),
+                                    "\nupmi: going on without the hosts that have no rank; nothing "
+                                    "can be spawned on them\n"));
+  }
+  leave_out_spare_hosts(cluster, job);
+  return RootBroker(options, std::move(cluster), std::move(job)).run(report);
 }
 
 }  // namespace
 
 int run_root(TreeOptions options, Cluster cluster, JobSpec spec) {
-  Placement placement = place_on(cluster, spec);
-  const Job job = launch::make_job(std::move(spec), std::move(placement));
+  Job job = plan_job(cluster, std::move(spec));
+  if (job.placement.hosts().back() < std::ssize(cluster.hosts) &&
+      (job.spec.pmi == PmiOffer::none || std::ranges::none_of(job.spec.programs, mpi::may_spawn))) {
+    leave_out_spare_hosts(cluster, job);
+  }
   ReportFile report(job.spec.report_path, job.spec.rules.timeout);
   // No rank runs below the root but through a broker, which cleans up after it. What ssh leaves
   // running is a connection that the user's other programs share.
@@ -138,12 +178,9 @@ int run_root(TreeOptions options, Cluster cluster, JobSpec spec) {
       ports = srun_port_range(job.spec.rules.timeout);
     }
     process::reserve_descriptors(4 * std::ssize(cluster.hosts) + 64, "the logins");
-    return RootBroker(options, std::move(cluster), job).run(report);
+    return run_with_or_without_spares(options, std::move(cluster), job, report);
   } catch (const std::exception& error) {
-    // The logins have been told to end, and a broker whose login ends this early exits.
-    process::await_children(1s);
-    for (const int login : process::list_children()) kill(-login, SIGKILL);
-    process::kill_descendants();
+    end_logins();
     return launch::deliver_failed_start(job, report, error);
   }
 }

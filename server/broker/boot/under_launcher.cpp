@@ -6,8 +6,8 @@
 #include "libupmi/base/errors.hpp"
 #include "server/broker/boot/boot.hpp"
 #include "server/broker/broker.hpp"
-#include "server/broker/codec.hpp"
 #include "server/hosts/dry_run.hpp"
+#include "server/job/codec.hpp"
 #include "server/launch/front.hpp"
 #include "server/launch/setup.hpp"
 #include "server/process/descriptor_limit.hpp"
@@ -63,12 +63,14 @@ Start plan(JobSpec spec, bool dry_run, const std::vector<Machine>& machines, Dur
     }
     return {};
   }
-  Placement placement = place_ranks(spec, std::vector<int>(names.size()));
+  const std::vector<int> slots(names.size());
+  Placement placement = place_ranks(spec, slots);
   if (dry_run) {
     print_dry_run(spec, placement, names);
     return {};
   }
-  Job job = launch::make_job(std::move(spec), std::move(placement));
+  std::vector<int> room = capacities(slots, spec.layout);
+  Job job = launch::make_job(std::move(spec), std::move(placement), std::move(room));
   job.host_labels = names;
   launch::fit_to_hosts(job, names, machines);
   return {std::move(job)};

@@ -1,4 +1,4 @@
-// The encoding of what brokers send each other. A type takes part by listing its fields().
+// The encoding of what upmi's processes send each other. A type takes part by listing its fields().
 //
 // Numbers are varints, and lists and texts start with their length. Brokers of different releases
 // refuse each other at bootstrap, so the encoding has no room for change.
@@ -16,7 +16,7 @@
 #include <variant>
 #include <vector>
 
-namespace upmi::broker {
+namespace upmi {
 
 template <class T>
 concept HasFields = requires(T& value) {
@@ -188,4 +188,4 @@ std::optional<T> decode(std::string_view bytes) {
   return value;
 }
 
-}  // namespace upmi::broker
+}  // namespace upmi

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "libupmi/base/duration.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi::pmix {
@@ -24,6 +25,42 @@ inline const pmix_value_t* find_value(std::span<const pmix_info_t> list, std::st
     if (key == info.key) return &info.value;
   }
   return nullptr;
+}
+
+// An attribute that has no value is true.
+inline bool is_true(const pmix_value_t* value) {
+  return value != nullptr &&
+         (value->type == PMIX_UNDEF || (value->type == PMIX_BOOL && value->data.flag));
+}
+
+inline std::optional<std::int64_t> number_in(const pmix_value_t* value) {
+  switch (value == nullptr ? PMIX_UNDEF : value->type) {
+    case PMIX_INT:
+    case PMIX_INT32:
+      return value->data.int32;
+    case PMIX_UINT:
+    case PMIX_UINT32:
+      return value->data.uint32;
+    case PMIX_SIZE:
+    case PMIX_INT64:
+    case PMIX_UINT64:
+      return value->data.int64;
+    default:
+      return std::nullopt;
+  }
+}
+
+inline std::optional<Duration> timeout_in(std::span<const pmix_info_t> list) {
+  const std::int64_t seconds = number_in(find_value(list, PMIX_TIMEOUT)).value_or(0);
+  if (seconds <= 0 || seconds > INT32_MAX) return std::nullopt;
+  return std::chrono::seconds{seconds};
+}
+
+// A list that ends in a null pointer, or is one.
+inline std::vector<std::string> texts_in(char** list) {
+  std::vector<std::string> texts;
+  for (; list != nullptr && *list != nullptr; ++list) texts.emplace_back(*list);
+  return texts;
 }
 
 // Owns copies of the values that are added.

@@ -1,0 +1,116 @@
+#include "server/engine/barriers.hpp"
+
+#include <algorithm>
+
+#include "server/engine/verdict_rules.hpp"
+
+namespace upmi::engine {
+
+Barriers::Local& Barriers::local_part(const BarrierId& barrier) {
+  const auto [local, is_new] = open_.try_emplace(barrier);
+  if (is_new) local->second.members = roster_.members_of(barrier);
+  return local->second;
+}
+
+bool Barriers::enter(Process& process, const BarrierId& barrier, std::optional<Duration> timeout) {
+  process.waits.push_back({barrier, outbox_.now});
+  ++roster_.steps;
+  if (barrier.is_whole()) process.on(barrier.protocol).waiting = true;
+  if (!process.first_barrier_at) process.first_barrier_at = outbox_.now;
+
+  Local& local = local_part(barrier);
+  if (++local.entered == 1 || (timeout && !local.has_timeout)) {
+    outbox_.up.emplace_back(Waiting{barrier, timeout});
+  }
+  local.has_timeout |= timeout.has_value();
+  check_waiter(process, barrier, local);
+  return local.entered == local.members.size();
+}
+
+void Barriers::arrive(const BarrierId& barrier, Contribution data) {
+  // It may have timed out while the data was being collected.
+  const auto local = open_.find(barrier);
+  if (local == open_.end() || std::exchange(local->second.arrived, true)) return;
+  outbox_.up.emplace_back(Arrived{barrier, std::move(data)});
+}
+
+void Barriers::note_left(const Process& process) {
+  for (auto& [barrier, local] : open_) {
+    if (barrier.holds(process.id)) check_member(process, barrier, local);
+  }
+}
+
+void Barriers::open(const BarrierId& barrier) {
+  if (roster_.is_stale(barrier)) return;
+  Local& local = local_part(barrier);
+  local.watched = true;
+  for (const ProcessId id : local.members) check_member(roster_.processes[id], barrier, local);
+}
+
+// A rank that has entered and then left dooms nothing: the barrier can still open for the others.
+void Barriers::check_member(const Process& process, const BarrierId& barrier, Local& local) {
+  if (!local.watched || !process.on(barrier.protocol).has_left(barrier.generation)) return;
+  if (process.disowned || process.entry_to(barrier) != nullptr) return;
+  local.watched = false;
+  outbox_.up.emplace_back(Departure{barrier, process.id});
+}
+
+void Barriers::doom(const Departure& departure) {
+  const auto local = open_.find(departure.missed);
+  if (local == open_.end()) return;
+  local->second.deserter = departure.rank;
+  for (const ProcessId id : local->second.members) {
+    check_waiter(roster_.processes[id], departure.missed, local->second);
+  }
+}
+
+// A doomed barrier ends the job only if somebody is still alive in it.
+void Barriers::check_waiter(const Process& process, const BarrierId& barrier, const Local& local) {
+  const Wait* wait = local.deserter ? process.entry_to(barrier) : nullptr;
+  if (wait != nullptr && process.is_held_by(*wait)) {
+    outbox_.raise(rules::judge_wait(barrier, *local.deserter));
+  }
+}
+
+std::vector<ProcessId> Barriers::release(const Release& release) {
+  const BarrierId& barrier = release.barrier;
+  if (roster_.is_stale(barrier)) return {};
+  if (release.timed_out || barrier.attempt > 0) {
+    BarrierId key = barrier;
+    key.attempt = 0;
+    roster_.attempts.erase(key);
+    if (release.timed_out) roster_.attempts.emplace(std::move(key), barrier.attempt + 1);
+  }
+  const auto local = open_.extract(barrier);
+  if (local.empty()) return {};
+
+  std::vector<ProcessId> released;
+  for (const ProcessId id : local.mapped().members) {
+    Process& process = roster_.processes[id];
+    if (std::erase_if(process.waits, [&](const Wait& each) { return each.in == barrier; }) == 0) {
+      continue;
+    }
+    ++roster_.steps;
+    Session& session = process.on(barrier.protocol);
+    if (session.generation != barrier.generation) continue;
+    if (barrier.is_whole()) {
+      session.waiting = false;
+      if (!release.timed_out) ++session.barrier;
+    }
+    if (session.open()) released.push_back(id);
+  }
+  return released;
+}
+
+void Barriers::drop_those_of_forgotten_namespaces() {
+  std::erase_if(open_, [&](const auto& each) { return !roster_.knows_any_of(each.first); });
+}
+
+bool Barriers::any_collecting() const {
+  return std::ranges::any_of(open_, [](const auto& each) {
+    const Local& local = each.second;
+    return local.entered > 0 && local.entered == local.members.size() && !local.arrived;
+  });
+}
+
+}  // namespace upmi::engine

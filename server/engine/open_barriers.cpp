@@ -1,0 +1,94 @@
+#include "server/engine/open_barriers.hpp"
+
+#include <algorithm>
+
+namespace upmi::engine {
+
+void OpenBarriers::hear(const Waiting& waiting, std::optional<RankId> gone) {
+  const auto [open, is_new] = open_.try_emplace(waiting.barrier, Open{{rules_, outbox_.now}});
+  if (waiting.timeout) open->second.clock.time_out_at(outbox_.now + *waiting.timeout);
+  if (is_new) outbox_.down.emplace_back(Opened{waiting.barrier});
+  if (gone) hear(Departure{waiting.barrier, *gone});
+}
+
+void OpenBarriers::hear(const Departure& departure) {
+  const auto open = open_.find(departure.missed);
+  if (open == open_.end() || std::exchange(open->second.doomed, true)) return;
+  outbox_.down.emplace_back(departure);
+}
+
+void OpenBarriers::hear(Arrived& arrived) {
+  const auto open = open_.find(arrived.barrier);
+  if (open == open_.end() || open->second.doomed) return;
+  open_.erase(open);
+  const std::uint32_t serial = arrived.barrier.kind == WaitKind::construct ? ++groups_ : 0;
+  outbox_.down.emplace_back(
+      Release{std::move(arrived.barrier), std::move(arrived.data), false, serial});
+}
+
+std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
+  const auto open = std::find_if(open_.begin(), open_.end(), [&](const auto& each) {
+    return each.second.roll_call == absent.serial;
+  });
+  if (open == open_.end()) return std::nullopt;
+  // A barrier is as old as the wait of its living ranks. Its first may have died in it.
+  const Duration age = absent.longest_wait.value_or(Duration{});
+  if (WaitClock& clock = open->second.clock; clock.overdue() && rules_.barrier_timeout) {
+    if (age >= *rules_.barrier_timeout) {
+      return timed_out("--barrier-timeout", *rules_.barrier_timeout, open->first);
+    }
+    clock.restart(outbox_.now - age);
+    return std::nullopt;
+  }
+  if (absent.ranks.empty() || !absent.longest_wait) return std::nullopt;
+  outbox_.actions.emplace_back(
+      Notice{concat(describe(open->first), " has been open for ", describe_age(age),
+                    "; still waiting for ", describe(absent.ranks))});
+  for (const std::string& detail : absent.details) {
+    outbox_.actions.emplace_back(Notice{"  " + detail});
+  }
+  return std::nullopt;
+}
+
+void OpenBarriers::advance() {
+  for (auto each = open_.begin(); each != open_.end();) {
+    auto& [barrier, open] = *each;
+    const WaitClock::Due due = open.clock.advance(outbox_.now);
+    if (due == WaitClock::Due::own_timeout) {
+      outbox_.down.emplace_back(Release{.barrier = barrier, .timed_out = true});
+      each = open_.erase(each);
+      continue;
+    }
+    if (due != WaitClock::Due::nothing) {
+      open.roll_call = ++roll_calls_;
+      outbox_.down.emplace_back(RollCall{open.roll_call, barrier});
+    }
+    ++each;
+  }
+}
+
+Time OpenBarriers::deadline() const {
+  Time soonest = never;
+  for (const auto& [barrier, open] : open_) soonest = std::min(soonest, open.clock.deadline());
+  return soonest;
+}
+
+std::optional<BarrierId> OpenBarriers::first() const {
+  return open_.empty() ? std::nullopt : std::optional(open_.begin()->first);
+}
+
+void OpenBarriers::drop_those_of(int nspace) {
+  std::erase_if(open_, [&](const auto& each) {
+    return std::ranges::count(each.first.namespaces(), nspace) > 0;
+  });
+}
+
+bool OpenBarriers::any_partial() const {
+  return std::ranges::any_of(open_, [](const auto& each) { return !each.first.is_whole(); });
+}
+
+bool OpenBarriers::any_times_out() const {
+  return std::ranges::any_of(open_, [](const auto& each) { return each.second.clock.times_out(); });
+}
+
+}  // namespace upmi::engine

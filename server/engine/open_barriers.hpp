@@ -1,0 +1,54 @@
+// The judge's view of the barriers in which somebody waits: it opens, times and releases them.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "server/engine/roster.hpp"
+#include "server/engine/wait_clock.hpp"
+
+namespace upmi::engine {
+
+class OpenBarriers {
+ public:
+  OpenBarriers(const Rules& rules, Outbox& outbox) : rules_(rules), outbox_(outbox) {}
+
+  // `gone` is a member whose namespace has been forgotten, so that no host can speak for it.
+  void hear(const Waiting& waiting, std::optional<RankId> gone);
+  void hear(const Departure& departure);
+  void hear(Arrived& arrived);
+  // Returns the cause if the barrier has run into --barrier-timeout.
+  std::optional<Cause> hear(const Absent& absent);
+
+  void advance();
+  Time deadline() const;
+
+  std::optional<BarrierId> first() const;
+  // Whether one has members in that namespace, and in another one that `is_running`.
+  template <class Predicate>
+  bool joins(int nspace, const Predicate& is_running) const {
+    return std::any_of(open_.begin(), open_.end(), [&](const auto& each) {
+      const std::vector<int> ids = each.first.namespaces();
+      return std::ranges::count(ids, nspace) > 0 && std::ranges::any_of(ids, is_running);
+    });
+  }
+  void drop_those_of(int nspace);
+
+  bool any_partial() const;
+  bool any_times_out() const;
+
+ private:
+  struct Open {
+    WaitClock clock;
+    std::uint32_t roll_call = 0;
+    bool doomed = false;
+  };
+
+  const Rules& rules_;
+  Outbox& outbox_;
+  std::map<BarrierId, Open> open_;
+  std::uint32_t roll_calls_ = 0;
+  std::uint32_t groups_ = 0;
+};
+
+}  // namespace upmi::engine

@@ -1,0 +1,106 @@
+#include "server/engine/open_requests.hpp"
+
+#include <algorithm>
+
+namespace upmi::engine {
+
+void OpenRequests::serve(const Request& request) {
+  std::visit(Overloaded{
+                 [&](const Publish& wanted) {
+                   outbox_.down.emplace_back(names_.publish(request, wanted));
+                   serve_held_lookups();
+                 },
+                 [&](const Lookup& wanted) {
+                   if (auto answer = names_.look_up(request, wanted)) {
+                     outbox_.down.emplace_back(std::move(*answer));
+                   } else {
+                     hold(request);
+                     lookups_.emplace_back(request.host, request.ticket);
+                   }
+                 },
+                 [&](const Unpublish& wanted) {
+                   outbox_.down.emplace_back(names_.unpublish(request, wanted));
+                 },
+                 [&](const Read& wanted) { read(request, wanted); },
+                 [&](const Withdraw& /*withdraw*/) { hear(request.answer(Outcome::not_found)); },
+                 [](const Spawn& /*spawn*/) {},
+             },
+             request.question);
+}
+
+void OpenRequests::hold(const Request& request) {
+  WaitClock clock(rules_, outbox_.now);
+  if (request.patience.timeout) clock.time_out_at(outbox_.now + *request.patience.timeout);
+  next_due_ = std::min(next_due_, clock.deadline());
+  held_.insert_or_assign({request.host, request.ticket}, Held{request, clock});
+}
+
+void OpenRequests::serve_held_lookups() {
+  lookups_.remove_if([&](const Key& key) {
+    const auto held = held_.find(key);
+    const Request* request = held == held_.end() ? nullptr : &held->second.request;
+    const auto* wanted = request == nullptr ? nullptr : std::get_if<Lookup>(&request->question);
+    if (wanted == nullptr) return true;
+    auto answer = names_.look_up(*request, *wanted);
+    if (answer) hear(std::move(*answer));
+    return answer.has_value();
+  });
+}
+
+void OpenRequests::read(const Request& request, const Read& wanted) {
+  const auto nspace = roster_.namespaces.find(wanted.owner.nspace);
+  if (nspace == roster_.namespaces.end() || wanted.owner.rank < 0 ||
+      wanted.owner.rank >= nspace->second.size()) {
+    outbox_.down.emplace_back(request.answer(Outcome::not_found));
+    return;
+  }
+  hold(request);
+  outbox_.down.emplace_back(
+      Fetch{nspace->second.plan.placement.host_of(wanted.owner.rank), request});
+}
+
+void OpenRequests::hear(Answer answer) {
+  if (held_.erase({answer.host, answer.ticket}) > 0) outbox_.down.emplace_back(std::move(answer));
+  if (held_.empty()) next_due_ = never;
+}
+
+std::optional<Cause> OpenRequests::advance() {
+  if (outbox_.now < next_due_) return std::nullopt;
+  next_due_ = never;
+  bool noticed = false;
+  for (auto each = held_.begin(); each != held_.end();) {
+    auto& [request, clock] = each->second;
+    const WaitClock::Due due = clock.advance(outbox_.now);
+    if (due == WaitClock::Due::own_timeout) {
+      outbox_.down.emplace_back(request.answer(Outcome::timed_out));
+      each = held_.erase(each);
+      continue;
+    }
+    const auto wait = [&asked = request] { return describe(asked.wait().value_or(BarrierId{})); };
+    if (due == WaitClock::Due::barrier_timeout && rules_.barrier_timeout) {
+      Cause cause = timed_out("--barrier-timeout", *rules_.barrier_timeout, std::nullopt);
+      append(cause.text, ", with ", describe(request.asker), " in ", wait());
+      return cause;
+    }
+    // One line stands for all that fall due together.
+    if (due == WaitClock::Due::notice && !std::exchange(noticed, true)) {
+      outbox_.actions.emplace_back(
+          Notice{concat(describe(request.asker), " has waited for ",
+                        describe_age(outbox_.now - clock.since()), " in ", wait())});
+    }
+    next_due_ = std::min(next_due_, clock.deadline());
+    ++each;
+  }
+  lookups_.remove_if([&](const Key& key) { return !held_.contains(key); });
+  return std::nullopt;
+}
+
+Time OpenRequests::deadline() const { return next_due_; }
+
+bool OpenRequests::any_polls() const {
+  return std::ranges::any_of(held_, [](const auto& each) {
+    return Patience::of(each.second.request.patience.timeout).polls;
+  });
+}
+
+}  // namespace upmi::engine

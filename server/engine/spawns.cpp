@@ -1,0 +1,131 @@
+#include "server/engine/spawns.hpp"
+
+#include <algorithm>
+
+#include "server/engine/limits.hpp"
+
+namespace upmi::engine {
+namespace {
+
+std::optional<std::string> flaw_of(const Spawn& wanted) {
+  std::int64_t ranks = 0;
+  for (const Program& program : wanted.programs) {
+    if (program.argv.empty() || program.argv.front().empty()) return "the request names no program";
+    if (program.count < 1) return "the request has no number of ranks";
+    ranks += program.count;
+  }
+  if (ranks == 0) return "the request names no program";
+  std::string_view rest = wanted.initial_keys;
+  while (const auto record = wire::fast::take_record(rest)) {
+    if (!limits::fit(record->key, record->value)) {
+      return concat("the limits are ", limits::key, " bytes for a key and ", limits::value,
+                    " for a value");
+    }
+  }
+  if (ranks > limits::spawned_ranks) {
+    return concat("one spawn starts at most ", limits::spawned_ranks, " ranks");
+  }
+  return std::nullopt;
+}
+
+std::string_view name_of(std::string_view variable) { return take_until(variable, '='); }
+
+// A child starts from its parent's directory and from the variables of its parent's options.
+void inherit(Program& child, const Program& parent) {
+  if (!child.directory.starts_with('/') && !parent.directory.empty()) {
+    child.directory = concat(parent.directory, '/', child.directory);
+  }
+  std::set<std::string_view> replaced;
+  for (const std::string& own : child.environment) replaced.insert(name_of(own));
+  std::vector<std::string> kept = parent.environment;
+  std::erase_if(kept, [&](const std::string& each) { return replaced.contains(name_of(each)); });
+  child.environment.insert(child.environment.begin(), kept.begin(), kept.end());
+}
+
+}  // namespace
+
+void Spawns::spawn(const Request& request, Spawn wanted) {
+  if (const auto flaw = flaw_of(wanted)) return refuse(request, *flaw);
+  const auto parents = roster_.namespaces.find(request.asker.nspace);
+  if (parents == roster_.namespaces.end() || !running_.contains(request.asker.nspace) ||
+      request.asker.rank < 0 || request.asker.rank >= parents->second.size()) {
+    return refuse(request, "that rank has exited");
+  }
+  const NamespacePlan& parents_plan = parents->second.plan;
+  const Program& parent =
+      parents_plan.programs.at(appnum_of(parents_plan.programs, request.asker.rank));
+  for (Program& program : wanted.programs) inherit(program, parent);
+
+  Placement placement;
+  const int parents_host = parents_plan.placement.host_of(request.asker.rank);
+  if (const auto flaw = slots_.take(wanted.programs, parents_host, placement)) {
+    return refuse(request, *flaw);
+  }
+  for (const std::string& key : wanted.unheeded) mention_once(key);
+  const int id = ++last_id_;
+  running_.emplace(id, placement);
+  launching_.emplace(id, Request{request.host, request.ticket, request.asker});
+  outbox_.down.emplace_back(
+      Launch{{id, std::move(placement), std::move(wanted.programs), request.asker,
+              std::move(wanted.parents_kvsname), wanted.pmix_generation,
+              std::move(wanted.initial_keys), wanted.awaited}});
+}
+
+void Spawns::mention_once(const std::string& key) {
+  constexpr std::size_t most_mentioned = 32;
+  if (mentioned_.size() == most_mentioned || !mentioned_.insert(key).second) return;
+  outbox_.actions.emplace_back(Notice{
+      concat("a spawn's info key ", quote(key), " has no effect; upmi heeds wdir, path and host")});
+}
+
+// MPI libraries drop the reason.
+void Spawns::refuse(const Request& request, const std::string& why) {
+  outbox_.actions.emplace_back(
+      Notice{concat("a spawn by ", describe(request.asker), " failed: ", why)});
+  outbox_.down.emplace_back(request.answer(Outcome::refused, why));
+}
+
+void Spawns::hear(const Launched& launched) {
+  const auto open = launching_.extract(launched.nspace);
+  if (open.empty()) return;
+  if (!launched.error.empty()) {
+    outbox_.down.emplace_back(Disown{launched.nspace});
+    return refuse(open.mapped(), launched.error);
+  }
+  Answer answer = open.mapped().answer(Outcome::done);
+  answer.nspace = launched.nspace;
+  outbox_.down.emplace_back(std::move(answer));
+}
+
+void Spawns::hear(const AllExited& all_exited) {
+  const auto finished = running_.extract(all_exited.nspace);
+  if (finished.empty()) return;
+  slots_.give_back(finished.mapped());
+  // The job's own ranks are needed for its report.
+  if (all_exited.nspace != 0) finished_.push_back(all_exited.nspace);
+}
+
+void Spawns::forget_some(OpenBarriers& barriers) {
+  const auto is_running = [&](int nspace) { return running_.contains(nspace); };
+  for (std::size_t i = 0; i + limits::finished_namespaces < finished_.size();) {
+    const int nspace = finished_[i];
+    if (launching_.contains(nspace) || barriers.joins(nspace, is_running)) {
+      ++i;
+      continue;
+    }
+    barriers.drop_those_of(nspace);
+    outbox_.down.emplace_back(Forget{nspace});
+    finished_.erase(finished_.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
+std::optional<RankId> Spawns::forgotten_member_of(const BarrierId& barrier) const {
+  for (const auto& [nspace, ranks] : barrier.members) {
+    const bool known =
+        nspace == 0 || running_.contains(nspace) || std::ranges::count(finished_, nspace) > 0;
+    if (!known && !ranks.empty()) return RankId{nspace, ranks.ranges().front().first};
+  }
+  return std::nullopt;
+}
+
+}  // namespace upmi::engine

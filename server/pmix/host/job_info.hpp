@@ -1,0 +1,14 @@
+// What every rank may ask of a namespace without a fence.
+#pragma once
+
+#include "server/pmix/messages.hpp"
+
+namespace upmi::pmix::host {
+
+// Both throw std::runtime_error.
+void add_namespace(const AddNamespace& wanted);
+// Also removes the files that its ranks have registered for that, and its folder.
+void drop_namespace(int nspace);
+void drop_all_namespaces();
+
+}  // namespace upmi::pmix::host

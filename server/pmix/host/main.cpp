@@ -1,0 +1,132 @@
+// upmi-pmix-server: libpmix's server, run for the gate. Its channel to the gate is descriptor 8.
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <filesystem>
+
+#include "libupmi/base/errors.hpp"
+#include "libupmi/base/overloaded.hpp"
+#include "server/pmix/host/calls.hpp"
+#include "server/pmix/host/info.hpp"
+#include "server/pmix/host/job_info.hpp"
+#include "server/pmix/host/listener.hpp"
+#include "server/process/cloner.hpp"
+
+namespace upmi::pmix::host {
+namespace {
+
+// Returns false at the end of the channel.
+bool read_exactly(std::string& bytes, std::size_t from, Descriptor& attached) {
+  while (from < bytes.size()) {
+    iovec data{bytes.data() + from, bytes.size() - from};
+    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    msghdr message{.msg_iov = &data,
+                   .msg_iovlen = 1,
+                   .msg_control = control,
+                   .msg_controllen = sizeof control};
+    const ssize_t size = recvmsg(process::pmi_descriptor, &message, MSG_CMSG_CLOEXEC);
+    if (size < 0 && errno == EINTR) continue;
+    if (size <= 0) return false;
+    if (const cmsghdr* header = CMSG_FIRSTHDR(&message)) {
+      int fd = -1;
+      std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
+      attached.reset(fd);
+    }
+    from += size;
+  }
+  return true;
+}
+
+std::optional<ToLibrary> next_message(Descriptor& attached) {
+  std::string bytes(sizeof(FrameSize), '\0');
+  if (!read_exactly(bytes, 0, attached)) return std::nullopt;
+  bytes.resize(frame_size(bytes));
+  if (!read_exactly(bytes, sizeof(FrameSize), attached)) return std::nullopt;
+  auto message = decode<ToLibrary>(std::string_view(bytes).substr(sizeof(FrameSize)));
+  const Setup* first = message ? std::get_if<Setup>(&*message) : nullptr;
+  if (!message || (first != nullptr && first->release != UPMI_RELEASE)) {
+    throw std::runtime_error("upmi-pmix-server is of another release; install upmi again");
+  }
+  return message;
+}
+
+void start_library() {
+  check(mkdir(setup.directory.c_str(), 0700), "make the folder " + quote(setup.directory));
+  InfoList options;
+  options.add_text(PMIX_SERVER_TMPDIR, setup.directory);
+  options.add_text(PMIX_SYSTEM_TMPDIR, setup.directory);
+  options.add_text(PMIX_HOSTNAME, setup.host_names.at(setup.host));
+  options.add_count(PMIX_NODEID, setup.host);
+  // Finding the topology is slow, and each rank of Open MPI would do it again.
+  options.add_flag(PMIX_SERVER_SHARE_TOPOLOGY, true);
+  options.add_text(PMIX_SERVER_NSPACE, server_name(setup.job));
+  options.add_rank(PMIX_SERVER_RANK, setup.host);
+  // A later libpmix has a longer table, and copies all of it.
+  struct {
+    pmix_server_module_t known;
+    void* later[64];
+  } table{};
+  serve_collectives(table.known);
+  serve_names(table.known);
+  serve_spawns(table.known);
+  expect(PMIx_server_init(&table.known, options.data(), options.size()), "PMIx_server_init");
+}
+
+// "OpenPMIx 4.2.2 (PMIx Standard: ...".
+std::string library_version() {
+  std::string_view text = PMIx_Get_version();
+  text.remove_prefix(std::min(text.find_first_of("0123456789"), text.size()));
+  return std::string(take_until(text, ' '));
+}
+
+void obey(ToLibrary& message, Descriptor attached) {
+  std::visit(Overloaded{
+                 [](Setup& first) {
+                   setup = std::move(first);
+                   start_library();
+                 },
+                 [](AddNamespace& wanted) {
+                   add_namespace(wanted);
+                   tell_gate(Added{library_version()});
+                 },
+                 [](DropNamespace& finished) { drop_namespace(finished.nspace); },
+                 [&](NewClient& /*client*/) {
+                   if (!attached) throw SystemError("take a rank's connection", EMFILE);
+                   hand_to_libpmix(std::move(attached));
+                 },
+                 [](Complete& end) { finish_call(end.call, end); },
+                 [](Fetch& wanted) { fetch(wanted); },
+                 [](engine::Answer& answer) { finish_call(answer.ticket, answer); },
+             },
+             message);
+}
+
+int run() try {
+  // A scheduler sends these to every process of the job, and the ranks may need PMIx to act on
+  // them.
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE}) {
+    std::signal(signal, SIG_IGN);
+  }
+  Descriptor attached;
+  while (auto message = next_message(attached)) obey(*message, std::move(attached));
+  if (setup.directory.empty()) {
+    std::fputs("upmi-pmix-server is a part of upmi, which runs it when it is needed\n", stderr);
+    return usage_status;
+  }
+  drop_all_namespaces();
+  std::error_code ignored;
+  std::filesystem::remove_all(setup.directory, ignored);
+  return 0;
+} catch (const std::exception& error) {
+  tell_gate(Failed{explain(error)});
+  return 1;
+}
+
+}  // namespace
+}  // namespace upmi::pmix::host
+
+// libpmix's threads still run, and PMIx_server_finalize has nothing left to do for us.
+int main() { _exit(upmi::pmix::host::run()); }

@@ -1,0 +1,91 @@
+// What ranks ask of the launcher itself: to spawn, and the things that upmi does not do.
+#include <algorithm>
+
+#include "server/pmix/host/calls.hpp"
+#include "server/pmix/host/info.hpp"
+
+namespace upmi::pmix::host {
+namespace {
+
+// These say what upmi does anyway, or are the library's own bookkeeping.
+bool needs_no_action(std::string_view key) {
+  return starts_with_any(key, {PMIX_PERSONALITY, "pmix.fwd.", PMIX_USERID, PMIX_GRPID, PMIX_SPAWNED,
+                               PMIX_PARENT_ID, "pmix.req.", PMIX_TIMEOUT});
+}
+
+void heed(std::span<const pmix_info_t> info, Program& program, std::vector<std::string>& unheeded) {
+  for (const pmix_info_t& item : info) {
+    const std::string_view key = item.key;
+    const char* text = item.value.type == PMIX_STRING ? item.value.data.string : nullptr;
+    const pmix_envar_t& variable = item.value.data.envar;
+    if (key == PMIX_WDIR && text != nullptr) {
+      program.directory = text;
+    } else if (key == PMIX_HOST && text != nullptr) {
+      program.hosts = text;
+    } else if (key == PMIX_SET_ENVAR && item.value.type == PMIX_ENVAR &&
+               variable.envar != nullptr) {
+      program.environment.push_back(
+          concat(variable.envar, '=', variable.value == nullptr ? "" : variable.value));
+    } else if (!needs_no_action(key)) {
+      unheeded.emplace_back(key);
+    }
+  }
+}
+
+pmix_status_t on_spawn(const pmix_proc_t* asker, const pmix_info_t info[], std::size_t info_count,
+                       const pmix_app_t apps[], std::size_t app_count, pmix_spawn_cbfunc_t done,
+                       void* token) noexcept {
+  engine::Spawn wanted;
+  for (const pmix_app_t& app : std::span{apps, app_count}) {
+    Program program{app.maxprocs, texts_in(app.argv), app.cwd == nullptr ? "" : app.cwd,
+                    texts_in(app.env)};
+    if (program.argv.empty()) program.argv.emplace_back();
+    if (app.cmd != nullptr) program.argv.front() = app.cmd;
+    heed({info, info_count}, program, wanted.unheeded);
+    heed({app.info, app.ninfo}, program, wanted.unheeded);
+    // That is how Open MPI tells a child where its parent is blocked, waiting for it.
+    wanted.awaited |= std::ranges::any_of(program.environment, [](std::string_view entry) {
+      return entry.starts_with("OMPI_PARENT_PORT=");
+    });
+    wanted.programs.push_back(std::move(program));
+  }
+  return ask(
+      rank_of(*asker), std::move(wanted), {}, [=](pmix_status_t status, engine::Answer& answer) {
+        pmix_proc_t children = status == PMIX_SUCCESS ? proc_of(answer.nspace, 0) : pmix_proc_t{};
+        done(status == PMIX_SUCCESS ? status : PMIX_ERR_JOB_FAILED_TO_LAUNCH, children.nspace,
+             token);
+      });
+}
+
+pmix_status_t unserved(const pmix_proc_t* asker, const char* what) {
+  tell_gate(Unserved{rank_of(*asker), what});
+  return PMIX_ERR_NOT_SUPPORTED;
+}
+
+}  // namespace
+
+void serve_spawns(pmix_server_module_t& table) {
+  table.spawn = on_spawn;
+  // libpmix itself takes the files that ranks register for removal with this call.
+  table.job_control = [](const pmix_proc_t* asker, auto...) noexcept {
+    return unserved(asker, "job control");
+  };
+  table.allocate = [](const pmix_proc_t* asker, auto...) noexcept {
+    return unserved(asker, "a change of the allocation");
+  };
+  table.monitor = [](const pmix_proc_t* asker, auto...) noexcept {
+    return unserved(asker, "monitoring");
+  };
+  // libpmix has delivered the event on this host.
+  table.notify_event = [](pmix_status_t, const pmix_proc_t* source, pmix_data_range_t range,
+                          auto...) noexcept {
+    const bool stays_here = range == PMIX_RANGE_LOCAL || range == PMIX_RANGE_PROC_LOCAL;
+    if (!stays_here && setup.host_names.size() > 1 && source != nullptr &&
+        rank_of(*source).nspace >= 0) {
+      unserved(source, "an event for other hosts");
+    }
+    return PMIX_OPERATION_SUCCEEDED;
+  };
+}
+
+}  // namespace upmi::pmix::host

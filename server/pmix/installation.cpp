@@ -1,0 +1,18 @@
+#include "server/pmix/installation.hpp"
+
+#include "server/process/installation.hpp"
+
+namespace upmi::pmix {
+
+std::optional<std::string> find_server_program() {
+  if (!UPMI_HAVE_PMIX) return std::nullopt;
+  return process::find_private_file(UPMI_PMIX_PROGRAM, "server/pmix");
+}
+
+std::string why_no_server_program() {
+  return UPMI_HAVE_PMIX
+             ? "this upmi has lost its file " UPMI_PMIX_PROGRAM "; install upmi again"
+             : "this upmi was built without libpmix; build it again with libpmix 4 or later";
+}
+
+}  // namespace upmi::pmix

@@ -1,0 +1,144 @@
+// What the gate and the process that runs libpmix tell each other. Both come from one release.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "libupmi/base/text.hpp"
+#include "server/engine/questions.hpp"
+#include "server/job/codec.hpp"
+
+namespace upmi::pmix {
+
+// Open MPI 5 makes its job number from what precedes the "@" and from the number after it, so these
+// never collide.
+inline std::string namespace_name(std::string_view job, int nspace) {
+  return nspace == 0 ? std::string(job) : concat(job, '@', nspace);
+}
+
+inline std::optional<int> namespace_number(std::string_view job, std::string_view name) {
+  const int number = parse_number<int>(name.substr(name.rfind('@') + 1)).value_or(0);
+  return number >= 0 && name == namespace_name(job, number) ? std::optional(number) : std::nullopt;
+}
+
+inline std::string server_name(std::string_view job) { return concat(job, "-server"); }
+
+// The first message.
+struct Setup {
+  std::string release;
+  std::string job;
+  std::string directory;
+  int host = 0;
+  std::vector<std::string> host_names;  // By host number; no two are alike.
+  int universe = 0;
+  std::string transport_key;
+
+  auto fields() {
+    return std::tie(release, job, directory, host, host_names, universe, transport_key);
+  }
+};
+
+// Is answered with Added.
+struct AddNamespace {
+  int nspace = 0;
+  Placement placement;
+  std::vector<Program> programs;  // Each has its directory.
+  std::optional<RankId> parent;
+  int first_node_rank = 0;
+  bool oversubscribed = false;
+  std::vector<std::vector<int>> cpus;  // By local rank; empty if the ranks are not bound.
+
+  auto fields() {
+    return std::tie(nspace, placement, programs, parent, first_node_rank, oversubscribed, cpus);
+  }
+};
+
+struct DropNamespace {
+  int nspace = 0;
+  auto fields() { return std::tie(nspace); }
+};
+
+// Comes with a socket, on which a handshake follows.
+struct NewClient {
+  auto fields() { return std::tie(); }
+};
+
+// Ends the collective that Collected told of.
+struct Complete {
+  std::uint64_t call = 0;
+  bool timed_out = false;
+  std::string data;
+  std::uint32_t serial = 0;
+  auto fields() { return std::tie(call, timed_out, data, serial); }
+};
+
+// Is answered with Fetched, whose answer has this host and ticket.
+struct Fetch {
+  RankId owner;
+  int host = 0;
+  std::uint64_t ticket = 0;
+  auto fields() { return std::tie(owner, host, ticket); }
+};
+
+// The ticket of an Answer is the call of its Asked.
+using ToLibrary =
+    std::variant<Setup, AddNamespace, DropNamespace, NewClient, Complete, Fetch, engine::Answer>;
+
+struct Added {
+  std::string version;  // Of libpmix.
+  auto fields() { return std::tie(version); }
+};
+
+struct Failed {
+  std::string why;
+  auto fields() { return std::tie(why); }
+};
+
+// This host's data for the one collective that the gate has passed on.
+struct Collected {
+  std::uint64_t call = 0;
+  std::string data;
+  auto fields() { return std::tie(call, data); }
+};
+
+struct Asked {
+  std::uint64_t call = 0;
+  RankId asker;  // libpmix does not say who has asked for a read.
+  engine::Question question;
+  std::optional<Duration> timeout;
+  auto fields() { return std::tie(call, asker, question, timeout); }
+};
+
+struct Fetched {
+  engine::Answer answer;
+  auto fields() { return std::tie(answer); }
+};
+
+struct Unserved {
+  RankId asker;
+  std::string what;
+  auto fields() { return std::tie(asker, what); }
+};
+
+using FromLibrary = std::variant<Added, Failed, Collected, Asked, Fetched, Unserved>;
+
+// On the socket, each message follows its size.
+using FrameSize = std::uint32_t;
+
+template <class Message>
+std::string frame(const Message& message) {
+  const std::string body = encode(message);
+  const auto size = static_cast<FrameSize>(body.size());
+  return concat(std::string_view(reinterpret_cast<const char*>(&size), sizeof size), body);
+}
+
+inline std::size_t frame_size(std::string_view bytes) {
+  FrameSize size = 0;
+  std::memcpy(&size, bytes.data(), sizeof size);
+  return sizeof size + size;
+}
+
+}  // namespace upmi::pmix
