@@ -1,3 +1,6 @@
+sim_tree = static_library('sim-tree', 'tree.cpp', dependencies: engine_dep, build_by_default: false)
+sim_tree_dep = declare_dependency(link_with: sim_tree, dependencies: engine_dep)
+
 simulators = {
   'sim': {
     'sources': files(
@@ -9,8 +12,19 @@ simulators = {
       'world.cpp',
       'world_ranks.cpp',
     ),
-    'uses': engine_dep,
-    'archives': [engine_lib, job_lib, wire_lib, base_lib],
+    'uses': sim_tree_dep,
+    'archives': [sim_tree, engine_lib, job_lib, wire_lib, base_lib],
+  },
+  'dynamic-sim': {
+    'sources': files(
+      'dynamic/main.cpp',
+      'dynamic/oracle.cpp',
+      'dynamic/scenario.cpp',
+      'dynamic/world.cpp',
+      'dynamic/world_ranks.cpp',
+    ),
+    'uses': sim_tree_dep,
+    'archives': [sim_tree, engine_lib, job_lib, wire_lib, base_lib],
   },
   'boot-sim': {
     'sources': files('boot/launch.cpp', 'boot/main.cpp', 'boot/network.cpp', 'boot/scenario.cpp'),

@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <set>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -13,20 +12,6 @@
 #include "t/sim/scenario.hpp"
 
 namespace upmi::sim {
-
-// More than any news needs to cross the tree four times, and less than any of the engine's timers.
-constexpr Duration at_once = 150ms;
-// A rank that has left may be given this long to exit.
-constexpr Duration grace = 250ms;
-
-struct Violation : std::runtime_error {
-  using runtime_error::runtime_error;
-};
-
-template <class... Pieces>
-void expect(bool holds, const Pieces&... complaint) {
-  if (!holds) throw Violation(concat(complaint...));
-}
 
 class Oracle {
  public:

@@ -149,8 +149,6 @@ Scenario invent(Random& random) {
   return scenario;
 }
 
-std::string name_of_host(int host) { return concat("host", host); }
-
 std::string describe(const Scenario& scenario) {
   const Placement& placement = scenario.job.placement;
   std::string text = concat(

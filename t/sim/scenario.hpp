@@ -5,14 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "server/engine/actions.hpp"
-#include "server/engine/tree_shape.hpp"
-#include "t/sim/random.hpp"
+#include "t/sim/tree.hpp"
 
 namespace upmi::sim {
-
-using engine::Time;
-using namespace std::chrono_literals;
 
 enum class Wire : std::uint8_t { pmi1, pmi2, fast };
 
@@ -76,7 +71,6 @@ struct Scenario {
 
 Scenario invent(Random& random);
 
-std::string name_of_host(int host);
 std::string describe(const Scenario& scenario);
 
 }  // namespace upmi::sim

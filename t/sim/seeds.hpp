@@ -1,4 +1,4 @@
-// The command line that both simulators share.
+// The command line that the simulators share.
 //
 //   PROGRAM --seeds=N   plays seeds 1 to N, and stops at the first that fails
 //   PROGRAM --seed=N    plays one, with a trace

@@ -1,18 +1,14 @@
-// Plays a scenario: a real engine on each host, and simulated ranks, links and time around them.
+// Plays a scenario of PMI ranks, with simulated supervisors.
 #pragma once
 
 #include <deque>
-#include <functional>
-#include <map>
-#include <memory>
 
-#include "server/engine/engine.hpp"
 #include "t/sim/client.hpp"
-#include "t/sim/memory_platform.hpp"
+#include "t/sim/tree.hpp"
 
 namespace upmi::sim {
 
-class World {
+class World final : Tree {
  public:
   World(std::uint64_t seed, bool traced);
 
@@ -41,36 +37,22 @@ class World {
     std::string bytes;  // Empty: the end of the stream.
   };
 
-  struct Host {
-    int number = 0;
-    std::unique_ptr<engine::Engine> engine;
+  struct Local {
     std::vector<Rank*> ranks;
     std::size_t started = 0;
-    bool starting = true;
     std::deque<Input> input;
-    std::optional<Time> alarm;
-    Time up_busy_until{};  // The link to its parent keeps each direction in order.
-    Time down_busy_until{};
-    bool cut_off = false;
-    bool finished = false;
   };
 
-  using Event = std::function<void()>;
-
-  // world.cpp: time, hosts and links.
-  void after(Duration delay, Event event) { events_.emplace(now_ + delay, std::move(event)); }
-  void tell(Host& host, Duration delay, Event event);
-  void drain(Host& host);
-  void obey(Host& host, engine::Action action);
+  // world.cpp: the supervisors.
+  Local& local(const Host& host) { return locals_[host.number]; }
+  void obey(Host& host, engine::Action action) override;
+  void check_progress(Time next) override { oracle_.check_progress(next); }
+  void check_verdict(const Verdict& verdict) override { oracle_.check_verdict(verdict); }
   void start_next(Host& host);
   void read(Host& host, std::size_t count);
   void inspect(Host& host);
   void kill(Host& host, const std::vector<engine::ProcessId>& spared);
-  Duration crossing(Time& busy_until);
-  void send_up(Host& from, const engine::Up& message);
-  void send_down(Host& to, const engine::Down& message);
   void strike(const Outage& outage);
-  void cut(Host& child, Duration time_to_notice);
 
   // world_ranks.cpp.
   void start(Rank& rank);
@@ -85,22 +67,10 @@ class World {
 
   Duration a_moment() { return random_.up_to(scenario_.rank_delay) + 1us; }
 
-  template <class... Pieces>
-  void trace(const Pieces&... pieces) const {
-    if (traced_) print(concat(pieces...));
-  }
-  void print(const std::string& text) const;
-
-  Random random_;
-  bool traced_;
   const Scenario scenario_;
-  Time now_{};
-  std::multimap<Time, Event> events_;
   Oracle oracle_;
-  MemoryPlatform platform_;
   std::deque<Rank> ranks_;
-  std::deque<Host> hosts_;
-  std::optional<Verdict> verdict_;
+  std::vector<Local> locals_;  // By host.
 };
 
 }  // namespace upmi::sim

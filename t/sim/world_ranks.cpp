@@ -71,7 +71,7 @@ void World::divert(Rank& rank, const Script& script, std::optional<int> lost_pee
 
 void World::queue_input(Rank& rank, std::string bytes) {
   Host& host = hosts_[rank.host];
-  host.input.push_back({rank.id, std::move(bytes)});
+  local(host).input.push_back({rank.id, std::move(bytes)});
   tell(host, a_moment(), [&] { read(host, 1); });
 }
 
@@ -99,7 +99,7 @@ void World::die(Rank& rank, const Exit& exit) {
   oracle_.died(rank.number, exit);
   Host& host = hosts_[rank.host];
   tell(host, 3 * a_moment(), [&, exit] {
-    read(host, host.input.size());
+    read(host, local(host).input.size());
     rank.reaped = true;
     host.engine->exited(rank.id, exit);
   });
