@@ -1,6 +1,6 @@
 fuzz_targets = static_library(
   'fuzz-targets',
-  files('formats.cpp', 'requests.cpp', 'tree.cpp'),
+  files('formats.cpp', 'pmix.cpp', 'requests.cpp', 'tree.cpp'),
   dependencies: [bootstrap_dep, engine_dep, hosts_dep, mpi_dep],
   build_by_default: false,
 )

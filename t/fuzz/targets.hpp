@@ -11,6 +11,7 @@ namespace upmi::fuzz {
 void pmi1(std::string_view input);
 void pmi2(std::string_view input);
 void fast(std::string_view input);
+void pmix(std::string_view input);
 void segment(std::string_view input);
 void mapping(std::string_view input);
 void value(std::string_view input);
@@ -25,7 +26,7 @@ struct Target {
 
 constexpr Target targets[] = {
     {"pmi1", pmi1},   {"pmi2", pmi2},   {"fast", fast}, {"segment", segment}, {"mapping", mapping},
-    {"value", value}, {"hosts", hosts}, {"elf", elf},   {"tree", tree},
+    {"value", value}, {"hosts", hosts}, {"elf", elf},   {"tree", tree},       {"pmix", pmix},
 };
 
 inline void require(bool holds, const char* promise) {

@@ -1,0 +1,184 @@
+"""Fences, connects, groups, lookups, reads and spawns of plain PMIx ranks, and the promise in each."""
+
+import json
+
+import pytest
+
+import harness
+from messages import blamed, cause, said
+from places import Launcher
+
+
+@pytest.fixture(scope="session")
+def steps(compile_c, need):
+    need("pmix")
+    return compile_c("pmix_steps.c", "-pthread", *harness.pkg_config("pmix"))
+
+
+@pytest.fixture(params=["one-host", "tree"])
+def four(request, here, upmi, steps):
+    """Four ranks of pmix_steps.c that have initialised: on one host, or on a chain of three."""
+    tree = ["--launcher=local", "--hosts=a:2,b:1,c:1,d:2", "--fanout=1"]
+    hosts = tree if request.param == "tree" else []
+    return Launcher(here, upmi, "start", *hosts, "-n", 4, steps, "init")
+
+
+def outcomes(result, step):
+    """What each rank has said of that step, in the order of the ranks."""
+    lines = sorted(result.stdout.splitlines(), key=lambda line: line.partition(":")[0])
+    return [line.partition(": ")[2] for line in lines if f" {step}: " in line]
+
+
+@pytest.mark.parametrize("step", ["fence", "collect", "connect", "construct"])
+class TestPartOfTheJob:
+    def test_meets_although_another_rank_has_left(self, four, step):
+        leave = "1:finalize", "1:touch=left", "1:exit=0"
+        result = four.run(*leave, "await=left", f"{step}=0,2,3", "finalize")
+        assert (result.status, outcomes(result, step)) == (0, ["SUCCESS"] * 3)
+
+    def test_ends_the_job_if_a_member_leaves(self, four, step):
+        result = four.run("1:hold", "3:finalize", "3:exit=0", f"{step}=0,2,3")
+        assert (result.status, blamed(result)) == (1, 3)
+        assert "finalized without entering" in cause(result)
+
+    def test_times_out_and_can_be_tried_again(self, four, step):
+        late = "3:await=late", f"^3:{step}=all/1", "0:touch=late"
+        result = four.run(*late, "await=late", f"{step}=all", "finalize")
+        assert result.status == 0
+        assert outcomes(result, step) == ["TIMEOUT", "SUCCESS"] * 3 + ["SUCCESS"]
+
+
+def test_members_may_spell_their_set_differently(four):
+    result = four.run("put=x", "0:collect=all", "^0:collect=3,1,2,0", "get=3", "finalize")
+    assert (result.status, outcomes(result, "get")) == (0, ["SUCCESS x"] * 4)
+
+
+def test_a_set_without_its_caller_is_refused(four):
+    result = four.run("0:fence=1,2", "1:fence=1,9", "finalize")
+    assert (result.status, outcomes(result, "fence")) == (0, ["BAD-PARAM"] * 2)
+    assert "with the caller among them" in cause(result)
+
+
+def test_groups_and_connections_come_and_go(four):
+    once = "construct=all", "destruct", "connect=all", "disconnect=all"
+    result = four.run(*once, *once, "finalize")
+    assert (result.status, result.stdout.count("SUCCESS")) == (0, 4 * 10)
+
+
+def test_a_slow_fence_is_noticed_from_its_first_rank_on(start, steps):
+    limits = "--notice-after=200ms", "--barrier-timeout=1s"
+    result = start.run(*limits, "-n", 3, steps, "init", "fence", "2:hold", "fence")
+    assert result.status == 124
+    assert "PMIx fence 2 has been open" in result.stderr
+    assert "rank 2 had not arrived at PMIx fence 2" in result.stderr
+
+
+def test_keep_going_lets_a_rank_fail_unless_it_is_waited_for(start, steps):
+    job = "--keep-going", "-n", 3, steps, "init", "2:exit=5"
+    result = start.run(*job, "fence=0,1", "finalize")
+    assert (result.status, outcomes(result, "finalize")) == (5, ["SUCCESS"] * 2)
+    result = start.run(*job, "fence", "finalize")
+    assert (result.status, blamed(result), outcomes(result, "finalize")) == (5, 2, [])
+
+
+def test_two_fences_that_wait_for_each_other_end_the_job(four):
+    result = four.run("0:fence=0,3", "^0:fence=all")
+    assert (result.status, blamed(result)) == (1, 0)
+    assert "every other rank is gone or waiting too" in cause(result)
+
+
+def test_data_is_read_on_demand_even_before_it_is_committed(four):
+    late = "3:await=asked", "0:touch=asked", "3:put=late"
+    result = four.run(*late, "0:get=3/30", "fence", "finalize")
+    assert (result.status, outcomes(result, "get")) == (0, ["SUCCESS late"])
+
+
+def test_a_read_of_a_rank_that_leaves_without_committing_ends_the_job(four):
+    result = four.run("3:finalize", "3:exit=0", "0:get=3", "hold")
+    assert (result.status, blamed(result)) == (1, 3)
+    assert "without committing" in cause(result)
+
+
+def test_a_read_with_a_timeout_fails_by_itself(four):
+    result = four.run("0:get=3/1", "fence", "finalize")
+    assert (result.status, outcomes(result, "get")) == (0, ["TIMEOUT"])
+
+
+def test_a_lookup_waits_for_a_value_of_any_type(four):
+    result = four.run("0:lookup=never/1", "3:await=go", "0:touch=go", "3:publish=x", "lookup=x", "finalize")
+    assert (result.status, outcomes(result, "lookup")) == (0, ["TIMEOUT"] + ["SUCCESS 2.5 from 3"] * 4)
+
+
+def test_a_lookup_that_nobody_is_left_to_answer_ends_the_job(four):
+    result = four.run("2:lookup=x/600", "finalize")
+    assert (result.status, blamed(result)) == (1, 2)
+    assert 'waits in a lookup of "x"' in cause(result)
+
+
+def test_a_lookup_goes_on_while_another_thread_may_publish(start, steps, tmp_path):
+    job = start.spawn("--notice-after=2s", "-n", 1, steps, "init", "publish-later=x", "lookup=x", "finalize")
+    job.await_output('in a lookup of "x"')
+    (tmp_path / "go").touch()
+    assert job.wait().status == 0
+
+
+def test_a_script_runs_any_number_of_programs_with_fresh_data(start, steps):
+    script = f"for i in $(seq 12); do {steps} init put=$i fence get=1 fence finalize; done"
+    result = start.run("--launcher=local", "--hosts=a,b", "-n", 2, "sh", "-c", script)
+    assert (result.status, outcomes(result, "get")) == (0, [f"SUCCESS {i}" for i in range(1, 13)] * 2)
+
+
+def test_what_is_not_served_gets_one_line(four):
+    result = four.run("control", "finalize")
+    assert (result.status, outcomes(result, "control")) == (0, ["NOT-SUPPORTED"] * 4)
+    assert [line for line in said(result) if "job control" in line] == said(result) != []
+
+
+class TestSpawn:
+    def test_children_read_their_parent_on_another_host(self, start, steps):
+        hosts = "--launcher=local", "--hosts=a:1,b:2"
+        both = "connect=family", "get-relative=0", "disconnect=family", "finalize"
+        parent = steps, "init", "put=old", "spawn=2", *both
+        result = start.run(*hosts, "-n", 1, *parent, "--", "init", "put=young", *both)
+        assert (result.status, said(result)) == (0, [])
+        assert outcomes(result, "get-relative") == ["SUCCESS young", "SUCCESS old", "SUCCESS old"]
+
+    def test_a_child_that_never_initialises_is_named(self, start, steps):
+        result = start.run("-n", 1, steps, "init", "spawn=2", "connect=family", "--", "exit=0")
+        assert result.status == 1
+        assert "of spawned group 1" in cause(result)
+
+    def test_children_outlive_their_parent(self, start, steps):
+        parent = steps, "init", "spawn=1", "finalize", "touch=gone"
+        result = start.run("-n", 1, *parent, "--", "init", "await=gone", "finalize", "exit=4")
+        assert result.status == 4
+
+    def test_a_host_outside_the_job_is_an_error_to_the_caller(self, start, steps):
+        result = start.run("-n", 1, steps, "init", "spawn=1/elsewhere", "finalize", "--", "hold")
+        assert (result.status, outcomes(result, "spawn")) == (0, ["JOB FAILED TO LAUNCH"])
+        assert "is not one of the job's hosts" in cause(result)
+
+    @pytest.mark.slow
+    def test_a_large_spawn_is_cut_short_by_an_abort(self, start, steps, tmp_path):
+        parent = steps, "init", "0:spawn=2000", "1:await=first", "1:abort=7", "hold"
+        result = start.run("--report=report", "-n", 2, *parent, "--", "touch=first", "hold")
+        report = json.loads((tmp_path / "report").read_text())
+        assert result.status == 7
+        assert any(rank["pid"] is None for rank in report["ranks"])
+
+    @pytest.mark.slow
+    def test_finished_namespaces_are_freed(self, start, steps, tmp_path):
+        rounds = "spawn=1//100", "touch=a", "await=go", "spawn=1//400", "touch=b", "await=end"
+        child = "init", "fence=family", "finalize"
+        job = start.spawn("-n", 1, steps, "init", *rounds, "finalize", "--", *child, env={"QUIET": 1})
+
+        def usage_at(mark):
+            harness.eventually((tmp_path / mark).exists, mark, 100)
+            supervisor = next(p for p in job.members() if harness.parent(p) == job.pid)
+            return int(harness.status_field(supervisor, "RssAnon"))
+
+        before = usage_at("a")
+        (tmp_path / "go").touch()
+        assert usage_at("b") - before < 64  # KiB; a namespace that is kept takes more than one.
+        (tmp_path / "end").touch()
+        assert job.wait().status == 0
