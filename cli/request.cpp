@@ -54,9 +54,11 @@ PortRange ports_from_environment() {
   return port_range({name, environment_variable(name).value_or("")});
 }
 
-// "SYSTEM" is Hydra's word for what upmi does by default.
+// Hydra has these words, and numbers below 1, for a size that the user does not choose.
 int universe_size(const Given& given) {
-  return given.value == "SYSTEM" ? 0 : given.number(1, max_ranks);
+  const bool unchosen = given.value == "SYSTEM" || given.value == "INFINITE" ||
+                        parse_number<int>(given.value).value_or(1) < 1;
+  return unchosen ? 0 : given.number(1, max_ranks);
 }
 
 // Options of other launchers, which are refused with what to use instead.

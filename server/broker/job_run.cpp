@@ -39,8 +39,9 @@ void JobRun::lose(int peer, std::string_view why) {
   // A child that has sent Done is expected to go.
   if (children_done_.contains(peer)) return;
   children_done_.insert(peer);
-  if (!output_loss_) output_loss_ = cause;
-  supervisor().tell([&](Engine& engine) { engine.lose_child(peer, cause); });
+  supervisor().tell([&](Engine& engine) {
+    if (engine.lose_child(peer, cause) && !output_loss_) output_loss_ = cause;
+  });
 }
 
 void JobRun::from_child(int child, Upward message) {

@@ -15,6 +15,14 @@ Item take_front(std::deque<Item>& queue) {
   return item;
 }
 
+// For the messages that only a barrier's members need.
+const BarrierId* barrier_of(const Down& message) {
+  if (const auto* opened = std::get_if<Opened>(&message)) return &opened->barrier;
+  if (const auto* release = std::get_if<Release>(&message)) return &release->barrier;
+  const auto* departure = std::get_if<Departure>(&message);
+  return departure == nullptr ? nullptr : &departure->missed;
+}
+
 }  // namespace
 
 Engine::Engine(const Job& job, const Site& site)
@@ -25,7 +33,7 @@ Engine::Engine(const Job& job, const Site& site)
       service_({job.spec.trace, site.platform}, roster_, tracker_, outbox_),
       reducer_(site.tree, roster_),
       inquest_(roster_, !job.spec.report_path.empty()) {
-  if (site.host == 0) judge_.emplace(job, roster_, outbox_);
+  if (site.host == 0) judge_.emplace(job, site.tree, roster_, outbox_);
   check_exits();
 }
 
@@ -158,10 +166,13 @@ void Engine::from_child(int host, Up message) {
   pass_up(reducer_.merge(branch_of(host), std::move(message)));
 }
 
-void Engine::lose_child(int host, Cause cause) {
-  if (reducer_.has_finished(branch_of(host))) return;
-  pass_up(reducer_.merge(branch_of(host), Fault{std::move(cause)}));
+bool Engine::lose_child(int host, Cause cause) {
+  const bool had_ranks = reducer_.has_had_ranks(host);
+  if (reducer_.has_finished(branch_of(host))) return had_ranks;
+  pass_up(reducer_.merge(branch_of(host), had_ranks ? Up(Fault{std::move(cause)})
+                                                    : Up(SpareLost{host, std::move(cause)})));
   pass_up(reducer_.lose(branch_of(host)));
+  return had_ranks;
 }
 
 void Engine::pass_up(std::vector<Up> messages) {
@@ -180,8 +191,15 @@ void Engine::from_parent(Down message) {
   const auto own_work = static_cast<std::ptrdiff_t>(outbox_.actions.size());
   obey(message);
   // The children come first, so that all hosts work at once.
-  if (site_.tree.child_count(site_.host) > 0) {
-    outbox_.actions.emplace(outbox_.actions.begin() + own_work, ToChildren{std::move(message)});
+  if (site_.tree.child_count(site_.host) == 0) return;
+  const auto place = [&] { return outbox_.actions.begin() + own_work; };
+  const BarrierId* barrier = barrier_of(message);
+  if (barrier == nullptr || (barrier->is_whole() && barrier->nspace == 0)) {
+    outbox_.actions.emplace(place(), ToChildren{std::move(message)});
+    return;
+  }
+  for (const int next : reducer_.branches_of(*barrier)) {
+    if (next != site_.host) outbox_.actions.emplace(place(), ToChildren{message, next});
   }
 }
 
@@ -243,6 +261,7 @@ void Engine::launch(const NamespacePlan& plan) {
                         ranks <= limits::spawned_ranks;
   if (!is_sound || roster_.namespaces.contains(plan.id)) return;
   Namespace& added = tracker_.add_namespace(plan);
+  reducer_.add_namespace(added);
   added.launching = true;
   if (phase_ == HostPhase::running) outbox_.actions.emplace_back(StartNamespace{plan.id});
   check_exits(added);

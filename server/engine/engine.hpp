@@ -71,7 +71,8 @@ class Engine {
   // The tree. A host that loses its parent gives itself an End that kills.
   void from_parent(Down message);
   void from_child(int host, Up message);
-  void lose_child(int host, Cause cause);
+  // Returns whether any rank has been placed on that host or below it.
+  bool lose_child(int host, Cause cause);
 
   HostPhase phase() const { return phase_; }
   bool in_grace() const { return grace_until_.has_value(); }

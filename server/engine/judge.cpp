@@ -58,6 +58,15 @@ void Judge::on(const Fault& fault) {
   }
 }
 
+// A spawn may be on its way there.
+void Judge::on(const SpareLost& lost) {
+  if (lost.host <= 0 || lost.host >= tree_.hosts) return;
+  bool in_use = false;
+  tree_.walk(lost.host, [&](int host) { in_use |= spawns_.close_host(host); });
+  if (in_use) return on(Fault{lost.cause});
+  outbox_.actions.emplace_back(Notice{lost.cause.text + "; it had no rank, so the job goes on"});
+}
+
 bool Judge::is_new_signal(const Signalled& signalled, bool terminates) {
   SignalCount& count = signals_[terminates ? SIGTERM : signalled.signal];
   if (!terminates && outbox_.now - count.last > signal_echo) count = {};
@@ -97,7 +106,7 @@ void Judge::on(const Absent& absent) {
 
 void Judge::on(Headcount& count) {
   const bool timers_run =
-      barriers_.any_times_out() || requests_.any_polls() || spawns_.any_launching();
+      barriers_.any_ends_soon() || requests_.any_ends_soon() || spawns_.any_launching();
   if (phase_ == JudgePhase::running) end_for(standstill_.hear(std::move(count), timers_run));
 }
 

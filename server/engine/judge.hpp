@@ -11,6 +11,7 @@
 #include "server/engine/open_requests.hpp"
 #include "server/engine/spawns.hpp"
 #include "server/engine/standstill.hpp"
+#include "server/engine/tree_shape.hpp"
 #include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
@@ -18,8 +19,9 @@ namespace upmi::engine {
 // It sits above the root's reducer, so each message that it gets is about the whole job.
 class Judge {
  public:
-  Judge(const Job& job, const Roster& roster, Outbox& outbox)
+  Judge(const Job& job, const TreeShape& tree, const Roster& roster, Outbox& outbox)
       : rules_(job.spec.rules),
+        tree_(tree),
         outbox_(outbox),
         requests_(rules_, roster, outbox),
         spawns_(job, roster, outbox) {}
@@ -42,6 +44,7 @@ class Judge {
   void on(Arrived& arrived);
   void on(const Departure& departure);
   void on(const Fault& fault);
+  void on(const SpareLost& lost);
   void on(const Signalled& signalled);
   void on(Request& request);
   void on(Answer& answer) { requests_.hear(std::move(answer)); }
@@ -62,6 +65,7 @@ class Judge {
   bool ranks_may_go_on() const { return phase_ <= JudgePhase::winding_down; }
 
   Rules rules_;
+  TreeShape tree_;
   Outbox& outbox_;
   JudgePhase phase_ = JudgePhase::running;
   Time phase_deadline_{};

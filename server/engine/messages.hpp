@@ -58,6 +58,13 @@ struct Fault {
   auto fields() { return std::tie(cause, ends_job); }
 };
 
+// Up: a host has been lost, and no rank has ever been placed on it or below it.
+struct SpareLost {
+  int host = 0;
+  Cause cause;
+  auto fields() { return std::tie(host, cause); }
+};
+
 // Up: a signal reached the launcher. One signal may arrive from several sources.
 struct Signalled {
   int signal = 0;
@@ -133,7 +140,7 @@ struct Summary {
 };
 
 using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent,
-                        Headcount, Launched, AllExited, Frozen, Summary, Remark>;
+                        Headcount, Launched, AllExited, Frozen, Summary, Remark, SpareLost>;
 
 struct Release {
   BarrierId barrier;

@@ -7,6 +7,7 @@ namespace upmi::engine {
 void OpenBarriers::hear(const Waiting& waiting, std::optional<RankId> gone) {
   const auto [open, is_new] = open_.try_emplace(waiting.barrier, Open{{rules_, outbox_.now}});
   if (waiting.timeout) open->second.clock.time_out_at(outbox_.now + *waiting.timeout);
+  next_due_ = std::min(next_due_, open->second.clock.deadline());
   if (is_new) outbox_.down.emplace_back(Opened{waiting.barrier});
   if (gone) hear(Departure{waiting.barrier, *gone});
 }
@@ -21,6 +22,7 @@ void OpenBarriers::hear(Arrived& arrived) {
   const auto open = open_.find(arrived.barrier);
   if (open == open_.end() || open->second.doomed) return;
   open_.erase(open);
+  if (open_.empty()) next_due_ = never;
   const std::uint32_t serial = arrived.barrier.kind == WaitKind::construct ? ++groups_ : 0;
   outbox_.down.emplace_back(
       Release{std::move(arrived.barrier), std::move(arrived.data), false, serial});
@@ -38,6 +40,7 @@ std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
       return timed_out("--barrier-timeout", *rules_.barrier_timeout, open->first);
     }
     clock.restart(outbox_.now - age);
+    next_due_ = std::min(next_due_, clock.deadline());
     return std::nullopt;
   }
   if (absent.ranks.empty() || !absent.longest_wait) return std::nullopt;
@@ -51,6 +54,8 @@ std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
 }
 
 void OpenBarriers::advance() {
+  if (outbox_.now < next_due_) return;
+  next_due_ = never;
   for (auto each = open_.begin(); each != open_.end();) {
     auto& [barrier, open] = *each;
     const WaitClock::Due due = open.clock.advance(outbox_.now);
@@ -63,14 +68,9 @@ void OpenBarriers::advance() {
       open.roll_call = ++roll_calls_;
       outbox_.down.emplace_back(RollCall{open.roll_call, barrier});
     }
+    next_due_ = std::min(next_due_, open.clock.deadline());
     ++each;
   }
-}
-
-Time OpenBarriers::deadline() const {
-  Time soonest = never;
-  for (const auto& [barrier, open] : open_) soonest = std::min(soonest, open.clock.deadline());
-  return soonest;
 }
 
 std::optional<BarrierId> OpenBarriers::first() const {
@@ -87,8 +87,9 @@ bool OpenBarriers::any_partial() const {
   return std::ranges::any_of(open_, [](const auto& each) { return !each.first.is_whole(); });
 }
 
-bool OpenBarriers::any_times_out() const {
-  return std::ranges::any_of(open_, [](const auto& each) { return each.second.clock.times_out(); });
+bool OpenBarriers::any_ends_soon() const {
+  return std::ranges::any_of(
+      open_, [&](const auto& each) { return each.second.clock.ends_soon(outbox_.now); });
 }
 
 }  // namespace upmi::engine

@@ -21,7 +21,7 @@ class OpenBarriers {
   std::optional<Cause> hear(const Absent& absent);
 
   void advance();
-  Time deadline() const;
+  Time deadline() const { return next_due_; }
 
   std::optional<BarrierId> first() const;
   // Whether one has members in that namespace, and in another one that `is_running`.
@@ -35,7 +35,7 @@ class OpenBarriers {
   void drop_those_of(int nspace);
 
   bool any_partial() const;
-  bool any_times_out() const;
+  bool any_ends_soon() const;
 
  private:
   struct Open {
@@ -47,6 +47,7 @@ class OpenBarriers {
   const Rules& rules_;
   Outbox& outbox_;
   std::map<BarrierId, Open> open_;
+  Time next_due_ = never;  // No clock is due earlier.
   std::uint32_t roll_calls_ = 0;
   std::uint32_t groups_ = 0;
 };

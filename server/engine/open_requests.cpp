@@ -67,7 +67,6 @@ void OpenRequests::hear(Answer answer) {
 std::optional<Cause> OpenRequests::advance() {
   if (outbox_.now < next_due_) return std::nullopt;
   next_due_ = never;
-  bool noticed = false;
   for (auto each = held_.begin(); each != held_.end();) {
     auto& [request, clock] = each->second;
     const WaitClock::Due due = clock.advance(outbox_.now);
@@ -82,8 +81,9 @@ std::optional<Cause> OpenRequests::advance() {
       append(cause.text, ", with ", describe(request.asker), " in ", wait());
       return cause;
     }
-    // One line stands for all that fall due together.
-    if (due == WaitClock::Due::notice && !std::exchange(noticed, true)) {
+    // One line stands for all that began to wait at about the same time.
+    if (due == WaitClock::Due::notice && outbox_.now >= quiet_until_) {
+      quiet_until_ = outbox_.now + (outbox_.now - clock.since()) * 3 / 4;
       outbox_.actions.emplace_back(
           Notice{concat(describe(request.asker), " has waited for ",
                         describe_age(outbox_.now - clock.since()), " in ", wait())});
@@ -91,16 +91,17 @@ std::optional<Cause> OpenRequests::advance() {
     next_due_ = std::min(next_due_, clock.deadline());
     ++each;
   }
+  // Many clocks that are due one after the other do not each get a pass over all of them.
+  next_due_ = std::max<Time>(next_due_, outbox_.now + std::chrono::milliseconds{50});
   lookups_.remove_if([&](const Key& key) { return !held_.contains(key); });
   return std::nullopt;
 }
 
 Time OpenRequests::deadline() const { return next_due_; }
 
-bool OpenRequests::any_polls() const {
-  return std::ranges::any_of(held_, [](const auto& each) {
-    return Patience::of(each.second.request.patience.timeout).polls;
-  });
+bool OpenRequests::any_ends_soon() const {
+  return std::ranges::any_of(
+      held_, [&](const auto& each) { return each.second.clock.ends_soon(outbox_.now); });
 }
 
 }  // namespace upmi::engine

@@ -28,7 +28,7 @@ class OpenRequests {
 
   bool empty() const { return held_.empty(); }
   // Whether one will soon be answered by its timeout, so that its asker goes on.
-  bool any_polls() const;
+  bool any_ends_soon() const;
 
  private:
   struct Held {
@@ -47,7 +47,8 @@ class OpenRequests {
   Names names_;
   std::map<Key, Held> held_;
   std::list<Key> lookups_;  // In the order in which they came.
-  Time next_due_ = never;   // No clock is due earlier. There can be a read for each pair of hosts.
+  Time quiet_until_{};
+  Time next_due_ = never;  // No clock is due earlier. There can be a read for each pair of hosts.
 };
 
 }  // namespace upmi::engine

@@ -70,7 +70,9 @@ RankSet& killed_like(std::vector<Killed>& killed, const Killed& kind) {
 }
 
 Reducer::Reducer(const TreeShape& tree, const Roster& roster)
-    : tree_(tree), roster_(roster), branches_(1 + tree.child_count(roster.host)) {}
+    : tree_(tree), roster_(roster), branches_(1 + tree.child_count(roster.host)) {
+  add_namespace(roster.namespaces.at(0));
+}
 
 std::vector<Up> Reducer::merge(int branch, Up message) {
   std::vector<Up> ready;
@@ -120,7 +122,7 @@ bool Reducer::is_news(const Fault& fault) {
 Reducer::OpenBarrier* Reducer::find_open(const BarrierId& barrier) {
   if (roster_.is_stale(barrier)) return nullptr;
   const auto [open, is_new] = barriers_.try_emplace(barrier);
-  if (is_new) open->second.expected = count_branches(barrier);
+  if (is_new) open->second.expected = branches_of(barrier).size();
   return &open->second;
 }
 
@@ -129,26 +131,24 @@ void Reducer::add_branch_of(int host, std::set<int>& branches) const {
   if (next >= 0) branches.insert(next);
 }
 
-const std::set<int>& Reducer::branches_of(const Namespace& nspace) {
-  const auto [branches, is_new] = branches_by_namespace_.try_emplace(nspace.plan.id);
-  if (is_new) {
-    for (const int host : nspace.plan.placement.hosts()) add_branch_of(host, branches->second);
-  }
-  return branches->second;
+void Reducer::add_namespace(const Namespace& nspace) {
+  std::set<int>& branches = branches_by_namespace_[nspace.plan.id];
+  for (const int host : nspace.plan.placement.hosts()) add_branch_of(host, branches);
+  ever_used_.insert(branches.begin(), branches.end());
 }
 
 // The judge dooms a barrier with members in a forgotten namespace, so those need no counting.
-std::size_t Reducer::count_branches(const BarrierId& barrier) {
-  const auto& known = roster_.namespaces;
+std::set<int> Reducer::branches_of(const BarrierId& barrier) const {
+  const auto& known = branches_by_namespace_;
   if (barrier.is_whole()) {
-    return known.contains(barrier.nspace) ? branches_of(known.at(barrier.nspace)).size() : 0;
+    return known.contains(barrier.nspace) ? known.at(barrier.nspace) : std::set<int>{};
   }
   std::set<int> branches;
   for (const auto& [id, ranks] : barrier.members) {
     if (!known.contains(id)) continue;
-    const Namespace& nspace = known.at(id);
+    const Namespace& nspace = roster_.namespaces.at(id);
     if (ranks == RankSet::below(nspace.size())) {
-      branches.insert(branches_of(nspace).begin(), branches_of(nspace).end());
+      branches.insert(known.at(id).begin(), known.at(id).end());
       continue;
     }
     for (const auto& [first, last] : ranks.ranges()) {
@@ -157,7 +157,7 @@ std::size_t Reducer::count_branches(const BarrierId& barrier) {
       }
     }
   }
-  return branches.size();
+  return branches;
 }
 
 void Reducer::merge_waiting(Waiting waiting, std::vector<Up>& ready) {

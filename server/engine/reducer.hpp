@@ -22,6 +22,11 @@ class Reducer {
   // A lost branch answers every question but a barrier, with nothing.
   std::vector<Up> lose(int branch);
 
+  void add_namespace(const Namespace& nspace);
+  // These two name a branch by its first host, which is this one or a child.
+  std::set<int> branches_of(const BarrierId& barrier) const;
+  bool has_had_ranks(int child) const { return ever_used_.contains(child); }
+
   // Once the roster knows that a barrier has timed out, or has forgotten a namespace.
   void drop_what_is_over();
 
@@ -48,8 +53,6 @@ class Reducer {
 
   // Null if the message has crossed the barrier's timeout.
   OpenBarrier* find_open(const BarrierId& barrier);
-  std::size_t count_branches(const BarrierId& barrier);
-  const std::set<int>& branches_of(const Namespace& nspace);
   void add_branch_of(int host, std::set<int>& branches) const;
   void merge_waiting(Waiting waiting, std::vector<Up>& ready);
   void merge_arrival(int branch, Arrived arrived, std::vector<Up>& ready);
@@ -64,6 +67,7 @@ class Reducer {
   const Roster& roster_;
   std::size_t branches_;
   std::map<int, std::set<int>> branches_by_namespace_;
+  std::set<int> ever_used_;
   std::set<int> lost_;
   std::set<std::pair<CauseKind, bool>> faults_;
   std::set<std::string> topics_;

@@ -47,19 +47,27 @@ void Requests::note_left(Process& process) {
     }
     return wait.ticket != 0;
   });
-  check_fetches();
+  check_fetches(process.id);
 }
 
 void Requests::fetch(Request request) {
+  ++roster_.steps;
   if (try_to_serve(request)) return;
+  std::vector<HeldFetch>& held = held_[std::get<Read>(request.question).owner];
   // The judge answers one that times out.
-  std::erase_if(held_, [&](const HeldFetch& each) { return each.until < outbox_.now; });
+  if (held.size() == held.capacity()) {
+    std::erase_if(held, [&](const HeldFetch& each) { return each.until < outbox_.now; });
+  }
   const auto timeout = request.patience.timeout;
-  held_.push_back({std::move(request), timeout ? outbox_.now + *timeout : never});
+  held.push_back({std::move(request), timeout ? outbox_.now + *timeout : never});
 }
 
-void Requests::check_fetches() {
-  std::erase_if(held_, [&](const HeldFetch& each) { return try_to_serve(each.request); });
+void Requests::check_fetches(const RankId& owner) {
+  const auto held = held_.find(owner);
+  if (held == held_.end()) return;
+  ++roster_.steps;
+  std::erase_if(held->second, [&](const HeldFetch& each) { return try_to_serve(each.request); });
+  if (held->second.empty()) held_.erase(held);
 }
 
 bool Requests::try_to_serve(const Request& request) {

@@ -20,7 +20,7 @@ class Requests {
 
   // A read of one of this host's ranks. It is held until that rank commits or leaves.
   void fetch(Request request);
-  void check_fetches();
+  void check_fetches(const RankId& owner);
   void fetched(Answer answer);
   bool any_fetching() const { return fetching_ > 0; }
 
@@ -44,7 +44,7 @@ class Requests {
   Outbox& outbox_;
   std::uint64_t tickets_ = 0;
   std::map<std::uint64_t, Open> open_;
-  std::vector<HeldFetch> held_;
+  std::map<RankId, std::vector<HeldFetch>> held_;  // By owner.
   int fetching_ = 0;
 };
 

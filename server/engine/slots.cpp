@@ -54,7 +54,8 @@ std::optional<std::string> Slots::choose(std::string_view list, int parents_host
     if (count.value_or(-1) < 0) return concat(quote(trim(entry)), " is not a host, or HOST:COUNT");
     if (!host) {
       return concat(quote(name),
-                    " is not one of the job's hosts; add it with --hosts or --hostfile");
+                    " is not one of the job's hosts, or has no broker; name it with --hosts or "
+                    "--hostfile, and see upmi-hosts(7)");
     }
     chosen.push_back({*host, count.value_or(0)});
   }
@@ -102,6 +103,12 @@ std::optional<std::string> Slots::take(const std::vector<Program>& programs, int
   }
   for (std::size_t i = 0; i < programs.size(); ++i) place(programs[i].count, chosen[i], placement);
   return std::nullopt;
+}
+
+bool Slots::close(int host) {
+  if (host >= std::ssize(hosts_)) return false;
+  hosts_[host].slots = 0;
+  return hosts_[host].used > 0;
 }
 
 void Slots::give_back(const Placement& placement) {

@@ -20,6 +20,8 @@ class Slots {
   std::optional<std::string> take(const std::vector<Program>& programs, int parents_host,
                                   Placement& placement);
   void give_back(const Placement& placement);
+  // Takes away all slots of a host. Returns whether any was in use.
+  bool close(int host);
 
  private:
   struct Host {

@@ -26,6 +26,9 @@ class Spawns {
   void forget_some(OpenBarriers& barriers);
   std::optional<RankId> forgotten_member_of(const BarrierId& barrier) const;
 
+  // Nothing more is placed there. Returns whether a rank is there already.
+  bool close_host(int host) { return slots_.close(host); }
+
   bool any_running() const { return !running_.empty(); }
   bool any_launching() const { return !launching_.empty(); }
 

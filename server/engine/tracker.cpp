@@ -161,7 +161,7 @@ BarrierId Tracker::enter_pmix(Process& process, BarrierId wanted, std::optional<
 
 void Tracker::commit(Process& process) {
   process.on(Protocol::pmix).committed = true;
-  requests_.check_fetches();
+  requests_.check_fetches(process.id);
 }
 
 std::vector<ProcessId> Tracker::release(const Release& release) {

@@ -17,7 +17,8 @@ class WaitClock {
       : since_(now), next_notice_(rules.notice_after), limit_(rules.barrier_timeout) {}
 
   void time_out_at(Time when) { expiry_ = std::min(expiry_, when); }
-  bool times_out() const { return expiry_ != never; }
+  // Whether its own timeout will end it before long.
+  bool ends_soon(Time now) const { return expiry_ != never && Patience::of(expiry_ - now).polls; }
 
   // After barrier_timeout, only the wait's own timeout is due until restart().
   Due advance(Time now) {

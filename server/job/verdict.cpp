@@ -40,7 +40,15 @@ std::vector<std::string> describe(const Verdict& verdict) {
         concat(describe(verdict.absent), " had not arrived at ", describe(*cause.barrier)));
   }
   lines.insert(lines.end(), verdict.remarks.begin(), verdict.remarks.end());
+  constexpr std::size_t most_shown = 16;
   for (const Killed& killed : verdict.killed) {
+    if (verdict.killed.size() > most_shown + 1 && &killed == &verdict.killed[most_shown]) {
+      std::int64_t others = 0;
+      for (const Killed& each : std::span(verdict.killed).subspan(most_shown))
+        others += each.ranks.size();
+      lines.push_back(concat("killed ", others, " more ranks"));
+      break;
+    }
     if (killed.within_grace) {
       lines.push_back(describe(killed.ranks, killed.nspace) +
                       " got SIGTERM, and exited within --grace");

@@ -76,7 +76,8 @@ class Reader {
     if (type == size || type == plain_int || type == plain_unsigned) {
       // Their width depends on the machine, so the fixed packing says it.
       const Type usual = type == size ? uint64 : type == plain_int ? int32 : uint32;
-      type = packing_ == Packing::fixed ? static_cast<std::int64_t>(big_endian(bytes(2))) : usual;
+      type = packing_ == Packing::fixed ? static_cast<std::int64_t>(big_endian(bytes(2)))
+                                        : std::int64_t{usual};
     }
     ok_ &= type == uint16 || type == int32 || type == uint32 || type == int64 || type == uint64;
     if (packing_ == Packing::squashed) {

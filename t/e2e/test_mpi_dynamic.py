@@ -2,10 +2,12 @@
 
 import os
 import shutil
+import signal
 from types import SimpleNamespace
 
 import pytest
 
+from harness import parent
 from messages import blamed, cause, said
 
 # Over UCX, MPICH hangs in a spawn across hosts under Hydra too.
@@ -100,6 +102,7 @@ def test_addresses_are_read_on_demand(hosts, upmi, mpi):
         (["-n", 3, "-H", "localhost:2"], {}, 3),
         (["-n", 1, "-usize", 7], {"MPIEXEC_UNIVERSE_SIZE": 6}, 7),
         (["-n", 1], {"MPIEXEC_UNIVERSE_SIZE": 6}, 6),
+        (["-n", 1, "--ppn", 3], {"MPIEXEC_UNIVERSE_SIZE": "INFINITE"}, 3),
     ],
 )
 def test_the_universe_is_the_slots(start, mpi, options, env, universe):
@@ -161,3 +164,22 @@ def test_a_host_without_ranks_that_cannot_be_reached_only_gets_a_notice(hosts, u
     assert "going on without the hosts that have no rank" in result.stderr
     result = hosts.run(*launch, "hostname")
     assert (result.status, result.stdout, result.stderr) == (0, "node1\n", "")
+
+
+def test_a_host_without_ranks_that_never_answers_is_not_waited_for(start, script):
+    ssh = script("ssh", '[ "$1" = b ] && exec sleep 100; shift; exec sh -c "$*"')
+    result = start.run("--ssh", ssh, "--connect-timeout=5m", "-H", "a,b", "-n", 1, "sh", "-c", "echo up")
+    assert (result.status, result.stdout) == (0, "up\n")
+    assert "going on without the hosts that have no rank" in result.stderr
+
+
+def test_losing_a_host_that_never_had_a_rank_ends_nothing(start, probe, tmp_path):
+    rank = "sh", "-c", f"exec {probe} up await=go"
+    job = start.spawn("--launcher=local", "-H", "a,b", "-n", 1, *rank)
+    needed = job.await_ranks(1)[0].supervisor
+    fronts = [pid for pid in job.members() if parent(parent(pid)) == job.pid]
+    (spare,) = set(fronts) - {parent(needed)}
+    os.kill(next(pid for pid in job.members() if parent(pid) == spare), signal.SIGKILL)
+    job.await_output("it had no rank, so the job goes on")
+    (tmp_path / "go").touch()
+    assert job.wait().status == 0

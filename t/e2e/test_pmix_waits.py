@@ -82,7 +82,7 @@ def test_keep_going_lets_a_rank_fail_unless_it_is_waited_for(start, steps):
 
 
 def test_two_fences_that_wait_for_each_other_end_the_job(four):
-    result = four.run("0:fence=0,3", "^0:fence=all")
+    result = four.run("0:fence=0,3/600", "^0:fence=all")
     assert (result.status, blamed(result)) == (1, 0)
     assert "every other rank is gone or waiting too" in cause(result)
 

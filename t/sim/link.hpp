@@ -10,8 +10,8 @@
 namespace upmi::sim {
 
 constexpr std::string_view up_names[] = {
-    "Waiting", "Arrived",   "Departure", "Fault",     "Signalled", "Request", "Answer",
-    "Absent",  "Headcount", "Launched",  "AllExited", "Frozen",    "Summary", "Remark"};
+    "Waiting",   "Arrived",  "Departure", "Fault",  "Signalled", "Request", "Answer",   "Absent",
+    "Headcount", "Launched", "AllExited", "Frozen", "Summary",   "Remark",  "SpareLost"};
 constexpr std::string_view down_names[] = {"Opened",  "Release", "Departure", "Answer",   "Fetch",
                                            "Launch",  "Disown",  "Forget",    "RollCall", "Census",
                                            "Forward", "Freeze",  "End",       "Hurry"};

@@ -74,10 +74,11 @@ void Oracle::inspected(int host) {
   }
 }
 
-void Oracle::host_lost(Duration time_to_notice) {
-  host_lost_ = true;
+void Oracle::host_lost(Duration time_to_notice, bool had_ranks) {
+  host_lost_ = had_ranks;
+  spare_lost_ = !had_ranks;
   excused_until_ = std::max(excused_until_, now_ + time_to_notice);
-  must_end();
+  if (had_ranks) must_end();
 }
 
 void Oracle::interrupted() {

@@ -25,7 +25,7 @@ class Oracle {
   void died(int rank, const Exit& exit);
   void provoked(int victim, int peer);
   void inspected(int host);
-  void host_lost(Duration time_to_notice);
+  void host_lost(Duration time_to_notice, bool had_ranks);
   void interrupted();
 
   // What the engine does, and what ranks see of it. These throw a Violation.
@@ -93,6 +93,7 @@ class Oracle {
   Time last_death_{};
   Time excused_until_{};
   bool host_lost_ = false;
+  bool spare_lost_ = false;  // It ends nothing, but its silence holds up the end.
   bool interrupted_ = false;
 };
 

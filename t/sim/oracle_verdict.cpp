@@ -8,7 +8,8 @@ namespace upmi::sim {
 void Oracle::check_verdict(const Verdict& verdict) const {
   const Cause& cause = verdict.cause;
   check_killed(verdict);
-  expect(host_lost_ || now_ < std::max(last_death_, fatal_at_.value_or(last_death_)) + at_once,
+  expect(host_lost_ || spare_lost_ ||
+             now_ < std::max(last_death_, fatal_at_.value_or(last_death_)) + at_once,
          "the verdict came long after the last rank had gone");
   expect(interrupted_ == (cause.kind == CauseKind::interrupted), "wrong blame: the signal");
   if (interrupted_) return expect(cause.status == 128 + SIGTERM, "wrong status for a signal");
@@ -25,7 +26,7 @@ void Oracle::check_verdict(const Verdict& verdict) const {
     expect(cause.rank && cause.rank->rank < size(), "wrong blame: no rank is named");
     expect(!host_lost_ || scenario_.mishaps > 1, "wrong blame: a host was lost first");
     check_status(cause);
-    if (!host_lost_) check_first_cause(cause.rank->rank);
+    if (!host_lost_ && !spare_lost_) check_first_cause(cause.rank->rank);
   }
 }
 

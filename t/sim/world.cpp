@@ -101,7 +101,10 @@ void World::strike(const Outage& outage) {
   if (host.finished) return;
   trace("host ", host.number, outage.silent ? " is cut off" : " loses its broker");
   const Duration time_to_notice = outage.silent ? host_timeout : 0s;
-  oracle_.host_lost(time_to_notice + (outage.silent ? 1s : 0s));
+  int ranks = 0;
+  scenario_.tree.walk(host.number,
+                      [&](int below) { ranks += scenario_.job.placement.count_on(below); });
+  oracle_.host_lost(time_to_notice + (outage.silent ? 1s : 0s), ranks > 0);
   cut(host, time_to_notice);
   if (outage.silent) return;
   host.finished = true;

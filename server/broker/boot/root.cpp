@@ -54,6 +54,7 @@ class RootBroker final : Logins {
     RootBoot::Setup setup{options,     {},          under_slurm(), job_.spec.rules.timeout,
                           host_name(), network_id()};
     for (const Host& host : cluster_.hosts) setup.hosts.push_back(host.name);
+    setup.first_spare = job_.placement.hosts().back();
     return setup;
   }
 
@@ -72,7 +73,9 @@ class RootBroker final : Logins {
   void fail(std::size_t login, std::string_view what, std::string_view host) override try {
     logins_[login]->fail(what, host);
   } catch (const std::runtime_error& error) {
-    if (under_slurm() || job_.placement.count_on(static_cast<int>(login) + 1) > 0) throw;
+    // One srun serves all hosts, and seldom says which one is at fault.
+    const std::size_t culprit = under_slurm() ? cluster_.hosts.size() - 1 : login;
+    if (job_.placement.count_on(static_cast<int>(culprit) + 1) > 0) throw;
     throw SpareHostError(error.what());
   }
 

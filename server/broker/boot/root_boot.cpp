@@ -160,6 +160,13 @@ void RootBoot::watch_login(std::size_t host) {
     logins_.fail(login_of(host), "the login asks a question; set up keys", "");
   }
   remote.waited += watch_interval;
+  // The job can do without such a host, and should not wait long for it.
+  constexpr std::chrono::seconds patience_with_a_spare{3};
+  if (host >= setup_.first_spare && !remote.greeting &&
+      remote.waited >= patience_with_a_spare + 2 * slowest_needed_login()) {
+    logins_.fail(login_of(host), concat("no answer within ", format_duration(remote.waited)),
+                 setup_.hosts[host]);
+  }
   if (remote.waited < setup_.options.connect_timeout) return;
   logins_.fail(
       login_of(host),
@@ -169,6 +176,14 @@ void RootBoot::watch_login(std::size_t host) {
                  ? "; its broker has started, so check that the login passes its input on at once"
                  : "; check that the login works, and passes its output on at once"),
       setup_.hosts[host]);
+}
+
+Duration RootBoot::slowest_needed_login() const {
+  Duration slowest{};
+  for (std::size_t host = 0; host < setup_.first_spare; ++host) {
+    slowest = std::max(slowest, remotes_[host].waited);
+  }
+  return slowest;
 }
 
 // Whether it is that host's turn to speak. One that has greeted waits until all have.

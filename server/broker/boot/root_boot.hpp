@@ -40,6 +40,7 @@ class RootBoot {
     std::optional<Duration> timeout;
     std::string own_host;
     std::string own_network;
+    std::size_t first_spare = SIZE_MAX;  // The hosts from this one on get no rank.
   };
 
   RootBoot(io::Clock& clock, WireUp& wire_up, Logins& logins, Setup setup);
@@ -72,6 +73,7 @@ class RootBoot {
   void introduce();
   void watch_logins();
   void watch_login(std::size_t host);
+  Duration slowest_needed_login() const;
   bool is_awaited(std::size_t host) const;
   std::string describe_others(std::size_t besides) const;
 

@@ -57,35 +57,47 @@ pmix_status_t on_spawn(const pmix_proc_t* asker, const pmix_info_t info[], std::
       });
 }
 
-pmix_status_t unserved(const pmix_proc_t* asker, const char* what) {
+pmix_status_t unserved(const pmix_proc_t* asker, const char* what) noexcept {
   tell_gate(Unserved{rank_of(*asker), what});
   return PMIX_ERR_NOT_SUPPORTED;
+}
+
+// libpmix itself takes the files that ranks register for removal with this call.
+template <class... Rest>
+pmix_status_t on_job_control(const pmix_proc_t* asker, Rest... /*rest*/) {
+  return unserved(asker, "job control");
+}
+
+template <class... Rest>
+pmix_status_t on_allocate(const pmix_proc_t* asker, Rest... /*rest*/) {
+  return unserved(asker, "a change of the allocation");
+}
+
+template <class... Rest>
+pmix_status_t on_monitor(const pmix_proc_t* asker, Rest... /*rest*/) {
+  return unserved(asker, "monitoring");
+}
+
+// libpmix has delivered the event on this host.
+template <class... Rest>
+pmix_status_t on_event(pmix_status_t, const pmix_proc_t* source, pmix_data_range_t range,
+                       Rest... /*rest*/) {
+  const bool stays_here = range == PMIX_RANGE_LOCAL || range == PMIX_RANGE_PROC_LOCAL;
+  if (!stays_here && setup.host_names.size() > 1 && source != nullptr &&
+      rank_of(*source).nspace >= 0) {
+    unserved(source, "an event for other hosts");
+  }
+  return PMIX_OPERATION_SUCCEEDED;
 }
 
 }  // namespace
 
 void serve_spawns(pmix_server_module_t& table) {
   table.spawn = on_spawn;
-  // libpmix itself takes the files that ranks register for removal with this call.
-  table.job_control = [](const pmix_proc_t* asker, auto...) noexcept {
-    return unserved(asker, "job control");
-  };
-  table.allocate = [](const pmix_proc_t* asker, auto...) noexcept {
-    return unserved(asker, "a change of the allocation");
-  };
-  table.monitor = [](const pmix_proc_t* asker, auto...) noexcept {
-    return unserved(asker, "monitoring");
-  };
-  // libpmix has delivered the event on this host.
-  table.notify_event = [](pmix_status_t, const pmix_proc_t* source, pmix_data_range_t range,
-                          auto...) noexcept {
-    const bool stays_here = range == PMIX_RANGE_LOCAL || range == PMIX_RANGE_PROC_LOCAL;
-    if (!stays_here && setup.host_names.size() > 1 && source != nullptr &&
-        rank_of(*source).nspace >= 0) {
-      unserved(source, "an event for other hosts");
-    }
-    return PMIX_OPERATION_SUCCEEDED;
-  };
+  table.job_control = on_job_control;
+  table.allocate = on_allocate;
+  table.monitor = on_monitor;
+  table.notify_event = on_event;
 }
 
 }  // namespace upmi::pmix::host
