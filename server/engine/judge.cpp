@@ -34,7 +34,7 @@ void Judge::on(const Departure& departure) {
 void Judge::on(Request& request) {
   auto* spawn = std::get_if<Spawn>(&request.question);
   if (spawn == nullptr) return requests_.serve(request);
-  if (phase_ == JudgePhase::running) return spawns_.spawn(request, std::move(*spawn));
+  if (phase_ == JudgePhase::running) return spawns_.spawn(request, std::move(*spawn), barriers_);
   if (ranks_may_go_on()) spawns_.refuse(request, "the job is ending");
 }
 

@@ -9,12 +9,7 @@ namespace upmi::engine {
 Answer Names::publish(const Request& request, const Publish& wanted) {
   std::size_t bytes = 0;
   for (const Name& name : wanted.names) {
-    // Ranks that connect to one port at the same time all publish under one key, and take turns.
-    const auto earlier = entries_.find(name.key);
-    if (earlier != entries_.end() && (wanted.persistence != Persistence::first_read ||
-                                      earlier->second.persistence != Persistence::first_read)) {
-      return request.answer(Outcome::taken);
-    }
+    if (!wanted.may_repeat && entries_.contains(name.key)) return request.answer(Outcome::taken);
     bytes += name.value.size();
   }
   if (entries_.size() + wanted.names.size() > limits::published_names ||

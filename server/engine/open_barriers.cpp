@@ -33,8 +33,14 @@ std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
     return each.second.roll_call == absent.serial;
   });
   if (open == open_.end()) return std::nullopt;
+  const bool is_start = open->first.kind == WaitKind::start;
+  if (is_start && absent.ranks.empty()) {
+    open_.erase(open);
+    return std::nullopt;
+  }
   // A barrier is as old as the wait of its living ranks. Its first may have died in it.
-  const Duration age = absent.longest_wait.value_or(Duration{});
+  const Duration age = is_start ? outbox_.now - open->second.clock.since()
+                                : absent.longest_wait.value_or(Duration{});
   if (WaitClock& clock = open->second.clock; clock.overdue() && rules_.barrier_timeout) {
     if (age >= *rules_.barrier_timeout) {
       return timed_out("--barrier-timeout", *rules_.barrier_timeout, open->first);
@@ -43,7 +49,7 @@ std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
     next_due_ = std::min(next_due_, clock.deadline());
     return std::nullopt;
   }
-  if (absent.ranks.empty() || !absent.longest_wait) return std::nullopt;
+  if (absent.ranks.empty() || (!absent.longest_wait && !is_start)) return std::nullopt;
   outbox_.actions.emplace_back(
       Notice{concat(describe(open->first), " has been open for ", describe_age(age),
                     "; still waiting for ", describe(absent.ranks))});
@@ -51,6 +57,14 @@ std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
     outbox_.actions.emplace_back(Notice{"  " + detail});
   }
   return std::nullopt;
+}
+
+void OpenBarriers::watch_start(const NamespacePlan& plan) {
+  BarrierId start{.nspace = plan.id, .kind = WaitKind::start};
+  start.members.add(plan.id, RankSet::below(plan.placement.size));
+  const WaitClock clock(rules_, outbox_.now);
+  next_due_ = std::min(next_due_, clock.deadline());
+  open_.emplace(std::move(start), Open{clock});
 }
 
 void OpenBarriers::advance() {
@@ -74,7 +88,10 @@ void OpenBarriers::advance() {
 }
 
 std::optional<BarrierId> OpenBarriers::first() const {
-  return open_.empty() ? std::nullopt : std::optional(open_.begin()->first);
+  for (const auto& [barrier, open] : open_) {
+    if (barrier.kind != WaitKind::start) return barrier;
+  }
+  return std::nullopt;
 }
 
 void OpenBarriers::drop_those_of(int nspace) {
@@ -84,7 +101,9 @@ void OpenBarriers::drop_those_of(int nspace) {
 }
 
 bool OpenBarriers::any_partial() const {
-  return std::ranges::any_of(open_, [](const auto& each) { return !each.first.is_whole(); });
+  return std::ranges::any_of(open_, [](const auto& each) {
+    return !each.first.is_whole() && each.first.kind != WaitKind::start;
+  });
 }
 
 bool OpenBarriers::any_ends_soon() const {

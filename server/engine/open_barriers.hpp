@@ -20,6 +20,10 @@ class OpenBarriers {
   // Returns the cause if the barrier has run into --barrier-timeout.
   std::optional<Cause> hear(const Absent& absent);
 
+  // Times the wait for a namespace to initialise. Nobody enters it: the roll call tells who is
+  // late.
+  void watch_start(const NamespacePlan& plan);
+
   void advance();
   Time deadline() const { return next_due_; }
 

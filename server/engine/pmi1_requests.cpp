@@ -33,7 +33,7 @@ bool PmiService::serve_pmi1(ProcessId id) {
   } else if (command == "get_appnum") {
     send(id, line("appnum", "rc", 0, "appnum", process(id).appnum));
   } else if (command == "get_universe_size") {
-    send(id, line("universe_size", "rc", 0, "size", tracker_.universe()));
+    send(id, line("universe_size", "rc", 0, "size", tracker_.universe_of(process(id))));
   } else if (command == "finalize") {
     tracker_.finalize(process(id), Protocol::pmi);
     send(id, line("finalize_ack", "rc", 0));
@@ -60,7 +60,7 @@ bool PmiService::serve_pmi1_init(ProcessId id) {
   std::string reply =
       line("response_to_init", "rc", 0, "pmi_version", *version, "pmi_subversion",
            *version == 1 ? 1 : 0, "upmi", 1, "upmi_kvsname", tracker_.kvsname_of(sender),
-           "upmi_appnum", sender.appnum, "upmi_universe", tracker_.universe());
+           "upmi_appnum", sender.appnum, "upmi_universe", tracker_.universe_of(process(id)));
   if (options_.platform != nullptr)
     reply.insert(reply.size() - 1, concat(" upmi_fast=", fast::version));
   send(id, std::move(reply));

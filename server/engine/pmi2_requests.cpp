@@ -70,7 +70,7 @@ bool PmiService::serve_pmi2_attributes(const Held& request) {
   const Namespace::Generation& generation = tracker_.generation_of(process(request.id));
   if (request.command == "info-getjobattr") {
     if (*key == "universeSize") {
-      send_found(request, concat(tracker_.universe()));
+      send_found(request, concat(tracker_.universe_of(process(request.id))));
     } else {
       send_found(request, key->starts_with("PMI_") ? find_key(request.id, *key) : std::nullopt);
     }

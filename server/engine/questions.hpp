@@ -27,7 +27,10 @@ enum class Persistence : std::uint8_t { job, nspace, first_read, last = first_re
 struct Publish {
   std::vector<Name> names;
   Persistence persistence = Persistence::job;
-  auto fields() { return std::tie(names, persistence); }
+  // Open MPI's own launcher takes a key twice, and ranks that connect to one port at the same time
+  // rely on that. The oldest is found first.
+  bool may_repeat = false;
+  auto fields() { return std::tie(names, persistence, may_repeat); }
 };
 
 struct Lookup {
@@ -44,6 +47,7 @@ struct Unpublish {
 struct Spawn {
   std::vector<Program> programs;
   std::vector<std::string> unheeded;  // Info keys that will have no effect.
+  bool fails_only_at_root = false;    // The asker's MPI does not tell its peers of a failure.
   // As in NamespacePlan.
   std::string parents_kvsname;
   std::uint32_t pmix_generation = 0;
@@ -51,7 +55,8 @@ struct Spawn {
   bool awaited = false;
 
   auto fields() {
-    return std::tie(programs, unheeded, parents_kvsname, pmix_generation, initial_keys, awaited);
+    return std::tie(programs, unheeded, fails_only_at_root, parents_kvsname, pmix_generation,
+                    initial_keys, awaited);
   }
 };
 
@@ -59,8 +64,9 @@ struct Spawn {
 struct Read {
   RankId owner;
   std::uint32_t generation = 0;
-  bool with_data = false;  // Otherwise the asker's libpmix has it by then.
-  auto fields() { return std::tie(owner, generation, with_data); }
+  bool with_data = false;          // Otherwise the asker's libpmix has it by then, or asks for it.
+  std::uint32_t commits_seen = 0;  // The asker has had these, and they lacked its key.
+  auto fields() { return std::tie(owner, generation, with_data, commits_seen); }
 };
 
 // The asker of the lookup with this ticket has left.
@@ -100,9 +106,10 @@ struct Answer {
   Outcome outcome = Outcome::done;
   std::string text;  // Why it was refused, or the data that was read.
   std::vector<Name> names;
-  int nspace = 0;  // The one that was spawned.
+  int nspace = 0;             // The one that was spawned.
+  std::uint32_t commits = 0;  // How many the rank that was read has made.
 
-  auto fields() { return std::tie(host, ticket, outcome, text, names, nspace); }
+  auto fields() { return std::tie(host, ticket, outcome, text, names, nspace, commits); }
 };
 
 struct Request {

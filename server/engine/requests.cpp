@@ -79,13 +79,17 @@ bool Requests::try_to_serve(const Request& request) {
   }
   const Session& session = owner->on(Protocol::pmix);
   // Only libpmix remembers whether the rank committed in an earlier generation.
-  const bool has_data = session.generation > read->generation ||
-                        (session.generation == read->generation && session.committed);
+  const std::uint32_t commits = session.generation > read->generation    ? 1
+                                : session.generation == read->generation ? session.commits
+                                                                         : 0;
+  const bool has_data = commits > read->commits_seen;
   if (has_data && read->with_data) {
     ++fetching_;
     outbox_.actions.emplace_back(FetchData{request});
   } else if (has_data) {
-    outbox_.up.emplace_back(request.answer(Outcome::done));
+    Answer answer = request.answer(Outcome::done);
+    answer.commits = commits;
+    outbox_.up.emplace_back(std::move(answer));
   } else if (session.has_left(read->generation)) {
     outbox_.up.emplace_back(request.answer(Outcome::deserted));
   } else {

@@ -104,7 +104,9 @@ Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
   Absent absent;
   for (const ProcessId id : members_of(barrier)) {
     const Process& process = processes[id];
-    if (process.entry_to(barrier) != nullptr) continue;
+    const bool is_start = barrier.kind == WaitKind::start;
+    if (is_start ? process.init_at || process.disowned : process.entry_to(barrier) != nullptr)
+      continue;
     absent.ranks.add(process.id);
     if (absent.details.size() == Absent::max_details) continue;
     std::string detail = concat(describe(process.id), " on ", printable(host_name), ": ");

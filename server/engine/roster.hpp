@@ -20,7 +20,7 @@ struct Session {
   State state = State::fresh;
   bool waiting = false;  // In a barrier of its whole namespace.
   bool closed = false;
-  bool committed = false;
+  std::uint32_t commits = 0;
   std::uint32_t generation = 0;
   std::uint32_t barrier = 0;  // The one that it waits in, or would enter next.
   int speaker = 0;            // The pid of the program that initialised, if it is known.

@@ -15,7 +15,7 @@ Slots::Slots(const Job& job) : map_by_(job.spec.layout.map_by) {
     Host& host = hosts_[number];
     if (number < job.host_labels.size()) host.label = job.host_labels[number];
     if (number < job.machine_names.size()) host.machine = job.machine_names[number];
-    host.used = job.placement.count_on(static_cast<int>(number));
+    host.used = host.launched = job.placement.count_on(static_cast<int>(number));
     host.slots = number < job.slots.size() ? job.slots[number] : host.used;
   }
 }
@@ -81,12 +81,15 @@ void Slots::place(int ranks, const std::vector<Choice>& chosen, Placement& place
   }
   const auto crowding = [&](std::size_t index) {
     const Host& host = hosts_[chosen[index].host];
-    return std::pair(static_cast<double>(host.used) / std::max(host.slots, 1), index);
+    // Spawned ranks are likelier to leave soon, as when one pool of workers follows another.
+    return std::tuple(static_cast<double>(host.used) / std::max(host.slots, 1), host.launched,
+                      index);
   };
-  std::set<std::pair<double, std::size_t>> by_crowding;
+  std::set<std::tuple<double, int, std::size_t>> by_crowding;
   for (std::size_t i = 0; i < chosen.size() && ranks > 0; ++i) by_crowding.insert(crowding(i));
   while (ranks > 0) {
-    const std::size_t emptiest = by_crowding.extract(by_crowding.begin()).value().second;
+    const std::size_t emptiest =
+        std::get<std::size_t>(by_crowding.extract(by_crowding.begin()).value());
     give(emptiest, 1);
     by_crowding.insert(crowding(emptiest));
   }

@@ -29,6 +29,7 @@ class Slots {
     std::string machine;
     int slots = 0;
     int used = 0;
+    int launched = 0;  // Of those, by the job's own ranks.
   };
   struct Choice {
     int host = 0;

@@ -44,7 +44,7 @@ void inherit(Program& child, const Program& parent) {
 
 }  // namespace
 
-void Spawns::spawn(const Request& request, Spawn wanted) {
+void Spawns::spawn(const Request& request, Spawn wanted, OpenBarriers& barriers) {
   if (const auto flaw = flaw_of(wanted)) return refuse(request, *flaw);
   const auto parents = roster_.namespaces.find(request.asker.nspace);
   if (parents == roster_.namespaces.end() || !running_.contains(request.asker.nspace) ||
@@ -64,24 +64,37 @@ void Spawns::spawn(const Request& request, Spawn wanted) {
   for (const std::string& key : wanted.unheeded) mention_once(key);
   const int id = ++last_id_;
   running_.emplace(id, placement);
-  launching_.emplace(id, Request{request.host, request.ticket, request.asker});
-  outbox_.down.emplace_back(
-      Launch{{id, std::move(placement), std::move(wanted.programs), request.asker,
-              std::move(wanted.parents_kvsname), wanted.pmix_generation,
-              std::move(wanted.initial_keys), wanted.awaited}});
+  launching_.emplace(id, request);
+  NamespacePlan plan{id,
+                     std::move(placement),
+                     std::move(wanted.programs),
+                     request.asker,
+                     std::move(wanted.parents_kvsname),
+                     wanted.pmix_generation,
+                     std::move(wanted.initial_keys),
+                     wanted.awaited};
+  if (plan.awaited) barriers.watch_start(plan);
+  outbox_.down.emplace_back(Launch{std::move(plan)});
 }
 
 void Spawns::mention_once(const std::string& key) {
   constexpr std::size_t most_mentioned = 32;
   if (mentioned_.size() == most_mentioned || !mentioned_.insert(key).second) return;
-  outbox_.actions.emplace_back(Notice{
-      concat("a spawn's info key ", quote(key), " has no effect; upmi heeds wdir, path and host")});
+  outbox_.actions.emplace_back(Notice{concat(
+      "a spawn's info key ", quote(key), " has no effect; upmi heeds wdir, path, host and hosts")});
 }
 
 // MPI libraries drop the reason.
 void Spawns::refuse(const Request& request, const std::string& why) {
-  outbox_.actions.emplace_back(
-      Notice{concat("a spawn by ", describe(request.asker), " failed: ", why)});
+  std::string text = concat("a spawn by ", describe(request.asker), " failed: ", why);
+  const auto parents = running_.find(request.asker.nspace);
+  if (std::get<Spawn>(request.question).fails_only_at_root && parents != running_.end() &&
+      parents->second.size > 1) {
+    return outbox_.raise({CauseKind::not_started, 1,
+                          text + "; this MPI would leave the other ranks waiting, so the job ends",
+                          "", request.asker});
+  }
+  outbox_.actions.emplace_back(Notice{std::move(text)});
   outbox_.down.emplace_back(request.answer(Outcome::refused, why));
 }
 

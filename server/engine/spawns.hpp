@@ -17,7 +17,7 @@ class Spawns {
   Spawns(const Job& job, const Roster& roster, Outbox& outbox)
       : roster_(roster), outbox_(outbox), slots_(job), running_{{0, job.placement}} {}
 
-  void spawn(const Request& request, Spawn wanted);
+  void spawn(const Request& request, Spawn wanted, OpenBarriers& barriers);
   void refuse(const Request& request, const std::string& why);
   void hear(const Launched& launched);
   void hear(const AllExited& all_exited);

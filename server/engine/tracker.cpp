@@ -160,7 +160,7 @@ BarrierId Tracker::enter_pmix(Process& process, BarrierId wanted, std::optional<
 }
 
 void Tracker::commit(Process& process) {
-  process.on(Protocol::pmix).committed = true;
+  ++process.on(Protocol::pmix).commits;
   requests_.check_fetches(process.id);
 }
 

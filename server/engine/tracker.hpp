@@ -40,7 +40,9 @@ class Tracker {
   Namespace::Generation& generation_of(const Process& process);
   std::string kvsname_of(const Process& process) const;
   std::string kvsname_of(int nspace) const;
-  int universe() const { return universe_; }
+  int universe_of(const Process& process) {
+    return std::max(universe_, nspace(process.id.nspace).size());
+  }
 
   // Whether exiting 0 without finalizing is a failure.
   bool strict() const;

@@ -26,7 +26,12 @@ std::string describe_wait(const BarrierId& barrier) {
       return "the construction of the PMIx group " + quote(barrier.name);
     case WaitKind::destruct:
       return "the destruction of the PMIx group " + quote(barrier.name);
+    case WaitKind::start:
+      return concat("the start of spawned group ", barrier.nspace);
     case WaitKind::lookup:
+      // Each side of an Open MPI connection waits for the other's name.
+      if (barrier.name.ends_with(":connect")) return "MPI_Comm_accept or MPI_Comm_spawn";
+      if (barrier.name.ends_with(":accept")) return "MPI_Comm_connect";
       return "a lookup of " + quote(barrier.name);
     case WaitKind::read:
       return concat("a read of the data of ", describe(barrier.members));

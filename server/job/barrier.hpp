@@ -30,6 +30,9 @@ class Members {
   void add(const RankId& rank) { ranks_of(rank.nspace).add(rank.rank); }
   void add(int nspace, const RankSet& ranks) { ranks_of(nspace).add(ranks); }
   void add(const Members& other);
+  void remove(int nspace) {
+    std::erase_if(sets_, [&](const auto& each) { return each.first == nspace; });
+  }
 
   bool empty() const { return sets_.empty(); }
   bool contains(const RankId& rank) const;
@@ -55,6 +58,7 @@ enum class WaitKind : std::uint8_t {
   disconnect,
   construct,  // A PMIx group.
   destruct,
+  start,  // A parent waits inside MPI for its children to initialise.
   // One rank waits in these alone. They are never opened as barriers, and only name the wait.
   lookup,
   read,

@@ -2,11 +2,13 @@
 
 #include <glob.h>
 
+#include <algorithm>
 #include <memory>
 #include <set>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/mpi/needs.hpp"
 #include "server/net/interfaces.hpp"
 
 namespace upmi::mpi {
@@ -79,10 +81,16 @@ process::Environment settings_for_pmix(const Job& job, bool oversubscribed,
   return settings;
 }
 
-process::Environment settings_for_host(const std::string& label) {
+std::string name_for_mpich(const std::string& label, const std::vector<Program>& programs) {
+  const auto may_be_mpich = [](const Program& program) {
+    const Needs needs = needs_of(program);
+    return needs.mpich || (!needs.pmi && !needs.pmix);
+  };
   // A name that only ssh or a scheduler knows would make MPI_Init fail.
-  const bool usable = label == host_name() || net::names_own_network(label);
-  return {"PMI_HOSTNAME=" + (usable ? label : host_name())};
+  std::string own = host_name();
+  const bool usable =
+      label != own && std::ranges::any_of(programs, may_be_mpich) && net::names_own_network(label);
+  return usable ? label : own;
 }
 
 process::Environment settings_for_interface(const std::string& name_or_cidr) {

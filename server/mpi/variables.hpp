@@ -16,8 +16,9 @@ process::Environment settings_for_pmi();
 // `scratch` is a folder that is removed after the job.
 process::Environment settings_for_pmix(const Job& job, bool oversubscribed,
                                        const std::string& scratch);
-// MPICH's TCP takes the network on which the host has that name.
-process::Environment settings_for_host(const std::string& label);
+// MPICH's TCP takes the network on which the host has the name in PMI_HOSTNAME. This may ask the
+// name service.
+std::string name_for_mpich(const std::string& label, const std::vector<Program>& programs);
 
 // Has the libraries' own TCP use that interface or network, and leaves their other networks alone.
 // Nothing if this host has no such interface.

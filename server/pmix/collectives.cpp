@@ -45,8 +45,10 @@ bool Collectives::add_member(const Connection& from, const wire::Proc& proc,
                              Members& members) const {
   const std::optional<int> nspace = namespace_number(job_, proc.nspace);
   if (!nspace) {
-    const auto group = groups_.find({from.generation, proc.nspace});
-    return group != groups_.end() && add_of_group(group->second, proc.rank, members);
+    const auto [first, end] = groups_.equal_range({from.generation, proc.nspace});
+    const auto group =
+        std::find_if(first, end, [&](const auto& each) { return each.second.contains(from.rank); });
+    return group != end && add_of_group(group->second, proc.rank, members);
   }
   const auto& known = engine_.roster().namespaces;
   // One that has been forgotten has exited long ago, and the judge will say so.
@@ -198,6 +200,24 @@ void Collectives::replied(Connection& to, std::uint32_t tag) {
   enter_waiting_calls(to);
 }
 
+void Collectives::note_group(const BarrierId& barrier) {
+  if (barrier.kind != WaitKind::construct && barrier.kind != WaitKind::destruct) return;
+  const auto [first, end] = groups_.equal_range({barrier.generation, barrier.name});
+  const auto same =
+      std::find_if(first, end, [&](const auto& each) { return each.second == barrier.members; });
+  if (same != end) groups_.erase(same);
+  if (barrier.kind == WaitKind::construct)
+    groups_.insert({{barrier.generation, barrier.name}, barrier.members});
+}
+
+void Collectives::note_data_of_other_hosts(const BarrierId& barrier, Library& library) const {
+  const auto& known = engine_.roster().namespaces;
+  library.exchanged.add(barrier.members);
+  if (barrier.is_whole() && known.contains(barrier.nspace)) {
+    library.exchanged.add(barrier.nspace, RankSet::below(known.at(barrier.nspace).size()));
+  }
+}
+
 void Collectives::release(const engine::Release& release) {
   const BarrierId& barrier = release.barrier;
   const auto found = open_.find(barrier);
@@ -208,13 +228,11 @@ void Collectives::release(const engine::Release& release) {
   }
   Open open = std::move(open_.extract(found).mapped());
   if (!release.timed_out) {
-    if (barrier.kind == WaitKind::destruct) groups_.erase({barrier.generation, barrier.name});
-    if (barrier.kind == WaitKind::construct) {
-      groups_[{barrier.generation, barrier.name}] = barrier.members;
-    }
+    note_group(barrier);
     if (!open.passed_on && barrier.kind != WaitKind::barrier) pass_on(barrier, open);
   }
   if (open.call) {
+    if (!release.timed_out) note_data_of_other_hosts(barrier, *open.library);
     open.library->send(Complete{*open.call, release.timed_out, release.data.pmix, release.serial});
   }
   for_each_call(open, [&](Connection& connection, auto call) {

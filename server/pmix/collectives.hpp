@@ -52,6 +52,8 @@ class Collectives {
   bool spans_hosts(const Members& members) const;
   void enter_waiting_calls(Connection& from);
   void pass_on(const BarrierId& barrier, Open& open);
+  void note_group(const BarrierId& barrier);
+  void note_data_of_other_hosts(const BarrierId& barrier, Library& library) const;
   void collect_next();
   void end_collection(std::string data);
   template <class Visitor>
@@ -63,7 +65,8 @@ class Collectives {
   std::map<BarrierId, Open> open_;
   // libpmix has only the first of these, so its next word about a collective is about that one.
   std::deque<BarrierId> collecting_;
-  std::map<std::pair<std::uint32_t, std::string>, Members> groups_;  // By generation and name.
+  // By generation and name. Groups that have no member in common may share a name.
+  std::multimap<std::pair<std::uint32_t, std::string>, Members> groups_;
 };
 
 }  // namespace upmi::pmix

@@ -25,6 +25,17 @@ struct Connection {
     bool answered = false;
   };
 
+  // A get of a rank's data, likewise.
+  struct Get {
+    RankId owner;
+    std::string message;
+    engine::Patience patience;  // Its timeout counts from `since`.
+    Duration since{};
+    // Unless this is empty, a reply without it is held back until the owner's next commit.
+    std::string awaited_key;
+    std::uint32_t commits_seen = 0;
+  };
+
   Connection(Descriptor socket, io::WatchSet& watched, std::uint32_t token)
       : number(token), client(std::move(socket), watched, token) {}
 
@@ -40,6 +51,7 @@ struct Connection {
   std::uint32_t number;  // Its upstream has the next token.
   io::Stream client;
   ino_t clients_socket = 0;
+  bool turned_away = false;
   bool muted = false;  // It has been refused, and is heard no more.
 
   // From the handshake on.
@@ -54,7 +66,8 @@ struct Connection {
   bool in_session = false;  // It speaks for its rank: it has neither finalized nor closed.
 
   std::deque<Call> calls;
-  std::map<std::uint32_t, RankId> reads;  // By tag: the owners of gets that libpmix has.
+  std::map<std::uint32_t, Get> gets;  // By tag.
+  std::set<std::uint32_t> commits;    // The tags of those that libpmix has yet to store.
 };
 
 using Connections = std::map<std::uint32_t, Connection>;

@@ -94,8 +94,12 @@ void Gate::serve_upstream(Connection& connection) {
   while (connection.welcomed && upstream.received().size() >= wire::header_size &&
          upstream.received().size() >= wire::message_size(upstream.received())) {
     const std::string_view message = upstream.take(wire::message_size(upstream.received()));
+    if (connection.commits.erase(wire::tag_of(message)) > 0) {
+      connection.library->committed.add(connection.rank);
+      if (connection.in_session) engine_.pmix_committed(connection.process);
+    }
+    if (questions_.take_reply(connection, message)) continue;
     connection.client.send(std::string(message));
-    connection.reads.erase(wire::tag_of(message));
     collectives_.replied(connection, wire::tag_of(message));
   }
   // The rank is told nothing, or it would fail and take the blame. A crash has its own message.

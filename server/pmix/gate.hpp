@@ -76,6 +76,7 @@ class Gate {
   void print(Connection& connection, std::string_view message, const wire::Request& request);
   bool may_construct(const Connection& connection);
   void leave_session(Connection& connection);
+  static void turn_away(Connection& connection);
   void reject(Connection& connection, std::string_view what);
 
   Setup setup_;

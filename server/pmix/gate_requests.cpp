@@ -27,7 +27,7 @@ bool Gate::read_client(Connection& connection) {
     const bool greeted = connection.upstream.has_value();
     const std::size_t size =
         greeted ? wire::message_size(client.received()) : wire::handshake_size(client.received());
-    if (size > (greeted ? engine::limits::store : largest_handshake)) {
+    if (connection.turned_away || size > (greeted ? engine::limits::store : largest_handshake)) {
       reject(connection,
              concat("sent a PMIx message of more than ", engine::limits::store >> 20, " MiB"));
     } else if (client.received().size() < size) {
@@ -49,8 +49,14 @@ bool Gate::read_client(Connection& connection) {
 void Gate::reject(Connection& connection, std::string_view what) {
   connection.muted = true;
   if (connection.in_session) return engine_.pmix_rejected(connection.process, what);
-  connection.client.send(wire::refusal());
   connection.client.close();
+}
+
+// libpmix's client overlooks a refused handshake, and waits for ever if the connection has closed
+// before its first request is out. So it is welcomed, and then cut off in that request.
+void Gate::turn_away(Connection& connection) {
+  connection.turned_away = true;
+  connection.client.send(wire::welcome());
 }
 
 void Gate::greet(Connection& connection, std::string_view message) {
@@ -60,7 +66,7 @@ void Gate::greet(Connection& connection, std::string_view message) {
       handshake && nspace ? engine_.roster().find({*nspace, static_cast<int>(handshake->proc.rank)})
                           : nullptr;
   if (!handshake || process == nullptr || !process->running() || process->disowned) {
-    return reject(connection, "");
+    return turn_away(connection);
   }
   // The end of the rank's last program may still be unread.
   read_all(process->index);
@@ -69,7 +75,7 @@ void Gate::greet(Connection& connection, std::string_view message) {
                     concat(describe(process->id), " on ", printable(engine_.roster().host_name),
                            " ran a helper that initialised PMIx in its name, and that was refused; "
                            "run the helper with a launcher of its own")});
-    return reject(connection, "");
+    return turn_away(connection);
   }
   connection.version = handshake->version;
   if (!handshake->packing) {
@@ -120,8 +126,7 @@ void Gate::take_request(Connection& connection, std::string_view message) {
                            request->text == "N/A" ? "" : request->text);
       return connection.reply(message, wire::Status::success);
     case commit:
-      connection.library->committed.insert(connection.rank);
-      engine_.pmix_committed(connection.process);
+      connection.commits.insert(wire::tag_of(message));
       return connection.pass_on(std::string(message));
     case finalize:
       leave_session(connection);

@@ -92,8 +92,8 @@ void Libraries::add_namespace(int nspace) {
 void Libraries::drop_namespace(int nspace) {
   for (auto& [generation, running] : running_) {
     if (running.namespaces.erase(nspace) > 0) running.library->send(DropNamespace{nspace});
-    std::set<RankId>& committed = running.library->committed;
-    committed.erase(committed.lower_bound({nspace, 0}), committed.lower_bound({nspace + 1, 0}));
+    running.library->committed.remove(nspace);
+    running.library->exchanged.remove(nspace);
   }
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <string>
 
 #include "server/io/line_reader.hpp"
@@ -44,7 +43,8 @@ class Library {
   // After its process has been reaped.
   void note_exit();
 
-  std::set<RankId> committed;
+  Members committed;  // Ranks of this host whose data it has.
+  Members exchanged;  // Ranks of other hosts whose data it has, or can fetch without a wait.
 
  private:
   int pid_ = 0;

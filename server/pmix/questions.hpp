@@ -12,8 +12,11 @@ class Questions {
   Questions(std::string job, engine::Engine& engine, Connections& connections)
       : job_(std::move(job)), engine_(engine), connections_(connections) {}
 
-  // A rank's get. libpmix would wait unseen for an owner on this host, so that wait is held here.
+  // A rank's get. libpmix would wait for the owner unseen, and would join the waits of all who read
+  // it under one timeout. So those waits are held here.
   void get(Connection& from, std::string_view message, const wire::Request& request);
+  // Returns whether the rank must not see this reply of libpmix's, since its get goes on.
+  bool take_reply(Connection& to, std::string_view reply);
   void ask(Library& library, Asked asked);
   void answer(engine::Answer answer);
   void forget(const Library& library);
@@ -25,9 +28,10 @@ class Questions {
     std::uint64_t call = 0;
     // In place of a call, for a get that is held.
     std::uint32_t connection = 0;
-    std::string message;
+    std::uint32_t tag = 0;
   };
 
+  void await_commit(Connection& reader, std::uint32_t tag);
   const Connection* reader_of(const Library& library, const RankId& owner) const;
 
   std::string job_;

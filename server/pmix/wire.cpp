@@ -158,16 +158,17 @@ std::optional<Duration> timeout_in(Reader reader) {
 }
 
 // The key ends the message. Those that begin with "pmix" are the launcher's, and come at once.
-bool asks_for_users_key(std::string_view tail, Packing packing) {
+std::string_view users_key(std::string_view tail, Packing packing) {
   constexpr std::size_t longest_key = 512;
-  if (!tail.ends_with('\0')) return false;
+  if (!tail.ends_with('\0')) return {};
   for (std::size_t size = 2; size <= std::min(tail.size(), longest_key); ++size) {
     const std::string lead = pack_int32(1, packing) + pack_int32(static_cast<int>(size), packing);
     if (tail.substr(0, tail.size() - size).ends_with(lead)) {
-      return !tail.substr(tail.size() - size).starts_with("pmix");
+      const std::string_view key = tail.substr(tail.size() - size, size - 1);
+      return key.starts_with("pmix") ? std::string_view() : key;
     }
   }
-  return false;
+  return {};
 }
 
 Kind kind_of(std::uint64_t command) {
@@ -231,8 +232,8 @@ std::optional<Request> read_request(std::string_view message, Packing packing) {
     case Kind::get:
       request.procs = {{std::string(reader.one().string())}};
       request.procs.front().rank = static_cast<std::uint32_t>(reader.one().number(uint32));
-      request.may_wait =
-          asks_for_users_key(reader.rest(), packing) && !flag_in(reader, "pmix.immediate");
+      request.text = users_key(reader.rest(), packing);
+      request.may_wait = !request.text.empty() && !flag_in(reader, "pmix.immediate");
       request.timeout = timeout_in(reader);
       break;
     case Kind::log: {
@@ -261,7 +262,13 @@ std::optional<Request> read_request(std::string_view message, Packing packing) {
   return reader.ok() ? std::optional(std::move(request)) : std::nullopt;
 }
 
-std::string refusal() { return big_endian(static_cast<std::uint32_t>(Status::unreachable)); }
+std::string welcome() { return std::string(welcome_size, '\0'); }
+
+int status_of(std::string_view reply, Packing packing) {
+  Reader reader(reply, packing);
+  reader.bytes(header_size);
+  return static_cast<int>(reader.one().number(int32));
+}
 
 std::string reply(std::string_view request, Status status, Packing packing) {
   const std::string body = pack_int32(1, packing) + pack_int32(static_cast<int>(status), packing);

@@ -20,7 +20,6 @@ constexpr std::uint32_t all_ranks = UINT32_MAX - 1;
 enum class Status : std::int8_t {
   success = 0,
   timeout = -24,
-  unreachable = -25,
   bad_parameter = -27,
   not_found = -46,
   not_supported = -47,
@@ -58,7 +57,7 @@ struct Request {
 
   Kind kind = Kind::other;
   std::vector<Proc> procs;  // The members, or the owner of a get.
-  std::string text;         // An abort's message, a group's name, or what is logged.
+  std::string text;         // An abort's message, a group's name, a get's key, or what is logged.
   int code = 0;             // Of an abort.
   std::optional<Duration> timeout;
   bool collects = false;   // A fence brings the members' data.
@@ -77,7 +76,9 @@ std::optional<Handshake> read_handshake(std::string_view message);
 // Nothing, if it is malformed in a part that upmi needs.
 std::optional<Request> read_request(std::string_view message, Packing packing);
 
-std::string refusal();
+std::string welcome();
+// Zero, for a reply that does not begin with a status.
+int status_of(std::string_view reply, Packing packing);
 std::string reply(std::string_view request, Status status, Packing packing);
 // The header of `request`, with the body of `model`. Any timeout is hidden from libpmix: the judge
 // keeps it for all hosts, and 4.2 crashes on that of a group.

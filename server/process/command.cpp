@@ -32,7 +32,7 @@ std::string resolve_directory(const std::string& directory) {
       access(concat(resolved, "/.").c_str(), X_OK) != 0) {
     throw StartError(usage_status,
                      concat(SystemError("enter the working directory " + quote(directory)).what(),
-                            "; name another with -wdir"));
+                            "; name another with -wdir, or with a spawn's info key wdir"));
   }
   return resolved;
 }

@@ -103,11 +103,20 @@ bool only_waits(int pid) {
     const std::string text = read_proc(concat(pid, "/task/", thread, "/syscall")).value_or("");
     const std::vector<std::string_view> call = split(text, ' ');
     const long number = call.size() > 4 ? parse_number<long>(call[0]).value_or(-1) : -1;
-    if (number == SYS_futex) return call[4] == "0x0";  // No time limit.
+    const auto argument = [&](std::size_t index) {
+      return std::strtoull(std::string(call[index]).c_str(), nullptr, 0);
+    };
+    // The progress threads of MPI libraries have a limit too, of half an hour or more.
+    const auto is_long = [&](std::size_t index) {
+      return static_cast<std::uint32_t>(argument(index)) > 60'000;
+    };
 #ifdef SYS_poll
-    if (number == SYS_poll || number == SYS_epoll_wait) return true;
+    if (number == SYS_poll) return is_long(3);
+    if (number == SYS_epoll_wait) return is_long(4);
 #endif
-    return number == SYS_ppoll || number == SYS_epoll_pwait;
+    if (number == SYS_epoll_pwait) return is_long(4);
+    // These two point at their limit.
+    return (number == SYS_futex && argument(4) == 0) || (number == SYS_ppoll && argument(3) == 0);
   });
 }
 

@@ -32,7 +32,8 @@ bool is_shell(int pid);
 int holder_of_socket(int pid, ino_t socket);
 // The path of a file that it has mapped, whose name starts like that.
 std::optional<std::string> mapped_file(int pid, std::string_view name);
-// Whether all its threads sleep until another thread or a descriptor wakes them.
+// Whether all its threads sleep until another thread or a descriptor wakes them, and no timer soon
+// will.
 bool only_waits(int pid);
 
 // "running", "sleeping", "stopped", ...

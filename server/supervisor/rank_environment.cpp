@@ -101,7 +101,7 @@ RankEnvironment::RankEnvironment(const Job& job, const NamespacePlan& plan, cons
   if (offers_pmi(job.spec.pmi)) {
     process::assign(settings_, mpi::settings_for_pmi());
     if (job.spec.network.interface.empty())
-      process::assign(settings_, mpi::settings_for_host(host.label));
+      settings_.push_back("PMI_HOSTNAME=" + host.name_for_mpich);
   }
   process::assign(settings_, mpi::settings_for_interface(job.spec.network.interface));
 }
@@ -138,7 +138,7 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
                                         process::absolute(plan_.programs[appnum].directory)));
     set({concat(pmix_step_variable, '=', slurm_step_name(chosen))});
     set(host_.pmix->variables_for(plan_.id, place.rank));
-  } else if (offers_pmi(job_.spec.pmi) && place.size > 1) {
+  } else if (offers_pmi(job_.spec.pmi) && (place.size > 1 || spawned)) {
     set({pmix::refusal_variable});
   }
   return own;

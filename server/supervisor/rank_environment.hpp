@@ -25,7 +25,7 @@ class RankEnvironment {
  public:
   struct Host {
     int number = 0;
-    std::string label;
+    std::string name_for_mpich;
     const pmix::Address* pmix = nullptr;  // Null unless the ranks are offered PMIx.
     bool oversubscribed = false;
   };

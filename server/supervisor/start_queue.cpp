@@ -30,9 +30,12 @@ void StartQueue::add(int nspace, Descriptor input) {
           {"fault tolerance", concat("mpi_ft_enable asks for ", no_fault_tolerance)});
     }
   }
-  if (!launcher_) launcher_.emplace(setup_.job, roster.host, std::move(input));
+  if (!launcher_) {
+    launcher_.emplace(setup_.job, roster.host, std::move(input));
+    name_for_mpich_ = mpi::name_for_mpich(roster.host_name, added.plan.programs);
+  }
   if (!gate_ && offers_pmix(setup_.job.spec.pmi)) open_gate();
-  const RankEnvironment::Host host{roster.host, roster.host_name,
+  const RankEnvironment::Host host{roster.host, name_for_mpich_,
                                    gate_ ? &gate_->address() : nullptr, is_oversubscribed()};
   waiting_.push_back({&added, std::move(commands), {setup_.job, added.plan, host}, added.first});
   if (setup_.job.spec.pmi == PmiOffer::pmix) start_libpmix_early(waiting_.back());

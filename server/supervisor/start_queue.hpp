@@ -56,6 +56,7 @@ class StartQueue final : pmix::Owner {
   std::optional<RankLauncher> launcher_;
   std::unique_ptr<pmix::Gate> gate_;
   std::list<LocalNamespace> waiting_;
+  std::string name_for_mpich_;
   int batch_ = 16;
 };
 

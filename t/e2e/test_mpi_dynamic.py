@@ -63,6 +63,21 @@ def test_a_child_that_exits_without_init_ends_the_job(start, mpi):
     assert "of spawned group 1" in cause(result) and "without initialising" in cause(result)
 
 
+@spawners
+def test_a_child_that_is_slow_to_initialise_is_named(start, mpi, script):
+    limits = "--notice-after=200ms", "--barrier-timeout=5s"
+    job = start.spawn(*limits, "-n", 1, mpi.program, "spawn", script("slow", "sleep 100"))
+    job.await_output("still waiting for ranks 0-1 of spawned group 1")
+    assert job.wait().status == 124
+
+
+@using("openmpi")
+def test_a_failed_spawn_that_would_strand_the_other_parents_ends_the_job(start, mpi):
+    result = start.run("-n", 2, mpi.program, "spawn", "/no/such/program")
+    assert result.status == 1
+    assert "would leave the other ranks waiting" in cause(result)
+
+
 @open_mpi
 def test_connect_and_accept_between_hosts(hosts, upmi, mpi):
     result = hosts.run(upmi, "start", "-H", "node0,node1", "-n", 2, mpi.program, "connect")
@@ -73,6 +88,7 @@ def test_connect_and_accept_between_hosts(hosts, upmi, mpi):
 def test_an_accept_that_nobody_can_answer_ends_the_job(start, mpi):
     result = start.run("-n", 2, mpi.program, "accept")
     assert (result.status, blamed(result)) == (1, 0)
+    assert "waits in MPI_Comm_accept" in cause(result)
     assert "killed rank 1, which was waiting in PMIx fence" in result.stderr
 
 

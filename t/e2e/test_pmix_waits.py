@@ -5,6 +5,7 @@ import json
 import pytest
 
 import harness
+import peers
 from messages import blamed, cause, said
 from places import Launcher
 
@@ -42,7 +43,7 @@ class TestPartOfTheJob:
         assert "finalized without entering" in cause(result)
 
     def test_times_out_and_can_be_tried_again(self, four, step):
-        late = "3:await=late", f"^3:{step}=all/1", "0:touch=late"
+        late = "disconnect=all", "3:await=late", f"^3:{step}=all/1", "0:touch=late"
         result = four.run(*late, "await=late", f"{step}=all", "finalize")
         assert result.status == 0
         assert outcomes(result, step) == ["TIMEOUT", "SUCCESS"] * 3 + ["SUCCESS"]
@@ -87,10 +88,33 @@ def test_two_fences_that_wait_for_each_other_end_the_job(four):
     assert "every other rank is gone or waiting too" in cause(result)
 
 
-def test_data_is_read_on_demand_even_before_it_is_committed(four):
-    late = "3:await=asked", "0:touch=asked", "3:put=late"
-    result = four.run(*late, "0:get=3/30", "fence", "finalize")
-    assert (result.status, outcomes(result, "get")) == (0, ["SUCCESS late"])
+def test_reads_wait_for_a_commit_each_with_its_own_timeout(start, steps, tmp_path):
+    hosts = "--launcher=local", "--hosts=a:2,b:1", "--notice-after=200ms"
+    reads = "0:get=2/1", "1:get=2/30", "2:await=go", "2:put=late"
+    job = start.spawn(*hosts, "-n", 3, steps, "init", "fence", *reads, "fence", "finalize")
+    job.await_output("in a read of the data of rank 2")
+    job.await_output("0 get: TIMEOUT")
+    (tmp_path / "go").touch()
+    assert outcomes(job.wait(), "get") == ["TIMEOUT", "SUCCESS late"]
+
+
+@pytest.mark.parametrize("hosts", [[], ["--launcher=local", "--hosts=a,b"]], ids=["one-host", "two"])
+@pytest.mark.parametrize("then", ["put=late", "finalize"])
+def test_a_read_waits_for_a_key_that_the_first_commit_lacked(start, steps, hosts, then, tmp_path):
+    rest = "1:put=other/key", "fence", "0:get=1/600", "1:await=go", f"1:{then}", "await=end"
+    job = start.spawn(*hosts, "--notice-after=100ms", "-n", 2, steps, "init", *rest, "finalize")
+    job.await_output("in a read of the data of rank 1")
+    (tmp_path / "go").touch()
+    if then == "finalize":
+        assert "without committing" in job.wait().stderr
+    else:
+        job.await_output("0 get: SUCCESS late")
+
+
+def test_groups_without_a_common_member_may_share_a_name(start, steps):
+    pairs = [f"{rank}:construct={'0,1' if rank < 2 else '2,3'}" for rank in range(4)]
+    result = start.run("-n", 4, steps, "init", *pairs, "fence", "finalize")
+    assert (result.status, outcomes(result, "construct")) == (0, ["SUCCESS"] * 4)
 
 
 def test_a_read_of_a_rank_that_leaves_without_committing_ends_the_job(four):
@@ -167,18 +191,24 @@ class TestSpawn:
         assert any(rank["pid"] is None for rank in report["ranks"])
 
     @pytest.mark.slow
-    def test_finished_namespaces_are_freed(self, start, steps, tmp_path):
-        rounds = "spawn=1//100", "touch=a", "await=go", "spawn=1//400", "touch=b", "await=end"
+    @pytest.mark.parametrize("library", ["system", "libpmix5"])
+    def test_finished_namespaces_are_freed(self, start, steps, tmp_path, library):
+        env = {"QUIET": 1}
+        if library == "libpmix5":
+            env["LD_LIBRARY_PATH"] = peers.conda_peer("openmpi") / "lib"
+        rounds = "spawn=1//60", "touch=a", "await=go", "spawn=1//200", "touch=b", "await=end"
         child = "init", "fence=family", "finalize"
-        job = start.spawn("-n", 1, steps, "init", *rounds, "finalize", "--", *child, env={"QUIET": 1})
+        job = start.spawn("-n", 1, steps, "init", *rounds, "finalize", "--", *child, env=env)
 
         def usage_at(mark):
             harness.eventually((tmp_path / mark).exists, mark, 100)
-            supervisor = next(p for p in job.members() if harness.parent(p) == job.pid)
-            return int(harness.status_field(supervisor, "RssAnon"))
+            # libpmix 4.2 loses a few KiB of its own with each namespace.
+            ours = ["upmi"] + ["upmi-pmix-serve"] * (library != "system")
+            pids = [p for p in job.members() if harness.status_field(p, "Name") in ours]
+            return sum(int(harness.status_field(pid, "RssAnon")) for pid in pids)
 
         before = usage_at("a")
         (tmp_path / "go").touch()
-        assert usage_at("b") - before < 64  # KiB; a namespace that is kept takes more than one.
+        assert usage_at("b") - before < 128  # KiB; a namespace that is kept takes more than one.
         (tmp_path / "end").touch()
         assert job.wait().status == 0

@@ -18,6 +18,7 @@ void pmix(std::string_view input) {
             "a namespace has one name");
   }
   for (const wire::Packing packing : {wire::Packing::fixed, wire::Packing::squashed}) {
+    wire::status_of(message, packing);
     const auto request = wire::read_request(message, packing);
     if (!request) continue;
     require(request->procs.size() <= input.size(), "a list is no longer than its message");
@@ -27,6 +28,7 @@ void pmix(std::string_view input) {
     const std::string reply = wire::reply(message, wire::Status::timeout, packing);
     require(wire::message_size(reply) == reply.size(), "a reply has the size that it says");
   }
+  require(wire::for_libpmix(message, message).size() == message.size(), "a request keeps its size");
   decode<pmix::FromLibrary>(input);
 }
 

@@ -22,8 +22,6 @@ pmix_status_t status_of(engine::Outcome outcome) {
   switch (outcome) {
     case engine::Outcome::done:
       return PMIX_SUCCESS;
-    case engine::Outcome::taken:
-      return PMIX_ERR_DUPLICATE_KEY;
     case engine::Outcome::refused:
       return PMIX_ERROR;
     case engine::Outcome::timed_out:

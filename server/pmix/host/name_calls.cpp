@@ -47,7 +47,7 @@ auto passing_status_to(pmix_op_cbfunc_t done, void* token) {
 
 pmix_status_t on_publish(const pmix_proc_t* asker, const pmix_info_t info[], std::size_t info_count,
                          pmix_op_cbfunc_t done, void* token) noexcept {
-  engine::Publish wanted{.persistence = persistence_in({info, info_count})};
+  engine::Publish wanted{.persistence = persistence_in({info, info_count}), .may_repeat = true};
   for (const pmix_info_t& item : std::span{info, info_count}) {
     if (std::string_view{item.key}.starts_with("pmix.")) continue;  // A directive.
     auto name = name_of(item);

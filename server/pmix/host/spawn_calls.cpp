@@ -13,6 +13,17 @@ bool needs_no_action(std::string_view key) {
                                PMIX_PARENT_ID, "pmix.req.", PMIX_TIMEOUT});
 }
 
+std::string_view as_the_user_wrote(std::string_view key) {
+  constexpr std::pair<std::string_view, std::string_view> open_mpis[] = {
+      {PMIX_HOSTFILE, "hostfile"}, {PMIX_ADD_HOST, "add-host"}, {PMIX_ADD_HOSTFILE, "add-hostfile"},
+      {PMIX_MAPBY, "map_by"},      {PMIX_RANKBY, "rank_by"},    {PMIX_BINDTO, "bind_to"},
+      {PMIX_PREFIX, "ompi_prefix"}};
+  for (const auto& [translated, original] : open_mpis) {
+    if (key == translated) return original;
+  }
+  return key;
+}
+
 void heed(std::span<const pmix_info_t> info, Program& program, std::vector<std::string>& unheeded) {
   for (const pmix_info_t& item : info) {
     const std::string_view key = item.key;
@@ -27,7 +38,7 @@ void heed(std::span<const pmix_info_t> info, Program& program, std::vector<std::
       program.environment.push_back(
           concat(variable.envar, '=', variable.value == nullptr ? "" : variable.value));
     } else if (!needs_no_action(key)) {
-      unheeded.emplace_back(key);
+      unheeded.emplace_back(as_the_user_wrote(key));
     }
   }
 }
@@ -35,7 +46,12 @@ void heed(std::span<const pmix_info_t> info, Program& program, std::vector<std::
 pmix_status_t on_spawn(const pmix_proc_t* asker, const pmix_info_t info[], std::size_t info_count,
                        const pmix_app_t apps[], std::size_t app_count, pmix_spawn_cbfunc_t done,
                        void* token) noexcept {
-  engine::Spawn wanted;
+  // Open MPI 4 calls itself that, and 5 adds its number.
+  const pmix_value_t* personality = find_value({info, info_count}, PMIX_PERSONALITY);
+  engine::Spawn wanted{.fails_only_at_root = personality != nullptr &&
+                                             personality->type == PMIX_STRING &&
+                                             personality->data.string != nullptr &&
+                                             std::string_view{personality->data.string} == "ompi"};
   for (const pmix_app_t& app : std::span{apps, app_count}) {
     Program program{app.maxprocs, texts_in(app.argv), app.cwd == nullptr ? "" : app.cwd,
                     texts_in(app.env)};

@@ -6,6 +6,7 @@
  */
 #define _GNU_SOURCE
 #include <pmix.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,9 +58,9 @@ static pmix_status_t init(void) {
   return status;
 }
 
-static pmix_status_t put(char* text) {
+static pmix_status_t put(char* text, const char* key) {
   pmix_value_t value = {.type = PMIX_STRING, .data.string = text};
-  PMIx_Put(PMIX_GLOBAL, "card", &value);
+  PMIx_Put(PMIX_GLOBAL, key ? key : "card", &value);
   return PMIx_Commit();
 }
 
@@ -92,7 +93,7 @@ static pmix_status_t look_up(char** args) {
 
 static void* publish_when_told(void* key) {
   pmix_info_t item;
-  while (access("go", F_OK) != 0) usleep(10000);
+  while (access("go", F_OK) != 0) poll(NULL, 0, 100);
   PMIx_Info_load(&item, key, &(double){2.5}, PMIX_DOUBLE);
   PMIx_Publish(&item, 1);
   return NULL;
@@ -139,7 +140,7 @@ static pmix_status_t run(const char* name, char** args) {
   if (IS("init")) return init();
   if (IS("finalize")) return PMIx_Finalize(NULL, 0);
   if (IS("abort")) return PMIx_Abort(atoi(args[0]), NULL, NULL, 0);
-  if (IS("put")) return put(args[0]);
+  if (IS("put")) return put(args[0], args[1]);
   if (IS("get")) return get(self.nspace, args);
   if (IS("get-relative")) return get(relatives, args);
   if (IS("publish")) return publish(args[0]);
