@@ -15,7 +15,7 @@ process::Environment Address::variables_for(int nspace, int rank) const {
       "PMIX_SERVER_TMPDIR=" + directory,
       "PMIX_SYSTEM_TMPDIR=" + directory,
       "PMIX_HOSTNAME=" + host_name,
-      "PMIX_VERSION=" UPMI_PMIX_VERSION,
+      std::string("PMIX_VERSION=") + UPMI_PMIX_VERSION,
   };
   // A client takes the newest of these that it knows, and packs its messages to match. So even a
   // later libpmix speaks a packing that the gate can read.

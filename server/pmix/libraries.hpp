@@ -34,7 +34,7 @@ class Libraries {
     const Address& address;
   };
 
-  explicit Libraries(Setup setup) : setup_(std::move(setup)) {}
+  explicit Libraries(const Setup& setup) : setup_(setup) {}
 
   Library* find(std::uint32_t generation);
   // Throws std::runtime_error.

@@ -44,7 +44,8 @@ def test_children_go_to_the_host_and_folder_that_are_asked_for(hosts, upmi, mpi,
 def test_children_go_to_the_free_slots(hosts, upmi, mpi):
     spawn = mpi.program, "spawn", mpi.program
     result = hosts.run(upmi, "start", "-H", "node1,node2:2,node3", "-n", 2, *spawn, env=OVER_TCP)
-    assert (result.status, [line.split()[2] for line in children(result)]) == (0, ["node2", "node3"])
+    assert result.status == 0
+    assert [line.split()[2] for line in children(result)] == ["node2", "node3"]
 
 
 @using("mpich5")
@@ -137,7 +138,8 @@ def test_a_helper_that_initialises_in_its_ranks_name_hangs_nothing(start, mpi):
 def test_its_error_messages_are_printed(start, mpi):
     result = start.run("-l", "-n", 1, mpi.program, "bad-rank")
     assert result.status != 0
-    assert any(line.startswith("0: ") and "MPI_ERR_RANK" in line for line in result.stderr.splitlines())
+    lines = result.stderr.splitlines()
+    assert any(line.startswith("0: ") and "MPI_ERR_RANK" in line for line in lines)
 
 
 @open_mpi
@@ -166,7 +168,8 @@ def test_mpich_is_given_the_topology_its_host_name_and_memory_kinds(start, probe
     need("hwloc")
     ask = "0:ask=cmd=get kvsname=@ key=PMI_"
     steps = f"{probe} init '{ask}hwloc_xmlfile' '{ask}mpi_memory_alloc_kinds' finalize"
-    script = f"{steps} >said$PMI_RANK; [ $PMI_RANK = 1 ] || {{ cat said0 $(grep -o '/.*xml' said0); echo $PMI_HOSTNAME; }}"
+    show = "cat said0 $(grep -o '/.*xml' said0); echo $PMI_HOSTNAME"
+    script = f"{steps} >said$PMI_RANK; [ $PMI_RANK = 1 ] || {{ {show}; }}"
     result = start.run("-memory-alloc-kinds", "mpi,system", "-n", 2, "sh", "-c", script)
     assert "value=mpi,system\n" in result.stdout
     assert 'type="PU"' in result.stdout
@@ -184,7 +187,8 @@ def test_a_host_without_ranks_that_cannot_be_reached_only_gets_a_notice(hosts, u
 
 def test_a_host_without_ranks_that_never_answers_is_not_waited_for(start, script):
     ssh = script("ssh", '[ "$1" = b ] && exec sleep 100; shift; exec sh -c "$*"')
-    result = start.run("--ssh", ssh, "--connect-timeout=5m", "-H", "a,b", "-n", 1, "sh", "-c", "echo up")
+    options = "--ssh", ssh, "--connect-timeout=5m", "-H", "a,b"
+    result = start.run(*options, "-n", 1, "sh", "-c", "echo up")
     assert (result.status, result.stdout) == (0, "up\n")
     assert "going on without the hosts that have no rank" in result.stderr
 

@@ -150,13 +150,14 @@ def test_the_flags_of_inherited_pipes_are_left_alone(start, pipe, blocking):
         return [fcntl.fcntl(end, fcntl.F_GETFL) for end in (stdin, writer)]
 
     before = flags()
-    script = f'read -r word; echo "$word"; head -c {MIB} /dev/zero; cat'
+    size = 8 * MIB  # more than upmi holds, so that cat starts only once its input has ended
+    script = f'read -r word; echo "$word"; head -c {size} /dev/zero; cat'
     os.write(feeder, b"ping\n")  # first, since a read that cannot block would not wait for it
     job = start.spawn("-n", 1, "sh", "-c", script, stdin=stdin, stdout=writer, stderr=writer)
     assert reader.read(5) == b"ping\n"
     assert flags() == before
     os.close(feeder)
-    left = MIB
+    left = size
     while left:
         left -= len(reader.read(left))
     assert job.wait().status == 0

@@ -175,9 +175,12 @@ class TestStrangers:
         result = job.wait()
         assert (result.status, result.stderr) == (0, "")
 
-    def test_another_user_cannot_take_a_ranks_place(self, job, run, unprivileged, probe_pmix, open_folder):
+    def test_another_user_cannot_take_a_ranks_place(
+        self, job, run, unprivileged, probe_pmix, open_folder
+    ):
         stolen = {name: value for name, value in job.variables.items() if name.startswith("PMIX_")}
-        result = run(*unprivileged.prefix, shutil.copy(probe_pmix, open_folder), "init", "abort=7", env=stolen)
+        program = shutil.copy(probe_pmix, open_folder)
+        result = run(*unprivileged.prefix, program, "init", "abort=7", env=stolen)
         assert "probe: init" in result.stderr
 
     @pytest.mark.parametrize("words", [b"", b"\0" * 7, b"\0" * 16, b"\xff" * 4096], ids=len)
@@ -200,7 +203,8 @@ def test_a_later_libpmix_serves_the_program_that_loads_it(start, probe_pmix, pac
     hosts = "--launcher=local", "--hosts=a,b", "-x", f"LD_LIBRARY_PATH={folder}"
     job = start.spawn(*hosts, "-n", 4, probe_pmix, "init", "exchange", "up", "await=go", "finalize")
     job.await_ranks(4)
-    assert [f"{folder}/libpmix".encode() in proc(pid, "maps") for pid in libpmix_servers(job)] == [True] * 2
+    wanted = f"{folder}/libpmix".encode()
+    assert [wanted in proc(pid, "maps") for pid in libpmix_servers(job)] == [True] * 2
     (tmp_path / "go").touch()
     result = job.wait()
     assert (result.status, result.stderr) == (0, "")

@@ -1,4 +1,4 @@
-"""Fences, connects, groups, lookups, reads and spawns of plain PMIx ranks, and the promise in each."""
+"""Fences, connects, groups, lookups, reads and spawns of PMIx ranks, and the promise in each."""
 
 import json
 
@@ -98,7 +98,7 @@ def test_reads_wait_for_a_commit_each_with_its_own_timeout(start, steps, tmp_pat
     assert outcomes(job.wait(), "get") == ["TIMEOUT", "SUCCESS late"]
 
 
-@pytest.mark.parametrize("hosts", [[], ["--launcher=local", "--hosts=a,b"]], ids=["one-host", "two"])
+@pytest.mark.parametrize("hosts", [[], ["--launcher=local", "--hosts=a,b"]], ids=["one", "two"])
 @pytest.mark.parametrize("then", ["put=late", "finalize"])
 def test_a_read_waits_for_a_key_that_the_first_commit_lacked(start, steps, hosts, then, tmp_path):
     rest = "1:put=other/key", "fence", "0:get=1/600", "1:await=go", f"1:{then}", "await=end"
@@ -129,8 +129,10 @@ def test_a_read_with_a_timeout_fails_by_itself(four):
 
 
 def test_a_lookup_waits_for_a_value_of_any_type(four):
-    result = four.run("0:lookup=never/1", "3:await=go", "0:touch=go", "3:publish=x", "lookup=x", "finalize")
-    assert (result.status, outcomes(result, "lookup")) == (0, ["TIMEOUT"] + ["SUCCESS 2.5 from 3"] * 4)
+    late = "0:lookup=never/1", "3:await=go", "0:touch=go", "3:publish=x"
+    result = four.run(*late, "lookup=x", "finalize")
+    assert result.status == 0
+    assert outcomes(result, "lookup") == ["TIMEOUT"] + ["SUCCESS 2.5 from 3"] * 4
 
 
 def test_a_lookup_that_nobody_is_left_to_answer_ends_the_job(four):
@@ -140,7 +142,8 @@ def test_a_lookup_that_nobody_is_left_to_answer_ends_the_job(four):
 
 
 def test_a_lookup_goes_on_while_another_thread_may_publish(start, steps, tmp_path):
-    job = start.spawn("--notice-after=2s", "-n", 1, steps, "init", "publish-later=x", "lookup=x", "finalize")
+    program = steps, "init", "publish-later=x", "lookup=x", "finalize"
+    job = start.spawn("--notice-after=2s", "-n", 1, *program)
     job.await_output('in a lookup of "x"')
     (tmp_path / "go").touch()
     assert job.wait().status == 0
@@ -149,7 +152,8 @@ def test_a_lookup_goes_on_while_another_thread_may_publish(start, steps, tmp_pat
 def test_a_script_runs_any_number_of_programs_with_fresh_data(start, steps):
     script = f"for i in $(seq 12); do {steps} init put=$i fence get=1 fence finalize; done"
     result = start.run("--launcher=local", "--hosts=a,b", "-n", 2, "sh", "-c", script)
-    assert (result.status, outcomes(result, "get")) == (0, [f"SUCCESS {i}" for i in range(1, 13)] * 2)
+    assert result.status == 0
+    assert outcomes(result, "get") == [f"SUCCESS {i}" for i in range(1, 13)] * 2
 
 
 def test_what_is_not_served_gets_one_line(four):

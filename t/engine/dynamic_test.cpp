@@ -27,9 +27,10 @@ struct PmixJob : test::Bench {
 };
 
 // The host of each rank.
-std::vector<int> spawn(engine::Slots& slots, int count, int parents_host, std::string hosts = "") {
+std::vector<int> spawn(engine::Slots& slots, int count, int parents_host,
+                       const std::string& hosts = "") {
   Placement placement;
-  REQUIRE_FALSE(slots.take({{.count = count, .hosts = std::move(hosts)}}, parents_host, placement));
+  REQUIRE_FALSE(slots.take({{.count = count, .hosts = hosts}}, parents_host, placement));
   std::vector<int> by_rank(count);
   for (int rank = 0; rank < count; ++rank) by_rank[rank] = placement.host_of(rank);
   return by_rank;

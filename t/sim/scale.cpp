@@ -55,6 +55,13 @@ class Cluster {
 
   // Each rank initialises, may put a card, enters a barrier, reads a card, finalizes and exits.
   Costs run() {
+    // A host hears of a barrier that another has opened, perhaps before it has started a rank.
+    for (int host = 0; host < tree_.hosts; ++host) {
+      visit(host, [&] {
+        hosts_[host].engine =
+            std::make_unique<Engine>(job_, Site{tree_, host, concat("host", host)});
+      });
+    }
     for (int host = 0; host < tree_.hosts; ++host) visit(host, [&] { launch(host); });
     while (!in_flight_.empty()) {
       const auto [host, parcel] = std::move(in_flight_.front());
@@ -86,7 +93,6 @@ class Cluster {
 
   void launch(int number) {
     Host& host = hosts_[number];
-    host.engine = std::make_unique<Engine>(job_, Site{tree_, number, concat("host", number)});
     host.ranks = job_.placement.ranks_on(number);
     const auto count = static_cast<ProcessId>(host.ranks.size());
     for (ProcessId id = 0; id < count; ++id) host.engine->started(id, 1000 + id);

@@ -174,7 +174,8 @@ int main(int argc, char** argv) {
     if (*rest == ':') step = rest + 1;
     const char* name = strsep(&step, "=");
     for (int n = 0; n < 3; n++) args[n] = strsep(&step, "/");
-    infos = *detail = 0;
+    infos = 0;
+    *detail = 0;
     const pmix_status_t status = run(name, args);
     if (quiet && status == PMIX_SUCCESS) continue;
     dprintf(STDOUT_FILENO, "%s%d %s: %s%s\n", strchr(self.nspace, '@') ? "child " : "", rank, name,
