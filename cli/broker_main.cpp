@@ -9,6 +9,7 @@
 #include "cli/request.hpp"
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/launch.hpp"
+#include "libupmi/base/text.hpp"
 #include "server/broker/boot/boot.hpp"
 
 namespace upmi::cli {
@@ -29,24 +30,26 @@ int run_broker(Arguments arguments) {
     throw;
   }
   if (request.placed) return broker::run_remote();
+  std::string notices;
+  for (const std::string& notice : request.notices) append(notices, "upmi: ", notice, '\n');
   try {
-    return broker::run_under_launcher(request.tree, std::move(request.spec), request.dry_run);
+    return broker::run_under_launcher(request.tree, std::move(request.spec), request.dry_run,
+                                      notices);
   } catch (const Error& error) {
     abort_other_brokers(1, error);
     throw;
   }
 }
 
-int run_root(std::string_view cluster_fd, Arguments arguments) {
-  Request request = parse_start(arguments);
-  Cluster cluster = receive_cluster(cluster_fd);
-  return broker::run_root(request.tree, std::move(cluster), std::move(request.spec));
+int run_root(std::string_view handover_fd) {
+  auto [cluster, spec, tree] = receive_handover(handover_fd);
+  return broker::run_root(tree, std::move(cluster), std::move(spec));
 }
 
 int run_upmi_broker(std::string_view /*program*/, Arguments arguments) {
   if (!arguments.empty() && arguments[0] == "broker") return run_broker(arguments.subspan(1));
   if (arguments.size() > 1 && arguments[0] == "start") {
-    return run_root(arguments[1], arguments.subspan(2));
+    return run_root(arguments[1]);
   }
   throw UsageError("upmi-broker is a part of the upmi command; run upmi broker");
 }

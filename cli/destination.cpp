@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <variant>
 
+#include "cli/host_order.hpp"
 #include "cli/ssh_command.hpp"
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
@@ -12,35 +13,12 @@
 namespace upmi::cli {
 namespace {
 
-HostList read_hosts(const std::vector<HostSource>& sources) {
-  HostList list;
-  for (const HostSource& source : sources) {
-    if (source.is_file) {
-      list.add_file(source.text);
-    } else {
-      list.add_list(source.text, source.option);
-    }
-  }
-  return list;
-}
-
 // An allocation that cannot be used is an error only if the job depends on it.
 Allocation read_allocation(bool needed) try {
   return find_allocation();
 } catch (const UsageError&) {
   if (needed) throw;
   return {};
-}
-
-// An address has no domain to drop.
-std::string_view without_domain(std::string_view name) {
-  const bool is_address = name.find_first_not_of("0123456789.") == std::string_view::npos;
-  return is_address ? name : name.substr(0, name.find('.'));
-}
-
-// Two names that both have a domain must agree in it.
-bool is_same_host(std::string_view one, std::string_view other) {
-  return one == other || one == without_domain(other) || other == without_domain(one);
 }
 
 // Finds the scheduler's entry for a host, which may be named with or without its domain.
@@ -71,8 +49,7 @@ class NodeIndex {
 };
 
 // The hosts under the scheduler's names for them, or else the first that is not in the allocation.
-std::variant<std::vector<Host>, Host> find_in(const Allocation& allocation,
-                                              const std::vector<Host>& hosts) {
+std::variant<HostList, Host> find_in(const Allocation& allocation, const std::vector<Host>& hosts) {
   const NodeIndex nodes(allocation);
   HostList found;
   for (const Host& host : hosts) {
@@ -81,7 +58,7 @@ std::variant<std::vector<Host>, Host> find_in(const Allocation& allocation,
     if (node == nullptr) return host;
     found.add(node->name, host.slots);
   }
-  return found.hosts();
+  return found;
 }
 
 class Chooser {
@@ -90,6 +67,16 @@ class Chooser {
 
   Destination choose() {
     find_hosts();
+    if (request_.avoids_this_host) leave_out_this_host();
+    order_hosts();
+    Destination chosen = choose_launcher();
+    chosen.own_hosts = std::move(order_.by_program);
+    chosen.listed = std::move(order_.by_rank);
+    return chosen;
+  }
+
+ private:
+  Destination choose_launcher() {
     const bool in_allocation = match_allocation();
     const bool own_ssh = !request_.ssh_command.empty();
     if (hosts_.empty()) {
@@ -119,7 +106,6 @@ class Chooser {
     return {std::move(cluster), true, notices_};
   }
 
- private:
   // The first source that names any host gives them all.
   void find_hosts() {
     // A rank of another launch, or of a Slurm step, was given one host and not the allocation.
@@ -146,6 +132,38 @@ class Chooser {
   void take(const HostList& list) {
     hosts_ = list.hosts();
     notices_ = list.notices();
+    for (const int host : request_.sequential ? list.mentions() : std::vector<int>{})
+      sequence_.push_back(hosts_[host].name);
+  }
+
+  void leave_out_this_host() {
+    const Host* own_node = NodeIndex(allocation_).this_node();
+    const auto is_here = [&](const std::string& name) {
+      return is_this_host(name) || (own_node != nullptr && own_node->name == name);
+    };
+    std::erase_if(hosts_, [&](const Host& host) { return is_here(host.name); });
+    std::erase_if(sequence_, is_here);
+    if (hosts_.empty() && request_.program_hosts.empty()) {
+      throw UsageError(
+          "no rank is to run on this host, and the job has no other; name some with --hosts");
+    }
+  }
+
+  // If programs or ranks name their own hosts, those become the job's.
+  void order_hosts() {
+    const std::vector<std::string>& by_rank =
+        request_.rank_hosts.empty() ? sequence_ : request_.rank_hosts;
+    if (by_rank.empty() && request_.program_hosts.empty()) return;
+    if (!by_rank.empty() && !request_.program_hosts.empty()) {
+      throw UsageError(
+          "both the ranks and the programs are given hosts; leave out the programs' own");
+    }
+    const std::vector<Host> pool = hosts_.empty() ? std::vector<Host>{{host_name()}} : hosts_;
+    order_ = by_rank.empty() ? order_by_programs(request_.program_hosts, pool)
+                             : order_by_ranks(by_rank, pool, !request_.host_sources.empty());
+    hosts_ = order_.hosts;
+    notices_.insert(notices_.end(), order_.notices.begin(), order_.notices.end());
+    from_scheduler_ = false;
   }
 
   // Returns whether the scheduler can reach all of the hosts. If so, they get its names for them.
@@ -166,7 +184,13 @@ class Chooser {
       throw UsageError(concat("host ", quote(stranger->name),
                               " is not in this Slurm allocation; see SLURM_JOB_NODELIST"));
     }
-    hosts_ = std::get<std::vector<Host>>(std::move(found));
+    // Two names for one node have become one host.
+    const HostList& nodes = std::get<HostList>(found);
+    hosts_ = nodes.hosts();
+    for (int& host : order_.by_rank) host = nodes.mentions()[host];
+    for (std::vector<HostChoice>& choices : order_.by_program) {
+      for (HostChoice& each : choices) each.host = nodes.mentions()[each.host];
+    }
     return true;
   }
 
@@ -189,6 +213,8 @@ class Chooser {
   std::optional<Launch> outer_ = advertised_launch();
   Allocation allocation_;
   std::vector<Host> hosts_;
+  std::vector<std::string> sequence_;  // The hosts as they were named, if each mention is a rank.
+  HostOrder order_;
   bool from_scheduler_ = false;
   std::vector<std::string> notices_;
 };

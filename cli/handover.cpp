@@ -33,21 +33,21 @@ namespace {
 
 void become_broker(Arguments arguments) { execute_broker({"broker"}, arguments); }
 
-void become_root_broker(const Cluster& cluster, Arguments arguments) {
-  constexpr std::string_view action = "pass the hosts to upmi-broker";
-  const Descriptor file{check(memfd_create("upmi-hosts", 0), action)};
-  const std::string text = encode(cluster);
+void become_root_broker(const Handover& handover, Arguments arguments) {
+  constexpr std::string_view action = "pass the job to upmi-broker";
+  const Descriptor file{check(memfd_create("upmi-job", 0), action)};
+  const std::string text = encode(handover);
   if (const int error = write_all(file.get(), text)) throw SystemError(action, error);
   execute_broker({"start", concat(file.get())}, arguments);
 }
 
-Cluster receive_cluster(std::string_view fd) {
+Handover receive_handover(std::string_view fd) {
   const Descriptor file{parse_number<int>(fd).value_or(-1)};
-  auto cluster = decode<Cluster>(Mapping(file.get()).bytes());
-  if (!cluster) {
+  auto handover = decode<Handover>(Mapping(file.get()).bytes());
+  if (!handover) {
     throw std::runtime_error("upmi-broker does not match the upmi command; install upmi again");
   }
-  return std::move(*cluster);
+  return std::move(*handover);
 }
 
 }  // namespace upmi::cli

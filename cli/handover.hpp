@@ -1,5 +1,5 @@
 // How upmi becomes upmi-broker, the only executable that loads ZeroMQ. It gets the same command
-// line, so that ps shows what was typed and nothing is marshalled but the chosen hosts.
+// line, so that ps shows what was typed.
 #pragma once
 
 #include <string_view>
@@ -11,11 +11,19 @@ namespace upmi::cli {
 // Runs "upmi-broker broker ARGUMENTS" in this process.
 [[noreturn]] void become_broker(Arguments arguments);
 
-// Runs "upmi-broker start FD ARGUMENTS". FD holds the cluster, because a host
-// file may have been a pipe, which cannot be read again.
-[[noreturn]] void become_root_broker(const Cluster& cluster, Arguments arguments);
+struct Handover {
+  Cluster cluster;
+  JobSpec spec;
+  TreeOptions tree;
+
+  auto fields() { return std::tie(cluster, spec, tree); }
+};
+
+// Runs "upmi-broker start FD ARGUMENTS". FD holds what they came to, because a file that they name
+// may have been a pipe, which cannot be read again.
+[[noreturn]] void become_root_broker(const Handover& handover, Arguments arguments);
 
 // The other end of that: reads and closes FD.
-Cluster receive_cluster(std::string_view fd);
+Handover receive_handover(std::string_view fd);
 
 }  // namespace upmi::cli

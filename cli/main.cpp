@@ -1,6 +1,7 @@
 // The upmi command.
 
 #include <cstdlib>
+#include <numeric>
 #include <utility>
 
 #include "cli/destination.hpp"
@@ -8,8 +9,9 @@
 #include "cli/handover.hpp"
 #include "cli/pmi/command.hpp"
 #include "cli/request.hpp"
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/hosts/dry_run.hpp"
+#include "server/launch/dry_run.hpp"
 #include "server/launch/start.hpp"
 
 namespace upmi::cli {
@@ -31,27 +33,50 @@ Options:
   -h, --help      Show this help.
 )";
 
-int run_start(Arguments arguments) {
-  Request request = parse_start(arguments);
-  const Destination destination = choose_destination(request);
-  for (const std::string& notice : destination.notices) complain(notice);
-  std::vector<int> slots;
-  std::vector<std::string> names;
-  for (const Host& host : destination.cluster.hosts) {
-    slots.push_back(host.slots);
-    names.push_back(host.name);
+// Refuses a job that cannot be placed before any host is reached, where that can be known.
+void check_placement(const Request& request, const std::vector<Room>& rooms) {
+  if (needs_unit_counts(request.spec)) return;
+  JobSpec spec = request.spec;
+  const auto [placement, slots] = place_ranks(spec, rooms);
+  const std::int64_t room = std::accumulate(slots.begin(), slots.end(), std::int64_t{});
+  if (request.ppn_is_a_limit && placement.size > room) {
+    complain(concat("the hosts have slots for ", room, " of the ", placement.size,
+                    " ranks, so the others go round again; name more hosts to avoid that"));
   }
-  const Placement placement = place_ranks(request.spec, slots);
+}
+
+int run_start(Request request, Arguments arguments) {
+  Destination destination = choose_destination(request);
+  JobSpec& spec = request.spec;
+  spec.layout.listed = std::move(destination.listed);
+  for (std::size_t i = 0; i < destination.own_hosts.size(); ++i)
+    spec.programs[i].own_hosts = destination.own_hosts[i];
+  for (const std::string& notice : request.notices) complain(notice);
+  for (const std::string& notice : destination.notices) complain(notice);
+
+  const Cluster& cluster = destination.cluster;
+  std::vector<Room> rooms;
+  std::vector<std::string> names;
+  for (const Host& host : cluster.hosts) {
+    const bool counts_cpus =
+        host.slots == 0 && !destination.needs_brokers && spec.layout.within_slots;
+    rooms.push_back({counts_cpus ? usable_cpus() : host.slots});
+    names.push_back(host.name);
+    if (!request.shows_hosts) continue;
+    complain(concat("host ", printable(host.name), " slots=", std::max(rooms.back().slots, 1)));
+  }
+  check_placement(request, rooms);
   if (request.dry_run) {
-    print_dry_run(request.spec, placement, names);
+    launch::dry_run(std::move(spec), std::move(rooms), names, cluster.launcher == Launcher::local);
     return EXIT_SUCCESS;
   }
-  if (destination.needs_brokers) become_root_broker(destination.cluster, arguments);
-  return launch::run_on_this_host(std::move(request.spec), destination.cluster.hosts.front());
+  if (destination.needs_brokers)
+    become_root_broker({cluster, std::move(spec), request.tree}, arguments);
+  return launch::run_on_this_host(std::move(spec), rooms.front().slots);
 }
 
 int run_command(std::string_view command, Arguments arguments) {
-  if (command == "start") return run_start(arguments);
+  if (command == "start") return run_start(parse_start(arguments), arguments);
   if (command == "pmi") return run_pmi(arguments);
   if (command == "broker") become_broker(arguments);
   if (command == "--version") throw HelpRequest{version_text()};
@@ -67,7 +92,10 @@ int run_command(std::string_view command, Arguments arguments) {
 
 int run_upmi(std::string_view program, Arguments arguments) {
   const std::string_view name = program.substr(program.rfind('/') + 1);
-  if (name == "upmiexec" || name == "mpiexec" || name == "mpirun") return run_start(arguments);
+  if (name == "upmiexec") return run_start(parse_start(arguments), arguments);
+  if (starts_with_any(name, {"mpiexec", "mpirun", "oshrun", "shmemrun", "orterun"})) {
+    return run_start(parse_mpirun(arguments), arguments);
+  }
   if (arguments.empty()) throw UsageError("name a command: start, pmi or broker; see upmi --help");
   if (arguments.size() > 1 && arguments.front() == "help") {
     constexpr std::string_view help[] = {"--help"};

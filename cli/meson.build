@@ -4,10 +4,24 @@ subdir('pmi')
 
 cli_lib = static_library(
   'upmi-cli',
-  files('destination.cpp', 'entry.cpp', 'handover.cpp', 'request.cpp', 'ssh_command.cpp'),
-  dependencies: [hosts_dep, net_dep, process_dep],
+  files(
+    'asked.cpp',
+    'destination.cpp',
+    'entry.cpp',
+    'handover.cpp',
+    'host_order.cpp',
+    'own_options.cpp',
+    'program_file.cpp',
+    'request.cpp',
+    'spellings/options.cpp',
+    'spellings/placement.cpp',
+    'spellings/refused.cpp',
+    'spellings/variables.cpp',
+    'ssh_command.cpp',
+  ),
+  dependencies: [hosts_dep, net_dep, output_dep, process_dep],
 )
-cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, net_dep, process_dep, libupmi_static_dep])
+cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, net_dep, output_dep, process_dep, libupmi_static_dep])
 
 upmi_exe = executable(
   'upmi',

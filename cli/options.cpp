@@ -19,15 +19,6 @@ std::string_view without_dashes(std::string_view name) {
   return name.starts_with('-') ? name.substr(1) : name;
 }
 
-const Option* find_option(const Command& command, std::string_view typed) {
-  for (const Option& option : command.options) {
-    for (std::string_view names = option.names; !names.empty();) {
-      if (without_dashes(trim(take_until(names, ','))) == without_dashes(typed)) return &option;
-    }
-  }
-  return nullptr;
-}
-
 // Counts insertions, deletions, replacements and swaps of neighbours.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<std::size_t> row(to.size() + 1);
@@ -49,13 +40,32 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
+// Only a slip of the pen or an abbreviation counts as close, and only if it can be of no other.
+std::string_view closest(std::string_view typed, std::span<const std::string_view> candidates) {
+  const std::string_view word = without_dashes(typed);
+  std::vector<std::string_view> best;
+  std::size_t best_distance = word.size() < 4 ? 0 : word.size() < 9 ? 1 : 2;
+  for (const std::string_view candidate : candidates) {
+    const std::string_view name = without_dashes(candidate);
+    if (word.starts_with("no") != name.starts_with("no")) continue;
+    const bool abbreviated = word.size() > 2 && name.starts_with(word);
+    const std::size_t distance =
+        abbreviated ? std::min<std::size_t>(best_distance, 1) : edit_distance(word, name);
+    if (distance < best_distance) best.clear();
+    if (distance <= best_distance) best.push_back(candidate);
+    best_distance = std::min(best_distance, distance);
+  }
+  return best.size() == 1 ? best.front() : "";
+}
+
 [[noreturn]] void refuse_unknown(const Command& command, std::string_view typed) {
   std::vector<std::string_view> known{"--help"};
   for (const Option& option : command.options) {
-    if (option.help.empty()) continue;
     for (const std::string_view name : split(option.names, ',')) known.push_back(trim(name));
   }
-  const std::string hint = suggestion(typed, known);
+  const Option* nearest = find_option(command.options, closest(typed, known));
+  const std::string hint =
+      nearest != nullptr && nearest->help.empty() ? "" : suggestion(typed, known);
   throw UsageError(concat("unknown option ", quote(typed),
                           hint.empty() ? concat("; see ", command.name, " --help") : hint));
 }
@@ -81,7 +91,7 @@ void apply_first(const Command& command, Arguments& arguments) {
   if (without_dashes(name) == "h" || without_dashes(name) == "help") {
     throw HelpRequest{command.help()};
   }
-  const Option* option = find_option(command, name);
+  const Option* option = find_option(command.options, name);
   if (option == nullptr) refuse_unknown(command, name);
 
   Given given{name};
@@ -91,6 +101,7 @@ void apply_first(const Command& command, Arguments& arguments) {
     }
     return take_first(arguments);
   };
+  if (option->values == Option::never_read) return option->apply(given);
   if (!option->values.empty()) {
     given.value = attached ? *attached : next_value();
   } else if (attached) {
@@ -122,6 +133,21 @@ void append_help(std::string& out, const Option& option) {
 }
 
 }  // namespace
+
+OptionTable join(std::initializer_list<OptionTable> groups) {
+  OptionTable all;
+  for (const OptionTable& group : groups) all.insert(all.end(), group.begin(), group.end());
+  return all;
+}
+
+const Option* find_option(const OptionTable& options, std::string_view typed) {
+  for (const Option& option : options) {
+    for (std::string_view names = option.names; !names.empty();) {
+      if (without_dashes(trim(take_until(names, ','))) == without_dashes(typed)) return &option;
+    }
+  }
+  return nullptr;
+}
 
 std::string Given::text() const {
   if (value.empty()) refuse("a value");
@@ -198,18 +224,7 @@ std::string Command::help() const {
 }
 
 std::string suggestion(std::string_view typed, std::span<const std::string_view> candidates) {
-  const std::string_view word = without_dashes(typed);
-  std::string_view best;
-  std::size_t best_distance = 1 + (word.size() < 2 ? 0 : (word.size() + 2) / 3);
-  for (const std::string_view candidate : candidates) {
-    const std::string_view name = without_dashes(candidate);
-    const bool abbreviated = word.size() > 2 && name.starts_with(word);
-    const std::size_t distance = abbreviated ? 1 : edit_distance(word, name);
-    if (distance < best_distance) {
-      best = candidate;
-      best_distance = distance;
-    }
-  }
+  const std::string_view best = closest(typed, candidates);
   return best.empty() ? "" : concat("; did you mean ", best, '?');
 }
 

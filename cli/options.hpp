@@ -31,6 +31,9 @@ struct Given {
 };
 
 struct Option {
+  // As `values`, for an option that is refused whatever follows it.
+  static constexpr std::string_view never_read = "?";
+
   // Such as "-n, -np". Each name may be typed with one dash or two.
   std::string_view names;
   // Empty for a flag. Two words ("NAME VALUE") take two arguments, or one that holds a '='.
@@ -39,6 +42,12 @@ struct Option {
   std::string_view help;
   std::function<void(const Given&)> apply;
 };
+
+using OptionTable = std::vector<Option>;
+
+OptionTable join(std::initializer_list<OptionTable> groups);
+// Null if there is none of that name.
+const Option* find_option(const OptionTable& options, std::string_view typed);
 
 // A row that only starts a section of --help.
 inline Option heading(std::string_view title) { return {{}, {}, title, {}}; }
@@ -52,7 +61,7 @@ struct Command {
   std::string_view name;   // "upmi start"
   std::string_view usage;  // What follows the name: "[OPTION...] PROGRAM"
   std::string_view about;  // Printed as it is, between the usage and the options.
-  std::vector<Option> options;
+  OptionTable options;
 
   // Applies the options before the first operand or "--", and returns the arguments from there on.
   Arguments parse_until_operand(Arguments arguments) const;

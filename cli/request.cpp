@@ -1,21 +1,24 @@
 #include "cli/request.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <utility>
 
 #include "cli/entry.hpp"
+#include "cli/own_options.hpp"
+#include "cli/program_file.hpp"
+#include "cli/spellings/options.hpp"
+#include "cli/spellings/placement.hpp"
+#include "cli/spellings/variables.hpp"
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/hosts/names.hpp"
-#include "server/hosts/shell.hpp"
-#include "server/net/ports.hpp"
+#include "server/hosts/rank_file.hpp"
+#include "server/hosts/text_file.hpp"
+#include "server/output/pattern.hpp"
+#include "server/process/environment.hpp"
 
 namespace upmi::cli {
 namespace {
-
-using Options = std::vector<Option>;
 
 constexpr std::string_view start_about = R"(
 Start a parallel job and serve PMI to its ranks. A job that can no longer get
@@ -27,67 +30,24 @@ Find the other brokers through the launcher that started them all, form a tree,
 and run this host's share of the job. With no program, report in and shut down.
 See upmi-broker(1).)";
 
-std::string assignment(const Given& given, std::string_view name, std::string_view value) {
-  if (name.empty()) given.refuse("the name of a variable");
-  return concat(name, '=', value);
+std::optional<int> slurm_cpus_per_task() {
+  const char* name = first_set({"SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_TASK"});
+  if (name == nullptr || !environment_variable("SLURM_JOB_ID")) return std::nullopt;
+  const int count = environment_number(name).value_or(0);
+  return count > 0 && count <= most_cpus ? std::optional(count) : std::nullopt;
 }
 
-// As under other launchers, a number that is not positive sets no limit.
-std::optional<Duration> timeout_from_environment() {
-  const Given given{"MPIEXEC_TIMEOUT", environment_variable("MPIEXEC_TIMEOUT").value_or("0")};
-  if (parse_number<int>(given.value).value_or(1) <= 0) return std::nullopt;
-  return given.positive_duration();
-}
-
-PortRange port_range(const Given& given) {
-  const auto range = net::parse_port_range(given.value);
-  if (!range) given.refuse("a range of ports such as 50000-50100");
-  return *range;
-}
-
-// Sites with a firewall set one of these for Hydra.
-PortRange ports_from_environment() {
-  const char* name =
-      first_set({"MPIEXEC_PORT_RANGE", "MPIEXEC_PORTRANGE", "MPIR_CVAR_CH3_PORT_RANGE",
-                 "MPIR_PARAM_CH3_PORT_RANGE", "MPICH_PORT_RANGE", "I_MPI_PORT_RANGE"});
-  if (name == nullptr) return {};
-  return port_range({name, environment_variable(name).value_or("")});
-}
-
-// Hydra has these words, and numbers below 1, for a size that the user does not choose.
-int universe_size(const Given& given) {
-  const bool unchosen = given.value == "SYSTEM" || given.value == "INFINITE" ||
-                        parse_number<int>(given.value).value_or(1) < 1;
-  return unchosen ? 0 : given.number(1, max_ranks);
-}
-
-// Options of other launchers, which are refused with what to use instead.
-Options foreign_options() {
-  constexpr std::pair<std::string_view, std::string_view> replacements[] = {
-      {"-N, -perhost", "--ppn"},
-      {"-wd, --chdir", "-wdir"},
-      {"-iface", "--interface"},
-      {"--output-filename, -outfile-pattern, -errfile-pattern", "--output-dir"},
-      {"-genvlist, -envlist", "nothing: ranks get the whole environment"},
-  };
-  Options options;
-  for (const auto& each : replacements) {
-    options.push_back({each.first, "VALUE", "", [instead = each.second](const Given& given) {
-                         throw UsageError(
-                             concat(given.name, " is another launcher's option; use ", instead));
-                       }});
+bool names_a_program(Command command, Arguments arguments) {
+  for (Option& option : command.options) {
+    if (option.values != Option::never_read) option.apply = [](const Given&) {};
   }
-  options.push_back(
-      {"-disable-auto-cleanup, --with-ft, --enable-recovery", "", "", [](const Given& given) {
-         throw UsageError(concat(given.name, " asks for ", no_fault_tolerance));
-       }});
-  return options;
+  return !command.parse_until_operand(arguments).empty();
 }
 
 // The options' actions refer to the parser's members, so it stays where it was made.
 class Parser {
  public:
-  Parser() = default;
+  explicit Parser(bool as_mpirun = false) { draft_.as_mpirun = as_mpirun; }
   Parser(const Parser&) = delete;
   Parser& operator=(const Parser&) = delete;
 
@@ -95,297 +55,211 @@ class Parser {
   Request broker(Arguments arguments);
 
  private:
-  Options program_options();
-  Options job_options();
-  Options stream_options();
-  Options verdict_options();
-  Options host_options();
-  Options tree_options();
-  void export_variable(const Given& given);
-  void set_parameter(const Given& given, std::string_view prefix);
-  void add_hosts(const Given& given, bool is_file);
-  void parse_programs(const Command& command, Arguments arguments);
-  Request finish();
+  void parse(const Command& command, Arguments arguments);
+  void parse_segments(const Command& command, Arguments arguments);
+  void parse_program_file(const Command& command);
+  void end_segment();
+  void settle_hosts();
+  void settle_wishes();
+  void settle_environment();
+  void settle_output();
 
-  Request request_;
-  JobSpec& spec_ = request_.spec;
-  Program program_;  // The one whose options are being read.
-  std::vector<std::string> common_environment_;
-  bool quiet_ = false;
-  std::optional<PortRange> ports_;
-  std::optional<int> universe_;
+  Draft draft_;
+  JobSpec& spec_ = draft_.spec();
+  OptionTable own_;
+  Segment common_;
+  std::vector<Segment> segments_;  // Those that have a program.
 };
 
-Options join(std::initializer_list<Options> groups) {
-  Options all;
-  for (const Options& group : groups) all.insert(all.end(), group.begin(), group.end());
-  return all;
-}
-
-Options Parser::program_options() {
-  return {
-      heading("For the program that follows"),
-      {"-n, -np", "N", "Run N ranks (default: one for each slot).",
-       [this](const Given& given) { program_.count = given.number(1, max_ranks); }},
-      {"-wdir", "DIR", "Run them in this directory.",
-       [this](const Given& given) { program_.directory = given.text(); }},
-      {"-env", "NAME VALUE", "Set a variable for them.",
-       [this](const Given& given) {
-         program_.environment.push_back(assignment(given, given.value, given.second_value));
-       }},
-  };
-}
-
-Options Parser::job_options() {
-  return {
-      heading("For the whole job"),
-      {"-genv", "NAME VALUE", "Set a variable for all ranks.",
-       [this](const Given& given) {
-         common_environment_.push_back(assignment(given, given.value, given.second_value));
-       }},
-      {"-x", "NAME[=VALUE]",
-       "The same, or after a colon for one program. With no value, pass on the current one.",
-       [this](const Given& given) { export_variable(given); }},
-      {"--mca", "NAME VALUE", "Set a parameter of Open MPI for all ranks.",
-       [this](const Given& given) { set_parameter(given, "OMPI_MCA_"); }},
-      {"--prtemca", "NAME VALUE", "The same for Open MPI 5's runtime.",
-       [this](const Given& given) { set_parameter(given, "PRTE_MCA_"); }},
-      {"--ppn, -npernode", "N", "Give each host N slots.",
-       [this](const Given& given) { spec_.layout.ranks_per_host = given.number(1, max_ranks); }},
-      {"--map-by", "ORDER", "block (default): fill each host in turn; node: one rank at a time.",
-       [this](const Given& given) {
-         constexpr MapBy orders[] = {MapBy::block, MapBy::block, MapBy::block, MapBy::node};
-         spec_.layout.map_by = orders[given.choice({"block", "slot", "core", "node"})];
-       }},
-      {"--bind-to", "UNIT", "Bind each rank to a core, package or numa; or none (default).",
-       [this](const Given& given) {
-         constexpr Binding units[] = {Binding::core, Binding::package, Binding::package,
-                                      Binding::numa, Binding::none};
-         spec_.binding = units[given.choice({"core", "package", "socket", "numa", "none"})];
-       }},
-      {"--pmi", "KIND", "What ranks are offered: auto (default), pmi, pmix, both or none.",
-       [this](const Given& given) {
-         constexpr PmiOffer offers[] = {PmiOffer::automatic, PmiOffer::pmi, PmiOffer::pmix,
-                                        PmiOffer::both, PmiOffer::none};
-         spec_.pmi = offers[given.choice({"auto", "pmi", "pmix", "both", "none"})];
-       }},
-      {"-usize", "N", "Set MPI_UNIVERSE_SIZE (default: the slots).",
-       [this](const Given& given) { universe_ = universe_size(given); }},
-      {"-memory-alloc-kinds", "KINDS", "Ask MPICH for these kinds of memory.",
-       [this](const Given& given) {
-         if (given.value.size() > 1000 || contains_any(given.value, {" ", "\n"})) {
-           given.refuse("a list such as mpi,system,cuda:device");
-         }
-         spec_.memory_kinds = given.text();
-       }},
-      {"--dry-run", "", "Print RANK HOST COMMAND for each rank; start none.",
-       [this](const Given&) { request_.dry_run = true; }},
-      {"--oversubscribe, --allow-run-as-root, -genvall, -envall", "",
-       "Accepted and ignored, since upmi always does so.", [](const Given&) {}},
-  };
-}
-
-Options Parser::stream_options() {
-  return {
-      heading("Input and output"),
-      {"-l, --label, -prepend-rank, --tag-output", "", "Start each line with \"RANK: \".",
-       [this](const Given&) { spec_.label = true; }},
-      {"--output-dir", "DIR", "Send output to DIR/RANK.out and DIR/RANK.err.",
-       [this](const Given& given) { spec_.output_directory = given.text(); }},
-      {"--stdin", "RANK|none", "The rank that reads standard input (default: 0).",
-       [this](const Given& given) {
-         spec_.stdin_rank = parse_number<int>(given.value);
-         if (given.value != "none" && spec_.stdin_rank.value_or(-1) < 0) {
-           given.refuse("a rank or none");
-         }
-       }},
-      {"--report", "FILE", "Write the verdict and each rank's fate as JSON.",
-       [this](const Given& given) {
-         spec_.report_path = given.value == "-" ? "/dev/stdout" : given.text();
-       }},
-      {"--notice-after", "TIME",
-       "Name the ranks that hold up a barrier for this long (default: 10s).",
-       [this](const Given& given) { spec_.rules.notice_after = given.positive_duration(); }},
-      {"-q, --quiet", "", "Print no such notices.", [this](const Given&) { quiet_ = true; }},
-      {"-v, --verbose", "", "Trace each rank's PMI traffic.",
-       [this](const Given&) { spec_.trace = true; }},
-  };
-}
-
-Options Parser::verdict_options() {
-  return {
-      heading("Ending the job (a TIME is like 500ms, 30s or 5m)"),
-      {"--keep-going", "", "Let a rank fail unless another waits for it in PMI.",
-       [this](const Given&) { spec_.rules.keep_going = true; }},
-      {"--timeout", "TIME", "End the job after this long, with status 124.",
-       [this](const Given& given) { spec_.rules.timeout = given.positive_duration(); }},
-      {"--barrier-timeout", "TIME", "The same, once a barrier has been open this long.",
-       [this](const Given& given) { spec_.rules.barrier_timeout = given.positive_duration(); }},
-      {"--kill-after", "TIME",
-       "Kill ranks this long after passing on a signal to end (default: 5s).",
-       [this](const Given& given) { spec_.rules.kill_after = given.duration(); }},
-      {"--grace", "TIME", "Send SIGTERM this long before any SIGKILL (default: none).",
-       [this](const Given& given) { spec_.rules.grace = given.duration(); }},
-  };
-}
-
-Options Parser::host_options() {
-  return {
-      heading("Hosts (default: the scheduler's allocation, or else this host)"),
-      {"-H, --hosts, -host", "LIST", "Run on these: a,b:4,node[01-16].",
-       [this](const Given& given) { add_hosts(given, false); }},
-      {"-f, --hostfile, -machinefile", "FILE", "Run on those in a Hydra, Open MPI or PBS file.",
-       [this](const Given& given) { add_hosts(given, true); }},
-      {"--launcher, -bootstrap", "KIND", "How to reach them: local, ssh or slurm.",
-       [this](const Given& given) {
-         constexpr Launcher launchers[] = {Launcher::local, Launcher::ssh, Launcher::slurm};
-         request_.launcher = launchers[given.choice({"local", "ssh", "slurm"})];
-       }},
-      {"--ssh", "COMMAND", "Log in with this instead of ssh.",
-       [this](const Given& given) {
-         auto words = split_shell_words(given.value);
-         if (!words || words->empty()) given.refuse("a command, with every quote closed");
-         request_.ssh_command = std::move(*words);
-       }},
-      {"-bootstrap-exec, -launcher-exec", "COMMAND", "Use this where ssh would be used.",
-       [this](const Given& given) {
-         request_.ssh_agent = {std::string(given.name), given.text()};
-       }},
-      {"-bootstrap-exec-args", "OPTIONS", "Give ssh these options.",
-       [this](const Given& given) {
-         request_.ssh_options = {std::string(given.name), std::string(given.value)};
-       }},
-      {"--remote-upmi", "PATH", "Where upmi is on them (default: where it is here).",
-       [this](const Given& given) { request_.remote_upmi = given.text(); }},
-  };
-}
-
-Options Parser::tree_options() {
-  return {
-      heading("The brokers' tree"),
-      {"--fanout", "N", "Give each broker up to N children (default: 16).",
-       [this](const Given& given) { request_.tree.fanout = given.number(1, int{max_hosts}); }},
-      {"--tcp", "", "Use TCP even if all brokers share a host.",
-       [this](const Given&) { request_.tree.tcp = true; }},
-      {"--interface", "NAME|CIDR", "Use TCP on this interface or network, for MPI's own TCP too.",
-       [this](const Given& given) {
-         spec_.network.interface = given.text();
-         const bool is_cidr = contains_any(given.value, {"/"});
-         if (is_cidr && !net::is_network(given.value))
-           given.refuse("a name, or a network such as 10.1.0.0/16");
-       }},
-      {"--port-range", "LOW-HIGH", "Listen only on these ports.",
-       [this](const Given& given) { ports_ = port_range(given); }},
-      {"--host-timeout", "TIME", "A host that is silent this long is lost (default: 10s).",
-       [this](const Given& given) { request_.tree.host_timeout = given.positive_duration(); }},
-      {"--connect-timeout", "TIME", "The limit for each login, and for wire-up (default: 30s).",
-       [this](const Given& given) { request_.tree.connect_timeout = given.positive_duration(); }},
-  };
-}
-
-void Parser::export_variable(const Given& given) {
-  std::string_view value = given.value;
-  const std::string name{take_until(value, '=')};
-  auto& variables = spec_.programs.empty() ? common_environment_ : program_.environment;
-  if (name.empty() || name != given.value) {
-    variables.push_back(assignment(given, name, value));
-  } else if (const char* current = std::getenv(name.c_str())) {
-    variables.push_back(assignment(given, name, current));
+void Parser::end_segment() {
+  Segment& segment = draft_.segment;
+  if (segment.short_c && segment.program.count == 0) {
+    segment.program.count = *segment.short_c;
+  } else if (segment.short_c) {
+    draft_.asked_anew().set_cpus(std::min(*segment.short_c, most_cpus));
   }
+  if (segment.is_common) common_ = segment;
+  if (!segment.program.argv.empty()) segments_.push_back(std::move(segment));
+  const auto& bound = common_.asked.bound;
+  segment = {.asked = common_.asked,
+             .is_common = false,
+             .inherits_none = bound && bound->way == CpuWishes::Way::unbound};
 }
 
-void Parser::set_parameter(const Given& given, std::string_view prefix) {
-  common_environment_.push_back(concat(prefix, assignment(given, given.value, given.second_value)));
-  const std::string_view name = given.value;
-  const SshWords words{std::string(name), std::string(given.second_value)};
-  if (name == "plm_rsh_args" || name == "plm_ssh_args") request_.ssh_options = words;
-  if (name == "plm_rsh_agent" || name == "plm_ssh_agent" || name == "orte_rsh_agent") {
-    request_.ssh_agent = words;
-  }
-}
-
-void Parser::add_hosts(const Given& given, bool is_file) {
-  // Other launchers would put just the next program there; pooling the hosts would misplace it.
-  if (!spec_.programs.empty()) {
-    throw UsageError(concat(given.name,
-                            " applies to the whole job: name all hosts before the first program, "
-                            "in rank order and with their slots (a:1,b:4)"));
-  }
-  request_.host_sources.push_back({std::string{given.name}, given.text(), is_file});
-}
-
-void Parser::parse_programs(const Command& command, Arguments arguments) {
-  for (bool more = true; more;) {
+void Parser::parse_segments(const Command& command, Arguments arguments) {
+  for (bool first = true, more = true; more; first = false) {
     arguments = command.parse_until_operand(arguments);
     const bool verbatim = !arguments.empty() && arguments.front() == "--";
     if (verbatim) arguments = arguments.subspan(1);
     const auto end =
         verbatim ? arguments.end() : std::find(arguments.begin(), arguments.end(), ":");
     more = end != arguments.end();
-    if (end == arguments.begin()) {
-      if (more || !spec_.programs.empty()) throw UsageError("\":\" needs a program on each side");
-      return;
-    }
-    program_.argv.assign(arguments.begin(), end);
-    spec_.programs.push_back(std::exchange(program_, {}));
+    if (end == arguments.begin() && (more || !first))
+      throw UsageError("\":\" needs a program on each side");
+    draft_.segment.program.argv.assign(arguments.begin(), end);
+    end_segment();
     if (more) arguments = {end + 1, arguments.end()};
   }
-  for (Program& program : spec_.programs) {
-    program.environment.insert(program.environment.begin(), common_environment_.begin(),
-                               common_environment_.end());
-  }
-  if (quiet_) spec_.rules.notice_after.reset();
-  if (!spec_.rules.timeout) spec_.rules.timeout = timeout_from_environment();
-  constexpr const char* name = "MPIEXEC_UNIVERSE_SIZE";
-  spec_.universe =
-      universe_ ? *universe_ : universe_size({name, environment_variable(name).value_or("SYSTEM")});
 }
 
-Request Parser::finish() {
-  // A placed broker is told its ports, whatever its login has set.
-  if (!request_.placed) spec_.network.ports = ports_ ? *ports_ : ports_from_environment();
-  request_.tree.network = spec_.network;
-  return std::move(request_);
+// The options of the command line, and of lines that have no program, hold for all programs.
+void Parser::parse_program_file(const Command& command) {
+  const std::string path = std::exchange(draft_.program_file, {});
+  if (!segments_.empty()) {
+    throw UsageError(
+        concat("the programs are in ", quote(path), ", so the command line can have none"));
+  }
+  for_each_program_line(read_text_file(path), path, [&](Arguments words) {
+    if (!names_a_program(command, words)) {
+      draft_.segment = common_;
+    } else {
+      draft_.segment.program = common_.program;
+    }
+    parse_segments(command, words);
+    if (!draft_.program_file.empty()) throw UsageError("a file of programs cannot name another");
+  });
+  if (segments_.empty()) throw UsageError(concat(printable(path), ": the file names no program"));
+}
+
+// Hosts are the whole job's, unless a later program has its own. Then the first program's are
+// those that it names with -H or -host.
+void Parser::settle_hosts() {
+  Request& request = draft_.request;
+  request.host_sources = common_.hosts;
+  const auto has_own = [](const Segment& each) { return !each.is_common && !each.hosts.empty(); };
+  if (std::ranges::none_of(segments_, has_own)) return;
+  const auto is_jobs = [](const HostSource& each) {
+    return each.is_file || each.option.ends_with("-hosts");
+  };
+  if (segments_.front().is_common) {
+    std::erase_if(segments_.front().hosts, is_jobs);
+    std::erase_if(request.host_sources, std::not_fn(is_jobs));
+  }
+  for (const Segment& each : segments_) request.program_hosts.push_back(each.hosts);
+}
+
+void Parser::settle_environment() {
+  std::vector<std::string>& common = draft_.common_environment;
+  for (const auto& [name, folder] :
+       {std::pair("PATH", "/bin"), std::pair("LD_LIBRARY_PATH", "/lib")}) {
+    if (draft_.prefix.empty()) break;
+    const std::string_view rest =
+        process::look_up(common, name).value_or(environment_variable(name).value_or(""));
+    common.push_back(concat(name, '=', draft_.prefix, folder, rest.empty() ? "" : ":", rest));
+  }
+  for (Segment& each : segments_) {
+    std::vector<std::string>& own = each.program.environment;
+    own.insert(own.begin(), common.begin(), common.end());
+  }
+}
+
+void Parser::settle_wishes() {
+  for (Segment& each : segments_) {
+    draft_.segment = {.asked = each.asked};
+    spellings::apply_variables(draft_, each.program.environment);
+    each.asked = draft_.asked();
+    spellings::settle_ranking(draft_, each.asked);
+  }
+  if (!draft_.rank_file.empty()) {
+    const auto unit =
+        draft_.rank_file_is_physical ? std::nullopt : std::optional(segments_.front().asked.cpu());
+    RankFile file = parse_rank_file(read_text_file(draft_.rank_file), draft_.rank_file, unit);
+    draft_.request.rank_hosts = std::move(file.hosts);
+    for (Segment& each : segments_) {
+      const bool unbound = each.asked.bound && each.asked.bound->way == CpuWishes::Way::unbound;
+      if (!unbound) each.asked.bound = {.way = CpuWishes::Way::list_by_rank, .lists = file.cpus};
+    }
+  }
+  for (Segment& each : segments_) {
+    Wishes& wishes = each.program.wishes;
+    wishes = to_wishes(each.asked, slurm_cpus_per_task());
+    if (!spec_.torch) continue;
+    wishes.cpus.openmp = std::max(wishes.cpus.openmp, CpuWishes::OpenMp::threads);
+    if (wishes.gpus.count > 0 && wishes.gpus.hides_others && &each == &segments_.front() &&
+        !draft_.quiet) {
+      draft_.request.notices.emplace_back(
+          "each rank sees only its own GPUs, numbered from 0; if the script chooses device "
+          "LOCAL_RANK, use --near-gpus instead");
+    }
+  }
+}
+
+void Parser::settle_output() {
+  OutputOptions& output = spec_.output;
+  if (draft_.labels && output.label.empty()) output.label = "%r: ";
+  if (draft_.timestamps) output.label.insert(0, "%T ");
+  if (output.directory.empty()) return;
+  if (!output.out_file.empty() || !output.err_file.empty()) {
+    throw UsageError(
+        "--output-dir and another option both name files for the output; leave one out");
+  }
+  // Ranks that write to their files by themselves would get no timestamps.
+  if (draft_.timestamps) {
+    const std::string stem = output::as_pattern(std::exchange(output.directory, {})) + "/%r";
+    output.out_file = stem + ".out";
+    output.err_file = stem + ".err";
+  }
+}
+
+void Parser::parse(const Command& command, Arguments arguments) {
+  parse_segments(command, arguments);
+  if (!draft_.program_file.empty()) parse_program_file(command);
+  if (!segments_.empty()) {
+    settle_hosts();
+    settle_environment();
+    settle_wishes();
+    settle_output();
+  }
+  for (Segment& each : segments_) spec_.programs.push_back(std::move(each.program));
+  apply_defaults(draft_);
 }
 
 Request Parser::start(Arguments arguments) {
-  const Options other{heading("Other"), {"--version", "", "Show the version.", [](const Given&) {
-                                           throw HelpRequest{version_text()};
-                                         }}};
-  parse_programs(
+  own_ = join({program_options(draft_), job_options(draft_), placement_options(draft_),
+               stream_options(draft_), verdict_options(draft_), host_options(draft_),
+               tree_options(draft_)});
+  const OptionTable other{heading("Other"),
+                          {"--version", "", "Show the version.",
+                           [](const Given&) { throw HelpRequest{version_text()}; }}};
+  parse(
       {"upmi start", "[OPTION...] PROGRAM [ARG...] [: [OPTION...] PROGRAM...]", start_about,
-       join({program_options(), job_options(), stream_options(), verdict_options(), host_options(),
-             tree_options(), foreign_options(), other})},
+       join({own_, spellings::accepted_options(draft_, own_),
+             spellings::accepted_host_options(draft_, own_), spellings::refused_options(), other})},
       arguments);
   if (spec_.programs.empty()) throw UsageError("no program to start; see upmi start --help");
-  return finish();
+  return std::move(draft_.request);
 }
 
 Request Parser::broker(Arguments arguments) {
-  Options unlisted = host_options();
+  const auto refuse = [](std::string_view what) {
+    throw UsageError(concat(
+        what, " is an option of upmi start; upmi broker runs wherever its launcher puts it"));
+  };
+  OptionTable unlisted =
+      join({host_options(draft_), spellings::accepted_host_options(draft_, own_)});
   for (Option& option : unlisted) {
     option.help = {};
-    option.apply = [](const Given& given) {
-      throw UsageError(concat(given.name,
-                              " is an option of upmi start; upmi broker runs wherever "
-                              "its launcher puts it"));
-    };
+    option.apply = [&](const Given& given) { refuse(given.name); };
   }
-  unlisted.push_back({"--placed", "", "", [this](const Given&) { request_.placed = true; }});
-  parse_programs({"upmi broker", "[OPTION...] [PROGRAM [ARG...] [: ...]]", broker_about,
-                  join({tree_options(),
-                        program_options(),
-                        job_options(),
-                        stream_options(),
-                        verdict_options(),
-                        unlisted,
-                        foreign_options(),
-                        {heading("Other")}})},
-                 arguments);
-  if (spec_.programs.empty() && (program_.count != 0 || request_.dry_run)) {
+  unlisted.push_back({"--placed", "", "", [this](const Given&) { draft_.request.placed = true; }});
+  own_ = join({tree_options(draft_), program_options(draft_), job_options(draft_),
+               placement_options(draft_), stream_options(draft_), verdict_options(draft_)});
+  parse({"upmi broker", "[OPTION...] [PROGRAM [ARG...] [: ...]]", broker_about,
+         join({own_,
+               spellings::accepted_options(draft_, own_),
+               unlisted,
+               spellings::refused_options(),
+               {heading("Other")}})},
+        arguments);
+  const Request& request = draft_.request;
+  if (request.sequential || request.avoids_this_host || !request.rank_hosts.empty()) {
+    refuse("--map-by with seq, rankfile or nolocal");
+  }
+  if (request.shows_hosts) refuse("--display allocation");
+  if (spec_.programs.empty() && (common_.program.count != 0 || request.dry_run)) {
     throw UsageError("no program to start; see upmi broker --help");
   }
-  return finish();
+  return std::move(draft_.request);
 }
 
 }  // namespace
@@ -393,5 +267,7 @@ Request Parser::broker(Arguments arguments) {
 Request parse_start(Arguments arguments) { return Parser{}.start(arguments); }
 
 Request parse_broker(Arguments arguments) { return Parser{}.broker(arguments); }
+
+Request parse_mpirun(Arguments arguments) { return Parser{true}.start(arguments); }
 
 }  // namespace upmi::cli

@@ -22,14 +22,21 @@ struct SshWords {
   std::string text;
 };
 
-// What was asked for. Parsing opens no file, so it may be repeated.
+// What was asked for.
 struct Request {
   JobSpec spec;
   TreeOptions tree;
   bool dry_run = false;
+  std::vector<std::string> notices;  // What will not be honoured.
 
   // Only `upmi start`:
   std::vector<HostSource> host_sources;
+  std::vector<std::vector<HostSource>> program_hosts;  // By appnum, if any program has its own.
+  std::vector<std::string> rank_hosts;                 // As in a RankFile.
+  bool sequential = false;                             // Each mention of a host is one rank.
+  bool avoids_this_host = false;
+  bool shows_hosts = false;
+  bool ppn_is_a_limit = false;  // It would be under the launcher whose option gave it.
   std::optional<Launcher> launcher;
   std::vector<std::string> ssh_command;
   // As other launchers' options give them. They apply only if ssh is used at all.
@@ -41,8 +48,11 @@ struct Request {
   bool placed = false;
 };
 
-// Each takes the arguments after the command's name, and throws UsageError or HelpRequest.
+// Each takes the arguments after the command's name, and throws UsageError or HelpRequest. They
+// read the files of programs and ranks that the arguments name.
 Request parse_start(Arguments arguments);
 Request parse_broker(Arguments arguments);
+// As parse_start(), for a link that is named after another launcher.
+Request parse_mpirun(Arguments arguments);
 
 }  // namespace upmi::cli

@@ -18,7 +18,7 @@ _upmi_read_options() {
 # _upmi_offer_value OPTION
 _upmi_offer_value() {
     case $1:${takes[$1]-} in
-    --bind-to:*) _upmi_offer -W 'core package numa none' ;;
+    --bind-to:*) _upmi_offer -W 'auto hwthread core l2cache l3cache numa package none' ;;
     --launcher:* | -bootstrap:*) _upmi_offer -W 'local ssh slurm' ;;
     --map-by:*) _upmi_offer -W 'block node' ;;
     --method:*) _upmi_offer -W 'simple pmix libpmi2 libpmi single' ;;

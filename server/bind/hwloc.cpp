@@ -1,13 +1,18 @@
+#include "server/bind/hwloc.hpp"
+
 #include <dlfcn.h>
 #include <hwloc.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <memory>
+#include <span>
 #include <stdexcept>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/bind/topology.hpp"
+#include "server/bind/gpu_driver.hpp"
+#include "server/job/errors.hpp"
 
 namespace upmi::bind {
 namespace {
@@ -17,7 +22,7 @@ constexpr const char* library_name = "libhwloc.so.15";
 
 [[noreturn]] void cannot_load() {
   throw std::runtime_error(
-      concat("cannot bind ranks: ", dlerror(), "; install hwloc 2, or leave out --bind-to"));
+      concat("cannot bind ranks: ", dlerror(), "; install hwloc 2, or ask for no binding"));
 }
 
 // The library stays loaded, as its plugins leave exit handlers behind.
@@ -36,51 +41,165 @@ void* find_function(const char* name) {
 
 #define UPMI_HWLOC(name) reinterpret_cast<decltype(&hwloc_##name)>(find_function("hwloc_" #name))
 
-using Topology = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
+using Handle = std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)>;
 
-Topology load_topology(bool with_devices = false) {
+// hwloc reads these variables too, but if one is wrong it describes this host without a word.
+void choose_source(hwloc_topology_t topology) {
+  const std::string file(environment_variable("HWLOC_XMLFILE").value_or(""));
+  const std::string shape(environment_variable("HWLOC_SYNTHETIC").value_or(""));
+  if (!shape.empty() && UPMI_HWLOC(topology_set_synthetic)(topology, shape.c_str()) != 0) {
+    throw UsageError(concat("hwloc cannot understand HWLOC_SYNTHETIC=", quote(shape),
+                            "; write it like \"pack:2 numa:1 core:8 pu:2\""));
+  }
+  if (shape.empty() && !file.empty() && UPMI_HWLOC(topology_set_xml)(topology, file.c_str()) != 0) {
+    throw UsageError(concat("hwloc cannot read HWLOC_XMLFILE=", quote(file),
+                            "; write such a file with: lstopo FILE.xml"));
+  }
+}
+
+enum class Devices : std::uint8_t { none, gpus, all };
+
+Handle load_topology(Devices devices) {
   const auto destroy = UPMI_HWLOC(topology_destroy);
   hwloc_topology_t created = nullptr;
-  check(UPMI_HWLOC(topology_init)(&created), "start hwloc for --bind-to");
-  Topology topology{created, destroy};
-  if (with_devices) {
+  check(UPMI_HWLOC(topology_init)(&created), "start hwloc");
+  Handle topology{created, destroy};
+  const auto leave_out = [&](std::initializer_list<const char*> components) {
+    for (const char* each : components) {
+      UPMI_HWLOC(topology_set_components)(created, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, each);
+    }
+  };
+  if (devices != Devices::none) {
     UPMI_HWLOC(topology_set_io_types_filter)(created, HWLOC_TYPE_FILTER_KEEP_ALL);
     // The first may wait for an X server, and the second starts every driver that it finds.
-    for (const char* slow : {"gl", "opencl"}) {
-      UPMI_HWLOC(topology_set_components)(created, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, slow);
-    }
+    leave_out({"gl", "opencl"});
   }
-  check(UPMI_HWLOC(topology_load)(created), "read this host's topology for --bind-to");
+  // These are slow too, and number only the GPUs that the environment lets them see.
+  if (devices == Devices::gpus) leave_out({"cuda", "levelzero"});
+  choose_source(created);
+  if (UPMI_HWLOC(topology_load)(created) != 0) {
+    throw std::runtime_error("hwloc cannot read the topology; see what lstopo says");
+  }
   return topology;
 }
 
-hwloc_obj_type_t object_type(Binding unit) {
-  if (unit == Binding::package) return HWLOC_OBJ_PACKAGE;
-  return unit == Binding::numa ? HWLOC_OBJ_NUMANODE : HWLOC_OBJ_CORE;
+std::vector<hwloc_obj_t> objects_of(hwloc_topology_t topology, hwloc_obj_type_t type) {
+  const int depth = UPMI_HWLOC(get_type_depth)(topology, type);
+  std::vector<hwloc_obj_t> objects;
+  for (hwloc_obj_t object = UPMI_HWLOC(get_obj_by_depth)(topology, depth, 0); object != nullptr;
+       object = object->next_cousin) {
+    objects.push_back(object);
+  }
+  return objects;
+}
+
+Cpus cpus_of(hwloc_obj_t object, const Cpus& all) {
+  static const auto contains = UPMI_HWLOC(bitmap_isset);
+  while (object->cpuset == nullptr) object = object->parent;
+  Cpus cpus = all;
+  std::erase_if(cpus, [&](int cpu) { return contains(object->cpuset, cpu) == 0; });
+  return cpus;
+}
+
+// Two kinds of memory beside the same CPUs are two NUMA nodes, and slow memory may be beside all.
+// Each CPU counts for the smallest node that has it.
+std::vector<Cpus> without_overlaps(std::vector<Cpus> nodes, const Cpus& all) {
+  std::ranges::stable_sort(nodes, {}, &Cpus::size);
+  Cpus claimed;
+  for (Cpus& node : nodes) {
+    const CpuSet taken(claimed);
+    std::erase_if(node, [&](int cpu) { return taken.contains(cpu); });
+    claimed.insert(claimed.end(), node.begin(), node.end());
+  }
+  std::erase(nodes, Cpus{});
+  std::ranges::sort(nodes, {}, [&](const Cpus& node) { return std::ranges::find(all, node[0]); });
+  return nodes;
+}
+
+Topology read_cpus(hwloc_topology_t handle) {
+  constexpr hwloc_obj_type_t types[unit_kinds] = {
+      HWLOC_OBJ_PU,      HWLOC_OBJ_CORE,     HWLOC_OBJ_L1CACHE, HWLOC_OBJ_L2CACHE,
+      HWLOC_OBJ_L3CACHE, HWLOC_OBJ_NUMANODE, HWLOC_OBJ_PACKAGE, HWLOC_OBJ_MACHINE};
+  Cpus all;
+  for (hwloc_obj_t cpu : objects_of(handle, HWLOC_OBJ_PU))
+    all.push_back(static_cast<int>(cpu->os_index));
+  Topology topology;
+  for (std::size_t kind = 0; kind < unit_kinds; ++kind) {
+    std::vector<Cpus>& units = topology.units[kind];
+    for (hwloc_obj_t object : objects_of(handle, types[kind]))
+      units.push_back(cpus_of(object, all));
+    std::erase(units, Cpus{});
+  }
+  topology.units[index_of(Unit::numa)] = without_overlaps(topology[Unit::numa], all);
+  // Virtual machines may not say which CPUs belong together.
+  if (topology[Unit::core].empty()) topology.units[index_of(Unit::core)] = topology[Unit::hwthread];
+  return topology;
+}
+
+// By class and maker, since hwloc is often built without the vendors' libraries. The display chips
+// of management controllers come from other makers.
+std::optional<Vendor> vendor_of_gpu(const hwloc_obj_attr_u::hwloc_pcidev_attr_s& device) {
+  constexpr unsigned display = 0x03;
+  constexpr unsigned accelerator = 0x12;
+  const unsigned kind = device.class_id >> 8;
+  if (device.vendor_id == 0x10de && kind == display) return Vendor::nvidia;
+  if (device.vendor_id == 0x1002 && (kind == display || kind == accelerator)) return Vendor::amd;
+  if (device.vendor_id == 0x8086 && kind == display) return Vendor::intel;
+  return std::nullopt;
+}
+
+std::string uuid_of(hwloc_obj_t device) {
+  for (hwloc_obj_t child = device->io_first_child; child != nullptr; child = child->next_sibling) {
+    for (const hwloc_info_s& info : std::span(child->infos, child->infos_count)) {
+      if (std::string_view(info.name) == "NVIDIAUUID") return info.value;
+      if (std::string_view(info.name) == "AMDUUID") return concat("GPU-", info.value);
+    }
+  }
+  return {};
+}
+
+// AMD's numbers need not follow the bus.
+int number_by_driver(hwloc_obj_t device) {
+  for (hwloc_obj_t child = device->io_first_child; child != nullptr; child = child->next_sibling) {
+    const std::string_view name = child->name == nullptr ? "" : child->name;
+    if (name.starts_with("rsmi")) return parse_number<int>(name.substr(4)).value_or(0);
+  }
+  return 0;
+}
+
+std::vector<Gpu> read_gpus(hwloc_topology_t handle, const Cpus& all, bool is_this_host) {
+  std::vector<hwloc_obj_t> devices = objects_of(handle, HWLOC_OBJ_PCI_DEVICE);
+  std::ranges::sort(devices, {}, [](hwloc_obj_t device) {
+    const auto& pci = device->attr->pcidev;
+    return std::tuple(number_by_driver(device), pci.domain, pci.bus, pci.dev, pci.func);
+  });
+  std::vector<Gpu> gpus;
+  for (hwloc_obj_t device : devices) {
+    const auto& pci = device->attr->pcidev;
+    const std::optional<Vendor> vendor = vendor_of_gpu(pci);
+    if (!vendor) continue;
+    Gpu gpu{*vendor, uuid_of(device), pci.device_id, cpus_of(device, all)};
+    char address[32];
+    std::snprintf(address, sizeof address, "%04x:%02x:%02x.%x", unsigned{pci.domain},
+                  unsigned{pci.bus}, unsigned{pci.dev}, unsigned{pci.func});
+    if (!is_this_host || ask_driver(gpu, address)) gpus.push_back(std::move(gpu));
+  }
+  return gpus;
 }
 
 }  // namespace
 
-CpuGroups group_cpus(Binding unit, std::span<const int> cpus) {
-  const Topology topology = load_topology();
-  const auto contains = UPMI_HWLOC(bitmap_isset);
-  const int depth = UPMI_HWLOC(get_type_depth)(topology.get(), object_type(unit));
-  CpuGroups groups;
-  for (hwloc_obj_t object = UPMI_HWLOC(get_obj_by_depth)(topology.get(), depth, 0);
-       object != nullptr; object = object->next_cousin) {
-    std::vector<int> group;
-    for (const int cpu : cpus) {
-      if (contains(object->cpuset, cpu) != 0) group.push_back(cpu);
-    }
-    // Two kinds of memory beside the same CPUs are two NUMA nodes.
-    const bool known = std::find(groups.begin(), groups.end(), group) != groups.end();
-    if (!group.empty() && !known) groups.push_back(std::move(group));
+Discovery discover(bool with_gpus) {
+  const Handle handle = load_topology(with_gpus ? Devices::gpus : Devices::none);
+  Discovery found{read_cpus(handle.get()), UPMI_HWLOC(topology_is_thissystem)(handle.get()) != 0};
+  if (with_gpus) {
+    found.topology.gpus = read_gpus(handle.get(), found.topology.all(), found.is_this_host);
   }
-  return groups;
+  return found;
 }
 
 void write_topology(const std::string& path) {
-  check(UPMI_HWLOC(topology_export_xml)(load_topology(true).get(), path.c_str(), 0),
+  check(UPMI_HWLOC(topology_export_xml)(load_topology(Devices::all).get(), path.c_str(), 0),
         "write this host's topology");
 }
 

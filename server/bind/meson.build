@@ -1,13 +1,14 @@
-# Only hwloc's headers are used here: the library is loaded when --bind-to asks for it.
+# Only hwloc's headers are used here: the library is loaded when a job needs it.
 hwloc = dependency('hwloc', version: ['>=2.1', '<3'], required: get_option('hwloc'), include_type: 'system')
 hwloc_dir = hwloc.found() ? hwloc.get_variable(pkgconfig: 'libdir', default_value: '/usr/lib') : ''
 bind_dl = cxx.find_library('dl', required: false)
 
 bind_lib = static_library(
   'upmi-bind',
-  files('bind.cpp', hwloc.found() ? 'hwloc.cpp' : 'no_hwloc.cpp'),
+  files('binder.cpp', 'cpus.cpp', 'gpu_driver.cpp', 'gpus.cpp', 'plan.cpp', 'threads.cpp', 'topology.cpp')
+  + files(hwloc.found() ? 'hwloc.cpp' : 'no_hwloc.cpp'),
   cpp_args: '-DUPMI_HWLOC_DIR="@0@"'.format(hwloc_dir),
   dependencies: [job_dep, hwloc.partial_dependency(compile_args: true, includes: true)],
   gnu_symbol_visibility: 'inlineshidden',
 )
-bind_dep = declare_dependency(link_with: bind_lib, dependencies: [job_dep, bind_dl])
+bind_dep = declare_dependency(link_with: bind_lib, dependencies: [job_dep, process_dep, bind_dl])

@@ -1,19 +1,53 @@
-// The questions that upmi has for hwloc.
+// A host's CPUs and GPUs, as plain data.
 #pragma once
 
-#include <span>
+#include <array>
+#include <string>
 #include <vector>
 
-#include "server/job/spec.hpp"
+#include "server/job/wishes.hpp"
 
 namespace upmi::bind {
 
-using CpuGroups = std::vector<std::vector<int>>;
+// The system's numbers, in the order in which the CPUs lie side by side.
+using Cpus = std::vector<int>;
 
-// `cpus`, grouped by core, package or NUMA node. No group is empty, and none comes twice.
-CpuGroups group_cpus(Binding unit, std::span<const int> cpus);
+enum class Vendor : std::uint8_t { nvidia, amd, intel };
 
-// Writes this host's topology as XML, with its devices. Throws std::runtime_error.
-void write_topology(const std::string& path);
+struct Gpu {
+  Vendor vendor = Vendor::nvidia;
+  std::string uuid;  // If it is known.
+  int model = 0;
+  Cpus near;
+};
+
+struct Topology {
+  // By index_of(Unit), each in order. Units of one kind do not overlap, and none is empty.
+  std::array<std::vector<Cpus>, unit_kinds> units;
+  std::vector<Gpu> gpus;  // Those of one vendor are in the order of that vendor's numbers.
+
+  const std::vector<Cpus>& operator[](Unit unit) const { return units[index_of(unit)]; }
+  const Cpus& all() const;
+  UnitCounts counts() const;
+  // The same host with only those CPUs.
+  Topology within(const Cpus& cpus) const;
+};
+
+// Answers "is this CPU one of them?" quickly.
+class CpuSet {
+ public:
+  explicit CpuSet(const Cpus& cpus);
+
+  bool contains(int cpu) const { return cpu < std::ssize(members_) && members_[cpu]; }
+  bool contains_any(const Cpus& cpus) const;
+  bool contains_all(const Cpus& cpus) const;
+  Cpus among(const Cpus& cpus) const;
+
+ private:
+  std::vector<bool> members_;
+};
+
+// "0-3,64-67".
+std::string format_cpus(const Cpus& cpus);
 
 }  // namespace upmi::bind

@@ -1,6 +1,7 @@
 #include "server/broker/broker.hpp"
 
 #include "server/broker/zmq_transport.hpp"
+#include "server/launch/survey.hpp"
 #include "server/process/children.hpp"
 #include "server/supervisor/capacity.hpp"
 
@@ -11,7 +12,9 @@ Broker::Broker(io::Loop& loop, Hooks hooks)
       hooks_(std::move(hooks)),
       transport_(make_zmq_transport(loop)),
       wire_up_(loop, *transport_, supervisor::this_machine(),
-               {.plan = hooks_.plan, .tree_up = [this](Start start) { begin(std::move(start)); }}),
+               {.plan = hooks_.plan,
+                .tree_up = [this](Start start) { begin(std::move(start)); },
+                .survey = std::bind_front(&Broker::answer_survey, this)}),
       signals_(loop, {.signalled = [this](int signal, bool front) { signalled(signal, front); },
                       .child_exited = [this] { child_exited(); },
                       .front_lost = [this] { front_lost(); }}) {}
@@ -22,6 +25,11 @@ int Broker::run(ReportFile& report) {
   // Waiting for the children to go makes the root the last to exit.
   loop_.run_until([&] { return !wire_up_.links().any_child_left(); });
   return status;
+}
+
+void Broker::answer_survey(const TreePosition& position, Machine& machine) {
+  const TreeOptions& options = position.options;
+  kept_port_ = launch::answer_survey(options.survey, options.network, position.self, machine);
 }
 
 void Broker::begin(Start start) {

@@ -35,6 +35,7 @@ class Broker {
   int run(ReportFile& report);
 
  private:
+  void answer_survey(const TreePosition& position, Machine& machine);
   void begin(Start start);
   void signalled(int signal, bool through_front);
   void child_exited();
@@ -42,6 +43,7 @@ class Broker {
 
   io::Loop& loop_;
   Hooks hooks_;
+  Descriptor kept_port_;
   std::unique_ptr<Transport> transport_;
   WireUp wire_up_;
   std::unique_ptr<JobRun> job_;

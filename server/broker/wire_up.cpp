@@ -20,6 +20,7 @@ void WireUp::connect(const std::map<int, Card>& cards) {
   state_ = State::connecting;
   links().connect(cards);
   deadline_->start(links().position().options.connect_timeout);
+  hooks_.survey(links().position(), machine_);
   ready_.hosts.emplace_back(links().position().self, machine_);
   report_if_ready();
 }

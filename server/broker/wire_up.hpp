@@ -24,6 +24,9 @@ class WireUp final : LinkUser {
     std::function<Start(std::vector<Machine>)> plan;
     // On every broker, once the root has said what to do and the children have been told.
     std::function<void(Start)> tree_up;
+    // On every broker, before it reports in.
+    std::function<void(const TreePosition&, Machine&)> survey = [](const TreePosition&, Machine&) {
+    };
   };
 
   WireUp(io::Clock& clock, Transport& transport, Machine machine, Hooks hooks);

@@ -58,6 +58,10 @@ class Engine {
   // The launcher's own news. Copies of one signal need different sources.
   void signalled(int signal, int source);
   void fail(Cause cause);
+  // For the report.
+  void bound(ProcessId id, Binding binding) {
+    roster_.processes[id].binding = std::make_unique<Binding>(std::move(binding));
+  }
   void remark(Remark remark) { outbox_.up.emplace_back(std::move(remark)); }
 
   // Answers to Collect, FetchData, StartNamespace, Inspect and CleanUp.

@@ -79,7 +79,7 @@ void Inquest::add_record(std::vector<RankRecord>& records, const Process& proces
   if (!with_records_ || (process.disowned && !process.started)) return;
   records.push_back({process.id, roster_.host_name, process.pid, process.exit, killed,
                      process.spawned_at, process.init_at, process.first_barrier_at,
-                     process.exited_at});
+                     process.exited_at, process.binding ? *process.binding : Binding{}});
 }
 
 Summary Inquest::summarize(bool strict) const {

@@ -30,8 +30,9 @@ std::optional<std::string> flaw_of(const Spawn& wanted) {
 
 std::string_view name_of(std::string_view variable) { return take_until(variable, '='); }
 
-// A child starts from its parent's directory and from the variables of its parent's options.
+// A child starts from its parent's directory, wishes, and the variables of its parent's options.
 void inherit(Program& child, const Program& parent) {
+  child.wishes = parent.wishes.for_children();
   if (!child.directory.starts_with('/') && !parent.directory.empty()) {
     child.directory = concat(parent.directory, '/', child.directory);
   }

@@ -6,20 +6,10 @@
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/host_line.hpp"
+#include "server/hosts/text_file.hpp"
 
 namespace upmi {
 namespace {
-
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-
-// A line ends in LF, CRLF or CR.
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  text.remove_prefix(line.size());
-  if (text.starts_with('\r')) text.remove_prefix(1);
-  if (text.starts_with('\n')) text.remove_prefix(1);
-  return line;
-}
 
 // Where the ":4" of an entry starts. An IPv6 address needs brackets to be followed by one.
 std::size_t find_slots(std::string_view entry) {
@@ -40,39 +30,24 @@ void HostList::add_list(std::string_view list, std::string_view origin) {
 
 void HostList::add_file_text(std::string_view text, std::string_view file_name, Empty empty) {
   const std::string name = printable(file_name);
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    throw UsageError(concat(name, ":1: the file is in UTF-16; save it as UTF-8 or ASCII"));
-  }
-  const std::size_t mentions_before = mentions_;
-  for (std::size_t number = 1; !text.empty(); ++number) {
-    try {
-      for (const std::string_view field : add_line(take_line(text))) {
-        if (!ignored_.insert(field).second) continue;
-        notices_.push_back(concat(name, ':', number, ": ignoring ", field,
-                                  " here and on later lines, since upmi cannot honour it"));
-      }
-    } catch (const UsageError& error) {
-      throw UsageError(concat(name, ':', number, ": ", error.what()));
+  const std::size_t mentions_before = mentions_.size();
+  for_each_line(text, file_name, [&](std::string_view line, std::size_t number) {
+    for (const std::string_view field : add_line(line)) {
+      if (!ignored_.insert(field).second) continue;
+      notices_.push_back(concat(name, ':', number, ": ignoring ", field,
+                                " here and on later lines, since upmi cannot honour it"));
     }
-  }
-  if (mentions_ == mentions_before && empty == Empty::refused) {
+  });
+  if (mentions_.size() == mentions_before && empty == Empty::refused) {
     throw UsageError(concat(name, ": the file names no host"));
   }
 }
 
 void HostList::add_file(const std::string& path, Empty empty) {
-  try {
-    add_file_text(read_file(path, max_host_file_size), path, empty);
-  } catch (const SystemError& error) {
-    if (error.number != EFBIG) throw UsageError(error.what());
-    throw UsageError(concat(printable(path), ": the file is larger than the limit of ",
-                            max_host_file_size >> 20, " MiB"));
-  }
+  add_file_text(read_text_file(path), path, empty);
 }
 
 std::vector<std::string_view> HostList::add_line(std::string_view text) {
-  // On any line, since files get concatenated.
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
   text = trim(take_until(text, '#'));
   if (text.empty()) return {};
   HostLine line = parse_host_line(text);
@@ -109,7 +84,7 @@ void HostList::add_entries(const HostLine& line) {
 }
 
 void HostList::add(std::string name, int slots) {
-  if (++mentions_ > max_host_mentions) {
+  if (mentions_.size() == max_host_mentions) {
     throw UsageError(concat("hosts are named more than the limit of ", max_host_mentions,
                             " times; write HOST:SLOTS instead of repeating them"));
   }
@@ -120,11 +95,13 @@ void HostList::add(std::string name, int slots) {
       throw UsageError(concat("host ", quote(name), " has more than ", max_ranks, " slots"));
     }
     total = sum;
+    mentions_.push_back(static_cast<int>(known->second));
     return;
   }
   if (hosts_.size() == max_hosts) {
     throw UsageError(concat("there are more than the limit of ", max_hosts, " hosts"));
   }
+  mentions_.push_back(static_cast<int>(hosts_.size()));
   positions_.emplace(name, hosts_.size());
   hosts_.push_back({std::move(name), slots});
 }

@@ -15,8 +15,7 @@
 
 namespace upmi {
 
-constexpr std::size_t max_host_file_size = std::size_t{32} << 20;
-// Counting repeats, which cost time although they take no room.
+// Counting repeats.
 constexpr std::size_t max_host_mentions = std::size_t{1} << 22;
 
 // Keeps hosts in the order of their first mention. Repeats add up, and one that gives no slots
@@ -34,6 +33,8 @@ class HostList {
   void add_file(const std::string& path, Empty empty = Empty::refused);
 
   const std::vector<Host>& hosts() const { return hosts_; }
+  // Places in hosts(), in the order in which they were named.
+  const std::vector<int>& mentions() const { return mentions_; }
   // A line for each kind of field that was ignored.
   const std::vector<std::string>& notices() const { return notices_; }
 
@@ -44,7 +45,7 @@ class HostList {
 
   std::vector<Host> hosts_;
   std::unordered_map<std::string, std::size_t> positions_;
-  std::size_t mentions_ = 0;
+  std::vector<int> mentions_;
   std::set<std::string_view> ignored_;
   std::vector<std::string> notices_;
 };

@@ -2,14 +2,15 @@ hosts_lib = static_library(
   'upmi-hosts',
   files(
     'allocation.cpp',
-    'dry_run.cpp',
     'host_line.cpp',
     'host_list.cpp',
     'names.cpp',
+    'rank_file.cpp',
     'shell.cpp',
     'slurm.cpp',
     'slurm_step.cpp',
     'slurm_tasks.cpp',
+    'text_file.cpp',
   ),
   dependencies: job_dep,
 )

@@ -80,7 +80,9 @@ std::vector<std::string> slurm_rank_variables(const Job& job, int host, const Ra
                                         concat("SLURM_LOCALID=", place.local_rank)};
   for (const std::string& entry : job.slurm_variables) {
     if (entry.starts_with(step_nodes)) {
-      variables.push_back(concat("SLURM_NODEID=", host - job.placement.host_of(0)));
+      const std::vector<int> used = job.placement.hosts();
+      variables.push_back(
+          concat("SLURM_NODEID=", std::ranges::lower_bound(used, host) - used.begin()));
     }
     if (in_step || !entry.starts_with("SLURM_STEP_")) variables.push_back(entry);
   }

@@ -11,14 +11,23 @@
 
 namespace upmi {
 
+// What the root needs to know of the hosts, beyond what they always say.
+struct Survey {
+  bool units = false;
+  std::optional<int> rendezvous;  // All give their addresses, and this broker keeps a port free.
+
+  auto fields() { return std::tie(units, rendezvous); }
+};
+
 struct TreeOptions {
   int fanout = 16;
   bool tcp = false;
   Network network;  // An interface implies TCP.
   Duration host_timeout = std::chrono::seconds{10};
   Duration connect_timeout = std::chrono::seconds{30};  // For each login, and for wire-up.
+  Survey survey;
 
-  auto fields() { return std::tie(fanout, tcp, network, host_timeout, connect_timeout); }
+  auto fields() { return std::tie(fanout, tcp, network, host_timeout, connect_timeout, survey); }
 };
 
 struct Host {
@@ -65,8 +74,14 @@ struct Machine {
   // Upper bounds, which only rule out the hopeless.
   std::int64_t most_processes = 0;
   std::int64_t most_descriptors = 0;
+  // The answers to a Survey.
+  UnitCounts units;
+  std::vector<std::string> addresses;  // "10.1.0.5/16", the likeliest first.
+  int free_port = 0;
 
-  auto fields() { return std::tie(name, most_processes, most_descriptors); }
+  auto fields() {
+    return std::tie(name, most_processes, most_descriptors, units, addresses, free_port);
+  }
 };
 
 }  // namespace upmi

@@ -1,6 +1,15 @@
 job_lib = static_library(
   'upmi-job',
-  files('barrier.cpp', 'placement.cpp', 'rank_set.cpp', 'report.cpp', 'spec.cpp', 'verdict.cpp'),
+  files(
+    'barrier.cpp',
+    'layout.cpp',
+    'placement.cpp',
+    'rank_set.cpp',
+    'report.cpp',
+    'spec.cpp',
+    'verdict.cpp',
+    'wishes.cpp',
+  ),
   dependencies: base_dep,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

@@ -64,7 +64,14 @@ std::optional<std::string> spell(const std::vector<Block>& blocks, std::int64_t 
 }  // namespace
 
 void Placement::append(int host, int ranks) {
-  deal(rounds, host, ranks);
+  // Ranks that come one at a time still make few blocks, and so a mapping that is short enough.
+  if (!rounds.empty() && rounds.back().first_host + rounds.back().host_count - 1 == host) {
+    const int earlier = rounds.back().ranks_per_host;
+    if (--rounds.back().host_count == 0) rounds.pop_back();
+    deal(rounds, host, earlier + ranks);
+  } else {
+    deal(rounds, host, ranks);
+  }
   size += ranks;
 }
 

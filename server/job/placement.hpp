@@ -8,6 +8,8 @@
 #include <tuple>
 #include <vector>
 
+#include "server/job/wishes.hpp"
+
 namespace upmi {
 
 constexpr int max_ranks = 1 << 24;
@@ -53,13 +55,27 @@ struct RankPlace {
   int node_rank = 0;  // Among all ranks of its host.
 };
 
-enum class MapBy : std::uint8_t { block, node, last = node };
+// How many ranks a host takes before it is the next one's turn.
+enum class MapBy : std::uint8_t {
+  block,  // As many as it has slots.
+  node,   // One.
+  span,   // One for each of its `Layout::unit`.
+  last = span,
+};
 
 struct Layout {
   int ranks_per_host = 0;  // Replaces the hosts' slots, unless it is 0.
   MapBy map_by = MapBy::block;
+  // place() heeds only those two. The rest is for place_ranks().
+  Unit unit = Unit::host;
+  int ranks_per_unit = 0;        // Replaces the slots too.
+  std::optional<MapBy> rank_by;  // The hosts keep their numbers of ranks, but take other turns.
+  bool within_slots = false;     // More ranks than slots are refused.
+  std::vector<int> listed;       // The host of each rank, if the user gave them all.
 
-  auto fields() { return std::tie(ranks_per_host, map_by); }
+  auto fields() {
+    return std::tie(ranks_per_host, map_by, unit, ranks_per_unit, rank_by, within_slots, listed);
+  }
 };
 
 // `slots` has an entry for each host, 0 where the user gave none. If all are 0 the ranks are

@@ -23,6 +23,8 @@ class RankSet {
   // Sorted, inclusive, and not touching.
   const std::vector<std::pair<int, int>>& ranges() const { return ranges_; }
 
+  // "0-1,3".
+  std::string list() const { return list(ranges_.size()); }
   // "rank 2" or "ranks 0-1,3". A very scattered set is cut short, with its size.
   std::string describe() const;
 

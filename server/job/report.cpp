@@ -52,8 +52,9 @@ std::string json(const RankRecord& record) {
       text_or_null(record.host), R"(, "pid": )", number_or_null(record.pid != 0, record.pid),
       R"(, "status": )", number_or_null(record.exit.has_value(), exit.status()), R"(, "signal": )",
       number_or_null(exit.signal != 0, exit.signal), R"(, "killed": )",
-      record.killed ? "true" : "false", R"(, "times": {"spawn": )", json(record.spawned_at),
-      R"(, "init": )", json(record.init_at), R"(, "first_barrier": )",
+      record.killed ? "true" : "false", R"(, "cpus": )", text_or_null(record.binding.cpus),
+      R"(, "gpus": )", text_or_null(record.binding.gpus), R"(, "times": {"spawn": )",
+      json(record.spawned_at), R"(, "init": )", json(record.init_at), R"(, "first_barrier": )",
       json(record.first_barrier_at), R"(, "exit": )", json(record.exited_at), "}}");
 }
 

@@ -12,19 +12,31 @@
 #include "libupmi/base/duration.hpp"
 #include "server/job/errors.hpp"
 #include "server/job/placement.hpp"
+#include "server/job/wishes.hpp"
 
 namespace upmi {
+
+// A host on which a program may run, by its place in the job's list.
+struct HostChoice {
+  int host = 0;
+  int slots = 0;  // 0: the user gave none.
+
+  auto fields() { return std::tie(host, slots); }
+};
 
 struct Program {
   int count = 0;  // 0: one rank for each slot that the other programs leave.
   std::vector<std::string> argv;
   std::string directory;                 // Empty: the launcher's.
   std::vector<std::string> environment;  // NAME=VALUE, over the launcher's; a later one wins.
-  // Only a spawn has these.
   std::string search_path;  // Folders to find the program in before any other, joined by ":".
-  std::string hosts;        // "a,b:2". Empty: wherever slots are free.
+  std::string hosts;        // A spawn's: "a,b:2". Empty: wherever slots are free.
+  std::vector<HostChoice> own_hosts;  // A launch's. Either every program has some, or none has.
+  Wishes wishes;
 
-  auto fields() { return std::tie(count, argv, directory, environment, search_path, hosts); }
+  auto fields() {
+    return std::tie(count, argv, directory, environment, search_path, hosts, own_hosts, wishes);
+  }
 };
 
 enum class PmiOffer : std::uint8_t { automatic, pmi, pmix, both, none, last = none };
@@ -34,8 +46,6 @@ constexpr bool offers_pmi(PmiOffer offer) {
 constexpr bool offers_pmix(PmiOffer offer) {
   return offer == PmiOffer::pmix || offer == PmiOffer::both;
 }
-
-enum class Binding : std::uint8_t { none, core, package, numa, last = numa };
 
 // What the engine needs to judge a job.
 struct Rules {
@@ -66,29 +76,41 @@ struct Network {
   auto fields() { return std::tie(interface, ports); }
 };
 
+// Patterns are as in server/output/pattern.hpp.
+struct OutputOptions {
+  std::string label;      // The pattern that starts each line.
+  bool merged = false;    // Standard error goes wherever standard output does.
+  std::string directory;  // The ranks write to files in it by themselves.
+  // Patterns for files that take the place of the launcher's streams, or that get a copy.
+  std::string out_file;
+  std::string err_file;
+  bool files_are_copies = false;
+
+  auto fields() { return std::tie(label, merged, directory, out_file, err_file, files_are_copies); }
+};
+
 struct JobSpec {
   std::vector<Program> programs;
   Layout layout;
   Rules rules;
   PmiOffer pmi = PmiOffer::automatic;
-  Binding binding = Binding::none;
   Network network;
-  bool label = false;
+  OutputOptions output;
   bool trace = false;
+  bool report_bindings = false;
+  bool torch = false;
   std::optional<int> stdin_rank = 0;
-  std::string output_directory;  // Empty: relay the output.
-  std::string report_path;       // Empty: no report.
-  int universe = 0;              // 0: the slots.
-  std::string memory_kinds;      // For MPI's mpi_memory_alloc_kinds.
+  std::string report_path;   // Empty: no report.
+  int universe = 0;          // 0: the slots.
+  std::string memory_kinds;  // For MPI's mpi_memory_alloc_kinds.
+  // The only variables of the launcher's own that cross a login, if not all do.
+  std::optional<std::vector<std::string>> exported;
 
   auto fields() {
-    return std::tie(programs, layout, rules, pmi, binding, network, label, trace, stdin_rank,
-                    output_directory, report_path, universe, memory_kinds);
+    return std::tie(programs, layout, rules, pmi, network, output, trace, report_bindings, torch,
+                    stdin_rank, report_path, universe, memory_kinds, exported);
   }
 };
-
-// Gives every program its count, and places the ranks (see place()). Throws UsageError.
-Placement place_ranks(JobSpec& spec, std::span<const int> slots, int first_host = 0);
 
 // The index of the program that `rank` runs, once every program has its count.
 int appnum_of(std::span<const Program> programs, int rank);
@@ -102,6 +124,14 @@ struct Terminal {
   int columns = 0;
 
   auto fields() { return std::tie(rows, columns); }
+};
+
+// Where rank 0 of a PyTorch job opens its store.
+struct Rendezvous {
+  std::string address;
+  int port = 0;
+
+  auto fields() { return std::tie(address, port); }
 };
 
 // Everything that is decided once, by the root, and then holds on all hosts.
@@ -118,6 +148,7 @@ struct Job {
   std::optional<Terminal> err_terminal;
   // Inside a Slurm job: those of Slurm's variables about tasks that are the same for all ranks.
   std::vector<std::string> slurm_variables;
+  Rendezvous rendezvous;  // Only with --torch.
   // By host number. Only the root needs these, for its report and to place spawned ranks, so they
   // do not travel.
   std::vector<std::string> host_labels;  // As the user calls the hosts.
@@ -127,7 +158,7 @@ struct Job {
 
   auto fields() {
     return std::tie(spec, placement, name, universe, host_names, transport_key, out_terminal,
-                    err_terminal, slurm_variables);
+                    err_terminal, slurm_variables, rendezvous);
   }
 };
 

@@ -11,6 +11,7 @@
 
 #include "server/job/barrier.hpp"
 #include "server/job/spec.hpp"
+#include "server/job/wishes.hpp"
 
 namespace upmi {
 
@@ -95,9 +96,11 @@ struct RankRecord {
   std::optional<Duration> init_at;
   std::optional<Duration> first_barrier_at;
   std::optional<Duration> exited_at;
+  Binding binding;
 
   auto fields() {
-    return std::tie(id, host, pid, exit, killed, spawned_at, init_at, first_barrier_at, exited_at);
+    return std::tie(id, host, pid, exit, killed, spawned_at, init_at, first_barrier_at, exited_at,
+                    binding);
   }
 };
 

@@ -1,7 +1,7 @@
 launch_uses = [supervisor_dep]
 launch_lib = static_library(
   'upmi-launch',
-  files('front.cpp', 'root.cpp', 'setup.cpp', 'start.cpp'),
+  files('dry_run.cpp', 'front.cpp', 'root.cpp', 'setup.cpp', 'start.cpp', 'survey.cpp'),
   dependencies: launch_uses,
   gnu_symbol_visibility: 'inlineshidden',
 )

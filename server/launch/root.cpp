@@ -46,7 +46,8 @@ Root::Root(io::Loop& loop, const Job& job, Supervisor::Setup setup, Supervisor::
     : loop_(loop),
       job_(job),
       remote_(std::move(remote)),
-      console_(loop, [this] { console_changed(); }),
+      console_(
+          loop, [this] { console_changed(); }, job.spec.output),
       supervisor_(loop, job, std::move(setup), console_, with_own_hooks(std::move(hooks))) {}
 
 Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {

@@ -12,6 +12,7 @@
 #include "server/hosts/slurm_tasks.hpp"
 #include "server/launch/front.hpp"
 #include "server/mpi/offer.hpp"
+#include "server/mpi/torch.hpp"
 #include "server/supervisor/capacity.hpp"
 
 namespace upmi::launch {
@@ -35,14 +36,14 @@ std::string fresh_transport_key() {
 
 }  // namespace
 
-Job make_job(JobSpec spec, Placement placement, std::vector<int> slots) {
+Job make_job(JobSpec spec, Placed placed) {
   spec.pmi = mpi::choose_offer(spec.programs, spec.pmi);
   Job job{.spec = std::move(spec),
-          .placement = std::move(placement),
+          .placement = std::move(placed.placement),
           .name = fresh_job_name(),
           .out_terminal = terminal_on(STDOUT_FILENO),
           .err_terminal = terminal_on(STDERR_FILENO),
-          .slots = std::move(slots)};
+          .slots = std::move(placed.slots)};
   const std::int64_t all_slots =
       std::accumulate(job.slots.begin(), job.slots.end(), std::int64_t{});
   job.universe = job.spec.universe > 0
@@ -65,6 +66,7 @@ void fit_to_hosts(Job& job, const std::vector<std::string>& labels,
       job.host_names.push_back(job.slots.at(host) > 0 ? machines[host].name : "");
     }
   }
+  if (job.spec.torch) job.rendezvous = mpi::choose_rendezvous(job.placement, machines);
   job.slurm_variables =
       slurm_job_variables(job.placement, all_differ ? labels : std::span<const std::string>());
 }

@@ -6,14 +6,14 @@
 #include <vector>
 
 #include "server/job/cluster.hpp"
+#include "server/job/layout.hpp"
 #include "server/job/report.hpp"
 #include "server/job/spec.hpp"
 
 namespace upmi::launch {
 
-// Names the job and decides what the spec leaves open. `slots` has those of each host, by its
-// number. Throws UsageError.
-Job make_job(JobSpec spec, Placement placement, std::vector<int> slots);
+// Names the job and decides what the spec leaves open. Throws UsageError.
+Job make_job(JobSpec spec, Placed placed);
 
 // Completes the job once its machines are known. `labels` are the user's names for them. Throws
 // StartError if one of them has no room for its ranks.

@@ -4,19 +4,22 @@
 #include "server/io/signals.hpp"
 #include "server/launch/root.hpp"
 #include "server/launch/setup.hpp"
+#include "server/launch/survey.hpp"
 #include "server/process/descriptor_limit.hpp"
 #include "server/supervisor/capacity.hpp"
 
 namespace upmi::launch {
 
-int run_on_this_host(JobSpec spec, const Host& host) {
-  const int slots[] = {host.slots > 0 ? host.slots : usable_cpus()};
-  Placement placement = place_ranks(spec, slots);
-  std::vector<int> room = capacities(slots, spec.layout);
-  Job job = make_job(std::move(spec), std::move(placement), std::move(room));
+int run_on_this_host(JobSpec spec, int slots) {
+  Machine machine = supervisor::this_machine();
+  const Descriptor kept_port = answer_survey(survey_for(spec, 0), spec.network, 0, machine);
+  const Room rooms[] = {{slots, machine.units}};
+  Placed placed = place_ranks(spec, rooms);
+  // Spawned ranks, and MPI_UNIVERSE_SIZE, can count on all CPUs.
+  if (slots == 0 && !slots_are_replaced(spec.layout)) placed.slots = {usable_cpus()};
+  Job job = make_job(std::move(spec), std::move(placed));
   ReportFile report(job.spec.report_path, job.spec.rules.timeout);
   try {
-    const Machine machine = supervisor::this_machine();
     // Slurm's name for a node need not be its host name.
     const std::string label(environment_variable("SLURMD_NODENAME").value_or(machine.name));
     fit_to_hosts(job, {label}, {machine});

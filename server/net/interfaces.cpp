@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 
 #include "libupmi/base/system.hpp"
@@ -26,6 +27,11 @@ std::string bytes_of(const sockaddr* address) {
     if (!IN6_IS_ADDR_LINKLOCAL(&ip)) return {reinterpret_cast<const char*>(&ip), 16};
   }
   return {};
+}
+
+std::string digits_of(const std::string& ip) {
+  char digits[INET6_ADDRSTRLEN];
+  return inet_ntop(ip.size() > 4 ? AF_INET6 : AF_INET, ip.data(), digits, sizeof digits);
 }
 
 bool in_network(const std::string& ip, std::string_view cidr) {
@@ -68,11 +74,10 @@ bool Address::is_loopback() const {
 }
 
 std::string Address::text() const {
-  const bool ipv6 = ip.size() > 4;
-  char digits[INET6_ADDRSTRLEN];
-  inet_ntop(ipv6 ? AF_INET6 : AF_INET, ip.data(), digits, sizeof digits);
-  return concat(ipv6 ? "[" : "", digits, ipv6 ? "]" : "");
+  return ip.size() > 4 ? concat('[', digits_of(ip), ']') : digits_of(ip);
 }
+
+std::string Address::cidr() const { return concat(digits_of(ip), '/', prefix); }
 
 std::vector<Address> own_addresses() {
   ifaddrs* first = nullptr;
@@ -82,15 +87,19 @@ std::vector<Address> own_addresses() {
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     std::string ip = bytes_of(each->ifa_addr);
     if (ip.empty() || (each->ifa_flags & IFF_UP) == 0) continue;
-    found.push_back({each->ifa_name, std::move(ip), (each->ifa_flags & IFF_RUNNING) != 0});
+    int prefix = 0;
+    for (const unsigned char byte : bytes_of(each->ifa_netmask)) prefix += std::popcount(byte);
+    found.push_back({each->ifa_name, std::move(ip), (each->ifa_flags & IFF_RUNNING) != 0, prefix});
   }
   std::stable_partition(found.begin(), found.end(),
                         [](const Address& each) { return each.ip.size() == 4; });
   return found;
 }
 
-bool is_network(std::string_view cidr) {
-  const std::string text(cidr.substr(0, cidr.find('/')));
+bool is_network(std::string_view cidr) { return is_in_network(cidr, cidr); }
+
+bool is_in_network(std::string_view address, std::string_view cidr) {
+  const std::string text(address.substr(0, address.find('/')));
   const bool ipv6 = text.find(':') != std::string::npos;
   std::string ip(ipv6 ? 16 : 4, '\0');
   return inet_pton(ipv6 ? AF_INET6 : AF_INET, text.c_str(), ip.data()) == 1 && in_network(ip, cidr);

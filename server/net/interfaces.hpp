@@ -11,12 +11,15 @@ struct Address {
   std::string interface;
   std::string ip;  // Its 4 or 16 bytes, in network order.
   bool has_carrier = true;
+  int prefix = 0;  // The bits that name its network.
 
   static Address loopback() { return {"lo", {127, 0, 0, 1}}; }
 
   bool is_loopback() const;
   // As in a URL: an IPv6 address has brackets.
   std::string text() const;
+  // "10.1.0.5/16".
+  std::string cidr() const;
 };
 
 // Those of interfaces that are up. IPv4 comes first.
@@ -28,6 +31,8 @@ bool is_loopback_up();
 bool names_own_network(const std::string& name);
 
 bool is_network(std::string_view cidr);
+// Whether the address that `address` begins with, before any "/", lies in that network.
+bool is_in_network(std::string_view address, std::string_view cidr);
 
 // The first on the interface of that name, or in that network (10.1.0.0/16).
 std::optional<Address> find_address(const std::string& name_or_cidr);

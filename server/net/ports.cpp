@@ -72,4 +72,21 @@ BoundPort listen_on(const Address& address, PortRange range) {
                                   address.text(), "; give --port-range a wider range"));
 }
 
+BoundPort reserve_port(PortRange range) {
+  const int count = range.high - range.low + 1;
+  for (int tried = 0; tried < count; ++tried) {
+    // An IPv6 socket covers both families, on a host that has them.
+    Descriptor socket(::socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    const Address any{"", std::string(socket ? 16 : 4, '\0')};
+    if (!socket)
+      socket.reset(check(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket"));
+    if (const auto port = try_bind(socket, any, range.low + (getpid() + tried) % count)) {
+      allow_reuse(socket);
+      return {std::move(socket), *port};
+    }
+  }
+  throw std::runtime_error(concat("no port from ", range.low, " to ", range.high,
+                                  " is free for --torch; give --port-range a wider range"));
+}
+
 }  // namespace upmi::net

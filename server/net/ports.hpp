@@ -21,4 +21,8 @@ struct BoundPort {
 // Throws std::runtime_error, which says what to do.
 BoundPort listen_on(const Address& address, PortRange range);
 
+// Keeps a port free on all addresses, for a program that will bind it with SO_REUSEADDR. While the
+// socket is open, neither the kernel nor another upmi chooses that port. Throws like listen_on().
+BoundPort reserve_port(PortRange range);
+
 }  // namespace upmi::net

@@ -1,5 +1,6 @@
 #include "server/output/console.hpp"
 
+#include <fcntl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <vector>
 
 #include "libupmi/base/text.hpp"
+#include "server/output/pattern.hpp"
 
 namespace upmi::output {
 namespace {
@@ -26,7 +28,9 @@ constexpr std::chrono::seconds patience{2};
 // Its thread shares ownership, since a write that is blocked cannot be called back.
 class Console::Writer : public std::enable_shared_from_this<Writer> {
  public:
-  Writer(int fd, std::shared_ptr<const Descriptor> button) : fd_(fd), button_(std::move(button)) {}
+  // It closes `file`, if that is the owner of `fd`.
+  Writer(int fd, std::string name, std::shared_ptr<const Descriptor> button, Descriptor file = {})
+      : fd_(fd), file_(std::move(file)), name_(std::move(name)), button_(std::move(button)) {}
 
   void write(std::string_view bytes) {
     if (bytes.empty()) return;
@@ -53,6 +57,8 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
   bool full() { return holds_more_than(high_water, false); }
   bool flushed() { return !holds_more_than(0, true); }
   OpenLine& line() { return line_; }
+  int fd() const { return fd_; }
+  const std::string& name() const { return name_; }
   int error() const { return error_; }
   std::uint64_t progress() const { return progress_; }
 
@@ -124,6 +130,8 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
   }
 
   int fd_;
+  Descriptor file_;
+  std::string name_;
   std::shared_ptr<const Descriptor> button_;
   bool has_thread_ = false;
   bool can_write_at_once_ = true;
@@ -140,14 +148,32 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
   bool closed_ = false;
 };
 
-Console::Console(io::Loop& loop, std::function<void()> on_change)
+Console::Console(io::Loop& loop, std::function<void()> on_change, const OutputOptions& options)
     : on_change_(std::move(on_change)),
       doorbell_(loop, on_change_),
       patience_(loop, [this] { check_progress(); }) {
-  writers_[0] = std::make_shared<Writer>(STDOUT_FILENO, doorbell_.button());
-  writers_[1] = same_file(STDOUT_FILENO, STDERR_FILENO)
-                    ? writers_[0]
-                    : std::make_shared<Writer>(STDERR_FILENO, doorbell_.button());
+  const auto writer_for = [&](int fd, std::string name, Descriptor file) {
+    for (const auto& earlier : writers_) {
+      if (earlier && same_file(earlier->fd(), fd)) return earlier;
+    }
+    return std::make_shared<Writer>(fd, std::move(name), doorbell_.button(), std::move(file));
+  };
+  writers_[0] = writer_for(STDOUT_FILENO, "standard output", {});
+  writers_[1] = writer_for(STDERR_FILENO, "standard error", {});
+  for (const Stream stream : streams) {
+    const std::string& pattern = stream == Stream::out ? options.out_file : options.err_file;
+    std::shared_ptr<Writer>& writer = writers_[2 + index_of(stream)];
+    if (pattern.empty() || !codes_in(pattern).empty()) {
+      writer = writers_[index_of(stream)];
+      continue;
+    }
+    const std::string path = expand(pattern, {}, {});
+    Descriptor file = open_for_output(AT_FDCWD, path, O_TRUNC);
+    const int fd = file.get();
+    if (!file)
+      throw UsageError(concat(SystemError("create " + quote(path)).what(), "; name another file"));
+    writer = writer_for(fd, quote(path), std::move(file));
+  }
 }
 
 Console::~Console() {
@@ -155,26 +181,28 @@ Console::~Console() {
 }
 
 void Console::write(Stream stream, Author author, std::string_view bytes) {
-  Writer& writer = *writers_[index_of(stream)];
+  Writer& writer = author == Author::upmi() ? *writers_[index_of(stream)] : for_ranks(stream);
   writer.write(writer.line().separator_for(author, bytes));
   writer.write(bytes);
 }
 
-bool Console::full(Stream stream) const { return writers_[index_of(stream)]->full(); }
+bool Console::full(Stream stream) const {
+  return writers_[index_of(stream)]->full() || for_ranks(stream).full();
+}
 
 void Console::say(std::string_view text) {
   write(Stream::err, Author::upmi(), concat("upmi: ", text, '\n'));
 }
 
-bool Console::flushed(Stream stream) const { return writers_[index_of(stream)]->flushed(); }
+bool Console::flushed(Stream stream) const {
+  return writers_[index_of(stream)]->flushed() && for_ranks(stream).flushed();
+}
 
 std::optional<Cause> Console::loss() const {
-  for (const Stream stream : streams) {
-    const int error = writers_[index_of(stream)]->error();
+  for (const auto& writer : writers_) {
+    const int error = writer->error();
     if (error == 0) continue;
-    const std::string text =
-        SystemError(stream == Stream::out ? "write standard output" : "write standard error", error)
-            .what();
+    const std::string text = SystemError("write " + writer->name(), error).what();
     if (error == EPIPE) return Cause{CauseKind::output_closed, signal_status_base + SIGPIPE, text};
     return Cause{CauseKind::launcher_failed, 1, text};
   }

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "server/io/loop.hpp"
+#include "server/job/spec.hpp"
 #include "server/job/verdict.hpp"
 #include "server/output/sink.hpp"
 
@@ -16,8 +17,9 @@ namespace upmi::output {
 // reader that stalls must not stall the loop.
 class Console : public Sink {
  public:
-  // `on_change` is called when there is room again, or a write has failed.
-  Console(io::Loop& loop, std::function<void()> on_change);
+  // `on_change` is called when there is room again, or a write has failed. The ranks' words go
+  // to the files of `options`, if those are the same for all. Throws UsageError.
+  Console(io::Loop& loop, std::function<void()> on_change, const OutputOptions& options = {});
   ~Console() override;
 
   void write(Stream stream, Author author, std::string_view bytes) override;
@@ -35,14 +37,16 @@ class Console : public Sink {
 
  private:
   class Writer;
+  Writer& for_ranks(Stream stream) const { return *writers_[2 + index_of(stream)]; }
   void watch_progress();
   void check_progress();
 
   std::function<void()> on_change_;
   io::Doorbell doorbell_;
   io::Timer patience_;
-  std::array<std::shared_ptr<Writer>, 2> writers_;  // One for both, if they are the same file.
-  std::array<std::uint64_t, 2> progress_{};
+  // By stream, for upmi's own words and then for the ranks'. Those for one file are one.
+  std::array<std::shared_ptr<Writer>, 4> writers_;
+  std::array<std::uint64_t, 4> progress_{};
   std::optional<Cause> impatience_;
   bool gave_up_ = false;
 };

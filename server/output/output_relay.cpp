@@ -37,12 +37,14 @@ void append_with_labels(std::string& out, std::string_view line, std::string_vie
 }  // namespace
 
 OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
-                         std::function<void()> on_closed)
+                         std::function<void()> on_closed,
+                         std::function<void(const SystemError&)> on_error)
     : sink_(sink),
       stream_(stream),
-      style_(style),
+      style_(std::move(style)),
       on_closed_(std::move(on_closed)),
-      read_size_(style.label ? labelled_read_size : sizeof(Buffer::bytes)),
+      on_error_(std::move(on_error)),
+      read_size_(style_.label.empty() ? sizeof(Buffer::bytes) : labelled_read_size),
       watched_(loop,
                [this] {
                  read_ready();
@@ -50,14 +52,14 @@ OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
                }),
       pause_(loop, [this] { show_unfinished_lines(); }) {}
 
-void OutputRelay::add(const RankId& rank, Descriptor pipe) {
+void OutputRelay::add(const RankId& rank, Descriptor pipe, RankFile file) {
   if (!pipe) return;
   if (closed_.empty()) {
     closed_.push_back(sources_.size());
     sources_.emplace_back();
   }
   watched_.add(pipe.get(), static_cast<std::uint32_t>(closed_.back()));
-  sources_[closed_.back()] = {rank, Author::of_rank(added_++), std::move(pipe)};
+  sources_[closed_.back()] = {rank, Author::of_rank(added_++), std::move(pipe), std::move(file)};
   closed_.pop_back();
   ++open_;
 }
@@ -132,11 +134,9 @@ void OutputRelay::emit(Source& source, std::string_view bytes) {
   if (bytes.empty()) return;
   const bool continues = source.mid_line;
   source.mid_line = !bytes.ends_with('\n');
-  if (!style_.label) return sink_.write(stream_, source.author, bytes);
+  if (style_.label.empty()) return write(source, bytes);
 
-  const RankId& rank = source.rank;
-  const std::string label =
-      concat(rank.nspace == 0 ? "" : concat('s', rank.nspace, '.'), rank.rank, ": ");
+  const std::string label = expand(style_.label, source.rank, style_.facts);
   labelled_.clear();
   for (bool first = true; !bytes.empty(); first = false) {
     const std::size_t length = std::min(bytes.find('\n'), bytes.size() - 1) + 1;
@@ -144,7 +144,17 @@ void OutputRelay::emit(Source& source, std::string_view bytes) {
     append_with_labels(labelled_, bytes.substr(0, length), label);
     bytes.remove_prefix(length);
   }
-  sink_.write(stream_, source.author, labelled_);
+  write(source, labelled_);
+}
+
+void OutputRelay::write(Source& source, std::string_view bytes) {
+  Descriptor& file = source.file.descriptor;
+  if (!file || style_.files_are_copies) sink_.write(stream_, source.author, bytes);
+  if (const int error = file ? write_all(file.get(), bytes) : 0) {
+    file.reset();
+    on_error_(SystemError("write " + quote(source.file.path), error));
+    if (!style_.files_are_copies) sink_.write(stream_, source.author, bytes);
+  }
 }
 
 void OutputRelay::emit_unfinished(Source& source) {
@@ -154,10 +164,12 @@ void OutputRelay::emit_unfinished(Source& source) {
 
 void OutputRelay::close(Source& source) {
   // The next label has to start a line.
-  if (style_.label && (source.mid_line || !source.unfinished.empty())) source.unfinished += '\n';
+  if (!style_.label.empty() && (source.mid_line || !source.unfinished.empty()))
+    source.unfinished += '\n';
   emit_unfinished(source);
   if (source.pipe) --open_;
   source.pipe.reset();
+  source.file = {};
 }
 
 void OutputRelay::show_unfinished_lines() {

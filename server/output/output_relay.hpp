@@ -9,22 +9,32 @@
 
 #include "server/io/watch_set.hpp"
 #include "server/job/verdict.hpp"
+#include "server/output/pattern.hpp"
 #include "server/output/sink.hpp"
 
 namespace upmi::output {
 
+// A regular file for one rank's lines.
+struct RankFile {
+  Descriptor descriptor;
+  std::string path;
+};
+
 class OutputRelay {
  public:
   struct Style {
-    bool label = false;
+    std::string label;  // A pattern.
+    PatternFacts facts;
+    bool files_are_copies = false;
     bool terminal = false;  // Someone is watching, so prompts and progress bars must show.
   };
 
-  // `on_closed` is called whenever the last open pipe has ended.
+  // `on_closed` is called whenever the last open pipe has ended, and `on_error` if a file cannot
+  // be written. Its lines then go to the sink.
   OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
-              std::function<void()> on_closed);
+              std::function<void()> on_closed, std::function<void(const SystemError&)> on_error);
 
-  void add(const RankId& rank, Descriptor pipe);
+  void add(const RankId& rank, Descriptor pipe, RankFile file = {});
   // Text that a rank has sent by another way than its pipe.
   void print(const RankId& rank, std::string_view text);
 
@@ -47,6 +57,7 @@ class OutputRelay {
     RankId rank;
     Author author;
     Descriptor pipe;
+    RankFile file;
     std::string unfinished;
     Duration unfinished_since{};
     std::size_t left_at_finish = 0;
@@ -65,6 +76,7 @@ class OutputRelay {
   std::size_t read_from(Source& source, std::size_t limit);
   void take(Source& source, std::string_view bytes);
   void emit(Source& source, std::string_view bytes);
+  void write(Source& source, std::string_view bytes);
   void emit_unfinished(Source& source);
   void close(Source& source);
   void show_unfinished_lines();
@@ -74,6 +86,7 @@ class OutputRelay {
   Stream stream_;
   Style style_;
   std::function<void()> on_closed_;
+  std::function<void(const SystemError&)> on_error_;
   std::deque<Source> sources_;
   std::vector<std::size_t> closed_;  // Places in `sources_` to use again.
   std::size_t added_ = 0;

@@ -35,9 +35,10 @@ Machine this_machine() {
 }
 
 std::int64_t descriptors_for(const JobSpec& spec, int ranks) {
-  // The socket, a pidfd if the rank has a wrapper, two pipes, and both sides of the gate.
-  const int each = (offers_pmi(spec.pmi) ? 2 : 0) + (spec.output_directory.empty() ? 2 : 0) +
-                   (offers_pmix(spec.pmi) ? 2 : 0);
+  // The socket, a pidfd if the rank has a wrapper, two pipes, both sides of the gate, and files.
+  const int each = (offers_pmi(spec.pmi) ? 2 : 0) + (spec.output.directory.empty() ? 2 : 0) +
+                   (offers_pmix(spec.pmi) ? 2 : 0) + (spec.output.out_file.empty() ? 0 : 1) +
+                   (spec.output.err_file.empty() ? 0 : 1);
   constexpr int besides = 32;
   return std::int64_t{each} * ranks + besides;
 }

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include "libupmi/base/system.hpp"
-#include "server/bind/topology.hpp"
+#include "server/bind/hwloc.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::supervisor {

@@ -3,6 +3,7 @@ supervisor_lib = static_library(
   'upmi-supervisor',
   files(
     'aftermath.cpp',
+    'bindings.cpp',
     'capacity.cpp',
     'linux_platform.cpp',
     'rank_environment.cpp',

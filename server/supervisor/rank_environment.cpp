@@ -5,6 +5,7 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/slurm_tasks.hpp"
+#include "server/mpi/torch.hpp"
 #include "server/mpi/variables.hpp"
 #include "server/process/cloner.hpp"
 #include "server/process/command.hpp"
@@ -126,6 +127,14 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
   set(slurm_rank_variables(job_, host_.number, place, spawned,
                            chosen("SLURM_STEP_ID").has_value()));
   suggest(settings_);
+  if (job_.spec.torch && !spawned) {
+    // What the shell has left over from another job is replaced, but not what an option has set.
+    const Environment& options = plan_.programs[appnum_of(plan_.programs, place.rank)].environment;
+    for (std::string& entry : mpi::torch_variables(job_, host_.number, place)) {
+      if (!process::look_up(options, process::name_of(entry))) own.push_back(std::move(entry));
+    }
+    suggest(mpi::settings_for_torch(job_, place.local_size));
+  }
   if (offers_pmi(job_.spec.pmi)) {
     set({concat("PMI_RANK=", place.rank), concat("PMI_SIZE=", place.size),
          concat("PMI_FD=", process::pmi_descriptor)});

@@ -3,10 +3,10 @@
 // 1. The launcher's own variables, without those that lead to a launcher further out.
 // 2. The program's: PWD for its directory, and what its options set.
 // 3. Settings for MPI libraries and language runtimes, unless layer 1 or 2 has made that choice.
-// 4. The rank's identity, also in Slurm's terms, and the way to its PMI and PMIx servers.
+// 4. The rank's identity, also in Slurm's and PyTorch's terms, and the way to its servers.
 //
 // The first two are shared by all ranks of a program. A spawned program's options include its
-// parent's.
+// parent's. What server/bind/ has to say of a rank's threads and GPUs is laid over all four.
 #pragma once
 
 #include "server/job/namespace_plan.hpp"

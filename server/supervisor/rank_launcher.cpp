@@ -7,7 +7,6 @@
 
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/bind/bind.hpp"
 #include "server/io/stream.hpp"
 #include "server/process/descriptor_limit.hpp"
 #include "server/supervisor/capacity.hpp"
@@ -36,15 +35,14 @@ Descriptor open_socket(Descriptor& our_end) {
 
 }  // namespace
 
-RankLauncher::RankLauncher(const Job& job, int host, Descriptor input)
+RankLauncher::RankLauncher(const Job& job, int host, Descriptor input, output::PatternFacts facts)
     : spec_(job.spec),
       offers_pmi_(offers_pmi(job.spec.pmi)),
       input_(std::move(input)),
       pool_(process::ClonePool::size_for(job.placement.count_on(host))),
-      streams_(job, job.placement.count_on(host)) {
+      streams_(job, job.placement.count_on(host), std::move(facts)) {
   const int ranks = job.placement.count_on(host);
   process::reserve_descriptors(descriptors_for(spec_, ranks), concat(ranks, " ranks"));
-  if (spec_.binding != Binding::none) cpus_ = bind::cpus_by_local_rank(spec_.binding, ranks);
 }
 
 void RankLauncher::start(const LocalNamespace& local, std::span<StartedRank> batch) {
@@ -54,6 +52,9 @@ void RankLauncher::start(const LocalNamespace& local, std::span<StartedRank> bat
                           nspace.local_size, started.id};
     started.own_variables =
         local.environment.own_variables(place, local.commands[started.appnum]->environment);
+    if (local.shares.empty()) continue;
+    started.share = &local.shares[place.local_rank];
+    process::assign(started.own_variables, started.share->variables);
   }
   std::atomic<bool> failed = false;
   pool_.run(static_cast<int>(batch.size()), [&](process::ProcessCloner& cloner, int index) {
@@ -84,15 +85,14 @@ void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespac
       process::pointers_to(started.own_variables, command.environment);
 
   const bool launched = started.rank.nspace == 0;
-  const Descriptor out = streams_.open(started.rank, output::Stream::out, started.out);
-  const Descriptor err = streams_.open(started.rank, output::Stream::err, started.err);
+  const auto [out, err] = streams_.open(started.rank, started.streams);
   const Descriptor socket = offers_pmi_ ? open_socket(started.socket) : Descriptor();
   const int input = launched && started.rank.rank == spec_.stdin_rank ? input_.get() : -1;
 
   process::ChildSetup setup{command.path.c_str(), argv.data(), environment.data()};
   if (!command.directory.empty()) setup.directory = command.directory.c_str();
   setup.descriptors = {input, out.get(), err.get(), socket.get()};
-  const auto mask = mask_of(launched && !cpus_.empty() ? cpus_[started.id] : std::vector<int>{});
+  const auto mask = mask_of(started.share != nullptr ? started.share->cpus : bind::Cpus{});
   setup.cpu_mask = mask;
   setup.limits = process::child_limits();
   started.pid = cloner.start(setup);

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "server/bind/plan.hpp"
 #include "server/engine/roster.hpp"
 #include "server/process/clone_pool.hpp"
 #include "server/process/command.hpp"
@@ -18,6 +19,7 @@ struct LocalNamespace {
   const engine::Namespace* nspace = nullptr;
   std::vector<std::optional<process::Command>> commands;  // By appnum; only those that run here.
   RankEnvironment environment;
+  std::span<const bind::Share> shares;  // By local rank, unless no rank has wishes.
   engine::ProcessId next = 0;
 };
 
@@ -27,25 +29,23 @@ struct StartedRank {
   RankId rank;
   int appnum = 0;
 
+  const bind::Share* share = nullptr;
   process::Environment own_variables;
   int pid = 0;  // 0 if it failed, or was not tried after another's failure.
   std::optional<StartError> error;
   Descriptor socket;
-  Descriptor out;
-  Descriptor err;
+  std::array<StreamEnd, 2> streams;
 };
 
 class RankLauncher {
  public:
   // `input` is for the rank that gets standard input. Throws StartError and other runtime errors.
-  RankLauncher(const Job& job, int host, Descriptor input);
+  RankLauncher(const Job& job, int host, Descriptor input, output::PatternFacts facts);
 
   // Every rank of the batch has had its streams prepared.
   void start(const LocalNamespace& local, std::span<StartedRank> batch);
 
   RankStreams& streams() { return streams_; }
-  // Those of each of the job's own ranks on this host, if they are bound.
-  const std::vector<std::vector<int>>& cpus() const { return cpus_; }
 
  private:
   void start_one(process::ProcessCloner& cloner, const LocalNamespace& local, StartedRank& started);
@@ -53,7 +53,6 @@ class RankLauncher {
   const JobSpec& spec_;
   bool offers_pmi_;
   Descriptor input_;
-  std::vector<std::vector<int>> cpus_;
   process::ClonePool pool_;
   RankStreams streams_;
 };

@@ -1,6 +1,8 @@
 #include "server/supervisor/rank_streams.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "libupmi/base/text.hpp"
 #include "server/io/pipe.hpp"
@@ -14,69 +16,107 @@ using output::Stream;
 // A host has few terminals, and logins need some.
 constexpr int most_terminals = 1024;
 
-Descriptor make_output_directory(const std::string& path) {
+// Returns the error, if the last one is not there now.
+int make_directories(const std::string& path) {
   for (std::size_t slash = 0; slash != std::string::npos;) {
     slash = path.find('/', slash + 1);
+    errno = 0;
     mkdir(path.substr(0, slash).c_str(), 0777);
   }
-  const int creation_error = errno == EEXIST ? 0 : errno;
-  Descriptor directory(open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
-  if (!directory || access(path.c_str(), W_OK | X_OK) != 0) {
-    const int error = errno == ENOENT && creation_error != 0 ? creation_error : errno;
-    throw StartError(usage_status,
-                     concat(SystemError("write to the directory " + quote(path), error).what(),
-                            "; give --output-dir another"));
-  }
-  return directory;
+  return errno == EEXIST ? 0 : errno;
 }
 
-std::string file_name(const RankId& rank, Stream stream) {
-  return concat(rank.nspace == 0 ? "" : concat('s', rank.nspace, '.'), rank.rank,
-                stream == Stream::out ? ".out" : ".err");
+void make_output_directory(const std::string& path) {
+  const int creation_error = make_directories(path);
+  if (access(concat(path, "/.").c_str(), W_OK | X_OK) == 0) return;
+  const int error = errno == ENOENT && creation_error != 0 ? creation_error : errno;
+  throw UsageError(concat(SystemError("write to the directory " + quote(path), error).what(),
+                          "; give --output-dir another"));
+}
+
+// The loop writes to these, and must not wait for a reader.
+bool may_block(const Descriptor& file) {
+  struct stat status {};
+  return fstat(file.get(), &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode));
 }
 
 }  // namespace
 
-// On a terminal stdio writes line by line, and so loses nothing in a crash.
-RankStreams::RankStreams(const Job& job, int ranks) : path_(job.spec.output_directory) {
-  if (!path_.empty()) directory_ = make_output_directory(path_);
+RankStreams::RankStreams(const Job& job, int ranks, output::PatternFacts facts)
+    : merged_(job.spec.output.merged),
+      direct_(!job.spec.output.directory.empty()),
+      facts_(std::move(facts)) {
+  // On a terminal stdio writes line by line, and so loses nothing in a crash.
+  const OutputOptions& options = job.spec.output;
   auto& [out, err] = terminals_;
-  if (ranks <= most_terminals) out = job.out_terminal;
+  if (ranks <= most_terminals && (options.out_file.empty() || options.files_are_copies))
+    out = job.out_terminal;
   if (ranks <= most_terminals && !out && mpi::wants_terminals(job)) out.emplace();
-  if (ranks <= most_terminals / 2) err = job.err_terminal;
+  if (ranks <= most_terminals / 2 && (options.err_file.empty() || options.files_are_copies))
+    err = job.err_terminal;
+
+  patterns_ = {options.out_file, options.err_file};
+  // One file for the whole job is the root's to write.
+  for (std::string& pattern : patterns_) {
+    if (output::codes_in(pattern).empty()) pattern.clear();
+  }
+  if (direct_) {
+    make_output_directory(options.directory);
+    const std::string stem = output::as_pattern(options.directory) + "/%r";
+    patterns_ = {stem + ".out", stem + ".err"};
+  }
+  if (merged_) patterns_[index_of(Stream::err)].clear();
 }
 
 std::optional<std::string> RankStreams::prepare(const RankId& rank) {
-  if (!directory_) return std::nullopt;
   for (const Stream stream : output::streams) {
-    const std::string name = file_name(rank, stream);
-    if (files_.contains(name)) continue;
-    Descriptor file = open_for_output(directory_.get(), name, O_TRUNC);
+    const std::string& pattern = patterns_[index_of(stream)];
+    if (pattern.empty() || files_.contains({rank, stream})) continue;
+    std::string path = output::expand(pattern, rank, facts_);
+    const std::size_t slash = path.rfind('/');
+    if (!direct_ && slash != std::string::npos) make_directories(path.substr(0, slash));
+    const bool first = output::has_code(pattern, "rR") || shared_files_.insert(path).second;
+    Descriptor file =
+        open_for_output(AT_FDCWD, path, (first ? O_TRUNC : 0) | (direct_ ? 0 : O_APPEND));
     const int error = errno;
-    const std::string path = concat(path_, '/', name);
-    if (!file && error == EAGAIN) return path;
+    if (!file && error == EAGAIN && direct_) return path;
+    if (!direct_ && (file ? may_block(file) : error == EAGAIN)) {
+      throw UsageError(concat(quote(path), " is a pipe; for those, use --output-dir"));
+    }
     if (!file) {
       throw StartError(1, concat("cannot start ", describe(rank), ": ",
                                  SystemError("create " + quote(path), error).what()));
     }
-    files_.emplace(name, std::move(file));
+    files_[{rank, stream}] = {std::move(file), std::move(path)};
   }
   return std::nullopt;
 }
 
-Descriptor RankStreams::open(const RankId& rank, Stream stream, Descriptor& our_end) {
-  if (directory_) return std::move(files_.at(file_name(rank, stream)));
+std::array<Descriptor, 2> RankStreams::open(const RankId& rank,
+                                            std::array<StreamEnd, 2>& our_ends) {
+  Descriptor out = open_one(rank, Stream::out, our_ends[0]);
+  Descriptor err =
+      merged_ ? Descriptor(check(fcntl(out.get(), F_DUPFD_CLOEXEC, 0), "merge the streams"))
+              : open_one(rank, Stream::err, our_ends[1]);
+  return {std::move(out), std::move(err)};
+}
+
+Descriptor RankStreams::open_one(const RankId& rank, Stream stream, StreamEnd& our_end) {
+  if (const auto prepared = files_.find({rank, stream}); prepared != files_.end()) {
+    if (direct_) return std::move(prepared->second.descriptor);
+    our_end.file = std::move(prepared->second);
+  }
   const std::optional<Terminal>& terminal = terminals_[index_of(stream)];
   io::Pipe pipe = terminal
                       ? io::Pipe::open_terminal({static_cast<unsigned short>(terminal->rows),
                                                  static_cast<unsigned short>(terminal->columns)})
                       : io::Pipe::open();
-  our_end = std::move(pipe.reader);
+  our_end.pipe = std::move(pipe.reader);
   return std::move(pipe.writer);
 }
 
 void RankStreams::forget_opened() {
-  std::erase_if(files_, [](const auto& each) { return !each.second; });
+  std::erase_if(files_, [](const auto& each) { return !each.second.descriptor; });
 }
 
 }  // namespace upmi::supervisor

@@ -1,35 +1,48 @@
-// Opens the ranks' standard output and error: pipes, terminals, or the files of --output-dir.
+// Opens the ranks' standard output and error: pipes, terminals and files.
 #pragma once
 
 #include <array>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "libupmi/base/system.hpp"
-#include "server/job/verdict.hpp"
-#include "server/output/sink.hpp"
+#include "server/job/spec.hpp"
+#include "server/output/output_relay.hpp"
 
 namespace upmi::supervisor {
+
+// Our side of one stream.
+struct StreamEnd {
+  Descriptor pipe;  // None if the rank writes to a file, or to its other stream.
+  output::RankFile file;
+};
 
 class RankStreams {
  public:
   // Throws StartError.
-  RankStreams(const Job& job, int ranks);
+  RankStreams(const Job& job, int ranks, output::PatternFacts facts);
 
   // Call before open(). Returns the path of a file that cannot be opened yet, such as a FIFO with
   // no reader, and is then to be called again later. Throws StartError.
   std::optional<std::string> prepare(const RankId& rank);
 
-  // Returns the rank's end. Threads may call it side by side, for different ranks.
-  Descriptor open(const RankId& rank, output::Stream stream, Descriptor& our_end);
+  // Returns the rank's ends. Threads may call it side by side, for different ranks.
+  std::array<Descriptor, 2> open(const RankId& rank, std::array<StreamEnd, 2>& our_ends);
   void forget_opened();
 
  private:
-  std::string path_;
-  Descriptor directory_;
-  std::map<std::string, Descriptor> files_;           // Prepared, by name.
-  std::array<std::optional<Terminal>, 2> terminals_;  // By stream.
+  Descriptor open_one(const RankId& rank, output::Stream stream, StreamEnd& our_end);
+
+  bool merged_;
+  bool direct_;  // The ranks write to their files by themselves.
+  output::PatternFacts facts_;
+  // By stream. A pattern is empty unless this host has such files.
+  std::array<std::string, 2> patterns_;
+  std::array<std::optional<Terminal>, 2> terminals_;
+  std::map<std::pair<RankId, output::Stream>, output::RankFile> files_;  // Prepared.
+  std::set<std::string> shared_files_;                                   // Emptied already.
 };
 
 }  // namespace upmi::supervisor

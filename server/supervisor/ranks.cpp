@@ -20,8 +20,10 @@ void Ranks::add(std::span<StartedRank> batch) {
     running_.emplace(started.pid, started.id);
     engine_.started(started.id, started.pid);
     streams_.sockets.add(started.id, std::move(started.socket));
-    streams_.out.add(started.rank, std::move(started.out));
-    streams_.err.add(started.rank, std::move(started.err));
+    if (started.share != nullptr) engine_.bound(started.id, started.share->binding());
+    auto& [out, err] = started.streams;
+    streams_.out.add(started.rank, std::move(out.pipe), std::move(out.file));
+    streams_.err.add(started.rank, std::move(err.pipe), std::move(err.file));
   }
 }
 

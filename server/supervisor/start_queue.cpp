@@ -11,18 +11,15 @@ namespace upmi::supervisor {
 
 using engine::ProcessId;
 
-void StartQueue::add(int nspace, Descriptor input) {
-  const engine::Roster& roster = setup_.engine.roster();
-  const engine::Namespace& added = roster.namespaces.at(nspace);
-  if (gate_) gate_->add_namespace(nspace);
-  if (added.local_size == 0) return;
-
+std::vector<std::optional<process::Command>> StartQueue::prepare_commands(
+    const engine::Namespace& nspace) {
+  if (nspace.local_size == 0) return {};
   const process::Environment inherited =
       launcher_environment(process::own_environment(), setup_.job);
-  std::vector<std::optional<process::Command>> commands(added.plan.programs.size());
-  for (ProcessId id = added.first; id < added.end(); ++id) {
-    const int appnum = roster.processes[id].appnum;
-    const Program& program = added.plan.programs.at(appnum);
+  std::vector<std::optional<process::Command>> commands(nspace.plan.programs.size());
+  for (ProcessId id = nspace.first; id < nspace.end(); ++id) {
+    const int appnum = setup_.engine.process(id).appnum;
+    const Program& program = nspace.plan.programs.at(appnum);
     if (commands[appnum]) continue;
     commands[appnum] = process::Command::prepare(program, program_environment(program, inherited));
     if (mpi::asks_for_fault_tolerance(commands[appnum]->environment)) {
@@ -30,14 +27,32 @@ void StartQueue::add(int nspace, Descriptor input) {
           {"fault tolerance", concat("mpi_ft_enable asks for ", no_fault_tolerance)});
     }
   }
+  return commands;
+}
+
+void StartQueue::add(int nspace, Descriptor input) {
+  const engine::Roster& roster = setup_.engine.roster();
+  const engine::Namespace& added = roster.namespaces.at(nspace);
+  std::vector<std::optional<process::Command>> commands = prepare_commands(added);
+  bindings_.add(added, commands);
+  if (gate_) gate_->add_namespace(nspace);
+  if (added.local_size == 0) return;
+
+  if (setup_.job.spec.report_bindings) {
+    for (const std::string& line : bindings_.describe(added)) setup_.say(line);
+  }
   if (!launcher_) {
-    launcher_.emplace(setup_.job, roster.host, std::move(input));
+    launcher_.emplace(setup_.job, roster.host, std::move(input), setup_.facts);
     name_for_mpich_ = mpi::name_for_mpich(roster.host_name, added.plan.programs);
   }
   if (!gate_ && offers_pmix(setup_.job.spec.pmi)) open_gate();
   const RankEnvironment::Host host{roster.host, name_for_mpich_,
                                    gate_ ? &gate_->address() : nullptr, is_oversubscribed()};
-  waiting_.push_back({&added, std::move(commands), {setup_.job, added.plan, host}, added.first});
+  waiting_.push_back({&added,
+                      std::move(commands),
+                      {setup_.job, added.plan, host},
+                      bindings_.of(nspace),
+                      added.first});
   if (setup_.job.spec.pmi == PmiOffer::pmix) start_libpmix_early(waiting_.back());
 }
 
@@ -66,6 +81,12 @@ void StartQueue::start_libpmix_early(const LocalNamespace& local) {
 
 void StartQueue::remove(int nspace) {
   waiting_.remove_if([&](const LocalNamespace& each) { return each.nspace->plan.id == nspace; });
+}
+
+void StartQueue::forget(int nspace) {
+  remove(nspace);
+  bindings_.forget(nspace);
+  if (gate_) gate_->drop_namespace(nspace);
 }
 
 std::optional<int> StartQueue::next() const {
@@ -97,7 +118,9 @@ std::optional<std::string> StartQueue::start_some() {
 }
 
 std::vector<std::vector<int>> StartQueue::cpus_of(int nspace) const {
-  return nspace == 0 ? launcher_.value().cpus() : std::vector<std::vector<int>>{};
+  std::vector<std::vector<int>> cpus;
+  for (const bind::Share& share : bindings_.of(nspace)) cpus.push_back(share.cpus);
+  return cpus;
 }
 
 bool StartQueue::is_oversubscribed() const {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "server/pmix/gate.hpp"
+#include "server/supervisor/bindings.hpp"
 #include "server/supervisor/linux_platform.hpp"
 #include "server/supervisor/rank_launcher.hpp"
 
@@ -20,6 +21,7 @@ class StartQueue final : pmix::Owner {
     const Job& job;
     engine::Engine& engine;
     LinuxPlatform& platform;
+    output::PatternFacts facts;
     std::function<void(std::span<StartedRank>)> on_started;
     std::function<void()> on_gate_ready;
     std::function<void(const RankId&, output::Stream, std::string_view)> print;
@@ -31,6 +33,7 @@ class StartQueue final : pmix::Owner {
   // `input` is for the rank that gets standard input. Throws StartError and other runtime errors.
   void add(int nspace, Descriptor input = {});
   void remove(int nspace);
+  void forget(int nspace);
 
   // The namespace that start_some() will work on.
   std::optional<int> next() const;
@@ -42,6 +45,7 @@ class StartQueue final : pmix::Owner {
   bool any_here() const { return launcher_.has_value(); }
 
  private:
+  std::vector<std::optional<process::Command>> prepare_commands(const engine::Namespace& nspace);
   void open_gate();
   void start_libpmix_early(const LocalNamespace& local);
 
@@ -53,6 +57,7 @@ class StartQueue final : pmix::Owner {
   void say(std::string_view text) override { setup_.say(text); }
 
   Setup setup_;
+  Bindings bindings_{setup_.engine};
   std::optional<RankLauncher> launcher_;
   std::unique_ptr<pmix::Gate> gate_;
   std::list<LocalNamespace> waiting_;

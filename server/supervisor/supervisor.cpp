@@ -36,11 +36,10 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
       engine_(job, {setup_.tree, setup_.host, setup_.host_name, &platform_}),
       sockets_(loop, engine_,
                [this] { tell([this](Engine&) { sockets_.serve([this] { act(); }); }); }),
-      out_(loop, sink, output::Stream::out, {job.spec.label, job.out_terminal.has_value()},
-           [this] { aftermath_.look_at_output(); }),
-      err_(loop, sink, output::Stream::err, {job.spec.label, job.err_terminal.has_value()},
-           [this] { aftermath_.look_at_output(); }),
-      queue_({loop, job, engine_, platform_, [this](auto batch) { ranks_.add(batch); },
+      out_(make_relay(loop, job, output::Stream::out)),
+      err_(make_relay(loop, job, output::Stream::err)),
+      queue_({loop, job, engine_, platform_, pattern_facts(job),
+              [this](auto batch) { ranks_.add(batch); },
               [this] { tell([this](Engine&) { queue_.gate()->serve(); }); },
               std::bind_front(&Supervisor::print, this),
               [this](std::string_view text) { carry_out(engine::Notice{std::string(text)}); }}),
@@ -56,6 +55,27 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
       retry_start_(loop, [this] { go_on_starting(); }) {
   for (Remark& remark : setup_.workplace.remarks) engine_.remark(std::move(remark));
   starting_.start();
+}
+
+output::PatternFacts Supervisor::pattern_facts(const Job& job) const {
+  // Broker 0 of a launch has no ranks, and is not counted.
+  const int first_host = job.placement.rounds.front().first_host;
+  return {job.placement.size, setup_.host_name, setup_.host - first_host, epoch_};
+}
+
+output::OutputRelay Supervisor::make_relay(io::Loop& loop, const Job& job, output::Stream stream) {
+  const OutputOptions& options = job.spec.output;
+  const bool terminal =
+      (stream == output::Stream::out ? job.out_terminal : job.err_terminal).has_value();
+  return {loop,
+          sink_,
+          stream,
+          {options.label, pattern_facts(job), options.files_are_copies, terminal},
+          [this] { aftermath_.look_at_output(); },
+          [this](const SystemError& error) {
+            const std::string text = concat("on ", printable(setup_.host_name), ": ", error.what());
+            sink_.say(text + "; the rest of that output goes to upmi's own");
+          }};
 }
 
 void Supervisor::act() {
@@ -173,9 +193,7 @@ void Supervisor::carry_out(const engine::Disown& disown) {
   ranks_.disown(disown.nspace);
 }
 
-void Supervisor::carry_out(const engine::Forget& forget) {
-  if (queue_.gate() != nullptr) queue_.gate()->drop_namespace(forget.nspace);
-}
+void Supervisor::carry_out(const engine::Forget& forget) { queue_.forget(forget.nspace); }
 
 void Supervisor::carry_out(const engine::SignalRanks& signal) {
   ranks_.signal(signal.signal);

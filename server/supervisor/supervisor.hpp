@@ -56,6 +56,8 @@ class Supervisor {
   bool output_passed_on() const { return aftermath_.output_passed_on(); }
 
  private:
+  output::PatternFacts pattern_facts(const Job& job) const;
+  output::OutputRelay make_relay(io::Loop& loop, const Job& job, output::Stream stream);
   void act();
   void carry_out(engine::Reply& reply) { sockets_.send(std::move(reply)); }
   void carry_out(const engine::Collect& collect) { queue_.gate()->collect(collect.barrier); }

@@ -67,7 +67,7 @@ TEST_CASE("an option may be spelled in any usual way") {
     CHECK(program.count == 4);
     CHECK(program.argv == Words{"app"});
   }
-  CHECK(start("-bind-to socket app").spec.binding == Binding::package);
+  CHECK(start("-bind-to socket app").spec.programs.at(0).wishes.cpus.unit == Unit::package);
 }
 
 TEST_CASE("options may follow operands where a command allows it") {
@@ -88,8 +88,22 @@ TEST_CASE("an unknown option is refused with the nearest match") {
 }
 
 TEST_CASE("another launcher's option is refused with its counterpart") {
-  CHECK_THROWS_WITH(start("-N 2 app"), "-N is another launcher's option; use --ppn");
-  CHECK_THROWS_WITH(broker("--chdir=d app"), Contains("use -wdir"));
+  CHECK_THROWS_WITH(start("--ntasks 2 app"), "--ntasks is another launcher's option; use -n");
+  CHECK_THROWS_WITH(broker("--cpus-per-task=2 app"), Contains("use --cpus-per-rank"));
+}
+
+TEST_CASE("a suggestion is never for an option that means something else") {
+  for (const char* typed : {"-tmi", "-npernuma", "--nolabel", "--gpus-per-nod", "--out", "-k"}) {
+    CAPTURE(typed);
+    CHECK_THROWS_WITH(start(concat(typed, " 1 app")), Contains("see upmi start --help"));
+  }
+}
+
+TEST_CASE("under mpirun's name, -c is the number of ranks unless there is one") {
+  const Program alone = parse_mpirun(split("-c 3 app", ' ')).spec.programs.at(0);
+  CHECK((alone.count == 3 && !alone.wishes.any()));
+  const Program both = parse_mpirun(split("-c 3 -n 2 app", ' ')).spec.programs.at(0);
+  CHECK((both.count == 2 && both.wishes.cpus.count == 3));
 }
 
 TEST_CASE("MPIEXEC_TIMEOUT is the default time limit") {
@@ -163,17 +177,16 @@ TEST_CASE("start and broker fill in the same job") {
       "--oversubscribe --allow-run-as-root app");
   JobSpec wanted{.rules = {true, 1min, 2s, 3s, 0s},
                  .pmi = PmiOffer::pmix,
-                 .binding = Binding::numa,
-                 .label = true,
+                 .output = {.label = "%r: ", .directory = "o"},
                  .trace = true,
                  .stdin_rank = std::nullopt,
-                 .output_directory = "o",
                  .report_path = "r"};
   JobSpec spec = request.spec;
   CHECK((spec.rules.fields() == wanted.rules.fields()));
-  CHECK((std::tie(spec.pmi, spec.binding, spec.label, spec.trace, spec.stdin_rank) ==
-         std::tie(wanted.pmi, wanted.binding, wanted.label, wanted.trace, wanted.stdin_rank)));
-  CHECK(spec.output_directory == wanted.output_directory);
+  CHECK((std::tie(spec.pmi, spec.trace, spec.stdin_rank) ==
+         std::tie(wanted.pmi, wanted.trace, wanted.stdin_rank)));
+  CHECK((spec.output.fields() == wanted.output.fields()));
+  CHECK(spec.programs.at(0).wishes.cpus.unit == Unit::numa);
   CHECK(spec.report_path == wanted.report_path);
   CHECK(spec.layout.ranks_per_host == 5);
   CHECK(spec.layout.map_by == MapBy::node);
@@ -189,7 +202,7 @@ TEST_CASE("--quiet silences the notices wherever it stands") {
 }
 
 TEST_CASE("host options are refused where they would mislead") {
-  CHECK_THROWS_WITH(start("-host a x : -host b y"), Contains("applies to the whole job"));
+  CHECK_THROWS_WITH(broker("--map-by seq app"), Contains("an option of upmi start"));
   CHECK_THROWS_WITH(broker("--hosts a app"), Contains("an option of upmi start"));
 }
 

@@ -9,6 +9,7 @@
 #include "libupmi/wire/segment.hpp"
 #include "libupmi/wire/value.hpp"
 #include "server/hosts/host_list.hpp"
+#include "server/hosts/rank_file.hpp"
 #include "server/hosts/shell.hpp"
 #include "server/hosts/slurm.hpp"
 #include "server/mpi/elf.hpp"
@@ -90,6 +91,13 @@ void value(std::string_view input) {
 void hosts(std::string_view input) {
   read_hosts(false, input);
   read_hosts(true, input);
+  try {
+    for (const std::string& host : parse_rank_file(input, "input", Unit::core).hosts) {
+      require(host[0] != '-' && is_printable(host), "a rank's host is safe to give to ssh");
+    }
+  } catch (const UsageError& error) {
+    require(is_printable(error.what()), "a refusal is one printable line");
+  }
   split_shell_words(input);
   require(split_shell_words(shell_quote(input)) == std::vector{std::string(input)},
           "a quoted word reads back");

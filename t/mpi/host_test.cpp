@@ -1,12 +1,16 @@
 // What a host prepares for its ranks: variables, a folder and CPUs.
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include <filesystem>
 
 #include <cstdlib>
 #include <map>
 
 #include "libupmi/base/text.hpp"
-#include "server/bind/topology.hpp"
+#include "server/bind/gpu_driver.hpp"
+#include "server/bind/hwloc.hpp"
 #include "server/mpi/variables.hpp"
 #include "server/pmix/environment.hpp"
 #include "server/pmix/scratch.hpp"
@@ -151,16 +155,40 @@ TEST_CASE("a folder goes with all that it holds, but nothing that it links to") 
 
 #if UPMI_HAVE_HWLOC
 TEST_CASE("CPUs are grouped by core, package or NUMA node, within the given set") {
-  using bind::CpuGroups;
-  // Each half of a package has two kinds of memory.
-  const Variable machine{"HWLOC_SYNTHETIC=package:2 group:2 [numa] [numa] core:2 pu:2"};
-  const int cpus[] = {0, 1, 3, 4, 15};
-  CHECK(bind::group_cpus(Binding::core, cpus) == CpuGroups{{0, 1}, {3}, {4}, {15}});
-  CHECK(bind::group_cpus(Binding::numa, cpus) == CpuGroups{{0, 1, 3}, {4}, {15}});
-  CHECK(bind::group_cpus(Binding::package, cpus) == CpuGroups{{0, 1, 3, 4}, {15}});
+  using Groups = std::vector<bind::Cpus>;
+  // Each half of a package has two kinds of memory, and the whole host a third.
+  const Variable machine{"HWLOC_SYNTHETIC=[numa] package:2 group:2 [numa] [numa] core:2 pu:2"};
+  const bind::Topology topology = bind::discover(false).topology.within({0, 1, 3, 4, 15});
+  CHECK(topology[Unit::core] == Groups{{0, 1}, {3}, {4}, {15}});
+  CHECK(topology[Unit::numa] == Groups{{0, 1, 3}, {4}, {15}});
+  CHECK(topology[Unit::package] == Groups{{0, 1, 3, 4}, {15}});
 }
 #else
 TEST_CASE("binding says that hwloc is missing") {
-  CHECK_THROWS_WITH(bind::group_cpus(Binding::core, {}), Catch::Contains("built without hwloc"));
+  CHECK_THROWS_WITH(bind::discover(false), Catch::Contains("built without hwloc"));
 }
 #endif
+
+TEST_CASE("a GPU counts only if its driver's device can be opened") {
+  const Scratch scratch;
+  const std::string& root = scratch.path();
+  const auto make = [&](const std::string& path, std::string_view text = "") {
+    std::filesystem::create_directories(std::filesystem::path(root + path).parent_path());
+    REQUIRE(write_all(open_for_output(AT_FDCWD, root + path, 0).get(), text) == 0);
+  };
+  bind::Gpu nvidia{bind::Vendor::nvidia};
+  CHECK_FALSE(bind::ask_driver(nvidia, "0000:07:00.0", root));
+  make("/proc/driver/nvidia/gpus/0000:07:00.0/information",
+       "GPU UUID: \t GPU-1a\nDevice Minor: \t 2\n");
+  make("/dev/nvidiactl");
+  CHECK_FALSE(bind::ask_driver(nvidia, "0000:07:00.0", root));
+  make("/dev/nvidia2");
+  CHECK(bind::ask_driver(nvidia, "0000:07:00.0", root));
+  CHECK(nvidia.uuid == "GPU-1a");
+
+  bind::Gpu amd{bind::Vendor::amd};
+  make("/sys/bus/pci/devices/0000:c1:00.0/drm/renderD129");
+  CHECK_FALSE(bind::ask_driver(amd, "0000:c1:00.0", root));
+  make("/dev/dri/renderD129");
+  CHECK(bind::ask_driver(amd, "0000:c1:00.0", root));
+}

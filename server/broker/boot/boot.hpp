@@ -9,7 +9,8 @@ namespace upmi::broker {
 
 // `upmi broker`: finds its peers through the PMI of whatever launched it. With no programs in
 // `spec`, the brokers report in and shut down. With `dry_run`, broker 0 prints the placement.
-int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run);
+// It alone prints `notices`, which all have.
+int run_under_launcher(TreeOptions options, JobSpec spec, bool dry_run, std::string_view notices);
 
 // `upmi start --hosts`: becomes broker 0, which has no ranks, and starts one more on each host.
 int run_root(TreeOptions options, Cluster cluster, JobSpec spec);

@@ -33,10 +33,15 @@ std::string working_directory() {
 
 }  // namespace
 
-LoginEnvironment own_login_environment(Launcher launcher) {
+LoginEnvironment own_login_environment(Launcher launcher, const JobSpec& spec) {
   LoginEnvironment own{process::own_environment(), working_directory(), umask(0)};
   umask(own.file_mode_mask);
   std::erase_if(own.environment, belongs_to_login);
+  if (const auto& names = spec.exported; names && launcher == Launcher::ssh) {
+    std::erase_if(own.environment, [&](const std::string& entry) {
+      return std::ranges::count(*names, process::name_of(entry)) == 0;
+    });
+  }
   own.after_srun = launcher == Launcher::slurm;
   if (own.after_srun) {
     std::erase_if(own.environment, std::not_fn(is_hidden_from_srun));

@@ -7,7 +7,7 @@
 namespace upmi::broker {
 
 // On the root.
-LoginEnvironment own_login_environment(Launcher launcher);
+LoginEnvironment own_login_environment(Launcher launcher, const JobSpec& spec);
 
 // On a remote broker: makes it that of this process, or of its ranks.
 supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec);

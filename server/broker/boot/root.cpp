@@ -14,6 +14,7 @@
 #include "server/broker/broker.hpp"
 #include "server/launch/root.hpp"
 #include "server/launch/setup.hpp"
+#include "server/launch/survey.hpp"
 #include "server/mpi/needs.hpp"
 #include "server/process/children.hpp"
 #include "server/process/descriptor_limit.hpp"
@@ -27,6 +28,18 @@ using namespace std::chrono_literals;
 struct SpareHostError : std::runtime_error {
   using runtime_error::runtime_error;
 };
+
+// Broker 0 has no ranks, and no slots. `machines` are by broker, if they are known yet.
+Job plan_job(const Cluster& cluster, JobSpec spec, std::span<const Machine> machines) {
+  std::vector<Room> rooms;
+  for (std::size_t i = 0; i < cluster.hosts.size(); ++i) {
+    rooms.push_back(
+        {cluster.hosts[i].slots, machines.empty() ? UnitCounts{} : machines[i + 1].units});
+  }
+  Placed placed = machines.empty() && needs_unit_counts(spec) ? place_thinly(spec, rooms.size(), 1)
+                                                              : place_ranks(spec, rooms, 1);
+  return launch::make_job(std::move(spec), std::move(placed));
+}
 
 class RootBroker final : Logins {
  public:
@@ -80,10 +93,11 @@ class RootBroker final : Logins {
   }
 
   Start plan(const std::vector<Machine>& machines) {
+    if (needs_unit_counts(job_.spec)) job_ = plan_job(cluster_, job_.spec, machines);
     job_.host_labels = boot_.labels();
     launch::fit_to_hosts(job_, job_.host_labels, machines);
     for (const auto& login : logins_) login->note_tree_is_up();
-    return {job_, own_login_environment(cluster_.launcher)};
+    return {job_, own_login_environment(cluster_.launcher, job_.spec)};
   }
 
   void login_exited(int pid, const Exit& exit) {
@@ -122,17 +136,6 @@ class RootBroker final : Logins {
   RootBoot boot_;
 };
 
-// Broker 0 has no ranks, and no slots.
-Job plan_job(const Cluster& cluster, JobSpec spec) {
-  std::vector<int> slots;
-  slots.reserve(cluster.hosts.size());
-  for (const Host& host : cluster.hosts) slots.push_back(host.slots);
-  Placement placement = place_ranks(spec, slots, 1);
-  slots = capacities(slots, spec.layout);
-  slots.insert(slots.begin(), 0);
-  return launch::make_job(std::move(spec), std::move(placement), std::move(slots));
-}
-
 // Those that get no rank come last. They need a broker only if a rank may be spawned there.
 void leave_out_spare_hosts(Cluster& cluster, Job& job) {
   cluster.hosts.resize(job.placement.hosts().back());
@@ -163,7 +166,8 @@ int run_with_or_without_spares(const TreeOptions& options, Cluster cluster, Job 
 }  // namespace
 
 int run_root(TreeOptions options, Cluster cluster, JobSpec spec) {
-  Job job = plan_job(cluster, std::move(spec));
+  Job job = plan_job(cluster, std::move(spec), {});
+  options.survey = launch::survey_for(job.spec, job.placement.host_of(0));
   if (job.placement.hosts().back() < std::ssize(cluster.hosts) &&
       (job.spec.pmi == PmiOffer::none || std::ranges::none_of(job.spec.programs, mpi::may_spawn))) {
     leave_out_spare_hosts(cluster, job);

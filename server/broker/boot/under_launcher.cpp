@@ -3,13 +3,16 @@
 #include <unistd.h>
 #include <upmi/upmi.hpp>
 
+#include <algorithm>
+
 #include "libupmi/base/errors.hpp"
 #include "server/broker/boot/boot.hpp"
 #include "server/broker/broker.hpp"
-#include "server/hosts/dry_run.hpp"
 #include "server/job/codec.hpp"
+#include "server/launch/dry_run.hpp"
 #include "server/launch/front.hpp"
 #include "server/launch/setup.hpp"
+#include "server/launch/survey.hpp"
 #include "server/process/descriptor_limit.hpp"
 
 namespace upmi::broker {
@@ -63,14 +66,16 @@ Start plan(JobSpec spec, bool dry_run, const std::vector<Machine>& machines, Dur
     }
     return {};
   }
-  const std::vector<int> slots(names.size());
-  Placement placement = place_ranks(spec, slots);
+  std::vector<Room> rooms;
+  rooms.reserve(machines.size());
+  for (const Machine& machine : machines) rooms.push_back({0, machine.units});
   if (dry_run) {
-    print_dry_run(spec, placement, names);
+    launch::dry_run(std::move(spec), std::move(rooms), names,
+                    std::ranges::count(names, host_name()) == std::ssize(names));
     return {};
   }
-  std::vector<int> room = capacities(slots, spec.layout);
-  Job job = launch::make_job(std::move(spec), std::move(placement), std::move(room));
+  Placed placed = place_ranks(spec, rooms);
+  Job job = launch::make_job(std::move(spec), std::move(placed));
   job.host_labels = names;
   launch::fit_to_hosts(job, names, machines);
   return {std::move(job)};
@@ -78,7 +83,8 @@ Start plan(JobSpec spec, bool dry_run, const std::vector<Machine>& machines, Dur
 
 }  // namespace
 
-int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
+int run_under_launcher(TreeOptions options, JobSpec spec, bool dry_run, std::string_view notices) {
+  options.survey = launch::survey_for(spec, 0);
   const Duration began = io::monotonic_now();
   const bool reads_input = !spec.programs.empty() && !dry_run && spec.stdin_rank;
   if (const auto status = launch::fork_supervisor({.relays_terminal = reads_input})) return *status;
@@ -97,6 +103,7 @@ int run_under_launcher(const TreeOptions& options, JobSpec spec, bool dry_run) {
     // If another broker aborts, the launcher kills this one without a word.
     report.write_stand_in({}, {CauseKind::not_started, 1, "the brokers did not come up"});
     const auto make_plan = [&](const std::vector<Machine>& machines) {
+      write_all(STDERR_FILENO, notices);
       return plan(std::move(spec), dry_run, machines, began);
     };
     const auto leave_launcher = [&](const Start& /*start*/) {

@@ -53,6 +53,7 @@ void add_hosts(InfoList& info, const std::map<int, std::vector<int>>& ranks_by_h
 
 // From these Open MPI learns which ranks share a core, a cache or a package.
 void add_locality(InfoList& process, const std::vector<int>& cpus) {
+  if (cpus.empty()) return;
   const std::string list = "hwloc:" + joined(cpus, ',');
   pmix_cpuset_t set{};
   char* locality = nullptr;

@@ -1,0 +1,52 @@
+// A request while its command line is being read. The options' actions write to it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "cli/asked.hpp"
+#include "cli/request.hpp"
+
+namespace upmi::cli {
+
+// What stands between two colons.
+struct Segment {
+  Program program;
+  Asked asked;
+  std::vector<HostSource> hosts;
+  // It is the first on the command line, so some of its options hold for all programs.
+  bool is_common = true;
+  bool inherits_none = false;  // Its `asked.bound` is the common --bind-to none.
+  std::optional<int> short_c;  // Under mpirun's name, "-c N" may be its rank count.
+};
+
+struct Draft {
+  Request request;
+  Segment segment;  // The one whose options are being read.
+  bool as_mpirun = false;
+
+  std::vector<std::string> common_environment;
+  bool quiet = false;
+  bool labels = false;
+  bool timestamps = false;
+  std::optional<PortRange> ports;
+  std::optional<int> universe;
+
+  std::string program_file;
+  std::string rank_file;
+  bool rank_file_is_physical = false;
+  std::optional<Unit> span_unit;  // Of --rank-by.
+  std::string prefix;
+
+  JobSpec& spec() { return request.spec; }
+  Asked& asked() { return segment.asked; }
+  // For an option that asks for binding, after a colon.
+  Asked& asked_anew() {
+    if (std::exchange(segment.inherits_none, false)) segment.asked.bound.reset();
+    return segment.asked;
+  }
+};
+
+}  // namespace upmi::cli

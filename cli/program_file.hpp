@@ -1,0 +1,16 @@
+// The files of -configfile and --app: each line is what would stand between two colons.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "cli/options.hpp"
+
+namespace upmi::cli {
+
+// Gives the words of each line. Quotes hold as in a shell, "#" starts a comment, and a backslash
+// joins two lines. Throws UsageError with the file and line in front, also for one from `take`.
+void for_each_program_line(std::string_view text, std::string_view file_name,
+                           const std::function<void(Arguments)>& take);
+
+}  // namespace upmi::cli

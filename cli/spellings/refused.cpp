@@ -1,0 +1,66 @@
+#include "cli/spellings/options.hpp"
+#include "libupmi/base/text.hpp"
+
+namespace upmi::cli::spellings {
+
+OptionTable refused_options() {
+  // Being known, these are also never taken for a slip of the pen.
+  static constexpr std::pair<std::string_view, std::string_view> advice[] = {
+      {"--ntasks", "use -n"},
+      {"--ntasks-per-node, --nproc-per-node, --nproc_per_node", "use --ppn"},
+      {"--nodes, --nnodes, --nodelist",
+       "name the hosts with --hosts, or ask the scheduler for that many"},
+      {"--cpus-per-task", "use --cpus-per-rank"},
+      {"--cpu-bind, --cpu_bind", "use --bind-to"},
+      {"--gpus-per-task", "use --gpus-per-rank"},
+      {"--gpus, --gpus-per-node, --gpu-bind, -gpu-subdevs-per-proc",
+       "ranks get GPUs with --gpus-per-rank or --near-gpus"},
+      {"--time", "use --timeout, which counts seconds unless it has a unit"},
+      {"--mpi", "use --pmi"},
+      {"-membind, --mem-bind", "put numactl in front of the program"},
+      {"-rankmap", "use --rankfile"},
+      {"-order-nodes", "list the hosts in that order"},
+      {"--default-hostfile, --add-hostfile", "use --hostfile"},
+      {"--add-host, -hosts-group", "use --hosts"},
+      {"-localhost", "choose the network with --interface"},
+      {"-gwdir", "give each program a -wdir"},
+      {"-genvexcl, -envexcl, -genvuser, -envuser, --unset-env", "unset the variables with env -u"},
+      {"--set-env, --append-env, --prepend-env", "use -x NAME=VALUE"},
+      {"-tune, -am", "set the parameters with --mca or -genv"},
+      {"-print-all-exitcodes, -output-proctable", "--report has each rank's pid and status"},
+      {"--report-pid, --report-uri, --report-events, -nameserver, --ompi-server, --dvm, --hnp",
+       "upmi's jobs cannot meet each other; start all programs as one job, joined by \":\""},
+      {"-gdb, -gdba, -gtool, -gtoolfile, --debug, --debugger, -tv, -xterm, -aps, -mps, -trace, "
+       "-check_mpi, -profile",
+       "put the tool in front of the program, for one rank after a \":\""},
+      {"-enable-x", "use --ssh 'ssh -X'"},
+      {"--preload-binary, --preload-files", "copy the files to the hosts first"},
+      {"--launch-agent", "use --remote-upmi"},
+      {"--xml, --xml-file", "--report writes JSON"},
+      {"--display-topo, --display-devel-map, --display-devel-allocation, -prot",
+       "use --report-bindings, or lstopo"},
+      {"--debug-daemons, --leave-session-attached, --show-progress", "use --verbose"},
+      {"--get-stack-traces, --report-state-on-timeout, --runtime-options, "
+       "--report-child-jobs-separately, "
+       "--index-argv-by-rank, --set-cwd-to-session-dir, --max-restarts, --continuous, "
+       "--max-vm-size, --personality, "
+       "--forward-signals, --spawn-timeout, --tmpdir, --pset, -pmi-port, -hybrid-hosts, "
+       "-silent-abort, "
+       "-disable-hostname-propagation, -ordered-output",
+       "upmi has nothing like it, so leave it out"},
+  };
+  OptionTable options;
+  for (const auto& each : advice) {
+    options.push_back({each.first, Option::never_read, "", [&each](const Given& given) {
+                         throw UsageError(
+                             concat(given.name, " is another launcher's option; ", each.second));
+                       }});
+  }
+  options.push_back({"-disable-auto-cleanup, --with-ft, --enable-recovery", Option::never_read, "",
+                     [](const Given& given) {
+                       throw UsageError(concat(given.name, " asks for ", no_fault_tolerance));
+                     }});
+  return options;
+}
+
+}  // namespace upmi::cli::spellings

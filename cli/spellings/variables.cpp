@@ -1,0 +1,233 @@
+#include "cli/spellings/variables.hpp"
+
+#include <algorithm>
+
+#include "cli/own_options.hpp"
+#include "cli/spellings/placement.hpp"
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/hosts/rank_file.hpp"
+#include "server/process/environment.hpp"
+
+namespace upmi::cli::spellings {
+namespace {
+
+using Way = CpuWishes::Way;
+
+bool is_on(std::string_view value) {
+  return !starts_with_any(lower_case(value), {"0", "f", "n", "off", "disable"});
+}
+
+struct Parameter {
+  enum class Yields : std::uint8_t { never, to_binding, to_mapping, to_ranking };
+
+  const char* variable;
+  Yields yields;
+  void (*apply)(Draft&, const Given&);
+};
+
+void count_hwthreads(Draft& draft, const Given& given) {
+  draft.asked().counts_hwthreads = is_on(given.value);
+}
+void allow_sharing(Draft& draft, const Given& given) {
+  draft.asked().may_share |= is_on(given.value);
+}
+void report(Draft& draft, const Given& given) {
+  draft.spec().report_bindings |= is_on(given.value);
+}
+void use_rank_file(Draft& draft, const Given& given) { draft.rank_file = given.value; }
+void count_physically(Draft& draft, const Given& given) {
+  draft.rank_file_is_physical = is_on(given.value);
+}
+
+using enum Parameter::Yields;
+constexpr Parameter parameters[] = {
+    {"OMPI_MCA_hwloc_base_binding_policy", to_binding, bind_to},
+    {"PRTE_MCA_hwloc_default_binding_policy", to_binding, bind_to},
+    {"HYDRA_BINDING", to_binding, bind_to},
+    {"OMPI_MCA_hwloc_base_cpu_list", to_binding, cpu_list},
+    {"OMPI_MCA_hwloc_base_cpu_set", to_binding, cpu_list},
+    {"PRTE_MCA_hwloc_default_cpu_list", to_binding, cpu_list},
+    {"OMPI_MCA_rmaps_base_mapping_policy", to_mapping, map_by},
+    {"PRTE_MCA_rmaps_default_mapping_policy", to_mapping, map_by},
+    {"HYDRA_MAPPING", to_mapping, map_by},
+    {"OMPI_MCA_rmaps_rank_file_path", to_mapping, use_rank_file},
+    {"OMPI_MCA_rmaps_base_ranking_policy", to_ranking, rank_by},
+    {"PRTE_MCA_rmaps_default_ranking_policy", to_ranking, rank_by},
+    {"OMPI_MCA_hwloc_base_use_hwthreads_as_cpus", never, count_hwthreads},
+    {"OMPI_MCA_rmaps_base_oversubscribe", never, allow_sharing},
+    {"OMPI_MCA_hwloc_base_report_bindings", never, report},
+    {"OMPI_MCA_rmaps_rank_file_physical", never, count_physically},
+};
+
+class Variables {
+ public:
+  explicit Variables(const process::Environment& set_by_options)
+      : set_by_options_(set_by_options) {}
+
+  // Its value is empty if it is not set.
+  Given operator[](const char* name) const {
+    Given given{name, environment_variable(name).value_or("")};
+    for (std::string_view entry : set_by_options_) {
+      if (take_until(entry, '=') == name) given.value = entry;
+    }
+    return given;
+  }
+
+ private:
+  const process::Environment& set_by_options_;
+};
+
+// "[f,f0]": a hexadecimal mask for each local rank.
+CpuWishes intel_masks(const Given& given) {
+  CpuWishes wishes{.way = Way::lists_in_turn};
+  for (std::string_view mask : split(given.value.substr(1, given.value.size() - 2), ',')) {
+    mask = trim(mask);
+    if (starts_with_any(mask, {"0x", "0X"})) mask.remove_prefix(2);
+    CpuList& list = wishes.lists.emplace_back();
+    for (int digit = 0; digit < std::ssize(mask); ++digit) {
+      const char* letter = &mask[mask.size() - 1 - digit];
+      unsigned bits = 0;
+      if (std::from_chars(letter, letter + 1, bits, 16).ec != std::errc{})
+        given.refuse("hexadecimal masks");
+      for (int bit = 0; bit < 4; ++bit) {
+        if ((bits >> bit & 1) != 0) list.ranges.push_back({4 * digit + bit, 4 * digit + bit});
+      }
+    }
+  }
+  return wishes;
+}
+
+CpuWishes intel_processors(const Given& given) {
+  if (given.value == "all") return binding_to(Unit::hwthread);
+  if (given.value == "allcores") return binding_to(Unit::core);
+  if (given.value == "allsocks") return binding_to(Unit::package);
+  const auto listed = parse_cpu_list(given.value, std::nullopt);
+  if (!listed) given.refuse("a list of CPUs such as 0,2,4-7");
+  CpuWishes wishes{.way = Way::lists_in_turn};
+  for (const CpuRange& range : listed->ranges) {
+    if (range.last >= most_cpus || std::ssize(wishes.lists) >= most_cpus)
+      given.refuse("CPUs that a host can have");
+    for (int cpu = range.first; cpu <= range.last; ++cpu) wishes.lists.push_back({{{cpu, cpu}}});
+  }
+  return wishes;
+}
+
+void set_intel_order(CpuWishes& wishes, const Given& order) {
+  if (order.value == "compact") return;
+  const bool spaced = order.value == "spread" || order.value == "scatter";
+  if (!spaced && !order.value.empty())
+    order.choice({"bunch", "compact", "range", "scatter", "spread"});
+  wishes.spread = {.over = Unit::package,
+                   .style = spaced ? Spread::Style::spaced : Spread::Style::bunched};
+  if (order.value == "scatter") wishes.rank_by = Unit::package;
+}
+
+CpuWishes intel_domains(const Given& given, const Variables& variables) {
+  if (given.value.starts_with('[') && given.value.ends_with(']')) return intel_masks(given);
+  constexpr std::pair<std::string_view, Unit> shapes[] = {
+      {"core", Unit::core},      {"socket", Unit::package}, {"sock", Unit::package},
+      {"numa", Unit::numa},      {"node", Unit::host},      {"cache1", Unit::l1cache},
+      {"cache2", Unit::l2cache}, {"cache3", Unit::l3cache}, {"cache", Unit::l3cache}};
+  std::string_view layout = given.value;
+  std::string_view size = take_until(layout, ':');
+  std::string_view threads = variables["OMP_NUM_THREADS"].value;
+  if (size == "omp") size = threads.empty() ? "auto" : take_until(threads, ',');
+  if (size == "auto") return {.way = Way::equal_shares};
+
+  const auto* shape = std::ranges::find(shapes, size, &std::pair<std::string_view, Unit>::first);
+  const int count = parse_number<int>(size).value_or(0);
+  if (shape == std::end(shapes) && (count < 1 || count > most_cpus)) {
+    given.refuse("core, socket, numa, node, cache3, omp, auto, a number or masks");
+  }
+  CpuWishes wishes = count > 0 ? binding_to(Unit::hwthread, count) : binding_to(shape->second);
+  set_intel_order(wishes,
+                  layout == "scatter" ? Given{given.name, layout} : variables["I_MPI_PIN_ORDER"]);
+  return wishes;
+}
+
+std::optional<CpuWishes> intel_binding(const Variables& variables) {
+  const Given pin = variables["I_MPI_PIN"];
+  const Given domain = variables["I_MPI_PIN_DOMAIN"];
+  const Given processors = variables["I_MPI_PIN_PROCESSOR_LIST"];
+  if (!is_on(pin.value) || (pin.value.empty() && domain.value.empty() && processors.value.empty()))
+    return std::nullopt;
+  if (const Given excluded = variables["I_MPI_PIN_PROCESSOR_EXCLUDE_LIST"];
+      !excluded.value.empty()) {
+    throw UsageError(concat(excluded.name, " is not served; start upmi under taskset instead"));
+  }
+  if (!domain.value.empty()) return intel_domains(domain, variables);
+  return processors.value.empty() ? CpuWishes{.way = Way::equal_shares}
+                                  : intel_processors(processors);
+}
+
+// Undoes whatever `change` had done before it failed.
+template <class Change>
+void try_to(Draft& draft, const Change& change) {
+  const Draft before = draft;
+  try {
+    change();
+  } catch (const UsageError& error) {
+    draft = before;
+    const std::string notice = concat("ignoring a variable: ", error.what());
+    std::vector<std::string>& notices = draft.request.notices;
+    if (std::ranges::count(notices, notice) == 0) notices.push_back(notice);
+  }
+}
+
+}  // namespace
+
+void apply_parameter(Draft& draft, const Given& given) {
+  const std::string_view name = given.value;
+  const SshWords words{std::string(name), std::string(given.second_value)};
+  if (name == "plm_rsh_args" || name == "plm_ssh_args") draft.request.ssh_options = words;
+  if (name == "plm_rsh_agent" || name == "plm_ssh_agent" || name == "orte_rsh_agent") {
+    draft.request.ssh_agent = words;
+  }
+  for (const Parameter& each : parameters) {
+    if (std::string_view(each.variable).ends_with(concat("_MCA_", name)) &&
+        !given.second_value.empty()) {
+      each.apply(draft, {name, given.second_value});
+    }
+  }
+}
+
+std::vector<std::string> intel_binding_variables(const Given& given) {
+  std::vector<std::string> variables = {"I_MPI_PIN=1"};
+  for (std::string_view value : split(given.value, ';')) {
+    const std::string_view name = trim(take_until(value, '='));
+    if (name == "pin") {
+      variables.push_back(concat("I_MPI_PIN=", value));
+    } else if (name == "domain") {
+      variables.push_back(concat("I_MPI_PIN_DOMAIN=", value));
+    } else if (name == "order") {
+      variables.push_back(concat("I_MPI_PIN_ORDER=", value));
+    } else {
+      given.refuse("pin=, domain= or order=");
+    }
+  }
+  return variables;
+}
+
+void apply_variables(Draft& draft, const std::vector<std::string>& set_by_options) {
+  const Variables variables(set_by_options);
+  const bool binds = draft.asked().asks_for_binding() || !draft.rank_file.empty();
+  // What a variable says of the hosts' turns must not undo an option's.
+  const Layout& layout = draft.spec().layout;
+  const bool maps = draft.asked().mapped || !draft.rank_file.empty() || layout.ranks_per_host > 0;
+  const bool ranks = layout.rank_by.has_value();
+  for (const Parameter& each : parameters) {
+    const Given given = variables[each.variable];
+    const bool overruled = (each.yields == to_binding && binds) ||
+                           (each.yields == to_mapping && maps) ||
+                           (each.yields == to_ranking && ranks);
+    if (!given.value.empty() && !overruled) try_to(draft, [&] { each.apply(draft, given); });
+  }
+  if (binds) return;
+  if (!draft.asked().asks_for_binding() && !draft.asked().implied_unit) {
+    try_to(draft, [&] { draft.asked().bound = intel_binding(variables); });
+  }
+  draft.asked().if_supported = true;
+}
+
+}  // namespace upmi::cli::spellings

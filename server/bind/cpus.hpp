@@ -1,0 +1,32 @@
+// Chooses the CPUs of ranks that have the same wishes.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "server/bind/topology.hpp"
+
+namespace upmi::bind {
+
+// How many ranks are bound to each CPU.
+class Load {
+ public:
+  void add(const Cpus& cpus);
+  // That of the busiest.
+  int of(const Cpus& cpus) const;
+
+ private:
+  std::vector<int> by_cpu_;
+};
+
+struct LocalRank {
+  int rank = 0;
+  int local_rank = 0;
+};
+
+// Returns each rank's CPUs, or none for one that stays unbound, and adds them to `load`. Throws
+// UsageError, with the numbers, if they do not fit.
+std::vector<Cpus> choose_cpus(const Topology& topology, const CpuWishes& wishes,
+                              std::span<const LocalRank> ranks, Load& load);
+
+}  // namespace upmi::bind

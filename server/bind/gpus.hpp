@@ -1,0 +1,50 @@
+// Which GPUs a program may use, and which of them each rank gets.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/bind/topology.hpp"
+#include "server/process/environment.hpp"
+
+namespace upmi::bind {
+
+// The GPUs that a program would see, in its own order: those of one vendor, or the list that its
+// environment already has.
+class VisibleGpus {
+ public:
+  struct Entry {
+    std::string name;  // As the vendor's variable takes it.
+    Cpus near;         // All, if that is not known.
+  };
+
+  // Throws UsageError if the list names one that the host lacks.
+  VisibleGpus(const Topology& topology, const process::Environment& environment);
+
+  const std::vector<Entry>& entries() const { return entries_; }
+  // Why there are no more of them, for a message.
+  std::string describe() const;
+  // Those that make the vendor's library number the GPUs as upmi does.
+  const process::Environment& settings() const { return settings_; }
+  // Those that hide all but these.
+  process::Environment showing_only(std::span<const std::string> names) const;
+
+ private:
+  std::vector<Entry> entries_;
+  std::string origin_;                   // The variable that has the list, with its value.
+  std::vector<std::string> variables_;   // They take the names.
+  std::vector<std::string> renumbered_;  // They count among those that the others let through.
+  process::Environment settings_;
+};
+
+// How many ranks have each GPU, by name.
+using GpuLoad = std::map<std::string, int>;
+
+// Returns places in `gpus.entries()` for each rank, and adds them to `load`. All GPUs are used once
+// before any is used twice, and within that rule each rank gets the nearest to its CPUs.
+std::vector<std::vector<int>> choose_nearest(const Topology& topology, const VisibleGpus& gpus,
+                                             int count, std::span<const Cpus> ranks, GpuLoad& load);
+
+}  // namespace upmi::bind

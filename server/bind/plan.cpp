@@ -1,0 +1,245 @@
+#include "server/bind/plan.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "libupmi/base/text.hpp"
+#include "server/bind/cpus.hpp"
+#include "server/bind/gpus.hpp"
+#include "server/bind/threads.hpp"
+#include "server/job/errors.hpp"
+
+namespace upmi::bind {
+namespace {
+
+using Way = CpuWishes::Way;
+using Pull = GpuWishes::Pull;
+
+class Planner {
+ public:
+  Planner(const Topology& topology, std::span<const Claim> claims, std::span<const Share> taken)
+      : topology_(topology), claims_(claims) {
+    for (const Claim& claim : claims) {
+      for (const int rank : claim.ranks) ranks_.push_back({&claim, rank});
+    }
+    plan_.shares.resize(ranks_.size());
+    for (const Share& share : taken) {
+      cpu_load_.add(share.cpus);
+      for (const std::string& gpu : share.gpus) ++gpu_load_[gpu];
+    }
+  }
+
+  Plan plan() {
+    for (const Group& group : groups()) {
+      const Load before = cpu_load_;
+      give_cpus(topology_, group, cpu_load_);
+      for (const Claim& claim : claims_) give_gpus(claim, group);
+      if (std::ranges::any_of(group, [&](int each) { return is_pulled(each); }))
+        follow_gpus(group, before);
+    }
+    std::vector<ThreadedRank> threaded;
+    for (std::size_t i = 0; i < ranks_.size(); ++i) {
+      Share& share = plan_.shares[i];
+      const Claim& claim = *ranks_[i].claim;
+      if (share.cpus.empty()) continue;
+      process::assign(
+          share.variables,
+          openmp_variables(topology_, share.cpus, claim.wishes.cpus.openmp, claim.environment));
+      threaded.push_back(
+          {ranks_[i].rank, &share.cpus, threads_of(share.variables, claim.environment)});
+      mention_shrinking(claim.wishes.cpus, share);
+    }
+    if (auto text = describe_crowding(threaded)) remark("threads", std::move(*text));
+    return std::move(plan_);
+  }
+
+ private:
+  struct Rank {
+    const Claim* claim = nullptr;
+    int rank = 0;
+    Cpus near_its_gpus;
+  };
+  // Local ranks whose CPUs are chosen together.
+  using Group = std::vector<int>;
+
+  const CpuWishes& wishes_of(const Group& group) const {
+    return ranks_[group.front()].claim->wishes.cpus;
+  }
+
+  // Programs in a row that have the same wishes go on where the last one stopped. Equal shares come
+  // last, since they are shares of what is left.
+  std::vector<Group> groups() const {
+    std::vector<Group> groups;
+    Group sharing;
+    int next = 0;
+    for (const Claim& claim : claims_) {
+      const bool shares = claim.wishes.cpus.way == Way::equal_shares;
+      if (!shares && (groups.empty() || wishes_of(groups.back()) != claim.wishes.cpus))
+        groups.emplace_back();
+      for (std::size_t i = 0; i < claim.ranks.size(); ++i)
+        (shares ? sharing : groups.back()).push_back(next++);
+    }
+    if (!sharing.empty()) groups.push_back(std::move(sharing));
+    return groups;
+  }
+
+  void give_cpus(const Topology& room, const Group& group, Load& load) {
+    std::vector<LocalRank> ranks;
+    for (const int each : group) ranks.push_back({ranks_[each].rank, each});
+    std::vector<Cpus> chosen = choose_cpus(room, wishes_of(group), ranks, load);
+    for (std::size_t i = 0; i < group.size(); ++i)
+      plan_.shares[group[i]].cpus = std::move(chosen[i]);
+  }
+
+  void give_gpus(const Claim& claim, Group group) {
+    const GpuWishes& wishes = claim.wishes.gpus;
+    std::erase_if(group, [&](int each) { return ranks_[each].claim != &claim; });
+    if (!wishes.count || group.empty()) return;
+    const VisibleGpus visible(topology_, claim.environment);
+    const std::vector<std::vector<int>> chosen = choose_gpus(visible, wishes, *wishes.count, group);
+    int most_users = 0;
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      Share& share = plan_.shares[group[i]];
+      Cpus near;
+      for (const int gpu : chosen[i]) {
+        const VisibleGpus::Entry& entry = visible.entries()[gpu];
+        share.gpus.push_back(entry.name);
+        near.insert(near.end(), entry.near.begin(), entry.near.end());
+        most_users = std::max(most_users, gpu_load_[entry.name]);
+      }
+      ranks_[group[i]].near_its_gpus = CpuSet(near).among(topology_.all());
+      share.sees_only_those = wishes.hides_others;
+      share.variables = visible.settings();
+      if (wishes.hides_others) process::assign(share.variables, visible.showing_only(share.gpus));
+    }
+    if (most_users > 1) {
+      remark("shared GPUs", concat(visible.describe(), ", so up to ", most_users,
+                                   " ranks share each; start fewer ranks to give each its own"));
+    }
+  }
+
+  std::vector<std::vector<int>> choose_gpus(const VisibleGpus& visible, const GpuWishes& wishes,
+                                            int count, const Group& group) {
+    const auto& entries = visible.entries();
+    if (count > std::ssize(entries)) {
+      throw UsageError(concat("cannot give each rank ", count,
+                              count == 1 ? " GPU: " : " GPUs: ", visible.describe(),
+                              entries.empty() ? "; run where there are some, or list them in "
+                                                "CUDA_VISIBLE_DEVICES or its like"
+                                              : "; ask for fewer"));
+    }
+    if (!wishes.by_local_rank) {
+      std::vector<Cpus> cpus;
+      for (const int each : group) cpus.push_back(plan_.shares[each].cpus);
+      auto chosen = choose_nearest(topology_, visible, count, cpus, gpu_load_);
+      if (wishes.pull != Pull::never && count > 0) order_for_moving(chosen, entries, cpus);
+      return chosen;
+    }
+    std::vector<std::vector<int>> chosen;
+    for (const std::size_t local_rank : group) {
+      std::vector<int>& own = chosen.emplace_back();
+      for (int i = 0; i < count; ++i) {
+        own.push_back(static_cast<int>((local_rank * count + i) % entries.size()));
+        ++gpu_load_[entries[own.back()].name];
+      }
+    }
+    return chosen;
+  }
+
+  // Ranks that will follow their GPUs take them in the host's order, and so stay side by side.
+  void order_for_moving(std::vector<std::vector<int>>& chosen,
+                        const std::vector<VisibleGpus::Entry>& gpus,
+                        const std::vector<Cpus>& cpus) const {
+    bool any_far = false;
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      const auto is_near = [&](int gpu) { return CpuSet(gpus[gpu].near).contains_any(cpus[i]); };
+      any_far |= !cpus[i].empty() && std::ranges::none_of(chosen[i], is_near);
+    }
+    if (!any_far) return;
+    std::ranges::sort(chosen, {}, [&](const std::vector<int>& own) {
+      return std::pair(std::ranges::find_first_of(topology_.all(), gpus[own.front()].near), own);
+    });
+  }
+
+  bool is_pulled(int local_rank) const {
+    const Rank& rank = ranks_[local_rank];
+    const Cpus& cpus = plan_.shares[local_rank].cpus;
+    const Pull pull = rank.claim->wishes.gpus.pull;
+    if (pull == Pull::never || cpus.empty() || rank.near_its_gpus.empty()) return false;
+    const CpuSet near(rank.near_its_gpus);
+    return pull == Pull::if_none_is_near ? !near.contains_any(cpus) : !near.contains_all(cpus);
+  }
+
+  // The GPUs were chosen for the CPUs, and some are far all the same. So the GPUs stay, and the
+  // ranks of each neighbourhood share out its CPUs, unless they do not fit there.
+  void follow_gpus(const Group& group, Load load) {
+    std::map<std::pair<std::size_t, Cpus>, Group> neighbourhoods;
+    for (const int each : group) {
+      const Cpus& near = ranks_[each].near_its_gpus;
+      if (!near.empty()) neighbourhoods[{near.size(), near}].push_back(each);
+    }
+    // A rank without a GPU joins those among whom it already is.
+    for (const int each : group) {
+      if (!ranks_[each].near_its_gpus.empty()) continue;
+      const Cpus& cpus = plan_.shares[each].cpus;
+      const auto home = std::ranges::find_if(neighbourhoods, [&](const auto& entry) {
+        return CpuSet(entry.first.second).contains_any(cpus);
+      });
+      if (home == neighbourhoods.end()) {
+        load.add(cpus);
+      } else {
+        home->second.insert(std::ranges::upper_bound(home->second, each), each);
+      }
+    }
+    const std::vector<Share> before = plan_.shares;
+    try {
+      for (const auto& [key, members] : neighbourhoods)
+        give_cpus(topology_.within(key.second), members, load);
+      cpu_load_ = std::move(load);
+    } catch (const UsageError&) {
+      plan_.shares = before;
+      remark("far GPUs",
+             "some ranks are far from their GPUs, beside which there are too few cores; "
+             "ask for fewer with --cpus-per-rank");
+    }
+  }
+
+  // Slurm counts hardware threads, so half as many cores may be all that was asked for.
+  void mention_shrinking(const CpuWishes& wishes, const Share& share) {
+    if (wishes.when_full != CpuWishes::WhenFull::shrink || std::ssize(share.cpus) >= wishes.count)
+      return;
+    remark("fewer CPUs",
+           concat("there are CPUs for only ", share.cpus.size(), " to a rank, and not the ",
+                  wishes.count, " of Slurm's --cpus-per-task; say how many with --cpus-per-rank"));
+  }
+
+  void remark(std::string topic, std::string text) {
+    if (std::ranges::count(plan_.remarks, topic, &Remark::topic) > 0) return;
+    plan_.remarks.push_back({std::move(topic), std::move(text)});
+  }
+
+  const Topology& topology_;
+  std::span<const Claim> claims_;
+  std::vector<Rank> ranks_;
+  Load cpu_load_;
+  GpuLoad gpu_load_;
+  Plan plan_;
+};
+
+}  // namespace
+
+Binding Share::binding() const {
+  Binding binding{format_cpus(cpus)};
+  for (const std::string& gpu : gpus) {
+    if (sees_only_those) append(binding.gpus, binding.gpus.empty() ? "" : ",", gpu);
+  }
+  return binding;
+}
+
+Plan make_plan(const Topology& topology, std::span<const Claim> claims,
+               std::span<const Share> taken) {
+  return Planner(topology, claims, taken).plan();
+}
+
+}  // namespace upmi::bind

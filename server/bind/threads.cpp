@@ -1,0 +1,74 @@
+#include "server/bind/threads.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "libupmi/base/text.hpp"
+#include "server/job/rank_set.hpp"
+
+namespace upmi::bind {
+
+using process::Environment;
+
+Environment openmp_variables(const Topology& topology, const Cpus& cpus, CpuWishes::OpenMp wanted,
+                             const Environment& chosen) {
+  if (wanted == CpuWishes::OpenMp::untold) return {};
+  const auto value_of = [&](const char* name) {
+    return process::look_up(chosen, name).value_or("");
+  };
+  const CpuSet own(cpus);
+  const auto cores = std::ranges::count_if(
+      topology[Unit::core], [&](const Cpus& core) { return own.contains_any(core); });
+  Environment variables;
+  if (value_of("OMP_NUM_THREADS").empty()) variables.push_back(concat("OMP_NUM_THREADS=", cores));
+  // Places switch binding on, and the runtimes complain if they are told in two ways.
+  const bool user_places = !value_of("OMP_PLACES").empty() || !value_of("KMP_AFFINITY").empty() ||
+                           !value_of("GOMP_CPU_AFFINITY").empty() ||
+                           starts_with_any(value_of("OMP_PROC_BIND"), {"f", "F"});
+  if (wanted == CpuWishes::OpenMp::threads_and_places && !user_places) {
+    variables.emplace_back("OMP_PLACES=cores");
+  }
+  return variables;
+}
+
+int threads_of(const Environment& ours, const Environment& chosen) {
+  int most = 1;
+  for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"}) {
+    // OpenMP takes a number for each level of nesting.
+    std::string_view value =
+        process::look_up(ours, name).value_or(process::look_up(chosen, name).value_or(""));
+    most = std::max(most, parse_number<int>(trim(take_until(value, ','))).value_or(1));
+  }
+  return most;
+}
+
+std::optional<std::string> describe_crowding(std::span<const ThreadedRank> ranks) {
+  // A rank's threads are taken to spread evenly over its CPUs.
+  std::map<int, double> threads_on;
+  for (const ThreadedRank& each : ranks) {
+    for (const int cpu : *each.cpus)
+      threads_on[cpu] += each.threads / static_cast<double>(each.cpus->size());
+  }
+  const auto crowded =
+      std::ranges::find_if(threads_on, [](const auto& each) { return each.second > 1.001; });
+  if (crowded == threads_on.end()) return std::nullopt;
+
+  RankSet names;
+  std::set<int> cpus;
+  std::int64_t threads = 0;
+  for (const ThreadedRank& each : ranks) {
+    if (std::ranges::count(*each.cpus, crowded->first) == 0) continue;
+    names.add(each.rank);
+    cpus.insert(each.cpus->begin(), each.cpus->end());
+    threads += each.threads;
+  }
+  return concat(names.describe(), " will run ", threads, " threads on ", cpus.size(),
+                cpus.size() == 1 ? " CPU; " : " CPUs; ",
+                threads == names.size()
+                    ? "start fewer ranks, or use --bind-to none"
+                    : "give ranks more with --cpus-per-rank or --bind-to auto, or "
+                      "lower OMP_NUM_THREADS");
+}
+
+}  // namespace upmi::bind
