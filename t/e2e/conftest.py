@@ -28,6 +28,7 @@ from places import Cluster, Launcher, Place
 SOURCE = Path(__file__).resolve().parents[2]
 LAUNCHER_VARIABLES = ("PMI_", "PMIX_", "UPMI_", "SLURM_", "OMPI_", "HYDRA_", "MPI_LOCAL")
 SCHEDULER_VARIABLES = ("PBS_", "LSB_", "PE_HOSTFILE", "I_MPI_", "PRTE_", "MPIEXEC_")
+PLACEMENT_VARIABLES = ("HWLOC_", "OMP_", "MKL_", "OPENBLAS_", "CUDA_", "ROCR_", "HIP_", "ZE_")
 # A test that has one of these as a fixture or as a parameter is slow.
 SLOW = {"cluster", "hosts", "ssh", "slurm", "mpi", "compile_mpi"}
 
@@ -112,7 +113,7 @@ def compile_mpi(compile_c):
 
 @pytest.fixture
 def build_for(job_env, compile_c, compile_mpi):
-    """build_for(library, source): the program for any MPI of peers.py, whose settings jobs then get."""
+    """build_for(library, source): the program for an MPI of peers.py. Jobs get its settings."""
 
     def build(name, source):
         if name not in peers.CONDA_MPIS:
@@ -134,7 +135,7 @@ def build_for(job_env, compile_c, compile_mpi):
 @pytest.fixture
 def job_env():
     """The environment that jobs start from: ours, without any launcher's variables."""
-    unwanted = LAUNCHER_VARIABLES + SCHEDULER_VARIABLES
+    unwanted = LAUNCHER_VARIABLES + SCHEDULER_VARIABLES + PLACEMENT_VARIABLES
     env = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
     # For Open MPI's own mpirun, as a peer.
     return env | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}

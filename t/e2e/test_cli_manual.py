@@ -49,9 +49,10 @@ def complete(run, upmi, source_dir, build_dir):
 
 def test_the_pages_name_the_options_of_help(in_help, in_page):
     assert in_page("upmi.1") == in_help()
-    assert in_page("upmi-start.1") == in_help("start")
+    elsewhere = in_page("upmi-placement.7") | in_page("upmi-mpirun.7")
+    assert in_page("upmi-start.1") | elsewhere == in_help("start")
     shared = in_page("upmi-start.1", without="Hosts") - {"--version"}
-    assert in_page("upmi-broker.1") | shared == in_help("broker")
+    assert in_page("upmi-broker.1") | shared == in_help("broker") - (elsewhere - shared)
 
 
 @pytest.mark.parametrize("command", ["start", "broker"])
@@ -86,7 +87,7 @@ def test_every_offered_value_is_accepted(complete, start, option):
         ("upmiexec -env A 1 -l upmiex", {"upmiexec"}),
         ("upmiexec -genv A=1 -H a:2 upmiex", {"upmiexec"}),
         ("upmiexec ./app --kee", set()),
-        ("upmiexec ./app x : -wd", {"-wdir"}),
+        ("upmiexec ./app x : -wd", {"-wd", "-wdir"}),
         ("upmiexec -- ./app : -wd", set()),
         ("upmi pmi --method si", {"simple", "single"}),
     ],

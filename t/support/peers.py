@@ -33,6 +33,7 @@ PEERS: dict[str, Callable[[], bool]] = {
     "mpich": lambda: programs("mpicc.mpich", "mpiexec.hydra"),
     "openmpi": lambda: programs("mpicc.openmpi", "mpirun.openmpi"),
     "mpi4py": lambda: succeeds("/usr/bin/python3", "-c", "import mpi4py"),
+    "torch": lambda: succeeds("/usr/bin/python3", "-c", "import torch"),
     "pmix": lambda: succeeds("pkg-config", "--exists", "pmix"),
     "hwloc": lambda: succeeds("pkg-config", "--exists", "hwloc"),
     "libpmi": lambda: header("slurm/pmi.h"),
@@ -71,6 +72,12 @@ def need(*peers: str) -> None:
     for peer in peers:
         if not present(peer):
             missing(peer)
+
+
+def need_extra(peer: str) -> None:
+    """Require a peer that is too large for ./dev test to install, unless CI=true."""
+    if not present(peer):
+        missing(f"{peer}: run ./dev peers")
 
 
 def conda_peer(name: str) -> Path:

@@ -1,0 +1,92 @@
+"""Runs the commands of docs/recipes.md."""
+
+import json
+import os
+from pathlib import Path
+import re
+import shutil
+
+import pytest
+
+import peers
+from test_torch import TRAIN
+
+PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+RECIPES = {
+    title: "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
+    for title, text in re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S)
+}
+FILES = {
+    "app.c": """
+#include <mpi.h>
+#include <stdio.h>
+int main(void) {
+  int one = 1, ranks = 0;
+  MPI_Init(NULL, NULL);
+  MPI_Allreduce(&one, &ranks, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+  printf("sum %d\\n", ranks);
+  return MPI_Finalize();
+}
+""",
+    "CMakeLists.txt": """
+cmake_minimum_required(VERSION 3.20)
+project(app C)
+find_package(MPI REQUIRED)
+add_executable(app app.c)
+target_link_libraries(app MPI::MPI_C)
+enable_testing()
+add_test(NAME app COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:app>)
+set_tests_properties(app PROPERTIES PASS_REGULAR_EXPRESSION "sum 3")
+""",
+    "script.py": "from mpi4py import MPI\nprint(f'sum {MPI.COMM_WORLD.allreduce(1)}\\n', end='')",
+    "train.py": TRAIN,
+}
+# What each needs, and what it has to print how often.
+ON_THIS_HOST = {
+    "MPI with OpenMP": (["hwloc"], {"sum 2": 2, "sum 1": 1, "cpus=112-127 ./app": 1}),
+    "GPUs": (["hwloc"], {"sum 2": 4}),
+    "mpi4py": (["mpi4py"], {"sum 4": 4}),
+    "CMake and ctest": (["cmake", "make"], {"100% tests passed": 1}),
+    "One rank under gdb or valgrind": (["gdb", "valgrind"], {"sum 2": 4, "exited normally": 1}),
+    "Containers": (["namespaces"], {"sum 2": 2}),
+    "Coming from mpirun or Hydra": ([], {"0: sum 2": 1, "1: sum 2": 1}),
+}
+
+
+@pytest.fixture
+def env(tmp_path, upmi, compile_mpi):
+    """Writes the recipes' files, and returns their environment."""
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    shutil.copy(compile_mpi("mpich", tmp_path / "app.c"), tmp_path)
+    path = f"{Path(upmi).parent}:/usr/bin:{os.environ['PATH']}"
+    return {"PATH": path, "CUDA_VISIBLE_DEVICES": "0,1", "UCX_TLS": "self,sm"}
+
+
+def test_every_recipe_has_a_test():
+    assert set(RECIPES) == {*ON_THIS_HOST, "A batch script", "PyTorch"}
+
+
+@pytest.mark.parametrize("title", ON_THIS_HOST)
+def test_on_this_host(run, need, env, title):
+    needs, expected = ON_THIS_HOST[title]
+    need(*needs)
+    if title == "MPI with OpenMP":
+        env["HWLOC_SYNTHETIC"] = "pack:1 core:2 pu:1"
+    result = run("bash", "-ec", RECIPES[title], env=env, timeout=240)
+    assert result.status == 0
+    assert {text: result.stdout.count(text) for text in expected} == expected
+
+
+def test_the_batch_script(slurm, env, tmp_path):
+    (tmp_path / "job").write_text(RECIPES["A batch script"])
+    assert slurm.run("sbatch", "--wait", "--output=log", "job", env=env, timeout=120).status == 0
+    assert (tmp_path / "log").read_text().count("sum 4") == 4
+    ranks = json.loads((tmp_path / "verdict.json").read_text())["ranks"]
+    assert len(ranks) == 4 and all(rank["cpus"] for rank in ranks)
+
+
+def test_pytorch(hosts, env):
+    peers.need_extra("torch")
+    result = hosts.run("bash", "-ec", RECIPES["PyTorch"], env=env, timeout=240)
+    assert (result.status, result.stdout.count("sum 6")) == (0, 4)
