@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "server/job/errors.hpp"
+
 namespace upmi::cli {
 namespace {
 
@@ -11,7 +13,12 @@ using WhenFull = CpuWishes::WhenFull;
 // The first of these that was asked for decides how ranks are bound.
 CpuWishes choose_way(const Asked& asked) {
   if (asked.bound) return *asked.bound;
-  if (asked.cpus) return binding_to(asked.cpu());
+  if (asked.cpus) {
+    CpuWishes wishes = binding_to(asked.cpu());
+    // A rank that straddles two NUMA nodes is near no GPU.
+    if (asked.binds_for_gpus) wishes.spread = {.over = Unit::numa, .style = Spread::Style::packed};
+    return wishes;
+  }
   if (asked.within) return binding_to(asked.one_each ? asked.cpu() : Unit::host);
   if (asked.implied_unit) {
     return {.way = Way::units,
@@ -47,11 +54,6 @@ GpuWishes gpu_wishes(const Asked& asked, const CpuWishes& cpus) {
 
 }  // namespace
 
-void Asked::set_cpus(int count) {
-  cpus = count;
-  mapped = true;
-}
-
 CpuWishes automatic_binding() {
   return {.way = Way::equal_shares, .openmp = CpuWishes::OpenMp::threads_and_places};
 }
@@ -62,6 +64,9 @@ CpuWishes binding_to(Unit unit, int count) {
 
 Wishes to_wishes(const Asked& asked, std::optional<int> slurm_cpus) {
   CpuWishes cpus = choose_way(asked);
+  if ((asked.cpus || asked.within) && !cpus.lists.empty()) {
+    throw UsageError("each rank's CPUs are listed already, so leave out -c, PE= and --cpu-set");
+  }
   if (cpus.way == Way::units && asked.spread) cpus.spread = *asked.spread;
   if (cpus.way == Way::units || cpus.way == Way::equal_shares) {
     const bool is_open = cpus.way == Way::equal_shares ||

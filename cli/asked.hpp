@@ -30,7 +30,6 @@ struct Asked {
 
   Unit cpu() const { return counts_hwthreads ? Unit::hwthread : Unit::core; }
   bool asks_for_binding() const { return bound || cpus || binds_for_gpus || within; }
-  void set_cpus(int count);
 };
 
 // The wishes of --bind-to auto.

@@ -1,5 +1,6 @@
 #include "cli/destination.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 #include <variant>
 
@@ -162,6 +163,11 @@ class Chooser {
     order_ = by_rank.empty() ? order_by_programs(request_.program_hosts, pool)
                              : order_by_ranks(by_rank, pool, !request_.host_sources.empty());
     hosts_ = order_.hosts;
+    if (request_.avoids_this_host && std::ranges::any_of(hosts_, is_this_host, &Host::name)) {
+      throw UsageError(
+          "no rank is to run on this host, but a program or a rank is given it; name other hosts "
+          "for that one");
+    }
     notices_.insert(notices_.end(), order_.notices.begin(), order_.notices.end());
     from_scheduler_ = false;
   }

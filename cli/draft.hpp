@@ -19,6 +19,7 @@ struct Segment {
   // It is the first on the command line, so some of its options hold for all programs.
   bool is_common = true;
   bool inherits_none = false;  // Its `asked.bound` is the common --bind-to none.
+  bool inherits_cpus = false;  // Its `asked.cpus` is the common -c.
   std::optional<int> short_c;  // Under mpirun's name, "-c N" may be its rank count.
 };
 
@@ -42,6 +43,11 @@ struct Draft {
 
   JobSpec& spec() { return request.spec; }
   Asked& asked() { return segment.asked; }
+  void set_cpus(int count) {
+    segment.inherits_cpus = false;
+    asked_anew().cpus = count;
+    segment.asked.mapped = true;
+  }
   // For an option that asks for binding, after a colon.
   Asked& asked_anew() {
     if (std::exchange(segment.inherits_none, false)) segment.asked.bound.reset();

@@ -62,7 +62,7 @@ void set_cpus(Draft& draft, const Given& given) {
   if (draft.as_mpirun && given.name == "-c") {
     draft.segment.short_c = given.number(1, max_ranks);
   } else {
-    draft.asked_anew().set_cpus(given.number(1, most_cpus));
+    draft.set_cpus(given.number(1, most_cpus));
   }
 }
 

@@ -76,14 +76,15 @@ void Parser::end_segment() {
   if (segment.short_c && segment.program.count == 0) {
     segment.program.count = *segment.short_c;
   } else if (segment.short_c) {
-    draft_.asked_anew().set_cpus(std::min(*segment.short_c, most_cpus));
+    draft_.set_cpus(std::min(*segment.short_c, most_cpus));
   }
   if (segment.is_common) common_ = segment;
   if (!segment.program.argv.empty()) segments_.push_back(std::move(segment));
   const auto& bound = common_.asked.bound;
   segment = {.asked = common_.asked,
              .is_common = false,
-             .inherits_none = bound && bound->way == CpuWishes::Way::unbound};
+             .inherits_none = bound && bound->way == CpuWishes::Way::unbound,
+             .inherits_cpus = true};
 }
 
 void Parser::parse_segments(const Command& command, Arguments arguments) {
@@ -110,12 +111,21 @@ void Parser::parse_program_file(const Command& command) {
         concat("the programs are in ", quote(path), ", so the command line can have none"));
   }
   for_each_program_line(read_text_file(path), path, [&](Arguments words) {
-    if (!names_a_program(command, words)) {
-      draft_.segment = common_;
+    const bool has_program = names_a_program(command, words);
+    const Program& common = common_.program;
+    const auto before = std::tuple(common.count, common.directory);
+    if (has_program) {
+      draft_.segment.program = common;
     } else {
-      draft_.segment.program = common_.program;
+      draft_.segment = common_;
     }
     parse_segments(command, words);
+    if (!has_program &&
+        (!segments_.empty() || before != std::tie(common.count, common.directory))) {
+      throw UsageError(
+          "this line names no program; add one, or if its options are for all programs, put it "
+          "first and leave out -n and -wdir");
+    }
     if (!draft_.program_file.empty()) throw UsageError("a file of programs cannot name another");
   });
   if (segments_.empty()) throw UsageError(concat(printable(path), ": the file names no program"));
@@ -154,9 +164,10 @@ void Parser::settle_environment() {
 }
 
 void Parser::settle_wishes() {
+  const Draft typed = draft_;
   for (Segment& each : segments_) {
     draft_.segment = {.asked = each.asked};
-    spellings::apply_variables(draft_, each.program.environment);
+    spellings::apply_variables(draft_, typed, each.program.environment);
     each.asked = draft_.asked();
     spellings::settle_ranking(draft_, each.asked);
   }
@@ -173,8 +184,15 @@ void Parser::settle_wishes() {
   for (Segment& each : segments_) {
     Wishes& wishes = each.program.wishes;
     wishes = to_wishes(each.asked, slurm_cpus_per_task());
+    if (each.asked.near_gpus && each.asked.gpus == 1 && &each == &segments_.front()) {
+      draft_.request.notices.emplace_back(
+          "with --near-gpus, --gpus-per-rank hides no GPU; without it, ranks are near their GPUs "
+          "too");
+    }
     if (!spec_.torch) continue;
-    wishes.cpus.openmp = std::max(wishes.cpus.openmp, CpuWishes::OpenMp::threads);
+    const bool has_own_cores = each.asked.cpus && !wishes.cpus.widen_to;
+    if (has_own_cores)
+      wishes.cpus.openmp = std::max(wishes.cpus.openmp, CpuWishes::OpenMp::threads);
     if (wishes.gpus.count > 0 && wishes.gpus.hides_others && &each == &segments_.front() &&
         !draft_.quiet) {
       draft_.request.notices.emplace_back(

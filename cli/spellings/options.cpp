@@ -25,10 +25,16 @@ Option same_as(const OptionTable& own, std::string_view names, std::string_view 
           }};
 }
 
+// apply_variables() finds those that are about placement.
 void set_parameter(Draft& draft, const Given& given, std::string_view prefix) {
   draft.common_environment.push_back(
       concat(prefix, assignment(given, given.value, given.second_value)));
-  apply_parameter(draft, given);
+  const std::string_view name = given.value;
+  const SshWords words{std::string(name), std::string(given.second_value)};
+  if (name == "plm_rsh_args" || name == "plm_ssh_args") draft.request.ssh_options = words;
+  if (name == "plm_rsh_agent" || name == "plm_ssh_agent" || name == "orte_rsh_agent") {
+    draft.request.ssh_agent = words;
+  }
 }
 
 void export_only(Draft& draft, std::string_view list) {
@@ -45,6 +51,14 @@ std::string hydra_pattern(const Given& given, std::string_view codes) {
   return given.text();
 }
 
+std::string file_pattern(const Given& given) {
+  std::string pattern = hydra_pattern(given, "rgph");
+  // Every host would write to the same file.
+  if (output::has_code(pattern, "g") && !output::has_code(pattern, "rph"))
+    given.refuse("%r, %h or %p beside its %g");
+  return pattern;
+}
+
 void copy_to_files(Draft& draft, const std::string& stem, std::string_view out,
                    std::string_view err) {
   OutputOptions& options = draft.spec().output;
@@ -55,6 +69,22 @@ void copy_to_files(Draft& draft, const std::string& stem, std::string_view out,
 
 void copy_to_directory(Draft& draft, std::string_view directory) {
   copy_to_files(draft, output::as_pattern(directory) + "/%j/rank.%R/", "stdout", "stderr");
+}
+
+// Open MPI 4's "logs:nocopy,nojobid".
+void set_output_directory(Draft& draft, const Given& given) {
+  const std::string text = given.text();
+  std::string_view rest = text;
+  const std::string_view directory = take_until(rest, ':');
+  copy_to_directory(draft, directory);
+  const std::string qualifiers = lower_case(rest);
+  if (contains_any(qualifiers, {"nojobid"})) {
+    copy_to_files(draft, output::as_pattern(directory) + "/rank.%r/", "stdout", "stderr");
+  }
+  for (const std::string_view each : split(qualifiers, ',')) {
+    if (each != "nocopy" && each != "nojobid") given.refuse("nocopy or nojobid after its colon");
+    if (each == "nocopy") draft.spec().output.files_are_copies = false;
+  }
 }
 
 // Open MPI 5's "--output tag,timestamp,dir=logs:nocopy".
@@ -173,12 +203,12 @@ OptionTable output_spellings(Draft& draft, const OptionTable& own) {
       {"--merge-stderr-to-stdout", "", "Send both streams to standard output.",
        [&](const Given&) { options.merged = true; }},
       {"-outfile-pattern", "PATTERN", "Send standard output to these files.",
-       [&](const Given& given) { options.out_file = hydra_pattern(given, "rgph"); }},
+       [&](const Given& given) { options.out_file = file_pattern(given); }},
       {"-errfile-pattern", "PATTERN", "The same for standard error.",
-       [&](const Given& given) { options.err_file = hydra_pattern(given, "rgph"); }},
+       [&](const Given& given) { options.err_file = file_pattern(given); }},
       {"--output-filename, --output-directory", "DIR",
        "Copy output to DIR/1/rank.N/stdout and stderr.",
-       [&](const Given& given) { copy_to_directory(draft, given.text()); }},
+       [&](const Given& given) { set_output_directory(draft, given); }},
       {"--output", "WHAT", "The same, as tag, timestamp, merge, dir=DIR or file=NAME.",
        [&](const Given& given) { set_output(draft, given); }},
       same_as(own, "-s", "RANK", "--stdin"),

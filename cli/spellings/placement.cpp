@@ -120,7 +120,7 @@ void set_qualifier(Draft& draft, const Given& given, std::string_view value, Lis
       take_until(value, '='), {"pe", "span", "oversubscribe", "nooversubscribe", "nolocal",
                                "hwtcpus", "corecpus", "inherit", "noinherit", "file", "ordered"});
   if (word == "pe") {
-    draft.asked_anew().set_cpus(count_in(given, value, most_cpus));
+    draft.set_cpus(count_in(given, value, most_cpus));
   } else if (word == "span") {
     layout.map_by = asked.spread ? MapBy::span : MapBy::node;
   } else if (word == "oversubscribe") {
@@ -180,6 +180,7 @@ void map_by(Draft& draft, const Given& given) {
 
 void bind_to(Draft& draft, const Given& given) {
   Asked& asked = draft.asked_anew();
+  if (std::exchange(draft.segment.inherits_cpus, false)) asked.cpus.reset();
   const std::string text = given.text();
   std::string_view rest = text;
   const std::string word = lower_case(take_until(rest, ':'));
@@ -206,6 +207,9 @@ void bind_to(Draft& draft, const Given& given) {
       asked.bound->count = count_in(given, each, most_cpus);
     } else if (qualifier.empty()) {
       given.refuse("a count, overload-allowed or if-supported after its colon");
+    }
+    if (qualifier == "no-overload" && asked.bound && asked.bound->unit <= Unit::core) {
+      asked.bound->when_full = CpuWishes::WhenFull::refuse;
     }
     asked.may_share |= qualifier == "overload-allowed";
     asked.if_supported |= qualifier == "if-supported";

@@ -10,6 +10,10 @@ OptionTable refused_options() {
       {"--ntasks-per-node, --nproc-per-node, --nproc_per_node", "use --ppn"},
       {"--nodes, --nnodes, --nodelist",
        "name the hosts with --hosts, or ask the scheduler for that many"},
+      {"--standalone, --master_addr, --master-addr, --master_port, --master-port, --node_rank, "
+       "--node-rank, "
+       "--rdzv_backend, --rdzv-backend, --rdzv_endpoint, --rdzv-endpoint, --rdzv_id, --rdzv-id",
+       "with --torch, upmi arranges the rendezvous, so leave it out"},
       {"--cpus-per-task", "use --cpus-per-rank"},
       {"--cpu-bind, --cpu_bind", "use --bind-to"},
       {"--gpus-per-task", "use --gpus-per-rank"},

@@ -69,7 +69,11 @@ class Variables {
   Given operator[](const char* name) const {
     Given given{name, environment_variable(name).value_or("")};
     for (std::string_view entry : set_by_options_) {
-      if (take_until(entry, '=') == name) given.value = entry;
+      // Open MPI 5's --mca takes its runtime's parameters too.
+      const std::string_view own = take_until(entry, '=');
+      if (own == name ||
+          (own.starts_with("OMPI_MCA_") && given.name == concat("PRTE", own.substr(4))))
+        given.value = entry;
     }
     return given;
   }
@@ -177,21 +181,6 @@ void try_to(Draft& draft, const Change& change) {
 
 }  // namespace
 
-void apply_parameter(Draft& draft, const Given& given) {
-  const std::string_view name = given.value;
-  const SshWords words{std::string(name), std::string(given.second_value)};
-  if (name == "plm_rsh_args" || name == "plm_ssh_args") draft.request.ssh_options = words;
-  if (name == "plm_rsh_agent" || name == "plm_ssh_agent" || name == "orte_rsh_agent") {
-    draft.request.ssh_agent = words;
-  }
-  for (const Parameter& each : parameters) {
-    if (std::string_view(each.variable).ends_with(concat("_MCA_", name)) &&
-        !given.second_value.empty()) {
-      each.apply(draft, {name, given.second_value});
-    }
-  }
-}
-
 std::vector<std::string> intel_binding_variables(const Given& given) {
   std::vector<std::string> variables = {"I_MPI_PIN=1"};
   for (std::string_view value : split(given.value, ';')) {
@@ -209,12 +198,12 @@ std::vector<std::string> intel_binding_variables(const Given& given) {
   return variables;
 }
 
-void apply_variables(Draft& draft, const std::vector<std::string>& set_by_options) {
+void apply_variables(Draft& draft, const Draft& typed,
+                     const std::vector<std::string>& set_by_options) {
   const Variables variables(set_by_options);
-  const bool binds = draft.asked().asks_for_binding() || !draft.rank_file.empty();
-  // What a variable says of the hosts' turns must not undo an option's.
-  const Layout& layout = draft.spec().layout;
-  const bool maps = draft.asked().mapped || !draft.rank_file.empty() || layout.ranks_per_host > 0;
+  const Layout& layout = typed.request.spec.layout;
+  const bool binds = draft.asked().asks_for_binding() || !typed.rank_file.empty();
+  const bool maps = draft.asked().mapped || !typed.rank_file.empty();
   const bool ranks = layout.rank_by.has_value();
   for (const Parameter& each : parameters) {
     const Given given = variables[each.variable];
@@ -222,6 +211,10 @@ void apply_variables(Draft& draft, const std::vector<std::string>& set_by_option
                            (each.yields == to_mapping && maps) ||
                            (each.yields == to_ranking && ranks);
     if (!given.value.empty() && !overruled) try_to(draft, [&] { each.apply(draft, given); });
+  }
+  if (layout.ranks_per_host > 0) {
+    draft.spec().layout.ranks_per_host = layout.ranks_per_host;
+    draft.spec().layout.ranks_per_unit = 0;
   }
   if (binds) return;
   if (!draft.asked().asks_for_binding() && !draft.asked().implied_unit) {

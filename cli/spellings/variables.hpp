@@ -5,14 +5,13 @@
 
 namespace upmi::cli::spellings {
 
-// Applies one of Open MPI's parameters that was given with --mca, if it is its launcher's.
-void apply_parameter(Draft& draft, const Given& given);
-
 // Intel's "-binding pin=1;domain=socket", as the variables that it stands for.
 std::vector<std::string> intel_binding_variables(const Given& given);
 
 // Applies to the draft's segment those variables that no option has overruled. A site may have set
 // them for another launcher, so one that cannot be honoured gets only a notice.
-void apply_variables(Draft& draft, const std::vector<std::string>& set_by_options);
+// `typed` is the draft as the options left it.
+void apply_variables(Draft& draft, const Draft& typed,
+                     const std::vector<std::string>& set_by_options);
 
 }  // namespace upmi::cli::spellings

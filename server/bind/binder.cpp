@@ -44,13 +44,16 @@ Plan Binder::plan(std::span<const Claim> claims, std::span<const Share> taken) {
   if (!any([](const Wishes& each) { return each.any(); })) return {};
   const bool with_gpus = any([](const Wishes& each) { return each.gpus.count.has_value(); });
   try {
-    topology(with_gpus);
+    return make_plan(topology(with_gpus), claims, taken);
   } catch (const std::runtime_error& error) {
     if (with_gpus || any([](const Wishes& each) { return each.any() && !each.cpus.if_supported; }))
       throw;
-    return {{}, {{"no binding", concat(error.what(), "; the ranks run unbound")}}};
+    const std::string_view why = error.what();
+    return {{},
+            {{"no binding", concat(why.substr(0, why.find(';')),
+                                   "; so the ranks run unbound, whatever --map-by or "
+                                   "a variable such as I_MPI_PIN_DOMAIN has asked")}}};
   }
-  return make_plan(topology(with_gpus), claims, taken);
 }
 
 UnitCounts Binder::unit_counts() try {

@@ -97,7 +97,8 @@ class UnitDealer {
     if (count_ > std::ssize(units_)) refuse();
     const Spread::Style style = wishes_.spread.style;
     const bool is_dealt = style == Spread::Style::dealt || style == Spread::Style::by_number;
-    auto chosen = is_dealt ? std::nullopt : choose(bunched(), true);
+    auto chosen = is_dealt ? std::nullopt
+                           : choose(style == Spread::Style::packed ? packed() : bunched(), true);
     if (!chosen) {
       chosen = choose(in_turn(is_dealt ? wishes_.spread : Spread{}),
                       wishes_.when_full == WhenFull::refuse);
@@ -151,6 +152,21 @@ class UnitDealer {
     for (int rank = 0; rank < ranks_; ++rank) {
       offer.list_of_rank.push_back(static_cast<int>(rank / spread.ranks_each % parts.size()));
     }
+    return offer;
+  }
+
+  Offer packed() const {
+    Offer offer;
+    for (const Cpus& part : require(topology_, wishes_.spread.over)) {
+      const Candidates candidates = touching(part);
+      const auto free =
+          std::ranges::count_if(candidates, [&](int unit) { return load_.of(units_[unit]) == 0; });
+      offer.list_of_rank.insert(offer.list_of_rank.end(), free / count_,
+                                static_cast<int>(offer.lists.size()));
+      offer.lists.push_back(candidates);
+    }
+    // Any rank too many finds the first part full.
+    offer.list_of_rank.resize(ranks_);
     return offer;
   }
 
@@ -273,14 +289,6 @@ std::vector<Cpus> as_listed(const Topology& topology, const CpuWishes& wishes,
   return chosen;
 }
 
-void widen(Cpus& cpus, const Units& units) {
-  const CpuSet own(cpus);
-  cpus.clear();
-  for (const Cpus& unit : units) {
-    if (own.contains_any(unit)) cpus.insert(cpus.end(), unit.begin(), unit.end());
-  }
-}
-
 void renumber(std::vector<Cpus>& chosen, const Topology& topology, Unit by) {
   const auto unit_of = [&](const Cpus& cpus, Unit kind) {
     const CpuSet own(cpus);
@@ -322,10 +330,11 @@ std::vector<Cpus> choose_cpus(const Topology& topology, const CpuWishes& wishes,
   std::vector<Cpus> chosen = wishes.way == Way::units ? UnitDealer(room, wishes, count, load).deal()
                              : wishes.way == Way::equal_shares ? equal_shares(room, count, load)
                                                                : as_listed(room, wishes, ranks);
+  if (wishes.widen_to) require(room, *wishes.widen_to);
   if (wishes.rank_by) renumber(chosen, room, *wishes.rank_by);
   for (Cpus& cpus : chosen) {
     load.add(cpus);
-    if (wishes.widen_to) widen(cpus, require(room, *wishes.widen_to));
+    if (wishes.widen_to) cpus = room.widen(cpus, *wishes.widen_to);
   }
   return chosen;
 }

@@ -57,8 +57,9 @@ const Gpu* find_gpu(const std::vector<Gpu>& gpus, std::string_view name, std::st
   if (number && *number < gpus.size()) return &gpus[*number];
   // Intel's library may count tiles as devices.
   if (number && !gpus.empty() && gpus.front().vendor != Vendor::intel) {
-    throw UsageError(concat(printable(origin), " names GPU ", *number, ", but upmi may use only ",
-                            gpus.size(), ", numbered from 0; correct it, or unset it"));
+    throw UsageError(concat(printable(origin), " names GPU ", *number,
+                            ", but the last that upmi may use is ", gpus.size() - 1,
+                            "; correct it, or unset it"));
   }
   const auto found =
       std::ranges::find_if(gpus, [&](const Gpu& gpu) { return gpu.uuid.starts_with(name); });

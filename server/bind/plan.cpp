@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
+#include <utility>
 
 #include "libupmi/base/text.hpp"
 #include "server/bind/cpus.hpp"
 #include "server/bind/gpus.hpp"
 #include "server/bind/threads.hpp"
 #include "server/job/errors.hpp"
+#include "server/job/rank_set.hpp"
 
 namespace upmi::bind {
 namespace {
@@ -33,11 +34,12 @@ class Planner {
   Plan plan() {
     for (const Group& group : groups()) {
       const Load before = cpu_load_;
-      give_cpus(topology_, group, cpu_load_);
+      give_cpus(topology_, wishes_of(group), group, cpu_load_);
       for (const Claim& claim : claims_) give_gpus(claim, group);
       if (std::ranges::any_of(group, [&](int each) { return is_pulled(each); }))
         follow_gpus(group, before);
     }
+    mention_far_ranks();
     std::vector<ThreadedRank> threaded;
     for (std::size_t i = 0; i < ranks_.size(); ++i) {
       Share& share = plan_.shares[i];
@@ -74,7 +76,7 @@ class Planner {
     Group sharing;
     int next = 0;
     for (const Claim& claim : claims_) {
-      const bool shares = claim.wishes.cpus.way == Way::equal_shares;
+      const bool shares = claim.wishes.cpus.way == Way::equal_shares && !claim.wishes.cpus.within;
       if (!shares && (groups.empty() || wishes_of(groups.back()) != claim.wishes.cpus))
         groups.emplace_back();
       for (std::size_t i = 0; i < claim.ranks.size(); ++i)
@@ -84,10 +86,10 @@ class Planner {
     return groups;
   }
 
-  void give_cpus(const Topology& room, const Group& group, Load& load) {
+  void give_cpus(const Topology& room, const CpuWishes& wishes, const Group& group, Load& load) {
     std::vector<LocalRank> ranks;
     for (const int each : group) ranks.push_back({ranks_[each].rank, each});
-    std::vector<Cpus> chosen = choose_cpus(room, wishes_of(group), ranks, load);
+    std::vector<Cpus> chosen = choose_cpus(room, wishes, ranks, load);
     for (std::size_t i = 0; i < group.size(); ++i)
       plan_.shares[group[i]].cpus = std::move(chosen[i]);
   }
@@ -125,8 +127,8 @@ class Planner {
     if (count > std::ssize(entries)) {
       throw UsageError(concat("cannot give each rank ", count,
                               count == 1 ? " GPU: " : " GPUs: ", visible.describe(),
-                              entries.empty() ? "; run where there are some, or list them in "
-                                                "CUDA_VISIBLE_DEVICES or its like"
+                              entries.empty() ? "; --gpus-per-rank and --near-gpus need some, on "
+                                                "the bus or in a list such as CUDA_VISIBLE_DEVICES"
                                               : "; ask for fewer"));
     }
     if (!wishes.by_local_rank) {
@@ -172,37 +174,74 @@ class Planner {
   }
 
   // The GPUs were chosen for the CPUs, and some are far all the same. So the GPUs stay, and the
-  // ranks of each neighbourhood share out its CPUs, unless they do not fit there.
+  // ranks of each neighbourhood share out its CPUs. Those that do not fit there try further out.
   void follow_gpus(const Group& group, Load load) {
-    std::map<std::pair<std::size_t, Cpus>, Group> neighbourhoods;
-    for (const int each : group) {
-      const Cpus& near = ranks_[each].near_its_gpus;
-      if (!near.empty()) neighbourhoods[{near.size(), near}].push_back(each);
-    }
-    // A rank without a GPU joins those among whom it already is.
-    for (const int each : group) {
-      if (!ranks_[each].near_its_gpus.empty()) continue;
-      const Cpus& cpus = plan_.shares[each].cpus;
-      const auto home = std::ranges::find_if(neighbourhoods, [&](const auto& entry) {
-        return CpuSet(entry.first.second).contains_any(cpus);
-      });
-      if (home == neighbourhoods.end()) {
-        load.add(cpus);
-      } else {
-        home->second.insert(std::ranges::upper_bound(home->second, each), each);
-      }
-    }
     const std::vector<Share> before = plan_.shares;
-    try {
-      for (const auto& [key, members] : neighbourhoods)
-        give_cpus(topology_.within(key.second), members, load);
-      cpu_load_ = std::move(load);
-    } catch (const UsageError&) {
-      plan_.shares = before;
-      remark("far GPUs",
-             "some ranks are far from their GPUs, beside which there are too few cores; "
-             "ask for fewer with --cpus-per-rank");
+    Group left = group;
+    for (const Unit reach : {Unit::hwthread, Unit::numa, Unit::package, Unit::host}) {
+      for (auto& [key, members] : neighbourhoods(std::exchange(left, {}), reach)) {
+        while (!members.empty() && !try_to_give_cpus(topology_.within(key.second), members, load)) {
+          left.push_back(members.back());
+          members.pop_back();
+        }
+      }
+      std::ranges::sort(left);
     }
+    if (left.empty()) {
+      cpu_load_ = std::move(load);
+    } else {
+      plan_.shares = before;
+    }
+  }
+
+  // The smallest first. A rank without a GPU joins those among whom it already is.
+  std::map<std::pair<std::size_t, Cpus>, Group> neighbourhoods(const Group& group,
+                                                               Unit reach) const {
+    std::map<std::pair<std::size_t, Cpus>, Group> found;
+    for (const int each : group) {
+      const Cpus near = topology_.widen(ranks_[each].near_its_gpus, reach);
+      if (!near.empty()) found[{near.size(), near}].push_back(each);
+    }
+    for (const int each : group) {
+      if (!topology_.widen(ranks_[each].near_its_gpus, reach).empty()) continue;
+      const Cpus& cpus = plan_.shares[each].cpus;
+      const auto home = std::ranges::find_if(
+          found, [&](const auto& entry) { return CpuSet(entry.first.second).contains_any(cpus); });
+      Group& members = home != found.end() ? home->second : found[{cpus.size(), cpus}];
+      members.insert(std::ranges::upper_bound(members, each), each);
+    }
+    return found;
+  }
+
+  // Being near is not worth sharing a core while others are idle.
+  bool try_to_give_cpus(const Topology& room, const Group& group, Load& load) try {
+    CpuWishes wishes = wishes_of(group);
+    const auto is_crowded = [](const Topology& where, std::size_t ranks) {
+      return ranks > where[Unit::core].size();
+    };
+    if (wishes.way == Way::equal_shares && is_crowded(room, group.size()) &&
+        !is_crowded(topology_, ranks_.size()))
+      return false;
+    if (wishes.when_full == CpuWishes::WhenFull::share && wishes.unit <= Unit::core)
+      wishes.when_full = CpuWishes::WhenFull::refuse;
+    give_cpus(room, wishes, group, load);
+    return true;
+  } catch (const UsageError&) {
+    return false;
+  }
+
+  void mention_far_ranks() {
+    RankSet far;
+    for (std::size_t i = 0; i < ranks_.size(); ++i) {
+      const Cpus& cpus = plan_.shares[i].cpus;
+      const Cpus near = topology_.widen(ranks_[i].near_its_gpus, Unit::numa);
+      if (!cpus.empty() && !near.empty() && !CpuSet(near).contains_any(cpus))
+        far.add(ranks_[i].rank);
+    }
+    if (far.empty()) return;
+    remark("far GPUs",
+           concat("the GPUs of ", far.describe(), " are in another NUMA node than the cores; ",
+                  "ask for fewer cores, or leave their choice to --bind-to auto"));
   }
 
   // Slurm counts hardware threads, so half as many cores may be all that was asked for.

@@ -63,12 +63,12 @@ std::optional<std::string> describe_crowding(std::span<const ThreadedRank> ranks
     cpus.insert(each.cpus->begin(), each.cpus->end());
     threads += each.threads;
   }
-  return concat(names.describe(), " will run ", threads, " threads on ", cpus.size(),
-                cpus.size() == 1 ? " CPU; " : " CPUs; ",
-                threads == names.size()
-                    ? "start fewer ranks, or use --bind-to none"
-                    : "give ranks more with --cpus-per-rank or --bind-to auto, or "
-                      "lower OMP_NUM_THREADS");
+  return concat(
+      names.describe(), " will run ", threads, " threads on ", cpus.size(),
+      cpus.size() == 1 ? " CPU; " : " CPUs; ",
+      threads == names.size()
+          ? "start fewer ranks, or use --bind-to none"
+          : "lower OMP_NUM_THREADS, or give each rank more cores (see upmi-placement(7))");
 }
 
 }  // namespace upmi::bind

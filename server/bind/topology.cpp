@@ -17,6 +17,15 @@ UnitCounts Topology::counts() const {
   return counts;
 }
 
+Cpus Topology::widen(const Cpus& cpus, Unit unit) const {
+  const CpuSet own(cpus);
+  Cpus wider;
+  for (const Cpus& each : (*this)[unit]) {
+    if (own.contains_any(each)) wider.insert(wider.end(), each.begin(), each.end());
+  }
+  return wider;
+}
+
 Topology Topology::within(const Cpus& cpus) const {
   const CpuSet kept(cpus);
   Topology part{{}, gpus};

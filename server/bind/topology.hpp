@@ -29,6 +29,8 @@ struct Topology {
   const std::vector<Cpus>& operator[](Unit unit) const { return units[index_of(unit)]; }
   const Cpus& all() const;
   UnitCounts counts() const;
+  // All CPUs of the units that hold any of these.
+  Cpus widen(const Cpus& cpus, Unit unit) const;
   // The same host with only those CPUs.
   Topology within(const Cpus& cpus) const;
 };

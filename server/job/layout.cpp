@@ -40,8 +40,14 @@ int ranks_that_fit(const Program& program, const Room& host, std::int64_t thread
   if (threads_taken(program, host) == 0) return max_ranks;
   const CpuWishes& wishes = program.wishes.cpus;
   const std::int64_t threads = std::max(host.units[index_of(Unit::hwthread)], 1);
-  const std::int64_t free = host.units[index_of(wishes.unit)] *
-                            std::max<std::int64_t>(threads - threads_in_use, 0) / threads;
+  std::int64_t units = host.units[index_of(wishes.unit)];
+  if (wishes.within) {
+    std::int64_t listed = 0;
+    for (const CpuRange& range : wishes.within->ranges)
+      listed += std::int64_t{range.last} - range.first + 1;
+    units = std::min(units, listed);
+  }
+  const std::int64_t free = units * std::max<std::int64_t>(threads - threads_in_use, 0) / threads;
   const bool in_parts = wishes.spread.style == Spread::Style::dealt;
   const int parts = in_parts ? std::max(host.units[index_of(wishes.spread.over)], 1) : 1;
   return static_cast<int>(free / parts / wishes.count * parts);
@@ -137,7 +143,8 @@ class Placer {
              threads_taken(programs_.front(), hosts_.front());
     };
     const bool alike =
-        slots_are_replaced(layout_) || std::ranges::all_of(programs_, takes_the_same) ||
+        slots_are_replaced(layout_) || layout_.map_by != MapBy::block ||
+        std::ranges::all_of(programs_, takes_the_same) ||
         std::ranges::all_of(hosts_, [](const Room& host) { return host.slots == 0; });
     Placement placement = !layout_.listed.empty()                        ? as_listed()
                           : programs_.front().own_hosts.empty() && alike ? all_together()
@@ -165,13 +172,13 @@ class Placer {
   }
 
   Placement all_together() {
+    const int size = settle_counts(programs_, slot_total(slots_of(hosts_), layout_));
     for (Room& host : hosts_) {
       if (slots_are_replaced(layout_) || host.slots == 0) continue;
       // A host that is too small for even one rank gets it all the same, and then says why not.
       host.slots = std::clamp(ranks_that_fit(programs_.front(), host, 0), 1, host.slots);
     }
-    return place_on(hosts_, settle_counts(programs_, slot_total(slots_of(hosts_), layout_)),
-                    layout_);
+    return place_on(hosts_, size, layout_);
   }
 
   // Each program gets what the earlier ones have left of its hosts.
@@ -181,12 +188,14 @@ class Placer {
     threads_in_use_.resize(hosts_.size());
     Layout layout = layout_;
     layout.ranks_per_host = 0;
+    if (programs_.front().own_hosts.empty())
+      settle_counts(programs_, slot_total(slots_of(hosts_), layout_));
     for (Program& program : programs_) {
-      const std::vector<HostChoice> choices = choices_for(program);
+      if (program.count == 0) program.count = free_slots(choices_for(program, false));
+      const std::vector<HostChoice> choices = choices_for(program, true);
       std::vector<Room> rooms;
       rooms.reserve(choices.size());
       for (const auto& [host, slots] : choices) rooms.push_back({slots, hosts_[host].units});
-      if (program.count == 0) program.count = slot_total(slots_of(rooms), layout);
       require_valid_size(std::int64_t{all.size} + program.count);
       const Placement part = place_on(rooms, program.count, layout);
       for (int rank = 0; rank < part.size; ++rank) {
@@ -199,8 +208,15 @@ class Placer {
     return all;
   }
 
+  static int free_slots(const std::vector<HostChoice>& choices) {
+    std::vector<int> slots;
+    slots.reserve(choices.size());
+    for (const HostChoice& each : choices) slots.push_back(each.slots);
+    return slot_total(slots, {});
+  }
+
   // With their free slots. If all are full, the program begins a new round.
-  std::vector<HostChoice> choices_for(const Program& program) const {
+  std::vector<HostChoice> choices_for(const Program& program, bool with_cpus) const {
     std::vector<HostChoice> all = program.own_hosts;
     for (int host = 0; program.own_hosts.empty() && host < std::ssize(hosts_); ++host) {
       all.push_back({host, hosts_[host].slots});
@@ -210,9 +226,14 @@ class Placer {
     for (auto& [host, slots] : all) {
       if (layout_.ranks_per_host > 0) slots = layout_.ranks_per_host;
       if (layout_.ranks_per_unit > 0) slots = hosts_[host].slots;
-      const int left = std::min(slots - ranks_placed_[host],
-                                ranks_that_fit(program, hosts_[host], threads_in_use_[host]));
+      const int left = std::min(
+          slots - ranks_placed_[host],
+          with_cpus ? ranks_that_fit(program, hosts_[host], threads_in_use_[host]) : max_ranks);
       if (slots == 0 || left > 0) free.push_back({host, std::max(left, 0)});
+    }
+    if (free.empty() && layout_.within_slots) {
+      throw UsageError(concat("no slot is left for ", quote(program.argv.front()),
+                              "; give more hosts or slots"));
     }
     return free.empty() ? all : free;
   }

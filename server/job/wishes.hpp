@@ -57,6 +57,7 @@ struct Spread {
     dealt,      // The parts take turns.
     bunched,    // Each takes its share of neighbouring ranks, if all then fit.
     spaced,     // The same, with the unused units between those ranks.
+    packed,     // Each takes as many as it has room for, if all then fit.
     by_number,  // As dealt, but units come in the order of the system's numbers.
     last = by_number,
   };
@@ -100,7 +101,7 @@ struct CpuWishes {
   std::vector<CpuList> lists;
   std::optional<CpuList> within;
   OpenMp openmp = OpenMp::untold;
-  bool if_supported = false;  // Without hwloc, the ranks run unbound.
+  bool if_supported = false;  // If it cannot be done, the ranks run unbound.
 
   bool operator==(const CpuWishes&) const = default;
   auto fields() {

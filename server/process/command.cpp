@@ -78,7 +78,11 @@ StartError Command::exec_failure(int error) const {
   if (error == ENOENT) {
     return {not_found_status, text + "; the interpreter or loader that it names is missing"};
   }
-  if (error == EACCES) return {not_executable_status, text + "; it is not an executable file"};
+  if (error == EACCES) {
+    return {not_executable_status,
+            concat(text, "; it is not an executable file",
+                   argv.front().ends_with(".py") ? ", so put python3 in front" : "")};
+  }
   return {error == EAGAIN || error == ENOMEM ? 1 : not_executable_status, text};
 }
 

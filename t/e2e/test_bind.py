@@ -95,9 +95,9 @@ def test_the_hosts_are_asked_how_many_units_they_have(launcher):
 
 
 def test_a_host_counts_its_own_cores_and_not_the_launchers(hosts, upmi):
-    options = "--hosts=node1:8,node2:8", "-c", 1
+    options = "--hosts=node1:8,node2:8", "-n", 3, "-c", 1
     result = hosts.run("taskset", "-c", 0, upmi, "start", *options, "hostname")
-    assert sorted_lines(result)[-1] == "node2" and sorted_lines(result).count("node1") > 1
+    assert sorted_lines(result) == ["node1", "node1", "node2"]
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,8 @@ def test_a_line_has_the_systems_numbers(preview):
         ("-n 5 --bind-to auto -c 3", "0-2 3-5 6-8 9-11 12-14"),
         ("-n 1 -c 1 app : -n 2 -c 4", "0 1-4 5-8"),
         ("-n 1 -c 2 app : -n 2", "0-1 2-3 4-5"),
+        ("-n 1 -c 4 app : -n 3 --bind-to auto", "0-3 4-7 8-11 12-15"),
+        ("--bind-to auto --cpu-set 0-1 app : --cpu-set 6-7", "0-1 6-7"),
         ("-n 1 --bind-to none app : -n 2 -c 2", "0-15 0-1 2-3"),
         ("-n 1 --bind-to auto app : -n 3", "0-3 4-7 8-11 12-15"),
         ("-n 3 --bind-to auto app : -n 1 --bind-to numa", "4-7 8-11 12-15 0-3"),
@@ -82,15 +84,20 @@ def test_hardware_threads_can_be_the_unit(preview):
 
 
 def test_ranks_go_on_to_the_next_host_when_its_cores_are_taken(preview):
-    assert [rank.host for rank in previewed(preview("-H a:16,b:16 -c 6"))] == list("aabb")
+    assert [rank.host for rank in previewed(preview("-H a:9,b:9 -n 4 -c 6"))] == list("aabb")
     result = preview("-H a:16,b:16 -n 1 -c 10 app : -n 3 -c 4")
     assert [rank.host for rank in previewed(result)] == list("aabb")
+    result = preview("-H a:4,b:4 -n 4 -c 2 --cpu-set 0-3")
+    assert [rank.host for rank in previewed(result)] == list("aabb")
+    assert len(previewed(preview("-H a:4,b:4 -c 1 app : -c 2 -n 1"))) == 8
 
 
 @pytest.mark.parametrize(
     "options, words",
     [
         ("-n 5 -c 4", "5 ranks to 4 cores each, 20 in all: upmi may use 16 cores"),
+        ("-H a:8 -c 4", "8 ranks to 4 cores each"),
+        ("-n 17 --bind-to core:no-overload", "17 ranks to 1 core each"),
         ("-n 1 -c 17 --oversubscribe", "1 rank to 17 cores: upmi may use 16 cores"),
         ("-n 1 -c 14 app : -n 1 -c 3", "of which other ranks leave 2"),
         ("-n 2 --map-by numa:PE=5", "in 4 NUMA nodes that a rank must not cross"),
@@ -144,6 +151,7 @@ def test_slurm_gives_the_number_of_cores(preview, options, expected, notices):
         (ONE_FOR_EACH_NODE, "-n 4", "0-3 4-7 8-11 12-15", "0 1 2 3"),
         (ONE_FOR_EACH_NODE, "-n 2", "0-7 8-15", "0 2"),
         (ONE_FOR_EACH_NODE, "-n 4 -c 2", "0-1 4-5 8-9 12-13", "0 1 2 3"),
+        (ONE_FOR_EACH_NODE, "-n 3 -c 3", "0-2 4-6 8-10", "0 1 2"),
         (ONE_FOR_EACH_NODE, "-n 2 --gpus-per-rank 2", "0-7 8-15", "0,1 2,3"),
         (ONE_FOR_EACH_NODE, "-n 2 --bind-to none", "0-15 0-15", "0 1"),
         (OUT_OF_ORDER, "-n 4", "0-3 4-7 8-11 12-15", "2 1 3 0"),
@@ -154,8 +162,19 @@ def test_slurm_gives_the_number_of_cores(preview, options, expected, notices):
     ],
 )
 def test_ranks_and_their_gpus_are_near(preview, devices, options, expected_cores, expected_gpus):
-    result = preview("--gpus-per-rank 1 " + options, [Device(NOT_GPUS[1], 0), *devices])
+    asked = options if "--near-gpus" in options else "--gpus-per-rank 1 " + options
+    result = preview(asked, [Device(NOT_GPUS[1], 0), *devices])
     assert (cores(result), gpus(result), said(result)) == (expected_cores, expected_gpus, [])
+
+
+def test_only_the_ranks_that_do_not_fit_are_far_from_their_gpus(preview):
+    result = preview("-n 3 -c 3 --near-gpus", [Device(AMD, numa) for numa in (3, 3, 1)])
+    assert cores(result) == "12-14 8-10 4-6" and "GPUs of rank 1 are" in cause(result)
+
+
+def test_ranks_do_not_share_cores_to_be_near(preview):
+    result = preview("-n 6 --bind-to core --gpus-per-rank 1", [Device(NVIDIA, 1)] * 6)
+    assert cores(result) == "4 5 6 7 0 1"
 
 
 def test_too_few_gpus_are_shared_evenly_and_the_user_is_told(preview):

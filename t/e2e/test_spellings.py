@@ -103,6 +103,8 @@ def test_programs_come_from_a_file(launcher, tmp_path, option):
         ("true\n-n x true\n", "apps:2: -n needs"),
         ("echo 'a\n", "apps:1: a quote is left open"),
         ("\u2013n 2 true\n", "typographic dash"),
+        ("-n 2\n", "apps:1: this line names no program"),
+        ("true\n-x A=1\n", "apps:2: this line names no program"),
         ("--app apps\n", "cannot name another"),
     ],
 )
@@ -125,6 +127,9 @@ def test_a_bad_file_of_programs_is_refused(start, tmp_path, text, words):
         (["--bind-to=none"], {"I_MPI_PIN_DOMAIN": "core"}, "0-127"),
         (["-genv", "I_MPI_PIN_DOMAIN", "socket"], {"I_MPI_PIN_DOMAIN": "core"}, "64-127"),
         (["-binding", "domain=core;order=compact"], {}, "2-3"),
+        (["--bind-to=none", "--mca", "hwloc_base_binding_policy", "core"], {}, "0-127"),
+        (["--mca", "hwloc_default_binding_policy", "core"], {}, "2-3"),
+        (["-n", 1, "x", ":"], {"OMPI_MCA_rmaps_base_mapping_policy": "ppr:2:node:PE=2"}, "4-7"),
         (["--mca", "hwloc_base_binding_policy", "numa"], {}, "32-63"),
     ],
 )
@@ -136,6 +141,11 @@ def test_variables_ask_for_binding_unless_an_option_does(preview, options, env, 
 def test_a_variable_that_cannot_be_honoured_gets_a_notice(start):
     result = start.run("true", ":", "true", env={"I_MPI_PIN_DOMAIN": "tile"})
     assert result.status == 0 and len(said(result)) == 1 and "I_MPI_PIN_DOMAIN" in cause(result)
+
+
+def test_a_variable_that_does_not_fit_leaves_the_ranks_unbound(start):
+    result = start.run("echo", "up", env={"I_MPI_PIN_DOMAIN": "60000"})
+    assert result.stdout == "up\n" and "the ranks run unbound" in cause(result)
 
 
 def test_hydras_gpus_go_by_local_rank_and_bind_nothing(preview):
@@ -164,6 +174,7 @@ def test_streams_are_merged_and_lines_get_the_time(launcher):
         ("-errfile-pattern e%%.%r", {"e%.0": "err0", "e%.1": "err1"}, "out0 out1"),
         ("-outfile-pattern o%g.%r -prepend-pattern <%r>", {"o0.1": "<1>out1"}, "<0>err0 <1>err1"),
         ("--output-filename d", {"d/1/rank.1/stderr": "err1"}, "err0 err1 out0 out1"),
+        ("--output-filename d:nocopy", {"d/1/rank.1/stdout": "out1"}, ""),
         ("--output merge,dir=d:nocopy", {"d/1/rank.0/stdout": "err0 out0"}, ""),
         ("--output-dir d --merge-stderr-to-stdout", {"d/1.out": "err1 out1"}, ""),
     ],

@@ -43,7 +43,7 @@ FIVE = [
     "-n 6 --map-by package:span --bind-to core",
     "-n 12 --map-by package --bind-to core --rank-by span",
     "-n 6 --map-by numa:PE=3",
-    "--map-by slot:PE=4",
+    "-n 8 --map-by slot:PE=4",
     "--map-by ppr:2:socket",
     "--map-by ppr:2:socket --bind-to core",
     "--map-by ppr:1:l3cache",
