@@ -13,8 +13,8 @@ std::string describe(std::int64_t count, Unit unit) {
 
 Wishes Wishes::for_children() const {
   if (!inherited) return {};
+  if (!cpus.lists.empty()) return {.gpus = gpus};
   Wishes wishes = *this;
-  if (!cpus.lists.empty()) wishes.cpus = {};
   if (cpus.when_full == CpuWishes::WhenFull::refuse) {
     wishes.cpus.when_full = CpuWishes::WhenFull::share;
   }

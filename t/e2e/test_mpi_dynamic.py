@@ -203,3 +203,13 @@ def test_losing_a_host_that_never_had_a_rank_ends_nothing(start, probe, tmp_path
     job.await_output("it had no rank, so the job goes on")
     (tmp_path / "go").touch()
     assert job.wait().status == 0
+
+
+def test_a_slow_ranks_segment_outlasts_the_others_finalize(start, need):
+    """libpmix removes what Open MPI has registered with it, and must not do so too early."""
+    need("mpi4py", "strace")
+    slowly = "strace -qq -o /dev/null -e trace=unlink -e inject=unlink:delay_enter=400000"
+    window = "from mpi4py import MPI; MPI.Win.Allocate_shared(8, comm=MPI.COMM_WORLD).Free()"
+    python = "/usr/bin/python3", "-c", window
+    result = start.run("-n", 2, *python, ":", "-n", 1, *slowly.split(), *python)
+    assert (result.status, result.stderr) == (0, "")
