@@ -34,6 +34,7 @@ struct Connection {
     // Unless this is empty, a reply without it is held back until the owner's next commit.
     std::string awaited_key;
     std::uint32_t commits_seen = 0;
+    std::optional<KnownReplies::Pending> for_others;  // Its reply will serve other readers too.
   };
 
   Connection(Descriptor socket, io::WatchSet& watched, std::uint32_t token)

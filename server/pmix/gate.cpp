@@ -96,6 +96,7 @@ void Gate::serve_upstream(Connection& connection) {
     const std::string_view message = upstream.take(wire::message_size(upstream.received()));
     if (connection.commits.erase(wire::tag_of(message)) > 0) {
       connection.library->committed.add(connection.rank);
+      connection.library->replies.note_commit();
       if (connection.in_session) engine_.pmix_committed(connection.process);
     }
     if (questions_.take_reply(connection, message)) continue;

@@ -7,6 +7,7 @@
 #include "server/io/line_reader.hpp"
 #include "server/io/stream.hpp"
 #include "server/pmix/environment.hpp"
+#include "server/pmix/known_replies.hpp"
 #include "server/pmix/messages.hpp"
 #include "server/process/cloner.hpp"
 
@@ -45,6 +46,7 @@ class Library {
 
   Members committed;  // Ranks of this host whose data it has.
   Members exchanged;  // Ranks of other hosts whose data it has, or can fetch without a wait.
+  KnownReplies replies;
 
  private:
   int pid_ = 0;

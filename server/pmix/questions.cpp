@@ -17,6 +17,15 @@ void Questions::get(Connection& from, std::string_view message, const wire::Requ
   if (!request.may_wait || id == from.rank) return from.pass_on(get.message);
 
   const engine::Process* neighbour = engine_.roster().find(id);
+  if (neighbour != nullptr && id.nspace == from.rank.nspace) {
+    // libpmix packs its reply to suit the reader's version.
+    std::string question = concat(from.version, '\0', message.substr(wire::header_size));
+    if (const std::string* known = from.library->replies.find(question)) {
+      from.gets.erase(wire::tag_of(message));
+      return from.client.send(wire::with_body_of(message, *known));
+    }
+    get.for_others = from.library->replies.asked(std::move(question));
+  }
   // libpmix keeps a short timeout well enough for an owner on this host.
   if (request.timeout && (neighbour == nullptr || !get.patience.polls)) {
     get.awaited_key = request.text + '\0';
@@ -58,6 +67,8 @@ bool Questions::take_reply(Connection& to, std::string_view reply) {
     await_commit(to, get->first);
     return true;
   }
+  auto& pending = get->second.for_others;
+  if (pending && status == 0 && !missing) to.library->replies.keep(std::move(*pending), reply);
   to.gets.erase(get);
   return false;
 }

@@ -276,8 +276,12 @@ std::string reply(std::string_view request, Status status, Packing packing) {
                 big_endian(0U), body);
 }
 
+std::string with_body_of(std::string_view request, std::string_view model) {
+  return concat(request.substr(0, size_offset), model.substr(size_offset));
+}
+
 std::string for_libpmix(std::string_view request, std::string_view model) {
-  std::string message = concat(request.substr(0, size_offset), model.substr(size_offset));
+  std::string message = with_body_of(request, model);
   const std::size_t key = message.find(concat(timeout_key, '\0'), header_size);
   if (key != std::string::npos) message.replace(key, 4, "upmi");
   return message;

@@ -80,7 +80,9 @@ std::string welcome();
 // Zero, for a reply that does not begin with a status.
 int status_of(std::string_view reply, Packing packing);
 std::string reply(std::string_view request, Status status, Packing packing);
-// The header of `request`, with the body of `model`. Any timeout is hidden from libpmix: the judge
+// The header of `request`, with the body of `model`.
+std::string with_body_of(std::string_view request, std::string_view model);
+// The same, but any timeout is hidden from libpmix: the judge
 // keeps it for all hosts, and 4.2 crashes on that of a group.
 std::string for_libpmix(std::string_view request, std::string_view model);
 

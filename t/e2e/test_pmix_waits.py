@@ -216,3 +216,9 @@ class TestSpawn:
         assert usage_at("b") - before < 128  # KiB; a namespace that is kept takes more than one.
         (tmp_path / "end").touch()
         assert job.wait().status == 0
+
+
+def test_a_later_reader_gets_what_was_committed_since_the_first_read(start, steps):
+    rounds = "0:put=old", "fence", "1:get=0", "fence", "0:put=new", "fence", "2:get=0", "3:get=0"
+    result = start.run("-n", 4, steps, "init", *rounds, "fence", "finalize")
+    assert outcomes(result, "get") == ["SUCCESS old", "SUCCESS new", "SUCCESS new"]
