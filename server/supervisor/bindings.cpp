@@ -46,6 +46,7 @@ std::span<const bind::Share> Bindings::of(int nspace) const {
 std::vector<std::string> Bindings::describe(const engine::Namespace& nspace) {
   const std::span<const bind::Share> shares = of(nspace.plan.id);
   std::vector<std::string> lines;
+  lines.reserve(nspace.local_size);
   for (int i = 0; i < nspace.local_size; ++i) {
     lines.push_back(concat(upmi::describe(engine_.process(nspace.first + i).id), " on ",
                            printable(engine_.roster().host_name), ": ",

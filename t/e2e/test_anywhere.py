@@ -1,11 +1,12 @@
 """As PID 1, without privileges, nested, and among many others."""
 
 import os
+import re
 import signal
 
 import pytest
 
-from messages import blamed, replies, sorted_lines
+from messages import replies, said, sorted_lines
 from places import children
 
 HEALTHY = "init", "exchange", "finalize"
@@ -73,7 +74,9 @@ def test_an_inner_abort_is_only_a_status_to_the_outer_job(start, upmi, probe):
 def test_an_outer_abort_ends_the_inner_jobs(start, upmi, probe):
     inner = f"{upmi} start -n 2 {probe} detach stamp=up hold"
     result = start.run("-n", 2, "sh", "-c", f"{inner} & {probe} init await=up 1:abort=7 hold")
-    assert (result.status, blamed(result)) == (7, 1)
+    # An inner job that outlives its launcher by a moment says so first.
+    assert result.status == 7
+    assert any(re.match(r"upmi: rank 1 on \S+ aborted with code 7", line) for line in said(result))
 
 
 @pytest.mark.alone

@@ -43,8 +43,11 @@ class TestPartOfTheJob:
         assert "finalized without entering" in cause(result)
 
     def test_times_out_and_can_be_tried_again(self, four, step):
-        late = "disconnect=all", "3:await=late", f"^3:{step}=all/1", "0:touch=late"
-        result = four.run(*late, "await=late", f"{step}=all", "finalize")
+        first_try = f"^3:{step}=all/1", *(f"{rank}:touch=over{rank}" for rank in range(3))
+        # Who enters before the timeout has reached its host times out with the rest. The answer
+        # to a call of rank 3's own comes down the tree after that news.
+        heard = *(f"await=over{rank}" for rank in range(3)), "3:disconnect=3"
+        result = four.run("disconnect=all", *first_try, *heard, f"{step}=all", "finalize")
         assert result.status == 0
         assert outcomes(result, step) == ["TIMEOUT", "SUCCESS"] * 3 + ["SUCCESS"]
 
