@@ -146,8 +146,8 @@ void Engine::launched(int nspace, std::string_view error) {
   if (!error.empty()) disown(nspace);
 }
 
-void Engine::found_dying(ProcessId id, bool dumping_core) {
-  if (phase_ == HostPhase::inspecting) inquest_.note_dying(id, dumping_core);
+void Engine::found_dying(ProcessId id, std::optional<int> core_signal) {
+  if (phase_ == HostPhase::inspecting) inquest_.note_dying(id, core_signal);
 }
 
 void Engine::inspected() {

@@ -68,7 +68,7 @@ class Engine {
   void pmix_collected(const BarrierId& barrier, std::string data);
   void pmix_fetched(Answer answer) { tracker_.requests().fetched(std::move(answer)); }
   void launched(int nspace, std::string_view error = {});
-  void found_dying(ProcessId id, bool dumping_core = false);
+  void found_dying(ProcessId id, std::optional<int> core_signal = {});  // As in Finding.
   void inspected();
   void cleaned_up(std::vector<std::string> remarks = {});
 

@@ -7,10 +7,10 @@
 
 namespace upmi::engine {
 
-void Inquest::note_dying(ProcessId id, bool dumping_core) {
+void Inquest::note_dying(ProcessId id, std::optional<int> core_signal) {
   findings_.resize(roster_.processes.size());
   findings_[id].gone = true;
-  findings_[id].dumping_core = dumping_core;
+  findings_[id].core_signal = core_signal;
   roster_.note_sign(roster_.processes[id]);
 }
 

@@ -19,7 +19,7 @@ class Inquest {
   void open(Cause trigger) { trigger_ = std::move(trigger); }
 
   // Before freeze(): this process is exiting, so its status will be its own.
-  void note_dying(ProcessId id, bool dumping_core);
+  void note_dying(ProcessId id, std::optional<int> core_signal);
 
   // What happens after this may be our own doing, and is nobody's fault.
   void freeze(Time now);

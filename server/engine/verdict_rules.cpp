@@ -61,6 +61,21 @@ Cause desertion(const Roster& roster, const Process& process, const Finding& fin
   return cause;
 }
 
+// A wrapper may hide the status, or live on until it is killed. The signal then stands in for it.
+Cause core_dump(const Roster& roster, const Process& process, int signal) {
+  int status = 1;
+  std::string what = "died inside its wrapper";
+  if (process.exit && process.exit->status() != 0 && process.exit->signal != SIGKILL) {
+    status = process.exit->status();
+    what = describe(*process.exit);
+  } else if (signal != 0) {
+    const Exit hidden{0, signal};
+    status = hidden.status();
+    what = describe(hidden);
+  }
+  return roster.accuse(process, CauseKind::failed, status, what + ", and dumped core");
+}
+
 }  // namespace
 
 //   The rank                       and exits with   Cause                  Ends the job
@@ -153,16 +168,12 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   // A rank that was still at work is innocent, whatever it did after the freeze.
   if (standing == Standing::present || process.disowned) return std::nullopt;
 
-  if (finding.dumping_core && !process.finalized()) {
-    // A wrapper may hide the status, or live on until it is killed.
-    const bool has_status =
-        process.exit && process.exit->status() != 0 && process.exit->signal != SIGKILL;
-    const bool aborted = has_status && process.exit->status() == signal_status_base + SIGABRT;
-    const std::string what = has_status ? describe(*process.exit) : "died inside its wrapper";
-    return Suspect{
-        roster.accuse(process, CauseKind::failed, has_status ? process.exit->status() : 1,
-                      what + ", and dumped core"),
-        aborted ? Standing::dumping_after_abort : Standing::dumping_core, seen_first};
+  if (finding.core_signal && !process.finalized()) {
+    const Cause cause = core_dump(roster, process, *finding.core_signal);
+    const bool aborted =
+        *finding.core_signal == SIGABRT || cause.status == signal_status_base + SIGABRT;
+    return Suspect{cause, aborted ? Standing::dumping_after_abort : Standing::dumping_core,
+                   seen_first};
   }
 
   // Its own exit status says the most. Without one, it is blamed for having left.

@@ -46,14 +46,16 @@ Cause judge_standstill(const Roster& roster, const Process& process, const Barri
 
 // How one process stood when its host froze.
 struct Finding {
-  bool gone = false;          // Exited or exiting.
-  bool left = false;          // Has just dropped out of PMI, or is the deserter.
-  bool complained = false;    // Aborted or broke the protocol.
-  bool dumping_core = false;  // It, or a program inside it. That counts as gone.
-  bool terminated = false;    // Was sent the SIGTERM of --grace afterwards.
+  bool gone = false;        // Exited or exiting.
+  bool left = false;        // Has just dropped out of PMI, or is the deserter.
+  bool complained = false;  // Aborted or broke the protocol.
+  bool terminated = false;  // Was sent the SIGTERM of --grace afterwards.
   bool outlived_grace = false;
   bool killed = false;  // Was sent SIGTERM or SIGKILL afterwards.
   std::optional<BarrierId> waiting_in;
+  // It, or a program inside it, was dumping core for this signal, or for an unknown one if 0.
+  // That counts as gone.
+  std::optional<int> core_signal;
 };
 
 // Whether `trigger` ended the job because this process left others waiting.

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -131,14 +132,23 @@ bool is_dying(int pid) {
   return stat_field(pid, thread_count) == "1" || stat_field(pid, exit_code) != "0";
 }
 
+bool has_ended(int pid) {
+  const std::string letter = stat_field(pid, state);
+  return letter.empty() || (letter == "Z" && stat_field(pid, thread_count) == "1");
+}
+
 bool is_dumping_core(int pid) {
   return contains_any(read_proc(concat(pid, "/status")).value_or(""), {"\nCoreDumping:\t1"});
 }
 
-bool family_is_dumping_core(int pid) {
+std::optional<CoreDump> core_dump_in_family(int pid) {
   rlimit size{};
-  if (prlimit(pid, RLIMIT_CORE, nullptr, &size) == 0 && size.rlim_cur == 0) return false;
-  return std::ranges::any_of(family_of(pid), is_dumping_core);
+  if (prlimit(pid, RLIMIT_CORE, nullptr, &size) == 0 && size.rlim_cur == 0) return std::nullopt;
+  const std::vector<int> family = family_of(pid);
+  const auto dumper = std::ranges::find_if(family, is_dumping_core);
+  if (dumper == family.end()) return std::nullopt;
+  const int wait_status = parse_number<int>(stat_field(*dumper, exit_code)).value_or(0);
+  return CoreDump{*dumper, WTERMSIG(wait_status)};
 }
 
 bool is_shell(int pid) {

@@ -22,9 +22,17 @@ std::vector<int> family_of(int pid);
 // Whether a process has begun to exit, so that a kill can no longer change its status.
 bool is_dying(int pid);
 
+// Whether its parent can have its status. A large process takes seconds from dying to this.
+bool has_ended(int pid);
+
 bool is_dumping_core(int pid);
-// The same for any of its descendants too. It costs next to nothing where core files are off.
-bool family_is_dumping_core(int pid);
+
+struct CoreDump {
+  int pid = 0;
+  int signal = 0;  // Older kernels do not tell, and it is 0.
+};
+// Of the process or a descendant. It costs next to nothing where core files are off.
+std::optional<CoreDump> core_dump_in_family(int pid);
 
 bool is_shell(int pid);
 

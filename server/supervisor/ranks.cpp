@@ -8,7 +8,6 @@
 #include "libupmi/base/text.hpp"
 #include "server/io/signals.hpp"
 #include "server/process/filters.hpp"
-#include "server/process/proc.hpp"
 
 namespace upmi::supervisor {
 
@@ -97,24 +96,26 @@ void Ranks::kill(const std::vector<ProcessId>& spared) {
 void Ranks::find_dumpers() {
   looked_for_dumpers_ = true;
   for (const auto& [pid, id] : running_) {
-    if (process::family_is_dumping_core(pid)) dumpers_.insert(pid);
+    if (const auto dump = process::core_dump_in_family(pid)) dumpers_.emplace(pid, *dump);
   }
 }
 
 std::vector<RankId> Ranks::still_dumping() {
-  std::erase_if(dumpers_, [&](int pid) { return !running_.contains(pid) || !spares_dumpers_; });
+  std::erase_if(dumpers_, [&](const auto& each) {
+    return !running_.contains(each.first) || !spares_dumpers_;
+  });
   std::vector<RankId> ranks;
   ranks.reserve(dumpers_.size());
-  for (const int pid : dumpers_) ranks.push_back(engine_.process(running_.at(pid)).id);
-  std::erase_if(dumpers_, std::not_fn(process::family_is_dumping_core));
+  for (const auto& [pid, dump] : dumpers_) ranks.push_back(engine_.process(running_.at(pid)).id);
+  std::erase_if(dumpers_, [](const auto& each) { return process::has_ended(each.second.pid); });
   return ranks;
 }
 
 void Ranks::find_dying() {
   find_dumpers();
   for (const auto& [pid, id] : running_) {
-    if (dumpers_.contains(pid)) {
-      engine_.found_dying(id, true);
+    if (const auto dumper = dumpers_.find(pid); dumper != dumpers_.end()) {
+      engine_.found_dying(id, dumper->second.signal);
       continue;
     }
     const bool dying = process::is_dying(pid);

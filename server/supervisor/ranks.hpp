@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include "server/output/output_relay.hpp"
+#include "server/process/proc.hpp"
 #include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/rank_sockets.hpp"
 #include "server/supervisor/start_queue.hpp"
@@ -33,7 +34,7 @@ class Ranks {
   void terminate(const engine::Terminate& order);
   // Also spares those that are dumping core, until stop_sparing().
   void kill(const std::vector<engine::ProcessId>& spared);
-  // Those that it spares for that. One that has finished gets a last moment to exit.
+  // Those that it spares for that. A wrapper gets a last moment to pass the status on.
   std::vector<RankId> still_dumping();
   const KillRecord& kill_record() const { return killed_; }
   void stop_sparing() { spares_dumpers_ = false; }
@@ -63,7 +64,7 @@ class Ranks {
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 
   KillRecord killed_;
-  std::set<int> dumpers_;  // The pids of ranks that are dumping core, or whose programs are.
+  std::map<int, process::CoreDump> dumpers_;  // By the pid of the rank, which may be a wrapper.
   bool spares_dumpers_ = true;
   bool looked_for_dumpers_ = false;
 

@@ -116,12 +116,17 @@ def test_an_unfinished_last_line_stands_alone(launcher):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("wrapper", [(), ("sh", "-c", '"$0"; exit $?')], ids=["bare", "wrapped"])
-def test_a_rank_that_dumps_core_finishes_and_is_blamed(run, upmi, compile_c, tmp_path, wrapper):
+@pytest.mark.parametrize(
+    "script", [None, '"$0"; exit $?', '"$0"; [ $? = 3 ] && exit 3; sleep 600'],
+    ids=["bare", "wrapped", "in a wrapper that goes on"])
+def test_a_rank_that_dumps_core_finishes_and_is_blamed(run, upmi, compile_c, tmp_path, script):
     settings = "core_pattern", "core_uses_pid"
     kernel = [Path("/proc/sys/kernel", name).read_text() for name in settings]
     if kernel != ["core\n", "0\n"] or resource.getrlimit(resource.RLIMIT_CORE)[1] >= 0:
         pytest.skip("needs plain core files")
+    if script and "sleep" in script and tuple(map(int, os.uname().release.split(".")[:2])) < (6, 0):
+        pytest.skip("needs a kernel that tells a core dump's signal")
+    wrapper = ("sh", "-c", script) if script else ()
     argv = upmi, "start", "-n", 2, *wrapper, compile_c("big_crash.c")
     result = run("prlimit", "--core=unlimited", *argv, timeout=200)
     size = (tmp_path / "core").stat().st_size

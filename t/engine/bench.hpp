@@ -70,7 +70,7 @@ class Bench {
         [&](const engine::SignalRanks& order) { signals.push_back(order.signal); },
         [&](const engine::Notice& notice) { append(notices, notice.text, '\n'); },
         [&](const engine::Inspect&) {
-          for (const int id : dumping) engine.found_dying(id, true);
+          for (const int id : dumping) engine.found_dying(id, core_signal);
           engine.inspected();
         },
         [&](const engine::Terminate& order) {
@@ -106,6 +106,7 @@ class Bench {
   std::vector<int> signals;
   std::vector<int> terminated;
   std::vector<int> dumping;  // Those that an inspection will find dumping core.
+  int core_signal = 0;
   std::vector<std::string> fences;
   std::vector<engine::Answer> answers;
   std::vector<NamespacePlan> spawns;

@@ -74,6 +74,18 @@ TEST_CASE("a core dump takes the blame, unless it may follow from another's cras
   CHECK_THAT(job.text, Catch::StartsWith(concat("rank ", blamed)));
 }
 
+TEST_CASE("the signal of a core dump stands in for a status that the wrapper hides") {
+  const auto [signal, status] = GENERATE(std::pair(SIGSEGV, 139), std::pair(0, 1));
+  const Exit of_wrapper = GENERATE(Exit{}, Exit{0, SIGKILL});
+  test::Bench job(2);
+  job.dumping = {0};
+  job.core_signal = signal;
+  job.exit(1, {3, 0});
+  job.exit(0, of_wrapper);
+  CHECK_THAT(job.text, Catch::StartsWith("rank 0") && Contains("dumped core"));
+  CHECK(job.status == status);
+}
+
 TEST_CASE("a barrier times out by the wait of its living ranks") {
   test::Bench job(3, {.keep_going = true, .barrier_timeout = 10s, .notice_after = 5s});
   job.init_all();
