@@ -49,3 +49,5 @@ endforeach
 
 scale = executable('scale', 'heap_meter.cpp', 'scale.cpp', dependencies: engine_dep, build_by_default: false)
 test('sim-scale', scale, args: ['65536', '512'], suite: ['plain', 'slow'], timeout: 300)
+# With few ranks on each host, a cost that grows with the hosts stands out.
+test('sim-scale-wide', scale, args: ['4096', '2048'], suite: ['plain', 'slow'], timeout: 300)

@@ -41,7 +41,8 @@ struct Traffic {
 struct Costs {
   Traffic link;  // Each figure is the largest of any link, or of any broker.
   Traffic broker;
-  std::ptrdiff_t heap = 0;
+  std::ptrdiff_t heap = 0;  // Of any broker but the root.
+  std::ptrdiff_t root_heap = 0;
 };
 
 class Cluster {
@@ -70,14 +71,14 @@ class Cluster {
     }
     expect(status_ == work_.status, work_.name, ": the job did not end as it should");
 
-    Costs costs;
+    Costs costs{.root_heap = hosts_.front().heap.peak};
     const auto raise = [](Traffic& most, const Traffic& each) {
       most = {std::max(most.messages, each.messages), std::max(most.bytes, each.bytes)};
     };
     for (const Host& host : hosts_) {
       raise(costs.link, host.uplink);
       raise(costs.broker, host.all_links);
-      costs.heap = std::max(costs.heap, host.heap.peak);
+      if (&host != &hosts_.front()) costs.heap = std::max(costs.heap, host.heap.peak);
     }
     return costs;
   }
@@ -195,9 +196,9 @@ class Cluster {
 // Fails if a cost is out of proportion to a host's own ranks and the data that the job exchanges.
 void report(const Work& work, int ranks, int hosts) {
   const Costs costs = Cluster(work, ranks, hosts).run();
-  std::printf("%-24s %8d %6d %9zu %11zu %11zu %13zu %9td\n", work.name, ranks, hosts,
+  std::printf("%-24s %8d %6d %9zu %11zu %11zu %13zu %9td %9td\n", work.name, ranks, hosts,
               costs.link.messages, costs.link.bytes, costs.broker.messages, costs.broker.bytes,
-              costs.heap >> 10);
+              costs.heap >> 10, costs.root_heap >> 10);
   std::fflush(stdout);
 
   const int cards[] = {0, hosts, ranks, 2 * hosts};
@@ -206,8 +207,10 @@ void report(const Work& work, int ranks, int hosts) {
   if (work.map_by == MapBy::node) data += std::size_t{32} * (ranks / hosts);
   expect(costs.link.messages <= 16, "a link carries too many messages");
   expect(costs.link.bytes <= 2 * data + 1024, "a link carries too many bytes");
-  expect(static_cast<std::size_t>(costs.heap) <= 8 * data + 2048 * (ranks / hosts + 32),
-         "a broker takes too much memory");
+  const auto heap = static_cast<std::ptrdiff_t>(8 * data + 2048 * (ranks / hosts + 32));
+  expect(costs.heap <= heap, "a broker takes too much memory");
+  // Only the root knows each host's names and slots, for the ranks that may be spawned there.
+  expect(costs.root_heap <= heap + std::ptrdiff_t{96} * hosts, "the root takes too much memory");
 }
 
 }  // namespace
@@ -222,8 +225,8 @@ int main(int argc, char** argv) {
     std::fputs("usage: scale [RANKS HOSTS]\n", stderr);
     return 2;
   }
-  std::printf("%-24s %8s %6s %9s %11s %11s %13s %9s\n", "simulated", "ranks", "hosts", "msgs/link",
-              "bytes/link", "msgs/broker", "bytes/broker", "heap KiB");
+  std::printf("%-24s %8s %6s %9s %11s %11s %13s %9s %9s\n", "simulated", "ranks", "hosts",
+              "msgs/link", "bytes/link", "msgs/broker", "bytes/broker", "heap KiB", "root KiB");
   try {
     report({"a barrier"}, ranks, hosts);
     report({"a failure", Cards::none, 3}, ranks, hosts);
