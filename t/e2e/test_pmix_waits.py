@@ -218,7 +218,8 @@ class TestSpawn:
         (tmp_path / "go").touch()
         assert usage_at("b") - before < 128  # KiB; a namespace that is kept takes more than one.
         (tmp_path / "end").touch()
-        assert job.wait().status == 0
+        result = job.wait()
+        assert (result.status, result.stdout) == (0, "")  # A step that fails is printed.
 
 
 def test_a_later_reader_gets_what_was_committed_since_the_first_read(start, steps):

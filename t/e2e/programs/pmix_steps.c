@@ -106,7 +106,8 @@ static pmix_status_t spawn(char** args) {
   pmix_status_t status = PMIX_SUCCESS;
   for (int left = args[2] ? atoi(args[2]) : 1; left > 0 && status == PMIX_SUCCESS; left--) {
     pmix_proc_t family[MOST];
-    status = PMIx_Spawn(info, infos, &app, 1, relatives);
+    /* libpmix 5 refuses an empty array. */
+    status = PMIx_Spawn(infos ? info : NULL, infos, &app, 1, relatives);
     if (args[2] && status == PMIX_SUCCESS)
       status = PMIx_Fence(family, read_set("family", family), NULL, 0);
   }
