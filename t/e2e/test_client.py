@@ -54,8 +54,11 @@ class Pairing:
         return self.place.run(*self.command, *argv, env=self.env | (env or {}), timeout=120)
 
     def run_to_abort(self, *argv, env=None):
-        """Open MPI 4's mpirun sometimes deadlocks after it has ended the ranks, so watch those."""
-        if self.launcher != "openmpi":
+        """Open MPI's launchers sometimes deadlock after they have ended the ranks, so watch those.
+
+        Version 5's does so in libpmix, when a rank is lost while a fence completes.
+        """
+        if self.launcher not in ("openmpi", "openmpi5"):
             return self.run(*argv, env=env)
         job = self.place.spawn(*self.command, *argv, env=self.env | (env or {}))
         job.await_output("aborted with code")
