@@ -48,7 +48,8 @@ def test_a_stalled_reader_holds_back_neither_verdict_nor_report(launcher, unread
 
 
 def test_output_that_cannot_be_written_does_not_cut_a_clean_up_short(start, tmp_path):
-    script = "trap 'echo saving; sleep 0.3; touch saved; exit' HUP; touch up; sleep 600 & wait"
+    child = "sh -c ': >up; exec sleep 600' & wait"  # The signal must find it running.
+    script = f"trap 'echo saving; sleep 0.3; touch saved; exit' HUP; {child}"
     with open("/dev/full", "wb") as full:
         job = start.spawn("--kill-after=60m", "sh", "-c", script, stdout=full.fileno())
     eventually((tmp_path / "up").exists, "the rank")

@@ -24,9 +24,9 @@ def test_an_ending_signal_is_forwarded_then_enforced(launcher, probe, number):
 
 
 def test_ranks_get_time_to_clean_up_and_do_not_decide_the_status(launcher):
-    script = (
-        "trap 'sleep 0.$((UPMI_RANK * 2)); echo saved; exit 3' TERM; echo ready; sleep 600 & wait"
-    )
+    # The child speaks. One that is forked after the signal never gets it, and is waited for.
+    child = "sh -c 'echo ready; exec sleep 600' & wait"
+    script = f"trap 'sleep 0.$((UPMI_RANK * 2)); echo saved; exit 3' TERM; {child}"
     job = launcher.spawn("--kill-after=60m", "-n", 4, "sh", "-c", script)
     job.await_output("ready", 4)
     os.kill(job.pid, signal.SIGTERM)
