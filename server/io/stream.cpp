@@ -2,26 +2,9 @@
 
 #include <sys/socket.h>
 
-#include <cstring>
+#include "server/io/channel.hpp"
 
 namespace upmi::io {
-namespace {
-
-ssize_t send_with(int socket, std::string_view bytes, int attached) {
-  iovec data{const_cast<char*>(bytes.data()), bytes.size()};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof attached)] = {};
-  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
-  if (attached >= 0) {
-    message.msg_control = control;
-    message.msg_controllen = sizeof control;
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    *header = {CMSG_LEN(sizeof attached), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(header), &attached, sizeof attached);
-  }
-  return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-}  // namespace
 
 std::pair<Descriptor, Descriptor> socket_pair() {
   int ends[2];
@@ -51,6 +34,12 @@ std::string_view Stream::take(std::size_t size) {
   return taken;
 }
 
+std::optional<std::string_view> Stream::take_frame() {
+  const auto body = first_frame(received());
+  if (body) take(sizeof(FrameSize) + body->size());
+  return body;
+}
+
 void Stream::send(std::string bytes, Descriptor attached) {
   if (ended() || finishing_) return;
   backlog_ += bytes.size();
@@ -62,7 +51,7 @@ void Stream::flush() {
   while (writing_ && !out_.empty()) {
     Piece& piece = out_.front();
     const std::string_view rest = std::string_view(piece.bytes).substr(piece.sent);
-    const ssize_t sent = send_with(socket_.get(), rest, piece.attached.get());
+    const ssize_t sent = send_some(socket_.get(), rest, piece.attached.get());
     // Too many descriptors are in flight until the peer has read some.
     if (sent < 0 && (errno == EAGAIN || errno == ETOOMANYREFS)) break;
     const std::size_t done = sent < 0 ? rest.size() : sent;

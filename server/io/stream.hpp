@@ -18,6 +18,8 @@ class Stream {
   // What has come and has not been taken. It lasts until the next receive().
   std::string_view received() const { return std::string_view(in_).substr(taken_); }
   std::string_view take(std::size_t size);
+  // The body of the next frame, as in channel.hpp, once all of it has come.
+  std::optional<std::string_view> take_frame();
   // Whether nothing more will come.
   bool ended() const { return !socket_; }
 

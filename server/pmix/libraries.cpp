@@ -26,18 +26,18 @@ Library* Libraries::find(std::uint32_t generation) {
   return found == running_.end() ? nullptr : found->second.library.get();
 }
 
-Library& Libraries::start(std::uint32_t generation, const Library::Place& place,
+Library& Libraries::start(std::uint32_t generation, const Library::Surroundings& around,
                           const std::optional<OwnLibrary>& own) {
   const bool usable = own && setup_.owner.can_serve(own->path);
-  auto library = std::make_unique<Library>(place, usable ? &*own : nullptr, [this](auto line) {
+  auto library = std::make_unique<Library>(around, usable ? &*own : nullptr, [this](auto line) {
     if (!trim(line).empty()) setup_.owner.say("libpmix: " + printable(line));
   });
   const Job& job = setup_.job;
   library->send(pmix::Setup{UPMI_RELEASE, job.name,
-                            concat(setup_.address.directory, "/pmix.", place.token),
+                            concat(setup_.address.directory, "/pmix.", around.token),
                             setup_.address.host, distinct_host_names(job),
                             std::max(job.universe, job.placement.size), job.transport_key});
-  Running& running = running_[generation] = {place.token, std::move(library)};
+  Running& running = running_[generation] = {around.token, std::move(library)};
   for (const auto& [id, nspace] : setup_.engine.roster().namespaces) introduce(running, nspace);
   return *running.library;
 }

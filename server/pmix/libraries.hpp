@@ -38,7 +38,7 @@ class Libraries {
 
   Library* find(std::uint32_t generation);
   // Throws std::runtime_error.
-  Library& start(std::uint32_t generation, const Library::Place& place,
+  Library& start(std::uint32_t generation, const Library::Surroundings& around,
                  const std::optional<OwnLibrary>& own);
   // The oldest of those that are not `in_use`, if there are more of them than are worth keeping.
   Library* surplus(const std::set<const Library*>& in_use);

@@ -9,7 +9,7 @@
 
 namespace upmi::pmix {
 
-Library::Library(const Place& place, const OwnLibrary* own,
+Library::Library(const Surroundings& around, const OwnLibrary* own,
                  std::function<void(std::string_view)> on_words) {
   const auto path = find_server_program();
   if (!path) throw std::runtime_error(why_no_server_program());
@@ -20,10 +20,10 @@ Library::Library(const Place& place, const OwnLibrary* own,
   const char* argv[] = {path->c_str(), nullptr};
   process::ChildSetup setup{path->c_str(), argv, variables.data()};
   setup.descriptors = {-1, words.writer.get(), words.writer.get(), theirs.get()};
-  control_.emplace(std::move(ours), place.watched, place.token);
-  words_.emplace(place.loop, std::move(words.reader), std::move(on_words));
-  pid_ = place.cloner.start(setup);
-  place.cloner.release_descriptors();
+  control_.emplace(std::move(ours), around.watched, around.token);
+  words_.emplace(around.loop, std::move(words.reader), std::move(on_words));
+  pid_ = around.cloner.start(setup);
+  around.cloner.release_descriptors();
 }
 
 Library::~Library() {
@@ -41,13 +41,13 @@ Library::~Library() {
 
 void Library::send(const ToLibrary& message) {
   if (std::holds_alternative<AddNamespace>(message)) ++additions_;
-  control_.value().send(frame(message));
+  control_.value().send(io::frame(message));
 }
 
 Descriptor Library::connect() {
   auto [ours, theirs] = io::socket_pair();
   had_client_ = true;
-  control_.value().send(frame(ToLibrary{NewClient{}}), std::move(theirs));
+  control_.value().send(io::frame(ToLibrary{NewClient{}}), std::move(theirs));
   return std::move(ours);
 }
 
@@ -56,11 +56,9 @@ std::vector<FromLibrary> Library::receive() {
   control.flush();
   control.receive();
   std::vector<FromLibrary> messages;
-  while (control.received().size() >= sizeof(FrameSize) &&
-         control.received().size() >= frame_size(control.received())) {
-    const std::string_view bytes = control.take(frame_size(control.received()));
-    messages.push_back(decode<FromLibrary>(bytes.substr(sizeof(FrameSize)))
-                           .value_or(Failed{"it sent a message that makes no sense"}));
+  while (const auto body = control.take_frame()) {
+    messages.push_back(
+        decode<FromLibrary>(*body).value_or(Failed{"it sent a message that makes no sense"}));
     if (const auto* added = std::get_if<Added>(&messages.back())) {
       --additions_;
       version_ = added->version;

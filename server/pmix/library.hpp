@@ -16,7 +16,7 @@ namespace upmi::pmix {
 // Each generation has its own, so that no program meets the data of the one before it.
 class Library {
  public:
-  struct Place {
+  struct Surroundings {
     io::Loop& loop;
     io::WatchSet& watched;
     std::uint32_t token = 0;
@@ -24,7 +24,7 @@ class Library {
   };
 
   // Throws std::runtime_error. `on_words` gets each line that libpmix prints.
-  Library(const Place& place, const OwnLibrary* own,
+  Library(const Surroundings& around, const OwnLibrary* own,
           std::function<void(std::string_view)> on_words);
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;

@@ -38,7 +38,7 @@ if server_libpmix.found()
       'host/name_calls.cpp',
       'host/spawn_calls.cpp',
     ),
-    dependencies: [job_dep, server_libpmix, threads],
+    dependencies: [io_dep, server_libpmix, threads],
     # It may run with a program's own libraries first on its path, whose C++ runtime can be older.
     # A run path, unlike the older kind, comes after LD_LIBRARY_PATH.
     link_args: command_link_args + ['-Wl,-z,lazy', '-Wl,--enable-new-dtags'],

@@ -2,14 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "libupmi/base/text.hpp"
 #include "server/engine/questions.hpp"
-#include "server/job/codec.hpp"
+#include "server/io/channel.hpp"
 
 namespace upmi::pmix {
 
@@ -124,21 +123,5 @@ struct Unserved {
 };
 
 using FromLibrary = std::variant<Added, Failed, Collected, Asked, Fetched, Unserved>;
-
-// On the socket, each message follows its size.
-using FrameSize = std::uint32_t;
-
-template <class Message>
-std::string frame(const Message& message) {
-  const std::string body = encode(message);
-  const auto size = static_cast<FrameSize>(body.size());
-  return concat(std::string_view(reinterpret_cast<const char*>(&size), sizeof size), body);
-}
-
-inline std::size_t frame_size(std::string_view bytes) {
-  FrameSize size = 0;
-  std::memcpy(&size, bytes.data(), sizeof size);
-  return sizeof size + size;
-}
 
 }  // namespace upmi::pmix

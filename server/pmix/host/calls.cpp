@@ -36,7 +36,7 @@ pmix_status_t status_of(engine::Outcome outcome) {
 // If the gate has gone, the main thread finds that out.
 void tell_gate(const FromLibrary& message) noexcept {
   const std::lock_guard lock{channel_mutex};
-  write_all(process::pmi_descriptor, frame(message));
+  write_all(process::pmi_descriptor, io::frame(message));
 }
 
 // libpmix runs a call's callback on its own thread, even if the call finds nothing to do.

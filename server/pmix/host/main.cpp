@@ -1,5 +1,4 @@
 // upmi-pmix-server: libpmix's server, run for the gate. Its channel to the gate is descriptor 8.
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,34 +17,10 @@
 namespace upmi::pmix::host {
 namespace {
 
-// Returns false at the end of the channel.
-bool read_exactly(std::string& bytes, std::size_t from, Descriptor& attached) {
-  while (from < bytes.size()) {
-    iovec data{bytes.data() + from, bytes.size() - from};
-    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    msghdr message{.msg_iov = &data,
-                   .msg_iovlen = 1,
-                   .msg_control = control,
-                   .msg_controllen = sizeof control};
-    const ssize_t size = recvmsg(process::pmi_descriptor, &message, MSG_CMSG_CLOEXEC);
-    if (size < 0 && errno == EINTR) continue;
-    if (size <= 0) return false;
-    if (const cmsghdr* header = CMSG_FIRSTHDR(&message)) {
-      int fd = -1;
-      std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
-      attached.reset(fd);
-    }
-    from += size;
-  }
-  return true;
-}
-
 std::optional<ToLibrary> next_message(Descriptor& attached) {
-  std::string bytes(sizeof(FrameSize), '\0');
-  if (!read_exactly(bytes, 0, attached)) return std::nullopt;
-  bytes.resize(frame_size(bytes));
-  if (!read_exactly(bytes, sizeof(FrameSize), attached)) return std::nullopt;
-  auto message = decode<ToLibrary>(std::string_view(bytes).substr(sizeof(FrameSize)));
+  const auto body = io::receive_frame(process::pmi_descriptor, UPMI_NO_DEADLINE, &attached);
+  if (!body) return std::nullopt;
+  auto message = decode<ToLibrary>(*body);
   const Setup* first = message ? std::get_if<Setup>(&*message) : nullptr;
   if (!message || (first != nullptr && first->release != UPMI_RELEASE)) {
     throw std::runtime_error("upmi-pmix-server is of another release; install upmi again");
