@@ -30,6 +30,9 @@ struct Draft {
 
   std::vector<std::string> common_environment;
   bool quiet = false;
+  // An option that was given may say "off".
+  std::optional<std::optional<Duration>> deadlock_timeout;
+  std::optional<std::optional<Duration>> wait_timeout;
   bool labels = false;
   bool timestamps = false;
   std::optional<PortRange> ports;

@@ -9,6 +9,7 @@
 #include "cli/handover.hpp"
 #include "cli/pmi/command.hpp"
 #include "cli/request.hpp"
+#include "cli/where.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/launch/dry_run.hpp"
@@ -24,6 +25,8 @@ that can no longer complete. See upmi(1).
 
 Commands:
   start           Start a job, here or across hosts. Also installed as upmiexec.
+  where [JOB]     Show where the ranks of a running job are.
+  jobs            List your jobs that were launched from this host.
   pmi             Be a rank that probes whichever launcher started it.
   broker          Run a job under another launcher, one broker to a host.
   help [COMMAND]  Show a command's options.
@@ -77,13 +80,16 @@ int run_start(Request request, Arguments arguments) {
 
 int run_command(std::string_view command, Arguments arguments) {
   if (command == "start") return run_start(parse_start(arguments), arguments);
+  if (command == "where") return run_where(arguments);
+  if (command == "jobs") return run_jobs(arguments);
   if (command == "pmi") return run_pmi(arguments);
   if (command == "broker") become_broker(arguments);
   if (command == "--version") throw HelpRequest{version_text()};
   if (command == "help" || command == "--help" || command == "-h") {
     throw HelpRequest{std::string{overview}};
   }
-  constexpr std::string_view known[] = {"start", "pmi", "broker", "help", "--version"};
+  constexpr std::string_view known[] = {"start",  "where", "jobs",     "pmi",
+                                        "broker", "help",  "--version"};
   const bool is_for_start = command == "-n" || command == "-np";
   const std::string hint = is_for_start ? "; did you mean upmi start?" : suggestion(command, known);
   throw UsageError(concat("unknown ", command.starts_with('-') ? "option " : "command ",
@@ -96,7 +102,8 @@ int run_upmi(std::string_view program, Arguments arguments) {
   if (starts_with_any(name, {"mpiexec", "mpirun", "oshrun", "shmemrun", "orterun"})) {
     return run_start(parse_mpirun(arguments), arguments);
   }
-  if (arguments.empty()) throw UsageError("name a command: start, pmi or broker; see upmi --help");
+  if (arguments.empty())
+    throw UsageError("name a command: start, where, jobs, pmi or broker; see upmi --help");
   if (arguments.size() > 1 && arguments.front() == "help") {
     constexpr std::string_view help[] = {"--help"};
     return run_command(arguments[1], help);

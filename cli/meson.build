@@ -1,5 +1,5 @@
-options_lib = static_library('upmi-options', 'options.cpp', dependencies: base_dep)
-options_dep = declare_dependency(link_with: options_lib, dependencies: base_dep)
+options_lib = static_library('upmi-options', 'options.cpp', dependencies: job_dep)
+options_dep = declare_dependency(link_with: options_lib, dependencies: job_dep)
 subdir('pmi')
 
 cli_lib = static_library(
@@ -25,7 +25,7 @@ cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hos
 
 upmi_exe = executable(
   'upmi',
-  'main.cpp',
+  files('main.cpp', 'running_jobs.cpp', 'where.cpp'),
   dependencies: [cli_dep, launch_dep, pmi_command_dep],
   link_args: command_link_args,
   install: true,

@@ -174,6 +174,19 @@ Duration Given::positive_duration() const {
   return result;
 }
 
+std::optional<RankSet> Given::ranks() const {
+  if (text() == "all") return std::nullopt;
+  RankSet ranks;
+  for (const std::string_view word : split(value, ',')) {
+    const std::size_t dash = word.find('-');
+    const auto first = parse_number<int>(trim(word.substr(0, dash)));
+    const auto last = dash == word.npos ? first : parse_number<int>(trim(word.substr(dash + 1)));
+    if (!first || !last || *first > *last) refuse("ranks such as 0-3,7, or all");
+    ranks.add_range(*first, *last);
+  }
+  return ranks;
+}
+
 std::size_t Given::choice(std::initializer_list<std::string_view> words) const {
   std::string wanted;
   std::size_t position = 0;

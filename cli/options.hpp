@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "server/job/rank_set.hpp"
 #include "server/job/spec.hpp"
 
 namespace upmi::cli {
@@ -25,6 +26,7 @@ struct Given {
   int number(int least, int most) const;
   Duration duration() const;
   Duration positive_duration() const;
+  std::optional<RankSet> ranks() const;  // Nothing for "all".
   // The position of the value in `words`.
   std::size_t choice(std::initializer_list<std::string_view> words) const;
   [[noreturn]] void refuse(std::string_view wanted) const;

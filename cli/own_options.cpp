@@ -20,6 +20,17 @@ std::optional<Duration> timeout_from_environment() {
   return given.positive_duration();
 }
 
+// A site may set a limit for all jobs, so a user needs a way to say that there is none.
+std::optional<Duration> limit_or_off(const Given& given) {
+  if (given.value == "off" || parse_duration(given.value) == Duration{}) return std::nullopt;
+  if (!parse_duration(given.value)) given.refuse("a duration such as 30s or 5m, or off");
+  return given.duration();
+}
+
+std::optional<Duration> limit_from_environment(const char* name) {
+  return limit_or_off({name, trim(environment_variable(name).value_or("off"))});
+}
+
 PortRange port_range(const Given& given) {
   const auto range = net::parse_port_range(given.value);
   if (!range) given.refuse("a range of ports such as 50000-50100");
@@ -174,7 +185,8 @@ OptionTable stream_options(Draft& draft) {
       {"--notice-after", "TIME",
        "Name the ranks that hold up a barrier for this long (default: 10s).",
        [&](const Given& given) { draft.spec().rules.notice_after = given.positive_duration(); }},
-      {"-q, --quiet", "", "Print no such notices.", [&](const Given&) { draft.quiet = true; }},
+      {"-q, --quiet", "", "Print no such notices, and keep no watch for deadlock.",
+       [&](const Given&) { draft.quiet = true; }},
       {"-v, --verbose", "", "Trace each rank's PMI traffic.",
        [&](const Given&) { draft.spec().trace = true; }},
   };
@@ -189,6 +201,10 @@ OptionTable verdict_options(Draft& draft) {
        [&](const Given& given) { draft.spec().rules.timeout = given.positive_duration(); }},
       {"--barrier-timeout", "TIME", "The same, once a barrier has been open this long.",
        [&](const Given& given) { draft.spec().rules.barrier_timeout = given.positive_duration(); }},
+      {"--deadlock-timeout", "TIME", "The same, once all ranks have been stuck in MPI this long.",
+       [&](const Given& given) { draft.deadlock_timeout = limit_or_off(given); }},
+      {"--wait-timeout", "TIME", "The same, once any rank has been in one MPI call this long.",
+       [&](const Given& given) { draft.wait_timeout = limit_or_off(given); }},
       {"--kill-after", "TIME",
        "Kill ranks this long after passing on a signal to end (default: 5s).",
        [&](const Given& given) { draft.spec().rules.kill_after = given.duration(); }},
@@ -252,7 +268,12 @@ void apply_defaults(Draft& draft) {
     spec.network.ports = draft.ports ? *draft.ports : ports_from_environment();
   draft.request.tree.network = spec.network;
   if (spec.programs.empty()) return;
-  if (draft.quiet) spec.rules.notice_after.reset();
+  if (draft.quiet) spec.rules.notice_after = spec.rules.deadlock_notice_after = std::nullopt;
+  spec.rules.deadlock_timeout = draft.deadlock_timeout
+                                    ? *draft.deadlock_timeout
+                                    : limit_from_environment("UPMI_DEADLOCK_TIMEOUT");
+  spec.rules.wait_timeout =
+      draft.wait_timeout ? *draft.wait_timeout : limit_from_environment("UPMI_WAIT_TIMEOUT");
   if (!spec.rules.timeout) spec.rules.timeout = timeout_from_environment();
   constexpr const char* name = "MPIEXEC_UNIVERSE_SIZE";
   spec.universe = draft.universe

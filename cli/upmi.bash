@@ -35,9 +35,10 @@ _upmi_offer_value() {
 
 # _upmi_offer_argument COMMAND WORD...: the WORDs stand between COMMAND and the cursor.
 _upmi_offer_argument() {
-    local command=$1 word option='' owed=0 operand='' verbatim=''
+    local command=$1 word option='' owed=0 operand='' verbatim='' runs_program=''
     local -a values
     local -A takes=()
+    [[ $command != start && $command != broker ]] || runs_program=yes
     _upmi_read_options "${program[@]}"
     for word in "${@:2}"; do
         if ((owed > 0)); then
@@ -46,7 +47,7 @@ _upmi_offer_argument() {
             option=''
         elif [[ $word == : && -z $verbatim ]]; then
             operand=''
-        elif [[ -n $operand && $command != pmi ]]; then
+        elif [[ -n $operand && $runs_program ]]; then
             continue
         elif [[ $word == -- ]]; then
             verbatim=yes
@@ -64,17 +65,19 @@ _upmi_offer_argument() {
 
     if ((owed > 0)); then
         [[ -z $option ]] || _upmi_offer_value "$option"
-    elif [[ -n $operand && $command != pmi ]]; then
+    elif [[ -n $operand && $runs_program ]]; then
         compopt -o default 2>/dev/null
     elif [[ $current == -*=* ]]; then
         option=${current%%=*} current=${current#*=}
         _upmi_offer_value "$option"
     elif [[ $current == -* ]]; then
         _upmi_offer -W "${!takes[*]}"
-    elif [[ $command != pmi ]]; then
+    elif [[ $runs_program ]]; then
         compopt -o filenames 2>/dev/null
         _upmi_offer -c
-    elif [[ -z $operand ]]; then
+    elif [[ -z $operand && $command == where ]]; then
+        _upmi_offer -W "$("${program[0]}" jobs 2>/dev/null | grep -o '^upmi-[0-9-]*')"
+    elif [[ -z $operand && $command == pmi ]]; then
         _upmi_offer -W 'barrier exchange get info methods'
     fi
 }
@@ -96,9 +99,9 @@ _upmi() {
         return 0
     fi
     case ${#words[@]}:${words[1]-} in
-    1:) _upmi_offer -W 'start pmi broker help --help --version' ;;
-    2:help) _upmi_offer -W 'start pmi broker' ;;
-    *:start | *:pmi | *:broker)
+    1:) _upmi_offer -W 'start where jobs pmi broker help --help --version' ;;
+    2:help) _upmi_offer -W 'start where jobs pmi broker' ;;
+    *:start | *:where | *:jobs | *:pmi | *:broker)
         program+=("${words[1]}")
         _upmi_offer_argument "${words[@]:1}"
         ;;

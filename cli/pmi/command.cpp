@@ -49,19 +49,6 @@ std::vector<Option> common_options(Options& options) {
   };
 }
 
-std::vector<pmi::RankRange> rank_set(const Given& given) {
-  std::vector<pmi::RankRange> ranges;
-  if (given.text() == "all") return ranges;
-  for (const std::string_view word : split(given.value, ',')) {
-    const std::size_t dash = word.find('-');
-    const auto first = parse_number<int>(word.substr(0, dash));
-    const auto last = dash == word.npos ? first : parse_number<int>(word.substr(dash + 1));
-    if (!first || !last || *first > *last) given.refuse("ranks such as 0-3,7, or all");
-    ranges.push_back({*first, *last});
-  }
-  return ranges;
-}
-
 Subcommand subcommand(std::string_view name, Request& request) {
   const Option count{"--count", "N", "Do it N times (default 1).",
                      [&](const Given& given) { request.count = given.number(1, INT_MAX); }};
@@ -82,7 +69,7 @@ Subcommand subcommand(std::string_view name, Request& request) {
   }
   if (name == "get") {
     const Option ranks{"--ranks", "SET", "The ranks that ask: 0-3,7 or all (default 0).",
-                       [&](const Given& given) { request.readers = rank_set(given); }};
+                       [&](const Given& given) { request.readers = given.ranks(); }};
     return {{"upmi pmi get",
              "[OPTION...] KEY...",
              "Print the launcher's own keys, such as PMI_process_mapping.",
@@ -103,7 +90,7 @@ Subcommand subcommand(std::string_view name, Request& request) {
 
 int highest_rank_named(const Request& request) {
   int highest = request.aborting_rank.value_or(0);
-  for (const pmi::RankRange& range : request.readers) highest = std::max(highest, range.last);
+  if (request.readers) highest = std::max(highest, request.readers->ranges().back().second);
   return highest;
 }
 

@@ -81,11 +81,8 @@ void exchange(Client& pmi, const Request& request) {
 
 void get(Client& pmi, const Request& request) {
   const auto& readers = request.readers;
-  const auto holds_us = [&](RankRange range) {
-    return range.first <= pmi.rank() && pmi.rank() <= range.last;
-  };
-  if (!readers.empty() && std::none_of(readers.begin(), readers.end(), holds_us)) return;
-  const bool only_reader = readers.size() == 1 && readers[0].first == readers[0].last;
+  if (readers && !readers->contains(pmi.rank())) return;
+  const bool only_reader = readers && readers->size() == 1;
   for (const std::string_view key : request.keys) {
     const auto value = pmi.get_raw(std::string(key));
     if (!value) throw std::runtime_error(concat("the launcher has no key ", quote(key)));

@@ -6,19 +6,15 @@
 #include <upmi/upmi.hpp>
 #include <vector>
 
+#include "server/job/rank_set.hpp"
+
 namespace upmi::cli::pmi {
 
-struct RankRange {
-  int first = 0;
-  int last = 0;
-};
-
-// Whether the request names only ranks that the job has is checked before a probe runs.
 struct Request {
   int count = 1;
   int size = 128;
   std::optional<int> aborting_rank;
-  std::vector<RankRange> readers{{0, 0}};  // empty: all
+  std::optional<RankSet> readers = RankSet::below(1);  // Nothing: all.
   std::vector<std::string_view> keys;
 };
 

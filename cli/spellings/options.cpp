@@ -222,6 +222,7 @@ OptionTable harmless_options() {
       {"--allow-run-as-root, -genvall, -envall, --noprefix, -disable-x", "",
        "Ignored, since upmi always does so.", nothing},
       {"-enable-auto-cleanup, -disable-recovery, -do-not-resolve", "", "The same.", nothing},
+      {"--get-stack-traces, --report-state-on-timeout", "", "The same.", nothing},
       {"-demux, -topolib, -rmk", "NAME", "Ignored, since upmi chooses by itself.", nothing},
   };
 }

@@ -44,7 +44,7 @@ OptionTable refused_options() {
       {"--display-topo, --display-devel-map, --display-devel-allocation, -prot",
        "use --report-bindings, or lstopo"},
       {"--debug-daemons, --leave-session-attached, --show-progress", "use --verbose"},
-      {"--get-stack-traces, --report-state-on-timeout, --runtime-options, "
+      {"--runtime-options, "
        "--report-child-jobs-separately, "
        "--index-argv-by-rank, --set-cwd-to-session-dir, --max-restarts, --continuous, "
        "--max-vm-size, --personality, "

@@ -39,6 +39,8 @@ class Platform {
   virtual bool is_blocked(int pid, bool in_whole_fence) = 0;
   // The path of hwloc's description of this host.
   virtual std::optional<std::string> topology_file() = 0;
+  // Whether LookAt and Locate are obeyed.
+  virtual bool can_look() const { return false; }
 };
 
 struct Reply {
@@ -96,6 +98,45 @@ struct CleanUp {
   bool kill_strays = false;
 };
 
+// Look at these ranks, then call Engine::looked(). For the watch, forget all others.
+struct LookAt {
+  struct Subject {
+    RankId rank;
+    int pid = 0;
+    int speaker = 0;   // As in Session.
+    std::string wait;  // The barrier or question that holds it, in words. Empty if none does.
+  };
+
+  Look look;
+  std::vector<Subject> subjects;
+
+  // The sighting if none of the subjects could be looked at.
+  Sighting unanswered(const std::string& host) const {
+    Sighting sighting{look.serial};
+    for (const Subject& each : subjects) {
+      sighting.findings.add({.at_work = each.rank});
+      if (look.timing) continue;
+      sighting.where.add({.activity = Activity::silent,
+                          .pid = look.view.one_by_one ? each.pid : 0,
+                          .host = host,
+                          .ranks = Members(each.rank)});
+    }
+    return sighting;
+  }
+};
+
+// Look up the frames' files and lines, then call Engine::located().
+struct Locate {
+  std::uint32_t serial = 0;
+  Whereabouts where;
+};
+
+// On the root: the answer to Engine::ask_where().
+struct Tell {
+  std::uint32_t serial = 0;
+  Whereabouts where;
+};
+
 // A line for standard error.
 struct Notice {
   std::string text;
@@ -117,14 +158,15 @@ struct Conclude {
 
 using Action = std::variant<Reply, Collect, ReleasePmix, AnswerPmix, FetchData, StartNamespace,
                             Disown, Forget, SignalRanks, Inspect, Terminate, Kill, Hurry, CleanUp,
-                            Notice, ToParent, ToChildren, Conclude>;
+                            LookAt, Locate, Tell, Notice, ToParent, ToChildren, Conclude>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {
   std::deque<Action> actions;
-  std::deque<Up> up;      // From the tracker.
-  std::deque<Down> down;  // From the judge.
-  Time now{};             // Without the time that the job spent suspended.
+  std::deque<Up> up;             // From the tracker.
+  std::deque<Down> down;         // From the judge.
+  std::deque<Sighting> sighted;  // From the lookout, which has merged them already.
+  Time now{};                    // Without the time that the job spent suspended.
   bool raised = false;
 
   // Only the first fault that ends the job is passed on; the inquest finds the others.

@@ -32,8 +32,10 @@ Engine::Engine(const Job& job, const Site& site)
       tracker_(job, roster_, outbox_),
       service_({job.spec.trace, site.platform}, roster_, tracker_, outbox_),
       reducer_(site.tree, roster_),
+      lookout_(site.tree, roster_, outbox_),
       inquest_(roster_, !job.spec.report_path.empty()) {
-  if (site.host == 0) judge_.emplace(job, site.tree, roster_, outbox_);
+  const bool can_look = site.platform != nullptr && site.platform->can_look();
+  if (site.host == 0) judge_.emplace(job, site.tree, roster_, outbox_, can_look);
   check_exits();
 }
 
@@ -41,6 +43,8 @@ std::optional<Action> Engine::next() {
   while (outbox_.actions.empty()) {
     if (!outbox_.down.empty()) {
       from_parent(take_front(outbox_.down));
+    } else if (!outbox_.sighted.empty()) {
+      pass_up({take_front(outbox_.sighted)});
     } else if (!outbox_.up.empty()) {
       pass_up(reducer_.merge(0, take_front(outbox_.up)));
     } else {
@@ -54,6 +58,8 @@ void Engine::advance(Time now) {
   if (suspended_) time_suspended_ = now - outbox_.now;
   outbox_.now = now - time_suspended_;
   if (judge_) judge_->advance();
+  lookout_.advance(now);
+  go_on_after_look();
   if (grace_until_ && outbox_.now >= *grace_until_) end_grace();
   if (spare_until_ && outbox_.now >= *spare_until_) kill({});
 }
@@ -61,8 +67,9 @@ void Engine::advance(Time now) {
 std::optional<Time> Engine::deadline() const {
   const Time soonest = std::min({judge_ ? judge_->deadline() : never, spare_until_.value_or(never),
                                  grace_until_.value_or(never)});
-  if (soonest == never || suspended_) return std::nullopt;
-  return soonest + time_suspended_;
+  const Time due = std::min(soonest == never || suspended_ ? never : soonest + time_suspended_,
+                            lookout_.deadline());
+  return due == never ? std::nullopt : std::optional(due);
 }
 
 void Engine::started(ProcessId id, int pid) {
@@ -152,7 +159,20 @@ void Engine::found_dying(ProcessId id, std::optional<int> core_signal) {
 
 void Engine::inspected() {
   move_on(HostEvent::inspected);
-  outbox_.up.emplace_back(Frozen{});
+  owes_frozen_ = true;
+  go_on_after_look();
+}
+
+void Engine::looked(Sighting sighting) {
+  lookout_.hear(site_.host, std::move(sighting));
+  go_on_after_look();
+}
+
+// Frozen waits too, or the ranks that one host is looking at would fail on losing those of another.
+void Engine::go_on_after_look() {
+  if (lookout_.holds_kill()) return;
+  if (std::exchange(owes_frozen_, false)) outbox_.up.emplace_back(Frozen{});
+  if (const auto owed = std::exchange(owed_end_, std::nullopt)) end(*owed);
 }
 
 void Engine::cleaned_up(std::vector<std::string> remarks) {
@@ -163,11 +183,16 @@ void Engine::cleaned_up(std::vector<std::string> remarks) {
 }
 
 void Engine::from_child(int host, Up message) {
+  if (const auto* looking = std::get_if<Looking>(&message)) return lookout_.hear(host, *looking);
+  if (auto* sighting = std::get_if<Sighting>(&message)) {
+    return lookout_.hear(host, std::move(*sighting));
+  }
   pass_up(reducer_.merge(branch_of(host), std::move(message)));
 }
 
 bool Engine::lose_child(int host, Cause cause) {
   const bool had_ranks = reducer_.has_had_ranks(host);
+  lookout_.lose(host);
   if (reducer_.has_finished(branch_of(host))) return had_ranks;
   pass_up(reducer_.merge(branch_of(host), had_ranks ? Up(Fault{std::move(cause)})
                                                     : Up(SpareLost{host, std::move(cause)})));
@@ -234,6 +259,7 @@ void Engine::obey(const Down& message) {
                  [&](const Freeze& freeze) { move_on(HostEvent::freeze, freeze.trigger); },
                  [&](const End& each) { end(each); },
                  [&](const Hurry& /*hurry*/) { hurry(); },
+                 [&](const Look& look) { lookout_.begin(look); },
              },
              message);
 }
@@ -292,6 +318,10 @@ void Engine::forget(int nspace) {
 }
 
 void Engine::end(const End& end) {
+  if (lookout_.holds_kill()) {
+    owed_end_ = end;
+    return;
+  }
   if (end.kill && end.with_grace && grace_ > Duration{} && phase_ < HostPhase::killing) {
     grace_until_ = outbox_.now + grace_;
   }
@@ -300,6 +330,8 @@ void Engine::end(const End& end) {
 }
 
 void Engine::hurry() {
+  lookout_.hurry();
+  go_on_after_look();
   if (in_grace()) end_grace();
   outbox_.actions.emplace_back(Hurry{});
 }

@@ -9,6 +9,7 @@
 #include "server/engine/ending.hpp"
 #include "server/engine/inquest.hpp"
 #include "server/engine/judge.hpp"
+#include "server/engine/lookout.hpp"
 #include "server/engine/pmi_service.hpp"
 #include "server/engine/reducer.hpp"
 #include "server/engine/tracker.hpp"
@@ -41,6 +42,10 @@ class Engine {
   void receive(ProcessId id, std::string_view bytes, int sender_pid = 0);
   void hang_up(ProcessId id, Protocol protocol = Protocol::pmi);
   void exited(ProcessId id, const Exit& exit);
+  // Before exited(), for the verdict.
+  void examined(ProcessId id, Death death) {
+    roster_.processes[id].death = std::make_unique<Death>(std::move(death));
+  }
 
   // What they do through PMIx. `speaker` is the pid of the program that has connected, or 0.
   void pmix_connected(ProcessId id, int speaker);
@@ -63,11 +68,19 @@ class Engine {
     roster_.processes[id].binding = std::make_unique<Binding>(std::move(binding));
   }
   void remark(Remark remark) { outbox_.up.emplace_back(std::move(remark)); }
+  // On the root. Returns the serial of the Tell that follows, unless the job is ending.
+  std::optional<std::uint32_t> ask_where(View view) {
+    return judge_ ? judge_->ask_where(std::move(view)) : std::nullopt;
+  }
 
-  // Answers to Collect, FetchData, StartNamespace, Inspect and CleanUp.
+  // Answers to Collect, FetchData, StartNamespace, LookAt, Locate, Inspect and CleanUp.
   void pmix_collected(const BarrierId& barrier, std::string data);
   void pmix_fetched(Answer answer) { tracker_.requests().fetched(std::move(answer)); }
   void launched(int nspace, std::string_view error = {});
+  void looked(Sighting sighting);
+  void located(std::uint32_t serial, Whereabouts where) {
+    lookout_.located(serial, std::move(where));
+  }
   void found_dying(ProcessId id, std::optional<int> core_signal = {});  // As in Finding.
   void inspected();
   void cleaned_up(std::vector<std::string> remarks = {});
@@ -97,6 +110,7 @@ class Engine {
   void forward(int signal);
   void end(const End& end);
   void hurry();
+  void go_on_after_look();
   void end_grace();
   void kill(std::vector<ProcessId> spared);
   void move_on(HostEvent event, const Cause& trigger = {});
@@ -112,6 +126,7 @@ class Engine {
   Tracker tracker_;
   PmiService service_;
   Reducer reducer_;
+  Lookout lookout_;
   std::optional<Judge> judge_;
   Inquest inquest_;
 
@@ -119,6 +134,9 @@ class Engine {
   HostPhase phase_ = HostPhase::running;
   std::optional<Time> spare_until_;
   std::optional<Time> grace_until_;
+  // What waits for the look before the kill.
+  bool owes_frozen_ = false;
+  std::optional<End> owed_end_;
 
   bool suspended_ = false;
   Duration time_suspended_{};

@@ -100,8 +100,10 @@ Summary Inquest::summarize(bool strict) const {
       summary.suspect->seen_first = seen_first;
     } else if (killed && !process.disowned) {
       const bool in_time = finding.terminated && !finding.outlived_grace;
+      // The watch's verdicts name the ranks' calls, beside which a barrier's number only misleads.
+      const bool names_wait = !in_time && !is_from_watch(trigger_.kind);
       killed_like(summary.killed,
-                  {process.id.nspace, in_time ? std::nullopt : finding.waiting_in, in_time})
+                  {process.id.nspace, names_wait ? finding.waiting_in : std::nullopt, in_time})
           .add(process.id.rank);
     }
     // After a signal nobody is blamed, and nobody else prints an abort's message.

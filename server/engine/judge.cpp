@@ -19,6 +19,13 @@ void Judge::hear(Up message) {
   standstill_.set_possible(!requests_.empty() || barriers_.any_partial());
 }
 
+std::optional<std::uint32_t> Judge::ask_where(View view) {
+  if (!ranks_may_go_on() || !looks_.possible()) return std::nullopt;
+  return looks_.begin({.view = std::move(view)}, [this](Sighting sighting) {
+    outbox_.actions.emplace_back(Tell{sighting.serial, std::move(sighting.where)});
+  });
+}
+
 void Judge::on(const Waiting& waiting) {
   if (ranks_may_go_on()) barriers_.hear(waiting, spawns_.forgotten_member_of(waiting.barrier));
 }
@@ -132,6 +139,7 @@ void Judge::move_on(JudgeEvent event, Cause cause) {
   phase_ = after(phase_, event);
   if (phase_ == before) return;
   if (before == JudgePhase::running) evidence_.trigger = std::move(cause);
+  looks_.stop_announcing();
 
   if (phase_ == JudgePhase::winding_down) {
     set_suspended(false);
@@ -139,6 +147,7 @@ void Judge::move_on(JudgeEvent event, Cause cause) {
     phase_deadline_ = outbox_.now + (interrupted ? time_to_exit() : limits::inner_job_wait);
   } else if (phase_ == JudgePhase::freezing) {
     phase_deadline_ = outbox_.now + limits::freeze_wait;
+    if (is_time_limit(evidence_.trigger.kind) && looks_.possible()) look_before_kill();
     outbox_.down.emplace_back(Freeze{evidence_.trigger});
   } else {
     // Only a job that succeeded may leave daemons behind.
@@ -149,9 +158,29 @@ void Judge::move_on(JudgeEvent event, Cause cause) {
   }
 }
 
+void Judge::look_before_kill() {
+  where_.reset();
+  phase_deadline_ += limits::look_before_kill;
+  looks_.begin({.before_kill = true}, [this](Sighting sighting) {
+    where_ = std::move(sighting.where);
+    conclude();
+  });
+}
+
 void Judge::on(Summary& summary) {
-  Verdict verdict{rules::blame(evidence_, summary.suspect), std::move(summary.remarks),
-                  std::move(summary.absent), std::move(summary.killed), std::move(summary.ranks)};
+  summary_ = std::move(summary);
+  conclude();
+}
+
+void Judge::conclude() {
+  if (!summary_ || !where_) return;
+  Summary& summary = *summary_;
+  Verdict verdict{rules::blame(evidence_, summary.suspect),
+                  std::move(summary.remarks),
+                  std::move(summary.absent),
+                  std::move(summary.killed),
+                  std::move(summary.ranks),
+                  std::move(*where_)};
   for (std::string& line : rules::other_causes(evidence_, verdict.cause)) {
     verdict.remarks.push_back(std::move(line));
   }
@@ -174,6 +203,7 @@ void Judge::advance() {
   barriers_.advance();
   end_for(requests_.advance());
   standstill_.advance();
+  if (phase_ == JudgePhase::running) watch_.advance();
 }
 
 // A SIGTERM that was passed on serves as that of --grace. A second would disturb the ranks'
@@ -191,7 +221,7 @@ Time Judge::deadline() const {
   if (phase_ == JudgePhase::ending) return never;
   if (phase_ != JudgePhase::running) return phase_deadline_;
   return std::min({rules_.timeout.value_or(never), barriers_.deadline(), requests_.deadline(),
-                   standstill_.deadline()});
+                   standstill_.deadline(), watch_.deadline()});
 }
 
 }  // namespace upmi::engine

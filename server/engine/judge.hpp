@@ -13,20 +13,24 @@
 #include "server/engine/standstill.hpp"
 #include "server/engine/tree_shape.hpp"
 #include "server/engine/verdict_rules.hpp"
+#include "server/engine/watch.hpp"
 
 namespace upmi::engine {
 
 // It sits above the root's reducer, so each message that it gets is about the whole job.
 class Judge {
  public:
-  Judge(const Job& job, const TreeShape& tree, const Roster& roster, Outbox& outbox)
+  Judge(const Job& job, const TreeShape& tree, const Roster& roster, Outbox& outbox, bool can_look)
       : rules_(job.spec.rules),
         tree_(tree),
         outbox_(outbox),
-        requests_(rules_, roster, outbox),
-        spawns_(job, roster, outbox) {}
+        looks_(job, roster, outbox, can_look),
+        requests_(rules_, roster, looks_, outbox),
+        spawns_(job, roster, outbox),
+        watch_(job, looks_, outbox, [this](Cause cause) { end_for(std::move(cause)); }) {}
 
   void hear(Up message);
+  std::optional<std::uint32_t> ask_where(View view);
 
   // Acts on whatever is due at `outbox.now`.
   void advance();
@@ -55,7 +59,11 @@ class Judge {
   void on(const Frozen& frozen);
   void on(Summary& summary);
   void on(Remark& remark) { outbox_.actions.emplace_back(Notice{std::move(remark.text)}); }
+  void on(const Looking& /*looking*/) {}
+  void on(Sighting& sighting) { looks_.hear(std::move(sighting)); }
 
+  void look_before_kill();
+  void conclude();
   bool is_new_signal(const Signalled& signalled, bool terminates);
   bool was_terminated() const;
   Duration time_to_exit() const;
@@ -69,16 +77,21 @@ class Judge {
   Outbox& outbox_;
   JudgePhase phase_ = JudgePhase::running;
   Time phase_deadline_{};
-  OpenBarriers barriers_{rules_, outbox_};
+  Looks looks_;
+  OpenBarriers barriers_{rules_, looks_, outbox_};
   OpenRequests requests_;
   Spawns spawns_;
   Standstill standstill_{outbox_};
+  Watch watch_;
   std::map<int, SignalCount> signals_;
   bool suspended_ = false;
 
   rules::Evidence evidence_;
   bool all_frozen_ = false;
   bool launcher_failed_ = false;
+  // The verdict needs both. There are places only after a time limit.
+  std::optional<Summary> summary_;
+  std::optional<Whereabouts> where_ = Whereabouts{};
 };
 
 }  // namespace upmi::engine

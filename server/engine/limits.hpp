@@ -38,6 +38,13 @@ constexpr std::size_t finished_namespaces = 16;
 constexpr std::chrono::milliseconds exit_grace{250};
 // How long a silent host may hold up the kill on the others.
 constexpr std::chrono::milliseconds freeze_wait{250};
+// How long a look waits: for a host to say that it has begun, for the ranks, and for their lines.
+constexpr std::chrono::seconds look_begun{1};
+constexpr std::chrono::seconds look{6};
+constexpr std::chrono::seconds locate{10};
+// After a time limit, a host that is still looking holds up the kill on the others this much
+// longer.
+constexpr std::chrono::seconds look_before_kill{1};
 // How long brokers may outlive broker 0, which exits last unless one is stopped or cut off.
 constexpr std::chrono::seconds inner_job_wait{1};
 

@@ -4,6 +4,8 @@ engine_sources = files(
   'framing.cpp',
   'inquest.cpp',
   'judge.cpp',
+  'lookout.cpp',
+  'looks.cpp',
   'names.cpp',
   'open_barriers.cpp',
   'open_requests.cpp',
@@ -19,6 +21,7 @@ engine_sources = files(
   'store.cpp',
   'tracker.cpp',
   'verdict_rules.cpp',
+  'watch.cpp',
 )
 engine_lib = static_library(
   'upmi-engine',

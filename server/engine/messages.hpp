@@ -139,8 +139,56 @@ struct Summary {
   auto fields() { return std::tie(suspect, absent, killed, remarks, ranks); }
 };
 
-using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent,
-                        Headcount, Launched, AllExited, Frozen, Summary, Remark, SpareLost>;
+// What a look for the watch has proved about the ranks' calls. A call counts only from a moment
+// since which it cannot have returned.
+struct Findings {
+  struct LongCall {
+    Duration age{};
+    RankId rank;
+    std::string host;
+    std::string call;
+    auto fields() { return std::tie(age, rank, host, call); }
+  };
+  // What stands in the way of proof, and will go on doing so.
+  struct Obstacle {
+    std::string text;
+    bool is_chosen = false;  // By the user, as a debugger is. It is no news to them.
+    auto fields() { return std::tie(text, is_chosen); }
+  };
+
+  // One that is outside a call, has returned from one, or cannot be seen.
+  std::optional<RankId> at_work;
+  // These three are about all other ranks, if there are any.
+  std::optional<Duration> still_for;  // The least time for which one has done nothing.
+  bool any_unconfirmed = false;       // One was not in its call at the look before.
+  bool any_awaits_peer = false;       // Not all are in MPI_Finalize or in PMI.
+  std::optional<LongCall> longest;
+  std::optional<Obstacle> obstacle;
+
+  void add(Findings other);
+  auto fields() {
+    return std::tie(at_work, still_for, any_unconfirmed, any_awaits_peer, longest, obstacle);
+  }
+};
+
+// Up, at once and for one link only: this host has got the Look, so its Sighting is worth a wait.
+struct Looking {
+  std::uint32_t serial = 0;
+  auto fields() { return std::tie(serial); }
+};
+
+// Up, in answer to Look.
+struct Sighting {
+  std::uint32_t serial = 0;
+  Whereabouts where;
+  Findings findings;
+  RankSet silent_hosts;
+  auto fields() { return std::tie(serial, where, findings, silent_hosts); }
+};
+
+using Up =
+    std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent, Headcount,
+                 Launched, AllExited, Frozen, Summary, Remark, SpareLost, Looking, Sighting>;
 
 struct Release {
   BarrierId barrier;
@@ -187,6 +235,22 @@ struct RollCall {
   auto fields() { return std::tie(serial, barrier); }
 };
 
+// Down: where are the ranks?
+struct Look {
+  // A look for the watch lists no places. It times the ranks' calls.
+  struct Timing {
+    Duration pause{};       // The longest between two such looks.
+    bool thorough = false;  // Also see whether the ranks move data.
+    auto fields() { return std::tie(pause, thorough); }
+  };
+
+  std::uint32_t serial = 0;
+  View view;
+  std::optional<Timing> timing;
+  bool before_kill = false;  // Each host kills only once it has looked.
+  auto fields() { return std::tie(serial, view, timing, before_kill); }
+};
+
 // Down: pass this signal to the ranks.
 struct Forward {
   int signal = 0;
@@ -212,6 +276,6 @@ struct Hurry {
 };
 
 using Down = std::variant<Opened, Release, Departure, Answer, Fetch, Launch, Disown, Forget,
-                          RollCall, Census, Forward, Freeze, End, Hurry>;
+                          RollCall, Census, Forward, Freeze, End, Hurry, Look>;
 
 }  // namespace upmi::engine

@@ -50,12 +50,10 @@ std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
     return std::nullopt;
   }
   if (absent.ranks.empty() || (!absent.longest_wait && !is_start)) return std::nullopt;
-  outbox_.actions.emplace_back(
-      Notice{concat(describe(open->first), " has been open for ", describe_age(age),
-                    "; still waiting for ", describe(absent.ranks))});
-  for (const std::string& detail : absent.details) {
-    outbox_.actions.emplace_back(Notice{"  " + detail});
-  }
+  looks_.announce({concat(describe(open->first), " has been open for ", describe_age(age),
+                          "; still waiting for ", describe(absent.ranks)),
+                   absent.details, absent.ranks,
+                   [this, barrier = open->first] { return open_.contains(barrier); }});
   return std::nullopt;
 }
 

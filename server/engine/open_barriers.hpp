@@ -4,14 +4,15 @@
 #include <map>
 #include <optional>
 
-#include "server/engine/roster.hpp"
+#include "server/engine/looks.hpp"
 #include "server/engine/wait_clock.hpp"
 
 namespace upmi::engine {
 
 class OpenBarriers {
  public:
-  OpenBarriers(const Rules& rules, Outbox& outbox) : rules_(rules), outbox_(outbox) {}
+  OpenBarriers(const Rules& rules, Looks& looks, Outbox& outbox)
+      : rules_(rules), looks_(looks), outbox_(outbox) {}
 
   // `gone` is a member whose namespace has been forgotten, so that no host can speak for it.
   void hear(const Waiting& waiting, std::optional<RankId> gone);
@@ -49,6 +50,7 @@ class OpenBarriers {
   };
 
   const Rules& rules_;
+  Looks& looks_;
   Outbox& outbox_;
   std::map<BarrierId, Open> open_;
   Time next_due_ = never;  // No clock is due earlier.

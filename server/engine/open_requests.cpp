@@ -84,9 +84,10 @@ std::optional<Cause> OpenRequests::advance() {
     // One line stands for all that began to wait at about the same time.
     if (due == WaitClock::Due::notice && outbox_.now >= quiet_until_) {
       quiet_until_ = outbox_.now + (outbox_.now - clock.since()) * 3 / 4;
-      outbox_.actions.emplace_back(
-          Notice{concat(describe(request.asker), " has waited for ",
-                        describe_age(outbox_.now - clock.since()), " in ", wait())});
+      looks_.announce(
+          {.headline = concat(describe(request.asker), " has waited for ",
+                              describe_age(outbox_.now - clock.since()), " in ", wait()),
+           .still_holds = [this, key = each->first] { return held_.contains(key); }});
     }
     next_due_ = std::min(next_due_, clock.deadline());
     ++each;

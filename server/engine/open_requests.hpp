@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "server/engine/looks.hpp"
 #include "server/engine/names.hpp"
 #include "server/engine/roster.hpp"
 #include "server/engine/wait_clock.hpp"
@@ -13,8 +14,8 @@ namespace upmi::engine {
 
 class OpenRequests {
  public:
-  OpenRequests(const Rules& rules, const Roster& roster, Outbox& outbox)
-      : rules_(rules), roster_(roster), outbox_(outbox) {}
+  OpenRequests(const Rules& rules, const Roster& roster, Looks& looks, Outbox& outbox)
+      : rules_(rules), roster_(roster), looks_(looks), outbox_(outbox) {}
 
   // Any question but a spawn.
   void serve(const Request& request);
@@ -43,6 +44,7 @@ class OpenRequests {
 
   const Rules& rules_;
   const Roster& roster_;
+  Looks& looks_;
   Outbox& outbox_;
   Names names_;
   std::map<Key, Held> held_;

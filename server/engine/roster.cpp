@@ -96,8 +96,11 @@ bool Roster::knows_any_of(const BarrierId& barrier) const {
 
 Cause Roster::accuse(const Process& process, CauseKind kind, int status,
                      std::string_view what) const {
-  return {kind, status, concat(describe(process.id), " on ", printable(host_name), ' ', what),
-          host_name, process.id};
+  Cause cause{kind, status, concat(describe(process.id), " on ", printable(host_name), ' ', what),
+              host_name, process.id};
+  if (process.death) cause.death = *process.death;
+  if (cause.death && cause.death->out_of_memory) cause.text += ": it ran out of memory";
+  return cause;
 }
 
 Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {

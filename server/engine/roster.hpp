@@ -51,6 +51,7 @@ struct Process {
   std::optional<Exit> exit;
   std::unique_ptr<Cause> complaint;  // It aborted or broke the protocol, and is heard no more.
   std::unique_ptr<Binding> binding;
+  std::unique_ptr<Death> death;
 
   bool started = false;
   bool disowned = false;  // Its fate does not count: its spawn failed, or its number is unused.

@@ -12,6 +12,8 @@ struct TreeShape {
 
   int parent_of(int host) const { return (host - 1) / fanout; }
 
+  int depth_of(int host) const { return host == 0 ? 0 : 1 + depth_of(parent_of(host)); }
+
   // The children of `host` are [first_child(host), first_child(host + 1)).
   int first_child(int host) const {
     return static_cast<int>(std::min<std::int64_t>(std::int64_t{host} * fanout + 1, hosts));

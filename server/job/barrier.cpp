@@ -52,6 +52,14 @@ void Members::add(const Members& other) {
   for (const auto& [nspace, ranks] : other) add(nspace, ranks);
 }
 
+void Members::keep_ranges(std::size_t most) {
+  for (auto& [nspace, ranks] : sets_) {
+    ranks.keep_ranges(most);
+    most -= ranks.ranges().size();
+  }
+  std::erase_if(sets_, [](const auto& each) { return each.second.empty(); });
+}
+
 bool Members::contains(const RankId& rank) const {
   return std::any_of(sets_.begin(), sets_.end(), [&](const auto& each) {
     return each.first == rank.nspace && each.second.contains(rank.rank);

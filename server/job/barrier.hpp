@@ -30,6 +30,8 @@ class Members {
   void add(const RankId& rank) { ranks_of(rank.nspace).add(rank.rank); }
   void add(int nspace, const RankSet& ranks) { ranks_of(nspace).add(ranks); }
   void add(const Members& other);
+  // Drops all but the first `most` ranges of ranks.
+  void keep_ranges(std::size_t most);
   void remove(int nspace) {
     std::erase_if(sets_, [&](const auto& each) { return each.first == nspace; });
   }

@@ -26,10 +26,12 @@ RankSet RankSet::below(int size) {
   return all;
 }
 
-void RankSet::add(int rank) {
-  if (ranges_.empty() || rank >= ranges_.back().first) return extend(ranges_, {rank, rank});
+void RankSet::add(int rank) { add_range(rank, rank); }
+
+void RankSet::add_range(int first, int last) {
+  if (ranges_.empty() || first >= ranges_.back().first) return extend(ranges_, {first, last});
   RankSet single;
-  single.ranges_.emplace_back(rank, rank);
+  single.ranges_.emplace_back(first, last);
   add(single);
 }
 

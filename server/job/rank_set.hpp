@@ -1,6 +1,7 @@
 // A set of ranks, kept and printed as ranges.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <string>
@@ -16,6 +17,9 @@ class RankSet {
 
   void add(int rank);
   void add(const RankSet& other);
+  void add_range(int first, int last);
+  // Drops all but the first `most`.
+  void keep_ranges(std::size_t most) { ranges_.resize(std::min(most, ranges_.size())); }
 
   bool empty() const { return ranges_.empty(); }
   std::int64_t size() const;

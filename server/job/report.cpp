@@ -7,55 +7,40 @@
 #include <algorithm>
 
 #include "libupmi/base/text.hpp"
+#include "server/job/json.hpp"
 
 namespace upmi {
 namespace {
 
 constexpr std::string_view cause_names[] = {
-    "success",   "abort",         "failure",         "unfinalized",
-    "deserted",  "starved",       "protocol",        "failure_after_finalize",
-    "inner_job", "not_started",   "host_lost",       "timeout",
-    "signal",    "output_closed", "launcher_failure"};
+    "success",     "abort",         "failure",          "unfinalized",
+    "deserted",    "starved",       "protocol",         "failure_after_finalize",
+    "inner_job",   "not_started",   "host_lost",        "timeout",
+    "signal",      "output_closed", "launcher_failure", "deadlock",
+    "wait_timeout"};
 static_assert(std::size(cause_names) == static_cast<std::size_t>(CauseKind::last) + 1);
 
-std::string json(std::string_view text) {
-  constexpr std::string_view hex = "0123456789abcdef";
-  std::string out = "\"";
-  while (!text.empty()) {
-    const std::size_t length = utf8_length(text);
-    const auto byte = static_cast<unsigned char>(text[0]);
-    if (length == 0) {
-      out += "\\ufffd";
-    } else if (byte < 0x20 || byte == '"' || byte == '\\') {
-      append(out, "\\u00", hex[byte >> 4], hex[byte & 15]);
-    } else {
-      out += text.substr(0, length);
-    }
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return out + '"';
-}
+using json::number_or_null;
+using json::text_or_null;
 
-std::string json(const std::optional<Duration>& time) {
+std::string seconds(const std::optional<Duration>& time) {
   if (!time) return "null";
   constexpr std::int64_t million = 1'000'000;
   return concat(time->count() / million, '.', concat(million + time->count() % million).substr(1));
 }
 
-std::string number_or_null(bool known, int number) { return known ? concat(number) : "null"; }
-std::string text_or_null(std::string_view text) { return text.empty() ? "null" : json(text); }
-
-std::string json(const RankRecord& record) {
+std::string json_of(const RankRecord& record) {
   const Exit exit = record.exit.value_or(Exit{});
-  return concat(
-      R"({"rank": )", record.id.rank, R"(, "group": )", record.id.nspace, R"(, "host": )",
-      text_or_null(record.host), R"(, "pid": )", number_or_null(record.pid != 0, record.pid),
-      R"(, "status": )", number_or_null(record.exit.has_value(), exit.status()), R"(, "signal": )",
-      number_or_null(exit.signal != 0, exit.signal), R"(, "killed": )",
-      record.killed ? "true" : "false", R"(, "cpus": )", text_or_null(record.binding.cpus),
-      R"(, "gpus": )", text_or_null(record.binding.gpus), R"(, "times": {"spawn": )",
-      json(record.spawned_at), R"(, "init": )", json(record.init_at), R"(, "first_barrier": )",
-      json(record.first_barrier_at), R"(, "exit": )", json(record.exited_at), "}}");
+  return concat(R"({"rank": )", record.id.rank, R"(, "group": )", record.id.nspace, R"(, "host": )",
+                text_or_null(record.host), R"(, "pid": )",
+                number_or_null(record.pid != 0, record.pid), R"(, "status": )",
+                number_or_null(record.exit.has_value(), exit.status()), R"(, "signal": )",
+                number_or_null(exit.signal != 0, exit.signal), R"(, "killed": )",
+                json::boolean(record.killed), R"(, "cpus": )", text_or_null(record.binding.cpus),
+                R"(, "gpus": )", text_or_null(record.binding.gpus), R"(, "times": {"spawn": )",
+                seconds(record.spawned_at), R"(, "init": )", seconds(record.init_at),
+                R"(, "first_barrier": )", seconds(record.first_barrier_at), R"(, "exit": )",
+                seconds(record.exited_at), "}}");
 }
 
 // In order, and with a bare record for each rank whose host was lost.
@@ -95,18 +80,18 @@ bool is_program(const std::string& path, const struct stat& status) {
 std::string format_report(const Job& job, const Verdict& verdict) {
   const Cause& cause = verdict.cause;
   const RankId blamed = cause.rank.value_or(RankId{});
-  std::string out = concat(
-      "{\n  \"version\": ", report_version, ",\n  \"job\": ", json(job.name),
-      ",\n  \"size\": ", job.placement.size, ",\n  \"verdict\": {\"status\": ", cause.status,
-      R"(, "cause": )", json(cause_names[static_cast<std::size_t>(cause.kind)]), R"(, "rank": )",
-      number_or_null(cause.rank.has_value(), blamed.rank), R"(, "group": )",
-      number_or_null(cause.rank.has_value(), blamed.nspace), R"(, "host": )",
-      text_or_null(cause.host), R"(, "message": )", text_or_null(cause.text), "},\n  \"ranks\": [");
-  std::string_view separator = "\n    ";
-  for (const RankRecord& record : all_records(job, verdict)) {
-    append(out, std::exchange(separator, ",\n    "), json(record));
-  }
-  return out + "\n  ]\n}\n";
+  const Death death = cause.death.value_or(Death{});
+  return concat("{\n  \"version\": ", report_version, ",\n  \"job\": ", json::text(job.name),
+                ",\n  \"size\": ", job.placement.size,
+                ",\n  \"verdict\": {\"status\": ", cause.status, R"(, "cause": )",
+                json::text(cause_names[static_cast<std::size_t>(cause.kind)]), R"(, "rank": )",
+                number_or_null(cause.rank.has_value(), blamed.rank), R"(, "group": )",
+                number_or_null(cause.rank.has_value(), blamed.nspace), R"(, "host": )",
+                text_or_null(cause.host), R"(, "message": )", text_or_null(cause.text),
+                R"(, "pid": )", number_or_null(death.pid != 0, death.pid), R"(, "out_of_memory": )",
+                json::boolean(death.out_of_memory), R"(, "core_file": )",
+                text_or_null(death.core_file), "},\n  ", json_members(verdict.where),
+                ",\n  \"ranks\": ", json::list(all_records(job, verdict), json_of, "  "), "\n}\n");
 }
 
 ReportFile::ReportFile(std::string path, std::optional<Duration> patience)

@@ -52,12 +52,16 @@ struct Rules {
   bool keep_going = false;
   std::optional<Duration> timeout;
   std::optional<Duration> barrier_timeout;
+  std::optional<Duration> deadlock_timeout;
+  std::optional<Duration> wait_timeout;
   std::optional<Duration> notice_after = std::chrono::seconds{10};
+  std::optional<Duration> deadlock_notice_after = std::chrono::minutes{1};
   Duration kill_after = std::chrono::seconds{5};
   Duration grace{};  // Between the SIGTERM and the SIGKILL of a verdict. Zero: no SIGTERM.
 
   auto fields() {
-    return std::tie(keep_going, timeout, barrier_timeout, notice_after, kill_after, grace);
+    return std::tie(keep_going, timeout, barrier_timeout, deadlock_timeout, wait_timeout,
+                    notice_after, deadlock_notice_after, kill_after, grace);
   }
 };
 

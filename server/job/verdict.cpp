@@ -39,6 +39,8 @@ std::vector<std::string> describe(const Verdict& verdict) {
     lines.push_back(
         concat(describe(verdict.absent), " had not arrived at ", describe(*cause.barrier)));
   }
+  if (cause.death) lines.push_back(cause.death->text);
+  for (std::string& line : describe_briefly(verdict.where)) lines.push_back(std::move(line));
   lines.insert(lines.end(), verdict.remarks.begin(), verdict.remarks.end());
   constexpr std::size_t most_shown = 16;
   for (const Killed& killed : verdict.killed) {
@@ -52,6 +54,11 @@ std::vector<std::string> describe(const Verdict& verdict) {
     if (killed.within_grace) {
       lines.push_back(describe(killed.ranks, killed.nspace) +
                       " got SIGTERM, and exited within --grace");
+      continue;
+    }
+    // The places say more than that they "were still running".
+    if (is_from_watch(cause.kind)) {
+      lines.push_back("killed " + describe(killed.ranks, killed.nspace));
       continue;
     }
     lines.push_back(

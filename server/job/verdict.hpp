@@ -11,6 +11,7 @@
 
 #include "server/job/barrier.hpp"
 #include "server/job/spec.hpp"
+#include "server/job/whereabouts.hpp"
 #include "server/job/wishes.hpp"
 
 namespace upmi {
@@ -30,10 +31,11 @@ constexpr bool is_terminating(int signal) {
 struct Exit {
   int code = 0;
   int signal = 0;
+  bool dumped_core = false;
 
   int status() const { return signal != 0 ? signal_status_base + signal : code; }
   bool operator==(const Exit&) const = default;
-  auto fields() { return std::tie(code, signal); }
+  auto fields() { return std::tie(code, signal, dumped_core); }
 };
 
 enum class CauseKind : std::uint8_t {
@@ -52,7 +54,27 @@ enum class CauseKind : std::uint8_t {
   interrupted,
   output_closed,
   launcher_failed,
-  last = launcher_failed,
+  deadlock,
+  wait_timeout,
+  last = wait_timeout,
+};
+
+constexpr bool is_from_watch(CauseKind kind) {
+  return kind == CauseKind::deadlock || kind == CauseKind::wait_timeout;
+}
+// The verdict on such a cause says where the ranks were.
+constexpr bool is_time_limit(CauseKind kind) {
+  return kind == CauseKind::timeout || is_from_watch(kind);
+}
+
+// What its host could find out about a program that died of a signal.
+struct Death {
+  int pid = 0;
+  bool out_of_memory = false;
+  std::string core_file;  // Empty if none was found.
+  std::string text;       // One printable line.
+
+  auto fields() { return std::tie(pid, out_of_memory, core_file, text); }
 };
 
 struct Cause {
@@ -62,17 +84,9 @@ struct Cause {
   std::string host;
   std::optional<RankId> rank;
   std::optional<BarrierId> barrier;  // The one that could not complete.
+  std::optional<Death> death;
 
-  auto fields() { return std::tie(kind, status, text, host, rank, barrier); }
-};
-
-// Something that the user should know at once. Of all hosts' remarks on one topic, the first is
-// shown.
-struct Remark {
-  std::string topic;
-  std::string text;
-
-  auto fields() { return std::tie(topic, text); }
+  auto fields() { return std::tie(kind, status, text, host, rank, barrier, death); }
 };
 
 // Ranks that the launcher killed at the same point.
@@ -110,6 +124,7 @@ struct Verdict {
   Members absent;                    // After a timeout: who had not reached `cause.barrier`.
   std::vector<Killed> killed;
   std::vector<RankRecord> ranks;  // Only if a report was asked for.
+  Whereabouts where;              // After a time limit.
 };
 
 std::string describe(const Exit& exit);

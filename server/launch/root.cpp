@@ -48,12 +48,32 @@ Root::Root(io::Loop& loop, const Job& job, Supervisor::Setup setup, Supervisor::
       remote_(std::move(remote)),
       console_(
           loop, [this] { console_changed(); }, job.spec.output),
-      supervisor_(loop, job, std::move(setup), console_, with_own_hooks(std::move(hooks))) {}
+      supervisor_(loop, job, std::move(setup), console_, with_own_hooks(std::move(hooks))),
+      desk_(loop, job.name,
+            {[this] { return listing(); }, std::bind_front(&Root::ask_where, this)}) {}
 
 Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {
   hooks.conclude = [this](Verdict verdict) { verdict_ = std::move(verdict); };
   hooks.ranks_gone = [this] { check_patience(); };
+  hooks.tell_where = [this](engine::Tell tell) {
+    replies_.extract(tell.serial).mapped()(std::move(tell.where));
+  };
   return hooks;
+}
+
+JobListing Root::listing() const {
+  const engine::Process* first = supervisor_.roster().find({});
+  return {job_.placement.size, static_cast<int>(job_.placement.hosts().size()),
+          io::monotonic_now() - began_, job_.spec.programs.front().argv,
+          first != nullptr && first->gives_own_verdict};
+}
+
+void Root::ask_where(View view, std::function<void(WhereAnswer)> reply) {
+  supervisor_.tell([&](engine::Engine& engine) {
+    const auto serial = engine.ask_where(std::move(view));
+    if (!serial) return reply(std::nullopt);
+    replies_.emplace(*serial, std::move(reply));
+  });
 }
 
 void Root::console_changed() {

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "server/job/report.hpp"
+#include "server/launch/inquiry_desk.hpp"
 #include "server/output/console.hpp"
 #include "server/supervisor/supervisor.hpp"
 
@@ -36,6 +37,8 @@ class Root {
 
  private:
   Supervisor::Hooks with_own_hooks(Supervisor::Hooks hooks);
+  JobListing listing() const;
+  void ask_where(View view, std::function<void(WhereAnswer)> reply);
   void console_changed();
   void leave(Cause why);
   void check_patience();
@@ -45,6 +48,9 @@ class Root {
   RemoteOutput remote_;
   output::Console console_;
   Supervisor supervisor_;
+  Duration began_ = io::monotonic_now();
+  InquiryDesk desk_;
+  std::map<std::uint32_t, std::function<void(WhereAnswer)>> replies_;  // By the look's serial.
   std::optional<Cause> leaving_;  // Set once the launcher has been told to exit.
   std::optional<Verdict> verdict_;
 };

@@ -35,12 +35,19 @@ std::vector<int> guess_children() {
 
 }  // namespace
 
-bool reap_children(const std::function<void(int pid, const Exit&)>& on_exit) {
+bool reap_children(const std::function<void(int pid, const Exit&)>& on_exit,
+                   const std::function<void(int tid)>& on_stop) {
   while (true) {
     int status = 0;
     const int pid = waitpid(-1, &status, WNOHANG);
     if (pid <= 0) return pid == 0;
-    on_exit(pid, WIFSIGNALED(status) ? Exit{0, WTERMSIG(status)} : Exit{WEXITSTATUS(status), 0});
+    if (WIFSIGNALED(status)) {
+      on_exit(pid, {0, WTERMSIG(status), WCOREDUMP(status) != 0});
+    } else if (WIFEXITED(status)) {
+      on_exit(pid, {WEXITSTATUS(status)});
+    } else if (on_stop) {
+      on_stop(pid);
+    }
   }
 }
 

@@ -9,8 +9,10 @@
 
 namespace upmi::process {
 
-// Collects every child that has exited. Returns whether any child is left.
-bool reap_children(const std::function<void(int pid, const Exit&)>& on_exit);
+// Collects every child that has exited. Returns whether any child is left. `on_stop` hears of a
+// thread that one of ours traces.
+bool reap_children(const std::function<void(int pid, const Exit&)>& on_exit,
+                   const std::function<void(int tid)>& on_stop = {});
 
 // Reaps until no child is left, or `limit` has passed. Blocks.
 void await_children(Duration limit);

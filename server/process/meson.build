@@ -23,6 +23,7 @@ process_lib = static_library(
     'installation.cpp',
     'proc.cpp',
     'program_path.cpp',
+    'threads.cpp',
   ),
   cpp_args: [
     '-DUPMI_BIN_TO_PRIVATE="@0@"'.format(run_command(relative_path, bin_path, private_path, check: true).stdout()),

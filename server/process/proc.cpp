@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,19 +17,36 @@
 namespace upmi::process {
 namespace {
 
-// Fields of /proc/PID/stat, as numbered in proc(5).
-enum StatField { state = 3, thread_count = 20, exit_code = 52 };
+using enum StatField;
 
-std::string stat_field(int pid, StatField field) {
-  const std::string stat = read_proc(concat(pid, "/stat")).value_or("");
+std::string stat_field(int pid, StatField field) { return Stat(concat(pid)).text(field); }
+
+}  // namespace
+
+Stat::Stat(const std::string& process) {
+  const std::string stat = read_proc(process + "/stat").value_or("");
   const std::size_t name_end = stat.rfind(") ");
-  if (name_end == std::string::npos) return {};
-  const auto fields = split(trim(std::string_view(stat).substr(name_end + 2)), ' ');
-  const std::size_t index = field - state;
+  if (name_end != std::string::npos) fields_ = trim(std::string_view(stat).substr(name_end + 2));
+}
+
+std::string Stat::text(StatField field) const {
+  const auto fields = split(fields_, ' ');
+  const auto index = static_cast<std::size_t>(field) - static_cast<std::size_t>(state);
   return index < fields.size() ? std::string(fields[index]) : "";
 }
 
-}  // namespace
+std::int64_t Stat::number(StatField field) const {
+  return parse_number<std::int64_t>(text(field)).value_or(0);
+}
+
+std::optional<std::uint64_t> number_after(std::string_view table, std::string_view label,
+                                          int base) {
+  for (std::string_view line : split(table, '\n')) {
+    if (!line.starts_with(label)) continue;
+    return std::strtoull(std::string(line.substr(label.size())).c_str(), nullptr, base);
+  }
+  return std::nullopt;
+}
 
 std::optional<std::string> read_proc(const std::string& path) {
   try {
@@ -73,6 +89,11 @@ std::vector<int> family_of(int pid) {
   return family;
 }
 
+bool descends_from(int pid, int ancestor) {
+  while (pid > 1 && pid != ancestor) pid = static_cast<int>(Stat(concat(pid)).number(parent));
+  return pid == ancestor;
+}
+
 int holder_of_socket(int pid, ino_t socket) {
   const auto holds = [&](int each) {
     const std::vector<int> descriptors = numbered_entries(concat(each, "/fd"));
@@ -95,30 +116,6 @@ std::optional<std::string> mapped_file(int pid, std::string_view name) {
     if (line.substr(line.rfind('/') + 1).starts_with(name)) return std::string(line);
   }
   return std::nullopt;
-}
-
-bool only_waits(int pid) {
-  const std::vector<int> threads = numbered_entries(concat(pid, "/task"));
-  return !threads.empty() && std::ranges::all_of(threads, [&](int thread) {
-    // The number of the system call that it sleeps in, and then its arguments.
-    const std::string text = read_proc(concat(pid, "/task/", thread, "/syscall")).value_or("");
-    const std::vector<std::string_view> call = split(text, ' ');
-    const long number = call.size() > 4 ? parse_number<long>(call[0]).value_or(-1) : -1;
-    const auto argument = [&](std::size_t index) {
-      return std::strtoull(std::string(call[index]).c_str(), nullptr, 0);
-    };
-    // The progress threads of MPI libraries have a limit too, of half an hour or more.
-    const auto is_long = [&](std::size_t index) {
-      return static_cast<std::uint32_t>(argument(index)) > 60'000;
-    };
-#ifdef SYS_poll
-    if (number == SYS_poll) return is_long(3);
-    if (number == SYS_epoll_wait) return is_long(4);
-#endif
-    if (number == SYS_epoll_pwait) return is_long(4);
-    // These two point at their limit.
-    return (number == SYS_futex && argument(4) == 0) || (number == SYS_ppoll && argument(3) == 0);
-  });
 }
 
 bool is_dying(int pid) {

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,11 +14,39 @@ namespace upmi::process {
 std::optional<std::string> read_proc(const std::string& path);
 std::vector<int> numbered_entries(const std::string& path);
 
+// From the line that starts with `label`, in a file such as /proc/PID/status.
+std::optional<std::uint64_t> number_after(std::string_view table, std::string_view label,
+                                          int base = 10);
+
+// As numbered in proc(5).
+enum class StatField : std::uint8_t {
+  state = 3,
+  parent = 4,
+  user_time = 14,
+  system_time = 15,
+  thread_count = 20,
+  exit_code = 52,
+};
+
+class Stat {
+ public:
+  // "PID" or "PID/task/TID".
+  explicit Stat(const std::string& process);
+
+  std::string text(StatField field) const;
+  std::int64_t number(StatField field) const;
+
+ private:
+  std::string fields_;
+};
+
 // Not every kernel keeps these lists.
 std::vector<int> listed_children(const std::string& process);
 
 // The process and its descendants, up to a few hundred.
 std::vector<int> family_of(int pid);
+
+bool descends_from(int pid, int ancestor);
 
 // Whether a process has begun to exit, so that a kill can no longer change its status.
 bool is_dying(int pid);
@@ -40,9 +69,6 @@ bool is_shell(int pid);
 int holder_of_socket(int pid, ino_t socket);
 // The path of a file that it has mapped, whose name starts like that.
 std::optional<std::string> mapped_file(int pid, std::string_view name);
-// Whether all its threads sleep until another thread or a descriptor wakes them, and no timer soon
-// will.
-bool only_waits(int pid);
 
 // "running", "sleeping", "stopped", ...
 std::string process_state(int pid);

@@ -62,6 +62,7 @@ void Aftermath::sweep() {
   // Once the programs that write to them are gone, filters see the end of their input.
   std::set<int> spared;
   const std::vector<int> survivors = process::kill_descendants([&](int pid) {
+    if (setup_.is_own_helper(pid)) return true;
     const bool filter = is_filter(pid);
     const bool may_dump = !hurried_ && waited() < limits::core_dump;
     if ((filter && filters_have_time) || (may_dump && process::is_dumping_core(pid)))

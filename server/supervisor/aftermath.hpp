@@ -30,6 +30,7 @@ class Aftermath {
     output::OutputRelay& out;
     output::OutputRelay& err;
     std::function<void(Remark)> remark;
+    std::function<bool(int pid)> is_own_helper;
   };
 
   Aftermath(io::Loop& loop, Setup setup);

@@ -6,6 +6,7 @@
 #include "libupmi/base/system.hpp"
 #include "server/bind/hwloc.hpp"
 #include "server/process/proc.hpp"
+#include "server/process/threads.hpp"
 
 namespace upmi::supervisor {
 namespace {

@@ -13,6 +13,7 @@ class LinuxPlatform : public engine::Platform {
   std::string process_state(int pid) override;
   bool is_blocked(int pid, bool in_whole_fence) override;
   std::optional<std::string> topology_file() override;
+  bool can_look() const override { return true; }
 
   // Is made when it is first needed, and removed with the platform. Throws SystemError.
   const std::string& scratch_folder();

@@ -1,4 +1,4 @@
-supervisor_uses = [engine_dep, hosts_dep, output_dep, mpi_dep, bind_dep]
+supervisor_uses = [engine_dep, hosts_dep, output_dep, mpi_dep, bind_dep, look_dep]
 supervisor_lib = static_library(
   'upmi-supervisor',
   files(
@@ -6,6 +6,7 @@ supervisor_lib = static_library(
     'bindings.cpp',
     'capacity.cpp',
     'linux_platform.cpp',
+    'postmortem.cpp',
     'rank_environment.cpp',
     'rank_launcher.cpp',
     'rank_sockets.cpp',

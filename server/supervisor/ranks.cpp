@@ -133,12 +133,22 @@ void Ranks::find_dying() {
 bool Ranks::exited(int pid, const Exit& exit) {
   const auto rank = running_.extract(pid);
   if (rank.empty()) return false;
+  examine(rank.mapped(), exit);
   if (is_cleaning_up_after_signal() && asked_to_end_.contains(rank.mapped())) {
     lingering_.emplace(rank.mapped(), exit);
   } else {
     report_exit(rank.mapped(), exit);
   }
   return true;
+}
+
+void Ranks::examine(ProcessId id, const Exit& exit) {
+  const engine::Process& process = engine_.process(id);
+  if (exit.status() <= signal_status_base || killed_.stopped_groups.contains(process.pid)) return;
+  const NamespacePlan& plan = engine_.roster().namespaces.at(process.id.nspace).plan;
+  if (auto death = postmortem_.examine(process, exit, plan.programs.at(process.appnum).directory)) {
+    engine_.examined(id, std::move(*death));
+  }
 }
 
 void Ranks::check_lingering() {

@@ -10,6 +10,7 @@
 #include "server/output/output_relay.hpp"
 #include "server/process/proc.hpp"
 #include "server/supervisor/aftermath.hpp"
+#include "server/supervisor/postmortem.hpp"
 #include "server/supervisor/rank_sockets.hpp"
 #include "server/supervisor/start_queue.hpp"
 
@@ -24,7 +25,8 @@ class Ranks {
     output::OutputRelay& err;
   };
 
-  Ranks(engine::Engine& engine, Streams streams) : engine_(engine), streams_(streams) {}
+  Ranks(io::Loop& loop, engine::Engine& engine, Streams streams)
+      : engine_(engine), streams_(streams), postmortem_(loop) {}
 
   void add(std::span<StartedRank> batch);
 
@@ -57,10 +59,12 @@ class Ranks {
   void ask_to_end(engine::ProcessId id, int signal);
   void kill_one(int pid);
   void find_dumpers();
+  void examine(engine::ProcessId id, const Exit& exit);
   void report_exit(engine::ProcessId id, const Exit& exit);
 
   engine::Engine& engine_;
   Streams streams_;
+  Postmortem postmortem_;
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 
   KillRecord killed_;

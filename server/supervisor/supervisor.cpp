@@ -6,6 +6,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/engine/limits.hpp"
 #include "server/io/signals.hpp"
+#include "server/look/tracer.hpp"
 #include "server/process/children.hpp"
 #include "server/supervisor/limits.hpp"
 
@@ -29,7 +30,8 @@ void set_batch_scheduling(bool on) {
 }  // namespace
 
 Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink& sink, Hooks hooks)
-    : setup_(std::move(setup)),
+    : loop_(loop),
+      setup_(std::move(setup)),
       sink_(sink),
       hooks_(std::move(hooks)),
       epoch_(io::monotonic_now()),
@@ -43,11 +45,12 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
               [this] { tell([this](Engine&) { queue_.gate()->serve(); }); },
               std::bind_front(&Supervisor::print, this),
               [this](std::string_view text) { carry_out(engine::Notice{std::string(text)}); }}),
-      ranks_(engine_, {sockets_, queue_, out_, err_}),
+      ranks_(loop, engine_, {sockets_, queue_, out_, err_}),
       aftermath_(loop, {setup_.host_name, setup_.input.get(), sink, out_, err_,
                         [this](const Remark& remark) {
                           tell([&](Engine& engine) { engine.remark(remark); });
-                        }}),
+                        },
+                        [this](int pid) { return looker_ && looker_->helper_pid() == pid; }}),
       starting_(loop, [this] { tell([this](Engine&) { start_some(); }); }),
       deadline_(loop, [this] { tell([this](Engine&) { armed_for_ = engine::never; }); }),
       unkillable_(loop, [this] { tell([this](Engine&) { check_unkillable(); }); }),
@@ -166,10 +169,12 @@ bool Supervisor::serve_ranks() {
 void Supervisor::collect_exits() {
   // What the ranks did before they exited tells who failed first.
   serve_ranks();
-  process::reap_children([this](int pid, const Exit& exit) {
-    if (ranks_.exited(pid, exit) || (queue_.gate() && queue_.gate()->exited(pid, exit))) return;
-    if (hooks_.other_child_exited) hooks_.other_child_exited(pid, exit);
-  });
+  process::reap_children(
+      [this](int pid, const Exit& exit) {
+        if (ranks_.exited(pid, exit) || (queue_.gate() && queue_.gate()->exited(pid, exit))) return;
+        if (hooks_.other_child_exited) hooks_.other_child_exited(pid, exit);
+      },
+      look::Tracer::notice_stop);
   ranks_.check_lingering();
 }
 
@@ -265,6 +270,31 @@ void Supervisor::cleaned_up(std::vector<std::string> remarks) {
   engine_.cleaned_up(std::move(remarks));
   hooks_.ranks_gone();
   aftermath_.drain_output();
+}
+
+look::Looker* Supervisor::looker() try {
+  if (looker_) return &*looker_;
+  const auto looked = [this](engine::Sighting sighting) {
+    tell([&](Engine& engine) { engine.looked(std::move(sighting)); });
+  };
+  const auto located = [this](std::uint32_t serial, Whereabouts where) {
+    tell([&](Engine& engine) { engine.located(serial, std::move(where)); });
+  };
+  return &looker_.emplace(loop_, setup_.host_name, look::Looker::Hooks{looked, located});
+} catch (const std::runtime_error&) {
+  return nullptr;
+}
+
+// Most hosts of most jobs never have a rank to look at.
+void Supervisor::carry_out(engine::LookAt& order) {
+  if (order.subjects.empty() && !looker_) return engine_.looked({order.look.serial});
+  if (look::Looker* own = looker()) return own->carry_out(std::move(order));
+  engine_.looked(order.unanswered(setup_.host_name));
+}
+
+void Supervisor::carry_out(engine::Locate& order) {
+  if (look::Looker* own = looker()) return own->carry_out(std::move(order));
+  engine_.located(order.serial, std::move(order.where));
 }
 
 // A trace or a log cannot wait for a reader that has stalled, and must not pile up either.

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "server/engine/engine.hpp"
+#include "server/look/looker.hpp"
 #include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/linux_platform.hpp"
 #include "server/supervisor/ranks.hpp"
@@ -27,10 +28,11 @@ class Supervisor {
     Descriptor input;  // For the rank that gets standard input, if it runs here.
   };
 
-  // The root sets the first two. The others are for brokers.
+  // The root sets the first three. The others are for brokers.
   struct Hooks {
     std::function<void(Verdict)> conclude;
     std::function<void()> ranks_gone = [] {};
+    std::function<void(engine::Tell)> tell_where;
     std::function<void(engine::Up)> to_parent;
     std::function<void(engine::ToChildren)> to_children;
     std::function<void(int pid, const Exit&)> other_child_exited;
@@ -51,6 +53,7 @@ class Supervisor {
   void fail(const Cause& cause);
   void reap();
   void output_has_room();
+  const engine::Roster& roster() const { return engine_.roster(); }
   bool ranks_gone() const { return engine_.phase() == engine::HostPhase::done; }
   // Whether the ranks are gone, and the sink has all that they wrote.
   bool output_passed_on() const { return aftermath_.output_passed_on(); }
@@ -73,11 +76,16 @@ class Supervisor {
   void carry_out(const engine::Kill& kill);
   void carry_out(const engine::Hurry& hurry);
   void carry_out(const engine::CleanUp& clean_up);
+  void carry_out(engine::LookAt& order);
+  void carry_out(engine::Locate& order);
+  void carry_out(engine::Tell& tell) { hooks_.tell_where(std::move(tell)); }
   void carry_out(const engine::Notice& notice);
   void carry_out(engine::ToParent& up) { hooks_.to_parent(std::move(up.message)); }
   void carry_out(engine::ToChildren& down) { hooks_.to_children(std::move(down)); }
   void carry_out(engine::Conclude& end) { hooks_.conclude(std::move(end.verdict)); }
 
+  // Null if this process has no room for one.
+  look::Looker* looker();
   void queue_namespace(int nspace);
   void start_some();
   void give_up(int nspace, const std::exception& error);
@@ -92,6 +100,7 @@ class Supervisor {
   void await_file(const std::string& path);
   void cleaned_up(std::vector<std::string> remarks);
 
+  io::Loop& loop_;
   Setup setup_;
   output::Sink& sink_;
   Hooks hooks_;
@@ -104,6 +113,7 @@ class Supervisor {
   StartQueue queue_;
   Ranks ranks_;
   Aftermath aftermath_;
+  std::optional<look::Looker> looker_;
   io::IdleTask starting_;
   io::Timer deadline_;
   io::Timer unkillable_;

@@ -205,7 +205,8 @@ class TestSpawn:
             env["LD_LIBRARY_PATH"] = peers.conda_peer("openmpi") / "lib"
         rounds = "spawn=1//60", "touch=a", "await=go", "spawn=1//200", "touch=b", "await=end"
         child = "init", "fence=family", "finalize"
-        job = start.spawn("-n", 1, steps, "init", *rounds, "finalize", "--", *child, env=env)
+        # The watch would start its thread somewhere between the two marks.
+        job = start.spawn("-q", "-n", 1, steps, "init", *rounds, "finalize", "--", *child, env=env)
 
         def usage_at(mark):
             harness.eventually((tmp_path / mark).exists, mark, 100)

@@ -1,0 +1,12 @@
+// upmi jobs and upmi where.
+#pragma once
+
+#include "cli/options.hpp"
+
+namespace upmi::cli {
+
+// Both take the arguments after the command's name, and return the exit status.
+int run_jobs(Arguments arguments);
+int run_where(Arguments arguments);
+
+}  // namespace upmi::cli

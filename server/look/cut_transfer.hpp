@@ -1,0 +1,41 @@
+// A write that a stop has cut short, and that the thread is made to finish.
+//
+// Without a signal, a blocking write to a pipe or a socket returns only when all is written, and
+// programs count on that. The tracer therefore has the thread make further calls for the rest, and
+// then gives the first call the sum as its result.
+#pragma once
+
+#include <sys/uio.h>
+#include <sys/user.h>
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+namespace upmi::look {
+
+// Only the thread that traces the other may use this, and only while that one is stopped.
+class CutTransfer {
+ public:
+  static std::optional<CutTransfer> find(int tid);
+
+  // Sets the thread up to make the next call when it goes on.
+  void prepare_call() const;
+  // At the end of that call. Returns whether another is needed.
+  bool take_result();
+  // Puts the thread back at the end of its own call.
+  void conclude() const;
+
+#ifdef __x86_64__
+ private:
+  void skip(std::uint64_t bytes);
+
+  int tid_ = 0;
+  user_regs_struct original_{};
+  long call_ = 0;
+  std::uint64_t flags_ = 0;
+  std::vector<iovec> rest_;
+#endif
+};
+
+}  // namespace upmi::look

@@ -1,0 +1,46 @@
+stacks_program_name = 'upmi-stacks'
+libdw = dependency('libdw', version: '>=0.176', required: get_option('libdw'), include_type: 'system')
+
+look_uses = [engine_dep, process_dep]
+look_lib = static_library(
+  'upmi-look',
+  files(
+    'breakpoint.cpp',
+    'call_timer.cpp',
+    'calls.cpp',
+    'cut_transfer.cpp',
+    'examiner.cpp',
+    'helper.cpp',
+    'looker.cpp',
+    'places.cpp',
+    'sampler.cpp',
+    'side_by_side.cpp',
+    'stopped_thread.cpp',
+    'tracer.cpp',
+  ),
+  cpp_args: [
+    '-DUPMI_STACKS_PROGRAM="@0@"'.format(stacks_program_name),
+    '-DUPMI_HAVE_LIBDW=@0@'.format(libdw.found().to_int()),
+  ],
+  dependencies: look_uses,
+  gnu_symbol_visibility: 'inlineshidden',
+)
+look_dep = declare_dependency(link_with: look_lib, dependencies: look_uses)
+
+if libdw.found()
+  executable(
+    stacks_program_name,
+    files(
+      'stacks/address_space.cpp',
+      'stacks/lines.cpp',
+      'stacks/main.cpp',
+      'stacks/module.cpp',
+      'stacks/python.cpp',
+      'stacks/unwind.cpp',
+    ),
+    dependencies: [process_dep, libdw, threads],
+    link_args: command_link_args,
+    install: true,
+    install_dir: server_private_dir,
+  )
+endif

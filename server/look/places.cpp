@@ -1,0 +1,122 @@
+#include "server/look/places.hpp"
+
+#include <algorithm>
+
+#include "libupmi/base/text.hpp"
+#include "server/look/calls.hpp"
+
+namespace upmi::look {
+namespace {
+
+// More frames would tell more places apart, and fewer would make less to read.
+constexpr std::size_t frames_in_brief = 8;
+constexpr std::size_t frames_in_whole = 64;
+
+bool has_program_frames(const Thread& thread, const Call& call) {
+  return call.caller < thread.stack.entries.size();
+}
+
+std::vector<StackFrame> frames_from(const Thread& thread, std::size_t first) {
+  std::vector<StackFrame> frames;
+  for (std::size_t i = first; i < thread.stack.entries.size(); ++i) {
+    frames.push_back(thread.stack.entries[i].frame);
+  }
+  return frames;
+}
+
+// What called main() or a thread's function is the same everywhere.
+void drop_start_up(const Thread& thread, std::vector<StackFrame>& frames) {
+  if (!thread.stack.complete || frames.size() < 2) return;
+  if (thread.is_main()) frames.pop_back();
+  while (frames.size() > 1 && is_system(frames.back())) frames.pop_back();
+}
+
+// After an uncaught exception, mpi4py calls MPI_Finalize when no script runs any more.
+bool runs_script(const Thread& thread) {
+  return std::ranges::any_of(thread.stack.entries, [](const Stack::Entry& entry) {
+    return is_python(entry.frame) && contains_any(entry.frame.function, {"PyEval_Eval"});
+  });
+}
+
+void put_in_python(const Thread& thread, const PythonStacks& python, bool whole,
+                   std::vector<StackFrame>& frames) {
+  const auto interpreter = std::ranges::find_if(frames, is_python);
+  const auto own = std::ranges::find_if(python.by_thread, [&](const auto& each) {
+    return each.first == thread.id.tid && !each.second.empty();
+  });
+  if (interpreter == frames.end() || (whole && own == python.by_thread.end())) return;
+  frames.erase(interpreter, frames.end());
+  if (own == python.by_thread.end()) {
+    return frames.push_back(
+        {.function = runs_script(thread) ? "Python" : "Python, outside its script"});
+  }
+  frames.insert(frames.end(), own->second.begin(), own->second.end());
+}
+
+// The first frame of the program's own is kept, however deep in a library the thread is.
+void shorten(std::vector<StackFrame>& frames, std::size_t most) {
+  if (frames.size() <= most) return;
+  const auto own = std::ranges::find_if(frames, &StackFrame::in_program);
+  if (own != frames.end() && own - frames.begin() >= static_cast<std::ptrdiff_t>(most)) {
+    frames[most - 1] = *own;
+  }
+  frames.resize(most);
+}
+
+Place place_of(Place place, const Thread& thread, const Call& call, const PythonStacks& python,
+               bool whole) {
+  const bool goes_on =
+      thread.activity == Activity::running || thread.activity == Activity::sleeping;
+  place.activity = goes_on && call.kind != Call::Kind::none ? Activity::waiting : thread.activity;
+  place.other_thread = !thread.is_main();
+  place.call = call.name;
+  if (has_program_frames(thread, call)) {
+    place.frames = frames_from(thread, call.caller);
+    drop_start_up(thread, place.frames);
+  } else {
+    place.frames = frames_from(thread, 0);
+    const auto library = std::ranges::find_if_not(place.frames, is_system);
+    if (library != place.frames.begin() && library != place.frames.end()) {
+      place.call = plain_name(*(library - 1));
+      place.frames.erase(place.frames.begin(), library);
+    }
+    drop_start_up(thread, place.frames);
+  }
+  if (thread.works_in_kernel) place.call = "the kernel";
+  put_in_python(thread, python, whole, place.frames);
+  shorten(place.frames, whole ? frames_in_whole : frames_in_brief);
+  return place;
+}
+
+}  // namespace
+
+bool runs_python(const std::vector<Thread>& threads) {
+  return std::ranges::any_of(threads, runs_script);
+}
+
+std::vector<Place> places_of(const Place& rank, const std::vector<Thread>& threads,
+                             const PythonStacks& python, const View& view,
+                             const std::string& wait) {
+  std::vector<Place> places;
+  // Unless all are wanted: the main thread, those in MPI, and the first that the main one may be
+  // waiting for.
+  bool shows_work = false;
+  for (const Thread& thread : threads) {
+    const Call call = read_call(thread.stack);
+    const bool in_call = call.kind != Call::Kind::none;
+    const bool idles = thread.halt && thread.halt->awaits_wakeup();
+    const bool works = !in_call && !idles && has_program_frames(thread, call);
+    const bool is_first = &thread == &threads.front();
+    if (!view.all_threads && !is_first && !in_call && (!works || shows_work)) continue;
+    shows_work |= works;
+    Place place = place_of(rank, thread, call, python, view.whole_stacks);
+    if (is_first && place.frames.empty() && !wait.empty()) {
+      if (place.activity == Activity::running) place.activity = Activity::sleeping;
+      place.call = wait;
+    }
+    places.push_back(std::move(place));
+  }
+  return places;
+}
+
+}  // namespace upmi::look

@@ -1,0 +1,64 @@
+#include "server/look/side_by_side.hpp"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+namespace upmi::look {
+namespace {
+
+constexpr std::size_t most_threads = 256;
+
+// Where ranks spin, each thread gets only its share of a CPU. So each piece of work has a thread,
+// and the threads start each other.
+struct Batch : std::enable_shared_from_this<Batch> {
+  void start_thread(std::size_t number) try {
+    if (number >= std::min(done.size(), most_threads)) return;
+    std::thread([self = shared_from_this(), number] {
+      for (const std::size_t child : {1, 2, 3, 4}) self->start_thread(4 * number + child);
+      self->serve();
+    }).detach();
+  } catch (const std::exception&) {
+    return;  // The other threads do its work.
+  }
+
+  void serve() {
+    for (std::size_t index = next++; index < done.size(); index = next++) {
+      const bool succeeded = attempt(index);
+      const std::lock_guard lock(mutex);
+      done[index] = succeeded;
+      if (++finished == done.size()) all_finished.notify_one();
+    }
+  }
+
+  // A look that runs out of memory must not take the job with it.
+  bool attempt(std::size_t index) const try {
+    work(index);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+
+  std::function<void(std::size_t)> work;
+  std::atomic<std::size_t> next = 0;
+  std::mutex mutex;
+  std::condition_variable all_finished;
+  std::size_t finished = 0;
+  std::vector<bool> done;
+};
+
+}  // namespace
+
+std::vector<bool> side_by_side(std::size_t count, std::function<void(std::size_t)> work,
+                               Deadline deadline) {
+  const auto batch = std::make_shared<Batch>();
+  batch->work = std::move(work);
+  batch->done.resize(count);
+  batch->start_thread(0);
+  std::unique_lock lock(batch->mutex);
+  batch->all_finished.wait_until(lock, deadline, [&] { return batch->finished == count; });
+  batch->next = count;
+  return batch->done;
+}
+
+}  // namespace upmi::look

@@ -1,0 +1,185 @@
+#include "server/look/stacks/unwind.hpp"
+
+#include <dwarf.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <span>
+
+namespace upmi::look::stacks {
+namespace {
+
+using Word = std::uint64_t;
+
+constexpr std::size_t most_frames = 4096;
+#ifdef __x86_64__
+constexpr std::size_t register_count = 17;
+#else
+constexpr std::size_t register_count = 32;
+#endif
+
+// One frame of the walk.
+class Cursor {
+ public:
+  Cursor(const Capture& capture, int memory)
+      : capture_(capture), memory_(memory), registers_(capture.registers) {
+    registers_.resize(register_count);
+  }
+
+  std::optional<Word> get(Word number) const {
+    return number < registers_.size() ? registers_[number] : std::nullopt;
+  }
+
+  enum class Step : std::uint8_t { taken, at_end, lost };
+
+  // Moves on to the caller.
+  Step step(Dwarf_Frame* rules, Word& program_counter) {
+    Dwarf_Op* operations = nullptr;
+    std::size_t count = 0;
+    const int return_register = dwarf_frame_info(rules, nullptr, nullptr, nullptr);
+    if (return_register < 0) return Step::lost;
+    if (is_undefined(rules, return_register)) return Step::at_end;
+    if (dwarf_frame_cfa(rules, &operations, &count) != 0) return Step::lost;
+    frame_address_ = evaluate({operations, count});
+    const std::optional<Word> return_address = restore(rules, return_register);
+    if (!frame_address_ || !return_address) return Step::lost;
+
+    Registers callers(register_count);
+    for (std::size_t i = 0; i < register_count; ++i)
+      callers[i] = restore(rules, static_cast<int>(i));
+    callers[stack_pointer] = frame_address_;
+    registers_ = std::move(callers);
+    // Some processors sign a return address in its top bits.
+    program_counter = *return_address & ((Word{1} << 48) - 1);
+    return program_counter == 0 ? Step::at_end : Step::taken;
+  }
+
+ private:
+  static bool is_undefined(Dwarf_Frame* rules, int number) {
+    Dwarf_Op room[3];
+    Dwarf_Op* operations = nullptr;
+    std::size_t count = 0;
+    const bool found = dwarf_frame_register(rules, number, room, &operations, &count) == 0;
+    return found && count == 0 && operations != nullptr;
+  }
+
+  // A register that has no rule is one that the function has left alone.
+  std::optional<Word> restore(Dwarf_Frame* rules, int number) const {
+    Dwarf_Op room[3];
+    Dwarf_Op* operations = nullptr;
+    std::size_t count = 0;
+    if (dwarf_frame_register(rules, number, room, &operations, &count) != 0) return std::nullopt;
+    if (count == 0) return get(number);
+    const Dwarf_Op& last = operations[count - 1];
+    if (last.atom == DW_OP_regx) return get(last.number);
+    if (last.atom == DW_OP_stack_value) return evaluate({operations, count - 1});
+    return read(evaluate({operations, count}));
+  }
+
+  std::optional<Word> read(std::optional<Word> address) const {
+    if (!address) return std::nullopt;
+    Word word = 0;
+    const Word offset = *address - capture_.stack_address;
+    if (offset < capture_.stack.size() && capture_.stack.size() - offset >= sizeof word) {
+      std::memcpy(&word, capture_.stack.data() + offset, sizeof word);
+    } else if (pread(memory_, &word, sizeof word, static_cast<off_t>(*address)) != sizeof word) {
+      return std::nullopt;
+    }
+    return word;
+  }
+
+  static std::optional<Word> combine(std::uint8_t operation, Word left, Word right) {
+    switch (operation) {
+      case DW_OP_plus:
+        return left + right;
+      case DW_OP_minus:
+        return left - right;
+      case DW_OP_mul:
+        return left * right;
+      case DW_OP_and:
+        return left & right;
+      case DW_OP_shl:
+        return right < 64 ? left << right : 0;
+      case DW_OP_ge:
+        return static_cast<std::int64_t>(left) >= static_cast<std::int64_t>(right) ? 1 : 0;
+      default:
+        return std::nullopt;
+    }
+  }
+
+  // The part of DWARF's language that compilers and linkers use for frames.
+  std::optional<Word> evaluate(std::span<const Dwarf_Op> operations) const {
+    std::vector<Word> stack;
+    const auto pop = [&] {
+      const Word top = stack.back();
+      stack.pop_back();
+      return top;
+    };
+    const auto plus = [](std::optional<Word> base, Word offset) {
+      return base ? std::optional(*base + offset) : std::nullopt;
+    };
+    for (const auto& [atom, number, second_number, offset] : operations) {
+      std::optional<Word> result;
+      if (atom >= DW_OP_lit0 && atom <= DW_OP_lit31) {
+        result = atom - DW_OP_lit0;
+      } else if (atom >= DW_OP_const1u && atom <= DW_OP_consts) {
+        result = number;
+      } else if (atom >= DW_OP_breg0 && atom <= DW_OP_breg31) {
+        result = plus(get(atom - DW_OP_breg0), number);
+      } else if (atom == DW_OP_bregx) {
+        result = plus(get(number), second_number);
+      } else if (atom == DW_OP_call_frame_cfa) {
+        result = frame_address_;
+      } else if (atom == DW_OP_plus_uconst && !stack.empty()) {
+        result = pop() + number;
+      } else if (atom == DW_OP_deref && !stack.empty()) {
+        result = read(pop());
+      } else if (atom == DW_OP_drop && !stack.empty()) {
+        pop();
+        continue;
+      } else if (stack.size() >= 2) {
+        const Word right = pop();
+        result = combine(atom, pop(), right);
+      }
+      if (!result) return std::nullopt;
+      stack.push_back(*result);
+    }
+    return stack.empty() ? std::nullopt : std::optional(stack.back());
+  }
+
+  const Capture& capture_;
+  int memory_;
+  Registers registers_;
+  std::optional<Word> frame_address_;
+};
+
+}  // namespace
+
+Stack unwind(const Capture& capture, AddressSpace& space, int memory) {
+  Stack stack;
+  Cursor cursor(capture, memory);
+  Word program_counter = capture.program_counter;
+  // A return address is just past its call, and may be in the next line or the next function.
+  bool is_exact = true;
+  while (stack.entries.size() < most_frames) {
+    const auto [module, address, in_program] = space.find(program_counter - (is_exact ? 0 : 1));
+    if (module == nullptr) break;
+    stack.entries.push_back({{.function = module->function_at(address),
+                              .module = module->path(),
+                              .build = module->build(),
+                              .address = address,
+                              .in_program = in_program},
+                             program_counter,
+                             cursor.get(stack_pointer).value_or(0)});
+    Dwarf_Frame* rules = module->rules_at(address);
+    if (rules == nullptr) break;
+    // What a signal has interrupted was not at a call.
+    dwarf_frame_info(rules, nullptr, nullptr, &is_exact);
+    const Cursor::Step step = cursor.step(rules, program_counter);
+    stack.complete = step == Cursor::Step::at_end;
+    if (step != Cursor::Step::taken) break;
+  }
+  return stack;
+}
+
+}  // namespace upmi::look::stacks

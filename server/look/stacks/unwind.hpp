@@ -1,0 +1,15 @@
+// Walks a thread's stack by the rules that libdw finds in the modules.
+//
+// libdw's own walk reads those again for each process, and cannot tell the end of a stack from a
+// frame that it does not understand. The watch must know which it is.
+#pragma once
+
+#include "server/look/messages.hpp"
+#include "server/look/stacks/address_space.hpp"
+
+namespace upmi::look::stacks {
+
+// `memory` is /proc/PID/mem, or -1.
+Stack unwind(const Capture& capture, AddressSpace& space, int memory);
+
+}  // namespace upmi::look::stacks

@@ -1,0 +1,42 @@
+// What ptrace can do with a thread that has stopped, on each kind of processor. Only the thread
+// that traces it may call these.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "server/look/messages.hpp"
+
+namespace upmi::look {
+
+// Where a call will come back to.
+struct ReturnPoint {
+  std::uint64_t address = 0;
+  std::uint64_t stack_pointer = 0;
+
+  bool operator==(const ReturnPoint&) const = default;
+};
+
+class StoppedThread {
+ public:
+  explicit StoppedThread(int tid) : tid_(tid) {}
+
+  // Without the stack.
+  std::optional<Capture> registers() const;
+
+  // The kernel restarts most calls that a stop has cut short, but fails a few, such as epoll_wait.
+  // This has those restarted too, unless a signal handler is about to run.
+  void hide_interruption() const;
+  static bool can_hide_interruption();
+
+  // A debug register sends SIGTRAP when the thread gets there. Returns an errno value, which is
+  // EAGAIN if the call has returned already.
+  int set_breakpoint(const ReturnPoint& point) const;
+  bool breakpoint_fired() const;
+  void clear_breakpoint() const;
+
+ private:
+  int tid_;
+};
+
+}  // namespace upmi::look

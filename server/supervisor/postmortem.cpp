@@ -1,0 +1,164 @@
+#include "server/supervisor/postmortem.hpp"
+
+#include <glob.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "libupmi/base/text.hpp"
+#include "server/process/command.hpp"
+#include "server/process/proc.hpp"
+
+namespace upmi::supervisor {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Soon enough for no rank to have filled the memory, and after the end of the shortest jobs.
+constexpr Duration first_count = 5ms;
+constexpr Duration count_interval = 10s;
+
+constexpr int crash_signals[] = {SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
+                                 SIGFPE,  SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS};
+
+// Each line is "ID:CONTROLLERS:PATH". Version 2 names no controllers. A container may have only its
+// own group mounted, as the top one.
+std::optional<std::uint64_t> kills_in_own_cgroup() {
+  const std::string groups = process::read_proc("self/cgroup").value_or("");
+  for (std::string_view line : split(groups, '\n')) {
+    take_until(line, ':');
+    const std::string_view controllers = take_until(line, ':');
+    if (!controllers.empty() && controllers != "memory") continue;
+    for (const std::string_view group : {line, std::string_view()}) {
+      try {
+        const std::string counts =
+            read_file(concat("/sys/fs/cgroup/", controllers, group,
+                             controllers.empty() ? "/memory.events" : "/memory.oom_control"));
+        return process::number_after(counts, "oom_kill ");
+      } catch (const SystemError&) {
+        continue;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+std::string literal_for_glob(std::string_view text) {
+  std::string escaped;
+  for (const char letter : text)
+    append(escaped, contains_any("\\*?[", {{&letter, 1}}) ? "\\" : "", letter);
+  return escaped;
+}
+
+// What the kernel puts for any other "%" is not known here.
+std::string core_glob(std::string_view pattern, int pid, const std::string& directory) {
+  std::string glob =
+      pattern.starts_with('/') ? "" : literal_for_glob(process::absolute(directory)) + '/';
+  const bool has_pid = contains_any(pattern, {"%p"});
+  while (!pattern.empty()) {
+    glob += literal_for_glob(take_until(pattern, '%'));
+    if (pattern.empty()) break;
+    glob += pattern[0] == 'p' ? concat(pid) : pattern[0] == '%' ? "%" : "*";
+    pattern.remove_prefix(1);
+  }
+  const bool adds_pid = process::read_proc("sys/kernel/core_uses_pid") == "1\n";
+  return adds_pid && !has_pid ? concat(glob, '.', pid) : glob;
+}
+
+std::string newest_match(const std::string& pattern, std::time_t not_before) {
+  glob_t found{};
+  const std::unique_ptr<glob_t, decltype(&globfree)> owner(&found, globfree);
+  glob(pattern.c_str(), 0, nullptr, &found);
+  std::string newest;
+  for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
+    struct stat status {};
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || status.st_mtime < not_before)
+      continue;
+    not_before = status.st_mtime;
+    newest = path;
+  }
+  return newest;
+}
+
+// `dumped` is nothing where a wrapper hides it.
+Death examine_crash(int pid, std::optional<bool> dumped, const std::string& directory,
+                    std::time_t began) {
+  const std::string setting = process::read_proc("sys/kernel/core_pattern").value_or("");
+  std::string_view pattern = trim(setting);
+  const bool is_piped = pattern.starts_with('|') || pattern.starts_with('@');
+  rlimit size{};
+  const bool switched_off = getrlimit(RLIMIT_CORE, &size) == 0 && size.rlim_cur == 0;
+
+  Death death{.pid = pid, .text = concat("it was pid ", pid)};
+  if (!is_piped && dumped.value_or(!switched_off)) {
+    death.core_file = newest_match(core_glob(pattern, pid, directory), began);
+  }
+  if (!death.core_file.empty()) {
+    append(death.text, ", and its core file is ", printable(death.core_file));
+  } else if (!dumped.value_or(!switched_off)) {
+    append(death.text, ", and left no core file",
+           switched_off ? "; to get one, run ulimit -c unlimited first" : "");
+  } else if (contains_any(pattern, {"systemd-coredump"})) {
+    append(death.text, "; for its core file, run there: coredumpctl debug ", pid);
+  } else if (is_piped) {
+    append(death.text, ", and the kernel gives core files to ",
+           printable(take_until(pattern, ' ').substr(1)));
+  } else {
+    append(death.text, "; look for a core file named like ", quote(pattern),
+           pattern.starts_with('/') ? "" : " in the directory that it was in");
+  }
+  return death;
+}
+
+}  // namespace
+
+Postmortem::Kills Postmortem::Kills::count() {
+  const std::string totals = process::read_proc("vmstat").value_or("");
+  return {kills_in_own_cgroup(), process::number_after(totals, "oom_kill ").value_or(0)};
+}
+
+Postmortem::Postmortem(io::Loop& loop)
+    : began_(std::time(nullptr)), recount_(loop, [this] { recount(); }) {
+  recount_.start(first_count);
+}
+
+void Postmortem::recount() {
+  const Kills now = Kills::count();
+  earlier_ = {earlier_[1].value_or(now), now};
+  recount_.start(count_interval);
+}
+
+std::optional<Death> Postmortem::examine_kill(int pid) const {
+  const std::optional<Kills>& before = earlier_[0];
+  if (!before) return std::nullopt;
+  const Kills now = Kills::count();
+  const bool is_ours =
+      now.in_cgroup ? now.in_cgroup > before->in_cgroup : now.on_host > before->on_host;
+  if (is_ours) {
+    return Death{.pid = pid,
+                 .out_of_memory = true,
+                 .text = concat("the kernel killed it (pid ", pid,
+                                "); give the job more memory, or put fewer ranks on a host")};
+  }
+  if (now.on_host == before->on_host) return std::nullopt;
+  return Death{.pid = pid,
+               .text = concat("it was pid ", pid, ", and the kernel has just killed some process ",
+                              "of that host for memory; dmesg there tells which")};
+}
+
+std::optional<Death> Postmortem::examine(const engine::Process& process, const Exit& exit,
+                                         const std::string& directory) const {
+  // A shell passes on the signal of the program inside it as a status.
+  const bool is_passed_on = exit.signal == 0 && process.wrapped;
+  const int signal = is_passed_on ? exit.code - signal_status_base : exit.signal;
+  const int speaker =
+      std::max(process.on(Protocol::pmi).speaker, process.on(Protocol::pmix).speaker);
+  const int pid = is_passed_on ? speaker : process.pid;
+  if (signal == SIGKILL) return examine_kill(pid);
+  if (std::ranges::count(crash_signals, signal) == 0) return std::nullopt;
+  return examine_crash(pid, is_passed_on ? std::nullopt : std::optional(exit.dumped_core),
+                       directory, began_);
+}
+
+}  // namespace upmi::supervisor
