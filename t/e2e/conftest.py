@@ -211,6 +211,7 @@ def unprivileged(build_dir, open_folder, probe):
     user = 1_000_000 + os.getpid()
     return SimpleNamespace(
         upmi=str(open_folder / "cli" / "upmi"),
+        folder=open_folder,
         probe=shutil.copy(probe, open_folder),
         prefix=["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups"]
         + ["env", f"--chdir={open_folder}", f"HOME={open_folder}", f"TMPDIR={open_folder}"],

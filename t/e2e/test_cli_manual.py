@@ -49,13 +49,14 @@ def complete(run, upmi, source_dir, build_dir):
 
 def test_the_pages_name_the_options_of_help(in_help, in_page):
     assert in_page("upmi.1") == in_help()
+    assert in_page("upmi-where.1") == in_help("where") | in_help("jobs")
     elsewhere = in_page("upmi-placement.7") | in_page("upmi-mpirun.7")
     assert in_page("upmi-start.1") | elsewhere == in_help("start")
     shared = in_page("upmi-start.1", without="Hosts") - {"--version"}
     assert in_page("upmi-broker.1") | shared == in_help("broker") - (elsewhere - shared)
 
 
-@pytest.mark.parametrize("command", ["start", "broker"])
+@pytest.mark.parametrize("command", ["start", "broker", "where", "jobs"])
 def test_the_completion_offers_the_options_of_help(in_help, complete, command):
     assert complete(f"upmi {command} -") == in_help(command)
 

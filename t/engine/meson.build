@@ -2,8 +2,16 @@ test(
   'engine',
   executable(
     'test-engine',
-    files('dynamic_test.cpp', 'embed_test.cpp', 'ending_test.cpp', 'parts_test.cpp', 'verdict_test.cpp'),
-    dependencies: [catch_dep, engine_dep, libupmi_server_dep],
+    files(
+      'calls_test.cpp',
+      'dynamic_test.cpp',
+      'embed_test.cpp',
+      'ending_test.cpp',
+      'parts_test.cpp',
+      'verdict_test.cpp',
+      'watch_test.cpp',
+    ),
+    dependencies: [catch_dep, engine_dep, look_dep, libupmi_server_dep],
     override_options: unoptimised,
     build_by_default: false,
   ),

@@ -5,6 +5,7 @@
 #include "server/engine/engine.hpp"
 #include "server/job/codec.hpp"
 #include "t/fuzz/targets.hpp"
+#include "t/sim/memory_platform.hpp"
 
 namespace upmi::fuzz {
 namespace {
@@ -27,6 +28,15 @@ void drain(Engine& engine) {
   while (const auto action = engine.next()) {
     if (std::holds_alternative<Inspect>(*action)) engine.inspected();
     if (std::holds_alternative<CleanUp>(*action)) engine.cleaned_up();
+    if (const auto* order = std::get_if<LookAt>(&*action)) engine.looked(order->unanswered("host"));
+    if (const auto* order = std::get_if<Locate>(&*action))
+      engine.located(order->serial, order->where);
+    if (const auto* tell = std::get_if<Tell>(&*action)) {
+      for (const std::string& line : describe_briefly(tell->where)) {
+        require(line.find_first_of("\n\x1b") == line.npos, "names from programs stay text");
+      }
+      json_members(tell->where);
+    }
     if (const auto* end = std::get_if<Conclude>(&*action)) describe(end->verdict);
   }
 }
@@ -46,7 +56,10 @@ void start(const Job& job) {
 // sends the rest: one of the root's two children, the parent of host 1, or a broker as it boots.
 void tree(std::string_view input) {
   const Job job{.spec = {.programs = {{.count = 2}}}, .placement = {2, {{1, 2, 1}}}};
-  Engine root(job, {tree_of_five, 0});
+  sim::MemoryPlatform platform(true);
+  Engine root(job, {tree_of_five, 0, "", &platform});
+  root.ask_where({});
+  drain(root);
   Engine inner(job, {tree_of_five, 1});
   inner.started(0, 100);
   inner.receive(0, "cmd=init pmi_version=1\ncmd=lookup_name service=s\ncmd=barrier_in\n");

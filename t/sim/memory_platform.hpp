@@ -10,12 +10,15 @@ namespace upmi::sim {
 
 class MemoryPlatform final : public engine::Platform {
  public:
+  explicit MemoryPlatform(bool looks = false) : looks_(looks) {}
+
   std::shared_ptr<const engine::SharedBytes> share(std::string_view bytes) override {
     return std::make_shared<Copy>(bytes);
   }
   std::string process_state(int /*pid*/) override { return "sleeping"; }
   bool is_blocked(int /*pid*/, bool /*in_whole_fence*/) override { return true; }
   std::optional<std::string> topology_file() override { return "/topology.xml"; }
+  bool can_look() const override { return looks_; }
 
  private:
   class Copy final : public engine::SharedBytes {
@@ -27,6 +30,8 @@ class MemoryPlatform final : public engine::Platform {
    private:
     std::string bytes_;
   };
+
+  bool looks_;
 };
 
 }  // namespace upmi::sim

@@ -14,6 +14,7 @@
 #include "server/job/cluster.hpp"
 #include "t/sim/heap_meter.hpp"
 #include "t/sim/link.hpp"
+#include "t/sim/memory_platform.hpp"
 #include "t/sim/oracle.hpp"
 
 namespace upmi::sim {
@@ -29,6 +30,7 @@ struct Work {
   Cards cards = Cards::none;
   int status = 0;  // If not 0, the last rank exits with it instead of entering the barrier.
   MapBy map_by = MapBy::block;
+  int places = 0;  // If not 0, that many are all that `upmi where` is to find, before the barrier.
 };
 
 constexpr std::size_t card_size = 64;
@@ -60,15 +62,17 @@ class Cluster {
     for (int host = 0; host < tree_.hosts; ++host) {
       visit(host, [&] {
         hosts_[host].engine =
-            std::make_unique<Engine>(job_, Site{tree_, host, concat("host", host)});
+            std::make_unique<Engine>(job_, Site{tree_, host, concat("host", host), &platform_});
       });
     }
-    for (int host = 0; host < tree_.hosts; ++host) visit(host, [&] { launch(host); });
-    while (!in_flight_.empty()) {
-      const auto [host, parcel] = std::move(in_flight_.front());
-      in_flight_.pop_front();
-      deliver(tree_.parent_of(host), host, parcel);
+    for (int host = 0; host < tree_.hosts; ++host) visit(host, [&] { start_ranks(host); });
+    if (work_.places > 0) {
+      visit(0, [&] { hosts_[0].engine->ask_where({}); });
+      deliver_all();
+      expect(places_told_ == work_.places, work_.name, ": the root was told of ", places_told_);
     }
+    for (int host = 0; host < tree_.hosts; ++host) visit(host, [&] { launch(host); });
+    deliver_all();
     expect(status_ == work_.status, work_.name, ": the job did not end as it should");
 
     Costs costs{.root_heap = hosts_.front().heap.peak};
@@ -92,11 +96,40 @@ class Cluster {
     HeapAccount heap;
   };
 
-  void launch(int number) {
+  void deliver_all() {
+    while (!in_flight_.empty()) {
+      const auto [host, parcel] = std::move(in_flight_.front());
+      in_flight_.pop_front();
+      deliver(tree_.parent_of(host), host, parcel);
+    }
+  }
+
+  void start_ranks(int number) {
     Host& host = hosts_[number];
     host.ranks = job_.placement.ranks_on(number);
+    for (ProcessId id = 0; id < std::ssize(host.ranks); ++id) host.engine->started(id, 1000 + id);
+  }
+
+  // A few ranks, spread over the job, are each in a place of their own.
+  Sighting look(const LookAt& order, int host) const {
+    const int spacing = job_.placement.size / work_.places;
+    Sighting sighting{order.look.serial};
+    for (const LookAt::Subject& each : order.subjects) {
+      const int own = each.rank.rank % spacing == 0 ? each.rank.rank / spacing : 0;
+      const StackFrame frame{"exchange_halo", "/home/user/solver/build/solver", 1,
+                             static_cast<std::uint64_t>(0x1000 + own % work_.places)};
+      sighting.where.add({.activity = Activity::waiting,
+                          .call = "MPI_Allreduce",
+                          .frames = {4, frame},
+                          .host = concat("host", host),
+                          .ranks = Members(each.rank)});
+    }
+    return sighting;
+  }
+
+  void launch(int number) {
+    Host& host = hosts_[number];
     const auto count = static_cast<ProcessId>(host.ranks.size());
-    for (ProcessId id = 0; id < count; ++id) host.engine->started(id, 1000 + id);
     for (ProcessId id = 0; id < count; ++id) {
       if (work_.cards == Cards::ring) {
         const std::string card(card_size, 'c');
@@ -144,6 +177,19 @@ class Cluster {
             if (host.engine->process(id).running()) host.engine->exited(id, {.signal = SIGKILL});
           }
         },
+        [&](const LookAt& order) { host.engine->looked(look(order, number)); },
+        [&](const Locate& order) {
+          Whereabouts where = order.where;
+          for (Place& place : where.places) {
+            for (StackFrame& frame : place.frames) {
+              frame.build = 0;
+              frame.file = "/home/user/solver/src/solver.c";
+              frame.line = static_cast<int>(frame.address);
+            }
+          }
+          host.engine->located(order.serial, std::move(where));
+        },
+        [&](const Tell& tell) { places_told_ = static_cast<int>(tell.where.places.size()); },
         [&](const CleanUp&) { host.engine->cleaned_up(); },
         [&](const ToParent& up) {
           const Charge to_nobody(nullptr);
@@ -188,9 +234,11 @@ class Cluster {
   Work work_;
   Job job_;
   TreeShape tree_;
+  MemoryPlatform platform_{work_.places > 0};
   std::vector<Host> hosts_;
   std::deque<std::pair<int, Parcel<Up>>> in_flight_;
   std::optional<int> status_;
+  int places_told_ = 0;
 };
 
 // Fails if a cost is out of proportion to a host's own ranks and the data that the job exchanges.
@@ -205,6 +253,7 @@ void report(const Work& work, int ranks, int hosts) {
   std::size_t data = cards[static_cast<int>(work.cards)] * (card_size + 24);
   // Ranks that are dealt out in turn form a range for each round, in the list of the killed.
   if (work.map_by == MapBy::node) data += std::size_t{32} * (ranks / hosts);
+  data += std::size_t{400} * work.places;
   expect(costs.link.messages <= 16, "a link carries too many messages");
   expect(costs.link.bytes <= 2 * data + 1024, "a link carries too many bytes");
   const auto heap = static_cast<std::ptrdiff_t>(8 * data + 2048 * (ranks / hosts + 32));
@@ -231,6 +280,8 @@ int main(int argc, char** argv) {
     report({"a barrier"}, ranks, hosts);
     report({"a failure", Cards::none, 3}, ranks, hosts);
     report({"a failure, by node", Cards::none, 3, MapBy::node}, ranks, hosts);
+    report({.name = "where, 2 places", .places = 2}, ranks, hosts);
+    report({.name = "where, 64 places", .places = std::min(ranks, 64)}, ranks, hosts);
     report({"a card for each host", Cards::per_host}, ranks, hosts);
     report({"a PMI-2 ring", Cards::ring}, ranks, hosts);
     // Every host indexes every card, here all on one core, so this job is smaller.

@@ -35,6 +35,7 @@ PEERS: dict[str, Callable[[], bool]] = {
     "mpi4py": lambda: succeeds("/usr/bin/python3", "-c", "import mpi4py"),
     "torch": lambda: succeeds("/usr/bin/python3", "-c", "import torch"),
     "pmix": lambda: succeeds("pkg-config", "--exists", "pmix"),
+    "libdw": lambda: succeeds("pkg-config", "--exists", "libdw"),
     "hwloc": lambda: succeeds("pkg-config", "--exists", "hwloc"),
     "libpmi": lambda: header("slurm/pmi.h"),
     "libpmi2": lambda: header("slurm/pmi2.h"),
@@ -81,7 +82,7 @@ def need_extra(peer: str) -> None:
 
 
 def conda_peer(name: str) -> Path:
-    """The prefix of one of conda-forge's MPIs, or of its libpmix."""
+    """The prefix of one of conda-forge's MPIs, or of its libpmix or py-spy."""
     prefix = Path(os.environ.get("UPMI_PEERS", os.devnull), name).resolve()
     if not (prefix / "bin").is_dir():
         missing(f"conda-forge's {name}: run ./dev peers")

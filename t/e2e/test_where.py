@@ -1,0 +1,225 @@
+"""upmi jobs and upmi where, from another terminal."""
+
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from hangs import assert_places, at, place_of
+import harness
+import places
+
+HOLD = "init", "up", "1:await=go", "barrier", "finalize"
+
+
+@pytest.fixture(autouse=True)
+def with_libdw(need):
+    need("libdw")
+
+
+@pytest.fixture
+def where(here, upmi):
+    """where(job, *options): what the command prints, which has to succeed."""
+
+    def ask(job, *options, place=here):
+        # A cluster has pids of its own, and only one job.
+        result = place.control(upmi, "where", *options, *([job.pid] if place is here else []))
+        print(result)
+        return result
+
+    return ask
+
+
+@pytest.fixture
+def helper(build_dir):
+    return build_dir / "server/look/upmi-stacks"
+
+
+@pytest.fixture
+def client(compile_c, source_dir, build_dir):
+    """client(*flags, compiler=): client_hangs.cpp, linked with the shared libupmi."""
+
+    def build(*flags, compiler="c++"):
+        library = build_dir / "libupmi"
+        linking = f"-I{source_dir}/libupmi/include", f"-L{library}", f"-Wl,-rpath,{library}"
+        flags = "-std=c++20", *flags, *linking, "-lupmi"
+        return compile_c("client_hangs.cpp", *flags, compiler=compiler)
+
+    return build
+
+
+def settled(ask, *words):
+    """The first answer that has these words: ranks take a moment to get where they will stay."""
+    def answer():
+        text = ask()
+        return text if all(word in text for word in words) else None
+
+    return harness.eventually(answer, str(words))
+
+
+@pytest.mark.sanitized
+def test_it_merges_places_and_the_job_runs_on(launcher, where, probe, tmp_path):
+    job = launcher.spawn("-n", 4, probe, *HOLD)
+    ranks = job.await_ranks(4)
+
+    def ask(*options):
+        return where(job, *options, place=launcher.place)
+
+    text = settled(ask, "ranks 0,2-3")
+    assert text.startswith(f"rank 1 on {ranks[1].host}: ") and len(text.splitlines()) == 2
+    listed = json.loads(ask("--json", "--ranks=0,3"))["places"]
+    assert [(each["pid"], each["host"]) for each in listed] == [
+        (ranks[rank].pid, ranks[rank].host) for rank in (0, 3)
+    ]
+    (tmp_path / "go").touch()
+    result = job.wait()
+    assert (result.status, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    "compiler, flags", [("c++", "-O2"), ("c++", "-O0"), ("clang++", "-fno-omit-frame-pointer")]
+)
+def test_cplusplus_and_the_waits_of_libupmi(start, where, client, need, compiler, flags):
+    need(compiler)
+    job = start.spawn("-n", 3, client("-g", flags, compiler=compiler))
+    job.await_output("ready", 3)
+    text = settled(lambda: where(job), "ranks 0,2", "pause")
+    join = "solver::Mesh::join(upmi::v1::Client&, int) "
+    assert_places(text, {"rank 1": ["sleeping in pause", join + at("late", "client_hangs.cpp")]})
+    waits = f"upmi_barrier, called from {join}{at('join', 'client_hangs.cpp')}"
+    assert place_of("ranks 0,2", text) == waits
+    whole = where(job, "--stacks")
+    assert whole.count("    main (/") == 2 and at("join", "client_hangs.cpp")[1:] in whole
+
+
+def test_all_threads_and_no_result_changes(start, where, compile_c, tmp_path):
+    job = start.spawn("-n", 2, compile_c("touchy.c", "-O0", "-g", "-pthread"))
+    job.await_output("ready", 2)
+    seen = "".join(where(job, "--threads", "--stacks") for _ in range(30))
+    assert all(name in seen for name in ("wait_for_events", "write_much", "read_slowly", "main"))
+    (tmp_path / "go").touch()
+    result = job.wait()
+    assert (result.status, result.stderr) == (0, "")
+
+
+def test_a_program_that_was_replaced_and_has_a_wild_name(start, where, client, tmp_path):
+    name = "a \x1b[31m\"\n\\ name"
+    program = shutil.copy(client("-O2"), tmp_path / name)
+    job = start.spawn("-n", 2, program)
+    job.await_output("ready", 2)
+    os.unlink(program)
+    shutil.copy("/bin/true", program)
+    text = settled(lambda: where(job), "pause", "upmi_barrier")
+    assert "solver::Mesh::join" in text and "\x1b" not in text and len(text.splitlines()) == 2
+    assert "\x1b[31m" in json.loads(where(job, "--json"))["places"][0]["frames"][0]["module"]
+
+
+def test_it_asks_no_debuginfod_server(start, where, probe):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = {"DEBUGINFOD_URLS": f"http://127.0.0.1:{server.getsockname()[1]}"}
+        job = start.spawn("-n", 1, "sh", "-c", "echo ready; sleep 1000", env=address)
+        job.await_output("ready")
+        settled(lambda: where(job, "--stacks"), "/sleep+0x")
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+def test_exited_stopped_and_suspended_ranks(start, where, probe):
+    job = start.spawn("--keep-going", "-n", 3, probe, "up", "0:exit=0", "hold")
+    stopped = job.await_ranks(3)[2].pid
+    os.kill(stopped, signal.SIGSTOP)
+    text = settled(lambda: where(job), "exited", "stopped")
+    assert_places(text, {"rank 0": ["exited"], "rank 1": ["sleeping"], "rank 2": ["stopped"]})
+    assert harness.eventually(lambda: harness.status_field(stopped, "State")[0] == "T", "a stop")
+
+
+def test_a_debugger_is_named(start, spawn, where, probe, need):
+    need("gdb")
+    job = start.spawn("-n", 2, probe, "up", "hold")
+    pid = job.await_ranks(2)[1].pid
+    debugger = spawn("gdb", "-nx", "-batch", "-p", pid, "-ex", "shell echo held; sleep 1000")
+    debugger.await_output("held")
+    text = where(job)
+    assert "stopped by a debugger in " in place_of("rank 1", text)
+    assert f"(pid {debugger.pid}) is attached" in text
+
+
+def test_a_silent_host_is_named_and_holds_up_nobody(hosts, upmi, probe):
+    argv = "--host-timeout=5m", "-H", "node1,node2:2,node3", probe, "up", "hold"
+    job = hosts.spawn(upmi, "start", *argv)
+    job.await_ranks(4)
+    hosts.control("hostctl", "cut", "node2")
+    text = hosts.control(upmi, "where")
+    assert "ranks 1-2 on node2: no answer" in text and "sleeping" in place_of("ranks 0,3", text)
+    hosts.control("hostctl", "restore", "node2")
+    settled(lambda: hosts.control(upmi, "where"), "ranks 0-3: sleeping")
+
+
+def test_it_outlives_its_helper_and_its_asker(start, upmi, where, script, helper):
+    job = start.spawn("-n", 2, script("spin", "echo ready; while :; do :; done"))
+    job.await_output("ready", 2)
+    for _ in range(5):
+        settled(lambda: where(job), "running in ")
+        assert job.running(helper)
+        asker = subprocess.Popen([upmi, "where", str(job.pid)], stdout=subprocess.DEVNULL)
+        for pid in job.running(helper):
+            os.kill(pid, signal.SIGKILL)
+        asker.kill()
+        asker.wait()
+    assert "stopped" not in settled(lambda: where(job), "running in ")
+    job.process.kill()
+    assert job.settles(10)
+
+
+class TestChoosingTheJob:
+    @pytest.fixture
+    def own(self, here, unprivileged):
+        """upmi as a user who has no other job."""
+        return places.Launcher(here, *unprivileged.prefix, unprivileged.upmi)
+
+    def test_none_one_and_two(self, own, unprivileged):
+        result = own.run("where")
+        assert result.status == 1 and "no job" in result.stderr
+        assert json.loads(own.run("jobs", "--json").stdout)["jobs"] == []
+
+        first = own.spawn("start", "-n", 3, unprivileged.probe, "up", "hold")
+        rank = first.await_ranks(3)[1]
+        assert own.run("where").status == 0
+        second = own.spawn("start", "-n", 1, "sh", "-c", "echo ready; sleep 1000 # \x1b[2J")
+        second.await_output("ready")
+        result = own.run("where")
+        assert result.status == 2 and "upmi jobs" in result.stderr
+
+        table = own.run("jobs").stdout
+        rows = [line.split() for line in table.splitlines()]
+        assert "\x1b" not in table and rows[0][:3] == ["JOB", "PID", "RANKS"]
+        listed = [[int(word) for word in row[1:4]] for row in rows[1:]]
+        assert listed == [[first.pid, 3, 1], [second.pid, 1, 1]]
+        for wanted in rows[2][:2]:
+            assert json.loads(own.run("where", "--json", wanted).stdout)["job"] == rows[2][0]
+        assert json.loads(own.run("where", "--json", rank.pid).stdout)["job"] == rows[1][0]
+        result = own.run("where", "--ranks=2-3", first.pid)
+        assert result.status == 2 and "ranks 0-2" in result.stderr
+        assert own.run("where", "nonesuch").status == 1
+
+    def test_only_the_owner_and_root_may_ask(self, own, start, run, upmi, unprivileged, probe):
+        theirs = own.spawn("start", unprivileged.probe, "up", "hold")
+        roots = start.spawn(probe, "up", "hold")
+        theirs.await_ranks(1), roots.await_ranks(1)
+        assert run(upmi, "where", theirs.pid).status == 0
+        result = own.run("where", roots.pid)
+        assert result.status == 1 and "another user's" in result.stderr
+
+        # The job itself refuses, whatever the client is.
+        name = json.loads(run(upmi, "where", "--json", roots.pid).stdout)["job"]
+        client = (
+            "import socket; s = socket.socket(socket.AF_UNIX);"
+            f"s.connect('\\0upmi/job/0/{roots.pid}/{name}'); print(len(s.recv(9)))"
+        )
+        assert run(*unprivileged.prefix, "/usr/bin/python3", "-c", client).stdout == "0\n"
+        assert run("/usr/bin/python3", "-c", client).stdout == "9\n"
