@@ -111,6 +111,10 @@ std::vector<RunningJob> jobs_called(std::string_view wanted) {
     return job.address.name == wanted || job.address.launcher == pid;
   };
   if (std::ranges::any_of(jobs, is_named)) std::erase_if(jobs, std::not_fn(is_named));
+  // Of nested jobs, a rank belongs to the youngest.
+  if (pid && jobs.size() > 1 && process::descends_from(*pid, jobs.back().address.launcher)) {
+    jobs.erase(jobs.begin(), jobs.end() - 1);
+  }
   return jobs;
 }
 

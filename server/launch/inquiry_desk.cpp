@@ -19,7 +19,7 @@ InquiryDesk::InquiryDesk(io::Loop& loop, const std::string& job_name, Hooks hook
       hooks_(std::move(hooks)),
       listener_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
   const auto [address, size] = JobAddress{geteuid(), getppid(), job_name}.socket_address();
-  if (bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0 ||
+  if (::bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0 ||
       listen(listener_.get(), SOMAXCONN) != 0) {
     return;
   }

@@ -105,12 +105,12 @@ bool is_runtime(const StackFrame& frame) {
   const bool pool = starts_with_any(
       name, {"libgomp", "libomp", "libiomp5", "libopenblas", "libscipy_openblas", "libmkl_"});
   const bool under_mpi = starts_with_any(
-      name, {"libopen-pal",  "libopen-rte", "mca_",     "libmca_",   "pmix_mca_",  "libpmix",
-             "libpmi.",      "libpmi2.",    "libupmi",  "libevent",  "libucs",     "libucp",
-             "libuct",       "libucm",      "libucc",   "libfabric", "libpsm",     "libibverbs",
-             "librdmacm",    "libmlx",      "libhcoll", "libcxi",    "libefa",     "libxpmem",
-             "libsharp",     "libpami",     "libhwloc", "libnuma",   "libportals", "libugni",
-             "liblustreapi", "libnl-"});
+      name, {"libopen-pal", "libopen-rte", "mca_",     "libmca_",      "pmix_mca_", "libpmix",
+             "libpmi.",     "libpmi2.",    "libupmi",  "libevent",     "libucs",    "libucp",
+             "libuct",      "libucm",      "libucc",   "libfabric",    "libpsm",    "libibverbs",
+             "librdmacm",   "libmlx",      "libhcoll", "libcxi",       "libefa",    "hmca_",
+             "libocoms",    "libmxm",      "libxpmem", "libsharp",     "libpami",   "libhwloc",
+             "libnuma",     "libportals",  "libugni",  "liblustreapi", "libnl-"});
   const bool provider = name.ends_with("-fi.so");
   return is_system(frame) || pool || under_mpi || provider || is_mpi_library(frame) ||
          is_gpu_driver(frame);

@@ -6,6 +6,9 @@
 
 #include <algorithm>
 #include <climits>
+#include <csignal>
+
+#include "server/process/threads.hpp"
 
 namespace upmi::look {
 
@@ -30,9 +33,21 @@ std::vector<iovec> pieces_at(int tid, std::uint64_t address, std::size_t count) 
   return pieces;
 }
 
+std::uint64_t bit_of(int signal) { return std::uint64_t{1} << (signal - 1); }
+
+// The kernel drops an ignored signal at once, unless the thread is traced. That one it wakes.
+std::uint64_t unfelt_signals(int tid) {
+  const auto status = process::ThreadStatus::of({tid, tid});
+  std::uint64_t unfelt = status.blocked_or_ignored;
+  for (const int signal : {SIGCHLD, SIGCONT, SIGURG, SIGWINCH}) {
+    if (!status.catches(signal)) unfelt |= bit_of(signal);
+  }
+  return unfelt;
+}
+
 }  // namespace
 
-std::optional<CutTransfer> CutTransfer::find(int tid) {
+std::optional<CutTransfer> CutTransfer::find(int tid, int signal) {
   CutTransfer cut;
   cut.tid_ = tid;
   const user_regs_struct& at = cut.original_;
@@ -55,7 +70,17 @@ std::optional<CutTransfer> CutTransfer::find(int tid) {
   // The kernel counts the calls that are made with this flag, and so does the program.
   if (cut.call_ == SYS_sendto && (cut.flags_ & MSG_ZEROCOPY) != 0) return {};
   cut.skip(moved);
-  return cut.rest_.empty() ? std::nullopt : std::optional(cut);
+  if (cut.rest_.empty()) return {};
+  const std::uint64_t unfelt = unfelt_signals(tid);
+  if (signal != 0 && (unfelt & bit_of(signal)) == 0) return {};
+  cut.block(unfelt);
+  return cut;
+}
+
+void CutTransfer::block(std::uint64_t unfelt) {
+  ptrace(PTRACE_GETSIGMASK, tid_, sizeof own_mask_, &own_mask_);
+  const std::uint64_t mask = own_mask_ | unfelt;
+  ptrace(PTRACE_SETSIGMASK, tid_, sizeof mask, &mask);
 }
 
 void CutTransfer::skip(std::uint64_t bytes) {
@@ -92,11 +117,14 @@ bool CutTransfer::take_result() {
   return is_whole && !rest_.empty();
 }
 
-void CutTransfer::conclude() const { ptrace(PTRACE_SETREGS, tid_, nullptr, &original_); }
+void CutTransfer::conclude() const {
+  ptrace(PTRACE_SETREGS, tid_, nullptr, &original_);
+  ptrace(PTRACE_SETSIGMASK, tid_, sizeof own_mask_, &own_mask_);
+}
 
 #else
 
-std::optional<CutTransfer> CutTransfer::find(int /*tid*/) { return std::nullopt; }
+std::optional<CutTransfer> CutTransfer::find(int /*tid*/, int /*signal*/) { return std::nullopt; }
 void CutTransfer::prepare_call() const {}
 bool CutTransfer::take_result() { return false; }
 void CutTransfer::conclude() const {}

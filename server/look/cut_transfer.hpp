@@ -17,7 +17,8 @@ namespace upmi::look {
 // Only the thread that traces the other may use this, and only while that one is stopped.
 class CutTransfer {
  public:
-  static std::optional<CutTransfer> find(int tid);
+  // `signal` is the one that it has stopped for, or 0. Whatever this finds has to be concluded.
+  static std::optional<CutTransfer> find(int tid, int signal);
 
   // Sets the thread up to make the next call when it goes on.
   void prepare_call() const;
@@ -28,10 +29,12 @@ class CutTransfer {
 
 #ifdef __x86_64__
  private:
+  void block(std::uint64_t unfelt);
   void skip(std::uint64_t bytes);
 
   int tid_ = 0;
   user_regs_struct original_{};
+  std::uint64_t own_mask_ = 0;
   long call_ = 0;
   std::uint64_t flags_ = 0;
   std::vector<iovec> rest_;

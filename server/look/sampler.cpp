@@ -26,6 +26,7 @@ constexpr std::size_t stack_bytes = std::size_t{32} << 10;
 constexpr std::size_t red_zone = 128;
 // For a thread that neither sleeps nor computes, but works in the kernel.
 constexpr std::int64_t most_system_ticks = 15;
+constexpr auto time_to_catch_asleep = 60ms;
 constexpr auto a_few_ticks = 30ms;
 
 Activity activity_in(char state) {
@@ -67,11 +68,11 @@ bool reads_pipe_or_socket(const Thread& thread, const Halt& halt) {
 }
 
 // The time limit of an epoll_wait starts anew after a stop. Nobody minds if it is tiny, or if it is
-// the hour of a progress thread.
+// the 25 or 35 minutes of a progress thread.
 bool minds_restart(const Halt& halt) {
   const std::chrono::milliseconds limit{static_cast<std::int32_t>(halt.arguments[3])};
   return halt.is_epoll() &&
-         (!StoppedThread::can_hide_interruption() || (limit > 100ms && limit < 30min));
+         (!StoppedThread::can_hide_interruption() || (limit > 100ms && limit < 20min));
 }
 
 // Such a call goes on after the stop as if nothing had happened.
@@ -121,11 +122,16 @@ struct Sampler::Attempt {
     // On a crowded host, it would take seconds to get a tick of time.
     const bool had_short_turn = current.at - idle_since->at >= a_few_ticks &&
                                 current.status.preemptions > idle_since->status.preemptions;
-    return computes || yields || had_short_turn;
+    // One that polls with tiny sleeps is hard to catch in one, above all on a busy host.
+    const bool polls = StoppedThread::can_hide_interruption() && !slept_in_transfer &&
+                       current.at - first->at >= time_to_catch_asleep &&
+                       current.status.sleeps > first->status.sleeps;
+    return computes || yields || had_short_turn || polls;
   }
 
   Thread* thread = nullptr;
   bool insists = false;
+  bool slept_in_transfer = false;
   std::optional<Reading> first;
   std::optional<Reading> awake_since;
   std::optional<Reading> idle_since;  // Its time in the kernel has not grown since.
@@ -206,6 +212,7 @@ bool Sampler::sample_sleeper(Attempt& attempt, const ThreadStatus& status, Deadl
   Thread& thread = *attempt.thread;
   thread.halt = Halt::of(thread.id);
   if (!thread.halt) return false;
+  attempt.slept_in_transfer |= !thread.halt->is_a_wait();
   if (attempt.insists && !obstacle && may_stop(thread) &&
       stop_and_capture(thread, status, deadline) && thread.capture) {
     return true;

@@ -113,8 +113,8 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     std::optional<siginfo_t> stop = await_stop(lock, true);
     while (stop) {
       const int signal = serve_stop(*stop, lock);
-      const bool is_our_doing = stop->si_code == interrupt_stop;
-      if (auto cut = is_our_doing ? CutTransfer::find(tid_) : std::nullopt) {
+      const bool may_have_cut = stop->si_code == interrupt_stop || signal != 0;
+      if (auto cut = may_have_cut ? CutTransfer::find(tid_, signal) : std::nullopt) {
         stop = finish(*cut, lock);
         continue;
       }
@@ -147,15 +147,19 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
   // have.
   std::optional<siginfo_t> finish(CutTransfer& cut, Lock& lock) {
     std::optional<siginfo_t> stop;
-    const auto go_on = [&] {
+    const auto next_stop = [&] {
       ptrace(PTRACE_SYSCALL, tid_, 0, 0);
       stop = await_stop(lock, false);
       return stop && stop->si_signo == SIGTRAP && stop->si_code == system_call_stop;
     };
-    // It stops as it enters each call, and as it leaves it.
+    // It stops as it enters a call, and as it leaves it.
+    const auto make_call = [&] {
+      const bool has_entered = next_stop();
+      return has_entered && next_stop();
+    };
     do {
       cut.prepare_call();
-    } while (go_on() && go_on() && cut.take_result());
+    } while (make_call() && cut.take_result());
     cut.conclude();
     return stop;
   }

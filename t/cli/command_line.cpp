@@ -174,8 +174,8 @@ TEST_CASE("start and broker fill in the same job") {
       "--tag-output -v --keep-going --timeout 1m --barrier-timeout 2 --kill-after 0 --stdin none "
       "--notice-after 3s --report r --output-dir o --pmi pmix --bind-to numa -ppn 5 --map-by node "
       "--fanout 2 --tcp --interface ib0 --host-timeout 4s --connect-timeout 500ms --dry-run "
-      "--oversubscribe --allow-run-as-root app");
-  JobSpec wanted{.rules = {true, 1min, 2s, 3s, 0s},
+      "--deadlock-timeout 5m --wait-timeout 1h --oversubscribe --allow-run-as-root app");
+  JobSpec wanted{.rules = {true, 1min, 2s, 5min, 1h, 3s, 1min, 0s},
                  .pmi = PmiOffer::pmix,
                  .output = {.label = "%r: ", .directory = "o"},
                  .trace = true,
@@ -198,6 +198,7 @@ TEST_CASE("start and broker fill in the same job") {
 
 TEST_CASE("--quiet silences the notices wherever it stands") {
   CHECK_FALSE(start("--quiet --notice-after 1s app").spec.rules.notice_after);
+  CHECK_FALSE(start("--quiet app").spec.rules.deadlock_notice_after);
   CHECK(start("app").spec.rules.notice_after == Duration{10s});
 }
 

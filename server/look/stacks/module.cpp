@@ -27,7 +27,7 @@ std::string demangle(const char* symbol) {
   if (const std::size_t mark = name.find("_MOD_"); name.starts_with("__") && mark != name.npos) {
     return concat(name.substr(2, mark - 2), "::", name.substr(mark + 5));
   }
-  const std::string bare(name);
+  std::string bare(name);
   if (!bare.starts_with("_Z")) return bare;
   const std::unique_ptr<char, decltype(&std::free)> plain(
       abi::__cxa_demangle(bare.c_str(), nullptr, nullptr, nullptr), std::free);

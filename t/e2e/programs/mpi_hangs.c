@@ -226,9 +226,13 @@ static void one_long_call(void) {
 enum { period = 64 << 10 };
 static char byte_at(long position) { return (char)(position % period % 251); }
 
+static pthread_t writer;
+
+/* SIGWINCH is ignored, so it too must cut no write short. */
 static void* drain(void* end) {
   char block[16384];
   for (long position = 0, got = 0; (got = read(*(int*)end, block, sizeof block)) > 0; usleep(100)) {
+    pthread_kill(writer, SIGWINCH);
     for (long i = 0; i < got; ++i) {
       if (block[i] != byte_at(position++)) abort();
     }
@@ -243,6 +247,7 @@ static void writes_between(void) {
   const struct iovec halves[] = {{bulk, sizeof bulk / 2}, {bulk, sizeof bulk / 2}};
   int ends[2];
   pthread_t reader;
+  writer = pthread_self();
   if (pipe(ends) != 0 || pthread_create(&reader, NULL, drain, ends) != 0) abort();
   const double end = MPI_Wtime() + seconds;
   for (int turn = 0; vote(MPI_Wtime() < end); ++turn) {
