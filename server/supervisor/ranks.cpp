@@ -73,10 +73,11 @@ void Ranks::kill_one(int pid) {
   }
   killed_.stopped_groups.insert(pid);
   ::kill(pid, SIGKILL);
-  streams_.sockets.kill_speaker(rank->second);
   // The rest of its group is only stopped for now. A tee among them may hold its last words, and
   // Aftermath tells such filters from the others.
   ::kill(-pid, SIGSTOP);
+  // Only now, or a shell that waits for it could go on to its next command.
+  streams_.sockets.kill_speaker(rank->second);
 }
 
 void Ranks::kill(const std::vector<ProcessId>& spared) {
