@@ -1,11 +1,10 @@
 #include "cli/where.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 
 #include "cli/running_jobs.hpp"
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/job/json.hpp"
 
@@ -17,17 +16,11 @@ List your jobs that were launched from this host. See upmi-where(1).)";
 
 constexpr std::string_view where_about = R"(
 Show where the ranks of a running job are, with the rarest place first. JOB is
-its name or its launcher's pid, and may be left out if you have only one job
-here. The job runs on. See upmi-where(1).)";
+its name, or the pid of its launcher or of a rank, and may be left out if you
+have only one job here. The job runs on. See upmi-where(1).)";
 
 // Later versions only add fields.
 constexpr int json_version = 1;
-
-void print(std::string_view text) {
-  if (const int error = write_all(STDOUT_FILENO, text)) {
-    throw SystemError("write to standard output", error);
-  }
-}
 
 std::string clock_time(Duration time) {
   const std::int64_t seconds = std::chrono::duration_cast<std::chrono::seconds>(time).count();

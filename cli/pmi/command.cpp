@@ -69,7 +69,13 @@ Subcommand subcommand(std::string_view name, Request& request) {
   }
   if (name == "get") {
     const Option ranks{"--ranks", "SET", "The ranks that ask: 0-3,7 or all (default 0).",
-                       [&](const Given& given) { request.readers = given.ranks(); }};
+                       [&](const Given& given) {
+                         request.readers = given.ranks();
+                         // A list gives the same form of output, however many ranks it happens to
+                         // hold.
+                         request.names_readers = !request.readers || request.readers->size() > 1 ||
+                                                 given.value.find(',') != given.value.npos;
+                       }};
     return {{"upmi pmi get",
              "[OPTION...] KEY...",
              "Print the launcher's own keys, such as PMI_process_mapping.",

@@ -1,7 +1,5 @@
 #include "cli/pmi/probes.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "libupmi/base/system.hpp"
@@ -12,12 +10,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// One write, so that the lines of different ranks do not mix.
 template <class... Pieces>
 void print_line(const Pieces&... pieces) {
-  if (const int error = write_all(STDOUT_FILENO, concat(pieces..., '\n')); error != 0) {
-    throw SystemError("write to standard output", error);
-  }
+  print(concat(pieces..., '\n'));
 }
 
 std::string counted(int count, std::string_view noun) {
@@ -82,11 +77,10 @@ void exchange(Client& pmi, const Request& request) {
 void get(Client& pmi, const Request& request) {
   const auto& readers = request.readers;
   if (readers && !readers->contains(pmi.rank())) return;
-  const bool only_reader = readers && readers->size() == 1;
   for (const std::string_view key : request.keys) {
     const auto value = pmi.get_raw(std::string(key));
     if (!value) throw std::runtime_error(concat("the launcher has no key ", quote(key)));
-    print_line(only_reader ? "" : concat(pmi.rank(), ": "), *value);
+    print_line(request.names_readers ? concat(pmi.rank(), ": ") : "", *value);
   }
 }
 

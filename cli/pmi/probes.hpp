@@ -10,11 +10,13 @@
 
 namespace upmi::cli::pmi {
 
+// Whether the request names only ranks that the job has is checked before a probe runs.
 struct Request {
   int count = 1;
   int size = 128;
   std::optional<int> aborting_rank;
   std::optional<RankSet> readers = RankSet::below(1);  // Nothing: all.
+  bool names_readers = false;
   std::vector<std::string_view> keys;
 };
 

@@ -56,6 +56,12 @@ int write_all(int fd, std::string_view bytes) {
   return 0;
 }
 
+void print(std::string_view text) {
+  if (const int error = write_all(STDOUT_FILENO, text)) {
+    throw SystemError("write to standard output", error);
+  }
+}
+
 std::string read_file(const std::string& path, std::size_t limit) {
   const std::string action = concat("read ", quote(path));
   const Descriptor file{check(open(path.c_str(), O_RDONLY | O_CLOEXEC), action)};

@@ -66,6 +66,10 @@ Result check(Result result, std::string_view action) {
 // Writes everything, even to a non-blocking descriptor. Returns 0 or an errno value.
 int write_all(int fd, std::string_view bytes);
 
+// To standard output, in one write, so that the lines of several ranks do not mix. Throws
+// SystemError.
+void print(std::string_view text);
+
 // Throws SystemError, also for a file of more than `limit` bytes.
 std::string read_file(const std::string& path, std::size_t limit = std::size_t{64} << 20);
 
