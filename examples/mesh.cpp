@@ -94,18 +94,21 @@ std::vector<Socket> wire_up(upmi::Client& pmi) {
   return links;
 }
 
+void sum_ranks(int rank, const std::vector<Socket>& links) {
+  int sum = rank;
+  for (const Socket& link : links) link.send_number(rank);
+  for (const Socket& link : links) sum += link.receive_number();
+  std::printf("rank %d has %zu links; the ranks sum to %d\n", rank, links.size(), sum);
+}
+
 }  // namespace
 
 int main() try {
   upmi::Client pmi;
-  // If wire_up throws on any rank, the whole job ends with that exception's text.
-  const std::vector<Socket> links = pmi.bootstrap([&] { return wire_up(pmi); });
+  // If either step throws on any rank, the whole job ends with that exception's text.
+  pmi.bootstrap([&] { sum_ranks(pmi.rank(), wire_up(pmi)); });
+  // Last, when no peer can be waiting for this rank. Until then, any failure here ends the job.
   pmi.finalize();
-
-  int sum = pmi.rank();
-  for (const Socket& link : links) link.send_number(pmi.rank());
-  for (const Socket& link : links) sum += link.receive_number();
-  std::printf("rank %d has %zu links; the ranks sum to %d\n", pmi.rank(), links.size(), sum);
 } catch (const std::exception& failure) {
   std::fprintf(stderr, "mesh: %s\n", failure.what());
   upmi::abort_job(1, "the mesh failed");

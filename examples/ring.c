@@ -23,13 +23,14 @@ int main(void) {
   void* theirs = NULL;
   if (upmi_put(pmi, "greeting", mine, strlen(mine), &error) != UPMI_OK ||
       upmi_barrier(pmi, &error) != UPMI_OK ||
-      upmi_get(pmi, previous, "greeting", &theirs, NULL, &error) != UPMI_OK ||
-      upmi_finalize(pmi, &error) != UPMI_OK) {
+      upmi_get(pmi, previous, "greeting", &theirs, NULL, &error) != UPMI_OK) {
     upmi_abort(pmi, 1, error.text);
   }
   printf("rank %d got \"%s\"\n", rank, (const char*)theirs);
-
   upmi_free(theirs);
+
+  /* Last, when no peer can be waiting for this rank. Until then, any failure here ends the job. */
+  if (upmi_finalize(pmi, &error) != UPMI_OK) upmi_abort(pmi, 1, error.text);
   upmi_destroy(pmi);
   return 0;
 }

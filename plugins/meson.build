@@ -10,8 +10,9 @@ builtin_plugin_sources = files(
   'libpmi/libpmi.cpp',
   'libpmi2/libpmi2.cpp',
   'simple/channel.cpp',
-  'simple/claim.cpp',
+  'simple/connection.cpp',
   'simple/link.cpp',
+  'simple/mpi_library.cpp',
   'simple/simple.cpp',
   'single/single.cpp',
 )

@@ -1,25 +1,18 @@
 #include "libupmi/base/launch.hpp"
 
 #include <fcntl.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
 
 #include "libupmi/base/failure.hpp"
-#include "libupmi/base/system.hpp"
+#include "libupmi/base/sockets.hpp"
 
 namespace upmi {
 namespace {
 
 std::atomic<ino_t> kept_socket{0};
-
-ino_t inode_of(int fd) {
-  struct stat status {};
-  return fstat(fd, &status) == 0 ? status.st_ino : 0;
-}
 
 bool is_pair_from_another_process(int socket) {
   for (const auto get_name : {getsockname, getpeername}) {
@@ -27,9 +20,7 @@ bool is_pair_from_another_process(int socket) {
     socklen_t size = sizeof address;
     if (get_name(socket, &address, &size) < 0 || size != sizeof address.sa_family) return false;
   }
-  ucred maker{};
-  socklen_t size = sizeof maker;
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &maker, &size) == 0 && maker.pid != getpid();
+  return maker_of(socket) != getpid();
 }
 
 // Why `fd` cannot be the launcher's socket, or null.
@@ -39,8 +30,8 @@ const char* defect_of(int fd) {
   if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) < 0 && errno == EBADF) return "closed";
   if (type != SOCK_STREAM) return "not a stream socket";
   // Nothing is inherited close-on-exec, but Node.js and Julia mark all that they inherit.
-  const bool is_own = (fcntl(fd, F_GETFD) & FD_CLOEXEC) != 0 && inode_of(fd) != kept_socket &&
-                      !is_pair_from_another_process(fd);
+  const bool is_own = (fcntl(fd, F_GETFD) & FD_CLOEXEC) != 0 &&
+                      socket_identity(fd) != kept_socket && !is_pair_from_another_process(fd);
   return is_own ? "a socket that this process opened" : nullptr;
 }
 
@@ -58,7 +49,20 @@ constexpr Variables launchers[] = {{"PMI_RANK", "PMI_SIZE", "PMI_LOCAL_SIZE"},
                                    {"PALS_RANKID", nullptr, "PALS_LOCAL_SIZE"},
                                    {"ALPS_APP_PE"},
                                    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+                                   {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
+                                   {"MVP_COMM_WORLD_RANK", "MVP_COMM_WORLD_SIZE"},
+                                   {"MPIRUN_RANK", "MPIRUN_NPROCS"},
+                                   {"JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"},
+                                   {"RANK", "WORLD_SIZE"},
                                    {"PMIX_RANK"}};
+
+// A launcher that runs as one of upmi's ranks, as Flux can, takes the PMI variables away from the
+// programs that it starts. It does not know the others that upmi has set.
+bool is_left_from_upmi(const Launch& launch) {
+  return environment_variable("UPMI_CONNECTOR") &&
+         first_set({"PMI_FD", "PMI_RANK", "PMI_SIZE", "PMIX_NAMESPACE"}) == nullptr &&
+         starts_with_any(launch.variable, {"UPMI_", "OMPI_"});
+}
 
 std::optional<Launch> read_launch(const Variables& names) {
   const auto read = [](const char* name) {
@@ -66,14 +70,17 @@ std::optional<Launch> read_launch(const Variables& names) {
   };
   Launch launch{names.rank, read(names.rank), read(names.size), read(names.local_size)};
   if (!launch.rank && !launch.size) return std::nullopt;
+  // Either of torchrun's names could be anybody's.
+  if (std::string_view(names.rank) == "RANK" && !(launch.rank && launch.size)) return std::nullopt;
   if (launch.size) launch.variable = names.size;
+  if (is_left_from_upmi(launch)) return std::nullopt;
   return launch;
 }
 
 // An inner launcher would have closed the socket, or replaced these variables.
 bool has_live_socket(const Launch& launch) {
   return std::string_view(launch.variable) == "PMI_SIZE" &&
-         defect_of(environment_number("PMI_FD").value_or(-1)) == nullptr;
+         could_be_inherited(environment_number("PMI_FD").value_or(-1));
 }
 
 // The environment that this Slurm task or batch script began with, if that can be read.
@@ -156,6 +163,8 @@ bool in_slurm_step() {
          !TaskStart().is_no_step();
 }
 
+bool pmi_server_is_slurms() { return environment_variable("PMI_JOBID") && in_slurm_step(); }
+
 bool pmix_server_is_ours() {
   return environment_variable("PMIX_NAMESPACE").value_or("").starts_with("upmi-");
 }
@@ -205,8 +214,17 @@ std::optional<int> inherited_socket() {
                 "so have the wrapper pass it on");
 }
 
+bool could_be_inherited(int fd) { return defect_of(fd) == nullptr; }
+
+void require_same_socket(int fd, ino_t identity) {
+  if (socket_identity(fd) == identity) return;
+  throw Failure(UPMI_ELAUNCHER, "descriptor ", fd,
+                " no longer leads to the launcher: other code in this process has closed it, as "
+                "MPI_Finalize does under any launcher but upmi; make this call before that");
+}
+
 void keep_from_children(int socket) {
-  kept_socket = inode_of(socket);
+  kept_socket = socket_identity(socket);
   check(fcntl(socket, F_SETFD, FD_CLOEXEC), "make PMI_FD close-on-exec");
 }
 

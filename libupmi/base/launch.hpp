@@ -1,6 +1,8 @@
 // What the environment says about how this process was started.
 #pragma once
 
+#include <sys/types.h>
+
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -31,6 +33,9 @@ std::string slurm_step_name(const LookUp& look_up) {
   return step ? concat(look_up("SLURM_JOB_ID").value_or(""), '.', *step) : "none";
 }
 
+// Whether PMI_FD is that of srun --mpi=pmi2.
+bool pmi_server_is_slurms();
+
 // Whether PMIX_NAMESPACE is one of upmi's launcher.
 bool pmix_server_is_ours();
 
@@ -54,7 +59,13 @@ const char* require_pmix_server();
 // The socket that PMI_FD names, if it is set. Throws UPMI_ENOMETHOD if that is not the launcher's.
 std::optional<int> inherited_socket();
 
-// Makes that socket close-on-exec.
+// Whether `fd` is a socket that a launcher may have given this process.
+bool could_be_inherited(int fd);
+
+// Throws UPMI_ELAUNCHER unless `fd` is still the socket that had this identity.
+void require_same_socket(int fd, ino_t identity);
+
+// Makes the launcher's socket close-on-exec.
 void keep_from_children(int socket);
 
 }  // namespace upmi

@@ -1,6 +1,14 @@
 base_lib = static_library(
   'upmi-base',
-  files('errors.cpp', 'failure.cpp', 'launch.cpp', 'system.cpp', 'text.cpp', 'waiting.cpp'),
+  files(
+    'errors.cpp',
+    'failure.cpp',
+    'launch.cpp',
+    'sockets.cpp',
+    'system.cpp',
+    'text.cpp',
+    'waiting.cpp',
+  ),
   include_directories: [top, public_headers],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

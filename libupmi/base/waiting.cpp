@@ -22,8 +22,6 @@ Clock::time_point time_of(upmi_deadline deadline) {
   return Clock::time_point(std::chrono::nanoseconds(deadline));
 }
 
-Failure timed_out() { return Failure(UPMI_ETIMEDOUT, "the launcher did not answer in time"); }
-
 sigset_t only_sigpipe() {
   sigset_t set;
   sigemptyset(&set);
@@ -54,6 +52,17 @@ upmi_deadline deadline_after(std::chrono::milliseconds timeout) {
   return std::chrono::nanoseconds(Clock::now().time_since_epoch() + timeout).count();
 }
 
+void throw_timed_out() { throw Failure(UPMI_ETIMEDOUT, "the launcher did not answer in time"); }
+
+std::unique_lock<std::timed_mutex> lock_by(std::timed_mutex& mutex, upmi_deadline deadline) {
+  if (deadline == UPMI_NO_DEADLINE) return std::unique_lock(mutex);
+  // By the system's clock, since ThreadSanitizer does not follow a wait by the other.
+  std::unique_lock lock(mutex,
+                        std::chrono::system_clock::now() + (time_of(deadline) - Clock::now()));
+  if (!lock) throw_timed_out();
+  return lock;
+}
+
 bool is_ready(int fd, short events, upmi_deadline deadline) {
   while (true) {
     const auto left =
@@ -67,7 +76,7 @@ bool is_ready(int fd, short events, upmi_deadline deadline) {
 }
 
 void await_ready(int fd, short events, upmi_deadline deadline) {
-  if (!is_ready(fd, events, deadline)) throw timed_out();
+  if (!is_ready(fd, events, deadline)) throw_timed_out();
 }
 
 void run_detached(std::function<void()> body) {
@@ -97,7 +106,7 @@ void call_foreign(upmi_deadline deadline, std::function<void()> call) {
   });
   std::unique_lock lock(outcome->mutex);
   if (!outcome->changed.wait_until(lock, time_of(deadline), [&] { return outcome->done; })) {
-    throw timed_out();
+    throw_timed_out();
   }
   if (outcome->error.status != UPMI_OK) throw Failure(outcome->error.status, outcome->error.text);
 }

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <csignal>
 #include <functional>
+#include <mutex>
 
 namespace upmi {
 
@@ -14,6 +15,11 @@ namespace upmi {
 constexpr std::chrono::milliseconds longest_timeout = std::chrono::hours(876'000);
 
 upmi_deadline deadline_after(std::chrono::milliseconds timeout);
+
+[[noreturn]] void throw_timed_out();
+
+// Takes the lock, or throws at the deadline.
+std::unique_lock<std::timed_mutex> lock_by(std::timed_mutex& mutex, upmi_deadline deadline);
 
 // Whether `fd` has one of the poll `events`, or an error, by the deadline.
 bool is_ready(int fd, short events, upmi_deadline deadline);

@@ -69,6 +69,9 @@ void Backend::open(upmi_deadline deadline) {
 }
 
 void Backend::exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
+  if (keeps_own_puts()) {
+    for (const upmi_entry& entry : entries) own_puts_[entry.key.data] = plugins::view(entry.value);
+  }
   if (table_->exchange != nullptr) {
     call(table_->exchange, state_, entries.data(), entries.size(), deadline);
     return;
@@ -79,6 +82,10 @@ void Backend::exchange(std::span<const upmi_entry> entries, upmi_deadline deadli
 
 std::optional<std::string_view> Backend::get(int owner, std::string_view key,
                                              upmi_deadline deadline) {
+  if (keeps_own_puts()) {
+    if (const auto own = own_puts_.find(key); own != own_puts_.end()) return own->second;
+    if (owner != UPMI_ANY_RANK) return std::nullopt;
+  }
   // The built-in methods see to this themselves, and only when they wait.
   std::optional<Uncancellable> uncancellable;
   if (loaded_) uncancellable.emplace();

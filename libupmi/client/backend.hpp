@@ -4,6 +4,7 @@
 
 #include <upmi/plugin.h>
 
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -50,6 +51,9 @@ class Backend {
   void finalize(upmi_deadline deadline);
 
  private:
+  // With no other rank to tell, some launchers' libraries keep no store at all.
+  bool keeps_own_puts() const { return job_.size == 1 && !job_.hides_puts; }
+
   std::string name_;
   std::string path_;
   std::optional<LoadedPlugin> loaded_;
@@ -58,6 +62,7 @@ class Backend {
   void* state_ = nullptr;
   bool is_open_ = false;
   Job job_;
+  std::map<std::string, std::string, std::less<>> own_puts_;
 };
 
 }  // namespace upmi::client

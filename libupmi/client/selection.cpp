@@ -7,6 +7,7 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "plugins/builtin.hpp"
+#include "plugins/simple/mpi_library.hpp"
 
 namespace upmi::client {
 namespace {
@@ -96,10 +97,15 @@ void refuse_pmix_in_place_of_simple() {
 }
 
 // Why the method may be tried. Some libraries abort in their constructors, so this loads none.
-std::string justify(const Candidate& candidate, bool simple_failed) {
+std::string justify(const Candidate& candidate, const upmi_plugin& simple, bool simple_failed) {
   if (candidate.excluded) throw Failure(UPMI_ENOMETHOD, "left out by the list of methods");
   if (candidate.name == "pmix" && simple_failed) refuse_pmix_in_place_of_simple();
   if (candidate.requested) return "requested by name";
+  // A drop-in brings a table of its own, and may well be serving that MPI library.
+  if (&simple == &plugins::simple_table &&
+      (candidate.name == "simple" || candidate.name == "libpmi2")) {
+    plugins::simple::require_room_beside_mpi();
+  }
   if (candidate.name == "single") return justify_singleton();
   if (candidate.name == "simple") return concat(require_pmi_server(), " is set");
   if (candidate.name == "pmix") return concat(require_pmix_server(), " is set");
@@ -133,7 +139,7 @@ std::unique_ptr<Backend> select_backend(std::string_view methods, const upmi_plu
   bool simple_failed = false;
   for (const Candidate& candidate : parse_methods(methods)) {
     try {
-      trace("trying ", candidate.name, ": ", justify(candidate, simple_failed));
+      trace("trying ", candidate.name, ": ", justify(candidate, simple, simple_failed));
       auto backend = prepare(candidate, simple, trace);
       backend->open(deadline);
       return backend;
@@ -156,7 +162,7 @@ std::vector<Prospect> survey_methods(std::string_view methods, Trace& trace) {
   bool simple_failed = false;
   for (const Candidate& candidate : parse_methods(methods)) {
     try {
-      const std::string reason = justify(candidate, simple_failed);
+      const std::string reason = justify(candidate, plugins::simple_table, simple_failed);
       prepare(candidate, plugins::simple_table, trace);
       prospects.push_back({candidate.name, std::exchange(next_usable, UPMI_METHOD_USABLE), reason});
     } catch (const Failure& failure) {

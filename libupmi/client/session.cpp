@@ -80,7 +80,15 @@ void Session::put(Space space, std::string_view key, std::string_view bytes) {
 }
 
 void Session::barrier() {
-  converse("barrier", [&](upmi_deadline deadline) { exchange(std::nullopt, deadline); });
+  converse("barrier", [&](upmi_deadline deadline) {
+    exchange(Call{}, std::nullopt, deadline);
+    check_neighbour(deadline);
+  });
+}
+
+void Session::plain_barrier() {
+  converse("barrier",
+           [&](upmi_deadline deadline) { exchange(std::nullopt, std::nullopt, deadline); });
 }
 
 bool Session::get(const Name& name, const Sink& sink) {
@@ -106,7 +114,7 @@ std::optional<std::string> Session::get_raw(std::string_view key) {
 void Session::allgather(std::string_view mine, const Sink& sink) {
   require_value(mine);
   converse("allgather", [&](upmi_deadline deadline) {
-    exchange(mine, deadline);
+    exchange(Call{Call::Kind::allgather}, mine, deadline);
     for (int owner = 0; owner < job().size; ++owner) read_share(owner, sink, deadline);
   });
 }
@@ -115,7 +123,9 @@ void Session::broadcast(int root, std::string_view value, const Sink& sink) {
   require_rank(root);
   require_value(value);
   converse("broadcast", [&](upmi_deadline deadline) {
-    exchange(root == job().rank ? std::optional(value) : std::nullopt, deadline);
+    exchange(Call{Call::Kind::broadcast, root},
+             root == job().rank ? std::optional(value) : std::nullopt, deadline);
+    check_neighbour(deadline);
     if (root != job().rank) read_share(root, sink, deadline);
   });
 }
@@ -131,10 +141,12 @@ const upmi_locality* Session::locality_from_mapping() {
 const upmi_locality& Session::locality() {
   if (const upmi_locality* known = known_locality_) return *known;
   return *converse("locality", [&](upmi_deadline deadline) {
-    if (!locality_) read_mapping(deadline);
+    if (locality_) return known_locality_.load();
+    read_mapping(deadline);
+    after_locality_ = locality_.has_value();
     if (!locality_) {
       trace_("no usable mapping; exchanging host names");
-      exchange(host_name(), deadline);
+      exchange(Call{Call::Kind::locality}, host_name(), deadline);
       std::vector<std::string> hosts(job().size);
       for (int owner = 0; owner < job().size; ++owner) {
         read_share(owner, into(hosts[owner]), deadline);
@@ -165,13 +177,21 @@ void Session::abort(int code, const char* message) noexcept {
   abort_job(may_speak ? backend_.get() : nullptr, job().rank, code, message);
 }
 
-void Session::exchange(std::optional<std::string_view> share, upmi_deadline deadline) {
+void Session::exchange(std::optional<Call> call, std::optional<std::string_view> share,
+                       upmi_deadline deadline) {
+  if (call) {
+    call->after_locality = std::exchange(after_locality_, false);
+    last_call_ = *call;
+  }
   try {
-    std::unique_lock lock(outbox_mutex_);
-    const Outbox puts = std::exchange(outbox_, {});
-    lock.unlock();
+    Outbox puts;
+    // Under most launchers a locality has no barrier, and so it publishes nothing under any.
+    if (!call || call->kind != Call::Kind::locality) {
+      const std::lock_guard lock(outbox_mutex_);
+      std::swap(puts, outbox_);
+    }
     trace_("entering barrier ", store_.barriers() + 1);
-    store_.exchange(puts, share, deadline);
+    store_.exchange(puts, call, share, deadline);
     trace_("leaving barrier ", store_.barriers());
   } catch (...) {
     state_ = State::failed;  // The puts are gone, and this rank is out of step.
@@ -179,8 +199,22 @@ void Session::exchange(std::optional<std::string_view> share, upmi_deadline dead
   }
 }
 
+Store::Share Session::share_of(int owner, upmi_deadline deadline) {
+  const Store::Share share = store_.find_share(owner, deadline);
+  if (!share.call || *share.call == last_call_) return share;
+  throw_failure(UPMI_ESTATE, "rank ", job().rank, " called ", last_call_.text(), ", but rank ",
+                owner, " called ", share.call->text(), ", at barrier ", store_.barriers(),
+                "; every rank must call the same collectives in the same order");
+}
+
+// To compare with every rank would cost a barrier as much as an allgather. But wherever ranks
+// disagree, each side has one whose next rank is of another.
+void Session::check_neighbour(upmi_deadline deadline) {
+  if (job().size > 1) share_of((job().rank + 1) % job().size, deadline);
+}
+
 void Session::read_share(int owner, const Sink& sink, upmi_deadline deadline) {
-  const auto share = store_.find_share(owner, deadline);
+  const auto share = share_of(owner, deadline).value;
   if (!share) {
     throw_failure(UPMI_ESTATE, "rank ", owner, " brought nothing to barrier ", store_.barriers(),
                   "; every rank must call the same collectives in the same order");

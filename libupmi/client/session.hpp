@@ -25,6 +25,8 @@ class Session {
 
   void put(Space space, std::string_view key, std::string_view bytes);
   void barrier();
+  // For the drop-ins: it neither says which call it is, nor checks those of other ranks.
+  void plain_barrier();
 
   // False if nobody published the key.
   bool get(const Name& name, const Sink& sink);
@@ -66,7 +68,10 @@ class Session {
   [[noreturn]] void rethrow_from(const char* call);
 
   // These need `conversation_`.
-  void exchange(std::optional<std::string_view> share, upmi_deadline deadline);
+  void exchange(std::optional<Call> call, std::optional<std::string_view> share,
+                upmi_deadline deadline);
+  Store::Share share_of(int owner, upmi_deadline deadline);
+  void check_neighbour(upmi_deadline deadline);
   void read_share(int owner, const Sink& sink, upmi_deadline deadline);
   void read_mapping(upmi_deadline deadline);
 
@@ -79,6 +84,8 @@ class Session {
 
   std::mutex conversation_;
   Store store_;
+  Call last_call_;
+  bool after_locality_ = false;  // As in Call, for the next one.
   std::optional<Locality> locality_;
 
   // Set once, so that later calls need no conversation.

@@ -6,6 +6,7 @@
 namespace upmi::client {
 namespace {
 
+using wire::value::call_mark;
 using wire::value::FlatKey;
 
 // Leaves the encoded form room within one fast-path batch.
@@ -36,8 +37,8 @@ void Outbox::put(Space space, std::string_view key, std::string_view bytes) {
   weight_ = others + bytes.size();
 }
 
-void Store::exchange(const Outbox& puts, std::optional<std::string_view> share,
-                     upmi_deadline deadline) {
+void Store::exchange(const Outbox& puts, std::optional<Call> call,
+                     std::optional<std::string_view> share, upmi_deadline deadline) {
   const Job& job = backend_.job();
   ++barriers_;
   // One key for all collectives keeps the server's memory flat.
@@ -48,7 +49,11 @@ void Store::exchange(const Outbox& puts, std::optional<std::string_view> share,
     encode({label.first, label.first == Space::raw ? UPMI_ANY_RANK : job.rank, label.second}, bytes,
            flat);
   }
-  if (share) encode({Space::collective, job.rank, share_key_}, *share, flat);
+  // Most barriers put nothing, which keeps them fast and the launcher's store small.
+  if (call && (*call != Call{} || barriers_ == 1 || job.prints_misses)) {
+    encode({Space::collective, job.rank, share_key_}, share.value_or(""),
+           barriers_ + (share ? 0 : call_mark), call_mark + call->number(), flat);
+  }
 
   std::vector<upmi_entry> entries;
   entries.reserve(flat.size());
@@ -65,20 +70,24 @@ bool Store::keeps_editions() const {
 
 void Store::encode(const Name& name, std::string_view bytes, FlatPuts& flat) {
   const Job& job = backend_.job();
-  const bool is_raw = name.space == Space::raw;
-  if (is_raw && wire::value::is_plain_value(bytes, job.value_max, job.unsafe)) {
+  if (name.space == Space::raw && wire::value::is_plain_value(bytes, job.value_max, job.unsafe)) {
     flat.emplace_back(raw_key(name, job), bytes);
     return;
   }
-  const std::uint32_t set = job.hides_puts ? 0 : barriers_;
-  std::vector<std::string> pieces = wire::value::encode(bytes, barriers_, set, job.value_max);
+  encode(name, bytes, barriers_, job.hides_puts ? 0 : barriers_, flat);
+}
+
+void Store::encode(const Name& name, std::string_view bytes, std::uint32_t stamp, std::uint32_t set,
+                   FlatPuts& flat) {
+  const Job& job = backend_.job();
+  std::vector<std::string> pieces = wire::value::encode(bytes, stamp, set, job.value_max);
   for (std::uint32_t piece = 1; piece < pieces.size(); ++piece) {
     flat.emplace_back(FlatKey(name, set, piece).text(), std::move(pieces[piece]));
   }
   // The head goes last, so that whoever sees it finds the pieces too.
   const std::uint32_t edition =
       name.space == Space::rank && keeps_editions() ? next_edition_[std::string(name.key)]++ : 0;
-  flat.emplace_back(is_raw ? raw_key(name, job) : FlatKey(name, edition).text(),
+  flat.emplace_back(name.space == Space::raw ? raw_key(name, job) : FlatKey(name, edition).text(),
                     std::move(pieces[0]));
 }
 
@@ -88,9 +97,24 @@ std::optional<Store::Found> Store::find(const Name& name, upmi_deadline deadline
   return keeps_editions() ? find_latest_edition(name, deadline) : find_edition(name, 0, deadline);
 }
 
-std::optional<Store::Found> Store::find_share(int owner, upmi_deadline deadline) {
-  const auto share = find_edition({Space::collective, owner, share_key_}, 0, deadline);
-  return share && share->head.stamp == barriers_ ? share : std::nullopt;
+Store::Share Store::find_share(int owner, upmi_deadline deadline) {
+  const auto found = find_edition({Space::collective, owner, share_key_}, 0, deadline);
+  const bool has_call = found && found->head.set >= call_mark;
+  if (found && found->head.stamp % call_mark == barriers_) {
+    return {has_call ? std::optional(Call::numbered(found->head.set - call_mark)) : std::nullopt,
+            found->head.stamp < call_mark ? found : std::nullopt};
+  }
+  // Where all barriers use one key, what it holds from an earlier one tells as much as the first.
+  const bool tells = backend_.job().hides_puts ? has_call : tells_calls(owner, deadline);
+  return {tells ? std::optional(Call{}) : std::nullopt};
+}
+
+bool Store::tells_calls(int owner, upmi_deadline deadline) {
+  if (const auto known = tells_calls_.find(owner); known != tells_calls_.end())
+    return known->second;
+  const auto first =
+      barriers_ > 1 ? find_edition({Space::collective, owner, "1"}, 0, deadline) : std::nullopt;
+  return tells_calls_[owner] = first && first->head.set >= call_mark;
 }
 
 std::optional<Store::Found> Store::find_raw(const Name& name, upmi_deadline deadline) {

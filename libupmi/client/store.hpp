@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "libupmi/client/backend.hpp"
+#include "libupmi/client/call.hpp"
 #include "libupmi/wire/value.hpp"
 
 namespace upmi::client {
@@ -42,17 +43,23 @@ class Store {
     bool is_plain = false;
   };
 
+  // What a rank brought to the last barrier.
+  struct Share {
+    std::optional<Call> call;  // An older libupmi does not say, nor does a plain PMI client.
+    std::optional<Found> value;
+  };
+
   explicit Store(Backend& backend) : backend_(backend) {}
 
   std::uint32_t barriers() const { return barriers_; }
 
-  // Runs the next barrier. It publishes the puts, and this rank's share of a collective.
-  void exchange(const Outbox& puts, std::optional<std::string_view> share, upmi_deadline deadline);
+  // Runs the next barrier. It publishes the puts, and this rank's call and share of a collective.
+  void exchange(const Outbox& puts, std::optional<Call> call, std::optional<std::string_view> share,
+                upmi_deadline deadline);
 
   std::optional<Found> find(const Name& name, upmi_deadline deadline);
 
-  // What `owner` brought to the last barrier.
-  std::optional<Found> find_share(int owner, upmi_deadline deadline);
+  Share find_share(int owner, upmi_deadline deadline);
 
   // Fetches the rest; `out` has room for `found.head.size` bytes.
   void copy(const Found& found, char* out, upmi_deadline deadline);
@@ -62,6 +69,9 @@ class Store {
 
   bool keeps_editions() const;
   void encode(const Name& name, std::string_view bytes, FlatPuts& flat);
+  void encode(const Name& name, std::string_view bytes, std::uint32_t stamp, std::uint32_t set,
+              FlatPuts& flat);
+  bool tells_calls(int owner, upmi_deadline deadline);
   std::optional<Found> find_raw(const Name& name, upmi_deadline deadline);
   std::optional<Found> find_edition(const Name& name, std::uint32_t edition,
                                     upmi_deadline deadline);
@@ -72,6 +82,7 @@ class Store {
   std::string share_key_;
   std::map<std::string, std::uint32_t> next_edition_;
   std::map<std::pair<int, std::string>, std::uint32_t> latest_edition_seen_;
+  std::map<int, bool> tells_calls_;
   std::string held_text_;
 };
 

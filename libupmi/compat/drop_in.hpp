@@ -25,6 +25,11 @@ void require(Pointers... pointers) {
   if ((!pointers || ...)) throw Result{invalid_argument};
 }
 
+// For an output that the caller need not want.
+inline void give(int* out, int value) {
+  if (out != nullptr) *out = value;
+}
+
 // `simple` is the table that speaks this API's wire. A repeated call changes nothing.
 int initialize(const upmi_plugin& simple, const std::function<void(client::Session&)>& then);
 bool is_initialized();

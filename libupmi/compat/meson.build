@@ -2,6 +2,7 @@
 drop_in_lib = static_library(
   'upmi-drop-in',
   'drop_in.cpp',
+  'pmi1_requests.cpp',
   include_directories: [top, public_headers],
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
@@ -21,11 +22,20 @@ foreach name, sources : {'pmi': ['pmi.cpp'], 'pmi2': ['pmi2.cpp', pmi2_wire_sour
     install: true,
     install_dir: compat_dir,
   )
-  install_headers('include' / name + '.h', subdir: 'upmi' / 'compat')
+  # That directory is also a prefix, for --with-pmi=DIR. Some look for the headers as Slurm has them.
+  foreach include_dir : [get_option('includedir') / 'upmi' / 'compat', compat_dir / 'include']
+    header = name + '.h'
+    install_headers('include' / header, install_dir: include_dir)
+    install_symlink(header, pointing_to: '..' / header, install_dir: include_dir / 'slurm')
+  endforeach
+  foreach link : ['lib@0@.so'.format(name), 'lib@0@.so.0'.format(name)]
+    install_symlink(link, pointing_to: '../lib@0@.so.0'.format(name), install_dir: compat_dir / 'lib')
+  endforeach
   pkgconfig.generate(
     name: 'upmi-' + name,
     description: 'upmi\'s drop-in lib' + name,
     subdirs: 'upmi' / 'compat',
+    variables: {'pmi_prefix': '${libdir}/upmi/compat'},
     libraries: ['-L${libdir}/upmi/compat', '-Wl,-rpath,${libdir}/upmi/compat', '-l' + name],
   )
 endforeach

@@ -5,15 +5,13 @@
 #include <cstring>
 
 #include "libupmi/base/launch.hpp"
-#include "libupmi/compat/drop_in.hpp"
+#include "libupmi/compat/pmi1_requests.hpp"
 #include "libupmi/wire/pmi1.hpp"
-#include "plugins/simple/simple.hpp"
 
 using namespace upmi;
 using namespace upmi::compat;
 using client::Session;
-using plugins::simple::Simple;
-using wire::pmi1::line;
+using plugins::simple::pmi1_wire_table;
 
 namespace {
 
@@ -37,30 +35,9 @@ int answer_with(int* out, int constant) {
   return PMI_SUCCESS;
 }
 
-Simple* wire_of(const Session& session) {
-  return method_of<Simple>(session, plugins::simple_table);
+Pmi1Requests requests_of(Session& session) {
+  return {session, method_of<plugins::simple::Pmi1Wire>(session, pmi1_wire_table)};
 }
-
-// Sends one request, and returns a field of a successful reply.
-std::string ask(Session& session, const char* what, const std::string& request,
-                std::string_view reply_command, std::string_view field = "cmd") {
-  Simple* const simple = wire_of(session);
-  if (simple == nullptr) throw unsupported(session, what);
-  return session.converse(what, [&](upmi_deadline deadline) {
-    const wire::Fields& reply = simple->link().request(request, reply_command, deadline);
-    if (!plugins::simple::succeeded(reply)) throw Result{PMI_FAIL};
-    return std::string(plugins::simple::text_in(reply, field));
-  });
-}
-
-// The wire has no escapes.
-std::string_view without(const char* forbidden, const char* text) {
-  require(text);
-  if (std::strpbrk(text, forbidden) != nullptr) throw Result{PMI_ERR_INVALID_ARG};
-  return text;
-}
-std::string_view one_word(const char* text) { return without(" \n", text); }
-std::string_view one_line(const char* text) { return without("\n", text); }
 
 // A space that PMI_KVS_Create made is a prefix on keys of the job's own.
 std::string full_key(const Session& session, const char* kvsname, const char* key) {
@@ -102,9 +79,8 @@ int find_no_options(PMI_keyval_t** keyvals, int* size) {
 }  // namespace
 
 int PMI_Init(int* spawned) {
-  if (spawned == nullptr) return PMI_ERR_INVALID_ARG;
-  return initialize(plugins::simple_table, [&](Session& /*session*/) {
-    *spawned = environment_number("PMI_SPAWNED") > 0 ? PMI_TRUE : PMI_FALSE;
+  return initialize(pmi1_wire_table, [&](Session& /*session*/) {
+    give(spawned, environment_number("PMI_SPAWNED") > 0 ? PMI_TRUE : PMI_FALSE);
   });
 }
 
@@ -115,11 +91,11 @@ int PMI_Initialized(PMI_BOOL* initialized) {
 int PMI_Finalize() { return finalize(); }
 
 int PMI_Abort(int exit_code, const char message[]) {
-  abort_all(plugins::simple_table, exit_code, message);
+  abort_all(pmi1_wire_table, exit_code, message);
 }
 
 int PMI_Barrier() {
-  return with_session([](Session& session) { session.barrier(); });
+  return with_session([](Session& session) { session.plain_barrier(); });
 }
 
 int PMI_Get_rank(int* rank) {
@@ -131,21 +107,11 @@ int PMI_Get_size(int* size) {
 }
 
 int PMI_Get_universe_size(int* size) {
-  return answer(size, [](Session& session) {
-    if (wire_of(session) == nullptr) return session.job().size;
-    const std::string text =
-        ask(session, "get the universe's size", line("get_universe_size"), "universe_size", "size");
-    return std::max(parse_number<int>(text).value_or(0), session.job().size);  // Hydra says -1.
-  });
+  return answer(size, [](Session& session) { return requests_of(session).universe_size(); });
 }
 
 int PMI_Get_appnum(int* appnum) {
-  return answer(appnum, [](Session& session) {
-    if (wire_of(session) == nullptr) return 0;
-    if (const auto& offer = wire_of(session)->link().offer()) return offer->appnum;
-    const std::string text = ask(session, "get the appnum", line("get_appnum"), "appnum", "appnum");
-    return std::max(parse_number<int>(text).value_or(0), 0);  // Slurm says -1.
-  });
+  return answer(appnum, [](Session& session) { return requests_of(session).appnum(); });
 }
 
 int PMI_Get_id(char id[], int length) { return PMI_KVS_Get_my_name(id, length); }
@@ -213,25 +179,16 @@ int PMI_KVS_Iter_first(const char*, char*, int, char*, int) { return PMI_FAIL; }
 int PMI_KVS_Iter_next(const char*, char*, int, char*, int) { return PMI_FAIL; }
 
 int PMI_Publish_name(const char service[], const char port[]) {
-  return with_session([&](Session& session) {
-    ask(session, "publish a name",
-        line("publish_name", "service", one_word(service), "port", one_word(port)),
-        "publish_result");
-  });
+  return with_session([&](Session& session) { requests_of(session).publish(service, port); });
 }
 
 int PMI_Unpublish_name(const char service[]) {
-  return with_session([&](Session& session) {
-    ask(session, "unpublish a name", line("unpublish_name", "service", one_word(service)),
-        "unpublish_result");
-  });
+  return with_session([&](Session& session) { requests_of(session).unpublish(service); });
 }
 
 int PMI_Lookup_name(const char service[], char port[]) {
   return with_session([&](Session& session) {
-    const std::string found =
-        ask(session, "look up a name", line("lookup_name", "service", one_word(service)),
-            "lookup_result", "port");
+    const std::string found = requests_of(session).look_up(service);
     if (!copy_out(found, port, port_max)) throw Result{PMI_ERR_INVALID_LENGTH};
   });
 }
@@ -252,7 +209,7 @@ int PMI_Spawn_multiple(int count, const char* commands[], const char** argvs[],
                    info_sizes != nullptr ? info_sizes[i] : 0);
       blocks += wire::pmi1::block_end;
     }
-    ask(session, "spawn", blocks, "spawn_result");
+    requests_of(session).ask("spawn", blocks, "spawn_result");
   });
   // Callers differ on whether there is an entry for each command or each process; all have these.
   if (errors != nullptr && count > 0) std::fill_n(errors, count, result);

@@ -5,13 +5,14 @@
 #include <cstring>
 
 #include "libupmi/client/abort.hpp"
-#include "libupmi/compat/drop_in.hpp"
+#include "libupmi/compat/pmi1_requests.hpp"
 #include "plugins/simple/pmi2_wire.hpp"
 
 using namespace upmi;
 using namespace upmi::compat;
 using client::Session;
-using plugins::simple::pmi2_wire_table;
+using plugins::simple::either_wire_table;
+using plugins::simple::EitherWire;
 using plugins::simple::Pmi2Wire;
 using plugins::simple::Request;
 
@@ -21,7 +22,17 @@ namespace {
 
 using Text = std::optional<std::string>;
 
-Pmi2Wire* wire_of(const Session& session) { return method_of<Pmi2Wire>(session, pmi2_wire_table); }
+Pmi2Wire* wire_of(const Session& session) {
+  const auto* either = method_of<EitherWire>(session, either_wire_table);
+  return either != nullptr ? either->pmi2.get() : nullptr;
+}
+
+// Empty unless the server has only PMI-1.
+std::optional<Pmi1Requests> pmi1_of(Session& session) {
+  const auto* either = method_of<EitherWire>(session, either_wire_table);
+  if (either == nullptr || !either->pmi1) return std::nullopt;
+  return Pmi1Requests(session, either->pmi1.get());
+}
 
 Pmi2Wire& wire_for(const Session& session, const Request& request) {
   if (Pmi2Wire* wire = wire_of(session)) return *wire;
@@ -66,30 +77,41 @@ Text job_attribute(Session& session, const char* name) {
   if (wire_of(session) != nullptr) {
     return look_up(session, Request("info-getjobattr").with("key", key_of(name)));
   }
-  if (key_of(name) == "universeSize") return concat(session.job().size);
+  if (key_of(name) == "universeSize") {
+    auto pmi1 = pmi1_of(session);
+    return concat(pmi1 ? pmi1->universe_size() : session.job().size);
+  }
   return key_of(name) == "PMI_process_mapping" ? session.get_raw(name) : std::nullopt;
 }
 
 Text node_attribute(Session& session, const char* name, bool wait) {
+  if (auto pmi1 = pmi1_of(session)) return pmi1->node_attribute(key_of(name), wait);
   Request request("info-getnodeattr");
   return look_up(session, request.with("key", key_of(name)).with("wait", wait ? "TRUE" : "FALSE"));
 }
 
+// A caller that does not ask whether it was found learns that from the result.
+bool give_found(const Text& text, int* found) {
+  if (!text && found == nullptr) throw Result{PMI2_ERR_INVALID_KEY};
+  give(found, text ? 1 : 0);
+  return text.has_value();
+}
+
 void give_text(const Text& text, char* value, int capacity, int* found) {
-  require(found);
-  *found = text ? 1 : 0;
-  if (text) copy_out(*text, value, capacity);
+  if (give_found(text, found)) copy_out(text.value_or(""), value, capacity);
 }
 
 void give_numbers(const Text& text, int* array, int capacity, int* count, int* found) {
-  require(array, count, found);
-  *found = text ? 1 : 0;
-  *count = 0;
-  if (!text) return;
-  for (const std::string_view word : split(*text, ',')) {
+  require(array);
+  give(count, 0);
+  if (!give_found(text, found)) return;
+  const std::string list = text.value_or("");
+  int given = 0;
+  for (const std::string_view word : split(list, ',')) {
     const auto number = parse_number<int>(trim(word));
     if (!number) throw Result{PMI2_ERR_INVALID_VAL};
-    if (*count < capacity) array[(*count)++] = *number;
+    if (given < capacity) array[given++] = *number;
+    give(count, given);
   }
 }
 
@@ -107,15 +129,13 @@ void add_pair(Request& request, const char* key_field, const char* value_field, 
 }  // namespace
 
 int PMI2_Init(int* spawned, int* size, int* rank, int* appnum) {
-  if (spawned == nullptr || size == nullptr || rank == nullptr || appnum == nullptr) {
-    return PMI2_ERR_INVALID_ARG;
-  }
-  return initialize(pmi2_wire_table, [&](Session& session) {
+  return initialize(either_wire_table, [&](Session& session) {
     const Pmi2Wire* wire = wire_of(session);
-    *spawned = wire != nullptr && wire->was_spawned() ? 1 : 0;
-    *appnum = wire != nullptr ? wire->appnum() : -1;
-    *size = session.job().size;
-    *rank = session.job().rank;
+    give(spawned, wire != nullptr && wire->was_spawned() ? 1 : 0);
+    auto pmi1 = appnum != nullptr ? pmi1_of(session) : std::nullopt;
+    give(appnum, wire != nullptr ? wire->appnum() : pmi1 ? pmi1->appnum() : -1);
+    give(size, session.job().size);
+    give(rank, session.job().rank);
   });
 }
 
@@ -124,7 +144,7 @@ int PMI2_Initialized() { return is_initialized() ? 1 : 0; }
 int PMI2_Finalize() { return finalize(); }
 
 int PMI2_Abort(int whole_job, const char message[]) {
-  if (whole_job != 0) abort_all(pmi2_wire_table, whole_job, message);
+  if (whole_job != 0) abort_all(either_wire_table, whole_job, message);
   client::abort_job(nullptr, -1, 1, message);
 }
 
@@ -154,13 +174,12 @@ int PMI2_KVS_Put(const char key[], const char value[]) {
 }
 
 int PMI2_KVS_Fence() {
-  return with_session([](Session& session) { session.barrier(); });
+  return with_session([](Session& session) { session.plain_barrier(); });
 }
 
 int PMI2_KVS_Get(const char* jobid, int source, const char key[], char value[], int capacity,
                  int* length) {
   return with_session([&](Session& session) {
-    require(length);
     Text found;
     if (jobid == nullptr || *jobid == '\0' || jobid == session.job().name) {
       found = session.get_raw(key_of(key));
@@ -170,7 +189,10 @@ int PMI2_KVS_Get(const char* jobid, int source, const char key[], char value[], 
           look_up(session, get.with("jobid", jobid).with("srcid", source).with("key", key_of(key)));
     }
     if (!found) throw Result{PMI2_ERR_OTHER};
-    *length = static_cast<int>(found->size()) * (copy_out(*found, value, capacity) ? 1 : -1);
+    const bool fits = copy_out(*found, value, capacity);
+    // The sign of the length is all that would tell of the cut.
+    if (!fits && length == nullptr) throw Result{PMI2_ERR_INVALID_LENGTH};
+    give(length, static_cast<int>(found->size()) * (fits ? 1 : -1));
   });
 }
 
@@ -183,7 +205,7 @@ int PMIX_Ring(const char value[], int* rank, int* ranks, char left[], char right
     *ranks = session.job().size;
     const std::string prefix = concat("upmi-ring-", rings++, '-');
     session.put(client::Space::raw, concat(prefix, *rank), value_of(value));
-    session.barrier();
+    session.plain_barrier();
     const auto read_neighbour = [&](int distance, char* out) {
       const Text found = session.get_raw(concat(prefix, (*rank + distance) % *ranks));
       if (!found) throw Result{PMI2_ERR_OTHER};
@@ -208,6 +230,8 @@ int PMI2_Info_GetJobAttrIntArray(const char name[], int array[], int capacity, i
 
 int PMI2_Info_PutNodeAttr(const char name[], const char value[]) {
   return with_session([&](Session& session) {
+    if (auto pmi1 = pmi1_of(session))
+      return pmi1->put_node_attribute(key_of(name), value_of(value));
     ask(session,
         Request("info-putnodeattr").with("key", key_of(name)).with("value", value_of(value)));
   });
@@ -228,6 +252,7 @@ int PMI2_Info_GetNodeAttrIntArray(const char name[], int array[], int capacity, 
 
 int PMI2_Nameserv_publish(const char service[], const MPID_Info* /*info*/, const char port[]) {
   return with_session([&](Session& session) {
+    if (auto pmi1 = pmi1_of(session)) return pmi1->publish(service, port);
     ask(session,
         name_request("name-publish", service).with("port", text_of(port)).with("infokeycount", 0));
   });
@@ -236,8 +261,11 @@ int PMI2_Nameserv_publish(const char service[], const MPID_Info* /*info*/, const
 int PMI2_Nameserv_lookup(const char service[], const MPID_Info* /*info*/, char port[],
                          int capacity) {
   return with_session([&](Session& session) {
-    const std::string found = ask(
-        session, name_request("name-lookup", service).with("infokeycount", 0), {"value", "port"});
+    auto pmi1 = pmi1_of(session);
+    const std::string found =
+        pmi1 ? pmi1->look_up(service)
+             : ask(session, name_request("name-lookup", service).with("infokeycount", 0),
+                   {"value", "port"});
     if (found.empty()) throw Result{PMI2_ERR_OTHER};
     if (!copy_out(found, port, capacity)) throw Result{PMI2_ERR_INVALID_LENGTH};
   });
@@ -245,6 +273,7 @@ int PMI2_Nameserv_lookup(const char service[], const MPID_Info* /*info*/, char p
 
 int PMI2_Nameserv_unpublish(const char service[], const MPID_Info* /*info*/) {
   return with_session([&](Session& session) {
+    if (auto pmi1 = pmi1_of(session)) return pmi1->unpublish(service);
     ask(session, name_request("name-unpublish", service).with("infokeycount", 0));
   });
 }

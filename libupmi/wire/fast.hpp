@@ -16,6 +16,11 @@
 // sealed memory, lowest first. From the first barrier on, the stack holds every key, the job's own
 // included; before it, a plain get asks for those. All other requests stay plain PMI-1, and the
 // keys and values are those that a plain client puts and gets.
+//
+// To a server that said `upmi`, a client also says what its finalize means. With 1, only a
+// runtime's bootstrap is over, and the other ranks still rely on this one:
+//
+//   cmd=finalize upmi_runtime=1
 #pragma once
 
 #include <cstdint>
@@ -28,6 +33,7 @@ namespace upmi::wire::fast {
 constexpr int version = 1;
 constexpr std::string_view barrier_request = "upmi_barrier";
 constexpr std::string_view barrier_reply = "upmi_barrier_out";
+constexpr std::string_view runtime_field = "upmi_runtime";
 
 // What one rank may put between two barriers.
 constexpr std::size_t max_batch_size = std::size_t{1} << 30;

@@ -13,6 +13,12 @@
 // <stamp> is the number of the barrier that published the value. <set> keeps a new value's pieces
 // apart from the old one's. Where a flat key must not be put twice, the head of a key's edition
 // N > 0 goes under the second form, with N for <set> and 0 for <piece>.
+//
+// A rank's share of a collective also says which call it made. Its <set> is `call_mark` plus
+// 8 * root + 2 * kind + whether a first locality came before; the kinds are barrier, allgather,
+// locality and broadcast. A rank that has no share puts an empty one with `call_mark` added to its
+// <stamp>, which older readers take for none. A plain barrier puts nothing, except the first time:
+// that tells a rank which says nothing from one that never does.
 #pragma once
 
 #include <cstdint>
@@ -32,6 +38,8 @@ constexpr std::size_t min_key_limit = 63;
 constexpr std::size_t min_value_limit = 127;
 
 constexpr std::size_t max_size = std::size_t{16} << 20;
+
+constexpr std::uint32_t call_mark = std::uint32_t{1} << 31;
 
 enum class Space : char { rank = 'k', collective = 'c', raw = 'r' };
 

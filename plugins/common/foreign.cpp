@@ -4,6 +4,7 @@
 
 #include "libupmi/base/failure.hpp"
 #include "libupmi/base/launch.hpp"
+#include "libupmi/base/sockets.hpp"
 
 namespace upmi::plugins {
 
@@ -39,18 +40,23 @@ void ForeignLibrary::require_advertised_place(int rank, int size) const {
   }
 }
 
-void OnlyConnection::require_available() const {
+void OnlyConnection::require_available(bool uses_pmi_fd) const {
   if (taken_) {
     throw Failure(UPMI_ESTATE, "this process has used ", method_,
                   " before, and it allows only one init; keep the first client");
   }
-  inherited_socket();
+  if (uses_pmi_fd) inherited_socket();
 }
 
-void OnlyConnection::take() {
+void OnlyConnection::take(bool uses_pmi_fd) {
   taken_ = true;
-  if (const auto socket = inherited_socket()) keep_from_children(*socket);
+  if (!uses_pmi_fd) return;
+  socket_ = inherited_socket().value_or(-1);
+  identity_ = socket_identity(socket_);
+  if (socket_ >= 0) keep_from_children(socket_);
 }
+
+void OnlyConnection::require_intact() const { require_same_socket(socket_, identity_); }
 
 void describe_foreign_limits(upmi_job& job) {
   // The PMI-1 wire behind some cannot carry the first two; Cray's, the rest.

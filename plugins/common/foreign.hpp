@@ -1,6 +1,7 @@
 // Somebody else's PMI library, reached through dlopen.
 #pragma once
 
+#include <sys/types.h>
 #include <upmi/plugin.h>
 
 #include <atomic>
@@ -49,13 +50,17 @@ class OnlyConnection {
  public:
   constexpr explicit OnlyConnection(const char* method) : method_(method) {}
 
-  // Also checks PMI_FD, since the library may write to whatever that names.
-  void require_available() const;
-  void take();
+  // With `uses_pmi_fd`, the library may write to whatever that names, so these check it too.
+  void require_available(bool uses_pmi_fd = true) const;
+  void take(bool uses_pmi_fd = true);
+  // Before each later call.
+  void require_intact() const;
 
  private:
   const char* method_;
   std::atomic<bool> taken_{false};
+  int socket_ = -1;
+  ino_t identity_ = 0;
 };
 
 // What holds for every such library.

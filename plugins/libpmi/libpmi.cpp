@@ -64,7 +64,7 @@ void join(Pmi1Library& pmi) {
   if (const int result = pmi.init(&spawned); result != 0) {
     throw Failure(UPMI_ENOMETHOD, "PMI_Init in ", pmi.file.path(), " failed with code ", result);
   }
-  pmi1_connection.take();
+  pmi1_connection.take(!pmi.file.has(slurm_symbol));
   pmi.rank = ask("PMI_Get_rank", pmi.get_rank);
   pmi.size = ask("PMI_Get_size", pmi.get_size);
   pmi.file.require_advertised_place(pmi.rank, pmi.size);
@@ -78,8 +78,8 @@ void join(Pmi1Library& pmi) {
 class Libpmi {
  public:
   static void probe(const upmi_host& host) {
-    pmi1_connection.require_available();
     const Pmi1Library pmi(host);
+    pmi1_connection.require_available(!pmi.file.has(slurm_symbol));
     // Outside a step it pretends to work, and its abort kills the caller's process group.
     if (pmi.file.has(slurm_symbol) && !in_slurm_step()) {
       throw Failure(UPMI_ENOMETHOD, pmi.file.path(), " is Slurm's, and works only under srun");
@@ -98,6 +98,7 @@ class Libpmi {
   }
 
   void exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
+    pmi1_connection.require_intact();
     call_foreign(deadline, [pmi = pmi_, puts = copy_of(entries)] {
       const char* const name = pmi->name.c_str();
       for (const auto& put : puts) {
@@ -112,6 +113,7 @@ class Libpmi {
   std::optional<std::string_view> get(int /*owner*/, std::string_view key, upmi_deadline deadline) {
     // Cray's would print an error if it had none, and host names serve as well.
     if (key == "PMI_process_mapping" && cray_evidence() != nullptr) return std::nullopt;
+    pmi1_connection.require_intact();
     call_foreign(deadline, [pmi = pmi_, key = std::string(key)] {
       pmi->found = pmi->get(pmi->name.c_str(), key.c_str(), pmi->value.data(),
                             static_cast<int>(pmi->value.size())) == 0;
@@ -120,9 +122,13 @@ class Libpmi {
     return pmi_->value.c_str();
   }
 
-  void abort(int code, const char* message) { pmi_->abort(exit_status(code), message); }
+  void abort(int code, const char* message) {
+    pmi1_connection.require_intact();
+    pmi_->abort(exit_status(code), message);
+  }
 
   void finalize(upmi_deadline deadline) {
+    pmi1_connection.require_intact();
     call_foreign(deadline, [pmi = pmi_] { check_pmi("PMI_Finalize", pmi->finalize()); });
   }
 

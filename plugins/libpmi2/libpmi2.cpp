@@ -74,6 +74,7 @@ class Libpmi2 {
   }
 
   void exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
+    pmi2_connection.require_intact();
     call_foreign(deadline, [pmi = pmi_, puts = copy_of(entries)] {
       for (const auto& put : puts) {
         check_pmi("PMI2_KVS_Put", pmi->put(put.first.c_str(), put.second.c_str()));
@@ -84,6 +85,7 @@ class Libpmi2 {
 
   // These libraries answer a miss as they do any other failure.
   std::optional<std::string_view> get(int owner, std::string_view key, upmi_deadline deadline) {
+    pmi2_connection.require_intact();
     call_foreign(deadline, [pmi = pmi_, owner, key = std::string(key)] {
       char* const value = pmi->value.data();
       int length = 0;
@@ -103,10 +105,12 @@ class Libpmi2 {
 
   // Slurm ignores an abort whose flag is zero, and exits with the flag.
   void abort(int code, const char* message) {
+    pmi2_connection.require_intact();
     pmi_->abort(std::max(exit_status(code), 1), message);
   }
 
   void finalize(upmi_deadline deadline) {
+    pmi2_connection.require_intact();
     call_foreign(deadline, [pmi = pmi_] { check_pmi("PMI2_Finalize", pmi->finalize()); });
   }
 

@@ -4,10 +4,12 @@
 // cache. So at each barrier a rank publishes one bundle of records under a key never used before,
 // and readers replay an owner's bundles in order.
 #include <pmix.h>
+#include <unistd.h>
 
 #include <cstdlib>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 
@@ -43,15 +45,29 @@ constexpr std::size_t part_size = std::size_t{1} << 20;
 constexpr char more_follows = '+';
 constexpr char last_part = '.';
 
-std::string part_key(std::uint32_t barrier, int part) {
-  return concat("upmi1.", barrier, '.', part);
-}
+// What the clients of this process share. libpmix counts their inits, and those of an MPI library.
+struct Clients {
+  std::mutex mutex;
+  int open = 0;
+  int left_open = 0;  // Destroyed without a finalize.
+  int overlapped = 0;
+  bool init_is_stuck = false;
+  // The server keeps a job's bundles, so a later client must not reuse their keys.
+  std::uint32_t barriers = 0;
+  std::mutex fence;  // libpmix cannot tell two of them apart.
+};
+constinit Clients clients;
 
 // Shared with calls that may be abandoned at a deadline.
 struct Connection {
   pmix_proc_t self{};
   int size = 0;
   std::string fetched;
+  std::string prefix = "upmi1.";  // upmi's server knows libupmi by it.
+
+  std::string part_key(std::uint32_t barrier, int part) const {
+    return concat(prefix, barrier, '.', part);
+  }
 
   pmix_proc_t process(pmix_rank_t rank) const {
     pmix_proc_t other = self;
@@ -68,7 +84,7 @@ struct Connection {
     if (value->type == PMIX_UINT32) size = static_cast<int>(value->data.uint32);
   }
 
-  void publish(std::uint32_t barrier, std::string_view bundle) const {
+  void commit(std::uint32_t barrier, std::string_view bundle) const {
     for (int part = 0; part == 0 || !bundle.empty(); ++part) {
       std::string bytes =
           concat(bundle.size() > part_size ? more_follows : last_part, bundle.substr(0, part_size));
@@ -79,6 +95,11 @@ struct Connection {
       check_pmix("PMIx_Put", PMIx_Put(PMIX_GLOBAL, part_key(barrier, part).c_str(), &value));
     }
     check_pmix("PMIx_Commit", PMIx_Commit());
+  }
+
+  void publish(std::uint32_t barrier, std::string_view bundle) const {
+    const std::lock_guard lock(clients.fence);
+    commit(barrier, bundle);
     const pmix_proc_t job = process(PMIX_RANK_WILDCARD);
     const pmix_info_t collect = flag(PMIX_COLLECT_DATA);
     check_pmix("PMIx_Fence", PMIx_Fence(&job, 1, &collect, 1));
@@ -110,24 +131,25 @@ struct Connection {
   }
 };
 
-// The server keeps a job's bundles, so a later client of this process must not reuse their keys.
-std::uint32_t barriers_in_this_process = 0;
-bool in_use = false;
-
 class Pmix {
  public:
   // Without a server, libpmix would pose as a job of one rank.
   static void probe(const upmi_host& /*host*/) { require_pmix_server(); }
 
   Pmix(const upmi_host& /*host*/, upmi_deadline deadline, upmi_job& job) {
-    if (in_use) throw Failure(UPMI_ESTATE, "an earlier client of this process has not finalized");
-    in_use = true;
+    const std::lock_guard lock(clients.mutex);
+    if (clients.init_is_stuck) throw Failure(UPMI_ESTATE, "an earlier init is still running");
     try {
       call_foreign(deadline, [pmix = pmix_] { pmix->join(); });
     } catch (const Failure& failure) {
-      in_use = failure.status == UPMI_ETIMEDOUT;  // Then PMIx_Init may still be running.
+      clients.init_is_stuck = failure.status == UPMI_ETIMEDOUT;
       throw;
     }
+    // This init keeps the count above zero, so these return at once.
+    for (; clients.left_open > 0; --clients.left_open) PMIx_Finalize(nullptr, 0);
+    is_first_ = clients.open++ == 0;
+    if (!is_first_) append(pmix_->prefix, 'c', ++clients.overlapped, '.');
+    barrier_at_init_ = last_barrier_ = all_read_until_ = is_first_ ? clients.barriers : 0;
     job.rank = static_cast<int>(pmix_->self.rank);
     job.rank_count = pmix_->size;
     job.name = pmix_->self.nspace;
@@ -136,12 +158,18 @@ class Pmix {
     job.flags = UPMI_JOB_HIDES_PUTS;
   }
 
+  Pmix(const Pmix&) = delete;
+  Pmix& operator=(const Pmix&) = delete;
+  ~Pmix() {
+    if (is_open_ && process_ == getpid()) leave(false);
+  }
+
   void exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
     std::string bundle;
     for (const upmi_entry& entry : entries) {
       wire::fast::append_record(bundle, {view(entry.key), view(entry.value)});
     }
-    last_barrier_ = ++barriers_in_this_process;
+    ++last_barrier_;
     call_foreign(deadline, [pmix = pmix_, barrier = last_barrier_, bundle = std::move(bundle)] {
       pmix->publish(barrier, bundle);
     });
@@ -169,11 +197,23 @@ class Pmix {
   }
 
   void finalize(upmi_deadline deadline) {
-    call_foreign(deadline, [] { check_pmix("PMIx_Finalize", PMIx_Finalize(nullptr, 0)); });
-    in_use = false;
+    const bool is_unknown = last_barrier_ == barrier_at_init_ && pmix_server_is_ours();
+    call_foreign(deadline, [pmix = pmix_, is_unknown] {
+      if (is_unknown) pmix->commit(0, "");
+      check_pmix("PMIx_Finalize", PMIx_Finalize(nullptr, 0));
+    });
+    leave(true);
   }
 
  private:
+  void leave(bool finalized) {
+    const std::lock_guard lock(clients.mutex);
+    is_open_ = false;
+    --clients.open;
+    if (!finalized) ++clients.left_open;
+    if (is_first_) clients.barriers = last_barrier_;
+  }
+
   struct Stored {
     std::uint32_t barrier = 0;
     std::string text;
@@ -195,9 +235,12 @@ class Pmix {
   }
 
   std::shared_ptr<Connection> pmix_ = std::make_shared<Connection>();
-  std::uint32_t barrier_at_init_ = barriers_in_this_process;
-  std::uint32_t last_barrier_ = barrier_at_init_;
-  std::uint32_t all_read_until_ = barrier_at_init_;
+  pid_t process_ = getpid();
+  bool is_open_ = true;
+  bool is_first_ = false;  // No other client was open when this one began.
+  std::uint32_t barrier_at_init_ = 0;
+  std::uint32_t last_barrier_ = 0;
+  std::uint32_t all_read_until_ = 0;
   std::map<int, std::uint32_t> read_until_;
   std::map<std::string, Stored, std::less<>> store_;
 };

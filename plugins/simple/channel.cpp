@@ -8,12 +8,12 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include <cstring>
+#include <algorithm>
 #include <memory>
 
 #include "libupmi/base/failure.hpp"
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/waiting.hpp"
-#include "libupmi/wire/fast.hpp"
 
 namespace upmi::plugins::simple {
 namespace {
@@ -30,23 +30,6 @@ Failure lost(int error) {
 
 // Without a deadline, blocking in the call itself saves a poll for each request.
 int wait_flag(upmi_deadline deadline) { return deadline == UPMI_NO_DEADLINE ? 0 : MSG_DONTWAIT; }
-
-void adopt_descriptors(msghdr& message, std::vector<Descriptor>& descriptors) {
-  for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr;
-       part = CMSG_NXTHDR(&message, part)) {
-    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
-    for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
-      int fd = -1;
-      std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
-      descriptors.emplace_back(fd);
-    }
-  }
-  if ((message.msg_flags & MSG_CTRUNC) != 0) {
-    throw Failure(UPMI_ESYSTEM,
-                  "no descriptor is free for the launcher's shared memory; "
-                  "raise ulimit -n, or set UPMI_FAST_PATH=0");
-  }
-}
 
 // Returns 0 or an errno value.
 int try_connect(int socket, const addrinfo& address, upmi_deadline deadline) {
@@ -65,6 +48,7 @@ void Channel::send(std::string_view bytes, upmi_deadline deadline) {
   const std::lock_guard lock(sending_);
   // The launcher would take an abort for the rest of that request, and never show its message.
   if (cut_short_) throw Failure(UPMI_ELAUNCHER, "an earlier request was cut short");
+  require_same_socket(socket_, identity_);
   while (!bytes.empty()) {
     const ssize_t sent =
         ::send(socket_, bytes.data(), bytes.size(), MSG_NOSIGNAL | wait_flag(deadline));
@@ -113,20 +97,19 @@ bool Channel::is_drained() const {
 void Channel::receive(upmi_deadline deadline) {
   received_.erase(0, std::exchange(consumed_, 0));
   char block[4096];
-  alignas(cmsghdr) char control[CMSG_SPACE(wire::fast::max_segments * sizeof(int))];
-  iovec vector{block, sizeof block};
   while (true) {
-    msghdr message{.msg_iov = &vector,
-                   .msg_iovlen = 1,
-                   .msg_control = control,
-                   .msg_controllen = sizeof control};
-    const ssize_t got = recvmsg(socket_, &message, MSG_CMSG_CLOEXEC | wait_flag(deadline));
-    if (got > 0) {
-      adopt_descriptors(message, descriptors_);
-      received_.append(block, static_cast<std::size_t>(got));
+    Received got = receive_some(socket_, block, wait_flag(deadline));
+    if (got.lost_attached) {
+      throw Failure(UPMI_ESYSTEM,
+                    "no descriptor is free for the launcher's shared memory; "
+                    "raise ulimit -n, or set UPMI_FAST_PATH=0");
+    }
+    if (got.size > 0) {
+      std::ranges::move(got.attached, std::back_inserter(descriptors_));
+      received_.append(block, static_cast<std::size_t>(got.size));
       return;
     }
-    if (got == 0) throw lost(0);
+    if (got.size == 0) throw lost(0);
     if (errno == EAGAIN) {
       await_ready(socket_, POLLIN, deadline);
     } else if (errno != EINTR) {

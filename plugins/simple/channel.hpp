@@ -8,14 +8,15 @@
 #include <string_view>
 #include <vector>
 
-#include "libupmi/base/system.hpp"
+#include "libupmi/base/sockets.hpp"
 
 namespace upmi::plugins::simple {
 
 class Channel {
  public:
-  // Borrows the socket, and leaves its blocking mode alone.
-  explicit Channel(int socket) : socket_(socket) {}
+  // Borrows the socket, and leaves its blocking mode alone. Nothing is sent once the descriptor
+  // has lost that identity.
+  Channel(int socket, ino_t identity) : socket_(socket), identity_(identity) {}
 
   // One write if the socket has room: Slurm takes each read as a request. Any thread may send.
   void send(std::string_view bytes, upmi_deadline deadline);
@@ -37,6 +38,7 @@ class Channel {
   void receive(upmi_deadline deadline);
 
   int socket_;
+  ino_t identity_;
   std::mutex sending_;
   bool cut_short_ = false;
   std::string received_;

@@ -1,5 +1,9 @@
 #include "plugins/simple/link.hpp"
 
+#include <unistd.h>
+
+#include <cstdlib>
+
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/fast.hpp"
@@ -7,21 +11,54 @@
 #include "libupmi/wire/pmi2.hpp"
 #include "libupmi/wire/segment.hpp"
 #include "plugins/common/table.hpp"
+#include "plugins/simple/mpi_library.hpp"
 
 namespace upmi::plugins::simple {
 namespace {
 
-using Condition = Claim::Condition;
+using Condition = Connection::Condition;
 using wire::pmi1::line;
 
 Failure unexpected(std::string_view reply, std::string_view expected) {
   return Failure(UPMI_ELAUNCHER, "the launcher sent ", quote(reply), " in place of ", expected);
 }
 
+void require_usable(const Connection& connection) {
+  if (connection.condition == Condition::spent) {
+    throw Failure(UPMI_ESTATE,
+                  "this process has used its PMI connection before, and this launcher allows "
+                  "only one init; keep the first client, or launch with upmi start");
+  }
+  if (connection.condition == Condition::broken) {
+    throw Failure(UPMI_ESTATE, "an earlier client left the PMI connection in mid-request");
+  }
+}
+
+// An MPI library that has not started yet may never do so, and then the finalize is still ours to
+// send. There is one such connection at most.
+void finalize_at_exit(std::shared_ptr<Connection> connection) {
+  static auto* const owed = new std::shared_ptr<Connection>;
+  static const pid_t process = getpid();
+  if (std::exchange(*owed, std::move(connection))) return;
+  const auto send = [] {
+    guarded(nullptr, [] {
+      if (getpid() != process || MpiLibrary::find().has_started()) return;
+      Connection& last = **owed;
+      const upmi_deadline deadline = deadline_after(std::chrono::seconds(10));
+      const std::unique_lock turn(last.turn, std::try_to_lock);
+      if (!turn || last.condition != Condition::open || last.clients > 0) return;
+      Channel channel(last.socket, last.identity);
+      channel.send(line("finalize"), deadline);
+      channel.read_line(deadline);
+    });
+  };
+  if (std::atexit(send) != 0) throw std::bad_alloc();
+}
+
 }  // namespace
 
 void Link::probe(const upmi_host& /*host*/) {
-  if (inherited_socket()) {
+  if (has_connector() || inherited_socket()) {
     const auto rank = environment_number("PMI_RANK");
     if (rank >= 0 && environment_number("PMI_SIZE") > rank) return;
     throw Failure(UPMI_ENOMETHOD, "PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank");
@@ -32,35 +69,94 @@ void Link::probe(const upmi_host& /*host*/) {
   }
 }
 
-Link::Link(const upmi_host& host, int version, upmi_deadline deadline)
-    : host_(host), claim_(deadline), channel_(claim_.socket()) {
-  if (claim_.condition() == Condition::unfinalized) end_unfinalized_session(version, deadline);
-  if (claim_.is_inherited()) {
-    learn_place_from_environment();
-  } else {
-    learn_place_from_port(deadline);
-  }
-  greet(version, deadline);
-}
-
-void Link::end_unfinalized_session(int version, upmi_deadline deadline) {
-  if (version == 1) {
-    request(line("finalize"), "finalize_ack", deadline);
-  } else {
-    request_frame("finalize", wire::pmi2::Frame("finalize").bytes(), deadline);
+Link::Link(const upmi_host& host, int version, Role role, upmi_deadline deadline)
+    : host_(host),
+      version_(version),
+      role_(role),
+      connection_(claim_connection(deadline)),
+      channel_(connection_->socket, connection_->identity) {
+  try {
+    join(deadline);
+  } catch (...) {
+    give_back(connection_);
+    throw;
   }
 }
 
-void Link::learn_place_from_environment() {
-  rank_ = environment_number("PMI_RANK").value_or(-1);
-  size_ = environment_number("PMI_SIZE").value_or(-1);
+Link::~Link() {
+  if (is_client_) --connection_->clients;
+  give_back(std::move(connection_));
 }
 
-void Link::learn_place_from_port(upmi_deadline deadline) {
+void Link::join(upmi_deadline deadline) {
+  Connection& connection = *connection_;
+  const auto turn = lock_by(connection.turn, deadline);
+  require_usable(connection);
+  const bool is_open = connection.condition == Condition::open;
+  // With upmi's server, each would take the shared memory that is meant for the other.
+  if (is_open ? connection.takes_inits && connection.clients > 0 : connection.is_marked()) {
+    throw Failure(
+        UPMI_ESTATE,
+        "another client in this process holds the rank's only PMI connection; finalize "
+        "that one first, or launch with upmi start and no wrapper that closes descriptors");
+  }
+  const bool mpi_is_in =
+      role_ == Role::runtime && !connection.is_private && MpiLibrary::find().has_started();
+  if (is_open && connection.takes_inits && !mpi_is_in) end_session(false, deadline);
+  if (connection.rank < 0) learn_place(deadline);
+  // Slurm would not answer another init. upmi's server says more in its answer than yes.
+  const bool needs_no_init =
+      is_open ? !connection.takes_inits : mpi_is_in && pmi_server_is_slurms();
+  if (!needs_no_init) greet(deadline);
+  connection.condition = Condition::open;
+  connection.set_mark(true);
+  predecessors_ = connection.past_clients++;
+  ++connection.clients;
+  is_client_ = true;
+}
+
+void Link::finalize(upmi_deadline deadline) {
+  Connection& connection = *connection_;
+  const auto turn = lock_by(connection.turn, deadline);
+  segments_.clear();
+  is_client_ = false;
+  if (--connection.clients > 0) return;
+  const MpiLibrary mpi =
+      role_ == Role::runtime && !connection.is_private ? MpiLibrary::find() : MpiLibrary{};
+  if (mpi.stage == MpiLibrary::Stage::absent) return end_session(role_ == Role::runtime, deadline);
+  // One that has started sends the finalize itself, or has done so.
+  if (!mpi.has_started()) finalize_at_exit(connection_);
+}
+
+void Link::end_session(bool of_runtime, upmi_deadline deadline) {
+  Connection& connection = *connection_;
+  if (version_ == 2) {
+    accepted(converse_frame("finalize", wire::pmi2::Frame("finalize").bytes(), deadline),
+             "finalize");
+  } else {
+    const std::string request =
+        connection.takes_inits ? line("finalize", wire::fast::runtime_field, of_runtime ? 1 : 0)
+                               : line("finalize");
+    accepted(converse(request, "finalize_ack", deadline), "finalize");
+  }
+  connection.condition = connection.takes_inits ? Condition::fresh : Condition::spent;
+  connection.past_clients = 0;
+  connection.set_mark(false);
+}
+
+void Link::learn_place(upmi_deadline deadline) {
+  Connection& connection = *connection_;
+  if (environment_variable("PMI_FD")) {
+    connection.rank = environment_number("PMI_RANK").value_or(-1);
+    connection.size = environment_number("PMI_SIZE").value_or(-1);
+    return;
+  }
   const int id = environment_number("PMI_ID").value_or(-1);
-  accepted(request(line("initack", "pmiid", id), "initack", deadline), "initack");
-  size_ = number_in(read_reply("set", deadline), "size");
-  rank_ = number_in(read_reply("set", deadline), "rank");
+  connection.condition = Condition::broken;
+  send(line("initack", "pmiid", id), deadline);
+  accepted(read_reply("initack", deadline), "initack");
+  connection.size = number_in(read_reply("set", deadline), "size");
+  connection.rank = number_in(read_reply("set", deadline), "rank");
   read_reply("set", deadline);  // debug
 }
 
@@ -76,16 +172,21 @@ bool Link::ask_more_if_unanswered(upmi_deadline deadline) {
   }
 }
 
-void Link::greet(int version, upmi_deadline deadline) {
-  claim_.set_condition(Condition::broken);
+void Link::greet(upmi_deadline deadline) {
+  Connection& connection = *connection_;
+  connection.condition = Condition::broken;
   const std::string_view init =
-      version == 1 ? wire::pmi1::init_request : "cmd=init pmi_version=2 pmi_subversion=0\n";
+      version_ == 1 ? wire::pmi1::init_request : "cmd=init pmi_version=2 pmi_subversion=0\n";
   try {
     send(init, deadline);
-    const bool is_slurm = environment_variable("PMI_JOBID") && in_slurm_step();
-    const bool asked_more = version == 1 && is_slurm && ask_more_if_unanswered(deadline);
+    const bool asked_more =
+        version_ == 1 && pmi_server_is_slurms() && ask_more_if_unanswered(deadline);
     read_reply("response_to_init", deadline);
-    claim_.set_condition(Condition::spent);
+    if (version_ == 2 && (!succeeded(reply_) || reply_.number("pmi_version") == 1)) {
+      connection.condition = Condition::fresh;
+      throw VersionRefused();
+    }
+    connection.condition = Condition::spent;
     accepted(reply_, "init");
     if (asked_more) {
       read_reply("maxes", deadline);
@@ -93,6 +194,10 @@ void Link::greet(int version, upmi_deadline deadline) {
     }
   } catch (const Failure& failure) {
     if (failure.status != UPMI_ELAUNCHER) throw;
+    if (connection.is_private) {
+      inherited_socket();  // A rank whose wrapper has closed that is refused, and this says so.
+      throw;
+    }
     throw Failure(failure.status, failure.what(),
                   " (Hydra and Slurm serve one init for each rank; has an earlier program or an "
                   "MPI library used it?)");
@@ -102,12 +207,7 @@ void Link::greet(int version, upmi_deadline deadline) {
             number_in(reply_, "upmi_universe")};
   fast_ = reply_.number("upmi_fast") == wire::fast::version &&
           environment_variable("UPMI_FAST_PATH") != "0";
-  claim_.set_condition(Condition::unfinalized);
-}
-
-void Link::note_finalized() {
-  if (offer_) claim_.set_condition(Condition::fresh);
-  segments_.clear();
+  connection.takes_inits = true;
 }
 
 void Link::trace_request(std::string_view request) const {
@@ -128,11 +228,17 @@ void Link::send_abort(std::string_view request) {
 const wire::Fields& Link::request(std::string_view line, std::string_view reply_command,
                                   upmi_deadline deadline) {
   const Uncancellable uncancellable;
-  const Condition before = claim_.condition();
-  claim_.set_condition(Condition::broken);
+  const auto turn = lock_by(connection_->turn, deadline);
+  return converse(line, reply_command, deadline);
+}
+
+const wire::Fields& Link::converse(std::string_view line, std::string_view reply_command,
+                                   upmi_deadline deadline) {
+  require_usable(*connection_);
+  const Condition before = std::exchange(connection_->condition, Condition::broken);
   send(line, deadline);
   read_reply(reply_command, deadline);
-  claim_.set_condition(before);
+  connection_->condition = before;
   return reply_;
 }
 
@@ -147,8 +253,13 @@ const wire::Fields& Link::read_reply(std::string_view command, upmi_deadline dea
 
 const wire::Fields& Link::request_frame(std::string_view command, std::string_view frame,
                                         upmi_deadline deadline) {
-  const Condition before = claim_.condition();
-  claim_.set_condition(Condition::broken);
+  const auto turn = lock_by(connection_->turn, deadline);
+  return converse_frame(command, frame, deadline);
+}
+
+const wire::Fields& Link::converse_frame(std::string_view command, std::string_view frame,
+                                         upmi_deadline deadline) {
+  const Condition before = std::exchange(connection_->condition, Condition::broken);
   send(frame, deadline);
   const std::string_view header = channel_.read(wire::pmi2::header_size, deadline);
   const auto size = wire::pmi2::parse_header(header);
@@ -159,14 +270,23 @@ const wire::Fields& Link::request_frame(std::string_view command, std::string_vi
   if (!wire::pmi2::parse_body(frame_, reply_) || reply_.command() != expected) {
     throw unexpected(frame_, expected);
   }
-  claim_.set_condition(before);
+  connection_->condition = before;
   return reply_;
 }
 
 void Link::abort_with_code(int code, std::string_view message) {
-  // Hydra crashes without a code, and turns 256 into success.
-  send_abort(offer_ ? line("abort", "exitcode", code, "message", message)
-                    : line("abort", "exitcode", exit_status(code)));
+  if (offer_) return send_abort(line("abort", "exitcode", code, "message", message));
+  // Hydra crashes without a code, and turns 256 into success. Flux shows the message; the others
+  // have no use for one, and do not all survive its spaces.
+  const bool is_hydra_or_slurm =
+      first_set({"MPI_LOCALNRANKS"}) != nullptr || pmi_server_is_slurms();
+  const bool says_why =
+      !message.empty() &&
+      (!is_hydra_or_slurm || first_set({"FLUX_PMI_LIBRARY_PATH", "FLUX_JOB_ID"}) != nullptr);
+  constexpr std::size_t room = 900;  // In the 1024 bytes of a request.
+  send_abort(
+      says_why ? line("abort", "exitcode", exit_status(code), "error_msg", printable(message, room))
+               : line("abort", "exitcode", exit_status(code)));
 }
 
 void Link::fast_exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {

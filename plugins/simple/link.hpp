@@ -11,7 +11,7 @@
 
 #include "libupmi/wire/fields.hpp"
 #include "plugins/simple/channel.hpp"
-#include "plugins/simple/claim.hpp"
+#include "plugins/simple/connection.hpp"
 
 namespace upmi::plugins::simple {
 
@@ -22,15 +22,27 @@ struct Offer {
   int universe_size = 0;
 };
 
+// A drop-in may well be serving an MPI library, so it neither makes room for one, nor says that the
+// rank goes on after its finalize.
+enum class Role { runtime, drop_in };
+
+// From a server that has no PMI-2. The connection is then ready for an init of version 1.
+struct VersionRefused : std::exception {};
+
 class Link {
  public:
   static void probe(const upmi_host& host);
 
-  // Claims the socket, and opens a session in wire version 1 or 2.
-  Link(const upmi_host& host, int version, upmi_deadline deadline);
+  // Claims a connection, and opens or joins its session in wire version 1 or 2.
+  Link(const upmi_host& host, int version, Role role, upmi_deadline deadline);
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+  ~Link();
 
-  int rank() const { return rank_; }
-  int size() const { return size_; }
+  int rank() const { return connection_->rank; }
+  int size() const { return connection_->size; }
+  // How many clients of this process have joined the session before. They share its keys.
+  int predecessors() const { return predecessors_; }
   const std::optional<Offer>& offer() const { return offer_; }
 
   // The fields hold until the next request. Their `rc` is the caller's to judge.
@@ -43,7 +55,8 @@ class Link {
   void send_abort(std::string_view request);
   void abort_with_code(int code, std::string_view message);
 
-  void note_finalized();
+  // Ends the session, unless something else in this process still needs it.
+  void finalize(upmi_deadline deadline);
 
   bool is_fast() const { return fast_; }
   void fast_exchange(std::span<const upmi_entry> entries, upmi_deadline deadline);
@@ -55,20 +68,27 @@ class Link {
  private:
   void trace_request(std::string_view request) const;
   void send(std::string_view request, upmi_deadline deadline);
-  void learn_place_from_port(upmi_deadline deadline);
-  void learn_place_from_environment();
-  void greet(int version, upmi_deadline deadline);
+  void join(upmi_deadline deadline);
+  void learn_place(upmi_deadline deadline);
+  void greet(upmi_deadline deadline);
   bool ask_more_if_unanswered(upmi_deadline deadline);
-  void end_unfinalized_session(int version, upmi_deadline deadline);
+  void end_session(bool of_runtime, upmi_deadline deadline);
+  // These two need the connection's turn.
+  const wire::Fields& converse(std::string_view line, std::string_view reply_command,
+                               upmi_deadline deadline);
+  const wire::Fields& converse_frame(std::string_view command, std::string_view frame,
+                                     upmi_deadline deadline);
   const wire::Fields& read_reply(std::string_view command, upmi_deadline deadline);
 
   const upmi_host& host_;
-  Claim claim_;
+  const int version_;
+  const Role role_;
+  std::shared_ptr<Connection> connection_;
   Channel channel_;
+  bool is_client_ = false;  // It counts among the connection's.
+  int predecessors_ = 0;
   wire::Fields reply_;
   std::string frame_;
-  int rank_ = -1;
-  int size_ = -1;
   std::optional<Offer> offer_;
   bool fast_ = false;
   bool holds_store_ = false;

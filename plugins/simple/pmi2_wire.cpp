@@ -5,7 +5,7 @@
 namespace upmi::plugins::simple {
 
 Pmi2Wire::Pmi2Wire(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
-    : link_(host, 2, deadline) {
+    : link_(host, 2, Role::drop_in, deadline) {
   Request hello("fullinit");
   if (const auto id = environment_variable("PMI_JOBID")) hello.with("pmijobid", *id);
   hello.with("pmirank", link_.rank()).with("threaded", "FALSE");
@@ -60,11 +60,6 @@ void Pmi2Wire::abort(int code, const char* message) {
   }
 }
 
-void Pmi2Wire::finalize(upmi_deadline deadline) {
-  accepted(ask(Request("finalize"), deadline), "finalize");
-  link_.note_finalized();
-}
-
 const wire::Fields& Pmi2Wire::ask(const Request& request, upmi_deadline deadline) {
   return link_.request_frame(request.command, request.bytes(), deadline);
 }
@@ -76,6 +71,14 @@ std::optional<std::string_view> Pmi2Wire::look_up(const Request& request, upmi_d
   return reply.find("value");
 }
 
-constinit const upmi_plugin pmi2_wire_table = table_for<Pmi2Wire>();
+EitherWire::EitherWire(const upmi_host& host, upmi_deadline deadline, upmi_job& job) {
+  try {
+    pmi2 = std::make_unique<Pmi2Wire>(host, deadline, job);
+  } catch (const VersionRefused&) {
+    pmi1 = std::make_unique<Pmi1Wire>(host, deadline, job);
+  }
+}
+
+constinit const upmi_plugin either_wire_table = table_for<EitherWire>();
 
 }  // namespace upmi::plugins::simple

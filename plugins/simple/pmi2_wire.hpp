@@ -3,11 +3,9 @@
 #pragma once
 
 #include "libupmi/wire/pmi2.hpp"
-#include "plugins/simple/link.hpp"
+#include "plugins/simple/simple.hpp"
 
 namespace upmi::plugins::simple {
-
-extern const upmi_plugin pmi2_wire_table;
 
 // A frame that remembers its command, to recognise the reply.
 struct Request : wire::pmi2::Frame {
@@ -28,14 +26,12 @@ class Pmi2Wire {
   static constexpr int key_size = 64;
   static constexpr int value_size = 1024;
 
-  static void probe(const upmi_host& host) { Link::probe(host); }
-
   Pmi2Wire(const upmi_host& host, upmi_deadline deadline, upmi_job& job);
 
   void exchange(std::span<const upmi_entry> entries, upmi_deadline deadline);
   std::optional<std::string_view> get(int owner, std::string_view key, upmi_deadline deadline);
   void abort(int code, const char* message);
-  void finalize(upmi_deadline deadline);
+  void finalize(upmi_deadline deadline) { link_.finalize(deadline); }
 
   int appnum() const { return appnum_; }
   bool was_spawned() const { return spawned_; }
@@ -50,5 +46,29 @@ class Pmi2Wire {
   int appnum_ = 0;
   bool spawned_ = false;
 };
+
+// PMI-2 where the server has it. Flux has only PMI-1.
+struct EitherWire {
+  static void probe(const upmi_host& host) { Link::probe(host); }
+
+  EitherWire(const upmi_host& host, upmi_deadline deadline, upmi_job& job);
+
+  void exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
+    pmi2 ? pmi2->exchange(entries, deadline) : pmi1->exchange(entries, deadline);
+  }
+  std::optional<std::string_view> get(int owner, std::string_view key, upmi_deadline deadline) {
+    return pmi2 ? pmi2->get(owner, key, deadline) : pmi1->get(owner, key, deadline);
+  }
+  void abort(int code, const char* message) {
+    pmi2 ? pmi2->abort(code, message) : pmi1->abort(code, message);
+  }
+  void finalize(upmi_deadline deadline) {
+    pmi2 ? pmi2->finalize(deadline) : pmi1->finalize(deadline);
+  }
+
+  std::unique_ptr<Pmi2Wire> pmi2;
+  std::unique_ptr<Pmi1Wire> pmi1;
+};
+extern const upmi_plugin either_wire_table;
 
 }  // namespace upmi::plugins::simple

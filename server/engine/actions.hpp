@@ -15,9 +15,27 @@ namespace upmi::engine {
 using Time = Duration;
 constexpr Time never = Time::max();
 
+// The smaller of those that are there.
+template <class Value>
+std::optional<Value> least(const std::optional<Value>& one, const std::optional<Value>& other) {
+  return !one || (other && *other < *one) ? other : one;
+}
+
 // The processes of one host count from 0: its ranks in order, then those that are spawned. The
 // numbers of a namespace that has been forgotten are used again.
 using ProcessId = int;
+
+// A process begins with one connection for each protocol, numbered as those are. The PMI
+// connections that its clients open through the connector follow.
+struct ConnectionId {
+  // NOLINTNEXTLINE(google-explicit-constructor): a process by itself stands for its PMI_FD.
+  ConnectionId(ProcessId owner = 0, int its_number = 0) : process(owner), number(its_number) {}
+  ConnectionId(ProcessId owner, Protocol protocol)
+      : process(owner), number(static_cast<int>(protocol)) {}
+
+  ProcessId process;
+  int number;
+};
 
 // Read-only bytes that can be handed to a rank.
 class SharedBytes {
@@ -34,9 +52,9 @@ class Platform {
   virtual ~Platform() = default;
   virtual std::shared_ptr<const SharedBytes> share(std::string_view bytes) = 0;  // May throw.
   virtual std::string process_state(int pid) = 0;
-  // Whether a process that waits in PMIx has nothing else to do meanwhile. It may have other
-  // threads, or have made a call that does not block.
-  virtual bool is_blocked(int pid, bool in_whole_fence) = 0;
+  // Whether a process that waits has nothing else to do meanwhile. It may have other threads, or
+  // have made a call that does not block.
+  virtual bool is_blocked(int pid, const BarrierId& wait) = 0;
   // The path of hwloc's description of this host.
   virtual std::optional<std::string> topology_file() = 0;
   // Whether LookAt and Locate are obeyed.
@@ -47,6 +65,7 @@ struct Reply {
   ProcessId process = 0;
   std::string bytes;
   std::vector<std::shared_ptr<const SharedBytes>> attachments;
+  int connection = 0;  // Its number.
 };
 
 // This host's members are all in the PMIx barrier. Call Engine::pmix_collected() with their data.

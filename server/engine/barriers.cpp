@@ -15,7 +15,7 @@ Barriers::Local& Barriers::local_part(const BarrierId& barrier) {
 bool Barriers::enter(Process& process, const BarrierId& barrier, std::optional<Duration> timeout) {
   process.waits.push_back({barrier, outbox_.now});
   ++roster_.steps;
-  if (barrier.is_whole()) process.on(barrier.protocol).waiting = true;
+  if (barrier.is_whole()) process.active_in(barrier.protocol, barrier.generation)->waiting = true;
   if (!process.first_barrier_at) process.first_barrier_at = outbox_.now;
 
   Local& local = local_part(barrier);
@@ -49,7 +49,7 @@ void Barriers::open(const BarrierId& barrier) {
 
 // A rank that has entered and then left dooms nothing: the barrier can still open for the others.
 void Barriers::check_member(const Process& process, const BarrierId& barrier, Local& local) {
-  if (!local.watched || !process.on(barrier.protocol).has_left(barrier.generation)) return;
+  if (!local.watched || !process.has_left(barrier.protocol, barrier.generation)) return;
   if (process.disowned || process.entry_to(barrier) != nullptr) return;
   local.watched = false;
   outbox_.up.emplace_back(Departure{barrier, process.id});
@@ -72,7 +72,7 @@ void Barriers::check_waiter(const Process& process, const BarrierId& barrier, co
   }
 }
 
-std::vector<ProcessId> Barriers::release(const Release& release) {
+std::vector<ConnectionId> Barriers::release(const Release& release) {
   const BarrierId& barrier = release.barrier;
   if (roster_.is_stale(barrier)) return {};
   if (release.timed_out || barrier.attempt > 0) {
@@ -84,20 +84,20 @@ std::vector<ProcessId> Barriers::release(const Release& release) {
   const auto local = open_.extract(barrier);
   if (local.empty()) return {};
 
-  std::vector<ProcessId> released;
+  std::vector<ConnectionId> released;
   for (const ProcessId id : local.mapped().members) {
     Process& process = roster_.processes[id];
     if (std::erase_if(process.waits, [&](const Wait& each) { return each.in == barrier; }) == 0) {
       continue;
     }
     ++roster_.steps;
-    Session& session = process.on(barrier.protocol);
-    if (session.generation != barrier.generation) continue;
+    Session* session = process.active_in(barrier.protocol, barrier.generation);
+    if (session == nullptr) continue;
     if (barrier.is_whole()) {
-      session.waiting = false;
-      if (!release.timed_out) ++session.barrier;
+      session->waiting = false;
+      if (!release.timed_out) ++session->barrier;
     }
-    if (session.open()) released.push_back(id);
+    if (session->open()) released.emplace_back(id, session - process.sessions.data());
   }
   return released;
 }

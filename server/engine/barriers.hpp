@@ -24,10 +24,10 @@ class Barriers {
   // After the process has finalized, or closed its connection.
   void note_left(const Process& process);
 
-  // What the judge says. release() returns the processes that were waiting.
+  // What the judge says. release() returns the connections that were waiting.
   void open(const BarrierId& barrier);
   void doom(const Departure& departure);
-  std::vector<ProcessId> release(const Release& release);
+  std::vector<ConnectionId> release(const Release& release);
   void drop_those_of_forgotten_namespaces();
 
   // Whether one has all of its members here, and only waits for their data.

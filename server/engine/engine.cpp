@@ -29,7 +29,7 @@ Engine::Engine(const Job& job, const Site& site)
     : site_(site),
       grace_(job.spec.rules.grace),
       roster_{site.host, site.host_name},
-      tracker_(job, roster_, outbox_),
+      tracker_(job, site.has_connector, roster_, outbox_),
       service_({job.spec.trace, site.platform}, roster_, tracker_, outbox_),
       reducer_(site.tree, roster_),
       lookout_(site.tree, roster_, outbox_),
@@ -81,14 +81,20 @@ void Engine::started(ProcessId id, int pid) {
   ++running_;
 }
 
-void Engine::receive(ProcessId id, std::string_view bytes, int sender_pid) {
+std::optional<ConnectionId> Engine::connect(ProcessId id) {
+  const std::optional<ConnectionId> opened = tracker_.connect(roster_.processes[id]);
+  if (opened) service_.open(*opened);
+  return opened;
+}
+
+void Engine::receive(ConnectionId id, std::string_view bytes, int sender_pid) {
   if (frozen()) return;
   service_.receive(id, bytes, sender_pid);
   service_.check_starvation();
 }
 
-void Engine::hang_up(ProcessId id, Protocol protocol) {
-  tracker_.disconnect(roster_.processes[id], protocol);
+void Engine::hang_up(ConnectionId id) {
+  tracker_.disconnect(id);
   service_.check_starvation();
 }
 
@@ -102,11 +108,11 @@ void Engine::exited(ProcessId id, const Exit& exit) {
 }
 
 void Engine::pmix_connected(ProcessId id, int speaker) {
-  if (!frozen()) tracker_.init(roster_.processes[id], Protocol::pmix, speaker);
+  if (!frozen()) tracker_.init({id, Protocol::pmix}, speaker);
 }
 
 void Engine::pmix_finalized(ProcessId id) {
-  if (!frozen()) tracker_.finalize(roster_.processes[id], Protocol::pmix);
+  if (!frozen()) tracker_.finalize({id, Protocol::pmix});
 }
 
 void Engine::pmix_aborted(ProcessId id, int code, std::string_view message) {
@@ -130,7 +136,7 @@ std::optional<BarrierId> Engine::pmix_enter(ProcessId id, BarrierId wanted,
 std::uint64_t Engine::pmix_ask(ProcessId id, Question question, Patience patience) {
   Process& process = roster_.processes[id];
   if (auto* spawn = std::get_if<Spawn>(&question)) {
-    spawn->parents_kvsname = tracker_.kvsname_of(process);
+    spawn->parents_kvsname = tracker_.kvsname_of(ConnectionId(id));
     spawn->pmix_generation = process.on(Protocol::pmix).generation;
   }
   return tracker_.requests().ask(process, Protocol::pmix, std::move(question), patience);
@@ -245,9 +251,7 @@ void Engine::obey(const Down& message) {
                  [&](const Disown& each) { disown(each.nspace); },
                  [&](const Forget& each) { forget(each.nspace); },
                  [&](const Census& census) {
-                   Headcount count = tracker_.count_heads(site_.platform);
-                   count.serial = census.serial;
-                   outbox_.up.emplace_back(std::move(count));
+                   outbox_.up.emplace_back(tracker_.count_heads(census, site_.platform));
                  },
                  [&](const RollCall& call) {
                    Absent absent = roster_.absent_from(call.barrier, site_.platform);
@@ -265,7 +269,7 @@ void Engine::obey(const Down& message) {
 }
 
 void Engine::release(const Release& release) {
-  const std::vector<ProcessId> released = tracker_.release(release);
+  const std::vector<ConnectionId> released = tracker_.release(release);
   if (release.timed_out) reducer_.drop_what_is_over();
   if (release.barrier.protocol == Protocol::pmix) {
     outbox_.actions.emplace_back(ReleasePmix{release});

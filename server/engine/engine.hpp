@@ -22,6 +22,7 @@ struct Site {
   int host = 0;
   std::string host_name;
   Platform* platform = nullptr;
+  bool has_connector = false;  // Whether connect() may be called.
 };
 
 // Every host has a tracker and a reducer, and host 0 also has the judge. A job on one host is a
@@ -39,8 +40,10 @@ class Engine {
 
   // Processes. Report all that one has sent before its exit.
   void started(ProcessId id, int pid);
-  void receive(ProcessId id, std::string_view bytes, int sender_pid = 0);
-  void hang_up(ProcessId id, Protocol protocol = Protocol::pmi);
+  // Returns nothing if the process is to have no further connection.
+  std::optional<ConnectionId> connect(ProcessId id);
+  void receive(ConnectionId id, std::string_view bytes, int sender_pid = 0);
+  void hang_up(ConnectionId id);
   void exited(ProcessId id, const Exit& exit);
   // Before exited(), for the verdict.
   void examined(ProcessId id, Death death) {
@@ -50,6 +53,8 @@ class Engine {
   // What they do through PMIx. `speaker` is the pid of the program that has connected, or 0.
   void pmix_connected(ProcessId id, int speaker);
   void pmix_committed(ProcessId id) { tracker_.commit(roster_.processes[id]); }
+  // libupmi has spoken on that connection.
+  void pmix_serves_runtime(ProcessId id) { tracker_.note_runtime({id, Protocol::pmix}); }
   void pmix_finalized(ProcessId id);
   void pmix_aborted(ProcessId id, int code, std::string_view message);
   void pmix_rejected(ProcessId id, std::string_view what);
@@ -94,9 +99,10 @@ class Engine {
   HostPhase phase() const { return phase_; }
   bool in_grace() const { return grace_until_.has_value(); }
   const Process& process(ProcessId id) const { return roster_.processes[id]; }
+  const Session& session(ConnectionId id) const { return process(id.process).sessions[id.number]; }
   const Roster& roster() const { return roster_; }
   // Whether a large read is called for. Small ones bound the replies that one read can cause.
-  bool expects_bulk(ProcessId id) const { return service_.expects_bulk(id); }
+  bool expects_bulk(ConnectionId id) { return service_.expects_bulk(id); }
 
  private:
   void pass_up(std::vector<Up> messages);

@@ -16,7 +16,7 @@ constexpr std::chrono::seconds signal_echo{1};
 
 void Judge::hear(Up message) {
   std::visit([this](auto& each) { on(each); }, message);
-  standstill_.set_possible(!requests_.empty() || barriers_.any_partial());
+  standstill_.set_possible(!requests_.empty() || barriers_.any_partial(), barriers_.any_crossed());
 }
 
 std::optional<std::uint32_t> Judge::ask_where(View view) {
@@ -57,11 +57,8 @@ void Judge::on(const Fault& fault) {
     launcher_failed_ |= ours;
     move_on(ours ? JudgeEvent::launcher_failed : JudgeEvent::fault, cause);
   } else if (phase_ == JudgePhase::running) {
-    const bool is_news = evidence_.tolerate(cause);
-    // Its peers may be waiting for it where we cannot see.
-    if (is_news && cause.kind == CauseKind::failed && rules_.notice_after) {
-      outbox_.actions.emplace_back(Notice{cause.text + "; the others go on (--keep-going)"});
-    }
+    evidence_.tolerate(cause);
+    survivors_.outlive(cause);
   }
 }
 
@@ -200,6 +197,12 @@ void Judge::advance() {
   if (rules_.timeout && now >= *rules_.timeout) {
     return end_for(timed_out("--timeout", *rules_.timeout, barriers_.first()));
   }
+  if (survivors_.advance()) {
+    Cause first = evidence_.tolerated.value_or(Cause{});
+    append(first.text, ", and the others had not exited ", format_duration(survivors_.limit()),
+           " later (--exit-timeout)");
+    return end_for(std::move(first));
+  }
   barriers_.advance();
   end_for(requests_.advance());
   standstill_.advance();
@@ -221,7 +224,7 @@ Time Judge::deadline() const {
   if (phase_ == JudgePhase::ending) return never;
   if (phase_ != JudgePhase::running) return phase_deadline_;
   return std::min({rules_.timeout.value_or(never), barriers_.deadline(), requests_.deadline(),
-                   standstill_.deadline(), watch_.deadline()});
+                   standstill_.deadline(), survivors_.deadline(), watch_.deadline()});
 }
 
 }  // namespace upmi::engine

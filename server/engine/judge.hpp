@@ -11,6 +11,7 @@
 #include "server/engine/open_requests.hpp"
 #include "server/engine/spawns.hpp"
 #include "server/engine/standstill.hpp"
+#include "server/engine/survivors.hpp"
 #include "server/engine/tree_shape.hpp"
 #include "server/engine/verdict_rules.hpp"
 #include "server/engine/watch.hpp"
@@ -82,6 +83,7 @@ class Judge {
   OpenRequests requests_;
   Spawns spawns_;
   Standstill standstill_{outbox_};
+  Survivors survivors_{rules_, outbox_};
   Watch watch_;
   std::map<int, SignalCount> signals_;
   bool suspended_ = false;

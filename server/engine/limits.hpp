@@ -25,6 +25,7 @@ constexpr bool fit(std::string_view a_key, std::string_view a_value) {
 constexpr std::size_t store = std::size_t{1} << 30;
 constexpr std::size_t node_attributes = 16384;
 constexpr std::size_t generations = 1024;  // That the ranks of a host are spread over.
+constexpr std::size_t connections = 256;   // Open at once, for each rank.
 constexpr std::size_t published_names = 16384;
 constexpr std::size_t published_bytes = std::size_t{256} << 20;
 // For each rank: name requests and attribute waits over PMI, and waits of any kind over PMIx.
@@ -33,9 +34,13 @@ constexpr std::size_t open_waits = 16384;
 constexpr int spawned_ranks = 16384;  // In one request.
 // A parent may still read the data of children that have exited.
 constexpr std::size_t finished_namespaces = 16;
+constexpr int announced_failures = 8;  // Of each kind that does not end the job.
 
 // How long a rank that has left PMI may take to exit, since its status is the better cause.
 constexpr std::chrono::milliseconds exit_grace{250};
+// How long a failure after finalize waits to be announced. If the other ranks exit meanwhile, as
+// they mostly do, the verdict says it all.
+constexpr std::chrono::milliseconds announcement_delay{250};
 // How long a silent host may hold up the kill on the others.
 constexpr std::chrono::milliseconds freeze_wait{250};
 // How long a look waits: for a host to say that it has begun, for the ranks, and for their lines.

@@ -11,11 +11,6 @@ namespace {
 // A host waits this much longer than each of its children does.
 constexpr std::chrono::milliseconds level_margin{500};
 
-template <class Value>
-void keep_least(std::optional<Value>& least, const std::optional<Value>& other) {
-  if (other && (!least || *other < *least)) least = other;
-}
-
 bool lacks_lines(const Whereabouts& where) {
   return std::ranges::any_of(where.places, [](const Place& place) {
     return std::ranges::any_of(place.frames, [](const auto& frame) { return frame.build != 0; });
@@ -23,18 +18,16 @@ bool lacks_lines(const Whereabouts& where) {
 }
 
 int speaker_of(const Process& process) {
-  for (const Protocol protocol : protocols) {
-    const Session& session = process.on(protocol);
-    if (session.open() && session.speaker != 0) return session.speaker;
-  }
-  return 0;
+  const auto open = std::ranges::find_if(
+      process.sessions, [](const Session& each) { return each.open() && each.speaker != 0; });
+  return open == process.sessions.end() ? 0 : open->speaker;
 }
 
 }  // namespace
 
 void Findings::add(Findings other) {
-  keep_least(at_work, other.at_work);
-  keep_least(still_for, other.still_for);
+  at_work = least(at_work, other.at_work);
+  still_for = least(still_for, other.still_for);
   any_unconfirmed |= other.any_unconfirmed;
   any_awaits_peer |= other.any_awaits_peer;
   if (other.longest && (!longest || other.longest->age > longest->age)) {
@@ -63,7 +56,7 @@ void Lookout::begin_here(const Look& look, Round& round) {
     if (look.timing && process.exit) continue;
     if (look.timing && !process.unfinalized()) {
       // It is before MPI_Init or after MPI_Finalize, so the watch need not touch it.
-      keep_least(findings.at_work, std::optional(process.id));
+      findings.at_work = least(findings.at_work, std::optional(process.id));
     } else if (!process.running()) {
       round.merged.where.add({.activity = process.exit ? Activity::exited : Activity::not_started,
                               .host = roster_.host_name,

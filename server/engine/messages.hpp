@@ -226,7 +226,8 @@ struct Forget {
 // Down: is any rank still at work, and not just waiting for others?
 struct Census {
   std::uint32_t serial = 0;
-  auto fields() { return std::tie(serial); }
+  bool crossed = false;  // One namespace has several barriers open that each wait for all of it.
+  auto fields() { return std::tie(serial, crossed); }
 };
 
 struct RollCall {

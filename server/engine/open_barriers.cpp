@@ -104,6 +104,17 @@ bool OpenBarriers::any_partial() const {
   });
 }
 
+// Barriers are sorted by their namespaces first.
+bool OpenBarriers::any_crossed() const {
+  std::optional<int> last;
+  for (const auto& [barrier, open] : open_) {
+    if (!barrier.is_whole() || open.doomed) continue;
+    if (last == barrier.nspace) return true;
+    last = barrier.nspace;
+  }
+  return false;
+}
+
 bool OpenBarriers::any_ends_soon() const {
   return std::ranges::any_of(
       open_, [&](const auto& each) { return each.second.clock.ends_soon(outbox_.now); });

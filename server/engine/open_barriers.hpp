@@ -40,6 +40,7 @@ class OpenBarriers {
   void drop_those_of(int nspace);
 
   bool any_partial() const;
+  bool any_crossed() const;
   bool any_ends_soon() const;
 
  private:

@@ -7,7 +7,7 @@ namespace upmi::engine {
 namespace fast = wire::fast;
 using wire::pmi1::line;
 
-bool PmiService::serve_pmi1(ProcessId id) {
+bool PmiService::serve_pmi1(ConnectionId id) {
   const std::string_view command = fields_.command();
   if (command == "get" || command == "put") return serve_pmi1_store(id);
   if (command == "init") return serve_pmi1_init(id);
@@ -24,26 +24,26 @@ bool PmiService::serve_pmi1(ProcessId id) {
       return true;
     }
     connection(id).batch_left = *size;
+    connection(id).used_fast_path = true;
     enter_barrier({id, false, std::string(command)});
   } else if (command == "get_maxes") {
     send(id, line("maxes", "rc", 0, "kvsname_max", limits::advertised_name, "keylen_max",
                   limits::advertised_key, "vallen_max", limits::advertised_value));
   } else if (command == "get_my_kvsname") {
-    send(id, line("my_kvsname", "rc", 0, "kvsname", tracker_.kvsname_of(process(id))));
+    send(id, line("my_kvsname", "rc", 0, "kvsname", tracker_.kvsname_of(id)));
   } else if (command == "get_appnum") {
     send(id, line("appnum", "rc", 0, "appnum", process(id).appnum));
   } else if (command == "get_universe_size") {
     send(id, line("universe_size", "rc", 0, "size", tracker_.universe_of(process(id))));
   } else if (command == "finalize") {
-    tracker_.finalize(process(id), Protocol::pmi);
-    send(id, line("finalize_ack", "rc", 0));
+    serve_pmi1_finalize(id);
   } else {
     return false;
   }
   return true;
 }
 
-bool PmiService::serve_pmi1_init(ProcessId id) {
+bool PmiService::serve_pmi1_init(ConnectionId id) {
   const auto version = fields_.number("pmi_version");
   if (!version) return false;
   if (*version != 1 && *version != 2) {
@@ -53,27 +53,36 @@ bool PmiService::serve_pmi1_init(ProcessId id) {
   Process& sender = process(id);
   // A second init in one session may come from a second library, which has mapped nothing.
   connection(id).mapped_version = 0;
+  connection(id).used_fast_path = false;
   connection(id).pmi2 = *version == 2;
-  tracker_.init(sender, Protocol::pmi, sender_);
+  tracker_.init(id, sender_);
   if (sender.complaint) return true;
 
   std::string reply =
       line("response_to_init", "rc", 0, "pmi_version", *version, "pmi_subversion",
-           *version == 1 ? 1 : 0, "upmi", 1, "upmi_kvsname", tracker_.kvsname_of(sender),
-           "upmi_appnum", sender.appnum, "upmi_universe", tracker_.universe_of(process(id)));
+           *version == 1 ? 1 : 0, "upmi", 1, "upmi_kvsname", tracker_.kvsname_of(id), "upmi_appnum",
+           sender.appnum, "upmi_universe", tracker_.universe_of(process(id)));
   if (options_.platform != nullptr)
     reply.insert(reply.size() - 1, concat(" upmi_fast=", fast::version));
   send(id, std::move(reply));
   return true;
 }
 
-bool PmiService::serve_pmi1_store(ProcessId id) {
+// An older libupmi does not say that it is one, and shows it only by taking the fast path.
+void PmiService::serve_pmi1_finalize(ConnectionId id) {
+  const std::optional<int> said = fields_.number(fast::runtime_field);
+  if (said ? *said != 0 : connection(id).used_fast_path) tracker_.note_runtime(id);
+  tracker_.finalize(id);
+  send(id, line("finalize_ack", "rc", 0));
+}
+
+bool PmiService::serve_pmi1_store(ConnectionId id) {
   const auto key = fields_.find("key");
   if (!key) return false;
   if (fields_.command() == "put") {
     const auto value = fields_.find("value");
     if (!value) return false;
-    tracker_.put(process(id), {*key, *value});
+    tracker_.put(id, {*key, *value});
     if (!process(id).complaint) send(id, line("put_result", "rc", 0));
     return true;
   }
@@ -89,9 +98,9 @@ bool PmiService::serve_pmi1_store(ProcessId id) {
 }
 
 void PmiService::release_pmi1(const Held& request) {
-  const ProcessId id = request.id;
+  const ConnectionId id = request.id;
   if (request.command != fast::barrier_request) return send(id, line("barrier_out", "rc", 0));
-  Store& store = tracker_.generation_of(process(id)).store;
+  Store& store = tracker_.generation_of(id).store;
   try {
     Store::Update update = store.update_since(connection(id).mapped_version, *options_.platform);
     connection(id).mapped_version = store.version();
@@ -106,7 +115,7 @@ void PmiService::release_pmi1(const Held& request) {
   }
 }
 
-bool PmiService::serve_pmi1_names(ProcessId id) {
+bool PmiService::serve_pmi1_names(ConnectionId id) {
   const std::string_view command = fields_.command();
   const auto service = fields_.find("service");
   const auto port = fields_.find("port");
@@ -135,7 +144,7 @@ void PmiService::answer_pmi1(const Held& request, std::string_view error, std::s
   }
 }
 
-bool PmiService::serve_pmi1_spawn(ProcessId id) {
+bool PmiService::serve_pmi1_spawn(ConnectionId id) {
   const auto total = fields_.number("totspawns");
   const auto so_far = fields_.number("spawnssofar");
   if (fields_.command() != "spawn" || !total || !so_far) return false;

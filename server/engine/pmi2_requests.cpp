@@ -20,7 +20,7 @@ void PmiService::send_found(const Held& request, std::optional<std::string_view>
   send(request.id, frame.bytes());
 }
 
-bool PmiService::serve_pmi2(ProcessId id) {
+bool PmiService::serve_pmi2(ConnectionId id) {
   const std::string_view command = fields_.command();
   const Held request{id, true, std::string(command),
                      std::string(fields_.find("thrid").value_or(""))};
@@ -34,7 +34,7 @@ bool PmiService::serve_pmi2(ProcessId id) {
   if (command == "kvs-get" && key) {
     send_found(request, find_key(id, *key));
   } else if (command == "kvs-put" && key && value) {
-    tracker_.put(sender, {*key, *value});
+    tracker_.put(id, {*key, *value});
     if (!sender.complaint) send(id, response(request).bytes());
   } else if (command == "kvs-fence") {
     enter_barrier(request);
@@ -47,7 +47,7 @@ bool PmiService::serve_pmi2(ProcessId id) {
     if (nspace.plan.parent) frame.add("spawner-jobid", nspace.plan.parents_kvsname);
     send(id, frame.bytes());
   } else if (command == "job-getid") {
-    send(id, response(request).add("jobid", tracker_.kvsname_of(sender)).bytes());
+    send(id, response(request).add("jobid", tracker_.kvsname_of(id)).bytes());
   } else if (command == "job-connect" || command == "job-disconnect") {
     send(id, response(request, 1).add("errmsg", "jobs cannot read each other's keys").bytes());
   } else if (command == "spawn") {
@@ -55,7 +55,7 @@ bool PmiService::serve_pmi2(ProcessId id) {
     gathered.add(fields_);
     spawn(request, std::move(gathered.wanted));
   } else if (command == "finalize") {
-    tracker_.finalize(sender, Protocol::pmi);
+    tracker_.finalize(id);
     send(id, response(request).bytes());
   } else {
     return false;
@@ -67,7 +67,7 @@ bool PmiService::serve_pmi2_attributes(const Held& request) {
   const auto key = fields_.find("key");
   const auto value = fields_.find("value");
   if (!key) return false;
-  const Namespace::Generation& generation = tracker_.generation_of(process(request.id));
+  const Namespace::Generation& generation = tracker_.generation_of(request.id);
   if (request.command == "info-getjobattr") {
     if (*key == "universeSize") {
       send_found(request, concat(tracker_.universe_of(process(request.id))));
@@ -96,7 +96,7 @@ bool PmiService::serve_pmi2_attributes(const Held& request) {
 void PmiService::put_node_attribute(const Held& request, std::string_view key,
                                     std::string_view value) {
   Process& sender = process(request.id);
-  Namespace::Generation& generation = tracker_.generation_of(sender);
+  Namespace::Generation& generation = tracker_.generation_of(request.id);
   if (!limits::fit(key, value) ||
       tracker_.nspace(sender.id.nspace).count_node_attributes() >= limits::node_attributes) {
     return tracker_.reject(
@@ -107,7 +107,7 @@ void PmiService::put_node_attribute(const Held& request, std::string_view key,
   generation.node_attributes.insert_or_assign(std::string(key), std::string(value));
   send(request.id, response(request).bytes());
   std::erase_if(attribute_waits_, [&](const Held& wait) {
-    if (wait.key != key || &tracker_.generation_of(process(wait.id)) != &generation) return false;
+    if (wait.key != key || &tracker_.generation_of(wait.id) != &generation) return false;
     --connection(wait.id).open_requests;
     send_found(wait, value);
     return true;
@@ -151,11 +151,11 @@ bool PmiService::serve_pmi2_ring(const Held& request) {
     tracker_.reject(sender, concat("sent a ring value of more than ", limits::value, " bytes"));
     return true;
   }
-  Namespace::Generation& generation = tracker_.generation_of(sender);
+  Namespace::Generation& generation = tracker_.generation_of(request.id);
   const Namespace& nspace = tracker_.nspace(sender.id.nspace);
   // A host's processes are in the order of their ranks, so a local neighbour is next to the sender.
   const auto offer = [&](char side, int step, std::string_view value) {
-    const int place = (request.id - nspace.first + nspace.local_size + step) % nspace.local_size;
+    const int place = (sender.index - nspace.first + nspace.local_size + step) % nspace.local_size;
     const int neighbour = (sender.id.rank + nspace.size() + step) % nspace.size();
     const bool is_local = process(nspace.first + place).id.rank == neighbour;
     wire::fast::append_record(is_local ? generation.local_ring : generation.ring,

@@ -8,16 +8,22 @@
 
 namespace upmi::engine {
 
-PmiService::Connection& PmiService::connection(ProcessId id) {
-  if (static_cast<std::size_t>(id) >= connections_.size()) connections_.resize(id + 1);
-  return connections_[id];
+PmiService::Connection& PmiService::connection(ConnectionId id) {
+  if (id.process >= std::ssize(connections_)) connections_.resize(id.process + 1);
+  std::vector<Connection>& own = connections_[id.process];
+  if (id.number >= std::ssize(own)) own.resize(id.number + 1);
+  return own[id.number];
 }
 
-bool PmiService::expects_bulk(ProcessId id) const {
-  return static_cast<std::size_t>(id) < connections_.size() && connections_[id].batch_left > 0;
+// The answer to a question of the last connection must not reach this one.
+void PmiService::open(ConnectionId id) {
+  std::erase_if(asked_, [&](const auto& each) {
+    return each.second.id.process == id.process && each.second.id.number == id.number;
+  });
+  connection(id) = {};
 }
 
-void PmiService::receive(ProcessId id, std::string_view bytes, int sender_pid) {
+void PmiService::receive(ConnectionId id, std::string_view bytes, int sender_pid) {
   sender_ = sender_pid;
   const Process& sender = process(id);
   Connection& link = connection(id);
@@ -26,7 +32,7 @@ void PmiService::receive(ProcessId id, std::string_view bytes, int sender_pid) {
   if (!joined.empty()) bytes = joined.append(bytes);
 
   // After an abort, some libraries send text that is not PMI.
-  while (!sender.complaint && !sender.on(Protocol::pmi).closed) {
+  while (!sender.complaint && !roster_.session(id).closed) {
     const std::size_t used = link.batch_left > 0 ? take_batch(id, bytes) : take_request(id, bytes);
     if (used == 0) {
       link.unread = bytes;
@@ -36,7 +42,7 @@ void PmiService::receive(ProcessId id, std::string_view bytes, int sender_pid) {
   }
 }
 
-std::size_t PmiService::take_request(ProcessId id, std::string_view bytes) {
+std::size_t PmiService::take_request(ConnectionId id, std::string_view bytes) {
   const Framed request = next_request(bytes, connection(id).pmi2);
   if (request.kind == Framed::Kind::oversized) {
     tracker_.reject(process(id),
@@ -50,11 +56,11 @@ std::size_t PmiService::take_request(ProcessId id, std::string_view bytes) {
 }
 
 // Records are staged as they come, so that a large batch is never held twice.
-std::size_t PmiService::take_batch(ProcessId id, std::string_view bytes) {
+std::size_t PmiService::take_batch(ConnectionId id, std::string_view bytes) {
   Connection& link = connection(id);
   const std::string_view batch = bytes.substr(0, link.batch_left);
   std::string_view rest = batch;
-  while (const auto record = wire::fast::take_record(rest)) tracker_.put(process(id), *record);
+  while (const auto record = wire::fast::take_record(rest)) tracker_.put(id, *record);
 
   const std::size_t used = batch.size() - rest.size();
   constexpr std::size_t largest = wire::fast::record_header_size + limits::key + limits::value;
@@ -63,11 +69,11 @@ std::size_t PmiService::take_batch(ProcessId id, std::string_view bytes) {
                                      quote(rest, 80));
   }
   link.batch_left -= used;
-  if (link.batch_left == 0 && !process(id).complaint) tracker_.enter_barrier(process(id));
+  if (link.batch_left == 0 && !process(id).complaint) tracker_.enter_barrier(id);
   return used;
 }
 
-void PmiService::dispatch(ProcessId id, const Framed& request) {
+void PmiService::dispatch(ConnectionId id, const Framed& request) {
   using Kind = Framed::Kind;
   trace(id, "sent", request.body);
   if (request.kind == Kind::frame) frame_ = request.body;
@@ -82,9 +88,9 @@ void PmiService::dispatch(ProcessId id, const Framed& request) {
 
   const std::string_view command = fields_.command();
   if (command == "abort") return abort(id);
-  const Session& session = process(id).on(Protocol::pmi);
+  const Session& session = roster_.session(id);
   if (session.waiting) {
-    return reject("a request while in " + describe(process(id).current_barrier(Protocol::pmi)));
+    return reject("a request while in " + describe(process(id).current_barrier(session)));
   }
   if (!session.active() && command != "init" && command != "finalize") {
     return reject(session.state == Session::State::fresh ? "a PMI request before init"
@@ -96,7 +102,7 @@ void PmiService::dispatch(ProcessId id, const Framed& request) {
   if (!served) reject("an unknown or incomplete PMI request");
 }
 
-void PmiService::abort(ProcessId id) {
+void PmiService::abort(ConnectionId id) {
   auto code = fields_.number<long long>("exitcode");
   if (!code) code = fields_.number<long long>("exit_code");
   std::string_view message;
@@ -108,16 +114,16 @@ void PmiService::abort(ProcessId id) {
 }
 
 void PmiService::enter_barrier(Held request) {
-  const ProcessId id = request.id;
+  const ConnectionId id = request.id;
   connection(id).barrier = std::move(request);
-  if (connection(id).batch_left == 0) tracker_.enter_barrier(process(id));
+  if (connection(id).batch_left == 0) tracker_.enter_barrier(id);
 }
 
-void PmiService::release(const std::vector<ProcessId>& ids, std::string_view ring) {
-  const std::string local = std::exchange(tracker_.generation_of(process(ids[0])).local_ring, {});
+void PmiService::release(const std::vector<ConnectionId>& ids, std::string_view ring) {
+  const std::string local = std::exchange(tracker_.generation_of(ids[0]).local_ring, {});
   const std::string_view runs[] = {local, ring};
   const std::string ring_values = local.empty() && ring.empty() ? "" : wire::segment::build(runs);
-  for (const ProcessId id : ids) {
+  for (const ConnectionId id : ids) {
     const Held& request = connection(id).barrier;
     if (request.pmi2) {
       release_pmi2(request, ring_values);
@@ -172,7 +178,7 @@ void PmiService::spawn(const Held& request, Spawn wanted) {
   if (std::exchange(connection(request.id).spawning, true)) {
     return tracker_.reject(process(request.id), "asked for a spawn before its last was answered");
   }
-  wanted.parents_kvsname = tracker_.kvsname_of(process(request.id));
+  wanted.parents_kvsname = tracker_.kvsname_of(request.id);
   ask(request, std::move(wanted));
 }
 
@@ -181,22 +187,23 @@ void PmiService::answer_spawn(const Held& request, const Answer& answer) {
   const int rc = answer.outcome == Outcome::done ? 0 : 1;
   if (!request.pmi2) return send(request.id, wire::pmi1::line("spawn_result", "rc", rc));
   wire::pmi2::Frame frame = response(request, rc);
-  if (rc == 0) frame.add("jobid", tracker_.kvsname_of(answer.nspace));
+  if (rc == 0) frame.add("jobid", tracker_.name_of(answer.nspace));
   if (rc != 0) frame.add("errmsg", answer.text);
   send(request.id, frame.bytes());
 }
 
 void PmiService::forget(const Namespace& nspace) {
   const auto is_its = [&](const Held& held) {
-    return nspace.first <= held.id && held.id < nspace.end();
+    return nspace.first <= held.id.process && held.id.process < nspace.end();
   };
   std::erase_if(asked_, [&](const auto& each) { return is_its(each.second); });
   std::erase_if(attribute_waits_, is_its);
-  for (ProcessId id = nspace.first; id < nspace.end(); ++id) connection(id) = {};
+  const auto end = std::min<ProcessId>(nspace.end(), static_cast<ProcessId>(connections_.size()));
+  for (ProcessId id = nspace.first; id < end; ++id) connections_[id].clear();
 }
 
-std::optional<std::string_view> PmiService::find_key(ProcessId id, std::string_view key) {
-  const auto value = tracker_.generation_of(process(id)).store.find(key);
+std::optional<std::string_view> PmiService::find_key(ConnectionId id, std::string_view key) {
+  const auto value = tracker_.generation_of(id).store.find(key);
   // Each rank of MPICH would find the topology again. One that is alone can do that as fast.
   if (value || key != "PMI_hwloc_xmlfile" || options_.platform == nullptr ||
       roster_.processes.size() < 2) {
@@ -209,21 +216,20 @@ std::optional<std::string_view> PmiService::find_key(ProcessId id, std::string_v
 void PmiService::check_starvation() {
   if (attribute_waits_.empty()) return;
   std::erase_if(attribute_waits_, [&](const Held& wait) {
-    const Session& session = process(wait.id).on(Protocol::pmi);
-    if (session.active() && !session.closed) return false;
+    if (roster_.session(wait.id).open()) return false;
     --connection(wait.id).open_requests;
     return true;
   });
   std::vector<bool> waits(roster_.processes.size());
-  for (const Held& wait : attribute_waits_) waits[wait.id] = true;
+  for (const Held& wait : attribute_waits_) waits[wait.id.process] = true;
 
   std::optional<std::pair<int, std::uint32_t>> checked;
   for (const Held& wait : attribute_waits_) {
     const Process& waiter = process(wait.id);
-    const std::pair where(waiter.id.nspace, waiter.on(Protocol::pmi).generation);
+    const std::pair where(waiter.id.nspace, roster_.session(wait.id).generation);
     if (checked == where) continue;
     checked = where;
-    if (anyone_may_put(waiter, waits)) continue;
+    if (anyone_may_put(wait.id, waits)) continue;
     return outbox_.raise(
         roster_.accuse(waiter, CauseKind::starved, 1,
                        concat("waits for the node attribute ", quote(wait.key),
@@ -231,26 +237,26 @@ void PmiService::check_starvation() {
   }
 }
 
-bool PmiService::anyone_may_put(const Process& waiter, const std::vector<bool>& waits) {
-  const Namespace& nspace = tracker_.nspace(waiter.id.nspace);
-  const auto awaited = waiter.next_barrier(Protocol::pmi);
+bool PmiService::anyone_may_put(ConnectionId waiter, const std::vector<bool>& waits) {
+  const Namespace& nspace = tracker_.nspace(process(waiter).id.nspace);
+  const Session& own = roster_.session(waiter);
   for (ProcessId id = nspace.first; id < nspace.end(); ++id) {
-    const Session& other = process(id).on(Protocol::pmi);
-    const auto next = process(id).next_barrier(Protocol::pmi);
+    if (waits[id] || process(id).has_left(Protocol::pmi, own.generation)) continue;
+    const Session* other = process(id).active_in(Protocol::pmi, own.generation);
     // A barrier can still open if another thread of the waiter has entered it.
-    const bool stuck = waits[id] || (other.waiting && next > awaited);
-    if (!other.closed && !stuck && next.first <= awaited.first) return true;
+    if (other == nullptr || !other->waiting || own.waiting) return true;
   }
   return false;
 }
 
-void PmiService::send(ProcessId id, std::string bytes,
+void PmiService::send(ConnectionId id, std::string bytes,
                       std::vector<std::shared_ptr<const SharedBytes>> attachments) {
   trace(id, "got", bytes);
-  outbox_.actions.emplace_back(Reply{id, std::move(bytes), std::move(attachments)});
+  outbox_.actions.emplace_back(
+      Reply{id.process, std::move(bytes), std::move(attachments), id.number});
 }
 
-void PmiService::trace(ProcessId id, std::string_view arrow, std::string_view bytes) {
+void PmiService::trace(ConnectionId id, std::string_view arrow, std::string_view bytes) {
   if (!options_.trace) return;
   if (bytes.ends_with('\n')) bytes.remove_suffix(1);
   outbox_.actions.emplace_back(

@@ -28,11 +28,13 @@ class PmiService {
   PmiService(const Options& options, Roster& roster, Tracker& tracker, Outbox& outbox)
       : options_(options), roster_(roster), tracker_(tracker), outbox_(outbox) {}
 
+  // Before the first bytes of a connection whose number may have been used before.
+  void open(ConnectionId id);
   // Takes any fragment. Bad input ends the job; it never throws.
-  void receive(ProcessId id, std::string_view bytes, int sender_pid);
-  bool expects_bulk(ProcessId id) const;
+  void receive(ConnectionId id, std::string_view bytes, int sender_pid);
+  bool expects_bulk(ConnectionId id) { return connection(id).batch_left > 0; }
 
-  void release(const std::vector<ProcessId>& ids, std::string_view ring);
+  void release(const std::vector<ConnectionId>& ids, std::string_view ring);
   void answer(const Answer& answer);
   // Before the numbers of its processes are used again.
   void forget(const Namespace& nspace);
@@ -43,7 +45,7 @@ class PmiService {
  private:
   // A request whose reply comes later, and what it takes to address that reply.
   struct Held {
-    ProcessId id = 0;
+    ConnectionId id;
     bool pmi2 = false;
     std::string command;
     std::string thread;
@@ -57,20 +59,22 @@ class PmiService {
     std::uint64_t mapped_version = 0;
     std::size_t open_requests = 0;
     bool spawning = false;
+    bool used_fast_path = false;
     Held barrier;
     std::unique_ptr<SpawnRequest> spawn;
   };
 
-  std::size_t take_request(ProcessId id, std::string_view bytes);
-  std::size_t take_batch(ProcessId id, std::string_view bytes);
-  void dispatch(ProcessId id, const Framed& request);
+  std::size_t take_request(ConnectionId id, std::string_view bytes);
+  std::size_t take_batch(ConnectionId id, std::string_view bytes);
+  void dispatch(ConnectionId id, const Framed& request);
   // These return false for a request that is unknown or lacks a field.
-  bool serve_pmi1(ProcessId id);
-  bool serve_pmi1_store(ProcessId id);
-  bool serve_pmi1_names(ProcessId id);
-  bool serve_pmi1_spawn(ProcessId id);
-  bool serve_pmi1_init(ProcessId id);
-  bool serve_pmi2(ProcessId id);
+  bool serve_pmi1(ConnectionId id);
+  bool serve_pmi1_store(ConnectionId id);
+  bool serve_pmi1_names(ConnectionId id);
+  bool serve_pmi1_spawn(ConnectionId id);
+  bool serve_pmi1_init(ConnectionId id);
+  void serve_pmi1_finalize(ConnectionId id);
+  bool serve_pmi2(ConnectionId id);
   bool serve_pmi2_attributes(const Held& request);
   bool serve_pmi2_names(const Held& request);
   bool serve_pmi2_ring(const Held& request);
@@ -81,7 +85,7 @@ class PmiService {
   void answer_pmi1(const Held& request, std::string_view error, std::string_view port);
   void answer_pmi2(const Held& request, std::string_view error, std::string_view port);
 
-  void abort(ProcessId id);
+  void abort(ConnectionId id);
   void enter_barrier(Held request);
   bool hold(const Held& request);
   void ask(const Held& request, Question question);
@@ -89,27 +93,27 @@ class PmiService {
   void answer_name(const Held& request, std::string_view error, std::string_view port = {});
   void spawn(const Held& request, Spawn wanted);
   void answer_spawn(const Held& request, const Answer& answer);
-  std::optional<std::string_view> find_key(ProcessId id, std::string_view key);
-  bool anyone_may_put(const Process& waiter, const std::vector<bool>& waits);
+  std::optional<std::string_view> find_key(ConnectionId id, std::string_view key);
+  bool anyone_may_put(ConnectionId waiter, const std::vector<bool>& waits);
   void put_node_attribute(const Held& request, std::string_view key, std::string_view value);
 
   static wire::pmi2::Frame response(const Held& request, int rc = 0);
   void send_found(const Held& request, std::optional<std::string_view> value);
-  void send(ProcessId id, std::string bytes,
+  void send(ConnectionId id, std::string bytes,
             std::vector<std::shared_ptr<const SharedBytes>> attachments = {});
-  void trace(ProcessId id, std::string_view arrow, std::string_view bytes);
+  void trace(ConnectionId id, std::string_view arrow, std::string_view bytes);
 
-  Process& process(ProcessId id) { return roster_.processes[id]; }
-  Connection& connection(ProcessId id);
+  Process& process(ConnectionId id) { return roster_.processes[id.process]; }
+  Connection& connection(ConnectionId id);
 
   Options options_;
   Roster& roster_;
   Tracker& tracker_;
   Outbox& outbox_;
-  std::deque<Connection> connections_;
-  wire::Fields fields_;  // The request being served.
-  std::string frame_;    // What `fields_` points into, for PMI-2.
-  int sender_ = 0;       // The pid that it came from, if that is known.
+  std::deque<std::vector<Connection>> connections_;  // By process, and then by number.
+  wire::Fields fields_;                              // The request being served.
+  std::string frame_;                                // What `fields_` points into, for PMI-2.
+  int sender_ = 0;                                   // The pid that it came from, if that is known.
   std::optional<std::optional<std::string>> topology_file_;  // Once it has been asked for.
   std::map<std::uint64_t, Held> asked_;                      // By ticket.
   std::vector<Held> attribute_waits_;

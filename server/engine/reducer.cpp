@@ -114,9 +114,13 @@ std::vector<Up> Reducer::lose(int branch) {
   return ready;
 }
 
-// The first fault of each kind is all that the judge can use.
+// The first fault of each kind is all that the judge can use, but for a few more to announce.
 bool Reducer::is_news(const Fault& fault) {
-  return faults_.emplace(fault.cause.kind, fault.ends_job).second;
+  const int wanted = fault.ends_job ? 1 : limits::announced_failures + 1;
+  int& passed_on = faults_[{fault.cause.kind, fault.ends_job}];
+  if (passed_on == wanted) return false;
+  ++passed_on;
+  return true;
 }
 
 Reducer::OpenBarrier* Reducer::find_open(const BarrierId& barrier) {

@@ -69,7 +69,7 @@ class Reducer {
   std::map<int, std::set<int>> branches_by_namespace_;
   std::set<int> ever_used_;
   std::set<int> lost_;
-  std::set<std::pair<CauseKind, bool>> faults_;
+  std::map<std::pair<CauseKind, bool>, int> faults_;
   std::set<std::string> topics_;
   std::map<BarrierId, OpenBarrier> barriers_;
   // By serial number or by namespace.

@@ -90,7 +90,7 @@ bool Requests::try_to_serve(const Request& request) {
     Answer answer = request.answer(Outcome::done);
     answer.commits = commits;
     outbox_.up.emplace_back(std::move(answer));
-  } else if (session.has_left(read->generation)) {
+  } else if (owner->has_left(Protocol::pmix, read->generation)) {
     outbox_.up.emplace_back(request.answer(Outcome::deserted));
   } else {
     return false;

@@ -23,6 +23,36 @@ ProcessId first_unused(const std::map<int, Namespace>& namespaces, int count) {
 
 }  // namespace
 
+const Session* Process::active_in(Protocol protocol, std::uint32_t generation) const {
+  const auto found = std::ranges::find_if(sessions, [&](const Session& each) {
+    return each.active() && each.protocol == protocol && each.generation == generation;
+  });
+  return found == sessions.end() ? nullptr : &*found;
+}
+
+bool Process::has_joined(Protocol protocol, std::uint32_t generation) const {
+  if (protocol == Protocol::pmi) return generation < pmi_generations;
+  // A spawned rank's count of these begins at its parent's.
+  const Session& pmix = on(Protocol::pmix);
+  return generation < pmix.generation + (pmix.state == Session::State::fresh ? 0 : 1);
+}
+
+bool Process::has_left(Protocol protocol, std::uint32_t generation) const {
+  if (const Session* session = active_in(protocol, generation)) return session->closed;
+  if (has_joined(protocol, generation)) return true;
+  return protocol == Protocol::pmi ? cut_off : on(Protocol::pmix).closed;
+}
+
+bool Process::is_held_by(const Wait& wait) const {
+  if (wait.ticket == 0) {
+    const Session* session = active_in(wait.in.protocol, wait.in.generation);
+    return session != nullptr && !session->closed;
+  }
+  return std::ranges::any_of(sessions, [&](const Session& each) {
+    return each.open() && each.protocol == wait.in.protocol;
+  });
+}
+
 const Wait* Process::entry_to(const BarrierId& barrier) const {
   const auto found = std::ranges::find(waits, barrier, &Wait::in);
   return found == waits.end() ? nullptr : &*found;
@@ -55,7 +85,7 @@ Namespace& Roster::add(NamespacePlan plan) {
 void Roster::forget(int nspace) {
   const Namespace& gone = namespaces.at(nspace);
   for (ProcessId id = gone.first; id < gone.end(); ++id) {
-    processes[id] = {.index = id, .disowned = true};
+    processes[id] = {.index = id, .disowned = true, .cut_off = true};
     for (Session& session : processes[id].sessions) session.closed = true;
   }
   namespaces.erase(nspace);
@@ -118,7 +148,9 @@ Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
     } else {
       append(detail, "pid ", process.pid);
       if (platform != nullptr) append(detail, ", ", platform->process_state(process.pid));
-      if (!process.on(barrier.protocol).active()) detail += ", has not initialised";
+      if (process.active_in(barrier.protocol, barrier.generation) == nullptr) {
+        detail += ", has not initialised";
+      }
       if (const Wait* other = process.current_wait()) append(detail, ", in ", describe(other->in));
     }
     absent.details.push_back(std::move(detail));

@@ -1,22 +1,24 @@
 // What one host knows about the job's namespaces, and about its own processes.
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "server/engine/namespace.hpp"
 
 namespace upmi::engine {
 
-// One process's standing on one protocol.
+// One process's standing on one of its connections.
 struct Session {
   enum class State : std::uint8_t { fresh, active, finalized };
 
+  Protocol protocol = Protocol::pmi;
   State state = State::fresh;
   bool waiting = false;  // In a barrier of its whole namespace.
   bool closed = false;
@@ -27,10 +29,6 @@ struct Session {
 
   bool active() const { return state == State::active; }
   bool open() const { return active() && !closed; }
-  // Whether it will do nothing more in that generation.
-  bool has_left(std::uint32_t wanted) const {
-    return closed || generation > wanted || (generation == wanted && state == State::finalized);
-  }
 };
 
 struct Wait {
@@ -44,7 +42,11 @@ struct Process {
   RankId id;
   int appnum = 0;
   int pid = 0;
-  std::array<Session, 2> sessions;
+  // By the number of their connections. Several PMI sessions may be active, each in a generation
+  // of its own.
+  std::vector<Session> sessions{{Protocol::pmi}, {Protocol::pmix}};
+  std::uint32_t pmi_generations = 0;  // That it has joined.
+  int speaker = 0;                    // Of its latest session.
   // PMIx has calls that do not block, so there may be several. A barrier stays here until it is
   // released, even if the process has left meanwhile.
   std::vector<Wait> waits;
@@ -58,6 +60,8 @@ struct Process {
   bool awaited = false;   // Its parent waits for it outside PMI, so it has to initialise.
   bool wrapped = false;   // The program that initialised is not the process that was started.
   bool gives_own_verdict = false;
+  bool cut_off = false;     // It can begin no further PMI session.
+  bool in_runtime = false;  // Its finalize ended only a bootstrap, and its peers still rely on it.
 
   std::uint64_t first_sign = 0;  // Orders the first signs of trouble; 0 if there was none.
   std::optional<Time> disconnected_at;
@@ -72,32 +76,29 @@ struct Process {
   }
 
   bool running() const { return started && !exit; }
-  bool unfinalized() const { return on(Protocol::pmi).active() || on(Protocol::pmix).active(); }
+  bool unfinalized() const { return std::ranges::any_of(sessions, &Session::active); }
   bool finalized() const { return init_at && !unfinalized(); }
 
   // Of its whole namespace.
-  BarrierId current_barrier(Protocol protocol) const {
-    return {id.nspace, protocol, on(protocol).generation, on(protocol).barrier};
+  BarrierId current_barrier(const Session& session) const {
+    return {id.nspace, session.protocol, session.generation, session.barrier};
   }
 
-  // The generation and number of the first such barrier that it has not entered, and still could.
-  std::pair<std::uint32_t, std::uint32_t> next_barrier(Protocol protocol) const {
-    const Session& session = on(protocol);
-    if (session.state == Session::State::finalized) return {session.generation + 1, 0};
-    return {session.generation, session.barrier + (session.waiting ? 1 : 0)};
+  // The session that it has begun in that generation and not finalized, if there is one.
+  const Session* active_in(Protocol protocol, std::uint32_t generation) const;
+  Session* active_in(Protocol protocol, std::uint32_t generation) {
+    return const_cast<Session*>(std::as_const(*this).active_in(protocol, generation));
   }
+  bool has_joined(Protocol protocol, std::uint32_t generation) const;
+  // Whether it will do nothing more in that generation.
+  bool has_left(Protocol protocol, std::uint32_t generation) const;
 
   const Wait* entry_to(const BarrierId& barrier) const;
   // Whether the program that began the wait is still there to see its end.
-  bool is_held_by(const Wait& wait) const {
-    const Session& session = on(wait.in.protocol);
-    return session.open() && (wait.ticket != 0 || session.generation == wait.in.generation);
-  }
+  bool is_held_by(const Wait& wait) const;
   // The oldest of those.
   const Wait* current_wait() const;
 };
-
-constexpr Protocol protocols[] = {Protocol::pmi, Protocol::pmix};
 
 struct Roster {
   int host = 0;
@@ -111,6 +112,8 @@ struct Roster {
 
   Namespace& add(NamespacePlan plan);
   void forget(int nspace);
+
+  Session& session(ConnectionId id) { return processes[id.process].sessions[id.number]; }
 
   // Null unless the rank is on this host.
   const Process* find(const RankId& rank) const;

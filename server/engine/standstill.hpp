@@ -17,8 +17,10 @@ class Standstill {
  public:
   explicit Standstill(Outbox& outbox) : outbox_(outbox) {}
 
-  // Whether a wait of that kind is open.
-  void set_possible(bool possible) {
+  // Whether a wait of that kind is open. `crossed` is as in Census.
+  void set_possible(bool possible, bool crossed) {
+    if (std::exchange(crossed_, crossed) != crossed) still_at_.reset();
+    possible |= crossed;
     if (!possible) {
       due_ = never;
       still_at_.reset();
@@ -32,7 +34,7 @@ class Standstill {
   void advance() {
     if (outbox_.now < due_) return;
     due_ = never;
-    outbox_.down.emplace_back(Census{++serial_});
+    outbox_.down.emplace_back(Census{++serial_, crossed_});
   }
   Time deadline() const { return due_; }
 
@@ -53,6 +55,7 @@ class Standstill {
 
   Outbox& outbox_;
   bool possible_ = false;
+  bool crossed_ = false;
   Time due_ = never;
   Duration pause_{};
   std::uint32_t serial_ = 0;

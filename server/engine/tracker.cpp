@@ -15,13 +15,14 @@ Cause store_overflow(std::string_view host) {
           std::string(host)};
 }
 
-Tracker::Tracker(const Job& job, Roster& roster, Outbox& outbox)
+Tracker::Tracker(const Job& job, bool has_connector, Roster& roster, Outbox& outbox)
     : roster_(roster),
       outbox_(outbox),
       job_name_(job.name),
       memory_kinds_(job.spec.memory_kinds),
       universe_(std::max(job.universe, job.placement.size)),
-      keep_going_(job.spec.rules.keep_going) {
+      keep_going_(job.spec.rules.keep_going),
+      has_connector_(has_connector) {
   add_namespace(NamespacePlan::as_launched(job));
 }
 
@@ -43,7 +44,7 @@ void Tracker::disown(Namespace& failed) {
   for (ProcessId id = failed.first; id < failed.end(); ++id) {
     Process& process = roster_.processes[id];
     process.disowned = true;
-    for (const Protocol protocol : protocols) disconnect(process, protocol);
+    disconnect_all(process);
   }
 }
 
@@ -54,48 +55,78 @@ bool Tracker::strict() const {
   return !keep_going_ && std::ranges::any_of(roster_.namespaces, is_company);
 }
 
-Namespace::Generation& Tracker::generation_of(const Process& process) {
-  return nspace(process.id.nspace).generations[process.on(Protocol::pmi).generation];
+Namespace::Generation& Tracker::generation_of(ConnectionId id) {
+  const int own = roster_.processes[id.process].id.nspace;
+  return nspace(own).generations[roster_.session(id).generation];
 }
 
-std::string Tracker::kvsname_of(int nspace) const {
+std::string Tracker::name_of(int nspace) const {
   return nspace == 0 ? job_name_ : concat(job_name_, "-s", nspace);
 }
 
-std::string Tracker::kvsname_of(const Process& process) const {
-  const std::string name = kvsname_of(process.id.nspace);
-  const std::uint32_t generation = process.on(Protocol::pmi).generation;
+std::string Tracker::kvsname_of(ConnectionId id) const {
+  const std::string name = name_of(roster_.processes[id.process].id.nspace);
+  const std::uint32_t generation = roster_.session(id).generation;
   return generation == 0 ? name : concat(name, "-g", generation);
 }
 
-void Tracker::init(Process& process, Protocol protocol, int speaker) {
-  Session& session = process.on(protocol);
+std::optional<ConnectionId> Tracker::connect(Process& process) {
+  if (process.cut_off || process.complaint) return std::nullopt;
+  constexpr std::size_t inherited = 2;
+  std::vector<Session>& sessions = process.sessions;
+  const auto unused =
+      std::find_if(sessions.begin() + inherited, sessions.end(),
+                   [](const Session& each) { return each.closed && !each.active(); });
+  const std::size_t number = unused - sessions.begin();
+  if (number == inherited + limits::connections) {
+    reject(process, concat("has more than ", limits::connections,
+                           " clients of libupmi at once; destroy those that are done"));
+    return std::nullopt;
+  }
+  sessions.resize(std::max(sessions.size(), number + 1));
+  sessions[number] = {};
+  return ConnectionId(process.index, static_cast<int>(number));
+}
+
+void Tracker::init(ConnectionId id, int speaker) {
+  Process& process = roster_.processes[id.process];
+  Session& session = roster_.session(id);
+  const Protocol protocol = session.protocol;
   if (protocol == Protocol::pmix && session.closed && !process.exit) {
     return reject(process, "connected to PMIx again, after a program that did not finalize");
   }
-  // The two would read each other's replies from the one socket.
-  if (session.open() && speaker != 0 && session.speaker != 0 && speaker != session.speaker) {
+  // On one socket, the two would read each other's replies. On two, the helper would put this rank
+  // a generation ahead of those that run none.
+  const auto is_anothers = [&](const Session& each) {
+    return each.protocol == protocol && each.open() && each.speaker != 0 && each.speaker != speaker;
+  };
+  if (speaker != 0 && std::ranges::any_of(process.sessions, is_anothers)) {
     return reject(process, concat("ran a helper (pid ", speaker,
                                   ") that initialised PMI in its name, while the rank itself had "
                                   "not finalized; run the helper with a launcher of its own"));
   }
   if (session.active() || session.closed) return;
-  if (session.state == Session::State::finalized) ++session.generation;
-  process.gives_own_verdict = false;
-  session = {.state = Session::State::active,
-             .generation = session.generation,
+  const bool was_used = session.state == Session::State::finalized;
+  session = {.protocol = protocol,
+             .state = Session::State::active,
+             .generation = protocol == Protocol::pmi ? process.pmi_generations++
+                                                     : session.generation + (was_used ? 1 : 0),
              .barrier = 1,
              .speaker = speaker};
+  process.gives_own_verdict = false;
+  if (speaker != 0 && std::exchange(process.speaker, speaker) != speaker)
+    process.in_runtime = false;
   process.wrapped |= speaker != 0 && speaker != process.pid;
   if (!process.init_at) process.init_at = outbox_.now;
-  if (protocol == Protocol::pmi) join_generation(process);
+  if (protocol == Protocol::pmi) join_generation(id);
 }
 
-void Tracker::join_generation(Process& process) {
+void Tracker::join_generation(ConnectionId id) {
+  Process& process = roster_.processes[id.process];
   Namespace& own = nspace(process.id.nspace);
-  Namespace::Generation& generation = generation_of(process);
+  Namespace::Generation& generation = generation_of(id);
   const bool first = ++generation.connected == 1;
-  if (first && process.on(Protocol::pmi).generation > 0) drop_past_generations(own);
+  if (first && roster_.session(id).generation > 0) drop_past_generations(own);
   if (own.generations.size() > limits::generations) {
     return reject(process, concat("is more than ", limits::generations,
                                   " programs ahead of another rank of its host"));
@@ -104,42 +135,52 @@ void Tracker::join_generation(Process& process) {
 }
 
 void Tracker::drop_past_generations(Namespace& own) {
-  std::uint32_t oldest = UINT32_MAX;
-  for (ProcessId id = own.first; id < own.end(); ++id) {
-    const Process& each = roster_.processes[id];
-    if (each.on(Protocol::pmi).closed) continue;
-    oldest = std::min(oldest, each.next_barrier(Protocol::pmi).first);
-  }
-  own.generations.erase(own.generations.begin(), own.generations.lower_bound(oldest));
+  const auto first = roster_.processes.begin() + own.first;
+  std::erase_if(own.generations, [&](const auto& each) {
+    return std::all_of(first, first + own.local_size, [&](const Process& process) {
+      return process.has_left(Protocol::pmi, each.first);
+    });
+  });
 }
 
-void Tracker::finalize(Process& process, Protocol protocol) {
-  Session& session = process.on(protocol);
+void Tracker::finalize(ConnectionId id) {
+  Session& session = roster_.session(id);
   if (!session.open()) return;
-  if (protocol == Protocol::pmi) {
+  if (session.protocol == Protocol::pmi) {
     // A rank that comes late can pass no barrier here, so it needs none of these keys.
-    Namespace::Generation& generation = generation_of(process);
+    Namespace::Generation& generation = generation_of(id);
     if (++generation.finished == generation.connected) generation.store = {};
   }
   session.state = Session::State::finalized;
   session.waiting = false;
-  note_left(process, protocol);
+  note_left(roster_.processes[id.process], session.protocol);
 }
 
-void Tracker::put(Process& process, const wire::fast::Record& record) {
+// Brokers notice the loss of one another, and know better what to say about it.
+void Tracker::note_runtime(ConnectionId id) {
+  const Session& session = roster_.session(id);
+  if (!session.open()) return;
+  const bool is_broker =
+      session.protocol == Protocol::pmi && generation_of(id).store.find(own_verdict_key);
+  roster_.processes[id.process].in_runtime = !is_broker;
+}
+
+void Tracker::put(ConnectionId id, const wire::fast::Record& record) {
+  Process& process = roster_.processes[id.process];
   if (!limits::fit(record.key, record.value)) {
     return reject(process, concat("put ", record.value.size(), " bytes under the key ",
                                   quote(record.key), "; the limits are ", limits::key,
                                   " bytes for a key and ", limits::value, " for a value"));
   }
   if (record.key == own_verdict_key && process.id == RankId{}) process.gives_own_verdict = true;
-  if (!generation_of(process).store.stage(record)) outbox_.raise(store_overflow(roster_.host_name));
+  if (!generation_of(id).store.stage(record)) outbox_.raise(store_overflow(roster_.host_name));
 }
 
-void Tracker::enter_barrier(Process& process) {
-  const BarrierId barrier = process.current_barrier(Protocol::pmi);
+void Tracker::enter_barrier(ConnectionId id) {
+  Process& process = roster_.processes[id.process];
+  const BarrierId barrier = process.current_barrier(roster_.session(id));
   if (!barriers_.enter(process, barrier)) return;
-  Namespace::Generation& generation = generation_of(process);
+  Namespace::Generation& generation = generation_of(id);
   barriers_.arrive(barrier, {generation.store.take_staged(), std::exchange(generation.ring, {})});
 }
 
@@ -147,7 +188,7 @@ BarrierId Tracker::enter_pmix(Process& process, BarrierId wanted, std::optional<
   Members own;
   own.add(process.id.nspace, RankSet::below(nspace(process.id.nspace).size()));
   if (wanted.kind == WaitKind::barrier && wanted.members == own) {
-    wanted = process.current_barrier(Protocol::pmix);
+    wanted = process.current_barrier(process.on(Protocol::pmix));
   } else {
     // It belongs to no one namespace, and all members must give it the same name.
     wanted.nspace = 0;
@@ -164,12 +205,10 @@ void Tracker::commit(Process& process) {
   requests_.check_fetches(process.id);
 }
 
-std::vector<ProcessId> Tracker::release(const Release& release) {
-  std::vector<ProcessId> released = barriers_.release(release);
+std::vector<ConnectionId> Tracker::release(const Release& release) {
+  std::vector<ConnectionId> released = barriers_.release(release);
   if (release.barrier.protocol != Protocol::pmi || released.empty()) return released;
-  if (generation_of(roster_.processes[released.front()]).store.publish(release.data.puts)) {
-    return released;
-  }
+  if (generation_of(released.front()).store.publish(release.data.puts)) return released;
   outbox_.raise(store_overflow(roster_.host_name));
   return {};
 }
@@ -189,13 +228,38 @@ void Tracker::complain(Process& process, Cause cause) {
   outbox_.raise(std::move(cause));
 }
 
-void Tracker::disconnect(Process& process, Protocol protocol) {
-  Session& session = process.on(protocol);
+void Tracker::disconnect(ConnectionId id) {
+  Process& process = roster_.processes[id.process];
+  Session& session = roster_.session(id);
   if (session.closed) return;
   session.closed = true;
+  const bool is_pmi_fd = &session == &process.on(Protocol::pmi);
+  if (is_pmi_fd && !may_connect_without_pmi_fd(process)) process.cut_off = true;
   if (session.active()) process.disconnected_at = outbox_.now;
-  roster_.note_sign(process);
-  note_left(process, protocol);
+  // To close a connection that has been finalized is no sign, while the rank may open another.
+  if (session.active() || session.protocol == Protocol::pmix || process.cut_off) {
+    roster_.note_sign(process);
+  }
+  note_left(process, session.protocol);
+}
+
+// Ranks share the connector, so nothing shows that one has closed it. A rank that closes PMI_FD is
+// taken to have closed both, unless an MPI library did that in finalizing, or libupmi is in use.
+bool Tracker::may_connect_without_pmi_fd(const Process& process) const {
+  const Session& inherited = process.on(Protocol::pmi);
+  if (!has_connector_ || inherited.active()) return false;
+  return inherited.state == Session::State::finalized ||
+         std::ranges::any_of(process.sessions, [](const Session& each) {
+           return each.open() && each.protocol == Protocol::pmi;
+         });
+}
+
+void Tracker::disconnect_all(Process& process) {
+  process.cut_off = true;
+  for (int number = 0; number < std::ssize(process.sessions); ++number) {
+    disconnect({process.index, number});
+  }
+  barriers_.note_left(process);
 }
 
 void Tracker::exited(Process& process, const Exit& exit) {
@@ -205,7 +269,7 @@ void Tracker::exited(Process& process, const Exit& exit) {
   if (auto cause = rules::judge_exit(roster_, process, strict()); cause && !process.complaint) {
     outbox_.raise(std::move(*cause), rules::exit_ends_job(process, keep_going_));
   }
-  for (const Protocol protocol : protocols) disconnect(process, protocol);
+  disconnect_all(process);
 }
 
 void Tracker::note_left(Process& process, Protocol protocol) {
@@ -213,8 +277,9 @@ void Tracker::note_left(Process& process, Protocol protocol) {
   if (protocol == Protocol::pmix) requests_.note_left(process);
 }
 
-Headcount Tracker::count_heads(Platform* platform) const {
-  Headcount count{.anyone_at_work = barriers_.any_collecting() || requests_.any_fetching(),
+Headcount Tracker::count_heads(const Census& census, Platform* platform) const {
+  Headcount count{.serial = census.serial,
+                  .anyone_at_work = barriers_.any_collecting() || requests_.any_fetching(),
                   .steps = roster_.steps};
   // The cheap question comes first, and nearly always settles it.
   std::vector<std::pair<const Process*, const Wait*>> waiters;
@@ -225,11 +290,12 @@ Headcount Tracker::count_heads(Platform* platform) const {
   }
   for (const auto& [process, wait] : waiters) {
     if (count.anyone_at_work) break;
-    if (wait->in.protocol == Protocol::pmi) continue;
-    const int speaker = process->on(Protocol::pmix).speaker;
-    count.anyone_at_work =
-        platform == nullptr || !platform->is_blocked(speaker, wait->in.is_whole());
-    if (!count.stuck && !wait->in.is_whole()) {
+    // Only in a barrier of another session could such a rank do anything for the others.
+    if (wait->in.protocol == Protocol::pmi && !census.crossed) continue;
+    const int speaker =
+        wait->in.protocol == Protocol::pmi ? process->speaker : process->on(Protocol::pmix).speaker;
+    count.anyone_at_work = platform == nullptr || !platform->is_blocked(speaker, wait->in);
+    if (!count.stuck && (!wait->in.is_whole() || census.crossed)) {
       count.stuck = rules::judge_standstill(roster_, *process, wait->in);
     }
   }

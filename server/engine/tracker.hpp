@@ -13,33 +13,37 @@ namespace upmi::engine {
 
 class Tracker {
  public:
-  Tracker(const Job& job, Roster& roster, Outbox& outbox);
+  // With `has_connector`, ranks can open connections besides those that they begin with.
+  Tracker(const Job& job, bool has_connector, Roster& roster, Outbox& outbox);
 
   // What ranks do. `speaker` is the pid of the program that speaks, or 0.
-  void init(Process& process, Protocol protocol, int speaker);
-  void finalize(Process& process, Protocol protocol);
-  void put(Process& process, const wire::fast::Record& record);
-  void enter_barrier(Process& process);
+  std::optional<ConnectionId> connect(Process& process);
+  void init(ConnectionId id, int speaker);
+  void finalize(ConnectionId id);
+  // Its finalize will end only a bootstrap.
+  void note_runtime(ConnectionId id);
+  void put(ConnectionId id, const wire::fast::Record& record);
+  void enter_barrier(ConnectionId id);
   // Returns the barrier, of which `wanted` gives only the kind, the name and the members.
   BarrierId enter_pmix(Process& process, BarrierId wanted, std::optional<Duration> timeout);
   void commit(Process& process);
   void abort(Process& process, std::optional<long long> code, std::string_view message);
   void reject(Process& process, std::string_view what);
-  void disconnect(Process& process, Protocol protocol);
+  void disconnect(ConnectionId id);
   void exited(Process& process, const Exit& exit);
 
-  // What the judge says. release() returns the processes to answer.
-  std::vector<ProcessId> release(const Release& release);
+  // What the judge says. release() returns the connections to answer.
+  std::vector<ConnectionId> release(const Release& release);
   Namespace& add_namespace(NamespacePlan plan);
   void disown(Namespace& failed);
-  Headcount count_heads(Platform* platform) const;
+  Headcount count_heads(const Census& census, Platform* platform) const;
 
   Barriers& barriers() { return barriers_; }
   Requests& requests() { return requests_; }
   Namespace& nspace(int id) { return roster_.namespaces.at(id); }
-  Namespace::Generation& generation_of(const Process& process);
-  std::string kvsname_of(const Process& process) const;
-  std::string kvsname_of(int nspace) const;
+  Namespace::Generation& generation_of(ConnectionId id);
+  std::string kvsname_of(ConnectionId id) const;
+  std::string name_of(int nspace) const;
   int universe_of(const Process& process) {
     return std::max(universe_, nspace(process.id.nspace).size());
   }
@@ -48,7 +52,9 @@ class Tracker {
   bool strict() const;
 
  private:
-  void join_generation(Process& process);
+  void join_generation(ConnectionId id);
+  void disconnect_all(Process& process);
+  bool may_connect_without_pmi_fd(const Process& process) const;
   void drop_past_generations(Namespace& own);
   void complain(Process& process, Cause cause);
   void note_left(Process& process, Protocol protocol);
@@ -61,6 +67,7 @@ class Tracker {
   std::string memory_kinds_;
   int universe_;
   bool keep_going_;
+  bool has_connector_;
 };
 
 Cause store_overflow(std::string_view host);

@@ -23,6 +23,14 @@ bool hides_an_end(const Process& process) {
   return process.wrapped && process.unfinalized() && process.exit && process.exit->status() == 0;
 }
 
+// Its peers use it without PMI, and nothing else would tell them. A wrapper passes the signal on as
+// a status. A plain exit is the program's own decision, which may be how it reports its result.
+bool crashed_in_runtime(const Process& process) {
+  if (!process.in_runtime || !process.exit) return false;
+  const int passed_on = process.wrapped ? process.exit->code - signal_status_base : 0;
+  return process.exit->signal != 0 || (passed_on > 0 && passed_on < NSIG);
+}
+
 constexpr std::string_view wrapper_advice =
     "; the wrapper exited with status 0, so have it exec the program or pass its status on";
 
@@ -37,10 +45,13 @@ Cause desertion(const Roster& roster, const Process& process, const Finding& fin
   const bool exited = process.exit && !died_of_kill(process, finding);
   const int status = exited ? process.exit->status() : 0;
   const bool awaited = is_deserter(process, trigger);
-  const Session& session = process.on(awaited ? trigger.barrier->protocol : Protocol::pmi);
-  const bool finalized = awaited && (session.generation > trigger.barrier->generation ||
-                                     session.state == Session::State::finalized);
-  const bool earlier = finalized && session.generation < trigger.barrier->generation;
+  const Protocol protocol = awaited ? trigger.barrier->protocol : Protocol::pmi;
+  const std::uint32_t generation = awaited ? trigger.barrier->generation : 0;
+  const bool joined = process.has_joined(protocol, generation);
+  // It never came to the barrier's generation, but was done with the one before.
+  const bool earlier = awaited && !joined && generation > 0 && process.finalized();
+  const bool finalized =
+      earlier || (awaited && joined && process.active_in(protocol, generation) == nullptr);
   const bool hidden = exited && !finalized && hides_an_end(process);
 
   std::string what = finalized ? "finalized" : "";
@@ -80,7 +91,8 @@ Cause core_dump(const Roster& roster, const Process& process, int signal) {
 
 //   The rank                       and exits with   Cause                  Ends the job
 //   has finalized                  0                none
-//   has finalized                  another status   failed_after_finalize  no
+//   has finalized libupmi          a signal         failed                 unless --keep-going
+//   has finalized                  another status   failed_after_finalize  after --exit-timeout
 //   has not                        another status   failed                 unless --keep-going
 //   is spawned, never initialised  0                deserted               yes
 //   is spawned, did not finalize   0                unfinalized            yes
@@ -98,8 +110,9 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bo
     if (process.gives_own_verdict && process.exit->signal == 0) {
       return roster.accuse(process, CauseKind::own_verdict, status, what);
     }
-    return roster.accuse(process, CauseKind::failed_after_finalize, status,
-                         what + " after finalizing");
+    const CauseKind kind =
+        crashed_in_runtime(process) ? CauseKind::failed : CauseKind::failed_after_finalize;
+    return roster.accuse(process, kind, status, what + " after finalizing");
   }
   if (status != 0) return roster.accuse(process, CauseKind::failed, status, what);
   if (process.awaited && !process.init_at) {
@@ -122,7 +135,7 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bo
 }
 
 bool exit_ends_job(const Process& process, bool keep_going) {
-  return !process.finalized() && (!keep_going || process.awaited);
+  return (!process.finalized() || crashed_in_runtime(process)) && (!keep_going || process.awaited);
 }
 
 Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,
@@ -168,7 +181,7 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   // A rank that was still at work is innocent, whatever it did after the freeze.
   if (standing == Standing::present || process.disowned) return std::nullopt;
 
-  if (finding.core_signal && !process.finalized()) {
+  if (finding.core_signal && (!process.finalized() || process.in_runtime)) {
     const Cause cause = core_dump(roster, process, *finding.core_signal);
     const bool aborted =
         *finding.core_signal == SIGABRT || cause.status == signal_status_base + SIGABRT;
@@ -179,7 +192,9 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   // Its own exit status says the most. Without one, it is blamed for having left.
   const bool own_exit = !died_of_kill(process, finding);
   std::optional<Cause> cause;
-  if (own_exit && !process.finalized()) cause = judge_exit(roster, process, strict);
+  if (own_exit && (!process.finalized() || crashed_in_runtime(process))) {
+    cause = judge_exit(roster, process, strict);
+  }
   if (!cause && (is_deserter(process, trigger) || (!own_exit && strict))) {
     cause = desertion(roster, process, finding, trigger);
   }
@@ -201,12 +216,10 @@ bool outranks_across_hosts(const Suspect& one, const Suspect& other) {
 }
 
 // The first one counts, but a failure in mid-run replaces one that came after finalizing.
-bool Evidence::tolerate(const Cause& failure) {
+void Evidence::tolerate(const Cause& failure) {
   const bool worse =
       tolerated && tolerated->kind != CauseKind::failed && failure.kind == CauseKind::failed;
-  if (tolerated && !worse) return false;
-  tolerated = failure;
-  return true;
+  if (!tolerated || worse) tolerated = failure;
 }
 
 // The inquest looks into the ranks' faults, so only the first fault of another kind is kept.
@@ -228,13 +241,17 @@ Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect) {
   if (trigger.kind == CauseKind::none) return tolerated.value_or(mishap.value_or(trigger));
 
   // 3. A signal, a timeout, a lost host or a failed start is no consequence of a rank's failure.
+  //    Nor is a failure after finalizing, which has had --exit-timeout to show its effects.
   if (!concerns_a_rank(trigger)) return trigger;
 
   // 4. Ranks fail on losing their peers long before a silent host counts as lost.
   if (mishap && mishap_came_first) return *mishap;
 
   // 5. Under --keep-going, the others failed for want of the rank that failed first.
-  if (tolerated && tolerated->kind == CauseKind::failed) return *tolerated;
+  if (tolerated && tolerated->kind == CauseKind::failed) {
+    return trigger.rank == tolerated->rank && trigger.kind == CauseKind::failed ? trigger
+                                                                                : *tolerated;
+  }
 
   // 6. A rank that was already gone is likelier than the one that was heard of first. If the
   //    suspect is that same rank, its own host has the better words for it.

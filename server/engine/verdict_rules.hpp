@@ -80,8 +80,7 @@ struct Evidence {
   std::optional<Cause> mishap;         // A host or the output was lost while the job was ending.
   bool mishap_came_first = false;
 
-  // Returns whether `failure` is now the tolerated one.
-  bool tolerate(const Cause& failure);
+  void tolerate(const Cause& failure);
   void note_while_ending(const Cause& fault, bool all_frozen);
 };
 

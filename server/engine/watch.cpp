@@ -29,10 +29,6 @@ Cause waited_too_long(const Findings::LongCall& call, Duration limit) {
           call.host, call.rank};
 }
 
-std::optional<Duration> least(std::optional<Duration> one, std::optional<Duration> other) {
-  return one && other ? std::min(one, other) : std::max(one, other);
-}
-
 }  // namespace
 
 Watch::Watch(const Job& job, Looks& looks, Outbox& outbox, std::function<void(Cause)> end_job)

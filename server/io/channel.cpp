@@ -15,21 +15,11 @@ bool receive_exactly(int socket, std::string& bytes, std::size_t wanted, upmi_de
                      Descriptor* attached) {
   for (std::size_t have = 0; have < wanted;) {
     bytes.resize(std::min(wanted, have + largest_read));
-    iovec data{bytes.data() + have, bytes.size() - have};
-    alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))];
-    msghdr message{.msg_iov = &data,
-                   .msg_iovlen = 1,
-                   .msg_control = control,
-                   .msg_controllen = attached == nullptr ? 0 : sizeof control};
-    const ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-    if (size < 0 && errno == EAGAIN && is_ready(socket, POLLIN, deadline)) continue;
-    if (size <= 0) return false;
-    if (const cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr && attached != nullptr) {
-      int fd = -1;
-      std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
-      attached->reset(fd);
-    }
-    have += size;
+    Received got = receive_some(socket, std::span(bytes).subspan(have), MSG_DONTWAIT);
+    if (got.size < 0 && errno == EAGAIN && is_ready(socket, POLLIN, deadline)) continue;
+    if (got.size <= 0) return false;
+    if (attached != nullptr && !got.attached.empty()) *attached = std::move(got.attached.front());
+    have += got.size;
   }
   return true;
 }
@@ -49,23 +39,9 @@ std::optional<std::string_view> first_frame(std::string_view bytes) {
   return bytes.substr(sizeof(FrameSize), size_in(bytes));
 }
 
-ssize_t send_some(int socket, std::string_view bytes, int attached) {
-  iovec data{const_cast<char*>(bytes.data()), bytes.size()};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof attached)] = {};
-  msghdr message{.msg_iov = &data, .msg_iovlen = 1};
-  if (attached >= 0) {
-    message.msg_control = control;
-    message.msg_controllen = sizeof control;
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    *header = {CMSG_LEN(sizeof attached), SOL_SOCKET, SCM_RIGHTS};
-    std::memcpy(CMSG_DATA(header), &attached, sizeof attached);
-  }
-  return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
 bool send_frame(int socket, std::string_view bytes, upmi_deadline deadline, int attached) {
   while (!bytes.empty()) {
-    const ssize_t sent = send_some(socket, bytes, attached);
+    const ssize_t sent = send_some(socket, bytes, {&attached, attached < 0 ? 0U : 1U});
     if (sent < 0 && errno == EAGAIN && is_ready(socket, POLLOUT, deadline)) continue;
     if (sent < 0) return false;
     bytes.remove_prefix(sent);

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "libupmi/base/system.hpp"
+#include "libupmi/base/sockets.hpp"
 #include "libupmi/base/text.hpp"
 #include "libupmi/base/waiting.hpp"
 #include "server/job/codec.hpp"
@@ -24,9 +24,6 @@ std::string frame(const Message& message) {
 
 // The body of the frame that `bytes` begin with, if all of it is there.
 std::optional<std::string_view> first_frame(std::string_view bytes);
-
-// One sendmsg() that never waits. `attached`, unless it is -1, travels with the first byte.
-ssize_t send_some(int socket, std::string_view bytes, int attached);
 
 // These two block, so they are for other threads and processes than the loop's. They fail at the
 // deadline, and when the peer has gone.

@@ -6,12 +6,6 @@
 
 namespace upmi::io {
 
-std::pair<Descriptor, Descriptor> socket_pair() {
-  int ends[2];
-  check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "create a pair of sockets");
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
 Stream::Stream(Descriptor socket, WatchSet& watched, std::uint32_t token)
     : socket_(std::move(socket)), watched_(watched), token_(token) {
   watched_.add(socket_.get(), token_, events_);
@@ -51,7 +45,8 @@ void Stream::flush() {
   while (writing_ && !out_.empty()) {
     Piece& piece = out_.front();
     const std::string_view rest = std::string_view(piece.bytes).substr(piece.sent);
-    const ssize_t sent = send_some(socket_.get(), rest, piece.attached.get());
+    const int attached = piece.attached.get();
+    const ssize_t sent = send_some(socket_.get(), rest, {&attached, attached < 0 ? 0U : 1U});
     // Too many descriptors are in flight until the peer has read some.
     if (sent < 0 && (errno == EAGAIN || errno == ETOOMANYREFS)) break;
     const std::size_t done = sent < 0 ? rest.size() : sent;

@@ -4,6 +4,7 @@
 #include <list>
 #include <string>
 
+#include "libupmi/base/sockets.hpp"
 #include "server/io/watch_set.hpp"
 
 namespace upmi::io {
@@ -55,8 +56,5 @@ class Stream {
   bool writing_ = true;
   bool finishing_ = false;
 };
-
-// Two joined sockets, for streams.
-std::pair<Descriptor, Descriptor> socket_pair();
 
 }  // namespace upmi::io

@@ -33,9 +33,11 @@ struct Program {
   std::string hosts;        // A spawn's: "a,b:2". Empty: wherever slots are free.
   std::vector<HostChoice> own_hosts;  // A launch's. Either every program has some, or none has.
   Wishes wishes;
+  bool is_launcher = false;  // Its own ranks would inherit what is meant for an MPI library.
 
   auto fields() {
-    return std::tie(count, argv, directory, environment, search_path, hosts, own_hosts, wishes);
+    return std::tie(count, argv, directory, environment, search_path, hosts, own_hosts, wishes,
+                    is_launcher);
   }
 };
 
@@ -58,10 +60,11 @@ struct Rules {
   std::optional<Duration> deadlock_notice_after = std::chrono::minutes{1};
   Duration kill_after = std::chrono::seconds{5};
   Duration grace{};  // Between the SIGTERM and the SIGKILL of a verdict. Zero: no SIGTERM.
+  std::optional<Duration> exit_timeout;  // After a failure that does not end the job.
 
   auto fields() {
     return std::tie(keep_going, timeout, barrier_timeout, deadlock_timeout, wait_timeout,
-                    notice_after, deadlock_notice_after, kill_after, grace);
+                    notice_after, deadlock_notice_after, kill_after, grace, exit_timeout);
   }
 };
 

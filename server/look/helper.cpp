@@ -30,13 +30,13 @@ std::optional<std::string> Helper::why_missing() {
 
 void Helper::start() {
   const std::string path = find_program().value_or(UPMI_STACKS_PROGRAM);
-  auto [ours, theirs] = io::socket_pair();
+  auto [ours, theirs] = socket_pair();
   const process::Environment environment = process::own_environment();
   const char* argv[] = {path.c_str(), UPMI_RELEASE, nullptr};
   pid_ = process::ProcessCloner().start({.path = path.c_str(),
                                          .argv = argv,
                                          .environment = process::pointers_to(environment).data(),
-                                         .descriptors = {-1, -1, -1, theirs.get()}});
+                                         .socket = theirs.get()});
   socket_ = std::move(ours);
 }
 

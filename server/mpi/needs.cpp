@@ -55,6 +55,31 @@ std::string find_libpmix(LibrarySearch& search, const std::string& name, const L
   return {};
 }
 
+bool lacks_drop_in(LibrarySearch& search, const LinkedFile& user) {
+  const std::string name = "libpmi.so.0";
+  if (std::ranges::count(user.elf.needed(), name) == 0) return false;
+  const auto library = search.find(name, user);
+  return !library || library->elf.names_symbol("slurm_");
+}
+
+// "mpirun.openmpi" is "mpirun".
+std::string_view stem_of(std::string_view command) {
+  command.remove_prefix(command.rfind('/') + 1);
+  return take_until(command, '.');
+}
+
+bool is_named_like_launcher(std::string_view command) {
+  constexpr std::string_view names[] = {"mpirun", "mpiexec", "orterun", "prterun"};
+  return std::ranges::count(names, stem_of(command)) > 0;
+}
+
+// Anybody's solver may have that name.
+bool is_flux(std::string_view command, const ElfFile& file) {
+  return (stem_of(command) == "flux" || stem_of(command) == "flux-broker") &&
+         std::ranges::any_of(file.needed(),
+                             [](auto& each) { return is_named(each, {"libflux-core.so"}); });
+}
+
 bool names_any(const ElfFile& file, std::initializer_list<std::string_view> symbols) {
   return std::ranges::any_of(symbols,
                              [&](std::string_view each) { return file.names_symbol(each); });
@@ -72,6 +97,7 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
     const LinkedFile user = std::move(unread.back());
     unread.pop_back();
     if (on_own_file && !is_named(user.path, {"libmpi"})) on_own_file(user.elf);
+    needs.drop_in |= lacks_drop_in(search, user);
     for (const std::string& name : user.elf.needed()) {
       if (is_runtime(name) || std::find(seen.begin(), seen.end(), name) != seen.end()) continue;
       if (seen.size() == max_libraries) return {};
@@ -84,6 +110,7 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
       } else if (auto library = search.find(name, user); !library) {
         if (is_named_like_mpich(name)) needs.pmi = needs.mpich = true;
       } else if (is_mpich(name, library->elf)) {
+        needs.drop_in |= lacks_drop_in(search, *library);
         // An MPICH that was built on libpmix speaks nothing else.
         const auto& below = library->elf.needed();
         if (std::any_of(below.begin(), below.end(), speaks_pmix)) {
@@ -122,6 +149,10 @@ std::optional<LinkedFile> find_executable(const Program& program) {
 
 Needs needs_of(const Program& program) {
   auto found = find_executable(program);
+  const std::string& command = program.argv.at(0);
+  if (is_named_like_launcher(command) || (found && is_flux(command, found->elf))) {
+    return {.pmi = true, .launcher = true};
+  }
   if (!found) return {};
   // Every PMIx client reads a variable whose name starts like this.
   if (found->elf.is_static()) return {.pmi = !found->elf.may_hold_constant("PMIX_SERVER_URI")};

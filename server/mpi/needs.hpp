@@ -8,7 +8,10 @@ namespace upmi::mpi {
 struct Needs {
   bool pmi = false;
   bool pmix = false;
-  bool mpich = false;   // Then nothing but PMI will do, whereas libupmi could turn to PMIx.
+  bool mpich = false;     // Then nothing but PMI will do, whereas libupmi could turn to PMIx.
+  bool launcher = false;  // It starts ranks of its own.
+  // It links a libpmi.so.0 that is missing, or is Slurm's, which exchanges nothing under upmi.
+  bool drop_in = false;
   std::string libpmix;  // The path of the one that it links.
 };
 

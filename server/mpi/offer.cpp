@@ -2,7 +2,9 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/mpi/needs.hpp"
+#include "server/mpi/search.hpp"
 #include "server/pmix/installation.hpp"
+#include "server/process/installation.hpp"
 
 namespace upmi::mpi {
 namespace {
@@ -12,13 +14,34 @@ std::optional<std::string> obstacle_to_pmix() {
   return pmix::why_no_server_program();
 }
 
-PmiOffer offer_for(const std::vector<Program>& programs) {
+// Returns what it needs.
+Needs provide_for(Program& program) {
+  const Needs needs = needs_of(program);
+  program.is_launcher = needs.launcher;
+  if (!needs.drop_in) return needs;
+  const auto drop_in = process::find_private_file("compat/libpmi.so.0", "libupmi");
+  if (!drop_in) {
+    throw UsageError(
+        concat(quote(program.argv.front()),
+               " needs the drop-in libpmi.so.0, which is missing; install upmi again"));
+  }
+  const auto put_first = [&](const char* name, std::string_view path) {
+    const std::string_view others = variable_for(program, name).value_or("");
+    program.environment.push_back(concat(name, '=', path, others.empty() ? "" : ":", others));
+  };
+  put_first("LD_LIBRARY_PATH", drop_in->substr(0, drop_in->rfind('/')));
+  // A run path of the old kind comes before that.
+  if (needs_of(program).drop_in) put_first("LD_PRELOAD", *drop_in);
+  return needs;
+}
+
+PmiOffer offer_for(std::vector<Program>& programs) {
   bool pmi = false;
   bool pmix = false;
   const Program* of_mpich = nullptr;
   const Program* of_pmix = nullptr;
-  for (const Program& program : programs) {
-    const Needs needs = needs_of(program);
+  for (Program& program : programs) {
+    const Needs needs = provide_for(program);
     if (needs.mpich && !needs.pmix) of_mpich = &program;
     if (needs.pmix && !needs.pmi) of_pmix = &program;
     if (of_mpich != nullptr && of_pmix != nullptr) {
@@ -39,8 +62,8 @@ PmiOffer offer_for(const std::vector<Program>& programs) {
 }
 
 // An MPI library that misses its interface says nothing, and runs each rank as a job of its own.
-void check_served(const Program& program, PmiOffer offer) {
-  const Needs needs = needs_of(program);
+void check_served(Program& program, PmiOffer offer) {
+  const Needs needs = provide_for(program);
   const char* lacking = nullptr;
   if (offer == PmiOffer::pmi && needs.pmix && !needs.pmi) lacking = "PMIx, which --pmi=pmi";
   if (offer == PmiOffer::pmix && needs.mpich) lacking = "PMI, which --pmi=pmix";
@@ -51,13 +74,13 @@ void check_served(const Program& program, PmiOffer offer) {
 
 }  // namespace
 
-PmiOffer choose_offer(const std::vector<Program>& programs, PmiOffer asked) {
+PmiOffer choose_offer(std::vector<Program>& programs, PmiOffer asked) {
   if (asked == PmiOffer::none) return asked;
   if (asked == PmiOffer::automatic) return offer_for(programs);
   if (const auto obstacle = asked == PmiOffer::pmi ? std::nullopt : obstacle_to_pmix()) {
     throw UsageError(concat("cannot offer PMIx: ", *obstacle));
   }
-  for (const Program& program : programs) check_served(program, asked);
+  for (Program& program : programs) check_served(program, asked);
   return asked;
 }
 

@@ -41,7 +41,7 @@ bool Gate::read_client(Connection& connection) {
   if (connection.muted) client.take(client.received().size());
   if (client.ended() && connection.in_session) {
     leave_session(connection);
-    engine_.hang_up(connection.process, Protocol::pmix);
+    engine_.hang_up({connection.process, Protocol::pmix});
   }
   return got_bytes;
 }
@@ -126,6 +126,8 @@ void Gate::take_request(Connection& connection, std::string_view message) {
                            request->text == "N/A" ? "" : request->text);
       return connection.reply(message, wire::Status::success);
     case commit:
+      // Each key that libupmi puts begins like this.
+      if (contains_any(message, {"upmi1."})) engine_.pmix_serves_runtime(connection.process);
       connection.commits.insert(wire::tag_of(message));
       return connection.pass_on(std::string(message));
     case finalize:

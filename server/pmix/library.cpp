@@ -13,13 +13,14 @@ Library::Library(const Surroundings& around, const OwnLibrary* own,
                  std::function<void(std::string_view)> on_words) {
   const auto path = find_server_program();
   if (!path) throw std::runtime_error(why_no_server_program());
-  auto [ours, theirs] = io::socket_pair();
+  auto [ours, theirs] = socket_pair();
   io::Pipe words = io::Pipe::open();
   const process::Environment environment = server_environment(process::own_environment(), own);
   const std::vector<const char*> variables = process::pointers_to(environment);
   const char* argv[] = {path->c_str(), nullptr};
   process::ChildSetup setup{path->c_str(), argv, variables.data()};
-  setup.descriptors = {-1, words.writer.get(), words.writer.get(), theirs.get()};
+  setup.streams = {-1, words.writer.get(), words.writer.get()};
+  setup.socket = theirs.get();
   control_.emplace(std::move(ours), around.watched, around.token);
   words_.emplace(around.loop, std::move(words.reader), std::move(on_words));
   pid_ = around.cloner.start(setup);
@@ -45,7 +46,7 @@ void Library::send(const ToLibrary& message) {
 }
 
 Descriptor Library::connect() {
-  auto [ours, theirs] = io::socket_pair();
+  auto [ours, theirs] = socket_pair();
   had_client_ = true;
   control_.value().send(io::frame(ToLibrary{NewClient{}}), std::move(theirs));
   return std::move(ours);

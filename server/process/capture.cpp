@@ -20,7 +20,7 @@ std::optional<std::string> capture(std::vector<std::string> argv, Duration limit
     pid = ProcessCloner().start({.path = command.path.c_str(),
                                  .argv = pointers_to(command.argv).data(),
                                  .environment = pointers_to(command.environment).data(),
-                                 .descriptors = {-1, pipe.writer.get(), -1, -1}});
+                                 .streams = {-1, pipe.writer.get(), -1}});
   } catch (const std::runtime_error&) {
     return std::nullopt;
   }

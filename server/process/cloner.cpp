@@ -24,15 +24,26 @@ constexpr long close_range_call = 436;
 constexpr unsigned close_range_unshare = 2;
 constexpr unsigned last_descriptor = ~0U;
 
-struct Child {
-  const ChildSetup& setup;
-  std::array<int, 4> slots;
-  bool shares_table;
-  int table_size;
-  int parent;
-  const char* failed_step = nullptr;
+struct Outcome {
+  const char* failed_step = nullptr;  // Null if it was the exec.
   int error = 0;
 };
+
+struct Child {
+  const ChildSetup& setup;
+  std::array<int, 5> slots;  // Ascending.
+  int parent;
+  // These two are for a child that has a copy of the whole table.
+  int table_size = 0;
+  int report = -1;
+  Outcome outcome;
+};
+
+// valgrind would end us for asking. qemu-user only refuses.
+bool may_share_table() {
+  return syscall(close_range_call, last_descriptor, last_descriptor, 0) == 0 &&
+         !contains_any(environment_variable("LD_PRELOAD").value_or(""), {"vgpreload"});
+}
 
 int descriptor_table_size() {
   const std::string status = read_file("/proc/self/status");
@@ -45,34 +56,43 @@ int descriptor_table_size() {
 #define UPMI_UNSANITIZED __attribute__((no_sanitize("address", "thread")))
 
 UPMI_UNSANITIZED void close_from(const Child& child, int first, int last) {
-  if (child.shares_table) {
+  if (child.report < 0) {
     syscall(close_range_call, first, last, 0);
     return;
   }
   for (int fd = first; fd < child.table_size && (last < 0 || fd <= last); ++fd) {
-    syscall(SYS_close, fd);
+    if (fd != child.report) syscall(SYS_close, fd);
   }
 }
 
+UPMI_UNSANITIZED bool move_descriptor(int from, int to) {
+  return (from == to ? syscall(SYS_fcntl, from, F_SETFD, 0) : syscall(SYS_dup3, from, to, 0)) >= 0;
+}
+
 UPMI_UNSANITIZED bool arrange_descriptors(const Child& child) {
-  const int past_slots = *std::max_element(child.slots.begin(), child.slots.end()) + 1;
-  if (child.shares_table &&
-      syscall(close_range_call, past_slots, last_descriptor, close_range_unshare) != 0) {
+  const auto [in, out, err, socket, connector] = child.slots;
+  if (child.report < 0 &&
+      syscall(close_range_call, connector + 1, last_descriptor, close_range_unshare) != 0) {
     return false;
   }
-  for (int fd = 0; fd < 3; ++fd) {
-    if (syscall(SYS_dup3, child.slots[fd], fd, 0) < 0) return false;
+  if (!move_descriptor(in, 0) || !move_descriptor(out, 1) || !move_descriptor(err, 2)) return false;
+  // A slot may lie just where the other one goes, so that one moves first.
+  const bool has_socket = child.setup.socket >= 0;
+  const bool has_connector = child.setup.connector >= 0;
+  const bool socket_first = socket == connector_descriptor;
+  if (has_socket && socket_first && !move_descriptor(socket, pmi_descriptor)) return false;
+  if (has_connector && !move_descriptor(connector, connector_descriptor)) return false;
+  if (has_socket && !socket_first && !move_descriptor(socket, pmi_descriptor)) return false;
+
+  int next = 3;
+  for (const int kept :
+       {has_socket ? pmi_descriptor : 0, has_connector ? connector_descriptor : 0}) {
+    if (kept == 0) continue;
+    close_from(child, next, kept - 1);
+    next = kept + 1;
   }
-  const int socket = child.slots[3];
-  if (child.setup.descriptors[3] < 0) {
-    close_from(child, 3, -1);
-    return true;
-  }
-  const long moved = socket == pmi_descriptor ? syscall(SYS_fcntl, socket, F_SETFD, 0)
-                                              : syscall(SYS_dup3, socket, pmi_descriptor, 0);
-  close_from(child, 3, pmi_descriptor - 1);
-  close_from(child, pmi_descriptor + 1, -1);
-  return moved >= 0;
+  close_from(child, next, -1);
+  return true;
 }
 
 // Returns the step that failed.
@@ -100,35 +120,60 @@ UPMI_UNSANITIZED const char* become_program(const Child& child) {
 
 UPMI_UNSANITIZED int run_child(void* argument) {
   Child& child = *static_cast<Child*>(argument);
-  child.failed_step = become_program(child);
-  child.error = errno;
+  child.outcome.failed_step = become_program(child);
+  child.outcome.error = errno;
+  if (child.report >= 0) syscall(SYS_write, child.report, &child.outcome, sizeof child.outcome);
   return 1;
+}
+
+// Emulators turn this into a fork, whose child shares no memory with us and is not waited for. So
+// the outcome comes through a pipe, which the exec closes.
+int clone_with_own_table(Child& child, char* stack) {
+  io::Pipe pipe = io::Pipe::open();
+  Descriptor report(check(fcntl(pipe.writer.get(), F_DUPFD_CLOEXEC, connector_descriptor + 1),
+                          "reserve a descriptor"));
+  pipe.writer.reset();
+  child.report = report.get();
+  child.table_size = descriptor_table_size();
+  const int pid = check(__clone(run_child, stack, CLONE_VM | CLONE_VFORK | SIGCHLD, &child),
+                        "create a process");
+  report.reset();
+  while (read(pipe.reader.get(), &child.outcome, sizeof child.outcome) < 0 && errno == EINTR) {
+  }
+  return pid;
 }
 
 }  // namespace
 
 ProcessCloner::ProcessCloner()
-    : null_(io::open_null()),
-      stack_(new char[stack_size]),
-      can_unshare_(syscall(close_range_call, last_descriptor, last_descriptor, 0) == 0) {
+    : null_(io::open_null()), stack_(new char[stack_size]), can_share_table_(may_share_table()) {
+  int lowest = 3;
   for (Descriptor& slot : slots_) {
-    slot.reset(check(fcntl(null_.get(), F_DUPFD_CLOEXEC, 3), "reserve a descriptor"));
+    slot.reset(check(fcntl(null_.get(), F_DUPFD_CLOEXEC, lowest), "reserve a descriptor"));
+    lowest = slot.get();
   }
 }
 
 int ProcessCloner::start(const ChildSetup& setup) {
-  Child child{setup, {}, can_unshare_, can_unshare_ ? 0 : descriptor_table_size(), getpid()};
+  Child child{setup, {}, getpid()};
+  const auto [in, out, err] = setup.streams;
+  const std::array sources{in, out, err, setup.socket, setup.connector};
   for (std::size_t i = 0; i < slots_.size(); ++i) {
-    const int source = setup.descriptors[i] >= 0 ? setup.descriptors[i] : null_.get();
+    const int source = sources[i] >= 0 ? sources[i] : null_.get();
     child.slots[i] = check(dup3(source, slots_[i].get(), O_CLOEXEC), "pass on a descriptor");
   }
-  const int flags = CLONE_VM | CLONE_VFORK | SIGCHLD | (can_unshare_ ? CLONE_FILES : 0);
-  const int pid =
-      check(__clone(run_child, stack_.get() + stack_size, flags, &child), "create a process");
-  if (child.error == 0) return pid;
+  char* const stack = stack_.get() + stack_size;
+  int pid = -1;
+  if (can_share_table_) {
+    pid = __clone(run_child, stack, CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, &child);
+    can_share_table_ = pid >= 0 || errno != EINVAL;
+  }
+  pid = can_share_table_ ? check(pid, "create a process") : clone_with_own_table(child, stack);
+  const auto [failed_step, error] = child.outcome;
+  if (error == 0) return pid;
   waitpid(pid, nullptr, 0);
-  if (child.failed_step != nullptr) throw SystemError(child.failed_step, child.error);
-  throw ExecError("run " + quote(setup.path), child.error);
+  if (failed_step != nullptr) throw SystemError(failed_step, error);
+  throw ExecError("run " + quote(setup.path), error);
 }
 
 void ProcessCloner::release_descriptors() {

@@ -14,14 +14,18 @@ namespace upmi::process {
 
 // One digit, for shell scripts; and not one of those that they commonly redirect.
 constexpr int pmi_descriptor = 8;
+constexpr int connector_descriptor = 18;
 
 struct ChildSetup {
   const char* path = nullptr;
   const char* const* argv = nullptr;
   const char* const* environment = nullptr;
   const char* directory = nullptr;
-  // Standard input, output and error; then what becomes `pmi_descriptor`, or -1.
-  std::array<int, 4> descriptors{-1, -1, -1, -1};
+  // Standard input, output and error; or -1 for /dev/null.
+  std::array<int, 3> streams{-1, -1, -1};
+  // What become `pmi_descriptor` and `connector_descriptor`, if anything does.
+  int socket = -1;
+  int connector = -1;
   std::span<const unsigned long> cpu_mask;
   std::span<const ChildLimit> limits;
 };
@@ -47,9 +51,9 @@ class ProcessCloner {
 
  private:
   Descriptor null_;
-  std::array<Descriptor, 4> slots_;
+  std::array<Descriptor, 5> slots_;
   std::unique_ptr<char[]> stack_;
-  bool can_unshare_;
+  bool can_share_table_;
 };
 
 }  // namespace upmi::process

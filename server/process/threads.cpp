@@ -104,10 +104,14 @@ bool Halt::awaits_child() const {
 
 bool Halt::awaits_wakeup() const { return call == SYS_futex && arguments[3] == 0; }
 
-bool only_waits(int pid) try {
+bool only_waits(int pid, bool awaits_reply) try {
   const std::vector<int> threads = numbered_entries(concat(pid, "/task"));
   return !threads.empty() && std::ranges::all_of(threads, [&](int tid) {
     const std::optional<Halt> halt = Halt::of({pid, tid});
+    if (halt && awaits_reply && (halt->call == SYS_recvmsg || halt->call == SYS_read)) {
+      awaits_reply = false;
+      return true;
+    }
     return halt && waits_long({pid, tid}, *halt);
   });
 } catch (const SystemError&) {

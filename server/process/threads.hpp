@@ -62,7 +62,7 @@ struct Halt {
 };
 
 // Whether all its threads sleep until another thread or a descriptor wakes them, and no timer soon
-// will.
-bool only_waits(int pid);
+// will. With `awaits_reply`, one of them may be reading a socket.
+bool only_waits(int pid, bool awaits_reply);
 
 }  // namespace upmi::process

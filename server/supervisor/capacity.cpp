@@ -35,7 +35,8 @@ Machine this_machine() {
 }
 
 std::int64_t descriptors_for(const JobSpec& spec, int ranks) {
-  // The socket, a pidfd if the rank has a wrapper, two pipes, both sides of the gate, and files.
+  // The socket, libupmi's connection or a wrapped program's pidfd, two pipes, both sides of the
+  // gate, and files.
   const int each = (offers_pmi(spec.pmi) ? 2 : 0) + (spec.output.directory.empty() ? 2 : 0) +
                    (offers_pmix(spec.pmi) ? 2 : 0) + (spec.output.out_file.empty() ? 0 : 1) +
                    (spec.output.err_file.empty() ? 0 : 1);

@@ -41,8 +41,10 @@ std::shared_ptr<const engine::SharedBytes> LinuxPlatform::share(std::string_view
 std::string LinuxPlatform::process_state(int pid) { return process::process_state(pid); }
 
 // Open MPI polls while it waits in the fences of MPI_Init and MPI_Finalize.
-bool LinuxPlatform::is_blocked(int pid, bool in_whole_fence) {
-  return process::only_waits(pid) || (in_whole_fence && process::mapped_file(pid, "libopen-pal"));
+bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait) {
+  if (wait.protocol == Protocol::pmi) return process::only_waits(pid, true);
+  return process::only_waits(pid, false) ||
+         (wait.is_whole() && process::mapped_file(pid, "libopen-pal"));
 }
 
 // It is only a short cut, so without it each rank finds the topology by itself.

@@ -152,9 +152,7 @@ std::optional<Death> Postmortem::examine(const engine::Process& process, const E
   // A shell passes on the signal of the program inside it as a status.
   const bool is_passed_on = exit.signal == 0 && process.wrapped;
   const int signal = is_passed_on ? exit.code - signal_status_base : exit.signal;
-  const int speaker =
-      std::max(process.on(Protocol::pmi).speaker, process.on(Protocol::pmix).speaker);
-  const int pid = is_passed_on ? speaker : process.pid;
+  const int pid = is_passed_on ? process.speaker : process.pid;
   if (signal == SIGKILL) return examine_kill(pid);
   if (std::ranges::count(crash_signals, signal) == 0) return std::nullopt;
   return examine_crash(pid, is_passed_on ? std::nullopt : std::optional(exit.dumped_core),

@@ -4,6 +4,7 @@
 
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/text.hpp"
+#include "libupmi/wire/connector.hpp"
 #include "server/hosts/slurm_tasks.hpp"
 #include "server/mpi/torch.hpp"
 #include "server/mpi/variables.hpp"
@@ -12,6 +13,9 @@
 
 namespace upmi::supervisor {
 namespace {
+
+static_assert(process::connector_descriptor ==
+              process::pmi_descriptor + wire::connector::distance_from_pmi_fd);
 
 using process::Environment;
 
@@ -30,13 +34,19 @@ bool leads_to_launcher(std::string_view entry) {
                      "PMIX_BFROP_BUFFER_TYPE=", "PMIX_GDS_MODULE=", "PMIX_DSTORE_",
                      "PMIX_HOSTNAME=", "PMIX_NODEID=", "PMIX_VERSION=", "PMIX_PARAM_FILE_PASSED=",
                      "PMIX_LAUNCHER_", "PMIX_KEEPALIVE_PIPE="}) ||
-         starts_with_any(entry, {"UPMI_RANK=",
+         starts_with_any(entry, {"UPMI_CONNECTOR=",
+                                 "UPMI_RANK=",
                                  "UPMI_SIZE=",
                                  "UPMI_LOCAL_RANK=",
                                  "UPMI_LOCAL_SIZE=",
                                  "MPI_LOCALRANKID=",
                                  "MPI_LOCALNRANKS=",
                                  "HYDI_CONTROL_FD=",
+                                 "MV2_COMM_WORLD_",
+                                 "MVP_COMM_WORLD_",
+                                 "MPIRUN_RANK=",
+                                 "MPIRUN_NPROCS=",
+                                 "JSM_NAMESPACE_",
                                  "I_MPI_PMI_LIBRARY=",
                                  "FLUX_PMI_LIBRARY_PATH=",
                                  "FLUX_JOB_ID=",
@@ -123,13 +133,16 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
 
   set({concat("UPMI_RANK=", place.rank), concat("UPMI_SIZE=", place.size),
        concat("UPMI_LOCAL_RANK=", place.local_rank), concat("UPMI_LOCAL_SIZE=", place.local_size)});
-  set(mpi::hydra_variables(place));
+  const int appnum = appnum_of(plan_.programs, place.rank);
+  // A launcher knows to keep PMI's own variables from its ranks, but not those for MPI libraries.
+  const bool is_launcher = plan_.programs[appnum].is_launcher;
+  if (!is_launcher) set(mpi::hydra_variables(place));
   set(slurm_rank_variables(job_, host_.number, place, spawned,
                            chosen("SLURM_STEP_ID").has_value()));
-  suggest(settings_);
+  suggest(is_launcher ? settings_for_buffers() : settings_);
   if (job_.spec.torch && !spawned) {
     // What the shell has left over from another job is replaced, but not what an option has set.
-    const Environment& options = plan_.programs[appnum_of(plan_.programs, place.rank)].environment;
+    const Environment& options = plan_.programs[appnum].environment;
     for (std::string& entry : mpi::torch_variables(job_, host_.number, place)) {
       if (!process::look_up(options, process::name_of(entry))) own.push_back(std::move(entry));
     }
@@ -137,11 +150,13 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
   }
   if (offers_pmi(job_.spec.pmi)) {
     set({concat("PMI_RANK=", place.rank), concat("PMI_SIZE=", place.size),
-         concat("PMI_FD=", process::pmi_descriptor)});
+         concat("PMI_FD=", process::pmi_descriptor),
+         concat(wire::connector::variable, '=',
+                wire::connector::Address{host_.connector, plan_.id, place.rank}.text())});
     if (spawned) set({"PMI_SPAWNED=1"});
   }
+  if (is_launcher) return own;
   if (host_.pmix != nullptr) {
-    const int appnum = appnum_of(plan_.programs, place.rank);
     set(mpi::open_mpi_variables(place));
     set(mpi::open_mpi_program_variables(plan_.programs, appnum,
                                         process::absolute(plan_.programs[appnum].directory)));

@@ -9,6 +9,8 @@
 // parent's. What server/bind/ has to say of a rank's threads and GPUs is laid over all four.
 #pragma once
 
+#include <sys/types.h>
+
 #include "server/job/namespace_plan.hpp"
 #include "server/pmix/environment.hpp"
 #include "server/process/environment.hpp"
@@ -28,6 +30,7 @@ class RankEnvironment {
     std::string name_for_mpich;
     const pmix::Address* pmix = nullptr;  // Null unless the ranks are offered PMIx.
     bool oversubscribed = false;
+    ino_t connector = 0;
   };
 
   RankEnvironment(const Job& job, const NamespacePlan& plan, const Host& host);

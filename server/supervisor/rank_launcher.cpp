@@ -1,15 +1,14 @@
 #include "server/supervisor/rank_launcher.hpp"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <climits>
 
 #include "libupmi/base/errors.hpp"
+#include "libupmi/base/sockets.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/io/stream.hpp"
 #include "server/process/descriptor_limit.hpp"
 #include "server/supervisor/capacity.hpp"
+#include "server/supervisor/rank_sockets.hpp"
 
 namespace upmi::supervisor {
 namespace {
@@ -26,10 +25,9 @@ std::vector<unsigned long> mask_of(const std::vector<int>& cpus) {
 
 // Returns the rank's end.
 Descriptor open_socket(Descriptor& our_end) {
-  auto [ours, theirs] = io::socket_pair();
+  auto [ours, theirs] = socket_pair();
   our_end = std::move(ours);
-  const int on = 1;
-  setsockopt(our_end.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
+  RankSockets::ask_for_senders(our_end.get());
   return std::move(theirs);
 }
 
@@ -91,7 +89,9 @@ void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespac
 
   process::ChildSetup setup{command.path.c_str(), argv.data(), environment.data()};
   if (!command.directory.empty()) setup.directory = command.directory.c_str();
-  setup.descriptors = {input, out.get(), err.get(), socket.get()};
+  setup.streams = {input, out.get(), err.get()};
+  setup.socket = socket.get();
+  setup.connector = connector_.get();
   const auto mask = mask_of(started.share != nullptr ? started.share->cpus : bind::Cpus{});
   setup.cpu_mask = mask;
   setup.limits = process::child_limits();

@@ -42,6 +42,10 @@ class RankLauncher {
   // `input` is for the rank that gets standard input. Throws StartError and other runtime errors.
   RankLauncher(const Job& job, int host, Descriptor input, output::PatternFacts facts);
 
+  // The ranks' end of the connector.
+  void pass_on(Descriptor connector) { connector_ = std::move(connector); }
+  int connector() const { return connector_.get(); }
+
   // Every rank of the batch has had its streams prepared.
   void start(const LocalNamespace& local, std::span<StartedRank> batch);
 
@@ -53,6 +57,7 @@ class RankLauncher {
   const JobSpec& spec_;
   bool offers_pmi_;
   Descriptor input_;
+  Descriptor connector_;
   process::ClonePool pool_;
   RankStreams streams_;
 };

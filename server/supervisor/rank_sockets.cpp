@@ -8,12 +8,17 @@
 #include <csignal>
 #include <cstring>
 
+#include "libupmi/base/errors.hpp"
+#include "libupmi/base/sockets.hpp"
 #include "libupmi/base/text.hpp"
+#include "libupmi/wire/connector.hpp"
+#include "server/engine/limits.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::supervisor {
 namespace {
 
+using engine::ConnectionId;
 using engine::ProcessId;
 
 constexpr std::size_t small_read = 4096;
@@ -23,24 +28,17 @@ constexpr std::uint32_t news = EPOLLIN | EPOLLRDHUP | EPOLLET;
 constexpr long pidfd_open_call = 434;
 constexpr long pidfd_send_signal_call = 424;
 
-std::uint32_t socket_token(ProcessId id) { return 2 * id; }
-std::uint32_t speaker_token(ProcessId id) { return 2 * id + 1; }
-
-ssize_t send_with_descriptors(int fd, const engine::Reply& reply) {
-  iovec data{const_cast<char*>(reply.bytes.data()), reply.bytes.size()};
-  alignas(cmsghdr) char control[CMSG_SPACE(wire::fast::max_segments * sizeof(int))] = {};
-  msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control};
-  const std::size_t count = std::min(reply.attachments.size(), wire::fast::max_segments);
-  message.msg_controllen = CMSG_SPACE(count * sizeof(int));
-  cmsghdr* header = CMSG_FIRSTHDR(&message);
-  header->cmsg_len = CMSG_LEN(count * sizeof(int));
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  for (std::size_t i = 0; i < count; ++i) {
-    const int attached = reply.attachments[i]->descriptor();
-    std::memcpy(CMSG_DATA(header) + i * sizeof attached, &attached, sizeof attached);
-  }
-  return sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+// A token holds the process, the connection's number, and whether it stands for the speaker.
+constexpr int number_bits = 9;
+static_assert(engine::limits::connections + 2 <= 1U << number_bits);
+constexpr std::uint32_t connector_token = UINT32_MAX;
+std::uint32_t socket_token(ConnectionId id) {
+  return (static_cast<std::uint32_t>(id.process) << number_bits | id.number) << 1;
+}
+std::uint32_t speaker_token(ConnectionId id) { return socket_token(id) + 1; }
+ConnectionId connection_in(std::uint32_t token) {
+  return {static_cast<ProcessId>(token >> (number_bits + 1)),
+          static_cast<int>(token >> 1 & ((1U << number_bits) - 1))};
 }
 
 }  // namespace
@@ -48,21 +46,71 @@ ssize_t send_with_descriptors(int fd, const engine::Reply& reply) {
 RankSockets::RankSockets(io::Loop& loop, engine::Engine& engine, std::function<void()> on_ready)
     : engine_(engine), buffer_(new char[bulk_read]), watched_(loop, std::move(on_ready)) {}
 
-void RankSockets::add(ProcessId id, Descriptor socket) {
-  if (static_cast<std::size_t>(id) >= sockets_.size()) sockets_.resize(id + 1);
+void RankSockets::ask_for_senders(int socket) {
+  const int on = 1;
+  setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
+}
+
+std::vector<RankSockets::Socket>& RankSockets::sockets_of(ProcessId id) {
+  if (id >= std::ssize(sockets_)) sockets_.resize(id + 1);
+  return sockets_[id];
+}
+
+RankSockets::Socket& RankSockets::socket_of(ConnectionId id) {
+  std::vector<Socket>& own = sockets_of(id.process);
+  if (id.number >= std::ssize(own)) own.resize(id.number + 1);
+  return own[id.number];
+}
+
+void RankSockets::add(ConnectionId id, Descriptor socket) {
   if (socket) watched_.add(socket.get(), socket_token(id), news);
-  sockets_[id].fd = std::move(socket);
+  socket_of(id).fd = std::move(socket);
+}
+
+Descriptor RankSockets::open_connector() {
+  auto [ours, theirs] = socket_pair(SOCK_DGRAM);
+  connector_ = std::move(ours);
+  watched_.add(connector_.get(), connector_token);
+  return std::move(theirs);
+}
+
+// A client that is refused finds its connection closed.
+void RankSockets::accept_some() {
+  constexpr int most_in_a_turn = 64;
+  for (int taken = 0; taken < most_in_a_turn; ++taken) {
+    char text[64];
+    Received got = receive_some(connector_.get(), text, MSG_DONTWAIT);
+    if (got.size < 0) return;
+    const auto address = wire::connector::parse({text, static_cast<std::size_t>(got.size)});
+    const engine::Process* rank =
+        address ? engine_.roster().find({address->nspace, address->rank}) : nullptr;
+    if (rank == nullptr || !rank->running()) continue;
+    if (got.attached.empty() && got.lost_attached) {
+      const SystemError error(concat("take a connection from ", describe(rank->id)), EMFILE);
+      engine_.fail({CauseKind::launcher_failed, 1, explain(error), engine_.roster().host_name});
+    }
+    const int maker = got.attached.size() == 1 ? maker_of(got.attached.front().get()) : 0;
+    if (maker == 0) continue;
+    // The end of the rank's last program may still be unread, or that of its PMI_FD.
+    if (rank->speaker != maker) read_all(rank->index);
+    if (const std::optional<ConnectionId> id = engine_.connect(rank->index)) {
+      socket_of(*id) = {.maker = maker};
+      add(*id, std::move(got.attached.front()));
+    }
+  }
 }
 
 bool RankSockets::serve(const std::function<void()>& after_each) {
   epoll_event room[256];
   const auto ready = watched_.ready(room);
   for (const epoll_event& event : ready) {
-    const auto id = static_cast<ProcessId>(event.data.u32 / 2);
+    const ConnectionId id = connection_in(event.data.u32);
     bool got_bytes = false;
-    if (event.data.u32 == speaker_token(id)) {
+    if (event.data.u32 == connector_token) {
+      accept_some();
+    } else if (event.data.u32 == speaker_token(id)) {
       speaker_died(id);
-    } else if (sockets_[id].unsent.empty()) {
+    } else if (socket_of(id).unsent.empty()) {
       got_bytes = read_once(id);
     } else {
       flush(id);
@@ -73,10 +121,10 @@ bool RankSockets::serve(const std::function<void()>& after_each) {
   return ready.size() == std::size(room);
 }
 
-void RankSockets::end_turn(ProcessId id, bool at_end) {
-  Socket& socket = sockets_[id];
+void RankSockets::end_turn(ConnectionId id, bool at_end) {
+  Socket& socket = socket_of(id);
   if (!socket.fd || !socket.unsent.empty()) return;
-  if (!engine_.process(id).on(Protocol::pmi).waiting) drop_peeked(socket);
+  if (!engine_.session(id).waiting) drop_peeked(socket);
   int queued = 0;
   // Only news is reported, so what is left needs another turn.
   if (at_end || ioctl(socket.fd.get(), FIONREAD, &queued) != 0 || queued > socket.peeked) {
@@ -91,8 +139,8 @@ void RankSockets::drop_peeked(Socket& socket) {
   recv(socket.fd.get(), buffer_.get(), std::exchange(socket.peeked, 0), MSG_DONTWAIT);
 }
 
-bool RankSockets::read_once(ProcessId id) {
-  Socket& socket = sockets_[id];
+bool RankSockets::read_once(ConnectionId id) {
+  Socket& socket = socket_of(id);
   if (!socket.fd) return false;
   drop_peeked(socket);
   const bool bulk = engine_.expects_bulk(id);
@@ -104,12 +152,11 @@ bool RankSockets::read_once(ProcessId id) {
   const ssize_t size = recvmsg(socket.fd.get(), &message, MSG_DONTWAIT | (bulk ? 0 : MSG_PEEK));
   if (size < 0 && errno == EAGAIN) return false;
   if (size <= 0) {
-    close(id);
-    engine_.hang_up(id);
+    hang_up(id);
     return false;
   }
   if (!bulk) socket.peeked = static_cast<int>(size);
-  ucred sender{};
+  ucred sender{.pid = socket.maker};
   if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
       header && header->cmsg_type == SCM_CREDENTIALS) {
     std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
@@ -120,15 +167,15 @@ bool RankSockets::read_once(ProcessId id) {
 }
 
 // A wrapper keeps the socket open when the program inside it dies, so watch the program.
-void RankSockets::follow_session(ProcessId id, int sender) {
-  Socket& socket = sockets_[id];
-  const engine::Session& session = engine_.process(id).on(Protocol::pmi);
+void RankSockets::follow_session(ConnectionId id, int sender) {
+  Socket& socket = socket_of(id);
+  const engine::Session& session = engine_.session(id);
   if (session.active() == socket.in_session && session.generation == socket.generation) return;
   socket.in_session = session.active();
   socket.generation = session.generation;
   socket.speaker.reset();
   socket.speaker_pid = 0;
-  if (!session.active() || sender == 0 || sender == engine_.process(id).pid) return;
+  if (!session.active() || sender == 0 || sender == engine_.process(id.process).pid) return;
 
   socket.speaker_pid = sender;
   const int pidfd = static_cast<int>(syscall(pidfd_open_call, sender, 0));
@@ -137,25 +184,41 @@ void RankSockets::follow_session(ProcessId id, int sender) {
   if (socket.speaker) watched_.add(pidfd, speaker_token(id));
 }
 
-void RankSockets::speaker_died(ProcessId id) {
-  const int speaker = sockets_[id].speaker_pid;
+void RankSockets::speaker_died(ConnectionId id) {
+  const int speaker = socket_of(id).speaker_pid;
   if (speaker == 0) return;
-  read_all(id);
-  if (sockets_[id].speaker_pid != speaker) return;  // It finalized first.
-  close(id);
+  read_all_of(id);
+  if (socket_of(id).speaker_pid == speaker) hang_up(id);  // Unless it finalized first.
+}
+
+void RankSockets::hang_up(ConnectionId id) {
+  socket_of(id) = {};
   engine_.hang_up(id);
 }
 
-bool RankSockets::speaker_is_dying(ProcessId id) const {
-  return sockets_[id].speaker_pid != 0 && process::is_dying(sockets_[id].speaker_pid);
+bool RankSockets::speaker_is_dying(ProcessId id) {
+  return std::ranges::any_of(sockets_of(id), [](const Socket& each) {
+    return each.speaker_pid != 0 && process::is_dying(each.speaker_pid);
+  });
 }
 
-void RankSockets::kill_speaker(ProcessId id) const {
-  const Descriptor& speaker = sockets_[id].speaker;
-  if (speaker) syscall(pidfd_send_signal_call, speaker.get(), SIGKILL, nullptr, 0);
+void RankSockets::hang_up_speaker(ProcessId id) {
+  for (int number = 0; number < std::ssize(sockets_of(id)); ++number) {
+    if (socket_of({id, number}).speaker_pid != 0) engine_.hang_up({id, number});
+  }
+}
+
+void RankSockets::kill_speaker(ProcessId id) {
+  for (const Socket& each : sockets_of(id)) {
+    if (each.speaker) syscall(pidfd_send_signal_call, each.speaker.get(), SIGKILL, nullptr, 0);
+  }
 }
 
 void RankSockets::read_all(ProcessId id) {
+  for (int number = 0; number < std::ssize(sockets_of(id)); ++number) read_all_of({id, number});
+}
+
+void RankSockets::read_all_of(ConnectionId id) {
   // More than a socket holds, yet an end to it if a child of the rank goes on writing.
   constexpr int most_reads = 256;
   for (int reads = 0; reads < most_reads; ++reads) {
@@ -163,11 +226,11 @@ void RankSockets::read_all(ProcessId id) {
   }
 }
 
-void RankSockets::close(ProcessId id) { sockets_[id] = {}; }
+void RankSockets::close(ProcessId id) { sockets_of(id).clear(); }
 
 void RankSockets::send(engine::Reply reply) {
-  const ProcessId id = reply.process;
-  Socket& socket = sockets_[id];
+  const ConnectionId id(reply.process, reply.connection);
+  Socket& socket = socket_of(id);
   if (!socket.fd || (socket.unsent.empty() && try_send(socket, reply))) return;
   if (socket.unsent.empty()) watched_.change(socket.fd.get(), socket_token(id), EPOLLOUT);
   socket.unsent.push_back(std::move(reply));
@@ -175,10 +238,11 @@ void RankSockets::send(engine::Reply reply) {
 
 // Returns whether the reply is done with. If not, it is cut down to what is left.
 bool RankSockets::try_send(Socket& socket, engine::Reply& reply) {
-  const ssize_t sent = reply.attachments.empty()
-                           ? ::send(socket.fd.get(), reply.bytes.data(), reply.bytes.size(),
-                                    MSG_DONTWAIT | MSG_NOSIGNAL)
-                           : send_with_descriptors(socket.fd.get(), reply);
+  static_assert(wire::fast::max_segments <= max_attached);
+  std::vector<int> attached;
+  attached.reserve(reply.attachments.size());
+  for (const auto& each : reply.attachments) attached.push_back(each->descriptor());
+  const ssize_t sent = send_some(socket.fd.get(), reply.bytes, attached);
   if (sent >= 0) {
     drop_peeked(socket);
     reply.bytes.erase(0, sent);
@@ -193,8 +257,8 @@ bool RankSockets::try_send(Socket& socket, engine::Reply& reply) {
   return true;
 }
 
-void RankSockets::flush(ProcessId id) {
-  Socket& socket = sockets_[id];
+void RankSockets::flush(ConnectionId id) {
+  Socket& socket = socket_of(id);
   while (!socket.unsent.empty() && try_send(socket, socket.unsent.front()))
     socket.unsent.pop_front();
   if (socket.unsent.empty()) watched_.change(socket.fd.get(), socket_token(id), news);

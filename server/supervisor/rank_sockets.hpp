@@ -1,4 +1,4 @@
-// Moves bytes between the ranks' PMI sockets and the engine.
+// Moves bytes between the ranks' PMI connections and the engine.
 #pragma once
 
 #include <deque>
@@ -16,7 +16,11 @@ class RankSockets {
   // `on_ready` should call serve().
   RankSockets(io::Loop& loop, engine::Engine& engine, std::function<void()> on_ready);
 
-  void add(engine::ProcessId id, Descriptor socket);
+  // For our end of a PMI_FD, before the rank can write to its own.
+  static void ask_for_senders(int socket);
+  void add(engine::ConnectionId id, Descriptor socket);
+  // Returns the ranks' end. See libupmi/wire/connector.hpp.
+  Descriptor open_connector();
 
   // Gives the engine one read from each socket that is ready, and calls `after_each` to let it
   // answer. Returns whether there may be more.
@@ -29,33 +33,44 @@ class RankSockets {
   void close(engine::ProcessId id);
 
   // Whether the process that sent init is dying, while a wrapper around it may not be.
-  bool speaker_is_dying(engine::ProcessId id) const;
-  void kill_speaker(engine::ProcessId id) const;
+  bool speaker_is_dying(engine::ProcessId id);
+  // Tells the engine that this process's sessions are over.
+  void hang_up_speaker(engine::ProcessId id);
+  void kill_speaker(engine::ProcessId id);
 
   // For a job that is being killed: nothing that the ranks send matters any more.
   void stop() { watched_.set_active(false); }
+  // So that a rank that has been spared does not spend its time waiting for a connection.
+  void close_connector() { connector_.reset(); }
 
  private:
   struct Socket {
     Descriptor fd;
     Descriptor speaker;  // A pidfd, if init came from another process than the one we started.
     int speaker_pid = 0;
+    int maker = 0;   // The pid of the client, if it came through the connector.
     int peeked = 0;  // Bytes that the engine has had, but that are still on the socket.
     std::uint32_t generation = 0;
     bool in_session = false;
     std::list<engine::Reply> unsent;  // While there are any, the socket is not read.
   };
 
-  bool read_once(engine::ProcessId id);
-  void end_turn(engine::ProcessId id, bool at_end);
+  std::vector<Socket>& sockets_of(engine::ProcessId id);
+  Socket& socket_of(engine::ConnectionId id);
+  void accept_some();
+  void read_all_of(engine::ConnectionId id);
+  bool read_once(engine::ConnectionId id);
+  void hang_up(engine::ConnectionId id);
+  void end_turn(engine::ConnectionId id, bool at_end);
   void drop_peeked(Socket& socket);
-  void follow_session(engine::ProcessId id, int sender);
-  void speaker_died(engine::ProcessId id);
+  void follow_session(engine::ConnectionId id, int sender);
+  void speaker_died(engine::ConnectionId id);
   bool try_send(Socket& socket, engine::Reply& reply);
-  void flush(engine::ProcessId id);
+  void flush(engine::ConnectionId id);
 
   engine::Engine& engine_;
-  std::deque<Socket> sockets_;
+  std::deque<std::vector<Socket>> sockets_;  // By process, and then by number.
+  Descriptor connector_;
   std::unique_ptr<char[]> buffer_;
   io::WatchSet watched_;
 };

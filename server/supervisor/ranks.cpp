@@ -65,7 +65,7 @@ void Ranks::kill_one(int pid) {
   if (rank == running_.end()) return;
   // A program that speaks for itself has no wrapper to look into, which keeps a large abort quick.
   if (const engine::Process& own = engine_.process(rank->second); own.wrapped || !own.init_at) {
-    for (const int writer : {pid, own.on(Protocol::pmi).speaker, own.on(Protocol::pmix).speaker}) {
+    for (const int writer : {pid, own.speaker}) {
       for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
         if (const auto pipe = process::pipe_behind(writer, fd)) killed_.written_pipes.insert(*pipe);
       }
@@ -126,8 +126,8 @@ void Ranks::find_dying() {
                            process::is_dying(pmix.speaker);
     if (dying || pmi_ends || pmix_ends) read_all(id);
     if (dying) engine_.found_dying(id);
-    if (pmi_ends) engine_.hang_up(id);
-    if (pmix_ends && pmix.open()) engine_.hang_up(id, Protocol::pmix);
+    if (pmi_ends) streams_.sockets.hang_up_speaker(id);
+    if (pmix_ends && pmix.open()) engine_.hang_up({id, Protocol::pmix});
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "libupmi/base/sockets.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/mpi/needs.hpp"
 #include "server/mpi/variables.hpp"
@@ -43,11 +44,13 @@ void StartQueue::add(int nspace, Descriptor input) {
   }
   if (!launcher_) {
     launcher_.emplace(setup_.job, roster.host, std::move(input), setup_.facts);
+    if (offers_pmi(setup_.job.spec.pmi)) launcher_->pass_on(setup_.sockets.open_connector());
     name_for_mpich_ = mpi::name_for_mpich(roster.host_name, added.plan.programs);
   }
   if (!gate_ && offers_pmix(setup_.job.spec.pmi)) open_gate();
   const RankEnvironment::Host host{roster.host, name_for_mpich_,
-                                   gate_ ? &gate_->address() : nullptr, is_oversubscribed()};
+                                   gate_ ? &gate_->address() : nullptr, is_oversubscribed(),
+                                   socket_identity(launcher_->connector())};
   waiting_.push_back({&added,
                       std::move(commands),
                       {setup_.job, added.plan, host},

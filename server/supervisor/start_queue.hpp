@@ -10,6 +10,7 @@
 #include "server/supervisor/bindings.hpp"
 #include "server/supervisor/linux_platform.hpp"
 #include "server/supervisor/rank_launcher.hpp"
+#include "server/supervisor/rank_sockets.hpp"
 
 namespace upmi::supervisor {
 
@@ -21,6 +22,7 @@ class StartQueue final : pmix::Owner {
     const Job& job;
     engine::Engine& engine;
     LinuxPlatform& platform;
+    RankSockets& sockets;
     output::PatternFacts facts;
     std::function<void(std::span<StartedRank>)> on_started;
     std::function<void()> on_gate_ready;

@@ -35,12 +35,12 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
       sink_(sink),
       hooks_(std::move(hooks)),
       epoch_(io::monotonic_now()),
-      engine_(job, {setup_.tree, setup_.host, setup_.host_name, &platform_}),
+      engine_(job, {setup_.tree, setup_.host, setup_.host_name, &platform_, true}),
       sockets_(loop, engine_,
                [this] { tell([this](Engine&) { sockets_.serve([this] { act(); }); }); }),
       out_(make_relay(loop, job, output::Stream::out)),
       err_(make_relay(loop, job, output::Stream::err)),
-      queue_({loop, job, engine_, platform_, pattern_facts(job),
+      queue_({loop, job, engine_, platform_, sockets_, pattern_facts(job),
               [this](auto batch) { ranks_.add(batch); },
               [this] { tell([this](Engine&) { queue_.gate()->serve(); }); },
               std::bind_front(&Supervisor::print, this),
@@ -225,6 +225,7 @@ void Supervisor::carry_out(const engine::Kill& kill) {
   if (!killing_since_) killing_since_ = io::monotonic_now();
   if (io::monotonic_now() - *killing_since_ >= limits::core_dump) ranks_.stop_sparing();
   ranks_.kill(kill.spared);
+  sockets_.close_connector();
   check_dumpers();
 }
 

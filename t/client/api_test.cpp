@@ -146,6 +146,8 @@ TEST_CASE("a plugin with the smallest limits carries everything, and no key twic
   }
   pmi.put_raw("raw", "unsafe!");
   CHECK(pmi.locality().node_count == 1);
+  CHECK_FALSE(pmi.get_raw("raw"));  // As under a launcher whose mapping needs no exchange.
+  pmi.barrier();
   CHECK(pmi.get_raw("raw") == "unsafe!");
   CHECK(pmi.job_name() == "toy-job");
   CHECK_THAT(trace, Catch::Contains("the toy opens"));

@@ -27,6 +27,11 @@ constexpr std::string_view upmi_greeting =
     "cmd=response_to_init rc=0 pmi_version=1 pmi_subversion=1 upmi=1 upmi_kvsname=job "
     "upmi_appnum=0 upmi_universe=2 upmi_fast=1\n";
 
+// To a first barrier, in which a rank says that it tells its calls, and finds that the next does
+// not.
+constexpr std::string_view first_barrier =
+    "cmd=put_result rc=0\ncmd=barrier_out\ncmd=get_result rc=-1\n";
+
 struct Server {
   explicit Server(std::string_view greeting) {
     int ends[2];
@@ -139,7 +144,7 @@ TEST_CASE("no request is longer than Slurm reads") {
   upmi::Client pmi;
   CHECK(fcntl(server.far.get(), F_GETFD) == FD_CLOEXEC);
   pmi.put_raw(std::string(63, 'k'), std::string(1000, 'v'));
-  server.say("cmd=put_result rc=0\ncmd=put_result rc=0\ncmd=barrier_out\n");
+  server.say(upmi::concat("cmd=put_result rc=0\ncmd=put_result rc=0\n", first_barrier));
   pmi.barrier();
   const std::string requests = server.heard();
   for (const auto line : upmi::split(requests, '\n')) CHECK(line.size() < 1024);
@@ -168,7 +173,7 @@ TEST_CASE("without a usable mapping, host names decide locality") {
 TEST_CASE("a value that an early rank put for the next barrier stays hidden") {
   const Server server(hydra_greeting);
   upmi::Client pmi;
-  server.say("cmd=barrier_out\ncmd=get_result rc=0 value=upmi1.1.2.2.YQ\n");
+  server.say(upmi::concat(first_barrier, "cmd=get_result rc=0 value=upmi1.1.2.2.YQ\n"));
   pmi.barrier();
   CHECK_FALSE(pmi.try_get(1, "k"));
 }
@@ -181,7 +186,7 @@ TEST_CASE("a launcher that fails is an error for good, and raises no SIGPIPE") {
     check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ELAUNCHER, "closed the PMI connection");
   }
   SECTION("it refuses") {
-    server.say("cmd=barrier_out rc=1 msg=no way\n");
+    server.say("cmd=put_result rc=0\ncmd=barrier_out rc=1 msg=no way\n");
     check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ELAUNCHER, "the barrier: no way");
   }
   SECTION("it talks nonsense") {
@@ -207,13 +212,18 @@ TEST_CASE("the default timeout is the one of init") {
   check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ETIMEDOUT, "timed out after 20");
 }
 
-TEST_CASE("one socket has one client, and a foreign server one init") {
+TEST_CASE("clients share a foreign server's one init, and the last sends the finalize") {
   const Server server(hydra_greeting);
   {
-    upmi::Client pmi;
-    check_failure(failure_of_init(), UPMI_ESTATE, "another client holds");
+    upmi::Client first;
+    CHECK_THAT(server.heard(), Catch::StartsWith("cmd=init"));
+    server.say(hydra_greeting.substr(hydra_greeting.find("cmd=maxes")));
+    upmi::Client second;
+    first.finalize();
+    CHECK(server.heard() == "cmd=get_maxes\ncmd=get_my_kvsname\n");
     server.say("cmd=finalize_ack\n");
-    pmi.finalize();
+    second.finalize();
+    CHECK(server.heard() == "cmd=finalize\n");
   }
   check_failure(failure_of_init(), UPMI_ESTATE, "allows only one init");
 }
@@ -237,16 +247,17 @@ TEST_CASE("on the fast path init and a barrier take one request each, and a get 
   upmi::Client pmi;
   CHECK(server.heard() == "cmd=init pmi_version=1 pmi_subversion=1\n");
 
-  pmi.put_raw("k", "v");
   server.open_fast_barrier(0, {{"old", "1"}, {"replaced", "1"}, {"upmi1k1-k", "upmi1.1.1.0.YQ"}});
   pmi.barrier();
-  CHECK(server.heard() == std::string("cmd=upmi_barrier bytes=10\n\1\0\0\0\1\0\0\0kv", 36));
+  CHECK_THAT(server.heard(), Catch::StartsWith("cmd=upmi_barrier"));
   CHECK(pmi.get(1, "k") == "a");
   CHECK_FALSE(pmi.try_get(0, "k"));
   CHECK(server.heard().empty());
 
+  pmi.put_raw("k", "v");
   server.open_fast_barrier(1, {{"replaced", "2"}});
   pmi.barrier();
+  CHECK(server.heard() == std::string("cmd=upmi_barrier bytes=10\n\1\0\0\0\1\0\0\0kv", 36));
   CHECK(pmi.get_raw("old") == "1");
   CHECK(pmi.get_raw("replaced") == "2");
 
@@ -303,7 +314,7 @@ TEST_CASE("UPMI_FAST_PATH=0 declines the offer") {
   const Server server(upmi_greeting);
   server.environment.set("UPMI_FAST_PATH", "0");
   upmi::Client pmi;
-  server.say("cmd=barrier_out rc=0\n");
+  server.say(first_barrier);
   pmi.barrier();
-  CHECK_THAT(server.heard(), Catch::EndsWith("cmd=barrier_in\n"));
+  CHECK_THAT(server.heard(), Catch::Contains("\ncmd=barrier_in\n"));
 }

@@ -22,6 +22,7 @@ from types import SimpleNamespace
 import pytest
 
 import harness
+from pairings import PAIRINGS, Pairing
 import peers
 from places import Cluster, Launcher, Place
 
@@ -101,6 +102,13 @@ def compile_c(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def with_libupmi(build_dir):
+    """The flags that build a program against the libupmi under test."""
+    library = build_dir / "libupmi"
+    return f"-I{SOURCE}/libupmi/include", f"-L{library}", f"-Wl,-rpath,{library}", "-lupmi"
+
+
+@pytest.fixture(scope="session")
 def compile_mpi(compile_c):
     """compile_mpi("mpich" or "openmpi", source, *flags): compile_c with Debian's MPI."""
 
@@ -113,11 +121,11 @@ def compile_mpi(compile_c):
 
 @pytest.fixture
 def build_for(job_env, compile_c, compile_mpi):
-    """build_for(library, source): the program for an MPI of peers.py. Jobs get its settings."""
+    """build_for(library, source, *flags): the program for an MPI. Jobs get its settings."""
 
-    def build(name, source):
+    def build(name, source, *more):
         if name not in peers.CONDA_MPIS:
-            return compile_mpi(name, source)
+            return compile_mpi(name, source, *more)
         package, settings = peers.CONDA_MPIS[name]
         prefix = peers.conda_peer(package)
         flags = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"]
@@ -127,7 +135,7 @@ def build_for(job_env, compile_c, compile_mpi):
             flags += [flag for flag in harness.pkg_config("mpich") if flag.startswith("-I")]
             settings = {"I_MPI_ROOT": str(prefix)}
         job_env.update(settings)
-        return compile_c(source, *flags)
+        return compile_c(source, *flags, *more)
 
     return build
 
@@ -177,6 +185,12 @@ def launcher(request, upmi):
         return Launcher(request.getfixturevalue("hosts"), upmi, "start", "--hosts", "node1,node2")
     brokers = ["-n", 2, upmi, "broker"] if request.param == "brokers" else []
     return Launcher(request.getfixturevalue("here"), upmi, "start", *brokers)
+
+
+@pytest.fixture(params=PAIRINGS)
+def pairing(request):
+    """Each launcher and method of libupmi in turn, or those of pairings.on()."""
+    return Pairing(request.param, request)
 
 
 @pytest.fixture(autouse=True)

@@ -46,13 +46,13 @@ def test_ranks_start_in_the_launchers_folder(launcher, tmp_path):
     assert sorted(file.name for file in folder.glob("mark.*")) == ["mark.0", "mark.1"]
 
 
-def test_a_rank_has_only_its_streams_and_its_socket(launcher):
+def test_a_rank_has_only_its_streams_and_its_sockets(launcher):
     with open(os.devnull) as stray:
         script = "echo pmi $PMI_FD; ls /proc/$$/fd; true"
         result = launcher.run("--label", "-n", 6, "sh", "-c", script, pass_fds=[stray.fileno()])
     for rank in range(6):
         socket, *others = re.findall(rf"^{rank}: (?:pmi )?(\d+)$", result.stdout, re.M)
-        assert set(others) == {"0", "1", "2", socket}
+        assert set(others) == {"0", "1", "2", socket, str(int(socket) + 10)}
 
 
 def test_the_socket_and_the_streams_block(start):

@@ -167,7 +167,8 @@ def test_a_failure_after_finalize_lets_the_others_finish(launcher, probe):
     steps = "init", "barrier", "finalize", "2:exit=3", "sleep=400", "say=saved"
     result = launcher.run("-n", 4, probe, *steps)
     assert (result.status, blamed(result)) == (3, 2)
-    assert result.stderr.splitlines()[:3] == ["saved"] * 3
+    assert result.stderr.splitlines().count("saved") == 3
+    assert result.stderr.splitlines()[-1].endswith("exited with status 3 after finalizing")
 
 
 @pytest.mark.parametrize(

@@ -201,11 +201,12 @@ TEST_CASE_METHOD(Files, "a damaged file is read safely") {
 
 // The module is never beside this test program.
 TEST_CASE_METHOD(Files, "without the module, only a program that shows its need is refused") {
-  CHECK(choose_offer({{1, {write("script", "#!/bin/sh\n")}}}) == PmiOffer::pmi);
-  const std::vector programs{program({{"libmpi.so.40"}})};
+  std::vector<Program> script{{1, {write("script", "#!/bin/sh\n")}}};
+  CHECK(choose_offer(script) == PmiOffer::pmi);
+  std::vector programs{program({{"libmpi.so.40"}})};
   CHECK_THROWS_AS(choose_offer(programs), UsageError);
   CHECK_THROWS_WITH(choose_offer(programs), Catch::Contains("needs PMIx, but this upmi"));
   CHECK_THROWS_WITH(choose_offer(programs, PmiOffer::pmi), Catch::Contains("--pmi=pmi does not"));
-  CHECK_THROWS_WITH(choose_offer({}, PmiOffer::pmix), Catch::Contains("cannot offer PMIx"));
+  CHECK_THROWS_WITH(choose_offer(script, PmiOffer::pmix), Catch::Contains("cannot offer PMIx"));
   CHECK(choose_offer(programs, PmiOffer::none) == PmiOffer::none);
 }

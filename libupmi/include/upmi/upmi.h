@@ -63,7 +63,8 @@ typedef struct upmi_options {
 UPMI_EXPORT upmi_status upmi_init(const upmi_options* options, upmi_client** client,
                                   upmi_error* error) UPMI_NOEXCEPT;
 
-/* Tells the launcher that this rank needs it no more. Repeating it does nothing. */
+/* Tells the launcher that this client needs it no more. Repeating it does nothing.
+ * Call it last: until then, every launcher ends the job if this rank fails. */
 UPMI_EXPORT upmi_status upmi_finalize(upmi_client* client, upmi_error* error) UPMI_NOEXCEPT;
 
 /* Frees the client, finalized or not. Accepts NULL. */
@@ -110,7 +111,7 @@ UPMI_EXPORT upmi_status upmi_get_raw(upmi_client* client, const char* key, char*
 /* Frees a copy that the library returned. Accepts NULL. */
 UPMI_EXPORT void upmi_free(void* copy) UPMI_NOEXCEPT;
 
-/* ---- Collectives. Every rank calls them in the same order; each is also one barrier. ---- */
+/* ---- Collectives. Each is also one barrier. Ranks that disagree on them get UPMI_ESTATE. ---- */
 
 /* Fills `all` with `size` bytes from each rank, in rank order. `mine` may lie inside `all`. */
 UPMI_EXPORT upmi_status upmi_allgather(upmi_client* client, const void* mine, size_t size,

@@ -3,8 +3,9 @@
 //   upmi::Client pmi;
 //   pmi.bootstrap([&] {
 //     for (const auto& card : pmi.allgather(my_address)) connect_to(card);
+//     run();
 //   });
-//   pmi.finalize();
+//   pmi.finalize();  // Last: until then, any failure of this rank ends the job.
 //
 // A std::string here is a run of any bytes.
 #pragma once

@@ -23,7 +23,7 @@ Login::Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand comman
     pid_ = cloner.start({.path = ready.path.c_str(),
                          .argv = process::pointers_to(ready.argv).data(),
                          .environment = process::pointers_to(ready.environment).data(),
-                         .descriptors = {in.reader.get(), out.writer.get(), err.writer.get(), -1},
+                         .streams = {in.reader.get(), out.writer.get(), err.writer.get()},
                          .limits = process::child_limits()});
   } catch (const std::exception& error) {
     fail(explain(error));

@@ -152,7 +152,8 @@ void mismatch(Client& pmi) {
   pmi.allgather("an earlier share");
   pmi.allgather("and another");
   if (pmi.rank() == 0) {
-    pmi.barrier();
+    expect(status_of([&] { pmi.barrier(); }) == (pmi.size() > 1 ? UPMI_ESTATE : UPMI_OK),
+           "a barrier to notice the allgather");
   } else {
     expect(status_of([&] { pmi.allgather("x"); }) == UPMI_ESTATE, "no stale share from rank 0");
   }

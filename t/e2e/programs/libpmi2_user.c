@@ -1,6 +1,6 @@
 /* A program written for PMI-2, which must run the same on Slurm's library and on the drop-in.
  *
- *   libpmi2_user [abort | names | spawn | child] */
+ *   libpmi2_user [abort | names | spawn | child | null-outputs] */
 #include <pmi2.h>
 #include <stdio.h>
 #include <string.h>
@@ -72,8 +72,22 @@ static void spawn(const char* program) {
   EXPECT(*job != '\0');
 }
 
+/* Flux's library allows this, and Slurm's does not. */
+static int null_outputs(void) {
+  char value[64];
+  EXPECT(PMI2_Init(NULL, NULL, NULL, NULL) == PMI2_SUCCESS);
+  EXPECT(PMI2_KVS_Put("key", "value") == PMI2_SUCCESS && PMI2_KVS_Fence() == PMI2_SUCCESS);
+  EXPECT(PMI2_Info_GetJobAttr("PMI_process_mapping", value, sizeof value, NULL) == PMI2_SUCCESS);
+  EXPECT(PMI2_Info_GetJobAttr("absent", value, sizeof value, NULL) != PMI2_SUCCESS);
+  EXPECT(PMI2_KVS_Get(NULL, PMI2_ID_NULL, "key", value, 3, NULL) != PMI2_SUCCESS);
+  EXPECT(PMI2_KVS_Get(NULL, PMI2_ID_NULL, "key", value, sizeof value, NULL) == PMI2_SUCCESS);
+  printf("found %s\n", value);
+  return PMI2_Finalize();
+}
+
 int main(int argc, char** argv) {
   const char* mode = argc > 1 ? argv[1] : "";
+  if (strcmp(mode, "null-outputs") == 0) return null_outputs();
   int spawned = -1;
   int appnum = -1;
   if (PMI2_Init(&spawned, &size, &rank, &appnum) != PMI2_SUCCESS) PMI2_Abort(1, "cannot init");

@@ -112,7 +112,7 @@ void World::speak(Who who, const Step& step) {
       engine.pmix_finalized(rank.id);
       break;
     default:
-      if (engine.process(rank.id).init_at) engine.hang_up(rank.id, Protocol::pmix);
+      if (engine.process(rank.id).init_at) engine.hang_up({rank.id, Protocol::pmix});
       break;
   }
   go_on(who);

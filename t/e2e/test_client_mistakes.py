@@ -1,0 +1,145 @@
+"""Programs that go wrong around libupmi get the true reason, and never a hang or wrong data."""
+
+import json
+import re
+
+import pytest
+
+from pairings import on
+
+DISAGREEMENTS = {
+    "roots": {"broadcast from rank 0", "broadcast from rank 2"},
+    "kinds": {"broadcast from rank 0", "allgather"},
+    "barrier": {"broadcast from rank 0", "barrier"},
+    "late-barrier": {"broadcast from rank 0", "barrier"},
+}
+BOTH_SIDES = re.compile(r"rank \d called ([\w ]+), but rank \d called ([\w ]+), at barrier")
+
+
+@pytest.fixture(scope="module")
+def mistakes(compile_c, with_libupmi):
+    return compile_c("client_mistakes.cpp", "-std=c++17", "-O0", *with_libupmi, compiler="c++")
+
+
+def sides(result):
+    assert result.status != 0
+    return set(BOTH_SIDES.search(result.stderr).groups())
+
+
+@on("upmi", "upmi-plain", "upmi-pmix", "hydra", "slurm-libpmi2", "slurm-libpmi")
+@pytest.mark.parametrize("scene", DISAGREEMENTS)
+def test_ranks_that_disagree_on_a_collective_name_both_sides(pairing, mistakes, scene):
+    assert sides(pairing.run_to_abort(mistakes, scene)) == DISAGREEMENTS[scene]
+
+
+@on("upmi", "upmi-pmix", "hydra", "slurm-simple", "slurm-libpmi")
+def test_a_first_locality_on_one_rank_is_caught_everywhere(pairing, mistakes):
+    found = sides(pairing.run_to_abort(mistakes, "locality"))
+    assert found in ({"barrier", "locality"}, {"barrier", "locality and then barrier"})
+
+
+def test_the_checks_cost_no_barrier(start, upmi):
+    result = start.run("-n", 1, upmi, "pmi", "exchange", "--count=3", env={"UPMI_DEBUG": "1"})
+    before = result.stderr.count("entering barrier")
+    result = start.run("-n", 1, upmi, "pmi", "exchange", "--count=5", env={"UPMI_DEBUG": "1"})
+    assert result.stderr.count("entering barrier") - before == 2
+
+
+def test_a_crash_after_finalize_ends_the_job(launcher, mistakes):
+    result = launcher.run("-n", 3, mistakes, "crash-after-finalize")
+    assert result.status == 139
+    assert re.search(r"rank 2 on \S+ .*SIGSEGV.* after finalizing", result.stderr)
+
+
+@pytest.mark.parametrize("offer", ["pmi", "pmix"])
+def test_so_it_does_behind_a_script(start, need, mistakes, offer):
+    need("pmix")
+    script = f"{mistakes} crash-after-finalize; exit $?"
+    assert start.run(f"--pmi={offer}", "-n", 3, "sh", "-c", script).status == 139
+
+
+@pytest.mark.parametrize(
+    "options, scene, outlook",
+    [
+        ([], "exit-after-finalize", "with no limit (see --exit-timeout)"),
+        (["--keep-going"], "crash-after-finalize", "go on (--keep-going)"),
+    ],
+)
+def test_a_failure_that_does_not_end_the_job_is_announced(start, mistakes, options, scene, outlook):
+    job = start.spawn(*options, "-n", 3, mistakes, scene)
+    job.await_output(outlook)
+    assert "rank 2 on" in job.stderr
+    assert len(job.running(mistakes)) == 2
+
+
+@pytest.mark.parametrize(
+    "options, scene, status, cause",
+    [
+        ([], "exit-after-finalize", 3, "failure_after_finalize"),
+        (["--keep-going"], "crash-after-finalize", 139, "failure"),
+    ],
+)
+def test_exit_timeout_ends_the_others(launcher, tmp_path, mistakes, options, scene, status, cause):
+    limit = ["--exit-timeout", "400ms", "--report", "report.json"]
+    result = launcher.run(*options, *limit, "-n", 3, mistakes, scene)
+    assert result.status == status
+    assert "had not exited 400 ms later (--exit-timeout)" in result.stderr
+    verdict = json.loads((tmp_path / "report.json").read_text())["verdict"]
+    assert (verdict["cause"], verdict["rank"]) == (cause, 2)
+
+
+def test_a_plain_pmi_ranks_crash_after_finalize_lets_the_others_finish(start, probe):
+    script = f"{probe} init barrier finalize; [ $PMI_RANK = 0 ] && kill -SEGV $$; read -r line"
+    job = start.spawn("--stdin", 1, "-n", 2, "sh", "-c", script, stdin=-1)
+    job.await_output("the others go on")
+    job.process.stdin.write(b"go\n")
+    job.process.stdin.close()
+    result = job.wait()
+    assert result.status == 139
+    assert "killed rank" not in result.stderr
+
+
+@pytest.mark.parametrize("methods", ["simple", "libpmi2"])
+@pytest.mark.parametrize("under", ["upmi", "hydra"])
+def test_a_descriptor_that_the_application_has_taken_is_left_alone(
+    run, need, upmi, tmp_path, mistakes, under, methods
+):
+    need("hydra", "libpmi2")
+    launcher = [upmi, "start", "--keep-going"] if under == "upmi" else ["mpiexec.hydra"]
+    # Hydra would kill the rank as its socket closes, so the shell keeps that open.
+    script = f"{mistakes} reuse-descriptors >out; true"
+    run(*launcher, "-n", 1, "sh", "-c", script, env={"UPMI_METHODS": methods})
+    output = (tmp_path / "out").read_text()
+    assert "no longer leads to the launcher" in output
+    assert "touched" not in output
+
+
+def test_ranks_that_wait_in_different_clients_end_the_job(launcher, mistakes):
+    result = launcher.run("-n", 3, mistakes, "crossed-clients")
+    assert result.status == 1
+    assert "every other rank" in result.stderr
+
+
+def test_clients_with_threads_of_their_own_may_cross(start, mistakes):
+    assert start.run("-n", 3, mistakes, "clients-in-threads").status == 0
+
+
+@pytest.mark.parametrize(
+    "rank, size",
+    [
+        ("RANK", "WORLD_SIZE"),
+        ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+        ("MVP_COMM_WORLD_RANK", "MVP_COMM_WORLD_SIZE"),
+        ("MPIRUN_RANK", "MPIRUN_NPROCS"),
+        ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"),
+    ],
+)
+def test_a_launch_that_no_method_reaches_is_no_singleton(run, upmi, rank, size):
+    result = run(upmi, "pmi", "info", env={rank: 1, size: 4})
+    assert result.status == 1
+    assert f"{size} shows a launch of several ranks" in result.stderr
+    assert run(upmi, "pmi", "info", env={rank: 0, size: 1}).status == 0
+
+
+def test_somebody_elses_rank_variable_is_no_launch(run, upmi):
+    assert "method=single" in run(upmi, "pmi", "info", env={"RANK": 3}).stdout
