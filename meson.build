@@ -3,8 +3,16 @@ project(
   'c',
   'cpp',
   version: '0.1.0',
+  license: 'MIT',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=false'],
+  default_options: [
+    'cpp_std=c++20',
+    'c_std=gnu11',
+    'warning_level=2',
+    'optimization=2',
+    'debug=false',
+    'pkgconfig.relocatable=true',
+  ],
 )
 
 cc = meson.get_compiler('c')
@@ -19,10 +27,33 @@ add_project_arguments(release_define, language: ['c', 'cpp'])
 add_project_arguments('-Wno-missing-field-initializers', language: ['c', 'cpp'])
 add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
 
+plugin_dir = get_option('libdir') / 'upmi' / 'plugins'
+python = import('python').find_installation(
+  pure: not get_option('wheel'),
+  required: get_option('python').disable_auto_if(meson.is_subproject()),
+)
+if python.found()
+  # On Debian, Meson's own choice is a folder that Python searches only under /usr.
+  searched = run_command(
+    python,
+    '-c',
+    '''import site, sys
+folders = *site.getsitepackages(), site.getusersitepackages()
+print(next((each for each in folders if each.startswith(sys.argv[1])), ""), end="")''',
+    get_option('prefix') / 'lib',
+    check: true,
+  ).stdout()
+  is_chosen = get_option('wheel') or get_option('python.purelibdir') != '' or searched == ''
+  python_package_dir = is_chosen ? python.get_install_dir(subdir: 'upmi') : searched / 'upmi'
+endif
+
 subdir('libupmi/base')
 subdir('libupmi/wire')
 subdir('plugins')
 subdir('libupmi')
+if get_option('wheel')
+  subdir_done()
+endif
 if not get_option('client_only')
   subdir('server')
   subdir('cli')
@@ -34,3 +65,12 @@ endif
 subdir('man')
 subdir('examples')
 subdir('t')
+
+parts = {
+  'libupmi under PMIx launchers': client_libpmix.found() ? 'yes' : 'no: needs libpmix',
+  'Python module': python.found() ? python_package_dir : 'no: needs Python 3',
+}
+if not get_option('client_only')
+  parts += features
+endif
+summary(parts, section: 'Built in')

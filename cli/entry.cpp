@@ -7,6 +7,7 @@
 #include <new>
 #include <vector>
 
+#include "cli/built_in.h"
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
@@ -18,9 +19,7 @@ int run_or_help(Main body, Arguments words) {
   try {
     return words.empty() ? body("upmi", {}) : body(words.front(), words.subspan(1));
   } catch (const HelpRequest& help) {
-    if (const int error = write_all(STDOUT_FILENO, help.text)) {
-      throw SystemError("write to standard output", error);
-    }
+    print(help.text);
     return EXIT_SUCCESS;
   }
 }
@@ -46,6 +45,6 @@ int run_main(int argc, char** argv, Main body) noexcept {
   return EXIT_FAILURE;
 }
 
-std::string version_text() { return "upmi " UPMI_RELEASE "\n"; }
+std::string version_text() { return "upmi " UPMI_RELEASE "\n" UPMI_FEATURES; }
 
 }  // namespace upmi::cli

@@ -2,6 +2,24 @@ options_lib = static_library('upmi-options', 'options.cpp', dependencies: job_de
 options_dep = declare_dependency(link_with: options_lib, dependencies: job_dep)
 subdir('pmi')
 
+# For Meson's summary and for `upmi --version`.
+features = {'Several hosts': 'yes, with ZeroMQ ' + libzmq.version()}
+foreach purpose, needed : {
+  'PMIx, for Open MPI': ['libpmix', server_libpmix],
+  'Binding and GPUs': ['hwloc', hwloc],
+  'Stacks and deadlocks': ['libdw', libdw],
+}
+  answer = needed[1].found() ? 'yes, with @0@ @1@' : 'no: install the headers of @0@, and build again'
+  features += {purpose: answer.format(needed[0], needed[1].version())}
+endforeach
+feature_lines = ''
+foreach purpose, answer : features
+  feature_lines += '  @0@: @1@\\n'.format(purpose, answer)
+endforeach
+features_config = configuration_data()
+features_config.set_quoted('UPMI_FEATURES', feature_lines)
+configure_file(output: 'built_in.h', configuration: features_config)
+
 cli_lib = static_library(
   'upmi-cli',
   files(

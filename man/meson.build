@@ -1,7 +1,59 @@
-install_man('libupmi.3', 'upmi-plugin.3')
-if not get_option('client_only')
-  install_man('upmi.1', 'upmi-broker.1', 'upmi-hosts.7', 'upmi-pmi.1', 'upmi-start.1', 'upmi-server.3')
-  install_man('upmi-mpirun.7', 'upmi-placement.7', 'upmi-where.1')
-  install_symlink('upmi-jobs.1', pointing_to: 'upmi-where.1', install_dir: get_option('mandir') / 'man1')
-  install_symlink('upmiexec.1', pointing_to: 'upmi-start.1', install_dir: get_option('mandir') / 'man1')
+pages = ['libupmi.3', 'upmi-plugin.3']
+# `man upmi_init` finds its page through a link.
+other_names = {
+  'libupmi.3': [
+    'upmi_abort',
+    'upmi_allgather',
+    'upmi_allgatherv',
+    'upmi_barrier',
+    'upmi_broadcast',
+    'upmi_broadcastv',
+    'upmi_destroy',
+    'upmi_finalize',
+    'upmi_free',
+    'upmi_get',
+    'upmi_get_into',
+    'upmi_get_locality',
+    'upmi_get_raw',
+    'upmi_init',
+    'upmi_job_name',
+    'upmi_list_methods',
+    'upmi_method',
+    'upmi_put',
+    'upmi_put_raw',
+    'upmi_rank',
+    'upmi_set_timeout',
+    'upmi_size',
+    'upmi_version',
+  ],
+}
+if python.found()
+  pages += 'upmi-python.3'
 endif
+if not get_option('client_only')
+  pages += ['upmi.1', 'upmi-broker.1', 'upmi-pmi.1', 'upmi-start.1', 'upmi-where.1', 'upmi-server.3']
+  pages += ['upmi-hosts.7', 'upmi-mpirun.7', 'upmi-placement.7']
+  other_names += {
+    'upmi-server.3': [
+      'upmi_server_advance',
+      'upmi_server_closed',
+      'upmi_server_create',
+      'upmi_server_destroy',
+      'upmi_server_end',
+      'upmi_server_exited',
+      'upmi_server_received',
+      'upmi_server_started',
+      'upmi_server_timeout',
+    ],
+    'upmi-start.1': ['upmiexec'],
+    'upmi-where.1': ['upmi-jobs'],
+  }
+endif
+
+install_man(pages)
+foreach page, names : other_names
+  section = page.split('.')[1]
+  foreach name : names
+    install_symlink(name + '.' + section, pointing_to: page, install_dir: get_option('mandir') / 'man' + section)
+  endforeach
+endforeach

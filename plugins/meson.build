@@ -19,7 +19,6 @@ builtin_plugin_sources = files(
 # Only the libpmi2 drop-in links this method.
 pmi2_wire_source = files('simple/pmi2_wire.cpp')
 built_plugin_dir = meson.current_build_dir()
-plugin_dir = get_option('libdir') / 'upmi' / 'plugins'
 
 client_libpmix = dependency('pmix', required: get_option('pmix'), include_type: 'system')
 if client_libpmix.found()
@@ -38,6 +37,6 @@ if client_libpmix.found()
     link_depends: 'plugin.map',
     gnu_symbol_visibility: 'inlineshidden',
     install: true,
-    install_dir: plugin_dir,
+    install_dir: get_option('wheel') ? python_package_dir : plugin_dir,
   )
 endif

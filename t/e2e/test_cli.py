@@ -19,8 +19,15 @@ def upmiexec(upmi):
 
 def test_every_name_gives_the_version(run, upmi, upmiexec):
     version = run(upmi, "--version").stdout
-    assert re.fullmatch(r"upmi \d+\.\d+\.\d+\n", version)
+    assert re.match(r"upmi \d+\.\d+\.\d+\n", version)
     assert run(upmiexec, "--version").stdout == version
+
+
+@pytest.mark.parametrize("library", ["pmix", "hwloc", "libdw"])
+def test_the_version_lists_what_is_built_in(run, need, upmi, library):
+    need(library)
+    release = run("pkg-config", "--modversion", library).stdout
+    assert re.search(f"yes, with (lib)?{library} {release}", run(upmi, "--version").stdout)
 
 
 @pytest.mark.parametrize("command", ["start", "pmi", "broker"])

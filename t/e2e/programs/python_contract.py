@@ -1,0 +1,103 @@
+"""python_contract.py SCENE: the Python module as a rank sees it, under any launcher."""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+
+import upmi
+
+
+def raises(kind, call, *arguments):
+    try:
+        call(*arguments)
+    except kind as error:
+        return error
+    raise AssertionError(f"{call.__name__} raised no {kind.__name__}")
+
+
+def data(job):
+    ranks = range(job.size)
+    uid = bytes(range(256)) * 40
+    assert job.broadcast(uid if job.rank == 0 else None) == uid
+    assert job.broadcast(b"" if job.rank == job.size - 1 else None, root=job.size - 1) == b""
+    assert job.allgather(bytearray(job.rank)) == [bytes(rank) for rank in ranks]
+    job.put("ключ", memoryview(b"\0%d" % job.rank))
+    job.barrier()
+    assert [job.get(rank, "ключ") for rank in ranks] == [b"\0%d" % rank for rank in ranks]
+    assert raises(KeyError, job.get, 0, "absent").status == upmi.Status.ENOTFOUND
+    assert raises(upmi.Error, job.get, job.size, "ключ").status == upmi.Status.EINVAL
+    assert "encode()" in str(raises(TypeError, job.put, "key", "text"))
+    raises(TypeError, job.allgather, {"no": "pickles"})
+    raises(TypeError, pickle.dumps, job)
+    here = job.locality()
+    assert here.local_ranks[here.local_rank] == job.rank
+    assert tuple(node[0] for node in job.allgather(bytes([here.node]))) == here.node_of_rank
+
+
+def threads(job):
+    """The others come only once rank 0's second thread has run, while its first one waits."""
+    def let_them_come():
+        while threading.active_count() < 3 and job.size > 1:
+            os.sched_yield()
+        open("come", "w").close()
+
+    if job.rank == 0:
+        threading.Thread(target=let_them_come).start()
+    else:
+        while not os.path.exists("come"):
+            os.sched_yield()
+    job.barrier()
+
+
+def workers(job):
+    def work():
+        assert "forked" in str(raises(upmi.Error, job.barrier))
+        assert job.rank >= 0
+
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0
+    child = os.fork()
+    if child == 0:
+        sys.exit(9)  # Through the with block, and the exit handlers.
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    job.barrier()
+
+
+def everything(job):
+    for scene in (data, threads, workers):
+        scene(job)
+    print(f"rank {job.rank} of {job.size} through {job.method}\n", end="", flush=True)
+
+
+def exception(job):
+    job.barrier()
+    if job.rank == job.size - 1:
+        raise ValueError("no such device")
+    job.barrier()
+    signal.pause()
+
+
+def abort(job):
+    if job.rank == job.size - 1:
+        print("last words")
+        job.abort(7, "giving up")
+    job.barrier()
+
+
+def wait(job):
+    if job.rank == 0:
+        print(f"waiting in {os.getpid()}", flush=True)
+        job.barrier()
+    signal.pause()
+
+
+if sys.argv[1].startswith("unclosed-"):
+    globals()[sys.argv[1].partition("-")[2]](upmi.Client())
+else:
+    with upmi.Client() as client:
+        globals()[sys.argv[1]](client)
