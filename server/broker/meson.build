@@ -1,4 +1,18 @@
 libzmq = dependency('libzmq', version: '>=4.3', include_type: 'system')
+# Brokers talk between hosts through CURVE, and never without it.
+if meson.can_run_host_binaries()
+  curve_check = cc.run(
+    '#include <zmq.h>\nint main(void) { return zmq_has("curve") ? 0 : 3; }',
+    dependencies: libzmq,
+    name: 'libzmq has CURVE',
+  )
+  if curve_check.compiled() and curve_check.returncode() == 3
+    error(
+      'this libzmq was built without CURVE, which upmi needs between hosts;',
+      'install one that was built with libsodium, or build libupmi alone with -Dclient_only=true',
+    )
+  endif
+endif
 
 # The part that does no I/O, which the simulator and the fuzzer run too.
 bootstrap_lib = static_library(

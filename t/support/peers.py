@@ -33,6 +33,7 @@ PEERS: dict[str, Callable[[], bool]] = {
     "mpich": lambda: programs("mpicc.mpich", "mpiexec.hydra"),
     "openmpi": lambda: programs("mpicc.openmpi", "mpirun.openmpi"),
     "mpi4py": lambda: succeeds("/usr/bin/python3", "-c", "import mpi4py"),
+    "meson-python": lambda: succeeds("/usr/bin/python3", "-c", "import mesonpy, pip, venv"),
     "torch": lambda: succeeds("/usr/bin/python3", "-c", "import torch"),
     "pmix": lambda: succeeds("pkg-config", "--exists", "pmix"),
     "libdw": lambda: succeeds("pkg-config", "--exists", "libdw"),
