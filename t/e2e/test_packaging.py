@@ -14,8 +14,6 @@ RING = [f'rank {rank} got "hello from rank {(rank + 2) % 3}"' for rank in range(
 MESH = [f"rank {rank} has 2 links; the ranks sum to 3" for rank in range(3)]
 GATHER = ["-c", "import upmi\nwith upmi.Client() as job: print(job.allgather(b'%d' % job.rank))"]
 GATHERED = ["[b'0', b'1']"] * 2
-# What the system's own libstdc++.a, libgcc and libuv.a bring in.
-STATIC_RUNTIME = set()
 # As ./dev builds, so that ccache has nearly every file already.
 RELEASE = ["-Dwerror=true", "-Dtests=disabled"]
 
@@ -148,15 +146,16 @@ def test_it_imports_nothing_that_glibc_2_28_lacks(installed):
         path = output("cc", f"-print-file-name={library}").strip()
         for name, minor in versions(path, "--defined-only"):
             since[name] = min(int(minor), since.get(name, int(minor)))
-    # Older headers have these as inline functions, or do without them.
-    from_headers = {"stat", "fstat", "lstat", "fstatat", "__libc_single_threaded"}
+    # The compiler's and glibc's own code calls these, and only where glibc has them.
+    from_toolchain = {"stat", "fstat", "lstat", "fstatat", "__libc_single_threaded",
+                      "_dl_find_object", "pthread_cond_clockwait"}
     ours = [*installed.libdir.glob("libupmi*.so"), *installed.libdir.glob("upmi/compat/*.so"),
             *installed.libdir.glob("upmi/plugins/*"), *installed.libdir.glob("upmi/upmi-*"),
             installed.upmi]
     imported = {name for each in ours for name, _ in versions(each, "--undefined-only")}
-    late = {name for name in imported if since.get(name, 0) > 28 and name[-2:] != "64"}
+    late = {name for name in imported if since.get(name, 0) > 28}
     assert "sendmsg" in imported
-    assert late <= from_headers | STATIC_RUNTIME
+    assert {name.removesuffix("64") for name in late} <= from_toolchain
 
 
 def test_a_libzmq_without_curve_is_refused(run, source_dir, tmp_path):
