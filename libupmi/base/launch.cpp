@@ -14,15 +14,6 @@ namespace {
 
 std::atomic<ino_t> kept_socket{0};
 
-bool is_pair_from_another_process(int socket) {
-  for (const auto get_name : {getsockname, getpeername}) {
-    sockaddr address{};
-    socklen_t size = sizeof address;
-    if (get_name(socket, &address, &size) < 0 || size != sizeof address.sa_family) return false;
-  }
-  return maker_of(socket) != getpid();
-}
-
 // Why `fd` cannot be the launcher's socket, or null.
 const char* defect_of(int fd) {
   int type = 0;
@@ -56,10 +47,10 @@ constexpr Variables launchers[] = {{"PMI_RANK", "PMI_SIZE", "PMI_LOCAL_SIZE"},
                                    {"RANK", "WORLD_SIZE"},
                                    {"PMIX_RANK"}};
 
-// A launcher that runs as one of upmi's ranks, as Flux can, takes the PMI variables away from the
-// programs that it starts. It does not know the others that upmi has set.
+// A Flux instance that runs as upmi's ranks takes the PMI variables away from the programs that it
+// starts. It does not know the others that upmi has set.
 bool is_left_from_upmi(const Launch& launch) {
-  return environment_variable("UPMI_CONNECTOR") &&
+  return environment_variable("UPMI_CONNECTOR") && environment_variable("FLUX_URI") &&
          first_set({"PMI_FD", "PMI_RANK", "PMI_SIZE", "PMIX_NAMESPACE"}) == nullptr &&
          starts_with_any(launch.variable, {"UPMI_", "OMPI_"});
 }
@@ -163,7 +154,16 @@ bool in_slurm_step() {
          !TaskStart().is_no_step();
 }
 
-bool pmi_server_is_slurms() { return environment_variable("PMI_JOBID") && in_slurm_step(); }
+bool pmi_server_is_slurms() {
+  if (!environment_variable("PMI_JOBID") || !in_slurm_step()) return false;
+  // Hydra's proxies are tasks of srun, and pass its variables on.
+  const int server = maker_of(environment_number("PMI_FD").value_or(-1));
+  try {
+    return !read_file(concat("/proc/", server, "/comm")).starts_with("hydra");
+  } catch (const SystemError&) {
+    return true;
+  }
+}
 
 bool pmix_server_is_ours() {
   return environment_variable("PMIX_NAMESPACE").value_or("").starts_with("upmi-");
@@ -211,7 +211,8 @@ std::optional<int> inherited_socket() {
   if (defect == nullptr) return fd;
   throw Failure(UPMI_ENOMETHOD, "PMI_FD names descriptor ", fd, ", which is ", defect,
                 "; usually a wrapper closed it (sudo, ssh, a container, Python's subprocess), "
-                "so have the wrapper pass it on");
+                "so have the wrapper pass it on; but a child of a program that has joined the job "
+                "gets none, and must not join again");
 }
 
 bool could_be_inherited(int fd) { return defect_of(fd) == nullptr; }

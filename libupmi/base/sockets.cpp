@@ -1,6 +1,7 @@
 #include "libupmi/base/sockets.hpp"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -58,6 +59,15 @@ int maker_of(int socket) {
   ucred maker{};
   socklen_t size = sizeof maker;
   return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &maker, &size) == 0 ? maker.pid : 0;
+}
+
+bool is_pair_from_another_process(int socket) {
+  for (const auto get_name : {getsockname, getpeername}) {
+    sockaddr address{};
+    socklen_t size = sizeof address;
+    if (get_name(socket, &address, &size) < 0 || size != sizeof address.sa_family) return false;
+  }
+  return maker_of(socket) != getpid();
 }
 
 }  // namespace upmi

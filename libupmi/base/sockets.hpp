@@ -35,4 +35,6 @@ ino_t socket_identity(int fd);
 // The process that made the pair of which this is one end, or 0 if it cannot be seen.
 int maker_of(int socket);
 
+bool is_pair_from_another_process(int socket);
+
 }  // namespace upmi

@@ -53,8 +53,8 @@ class Platform {
   virtual std::shared_ptr<const SharedBytes> share(std::string_view bytes) = 0;  // May throw.
   virtual std::string process_state(int pid) = 0;
   // Whether a process that waits has nothing else to do meanwhile. It may have other threads, or
-  // have made a call that does not block.
-  virtual bool is_blocked(int pid, const BarrierId& wait) = 0;
+  // have made a call that does not block. `crossed` is as in Census.
+  virtual bool is_blocked(int pid, const BarrierId& wait, bool crossed) = 0;
   // The path of hwloc's description of this host.
   virtual std::optional<std::string> topology_file() = 0;
   // Whether LookAt and Locate are obeyed.

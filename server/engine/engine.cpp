@@ -83,7 +83,13 @@ void Engine::started(ProcessId id, int pid) {
 
 std::optional<ConnectionId> Engine::connect(ProcessId id) {
   const std::optional<ConnectionId> opened = tracker_.connect(roster_.processes[id]);
-  if (opened) service_.open(*opened);
+  if (!opened) return std::nullopt;
+  service_.open(*opened);
+  // What is still to be sent under that number was for the connection that had it before.
+  std::erase_if(outbox_.actions, [&](const Action& action) {
+    const auto* reply = std::get_if<Reply>(&action);
+    return reply != nullptr && reply->process == id && reply->connection == opened->number;
+  });
   return opened;
 }
 

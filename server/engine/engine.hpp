@@ -54,7 +54,9 @@ class Engine {
   void pmix_connected(ProcessId id, int speaker);
   void pmix_committed(ProcessId id) { tracker_.commit(roster_.processes[id]); }
   // libupmi has spoken on that connection.
-  void pmix_serves_runtime(ProcessId id) { tracker_.note_runtime({id, Protocol::pmix}); }
+  void pmix_serves_runtime(ProcessId id, bool is_broker) {
+    tracker_.note_runtime({id, Protocol::pmix}, is_broker);
+  }
   void pmix_finalized(ProcessId id);
   void pmix_aborted(ProcessId id, int code, std::string_view message);
   void pmix_rejected(ProcessId id, std::string_view what);

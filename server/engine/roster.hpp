@@ -22,6 +22,8 @@ struct Session {
   State state = State::fresh;
   bool waiting = false;  // In a barrier of its whole namespace.
   bool closed = false;
+  bool of_broker = false;
+  bool excused = false;  // An MPI library's finalize has stood for its own.
   std::uint32_t commits = 0;
   std::uint32_t generation = 0;
   std::uint32_t barrier = 0;  // The one that it waits in, or would enter next.
@@ -76,7 +78,10 @@ struct Process {
   }
 
   bool running() const { return started && !exit; }
-  bool unfinalized() const { return std::ranges::any_of(sessions, &Session::active); }
+  bool unfinalized() const {
+    return std::ranges::any_of(sessions,
+                               [](const Session& each) { return each.active() && !each.excused; });
+  }
   bool finalized() const { return init_at && !unfinalized(); }
 
   // Of its whole namespace.

@@ -153,16 +153,26 @@ void Tracker::finalize(ConnectionId id) {
   }
   session.state = Session::State::finalized;
   session.waiting = false;
-  note_left(roster_.processes[id.process], session.protocol);
+  Process& process = roster_.processes[id.process];
+  // Programs from when libupmi shared PMI_FD with MPI leave the one finalize to MPI_Finalize.
+  if (&session == &process.on(Protocol::pmi)) {
+    for (Session& other : process.sessions) {
+      if (other.protocol != Protocol::pmi || !other.open()) continue;
+      other.excused = process.in_runtime = true;
+    }
+  }
+  note_left(process, session.protocol);
 }
 
 // Brokers notice the loss of one another, and know better what to say about it.
-void Tracker::note_runtime(ConnectionId id) {
-  const Session& session = roster_.session(id);
+void Tracker::note_runtime(ConnectionId id, bool says_broker) {
+  Session& session = roster_.session(id);
   if (!session.open()) return;
-  const bool is_broker =
-      session.protocol == Protocol::pmi && generation_of(id).store.find(own_verdict_key);
-  roster_.processes[id.process].in_runtime = !is_broker;
+  session.of_broker |= says_broker || (session.protocol == Protocol::pmi &&
+                                       generation_of(id).store.find(own_verdict_key));
+  Process& process = roster_.processes[id.process];
+  process.in_runtime = !session.of_broker;
+  if (says_broker && process.id == RankId{}) process.gives_own_verdict = true;
 }
 
 void Tracker::put(ConnectionId id, const wire::fast::Record& record) {
@@ -294,7 +304,8 @@ Headcount Tracker::count_heads(const Census& census, Platform* platform) const {
     if (wait->in.protocol == Protocol::pmi && !census.crossed) continue;
     const int speaker =
         wait->in.protocol == Protocol::pmi ? process->speaker : process->on(Protocol::pmix).speaker;
-    count.anyone_at_work = platform == nullptr || !platform->is_blocked(speaker, wait->in);
+    count.anyone_at_work =
+        platform == nullptr || !platform->is_blocked(speaker, wait->in, census.crossed);
     if (!count.stuck && (!wait->in.is_whole() || census.crossed)) {
       count.stuck = rules::judge_standstill(roster_, *process, wait->in);
     }

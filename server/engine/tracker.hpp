@@ -21,7 +21,7 @@ class Tracker {
   void init(ConnectionId id, int speaker);
   void finalize(ConnectionId id);
   // Its finalize will end only a bootstrap.
-  void note_runtime(ConnectionId id);
+  void note_runtime(ConnectionId id, bool says_broker = false);
   void put(ConnectionId id, const wire::fast::Record& record);
   void enter_barrier(ConnectionId id);
   // Returns the barrier, of which `wanted` gives only the kind, the name and the members.

@@ -28,7 +28,7 @@ bool hides_an_end(const Process& process) {
 bool crashed_in_runtime(const Process& process) {
   if (!process.in_runtime || !process.exit) return false;
   const int passed_on = process.wrapped ? process.exit->code - signal_status_base : 0;
-  return process.exit->signal != 0 || (passed_on > 0 && passed_on < NSIG);
+  return process.exit->signal != 0 || passed_on == SIGKILL || is_crash_signal(passed_on);
 }
 
 constexpr std::string_view wrapper_advice =
@@ -161,7 +161,11 @@ Cause judge_wait(const BarrierId& barrier, const RankId& deserter) {
 Cause judge_standstill(const Roster& roster, const Process& process, const BarrierId& wait) {
   return roster.accuse(
       process, CauseKind::starved, 1,
-      concat("waits in ", describe(wait), ", and every other rank is gone or waiting too"));
+      concat("waits in ", describe(wait), ", and every other rank is gone or waiting too",
+             wait.is_whole()
+                 ? ", some in another library's barrier; every rank must initialise and call "
+                   "MPI and its clients of libupmi in the same order"
+                 : ""));
 }
 
 bool is_deserter(const Process& process, const Cause& trigger) {

@@ -1,6 +1,7 @@
 // How a job ended, and the words for it.
 #pragma once
 
+#include <algorithm>
 #include <csignal>
 #include <cstdint>
 #include <optional>
@@ -22,6 +23,13 @@ constexpr std::string_view own_verdict_key = "upmi-own-verdict";
 
 constexpr int timeout_status = 124;
 constexpr int signal_status_base = 128;
+
+// Whether it leaves a core file, where that is allowed.
+constexpr bool is_crash_signal(int signal) {
+  constexpr int crashes[] = {SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
+                             SIGFPE,  SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS};
+  return std::ranges::count(crashes, signal) > 0;
+}
 
 // Whether the job ends when the launcher gets this signal.
 constexpr bool is_terminating(int signal) {

@@ -34,7 +34,6 @@ bool strip_prefix(std::string_view& text, std::initializer_list<std::string_view
 // too. A program may have a function MPI_Something of its own, but none with PMPI_.
 std::string mpi_name(const StackFrame& frame) {
   std::string_view name = frame.function;
-  name = name.substr(0, name.find('.'));
   const bool is_binding = name.starts_with("ompi_") && name.ends_with("_f");
   const bool is_mpi = strip_prefix(name, {"PMPI_"}) ||
                       (is_mpi_library(frame) &&
@@ -143,7 +142,7 @@ Call read_call(const Stack& stack) {
   const StackFrame& called = frame(caller - 1);
   if (is_pmi_function(called)) {
     while (caller + 1 < entries.size() && wraps_libupmi(frame(caller))) ++caller;
-    return {Call::Kind::pmi, called.function.substr(0, called.function.find('.')), caller};
+    return {Call::Kind::pmi, called.function, caller};
   }
   Call call{.caller = caller};
   for (std::size_t index = caller; index-- > 0;) {

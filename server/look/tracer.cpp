@@ -14,6 +14,8 @@
 namespace upmi::look {
 namespace {
 
+constexpr int hardware_breakpoint = 4;  // TRAP_HWBKPT, which glibc 2.28 lacks.
+
 using namespace std::chrono_literals;
 
 using Lock = std::unique_lock<std::mutex>;
@@ -170,8 +172,8 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     const bool is_event = info.si_code >> 8 == PTRACE_EVENT_STOP;
     const bool is_job_control = is_event && info.si_signo != SIGTRAP;
     const bool ends_call = info.si_signo == SIGTRAP && info.si_code == system_call_stop;
-    const bool is_our_trap =
-        breakpoint_ != Breakpoint::none && info.si_signo == SIGTRAP && info.si_code == TRAP_HWBKPT;
+    const bool is_our_trap = breakpoint_ != Breakpoint::none && info.si_signo == SIGTRAP &&
+                             info.si_code == hardware_breakpoint;
     if (!is_job_control) thread.hide_interruption();
 
     if (breakpoint_ != Breakpoint::none) {

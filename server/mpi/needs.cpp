@@ -62,22 +62,19 @@ bool lacks_drop_in(LibrarySearch& search, const LinkedFile& user) {
   return !library || library->elf.names_symbol("slurm_");
 }
 
-// "mpirun.openmpi" is "mpirun".
-std::string_view stem_of(std::string_view command) {
+// Anybody's script or solver may have such a name, and would then run as jobs of one.
+bool is_launcher(std::string_view command, const ElfFile& file) {
   command.remove_prefix(command.rfind('/') + 1);
-  return take_until(command, '.');
-}
-
-bool is_named_like_launcher(std::string_view command) {
-  constexpr std::string_view names[] = {"mpirun", "mpiexec", "orterun", "prterun"};
-  return std::ranges::count(names, stem_of(command)) > 0;
-}
-
-// Anybody's solver may have that name.
-bool is_flux(std::string_view command, const ElfFile& file) {
-  return (stem_of(command) == "flux" || stem_of(command) == "flux-broker") &&
-         std::ranges::any_of(file.needed(),
-                             [](auto& each) { return is_named(each, {"libflux-core.so"}); });
+  const std::string_view stem = take_until(command, '.');
+  const auto links = [&](std::initializer_list<std::string_view> libraries) {
+    return std::ranges::any_of(file.needed(),
+                               [&](auto& each) { return is_named(each, libraries); });
+  };
+  if (stem == "flux" || stem == "flux-broker") return links({"libflux-core.so"});
+  constexpr std::string_view stems[] = {"mpirun", "mpiexec", "orterun", "prterun"};
+  constexpr std::string_view suffixes[] = {"", "hydra", "mpich", "openmpi"};
+  return std::ranges::count(stems, stem) > 0 && std::ranges::count(suffixes, command) > 0 &&
+         !links({"libmpi", "libupmi"});
 }
 
 bool names_any(const ElfFile& file, std::initializer_list<std::string_view> symbols) {
@@ -149,11 +146,8 @@ std::optional<LinkedFile> find_executable(const Program& program) {
 
 Needs needs_of(const Program& program) {
   auto found = find_executable(program);
-  const std::string& command = program.argv.at(0);
-  if (is_named_like_launcher(command) || (found && is_flux(command, found->elf))) {
-    return {.pmi = true, .launcher = true};
-  }
   if (!found) return {};
+  if (is_launcher(program.argv.at(0), found->elf)) return {.pmi = true, .launcher = true};
   // Every PMIx client reads a variable whose name starts like this.
   if (found->elf.is_static()) return {.pmi = !found->elf.may_hold_constant("PMIX_SERVER_URI")};
   if (is_upmi_command(found->path)) return {.pmi = true};

@@ -64,6 +64,7 @@ PmiOffer offer_for(std::vector<Program>& programs) {
 // An MPI library that misses its interface says nothing, and runs each rank as a job of its own.
 void check_served(Program& program, PmiOffer offer) {
   const Needs needs = provide_for(program);
+  if (offer != PmiOffer::pmi) program.is_launcher = false;  // The user wants it to have PMIx.
   const char* lacking = nullptr;
   if (offer == PmiOffer::pmi && needs.pmix && !needs.pmi) lacking = "PMIx, which --pmi=pmi";
   if (offer == PmiOffer::pmix && needs.mpich) lacking = "PMI, which --pmi=pmix";

@@ -127,7 +127,9 @@ void Gate::take_request(Connection& connection, std::string_view message) {
       return connection.reply(message, wire::Status::success);
     case commit:
       // Each key that libupmi puts begins like this.
-      if (contains_any(message, {"upmi1."})) engine_.pmix_serves_runtime(connection.process);
+      if (contains_any(message, {"upmi1."})) {
+        engine_.pmix_serves_runtime(connection.process, contains_any(message, {own_verdict_key}));
+      }
       connection.commits.insert(wire::tag_of(message));
       return connection.pass_on(std::string(message));
     case finalize:

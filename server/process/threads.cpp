@@ -104,18 +104,26 @@ bool Halt::awaits_child() const {
 
 bool Halt::awaits_wakeup() const { return call == SYS_futex && arguments[3] == 0; }
 
-bool only_waits(int pid, bool awaits_reply) try {
+bool only_waits(int pid) try {
   const std::vector<int> threads = numbered_entries(concat(pid, "/task"));
   return !threads.empty() && std::ranges::all_of(threads, [&](int tid) {
     const std::optional<Halt> halt = Halt::of({pid, tid});
-    if (halt && awaits_reply && (halt->call == SYS_recvmsg || halt->call == SYS_read)) {
-      awaits_reply = false;
-      return true;
-    }
     return halt && waits_long({pid, tid}, *halt);
   });
 } catch (const SystemError&) {
   return false;
+}
+
+std::optional<int> count_busy_threads(int pid, bool excuse_epoll) try {
+  const std::vector<int> threads = numbered_entries(concat(pid, "/task"));
+  if (threads.empty()) return std::nullopt;
+  return std::ranges::count_if(threads, [&](int tid) {
+    const std::optional<Halt> halt = Halt::of({pid, tid});
+    const bool may_be_idle = halt && (halt->awaits_wakeup() || (excuse_epoll && halt->is_epoll()));
+    return !may_be_idle || !waits_long({pid, tid}, *halt);
+  });
+} catch (const SystemError&) {
+  return std::nullopt;
 }
 
 }  // namespace upmi::process

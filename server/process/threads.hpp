@@ -62,7 +62,10 @@ struct Halt {
 };
 
 // Whether all its threads sleep until another thread or a descriptor wakes them, and no timer soon
-// will. With `awaits_reply`, one of them may be reading a socket.
-bool only_waits(int pid, bool awaits_reply);
+// will.
+bool only_waits(int pid);
+
+// Those that wait for anything but another thread, or do not wait. Nothing if that is hidden.
+std::optional<int> count_busy_threads(int pid, bool excuse_epoll);
 
 }  // namespace upmi::process

@@ -40,11 +40,17 @@ std::shared_ptr<const engine::SharedBytes> LinuxPlatform::share(std::string_view
 
 std::string LinuxPlatform::process_state(int pid) { return process::process_state(pid); }
 
-// Open MPI polls while it waits in the fences of MPI_Init and MPI_Finalize.
-bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait) {
-  if (wait.protocol == Protocol::pmi) return process::only_waits(pid, true);
-  return process::only_waits(pid, false) ||
-         (wait.is_whole() && process::mapped_file(pid, "libopen-pal"));
+bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait, bool crossed) {
+  const bool in_pmix = wait.protocol == Protocol::pmix;
+  // Open MPI polls while it waits in the fences of MPI_Init and MPI_Finalize.
+  const auto polls = [&] { return wait.is_whole() && process::mapped_file(pid, "libopen-pal"); };
+  if (!crossed) return process::only_waits(pid) || polls();
+  // Each library may well have a thread of its own, and that may be waiting for anything. So only
+  // the waiter itself is excused, and the event loops of libpmix and UCX.
+  const bool has_event_loops =
+      process::mapped_file(pid, "libpmix") || process::mapped_file(pid, "libucs");
+  const std::optional<int> busy = process::count_busy_threads(pid, has_event_loops);
+  return busy && *busy <= (!in_pmix || polls() ? 1 : 0);
 }
 
 // It is only a short cut, so without it each rank finds the topology by itself.

@@ -11,7 +11,7 @@ class LinuxPlatform : public engine::Platform {
   // Sealed memory without a name: no rank can change it, and nothing is left behind.
   std::shared_ptr<const engine::SharedBytes> share(std::string_view bytes) override;
   std::string process_state(int pid) override;
-  bool is_blocked(int pid, const BarrierId& wait) override;
+  bool is_blocked(int pid, const BarrierId& wait, bool crossed) override;
   std::optional<std::string> topology_file() override;
   bool can_look() const override { return true; }
 

@@ -19,9 +19,6 @@ using namespace std::chrono_literals;
 constexpr Duration first_count = 5ms;
 constexpr Duration count_interval = 10s;
 
-constexpr int crash_signals[] = {SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
-                                 SIGFPE,  SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS};
-
 // Each line is "ID:CONTROLLERS:PATH". Version 2 names no controllers. A container may have only its
 // own group mounted, as the top one.
 std::optional<std::uint64_t> kills_in_own_cgroup() {
@@ -154,7 +151,7 @@ std::optional<Death> Postmortem::examine(const engine::Process& process, const E
   const int signal = is_passed_on ? exit.code - signal_status_base : exit.signal;
   const int pid = is_passed_on ? process.speaker : process.pid;
   if (signal == SIGKILL) return examine_kill(pid);
-  if (std::ranges::count(crash_signals, signal) == 0) return std::nullopt;
+  if (!is_crash_signal(signal)) return std::nullopt;
   return examine_crash(pid, is_passed_on ? std::nullopt : std::optional(exit.dumped_core),
                        directory, began_);
 }

@@ -40,7 +40,6 @@ class RankSockets {
 
   // For a job that is being killed: nothing that the ranks send matters any more.
   void stop() { watched_.set_active(false); }
-  // So that a rank that has been spared does not spend its time waiting for a connection.
   void close_connector() { connector_.reset(); }
 
  private:

@@ -225,7 +225,9 @@ void Supervisor::carry_out(const engine::Kill& kill) {
   if (!killing_since_) killing_since_ = io::monotonic_now();
   if (io::monotonic_now() - *killing_since_ >= limits::core_dump) ranks_.stop_sparing();
   ranks_.kill(kill.spared);
-  sockets_.close_connector();
+  // A rank that is spared, because its wrapper has closed PMI_FD, can say so once it is refused.
+  const auto is_outside = [&](engine::ProcessId id) { return !engine_.process(id).init_at; };
+  if (std::ranges::any_of(kill.spared, is_outside)) sockets_.close_connector();
   check_dumpers();
 }
 

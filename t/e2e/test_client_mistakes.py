@@ -88,6 +88,14 @@ def test_exit_timeout_ends_the_others(launcher, tmp_path, mistakes, options, sce
     assert (verdict["cause"], verdict["rank"]) == (cause, 2)
 
 
+@pytest.mark.parametrize("offer", ["pmi", "pmix"])
+def test_brokers_still_give_their_own_verdict(start, need, upmi, offer):
+    need("pmix")
+    ranks = ["-n", 3, "sh", "-c", "[ $UPMI_RANK = 2 ] && kill -9 $PPID; sleep 600"]
+    result = start.run(f"--pmi={offer}", "-n", 3, upmi, "broker", *ranks)
+    assert result.status == 1
+
+
 def test_a_plain_pmi_ranks_crash_after_finalize_lets_the_others_finish(start, probe):
     script = f"{probe} init barrier finalize; [ $PMI_RANK = 0 ] && kill -SEGV $$; read -r line"
     job = start.spawn("--stdin", 1, "-n", 2, "sh", "-c", script, stdin=-1)

@@ -53,7 +53,9 @@ def test_a_lone_program_inside_such_a_launcher_is_alone(start, need, upmi):
     """Flux takes away the variables that it knows, and leaves ours."""
     need("pmix")
     clear = "unset ${!PMI_*} ${!PMIX_*}; exec 8<&-"
-    result = start.run("-n", 2, "bash", "-c", f"{clear}; exec {upmi} pmi info")
+    lone = ["-n", 2, "bash", "-c", f"{clear}; exec {upmi} pmi info"]
+    assert start.run(*lone).status == 1
+    result = start.run("-x", "FLUX_URI=local:///nowhere", *lone)
     assert (result.status, result.stdout.count("rank=0 size=1 method=single")) == (0, 2)
 
 
@@ -62,6 +64,12 @@ def test_an_mpi_runs_under_its_own_launcher_inside_ours(start, compile_mpi, sour
     hello = compile_mpi(mpi, source_dir / "t/bench/hello.c")
     room = {"OMPI_MCA_rmaps_base_oversubscribe": "1"}
     assert start.run("-n", 2, inner, "-n", 3, hello, 3, env=room).status == 0
+
+
+@pytest.mark.parametrize("name", ["mpirun.sh", "mpirun"])
+def test_a_script_with_a_launchers_name_is_none(start, compile_mpi, source_dir, script, name):
+    hello = compile_mpi("openmpi", source_dir / "t/bench/hello.c")
+    assert start.run("-n", 2, script(name, f"exec {hello} 2")).status == 0
 
 
 @pytest.mark.parametrize("run_path", [[], ["-Wl,--disable-new-dtags,-rpath,{slurm}"]])

@@ -22,7 +22,8 @@ class Bench {
 
  public:
   explicit Bench(int size, const Rules& rules = {}) : Bench(job_of(size, rules), size) {}
-  Bench(const Job& job, int started) : engine(job, {.host_name = "node", .platform = &platform_}) {
+  Bench(const Job& job, int started)
+      : engine(job, {.host_name = "node", .platform = &platform_, .has_connector = true}) {
     for (int id = 0; id < started; ++id) start(id);
   }
 
@@ -35,15 +36,15 @@ class Bench {
     for (const int id : running_) send(id, wire::pmi1::line("init", "pmi_version", version));
   }
 
-  // Returns what that rank has been sent since it last looked.
-  std::string send(int id, std::string_view bytes) {
+  // Returns what that connection has been sent since it last looked.
+  std::string send(engine::ConnectionId id, std::string_view bytes) {
     engine.receive(id, bytes);
     return replies(id);
   }
 
-  std::string replies(int id) {
+  std::string replies(engine::ConnectionId id) {
     act();
-    return std::exchange(replies_[id], {});
+    return std::exchange(replies_[{id.process, id.number}], {});
   }
 
   void exit(int id, const Exit& how = {}) {
@@ -58,7 +59,9 @@ class Bench {
 
   void act() {
     const Overloaded obey{
-        [&](const engine::Reply& reply) { replies_[reply.process] += reply.bytes; },
+        [&](const engine::Reply& reply) {
+          replies_[{reply.process, reply.connection}] += reply.bytes;
+        },
         [&](const engine::Collect& each) { engine.pmix_collected(each.barrier, "cards"); },
         [&](const engine::ReleasePmix& each) {
           fences.push_back(each.release.timed_out ? "timed out" : each.release.data.pmix);
@@ -118,7 +121,7 @@ class Bench {
   }
 
   std::vector<int> running_;
-  std::map<int, std::string> replies_;
+  std::map<std::pair<int, int>, std::string> replies_;
 };
 
 }  // namespace upmi::test

@@ -16,7 +16,9 @@ class MemoryPlatform final : public engine::Platform {
     return std::make_shared<Copy>(bytes);
   }
   std::string process_state(int /*pid*/) override { return "sleeping"; }
-  bool is_blocked(int /*pid*/, const BarrierId& /*wait*/) override { return true; }
+  bool is_blocked(int /*pid*/, const BarrierId& /*wait*/, bool /*crossed*/) override {
+    return true;
+  }
   std::optional<std::string> topology_file() override { return "/topology.xml"; }
   bool can_look() const override { return looks_; }
 

@@ -15,9 +15,11 @@ void Oracle::sent(int rank, const Step& step) {
     case Do::init:
       if (!own.active) own.entered.push_back(0);
       own.active = true;
+      own.wire = static_cast<Wire>(step.number);
       break;
     case Do::finalize:
       if (own.active && !own.left_at) own.left_at = now_;
+      own.bootstrapped |= own.active && own.wire == Wire::fast && own.entered.back() > 0;
       own.active = false;
       break;
     case Do::put:
@@ -59,7 +61,7 @@ void Oracle::died(int rank, const Exit& exit) {
   own.alive = false;
   own.exit = exit;
   last_death_ = now_;
-  if (own.killed_at || own.finalized()) return;
+  if (own.killed_at || (own.finalized() && !(own.bootstrapped && exit.signal != 0))) return;
   const bool keep_going = scenario_.job.spec.rules.keep_going;
   if (exit.status() == 0 && (!own.active || size() == 1 || keep_going)) return;
   if (!own.failed_at) own.failed_at = now_;

@@ -45,6 +45,9 @@ class Oracle {
     bool alive = false;
     bool active = false;
     std::vector<int> entered;  // How many barriers, in each generation that it has begun.
+    Wire wire = Wire::pmi1;
+    bool bootstrapped =
+        false;  // It has finalized after a barrier on the fast path, as libupmi does.
     bool in_barrier = false;
     bool awaits_attribute = false;
 

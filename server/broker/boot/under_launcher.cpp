@@ -34,7 +34,8 @@ std::string card_of(Client& pmi, int rank) try {
 
 std::map<int, Card> exchange_cards(Client& pmi, const TreePosition& position, const Card& own) {
   pmi.put("card", concat(card_prefix(position), '\n', encode(own)));
-  if (position.is_root()) pmi.put_raw(std::string(own_verdict_key), "1");
+  // Under PMIx, a host's server does not read what the ranks of other hosts put.
+  if (position.is_root() || pmi.method() == "pmix") pmi.put_raw(std::string(own_verdict_key), "1");
   pmi.barrier();
   std::map<int, Card> cards;
   for (const int number : position.neighbours()) {

@@ -1,6 +1,7 @@
 // Ranks that go wrong around libupmi.
 //
 //   client_mistakes SCENE    an error from libupmi aborts the job with its text
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -59,7 +60,11 @@ void clients_in_threads(Client& pmi) {
   Client& early = is_last(pmi) ? second : pmi;
   Client& late = is_last(pmi) ? pmi : second;
   std::thread other([&] {
-    std::this_thread::sleep_for(std::chrono::seconds(2));  // Longer than a census takes.
+    // It waits for something outside the process, and for longer than a census takes.
+    const std::unique_ptr<FILE, int (*)(FILE*)> child(popen("sleep 2", "r"),
+                                                      pclose);  // NOLINT(cert-env33-c)
+    pollfd output{fileno(child.get()), POLLIN, 0};
+    poll(&output, 1, -1);
     late.barrier();
   });
   early.barrier();
