@@ -5,14 +5,7 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0.0',
-  default_options: [
-    'cpp_std=c++20',
-    'c_std=gnu11',
-    'warning_level=2',
-    'optimization=2',
-    'debug=false',
-    'pkgconfig.relocatable=true',
-  ],
+  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=false'],
 )
 
 cc = meson.get_compiler('c')
@@ -62,6 +55,7 @@ if meson.is_subproject()
   subdir_done()
 endif
 
+subdir('packaging')
 subdir('man')
 subdir('examples')
 subdir('t')

@@ -70,13 +70,12 @@ meson.override_dependency('upmi', libupmi_static_dep, static: true)
 
 # Outside the system's directories, programs get a run path, and so need no LD_LIBRARY_PATH.
 run_path = get_option('prefix') == '/usr' ? [] : ['-Wl,-rpath,${libdir}']
-pkgconfig = import('pkgconfig')
-pkgconfig.generate(
-  name: 'upmi',
-  description: 'Bootstrap for parallel programs, under any launcher',
-  libraries: ['-L${libdir}', run_path, '-lupmi'],
-  libraries_private: ['-lstdc++', '-ldl', '-pthread'],
-)
+pkg_config_files = {
+  'upmi': {
+    'about': 'Bootstrap for parallel programs, under any launcher',
+    'libs': ['-L${libdir}'] + run_path + ['-lupmi'],
+  },
+}
 
 foreach name : ['upmi-config.cmake', 'upmi-config-version.cmake']
   configure_file(

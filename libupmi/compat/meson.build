@@ -31,11 +31,11 @@ foreach name, sources : {'pmi': ['pmi.cpp'], 'pmi2': ['pmi2.cpp', pmi2_wire_sour
   foreach link : ['lib@0@.so'.format(name), 'lib@0@.so.0'.format(name)]
     install_symlink(link, pointing_to: '../lib@0@.so.0'.format(name), install_dir: compat_dir / 'lib')
   endforeach
-  pkgconfig.generate(
-    name: 'upmi-' + name,
-    description: 'upmi\'s drop-in lib' + name,
-    subdirs: 'upmi' / 'compat',
-    variables: {'pmi_prefix': '${libdir}/upmi/compat'},
-    libraries: ['-L${libdir}/upmi/compat', '-Wl,-rpath,${libdir}/upmi/compat', '-l' + name],
-  )
+  pkg_config_files += {
+    'upmi-' + name: {
+      'about': 'upmi\'s drop-in lib' + name,
+      'libs': ['-L${pmi_prefix}', '-Wl,-rpath,${pmi_prefix}', '-l' + name],
+      'subdir': '/upmi/compat',
+    },
+  }
 endforeach

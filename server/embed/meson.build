@@ -33,8 +33,9 @@ libupmi_server_dep = declare_dependency(link_with: libupmi_server, include_direc
 meson.override_dependency('upmi-server', libupmi_server_dep)
 
 install_headers('include/upmi/server.h', subdir: 'upmi')
-pkgconfig.generate(
-  name: 'upmi-server',
-  description: 'A PMI server to build into a launcher',
-  libraries: ['-L${libdir}', run_path, '-lupmi-server'],
-)
+pkg_config_files += {
+  'upmi-server': {
+    'about': 'A PMI server to build into a launcher',
+    'libs': ['-L${libdir}'] + run_path + ['-lupmi-server'],
+  },
+}

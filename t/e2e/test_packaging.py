@@ -158,6 +158,13 @@ def test_it_imports_nothing_that_glibc_2_28_lacks(installed):
     assert {name.removesuffix("64") for name in late} <= from_toolchain
 
 
+def test_the_libraries_may_go_outside_the_prefix(run, source_dir, tmp_path):
+    options = ["--prefix=/opt/upmi", "--libdir=/usr/lib64", "-Dclient_only=true"]
+    assert run("meson", "setup", "build", source_dir, *options).status == 0
+    flags = output("pkg-config", "--cflags", "--libs", tmp_path / "build/packaging/upmi.pc")
+    assert flags.split()[:2] == ["-I/opt/upmi/include", "-L/usr/lib64"]
+
+
 def test_a_libzmq_without_curve_is_refused(run, source_dir, tmp_path):
     (tmp_path / "zmq.h").write_text("static int zmq_has(const char* name) { return !name; }\n")
     package = f"Name: libzmq\nDescription: no CURVE\nVersion: 4.3.4\nCflags: -I{tmp_path}\n"
