@@ -1,6 +1,7 @@
 plugin_support_lib = static_library(
   'upmi-plugin-support',
   'common/foreign.cpp',
+  'common/mpi_library.cpp',
   dependencies: base_dep,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
@@ -9,10 +10,10 @@ plugin_support_lib = static_library(
 builtin_plugin_sources = files(
   'libpmi/libpmi.cpp',
   'libpmi2/libpmi2.cpp',
+  'simple/beside_mpi.cpp',
   'simple/channel.cpp',
   'simple/connection.cpp',
   'simple/link.cpp',
-  'simple/mpi_library.cpp',
   'simple/simple.cpp',
   'single/single.cpp',
 )

@@ -7,7 +7,7 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "plugins/builtin.hpp"
-#include "plugins/simple/mpi_library.hpp"
+#include "plugins/simple/beside_mpi.hpp"
 
 namespace upmi::client {
 namespace {

@@ -6,6 +6,7 @@
 #include <pmix.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <map>
 #include <memory>
@@ -16,6 +17,7 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/fast.hpp"
+#include "plugins/common/mpi_library.hpp"
 #include "plugins/common/table.hpp"
 
 namespace upmi::plugins {
@@ -47,9 +49,11 @@ constexpr char last_part = '.';
 
 // What the clients of this process share. libpmix counts their inits, and those of an MPI library.
 struct Clients {
+  std::atomic<pid_t> process = 0;
   std::mutex mutex;
   int open = 0;
   int left_open = 0;  // Destroyed without a finalize.
+  int deferred = 0;   // Finalized, but libpmix is told only at exit.
   int overlapped = 0;
   bool init_is_stuck = false;
   // The server keeps a job's bundles, so a later client must not reuse their keys.
@@ -57,6 +61,22 @@ struct Clients {
   std::mutex fence;  // libpmix cannot tell two of them apart.
 };
 constinit Clients clients;
+
+// Other servers of libpmix 4 have no job data for a rank that connects a second time, as a later
+// MPI_Init would.
+bool must_stay_connected() {
+  return !pmix_server_is_ours() &&
+         MpiLibrary::find(MpiLibrary::Family::open_mpi).stage == MpiLibrary::Stage::expected;
+}
+
+void defer_finalize() {
+  const auto finalize = [] {
+    if (clients.process != getpid()) return;
+    for (; clients.deferred > 0; --clients.deferred) PMIx_Finalize(nullptr, 0);
+  };
+  const std::lock_guard lock(clients.mutex);
+  if (clients.deferred++ == 0 && std::atexit(finalize) != 0) throw std::bad_alloc();
+}
 
 // Shared with calls that may be abandoned at a deadline.
 struct Connection {
@@ -137,6 +157,11 @@ class Pmix {
   static void probe(const upmi_host& /*host*/) { require_pmix_server(); }
 
   Pmix(const upmi_host& /*host*/, upmi_deadline deadline, upmi_job& job) {
+    // libpmix would wait for a thread that the fork has left behind.
+    if (pid_t owner = 0;
+        !clients.process.compare_exchange_strong(owner, process_) && owner != process_) {
+      throw Failure(UPMI_ESTATE, "the PMIx connection belongs to the process that forked this one");
+    }
     const std::lock_guard lock(clients.mutex);
     if (clients.init_is_stuck) throw Failure(UPMI_ESTATE, "an earlier init is still running");
     try {
@@ -197,6 +222,10 @@ class Pmix {
   }
 
   void finalize(upmi_deadline deadline) {
+    if (must_stay_connected()) {
+      defer_finalize();
+      return leave(true);
+    }
     const bool is_unknown = last_barrier_ == barrier_at_init_ && pmix_server_is_ours();
     call_foreign(deadline, [pmix = pmix_, is_unknown] {
       if (is_unknown) pmix->commit(0, "");

@@ -45,7 +45,9 @@ std::optional<int> find_connector() {
     return std::nullopt;
   const int connector = pmi_fd + wire::connector::distance_from_pmi_fd;
   if (address->socket == 0 || socket_identity(connector) != address->socket) return std::nullopt;
-  if (could_be_inherited(pmi_fd) && maker_of(pmi_fd) != maker_of(connector)) return std::nullopt;
+  if (is_pair_from_another_process(pmi_fd) && maker_of(pmi_fd) != maker_of(connector)) {
+    return std::nullopt;
+  }
   return connector;
 }
 
@@ -73,7 +75,7 @@ std::shared_ptr<Connection> claim_private(int connector, upmi_deadline deadline)
   // As with PMI_FD, a program that this one runs is no part of the job.
   check(fcntl(connector, F_SETFD, FD_CLOEXEC), "make the connector close-on-exec");
   const int pmi_fd = connector - wire::connector::distance_from_pmi_fd;
-  if (could_be_inherited(pmi_fd)) keep_from_children(pmi_fd);
+  if (is_pair_from_another_process(pmi_fd)) keep_from_children(pmi_fd);
 
   auto& left_open = claims().left_open;
   const auto reusable = std::ranges::find_if(left_open, [](const auto& each) {

@@ -10,8 +10,9 @@
 #include "libupmi/wire/pmi1.hpp"
 #include "libupmi/wire/pmi2.hpp"
 #include "libupmi/wire/segment.hpp"
+#include "plugins/common/mpi_library.hpp"
 #include "plugins/common/table.hpp"
-#include "plugins/simple/mpi_library.hpp"
+#include "plugins/simple/beside_mpi.hpp"
 
 namespace upmi::plugins::simple {
 namespace {
@@ -58,7 +59,9 @@ void finalize_at_exit(std::shared_ptr<Connection> connection) {
 }  // namespace
 
 void Link::probe(const upmi_host& /*host*/) {
-  if (has_connector() || inherited_socket()) {
+  const bool is_private = has_connector();
+  if (!is_private) require_not_closed_by_mpi();
+  if (is_private || inherited_socket()) {
     const auto rank = environment_number("PMI_RANK");
     if (rank >= 0 && environment_number("PMI_SIZE") > rank) return;
     throw Failure(UPMI_ENOMETHOD, "PMI_FD is set, but PMI_RANK and PMI_SIZE do not name a rank");
@@ -123,7 +126,10 @@ void Link::finalize(upmi_deadline deadline) {
   if (--connection.clients > 0) return;
   const MpiLibrary mpi =
       role_ == Role::runtime && !connection.is_private ? MpiLibrary::find() : MpiLibrary{};
-  if (mpi.stage == MpiLibrary::Stage::absent) return end_session(role_ == Role::runtime, deadline);
+  if (mpi.stage == MpiLibrary::Stage::absent || (connection.takes_inits && !mpi.has_started())) {
+    return end_session(role_ == Role::runtime, deadline);
+  }
+  connection.set_mark(false);
   // One that has started sends the finalize itself, or has done so.
   if (!mpi.has_started()) finalize_at_exit(connection_);
 }

@@ -73,10 +73,13 @@ std::optional<std::string_view> Pmi2Wire::look_up(const Request& request, upmi_d
 
 EitherWire::EitherWire(const upmi_host& host, upmi_deadline deadline, upmi_job& job) {
   try {
-    pmi2 = std::make_unique<Pmi2Wire>(host, deadline, job);
+    // Flux would refuse, and warn the user of Slurm's library.
+    if (!environment_variable("FLUX_PMI_LIBRARY_PATH"))
+      pmi2 = std::make_unique<Pmi2Wire>(host, deadline, job);
   } catch (const VersionRefused&) {
-    pmi1 = std::make_unique<Pmi1Wire>(host, deadline, job);
+    trace(host, "the launcher has only PMI-1");
   }
+  if (!pmi2) pmi1 = std::make_unique<Pmi1Wire>(host, deadline, job);
 }
 
 constinit const upmi_plugin either_wire_table = table_for<EitherWire>();

@@ -2,10 +2,11 @@
 
 import pytest
 
+import harness
 import peers
 
-# M and m init and finalize MPI, U and u a client, and V and v another.
-ORDERS = ["UuMm", "UMum", "UMmu", "MUum", "MUmu", "MmUu"]
+# M and m init and finalize MPI, U and u a client, and V and v another. S opens sockets.
+ORDERS = ["UuMm", "UMum", "UMmu", "MUum", "MUmu", "MmUu", "MmSUu"]
 BOTH_WORKED = "mpi=1 upmi=1\n"
 
 
@@ -42,9 +43,10 @@ def test_a_static_libupmi_works_too(start, compile_mpi, source_dir, build_dir):
 
 def test_every_order_works_under_open_mpis_mpirun(run, program):
     mpirun = ["mpirun.openmpi", "--oversubscribe", "-n", 2, program("openmpi")]
-    orders = ["UMum", "UMmu", "MUum", "MUmu", "UVMumv"]
+    orders = [*ORDERS, "UVMumv"]
     found = outcomes(lambda order: run(*mpirun, order), orders)
     assert found == dict.fromkeys(orders, (0, BOTH_WORKED))
+    assert run(*mpirun, "Uu").status == 0
 
 
 def check_shared_connection(found, refusals):
@@ -62,8 +64,35 @@ def test_hydras_one_connection_is_shared_where_it_can_be(run, program, mpi):
     hydra = "mpiexec.hydra" if mpi == "mpich" else peers.conda_peer("mpich") / "bin/mpiexec"
     found = outcomes(lambda order: run(hydra, "-n", 2, program(mpi), order), ORDERS)
     # MPICH 5 keeps the connection until the process exits.
-    refused = ["UMmu", "MUmu", "MmUu"] if mpi == "mpich" else []
+    refused = ["UMmu", "MUmu", "MmUu", "MmSUu"] if mpi == "mpich" else []
     check_shared_connection(found, dict.fromkeys(refused, "MPI_Finalize"))
+
+
+def test_a_static_mpich_is_noticed(run, need, compile_c, with_libupmi):
+    need("mpich")
+    flags = harness.pkg_config("mpich")
+    static = [flag.replace("-lmpich", "-l:libmpich.a") for flag in flags]
+    built = compile_c("beside_mpi.c", *with_libupmi, *static, "-lm")
+    orders = ["UuMm", "UMum", "MUum"]
+    found = outcomes(lambda order: run("mpiexec.hydra", "-n", 2, built, order), orders)
+    check_shared_connection(found, {})
+
+
+def test_hydra_in_an_allocation_is_not_taken_for_slurm(slurm, program):
+    hydra = ["salloc", "-N", 2, "mpiexec.hydra", "-n", 2, program("mpich"), "UMum"]
+    result = slurm.run(*hydra, env={"SLURM_MPI_TYPE": "pmi2", "UPMI_METHODS": "^libpmi"})
+    assert (result.status, result.stdout) == (0, BOTH_WORKED)
+
+
+def test_a_program_may_leave_the_finalize_to_mpi(start, program):
+    found = outcomes(lambda order: start.run("-n", 2, program("mpich"), order), ["MUm", "UMm"])
+    assert set(found.values()) == {(0, BOTH_WORKED)}
+
+
+def test_without_the_connector_the_two_take_turns(start, program):
+    wrapped = ["-n", 2, "bash", "-c", 'exec "$@" 18<&-', "bash", program("mpich")]
+    found = outcomes(lambda order: start.run(*wrapped, order), ["UuMm", "UMum", "MUum"])
+    assert set(found.values()) == {(0, BOTH_WORKED)}
 
 
 @pytest.mark.parametrize("methods", ["", "^libpmi"])
@@ -73,7 +102,7 @@ def test_slurms_one_connection_is_shared_where_it_can_be(slurm, program, methods
     found = outcomes(lambda order: slurm.run(*srun, order, env={"UPMI_METHODS": methods}), ORDERS)
     refusals = {"MUmu": "MPI_Finalize"}
     if methods:
-        refusals["MmUu"] = "MPI_Finalize"
+        refusals["MmUu"] = refusals["MmSUu"] = "MPI_Finalize"
         refusals |= dict.fromkeys(["UuMm", "UMum", "UMmu"], "would not answer a later MPI_Init")
     check_shared_connection(found, refusals)
 

@@ -1,4 +1,4 @@
-#include "plugins/simple/mpi_library.hpp"
+#include "plugins/common/mpi_library.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -12,9 +12,14 @@
 #include "libupmi/base/failure.hpp"
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
-#include "plugins/simple/connection.hpp"
 
-namespace upmi::plugins::simple {
+// Naming them here makes a program that links MPI statically export them.
+extern "C" {
+__attribute__((weak, visibility("default"))) int PMPI_Initialized(int* answer);
+__attribute__((weak, visibility("default"))) int PMPI_Finalized(int* answer);
+}
+
+namespace upmi::plugins {
 namespace {
 
 struct Module {
@@ -64,30 +69,43 @@ std::vector<Module> loaded_modules(bool read_symbols) {
 
 bool is_part_of_mpi(const Module& module) { return module.name().starts_with("libmpi"); }
 
-// Only MPICH and its relatives speak PMI. Python loads them where dlsym() alone would not look.
-std::optional<MpiLibrary::Stage> stage_of(const Module& module) {
-  const std::unique_ptr<void, int (*)(void*)> library(
-      dlopen(module.path.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose);
-  if (!library || dlsym(library.get(), "MPIR_Dup_fn") == nullptr) return std::nullopt;
-  const auto holds = [&](const char* question) {
-    const auto ask = reinterpret_cast<int (*)(int*)>(dlsym(library.get(), question));
+using Question = int (*)(int*);
+
+MpiLibrary::Stage ask_stage(Question initialized, Question finalized) {
+  const auto holds = [](Question ask) {
     int answer = 0;
     return ask != nullptr && ask(&answer) == 0 && answer != 0;
   };
-  using enum MpiLibrary::Stage;
-  if (holds("PMPI_Finalized")) return finalized;
-  return holds("PMPI_Initialized") ? initialised : expected;
+  using Stage = MpiLibrary::Stage;
+  if (holds(finalized)) return Stage::finalized;
+  return holds(initialized) ? Stage::initialised : Stage::expected;
+}
+
+// Python loads libraries where dlsym() alone would not look.
+std::optional<MpiLibrary::Stage> stage_of(const Module& module, MpiLibrary::Family family) {
+  const char* const mark =
+      family == MpiLibrary::Family::mpich ? "MPIR_Dup_fn" : "ompi_mpi_comm_world";
+  const std::unique_ptr<void, int (*)(void*)> library(
+      dlopen(module.path.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose);
+  if (!library || dlsym(library.get(), mark) == nullptr) return std::nullopt;
+  const auto find = [&](const char* name) {
+    return reinterpret_cast<Question>(dlsym(library.get(), name));
+  };
+  return ask_stage(find("PMPI_Initialized"), find("PMPI_Finalized"));
 }
 
 }  // namespace
 
-MpiLibrary MpiLibrary::find() {
+MpiLibrary MpiLibrary::find(Family family) {
   std::optional<Stage> stage;
   std::string names(environment_variable("I_MPI_PMI_LIBRARY").value_or(""));
+  bool is_static = PMPI_Initialized != nullptr;
   for (const Module& module : loaded_modules(false)) {
+    if (is_part_of_mpi(module)) is_static = false;
     append(names, ' ', module.name());
-    if (!stage && is_part_of_mpi(module)) stage = stage_of(module);
+    if (!stage && is_part_of_mpi(module)) stage = stage_of(module, family);
   }
+  if (is_static) stage = ask_stage(PMPI_Initialized, PMPI_Finalized);
   if (!stage) return {};
   // Slurm's libpmi talks to srun, and leaves PMI_FD alone.
   if (pmi_server_is_slurms() && contains_any(names, {"libpmi.so"})) return {};
@@ -95,29 +113,13 @@ MpiLibrary MpiLibrary::find() {
   const auto is_caller = [](const Module& each) {
     return each.can_start_mpi && !is_part_of_mpi(each);
   };
-  if (stage == Stage::expected && std::ranges::none_of(loaded_modules(true), is_caller)) return {};
+  if (stage == Stage::expected &&
+      (environment_variable("UPMI_METHODS") == "simple" ||
+       (!is_static && std::ranges::none_of(loaded_modules(true), is_caller)))) {
+    return {};
+  }
   return {*stage, contains_any(names, {"libpmi2.so"}) ||
                       environment_variable("MPIR_CVAR_PMI_VERSION") == "2"};
 }
 
-void require_room_beside_mpi() {
-  if (first_set({"PMI_FD", "PMI_PORT"}) == nullptr || has_connector()) return;
-  const MpiLibrary mpi = MpiLibrary::find();
-  const std::optional<int> socket = environment_number("PMI_FD");
-  const auto refuse = [](std::string_view why) {
-    throw Failure(UPMI_ENOMETHOD, "this launcher has one connection for each rank, and ", why);
-  };
-  if (mpi.stage == MpiLibrary::Stage::absent) return;
-  if (mpi.stage == MpiLibrary::Stage::finalized && socket && !could_be_inherited(*socket)) {
-    refuse("MPI_Finalize has closed it");
-  }
-  if (mpi.speaks_pmi2) refuse("the MPI library of this process speaks PMI-2 on it");
-  if (!socket) refuse("a second one to PMI_PORT would take that of the MPI library");
-  if (pmi_server_is_slurms() && !mpi.has_started()) {
-    refuse(
-        "would not answer a later MPI_Init; call that first, or set UPMI_METHODS=simple if this "
-        "program never does");
-  }
-}
-
-}  // namespace upmi::plugins::simple
+}  // namespace upmi::plugins
