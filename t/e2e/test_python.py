@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import eventually, threads
+from harness import alive, eventually, threads
 from pairings import on
 
 LAUNCHERS = "upmi", "upmi-pmix", "hydra", "openmpi", "slurm-simple", "slurm-pmix"
@@ -67,6 +67,17 @@ def test_ctrl_c_ends_a_wait(start, contract):
     result = job.wait()
     assert result.status == 130
     assert "aborted with code 130: KeyboardInterrupt" in result.stderr
+
+
+def test_a_handler_may_exit_from_a_wait(start, contract):
+    job = start.spawn("--keep-going", "-n", 2, *contract, "wait")
+    job.await_output("waiting in")
+    waiter = int(job.stdout.split()[-1])
+    eventually(lambda: len(threads(waiter)) > 1, "the barrier to begin")
+    os.kill(waiter, signal.SIGTERM)
+    eventually(lambda: not alive(waiter), "the rank to exit")
+    job.process.terminate()
+    assert "Traceback" not in job.wait().stderr
 
 
 def test_a_timeout_is_a_timeout_error(start, python):

@@ -48,19 +48,21 @@ ON_THIS_HOST = {
     "mpi4py": (["mpi4py"], {"sum 4": 4}),
     "CMake and ctest": (["cmake", "make"], {"100% tests passed": 1}),
     "One rank under gdb or valgrind": (["gdb", "valgrind"], {"sum 2": 4, "exited normally": 1}),
+    "Sharing an id between Python ranks": ([], {"b'id'": 2}),
     "Containers": (["namespaces"], {"sum 2": 2}),
     "Coming from mpirun or Hydra": ([], {"0: sum 2": 1, "1: sum 2": 1}),
 }
 
 
 @pytest.fixture
-def env(tmp_path, upmi, compile_mpi):
+def env(tmp_path, upmi, build_dir, compile_mpi):
     """Writes the recipes' files, and returns their environment."""
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
     shutil.copy(compile_mpi("mpich", tmp_path / "app.c"), tmp_path)
     path = f"{Path(upmi).parent}:/usr/bin:{os.environ['PATH']}"
-    return {"PATH": path, "CUDA_VISIBLE_DEVICES": "0,1", "UCX_TLS": "self,sm"}
+    paths = {"PATH": path, "PYTHONPATH": build_dir / "libupmi/python"}
+    return paths | {"CUDA_VISIBLE_DEVICES": "0,1", "UCX_TLS": "self,sm"}
 
 
 def test_every_recipe_has_a_test():

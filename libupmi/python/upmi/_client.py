@@ -15,7 +15,7 @@ from types import TracebackType
 from typing import Callable, NamedTuple, NoReturn, Union
 
 from . import _library
-from ._errors import Error
+from ._errors import Error, TimedOut
 from ._library import c, call, call_for_values, text_of
 from ._waiting import Result, in_background
 
@@ -35,7 +35,10 @@ class Locality(NamedTuple):
 
 def _as_bytes(value: object) -> bytes:
     try:
-        return memoryview(value).tobytes()  # type: ignore[arg-type]
+        view = memoryview(value)  # type: ignore[arg-type]
+        if view.format.lstrip("@=<>!") == "O":
+            raise TypeError  # Its bytes are addresses.
+        return view.tobytes()
     except TypeError:
         hint = "call its encode()" if isinstance(value, str) else "serialise it first"
         raise TypeError(f"upmi passes bytes, not {type(value).__name__}: {hint}") from None
@@ -59,9 +62,9 @@ def _as_int(number: int, what: str) -> int:
 def _as_milliseconds(seconds: float | None) -> int:
     if seconds is None:
         return _library.DEFAULT_TIMEOUT
-    if math.isnan(seconds):
-        raise ValueError("the timeout must be a number of seconds, not nan")
-    return math.ceil(min(max(seconds, 0) * 1000, _library.NO_TIMEOUT))
+    if not seconds > 0:
+        raise ValueError(f"the timeout must be a positive number of seconds or None, not {seconds}")
+    return math.ceil(min(seconds * 1000, _library.NO_TIMEOUT))
 
 
 class Client:
@@ -76,6 +79,8 @@ class Client:
         self._handle = ctypes.c_void_p()
         self._process = os.getpid()
         self._interrupted: str | None = None
+        self._timed_out: str | None = None
+        self._under_way: list[str] = []
         options = _library.Options(
             size=ctypes.sizeof(_library.Options),
             methods=None if methods is None else _as_text(methods, "methods"),
@@ -105,7 +110,7 @@ class Client:
             return
         is_success = isinstance(error, SystemExit) and error.code in (0, None)
         if error is None or is_success or isinstance(error, GeneratorExit):
-            self.finalize()
+            self._leave()
         elif self in _unfinalized:
             try:
                 if not isinstance(error, SystemExit):
@@ -177,9 +182,16 @@ class Client:
         # A stalled reader of the output must not hold the abort back, nor a closed one prevent it.
         for stream in (sys.stderr, sys.stdout):
             with contextlib.suppress(Exception, KeyboardInterrupt):
-                in_background(stream.flush).result(timeout=0.25)
+                in_background(stream.flush, timeout=0.25)
         c.upmi_abort(self._handle, code, text)
         raise AssertionError("upmi_abort does not return")
+
+    def _leave(self) -> None:
+        """A handler that has ended a wait cannot finalize. The launcher judges that exit."""
+        if self._interrupted:
+            _unfinalized.pop(self, None)
+        else:
+            self.finalize()
 
     def _abort_for(self, error: BaseException) -> NoReturn:
         if isinstance(error, SystemExit):
@@ -200,15 +212,24 @@ class Client:
         if self._interrupted:
             raise Error(f"{name}: an earlier {self._interrupted} was interrupted, which leaves "
                         "this rank out of step with the others; only abort remains")
+        if self._timed_out:
+            raise Error(f"{name}: only abort remains, since {self._timed_out}")
 
     def _wait(self, name: str, work: Callable[[], Result]) -> Result:
         self._require_usable(name)
+        # A get waits for no rank, unless it is behind another thread's call.
+        if name == "get" and not self._under_way:
+            return work()
+        self._under_way.append(name)
         try:
             outcome = in_background(work)
-            outcome.exception()
         except BaseException:  # From a signal's handler. The call itself goes on.
             self._interrupted = name
             raise
+        finally:
+            self._under_way.pop()
+        if isinstance(outcome.exception(), TimedOut):
+            self._timed_out = str(outcome.exception())
         return outcome.result()
 
     def _wait_for_values(self, name: str, function: str, count: int, *rest: object) -> list[bytes]:
@@ -227,7 +248,7 @@ def _end_clients() -> None:
         if uncaught is not None and _has_ended_the_program(uncaught):
             client._abort_for(uncaught)
         try:
-            client.finalize()
+            client._leave()
         except Error as error:
             client.abort(1, str(error))
 

@@ -1,5 +1,6 @@
 """python_contract.py SCENE: the Python module as a rank sees it, under any launcher."""
 
+import ctypes
 import multiprocessing
 import os
 import pickle
@@ -31,6 +32,7 @@ def data(job):
     assert raises(upmi.Error, job.get, job.size, "ключ").status == upmi.Status.EINVAL
     assert "encode()" in str(raises(TypeError, job.put, "key", "text"))
     raises(TypeError, job.allgather, {"no": "pickles"})
+    raises(TypeError, job.allgather, memoryview((ctypes.py_object * 1)(None)))
     raises(TypeError, pickle.dumps, job)
     here = job.locality()
     assert here.local_ranks[here.local_rank] == job.rank
@@ -56,6 +58,8 @@ def workers(job):
     def work():
         assert "forked" in str(raises(upmi.Error, job.barrier))
         assert job.rank >= 0
+        if job.method != "single":
+            assert "forked" in str(raises(upmi.Error, upmi.Client))
 
     worker = multiprocessing.get_context("fork").Process(target=work)
     worker.start()
@@ -90,6 +94,7 @@ def abort(job):
 
 
 def wait(job):
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if job.rank == 0:
         print(f"waiting in {os.getpid()}", flush=True)
         job.barrier()
