@@ -1,5 +1,6 @@
 // upmi-broker, which only the upmi command runs: see handover.hpp.
 
+#include <malloc.h>
 #include <upmi/upmi.hpp>
 
 #include <utility>
@@ -58,5 +59,7 @@ int run_upmi_broker(std::string_view /*program*/, Arguments arguments) {
 }  // namespace upmi::cli
 
 int main(int argc, char** argv) {
+  // A heap for each of ZeroMQ's threads takes longer to map than a short job takes to use it.
+  mallopt(M_ARENA_MAX, 1);
   return upmi::cli::run_main(argc, argv, upmi::cli::run_upmi_broker);
 }

@@ -19,10 +19,6 @@ constexpr std::size_t largest_message = std::size_t{2} << 30;
 // A parent that cannot decrypt our handshake just hangs up. So may a network, but not every time.
 constexpr int most_failed_handshakes = 3;
 
-constexpr std::string_view key_advice =
-    "; keys travel through the login or the outer launcher, so check that it passes text on "
-    "unchanged";
-
 std::string endpoints_of(const Card& card) {
   std::string text;
   for (const std::string& each : card.endpoints) append(text, text.empty() ? "" : " or ", each);
@@ -38,23 +34,19 @@ Links::Links(io::Clock& clock, Transport& transport, TreePosition position, Link
       heartbeat_(std::clamp<Duration>(position_.options.host_timeout / 10, 10ms, 1s)),
       card_(transport.listen(position_, *this)),
       ticker_(clock.make_alarm([this] { tick(); })),
-      prober_(clock.make_alarm([this] { probe_children(); })) {}
+      prober_(clock.make_alarm([this] { probe_children(); })) {
+  for (const int number : position_.neighbours()) peers_.try_emplace(number);
+}
 
-void Links::connect(const std::map<int, Card>& cards) {
-  for (const int number : position_.neighbours()) {
-    const auto card = cards.find(number);
-    if (card == cards.end()) {
-      throw std::runtime_error(concat(describe_broker(position_.self, position_.host),
-                                      " did not get the address and key of broker ", number,
-                                      key_advice));
-    }
-    peers_[number].card = card->second;
+void Links::meet(int peer, const Card& card) {
+  peers_.at(peer).card = card;
+  peers_.at(peer).met = true;
+  if (++met_ == 1) {
+    ticker_->start(heartbeat_);
+    transport_.keep_alive(heartbeat_, last_frame);
   }
-  introduced_ = true;
-  ticker_->start(heartbeat_);
-  transport_.keep_alive(heartbeat_, last_frame);
   answer_applicants();
-  if (!position_.is_root()) connect_to_parent();
+  if (is_parent(peer)) connect_to_parent();
 }
 
 void Links::connect_to_parent() {
@@ -73,20 +65,20 @@ void Links::connect_to_parent() {
 
 void Links::applied(std::string_view public_key) {
   applicants_.emplace_back(public_key);
-  // Every broker is introduced over its own login, so a child may well be ahead of us. We do not
-  // know its key yet, and a refusal would be final.
-  if (introduced_) answer_applicants();
+  answer_applicants();
 }
 
 void Links::answer_applicants() {
-  for (const std::string& key : applicants_) {
+  for (; !applicants_.empty(); applicants_.pop_front()) {
     std::optional<int> child;
     for (const auto& [number, peer] : peers_) {
-      if (!is_parent(number) && peer.card.public_key == key) child = number;
+      if (!is_parent(number) && peer.card.public_key == applicants_.front()) child = number;
     }
+    // Every broker is introduced over its own login, so a child may well be ahead of us. We do not
+    // know its key yet, and a refusal would be final.
+    if (!child && met_ < peers_.size()) return;
     transport_.answer_applicant(child);
   }
-  applicants_.clear();
 }
 
 // Only the child can tell that a key is wrong. To the parent it looks like any stranger.
@@ -174,7 +166,6 @@ void Links::drop(int peer, std::string_view why) {
 // The transport does not say whose connection closed. Sending to each child does, but only once the
 // transport has caught up. So it is tried a few times, until the next heartbeat would find out.
 void Links::incoming_closed() {
-  if (!introduced_) return;
   next_probe_ = 1ms;
   probe_children();
 }

@@ -1,6 +1,7 @@
 // One broker's links to its parent and children: who is admitted, and who is still alive.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
@@ -10,6 +11,10 @@
 #include "server/io/clock.hpp"
 
 namespace upmi::broker {
+
+constexpr std::string_view key_advice =
+    "; keys travel through the login or the outer launcher, so check that it passes text on "
+    "unchanged";
 
 // Gets what the links carry: first the wire-up does, and then the running job.
 class LinkUser {
@@ -25,13 +30,14 @@ class LinkUser {
 // loop.
 class Links final : TransportListener {
  public:
-  // Listens at once. A child that comes before connect() is kept waiting until then.
+  // Listens at once. A child that comes before meet() is kept waiting until then.
   Links(io::Clock& clock, Transport& transport, TreePosition position, LinkUser& user);
 
   const TreePosition& position() const { return position_; }
   const Card& card() const { return card_; }
-  // `cards` has those of the parent and the children, and perhaps others.
-  void connect(const std::map<int, Card>& cards);
+  // Connects to the parent, or admits a child. Once for each neighbour.
+  void meet(int peer, const Card& card);
+  bool has_met(int peer) const { return peers_.at(peer).met; }
   void hand_over_to(LinkUser& user) { user_ = &user; }
 
   void send(int peer, std::string_view message);
@@ -49,6 +55,7 @@ class Links final : TransportListener {
     Card card;
     std::string partial;  // The frames so far of a long message.
     Duration silence{};
+    bool met = false;
     bool heard = false;
     bool closed = false;  // Its connection is gone, but its last messages may still be unread.
     bool lost = false;
@@ -75,8 +82,8 @@ class Links final : TransportListener {
   Duration heartbeat_;
   Card card_;
   std::map<int, Peer> peers_;
-  bool introduced_ = false;              // Whether connect() has filled in `peers_`.
-  std::vector<std::string> applicants_;  // The keys of those who wait for an answer.
+  std::size_t met_ = 0;
+  std::deque<std::string> applicants_;  // The keys of those who wait for an answer.
   int failed_handshakes_ = 0;
   Duration next_probe_{};
   std::unique_ptr<io::Alarm> ticker_;

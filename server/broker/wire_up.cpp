@@ -1,5 +1,7 @@
 #include "server/broker/wire_up.hpp"
 
+#include <algorithm>
+
 namespace upmi::broker {
 
 WireUp::WireUp(io::Clock& clock, Transport& transport, Machine machine, Hooks hooks)
@@ -12,16 +14,35 @@ WireUp::WireUp(io::Clock& clock, Transport& transport, Machine machine, Hooks ho
 const Card& WireUp::listen(TreePosition position) {
   LinkUser& user = *this;
   links_.emplace(clock_, transport_, std::move(position), user);
-  state_ = State::listening;
+  neighbours_ = links().position().neighbours();
+  state_ = State::connecting;
   return links().card();
 }
 
+void WireUp::meet(int broker, const Card& card) {
+  if (std::ranges::count(neighbours_, broker) == 0 || links().has_met(broker)) return;
+  links().meet(broker, card);
+  if (broker < links().position().self) report_in();
+}
+
 void WireUp::connect(const std::map<int, Card>& cards) {
-  state_ = State::connecting;
-  links().connect(cards);
-  deadline_->start(links().position().options.connect_timeout);
+  const TreePosition& position = links().position();
+  has_all_cards_ = true;
+  deadline_->start(position.options.connect_timeout);
+  for (const int number : neighbours_) {
+    if (const auto card = cards.find(number); card != cards.end()) meet(number, card->second);
+    if (links().has_met(number)) continue;
+    throw std::runtime_error(concat(describe_broker(position.self, position.host),
+                                    " did not get the address and key of broker ", number,
+                                    key_advice));
+  }
+  if (position.is_root()) report_in();
+}
+
+void WireUp::report_in() {
   hooks_.survey(links().position(), machine_);
   ready_.hosts.emplace_back(links().position().self, machine_);
+  has_reported_in_ = true;
   report_if_ready();
 }
 
@@ -81,7 +102,8 @@ bool WireUp::take_ready(int child, std::string_view bytes) {
 
 void WireUp::report_if_ready() {
   const TreePosition& position = links().position();
-  if (std::ssize(children_ready_) < position.tree.child_count(position.self)) return;
+  if (!has_reported_in_ || std::ssize(children_ready_) < position.tree.child_count(position.self))
+    return;
   if (!position.is_root()) return links().send(position.parent(), encode_upward(std::move(ready_)));
   std::vector<Machine> machines(position.tree.hosts);
   for (auto& [number, machine] : ready_.hosts) machines[number] = std::move(machine);

@@ -31,24 +31,27 @@ class WireUp final : LinkUser {
 
   WireUp(io::Clock& clock, Transport& transport, Machine machine, Hooks hooks);
 
-  // Once each, in this order.
+  // In this order. meet() makes one link early, while other brokers are still starting. connect()
+  // makes the rest, and limits the time for all. Cards of other brokers are ignored.
   const Card& listen(TreePosition position);
+  void meet(int broker, const Card& card);
   void connect(const std::map<int, Card>& cards);
 
   // After a failure: the links stay open, but this broker joins no job.
   void give_up() { state_ = State::given_up; }
 
-  bool awaits_cards() const { return state_ == State::listening; }
+  bool awaits_cards() const { return state_ == State::connecting && !has_all_cards_; }
   bool tree_is_up() const { return state_ == State::up; }
   Links& links() { return links_.value(); }
 
  private:
-  enum class State : std::uint8_t { fresh, listening, connecting, up, given_up };
+  enum class State : std::uint8_t { fresh, connecting, up, given_up };
 
   void receive(int peer, std::string_view bytes) override;
   void lose(int peer, std::string_view why) override;
   bool take_start(std::string_view bytes);
   bool take_ready(int child, std::string_view bytes);
+  void report_in();
   void report_if_ready();
   void start(Start start);
   void check_links();
@@ -58,6 +61,9 @@ class WireUp final : LinkUser {
   Machine machine_;
   Hooks hooks_;
   State state_ = State::fresh;
+  bool has_all_cards_ = false;
+  bool has_reported_in_ = false;  // Its own machine is in `ready_`.
+  std::vector<int> neighbours_;
   std::optional<Links> links_;
   std::unique_ptr<io::Alarm> deadline_;
   Ready ready_;

@@ -1,10 +1,12 @@
 // What the root and a remote broker say to each other over the standard streams of ssh or srun.
 //
 //   remote broker              root
-//   Greeting            ->             once all have greeted:
+//   Greeting            ->             once one is elsewhere, or all have greeted:
 //                       <-     Assignment
-//   Introduction        ->             once all have offered their cards:
-//                       <-     Introduction for each neighbour, then Go
+//   Introduction        ->             for each neighbour, once it has offered its card too:
+//                       <-     Introduction
+//                                      once all have:
+//                       <-     Go
 //
 // A remote broker may send BootFailure at any point.
 // Each message is one marked line, so whatever else a login prints is told apart from it. srun

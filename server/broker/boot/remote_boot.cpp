@@ -1,7 +1,5 @@
 #include "server/broker/boot/remote_boot.hpp"
 
-#include <algorithm>
-
 namespace upmi::broker {
 namespace {
 
@@ -24,12 +22,10 @@ void RemoteBoot::hear(const BootMessage& message) {
   std::visit(Overloaded{
                  [&](const Assignment& assignment) { take_position(assignment); },
                  [&](const Introduction& other) {
-                   if (std::count(neighbours_.begin(), neighbours_.end(), other.broker) > 0) {
-                     cards_[other.broker] = other.card;
-                   }
+                   if (wire_up_.awaits_cards()) wire_up_.meet(other.broker, other.card);
                  },
                  [&](const Go& /*go*/) {
-                   if (wire_up_.awaits_cards()) wire_up_.connect(cards_);
+                   if (wire_up_.awaits_cards()) wire_up_.connect({});
                  },
                  [&](const BootFailure& failure) { throw std::runtime_error(failure.text); },
                  [&](const Greeting& /*greeting*/) {},
@@ -41,7 +37,6 @@ void RemoteBoot::take_position(const Assignment& given) {
   if (position_ || (!given.slurm_node.empty() && given.slurm_node != slurm_node_)) return;
   position_ = {
       {given.brokers, given.options.fanout}, given.self, given.host, given.options, given.reach};
-  neighbours_ = position_->neighbours();
   tell_root_(Introduction{given.self, wire_up_.listen(*position_)});
 }
 

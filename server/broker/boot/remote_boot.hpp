@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,8 +36,6 @@ class RemoteBoot {
   std::function<void(const BootMessage&)> tell_root_;
   State state_ = State::booting;
   std::optional<TreePosition> position_;
-  std::vector<int> neighbours_;
-  std::map<int, Card> cards_;
   std::unique_ptr<io::Alarm> patience_;
 };
 

@@ -87,44 +87,51 @@ void RootBoot::take_greeting(std::size_t login, const Greeting& greeting) {
   ++greeted_;
   --under_way_;
   log_in_to_more();
-  // Which address a broker should listen on depends on where all the others are.
-  if (greeted_ == remotes_.size()) assign_positions();
+  // Which address a broker should listen on depends on whether any other is elsewhere.
+  const bool is_elsewhere = greeting.network != setup_.own_network;
+  if (cards_.empty() && (is_elsewhere || greeted_ == remotes_.size())) {
+    position_.reach = is_elsewhere ? Reach::elsewhere : Reach::this_host;
+    cards_[0] = wire_up_.listen(position_);
+  }
+  // srun passes every line to every broker, and each must have its position to pick its own.
+  if (!cards_.empty() && (!setup_.shared_login || greeted_ == remotes_.size())) assign_positions();
 }
 
 void RootBoot::assign_positions() {
-  const bool all_here = std::all_of(remotes_.begin(), remotes_.end(), [&](const Remote& remote) {
-    return remote.greeting && remote.greeting->network == setup_.own_network;
-  });
-  position_.reach = all_here ? Reach::this_host : Reach::elsewhere;
-  cards_[0] = wire_up_.listen(position_);
-  const std::vector<std::string> names = labels();
   for (std::size_t host = 0; host < remotes_.size(); ++host) {
+    if (!remotes_[host].greeting || std::exchange(remotes_[host].assigned, true)) continue;
     logins_.send(login_of(host), Assignment{setup_.shared_login ? setup_.hosts[host] : "",
                                             static_cast<int>(host) + 1, position_.tree.hosts,
-                                            names[host + 1], position_.options, position_.reach});
+                                            label_of(host), position_.options, position_.reach});
   }
 }
 
+// Two neighbours meet as soon as both listen, so that their handshake need not wait for the slowest
+// login. Each login takes its own time, so either may hear first. Links allows for that.
 void RootBoot::take_card(const Introduction& offer) {
   if (!wire_up_.awaits_cards() || offer.broker <= 0 || offer.broker >= position_.tree.hosts) return;
-  cards_[offer.broker] = offer.card;
-  if (std::ssize(cards_) == position_.tree.hosts) introduce();
-}
-
-// Each login takes its own time, so brokers get their Go in any order. Links allows for that.
-void RootBoot::introduce() {
+  if (!cards_.emplace(offer.broker, offer.card).second) return;
+  if (!setup_.shared_login) {
+    TreePosition theirs = position_;
+    theirs.self = offer.broker;
+    for (const int number : theirs.neighbours()) {
+      if (!cards_.contains(number)) continue;
+      introduce(offer.broker, number);
+      introduce(number, offer.broker);
+    }
+  }
+  if (std::ssize(cards_) < position_.tree.hosts) return;
   wire_up_.connect(cards_);
   if (setup_.shared_login) {
     for (const auto& [number, card] : cards_) logins_.send(0, Introduction{number, card});
     return logins_.send(0, Go{});
   }
-  TreePosition theirs = position_;
-  for (std::size_t host = 0; host < remotes_.size(); ++host) {
-    theirs.self = static_cast<int>(host) + 1;
-    for (const int number : theirs.neighbours())
-      logins_.send(host, Introduction{number, cards_[number]});
-    logins_.send(host, Go{});
-  }
+  for (std::size_t host = 0; host < remotes_.size(); ++host) logins_.send(host, Go{});
+}
+
+void RootBoot::introduce(int broker, int to) {
+  if (to == 0) return wire_up_.meet(broker, cards_[broker]);
+  logins_.send(to - 1, Introduction{broker, cards_[broker]});
 }
 
 void RootBoot::watch_logins() {
@@ -186,11 +193,11 @@ Duration RootBoot::slowest_needed_login() const {
   return slowest;
 }
 
-// Whether it is that host's turn to speak. One that has greeted waits until all have.
+// Whether it is that host's turn to speak. One that has greeted waits for its position.
 bool RootBoot::is_awaited(std::size_t host) const {
   const Remote& remote = remotes_[host];
   if (!remote.greeting) return remote.invited;
-  return greeted_ == remotes_.size() && !cards_.contains(static_cast<int>(host) + 1);
+  return remote.assigned && !cards_.contains(static_cast<int>(host) + 1);
 }
 
 std::string RootBoot::describe_others(std::size_t besides) const {
@@ -203,8 +210,12 @@ std::string RootBoot::describe_others(std::size_t besides) const {
 
 std::vector<std::string> RootBoot::labels() const {
   std::vector<std::string> labels = {setup_.own_host};
-  for (const std::string& name : setup_.hosts) labels.push_back(name.substr(name.find('@') + 1));
+  for (std::size_t host = 0; host < remotes_.size(); ++host) labels.push_back(label_of(host));
   return labels;
+}
+
+std::string RootBoot::label_of(std::size_t host) const {
+  return setup_.hosts[host].substr(setup_.hosts[host].find('@') + 1);
 }
 
 }  // namespace upmi::broker

@@ -60,6 +60,7 @@ class RootBoot {
     std::optional<Greeting> greeting;
     Duration waited{};  // For its greeting and its card together.
     bool invited = false;
+    bool assigned = false;
     int refusals = 0;
     std::optional<Duration> retry_at;
   };
@@ -70,7 +71,8 @@ class RootBoot {
   void take_greeting(std::size_t login, const Greeting& greeting);
   void take_card(const Introduction& offer);
   void assign_positions();
-  void introduce();
+  void introduce(int broker, int to);
+  std::string label_of(std::size_t host) const;
   void watch_logins();
   void watch_login(std::size_t host);
   Duration slowest_needed_login() const;
