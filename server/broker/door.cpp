@@ -35,6 +35,8 @@ void guard(int listener) {
   ++guarded_count;
 }
 
+void forget_all() { guarded_count = 0; }
+
 void allow(int connections) { allowance = connections; }
 
 }  // namespace upmi::broker::door

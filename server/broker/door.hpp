@@ -7,5 +7,7 @@ namespace upmi::broker::door {
 // Connections to this listening socket count against the allowance. The others are closed at once.
 void guard(int listener);
 void allow(int connections);
+// The sockets have been closed, and others may take their numbers.
+void forget_all();
 
 }  // namespace upmi::broker::door

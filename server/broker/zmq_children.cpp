@@ -13,7 +13,7 @@ constexpr int connections_for_each_child = 32;
 constexpr int connections_for_strangers = 128;
 
 // A child waits in its handshake until its parent has been introduced to it. ZeroMQ's own limit on
-// that must come later than ours, which names both ends. It still gets rid of silent strangers.
+// that is longer than ours, which names both ends. It still gets rid of silent strangers.
 int handshake_limit_ms(const TreeOptions& options) {
   const auto limit = std::chrono::ceil<std::chrono::milliseconds>(options.connect_timeout +
                                                                   std::chrono::seconds{30});

@@ -3,9 +3,9 @@
 //   remote broker              root
 //   Greeting            ->             once one is elsewhere, or all have greeted:
 //                       <-     Assignment
-//   Introduction        ->             for each neighbour, once it has offered its card too:
-//                       <-     Introduction
-//                                      once all have:
+//   Introduction        ->
+//                       <-     Introduction for each neighbour, some of them early
+//                                      once all have offered their cards:
 //                       <-     Go
 //
 // A remote broker may send BootFailure at any point.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "server/job/verdict.hpp"
 
@@ -106,32 +107,52 @@ void RootBoot::assign_positions() {
   }
 }
 
-// Two neighbours meet as soon as both listen, so that their handshake need not wait for the slowest
-// login. Each login takes its own time, so either may hear first. Links allows for that.
+// Each login takes its own time, so either end of a link may hear first. Links allows for that.
 void RootBoot::take_card(const Introduction& offer) {
   if (!wire_up_.awaits_cards() || offer.broker <= 0 || offer.broker >= position_.tree.hosts) return;
   if (!cards_.emplace(offer.broker, offer.card).second) return;
-  if (!setup_.shared_login) {
-    TreePosition theirs = position_;
-    theirs.self = offer.broker;
-    for (const int number : theirs.neighbours()) {
-      if (!cards_.contains(number)) continue;
-      introduce(offer.broker, number);
-      introduce(number, offer.broker);
-    }
-  }
-  if (std::ssize(cards_) < position_.tree.hosts) return;
-  wire_up_.connect(cards_);
+  const bool has_all = std::ssize(cards_) == position_.tree.hosts;
   if (setup_.shared_login) {
+    if (!has_all) return;
+    wire_up_.connect(cards_);
     for (const auto& [number, card] : cards_) logins_.send(0, Introduction{number, card});
     return logins_.send(0, Go{});
   }
+  if (links_early(offer.broker)) introduce_to_parent(offer.broker);
+  for (const int child : position_of(offer.broker).children()) {
+    if (links_early(child)) introduce_to_parent(child);
+  }
+  if (!has_all) return;
+  for (int broker = 1; broker < position_.tree.hosts; ++broker) {
+    if (!links_early(broker)) introduce_to_parent(broker);
+  }
+  wire_up_.connect(cards_);
   for (std::size_t host = 0; host < remotes_.size(); ++host) logins_.send(host, Go{});
 }
 
-void RootBoot::introduce(int broker, int to) {
-  if (to == 0) return wire_up_.meet(broker, cards_[broker]);
-  logins_.send(to - 1, Introduction{broker, cards_[broker]});
+// So that its handshake need not wait for the slowest login. Not a broker with children: once it
+// has linked, only its own deadline finds their links missing, and that begins with Go. Nor a spare
+// one, which the job can do without until then.
+bool RootBoot::links_early(int broker) const {
+  return position_.tree.child_count(broker) == 0 && std::cmp_less_equal(broker, setup_.first_spare);
+}
+
+// Does nothing until both listen.
+void RootBoot::introduce_to_parent(int child) {
+  const int parent = position_of(child).parent();
+  if (!cards_.contains(child) || !cards_.contains(parent)) return;
+  if (parent == 0) {
+    wire_up_.meet(child, cards_[child]);
+  } else {
+    logins_.send(parent - 1, Introduction{child, cards_[child]});
+  }
+  logins_.send(child - 1, Introduction{parent, cards_[parent]});
+}
+
+TreePosition RootBoot::position_of(int broker) const {
+  TreePosition theirs = position_;
+  theirs.self = broker;
+  return theirs;
 }
 
 void RootBoot::watch_logins() {

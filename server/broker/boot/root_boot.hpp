@@ -71,7 +71,9 @@ class RootBoot {
   void take_greeting(std::size_t login, const Greeting& greeting);
   void take_card(const Introduction& offer);
   void assign_positions();
-  void introduce(int broker, int to);
+  bool links_early(int broker) const;
+  void introduce_to_parent(int child);
+  TreePosition position_of(int broker) const;
   std::string label_of(std::size_t host) const;
   void watch_logins();
   void watch_login(std::size_t host);
