@@ -97,6 +97,7 @@ std::optional<MpiLibrary::Stage> stage_of(const Module& module, MpiLibrary::Fami
 }  // namespace
 
 MpiLibrary MpiLibrary::find(Family family) {
+  if (environment_variable("UPMI_BESIDE_MPI") == "0") return {};
   std::optional<Stage> stage;
   std::string names(environment_variable("I_MPI_PMI_LIBRARY").value_or(""));
   bool is_static = PMPI_Initialized != nullptr;
@@ -113,9 +114,8 @@ MpiLibrary MpiLibrary::find(Family family) {
   const auto is_caller = [](const Module& each) {
     return each.can_start_mpi && !is_part_of_mpi(each);
   };
-  if (stage == Stage::expected &&
-      (environment_variable("UPMI_METHODS") == "simple" ||
-       (!is_static && std::ranges::none_of(loaded_modules(true), is_caller)))) {
+  if (stage == Stage::expected && !is_static &&
+      std::ranges::none_of(loaded_modules(true), is_caller)) {
     return {};
   }
   return {*stage, contains_any(names, {"libpmi2.so"}) ||

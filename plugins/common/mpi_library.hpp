@@ -9,7 +9,7 @@ struct MpiLibrary {
   enum class Stage { absent, expected, initialised, finalized };
 
   // Looks at what is loaded now. A library in which nothing can call MPI_Init counts as absent, and
-  // so does one that reaches its launcher by another way, or that UPMI_METHODS=simple disclaims.
+  // so does one that reaches its launcher by another way, or that UPMI_BESIDE_MPI=0 disclaims.
   static MpiLibrary find(Family family = Family::mpich);
 
   bool has_started() const { return stage >= Stage::initialised; }

@@ -30,7 +30,7 @@ void require_room_beside_mpi() {
   const MpiLibrary mpi = MpiLibrary::find();
   if (mpi.stage == MpiLibrary::Stage::absent) return;
   const char* const hint =
-      mpi.has_started() ? "" : "; set UPMI_METHODS=simple if this program never calls MPI_Init";
+      mpi.has_started() ? "" : "; set UPMI_BESIDE_MPI=0 if this program never calls MPI_Init";
   if (mpi.speaks_pmi2) refuse(concat("the MPI library of this process speaks PMI-2 on it", hint));
   if (!environment_variable("PMI_FD")) {
     refuse(concat("a second one to PMI_PORT would take that of the MPI library", hint));

@@ -78,7 +78,9 @@ struct Process {
   }
 
   bool running() const { return started && !exit; }
-  bool unfinalized() const {
+  bool unfinalized() const { return std::ranges::any_of(sessions, &Session::active); }
+  // Whether it may not exit yet, even with status 0.
+  bool owes_finalize() const {
     return std::ranges::any_of(sessions,
                                [](const Session& each) { return each.active() && !each.excused; });
   }

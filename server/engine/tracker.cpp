@@ -157,8 +157,7 @@ void Tracker::finalize(ConnectionId id) {
   // Programs from when libupmi shared PMI_FD with MPI leave the one finalize to MPI_Finalize.
   if (&session == &process.on(Protocol::pmi)) {
     for (Session& other : process.sessions) {
-      if (other.protocol != Protocol::pmi || !other.open()) continue;
-      other.excused = process.in_runtime = true;
+      other.excused |= other.protocol == Protocol::pmi && other.open();
     }
   }
   note_left(process, session.protocol);

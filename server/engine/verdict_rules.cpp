@@ -20,7 +20,7 @@ bool is_crash(const Exit& exit) {
 
 // The process that was started hides the end of the program inside it.
 bool hides_an_end(const Process& process) {
-  return process.wrapped && process.unfinalized() && process.exit && process.exit->status() == 0;
+  return process.wrapped && process.owes_finalize() && process.exit && process.exit->status() == 0;
 }
 
 // Its peers use it without PMI, and nothing else would tell them. A wrapper passes the signal on as
@@ -120,12 +120,12 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bo
         process, CauseKind::deserted, 1,
         what + " without initialising, while the rank that spawned it waits for it");
   }
-  if (process.awaited && process.unfinalized()) {
+  if (process.awaited && process.owes_finalize()) {
     return roster.accuse(
         process, CauseKind::unfinalized, 1,
         what + " without finalizing, while the rank that spawned it may wait for it");
   }
-  if (!strict || !process.unfinalized()) return std::nullopt;
+  if (!strict || !process.owes_finalize()) return std::nullopt;
   if (hides_an_end(process)) {
     return roster.accuse(process, CauseKind::unfinalized, 1,
                          concat("died inside its wrapper without finalizing", wrapper_advice));

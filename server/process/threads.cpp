@@ -114,13 +114,13 @@ bool only_waits(int pid) try {
   return false;
 }
 
-std::optional<int> count_busy_threads(int pid, bool excuse_epoll) try {
+std::optional<int> count_busy_threads(int pid, int event_loops) try {
   const std::vector<int> threads = numbered_entries(concat(pid, "/task"));
   if (threads.empty()) return std::nullopt;
   return std::ranges::count_if(threads, [&](int tid) {
     const std::optional<Halt> halt = Halt::of({pid, tid});
-    const bool may_be_idle = halt && (halt->awaits_wakeup() || (excuse_epoll && halt->is_epoll()));
-    return !may_be_idle || !waits_long({pid, tid}, *halt);
+    if (!halt || !waits_long({pid, tid}, *halt)) return true;
+    return halt->is_epoll() ? --event_loops < 0 : !halt->awaits_wakeup();
   });
 } catch (const SystemError&) {
   return std::nullopt;

@@ -65,7 +65,8 @@ struct Halt {
 // will.
 bool only_waits(int pid);
 
-// Those that wait for anything but another thread, or do not wait. Nothing if that is hidden.
-std::optional<int> count_busy_threads(int pid, bool excuse_epoll);
+// Those that wait for anything but another thread, or do not wait, less that many idle event loops.
+// Nothing if that is hidden.
+std::optional<int> count_busy_threads(int pid, int event_loops);
 
 }  // namespace upmi::process

@@ -3,6 +3,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <array>
+
 #include "libupmi/base/system.hpp"
 #include "server/bind/hwloc.hpp"
 #include "server/process/proc.hpp"
@@ -46,10 +49,11 @@ bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait, bool crossed) {
   const auto polls = [&] { return wait.is_whole() && process::mapped_file(pid, "libopen-pal"); };
   if (!crossed) return process::only_waits(pid) || polls();
   // Each library may well have a thread of its own, and that may be waiting for anything. So only
-  // the waiter itself is excused, and the event loops of libpmix and UCX.
-  const bool has_event_loops =
-      process::mapped_file(pid, "libpmix") || process::mapped_file(pid, "libucs");
-  const std::optional<int> busy = process::count_busy_threads(pid, has_event_loops);
+  // the waiter itself is excused, and one event loop for each library of MPI's that has one.
+  const auto event_loops = std::ranges::count_if(
+      std::array{"libpmix", "libucs", "libopen-pal"},
+      [&](const char* library) { return process::mapped_file(pid, library).has_value(); });
+  const std::optional<int> busy = process::count_busy_threads(pid, static_cast<int>(event_loops));
   return busy && *busy <= (!in_pmix || polls() ? 1 : 0);
 }
 

@@ -68,6 +68,13 @@ def test_hydras_one_connection_is_shared_where_it_can_be(run, program, mpi):
     check_shared_connection(found, dict.fromkeys(refused, "MPI_Finalize"))
 
 
+def test_a_program_can_say_that_it_never_starts_mpi(run, program):
+    hydra = ["mpiexec.hydra", "-pmi-port", "-n", 2, program("mpich"), "Uu"]
+    assert run(*hydra, env={"UPMI_BESIDE_MPI": "0"}).stdout == "mpi=0 upmi=1\n"
+    naming_the_method = ["mpiexec.hydra", "-n", 2, program("mpich"), "UuMm"]
+    assert run(*naming_the_method, env={"UPMI_METHODS": "simple"}).stdout == BOTH_WORKED
+
+
 def test_a_static_mpich_is_noticed(run, need, compile_c, with_libupmi):
     need("mpich")
     flags = harness.pkg_config("mpich")

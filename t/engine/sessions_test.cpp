@@ -90,6 +90,15 @@ TEST_CASE("MPI_Finalize stands for that of a client beside it") {
   CHECK(job.status == (mpi_finalizes ? 0 : 1));
 }
 
+TEST_CASE("a failure with a client still open ends the job, also after MPI_Finalize") {
+  Bench job(2);
+  job.init_all();
+  new_client(job, 0);
+  job.send(0, end_mpi);
+  job.exit(0, {3, 0});
+  CHECK(job.status == 3);
+}
+
 TEST_CASE("after a bootstrap, only a crash ends the job") {
   const auto [how, ends] = GENERATE(table<Exit, bool>(
       {{{0, SIGSEGV}, true}, {{139, 0}, true}, {{130, 0}, false}, {{3, 0}, false}}));

@@ -80,7 +80,6 @@ class Client:
         self._process = os.getpid()
         self._interrupted: str | None = None
         self._timed_out: str | None = None
-        self._under_way: list[str] = []
         options = _library.Options(
             size=ctypes.sizeof(_library.Options),
             methods=None if methods is None else _as_text(methods, "methods"),
@@ -109,8 +108,10 @@ class Client:
         if self._is_inherited():
             return
         is_success = isinstance(error, SystemExit) and error.code in (0, None)
-        if error is None or is_success or isinstance(error, GeneratorExit):
+        if is_success:
             self._leave()
+        elif error is None or isinstance(error, GeneratorExit):
+            self.finalize()
         elif self in _unfinalized:
             try:
                 if not isinstance(error, SystemExit):
@@ -218,16 +219,16 @@ class Client:
     def _wait(self, name: str, work: Callable[[], Result]) -> Result:
         self._require_usable(name)
         # A get waits for no rank, unless it is behind another thread's call.
-        if name == "get" and not self._under_way:
+        if name == "get" and not _under_way:
             return work()
-        self._under_way.append(name)
+        _under_way.append(name)
         try:
             outcome = in_background(work)
         except BaseException:  # From a signal's handler. The call itself goes on.
             self._interrupted = name
             raise
         finally:
-            self._under_way.pop()
+            _under_way.pop()
         if isinstance(outcome.exception(), TimedOut):
             self._timed_out = str(outcome.exception())
         return outcome.result()
@@ -235,6 +236,9 @@ class Client:
     def _wait_for_values(self, name: str, function: str, count: int, *rest: object) -> list[bytes]:
         return self._wait(name, lambda: call_for_values(function, count, self._handle, *rest))
 
+
+# The calls that wait, of all clients, since those may share a connection.
+_under_way: list[str] = []
 
 # In the order of their inits. Launchers count a rank that exits without finalizing as failed.
 _unfinalized: dict[Client, None] = {}
