@@ -16,7 +16,7 @@ std::optional<std::string> obstacle_to_pmix() {
 
 // Returns what it needs.
 Needs provide_for(Program& program) {
-  const Needs needs = needs_of(program);
+  Needs needs = needs_of(program);
   program.is_launcher = needs.launcher;
   if (!needs.drop_in) return needs;
   const auto drop_in = process::find_private_file("compat/libpmi.so.0", "libupmi");
