@@ -15,16 +15,17 @@ if meson.can_run_host_binaries()
 endif
 
 # The part that does no I/O, which the simulator and the fuzzer run too.
+bootstrap_sources = files(
+  'boot/greeting.cpp',
+  'boot/remote_boot.cpp',
+  'boot/root_boot.cpp',
+  'links.cpp',
+  'protocol.cpp',
+  'wire_up.cpp',
+)
 bootstrap_lib = static_library(
   'upmi-bootstrap',
-  files(
-    'boot/greeting.cpp',
-    'boot/remote_boot.cpp',
-    'boot/root_boot.cpp',
-    'links.cpp',
-    'protocol.cpp',
-    'wire_up.cpp',
-  ),
+  bootstrap_sources,
   dependencies: job_dep,
   gnu_symbol_visibility: 'inlineshidden',
 )

@@ -13,7 +13,7 @@ simulators = {
       'world_ranks.cpp',
     ),
     'uses': sim_tree_dep,
-    'archives': [sim_tree, engine_lib, job_lib, wire_lib, base_lib],
+    'parts': [engine_sources, sim_tree, job_lib, wire_lib, base_lib],
   },
   'dynamic-sim': {
     'sources': files(
@@ -24,24 +24,24 @@ simulators = {
       'dynamic/world_ranks.cpp',
     ),
     'uses': sim_tree_dep,
-    'archives': [sim_tree, engine_lib, job_lib, wire_lib, base_lib],
+    'parts': [engine_sources, sim_tree, job_lib, wire_lib, base_lib],
   },
   'boot-sim': {
     'sources': files('boot/launch.cpp', 'boot/main.cpp', 'boot/network.cpp', 'boot/scenario.cpp'),
     'uses': bootstrap_dep,
-    'archives': [bootstrap_lib, job_lib, base_lib],
+    'parts': [bootstrap_sources, job_lib, base_lib],
   },
 }
 
-foreach name, parts : simulators
-  archive = static_library(name, parts['sources'], dependencies: parts['uses'], build_by_default: false)
-  simulator = executable(name, link_whole: archive, dependencies: parts['uses'], build_by_default: false)
-  test(name + '-500-seeds', simulator, args: '--seeds=500', timeout: 120)
-  test(name + '-10000-seeds', simulator, args: '--seeds=10000', suite: ['plain', 'slow'], timeout: 600)
+foreach name, simulator : simulators
+  archive = static_library(name, simulator['sources'], dependencies: simulator['uses'], build_by_default: false)
+  program = executable(name, link_whole: archive, dependencies: simulator['uses'], build_by_default: false)
+  test(name + '-500-seeds', program, args: '--seeds=500', timeout: 120)
+  test(name + '-10000-seeds', program, args: '--seeds=10000', suite: ['plain', 'slow'], timeout: 600)
   test(
     name + '-planted-bugs',
     find_program('plant-bugs'),
-    args: [name, meson.project_source_root(), archive, parts['archives'], '--', cxx.cmd_array(), release_define],
+    args: [name, meson.project_source_root(), archive, simulator['parts'], '--', cxx.cmd_array(), release_define],
     suite: ['plain', 'slow'],
     timeout: 600,
   )
