@@ -5,7 +5,16 @@ project(
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0.0',
-  default_options: ['cpp_std=c++20', 'c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=false'],
+  default_options: [
+    'c_std=gnu11',
+    'cpp_std=c++20',
+    'debug=false',
+    'optimization=2',
+    'warning_level=2',
+    # The files of a target use the same templates, so compiling them as one takes a third as long.
+    'unity=on',
+    'unity_size=100',
+  ],
 )
 
 cc = meson.get_compiler('c')
