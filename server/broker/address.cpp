@@ -40,7 +40,7 @@ Listener listen_on_unix_socket() {
   const socklen_t size = offsetof(sockaddr_un, sun_path) + 1 + name.size();
   Descriptor socket(
       check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket"));
-  check(bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), size), "name a socket");
+  check(::bind(socket.get(), reinterpret_cast<const sockaddr*>(&address), size), "name a socket");
   check(listen(socket.get(), SOMAXCONN), "listen on a socket");
   return {std::move(socket), "ipc://@" + name};
 }

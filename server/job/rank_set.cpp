@@ -8,9 +8,9 @@
 namespace upmi {
 namespace {
 
-using Range = std::pair<int, int>;
+using RankRange = std::pair<int, int>;
 
-void extend(std::vector<Range>& ranges, const Range& next) {
+void extend(std::vector<RankRange>& ranges, const RankRange& next) {
   if (!ranges.empty() && next.first <= std::int64_t{ranges.back().second} + 1) {
     ranges.back().second = std::max(ranges.back().second, next.second);
   } else {
@@ -36,22 +36,22 @@ void RankSet::add_range(int first, int last) {
 }
 
 void RankSet::add(const RankSet& other) {
-  std::vector<Range> all;
+  std::vector<RankRange> all;
   std::merge(ranges_.begin(), ranges_.end(), other.ranges_.begin(), other.ranges_.end(),
              std::back_inserter(all));
   ranges_.clear();
-  for (const Range& range : all) extend(ranges_, range);
+  for (const RankRange& range : all) extend(ranges_, range);
 }
 
 std::int64_t RankSet::size() const {
   std::int64_t count = 0;
-  for (const Range& range : ranges_) count += std::int64_t{range.second} - range.first + 1;
+  for (const RankRange& range : ranges_) count += std::int64_t{range.second} - range.first + 1;
   return count;
 }
 
 bool RankSet::contains(int rank) const {
-  const auto range = std::partition_point(ranges_.begin(), ranges_.end(),
-                                          [&](const Range& each) { return each.second < rank; });
+  const auto range = std::partition_point(
+      ranges_.begin(), ranges_.end(), [&](const RankRange& each) { return each.second < rank; });
   return range != ranges_.end() && range->first <= rank;
 }
 

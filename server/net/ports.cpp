@@ -27,7 +27,7 @@ std::optional<int> try_bind(const Descriptor& socket, const Address& address, in
   void* its_ip = ipv6 ? static_cast<void*>(&where.ipv6.sin6_addr) : &where.ipv4.sin_addr;
   address.ip.copy(static_cast<char*>(its_ip), address.ip.size());
   socklen_t size = sizeof where;
-  if (bind(socket.get(), &where.any, size) != 0) {
+  if (::bind(socket.get(), &where.any, size) != 0) {
     if (port != 0 && (errno == EADDRINUSE || errno == EACCES)) return std::nullopt;
     throw SystemError("listen on " + address.text());
   }
