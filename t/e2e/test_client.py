@@ -125,7 +125,6 @@ def test_a_static_library_of_the_last_release_shares_a_job(
         pytest.skip("needs the git history")
     shutil.unpack_archive(tmp_path / "old.tar", tmp_path / "old")
     options = ["-Dclient_only=true", "-Dtests=disabled", "-Doptimization=0"]
-    options += ["-Dunity=on", "-Dunity_size=100"]
     assert run("meson", "setup", "built", "old", *options).status == 0
     assert run("ninja", "-C", "built", "-j2", "libupmi/libupmi.a", timeout=240).status == 0
     flags = [f"-I{tmp_path}/old/libupmi/include", f"{tmp_path}/built/libupmi/libupmi.a"]
