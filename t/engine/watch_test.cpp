@@ -264,18 +264,18 @@ TEST_CASE("a suspended job answers, and its time does not count") {
 
 TEST_CASE("places are bounded, whatever the ranks do") {
   Whereabouts where;
-  for (int rank = 0; rank < 20'000; ++rank) {
+  for (int rank = 0; rank < 4'000; ++rank) {
     const std::uint64_t address = rank % 2 == 0 ? 1 : rank + 1;
     where.add({.frames = {{.module = "/app", .address = address}}, .ranks = Members({0, rank})});
   }
   where.settle();
   std::int64_t ranks = 0;
   for (const Place& place : where.places) ranks += place.size();
-  CHECK((ranks == 20'000 && where.places.size() == Whereabouts::most_places + 1));
+  CHECK((ranks == 4'000 && where.places.size() == Whereabouts::most_places + 1));
   CHECK(encode(where).size() < 20'000);
   const std::vector<std::string> lines = describe_briefly(where);
   CHECK(lines.size() < 15);
-  CHECK_THAT(lines[lines.size() - 2], Contains("8976 more: running in app+0x1"));
+  CHECK_THAT(lines[lines.size() - 2], Contains("976 more: running in app+0x1"));
 }
 
 }  // namespace

@@ -68,7 +68,8 @@ def all_pids() -> list[int]:
 def proc(pid: int, name: str) -> bytes:
     """/proc/PID/NAME, or nothing if the process is gone."""
     try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
     except OSError:
         return b""
 
