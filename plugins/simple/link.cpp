@@ -231,7 +231,7 @@ void Link::send_abort(std::string_view request) {
   // Hydra's proxy exits on an abort. If mpiexec still owes any rank a reply, it then dies of
   // SIGPIPE, without printing what the ranks wrote last. Nothing tells when it has caught up, and
   // to ask would be one more such request.
-  const bool is_hydra = first_set({"MPI_LOCALNRANKS"}) && !first_set({"UPMI_RANK"});
+  const bool is_hydra = !offer_ && first_set({"MPI_LOCALNRANKS"});
   if (is_hydra) std::this_thread::sleep_for(std::chrono::milliseconds{200});
   channel_.send(request, UPMI_NO_DEADLINE);
   trace_request(request);

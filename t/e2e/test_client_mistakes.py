@@ -35,7 +35,8 @@ def test_ranks_that_disagree_on_a_collective_name_both_sides(pairing, mistakes, 
 def test_hydra_prints_an_abort_that_crosses_another_ranks_request(spawn, need, mistakes):
     """It takes a busy mpiexec to lose the message, hence many jobs, and several at once."""
     need("hydra")
-    once = f"mpiexec.hydra -n 4 {mistakes} late-barrier 2>&1 | grep -c 'but rank'"
+    # A Hydra that was started from one of our ranks passes our variables on.
+    once = f"UPMI_RANK=0 mpiexec.hydra -n 4 {mistakes} late-barrier 2>&1 | grep -c 'but rank'"
     for job in [spawn("sh", "-c", f"for job in $(seq 12); do {once}; done") for _ in range(6)]:
         messages = [int(count) for count in job.wait(120).stdout.split()]
         assert len(messages) == 12 and all(messages), messages
