@@ -100,6 +100,7 @@ upmi_status upmi_finalize(upmi_client* client, upmi_error* error) noexcept {
 
 void upmi_destroy(upmi_client* client) noexcept {
   const Uncancellable uncancellable;
+  upmi::client::give_way_to_abort();
   delete client;
 }
 

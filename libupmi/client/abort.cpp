@@ -6,8 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <climits>
 #include <cstdio>
+#include <cstdlib>
 #include <thread>
 
 #include "libupmi/base/system.hpp"
@@ -26,6 +28,11 @@ constexpr auto patience = 5s;
 constexpr auto init_patience = 3s;
 // For a stalled reader of the output, which must not hold the abort back for long.
 constexpr auto output_patience = 250ms;
+
+// An ID, since a forked child inherits this and not the thread that aborts.
+std::atomic<pid_t> aborting_process{0};
+// A launcher's library may abort by calling exit, whose handlers may finalize.
+std::atomic<std::thread::id> aborting_thread;
 
 bool has_room(int fd, std::chrono::milliseconds within) {
   pollfd watched{fd, POLLOUT, 0};
@@ -76,6 +83,13 @@ void start_watchdog(int code) {
   });
 }
 
+void begin_abort(int code) {
+  aborting_thread = std::this_thread::get_id();
+  aborting_process = getpid();
+  start_watchdog(code);
+  static_cast<void>(std::atexit(give_way_to_abort));
+}
+
 [[noreturn]] void tell_and_exit(Backend* backend, int rank, int code, const char* message) {
   const SigpipeShield shield;
   std::string text;
@@ -102,15 +116,21 @@ void start_watchdog(int code) {
 
 }  // namespace
 
+void give_way_to_abort() noexcept {
+  if (aborting_process != getpid() || aborting_thread == std::this_thread::get_id()) return;
+  const Uncancellable uncancellable;
+  while (true) pause();
+}
+
 void abort_job(Backend* backend, int rank, int code, const char* message) noexcept {
   const Uncancellable uncancellable;
-  start_watchdog(code);
+  begin_abort(code);
   tell_and_exit(backend, rank, code, message);
 }
 
 void join_and_abort(const upmi_plugin& simple, int code, const char* message) noexcept {
   const Uncancellable uncancellable;
-  start_watchdog(code);
+  begin_abort(code);
   const upmi_deadline deadline = deadline_after(init_patience);
   Trace silent;
   std::unique_ptr<Backend> backend;

@@ -11,4 +11,8 @@ namespace upmi::client {
 // For a process without a client. If it cannot join its job soon, only this process ends.
 [[noreturn]] void join_and_abort(const upmi_plugin& simple, int code, const char* message) noexcept;
 
+// Never returns once another thread has begun an abort. That takes a while, and a finalize or an
+// exit that overtook it would leave the job running, or make it a success.
+void give_way_to_abort() noexcept;
+
 }  // namespace upmi::client

@@ -160,6 +160,7 @@ const upmi_locality& Session::locality() {
 void Session::finalize() {
   require_own_process();
   const std::lock_guard lock(conversation_);
+  give_way_to_abort();
   if (state_ == State::finalized) return;
   require_active();
   trace_("finalize");

@@ -59,6 +59,14 @@ def test_a_thread_can_abort_while_another_is_in_a_barrier(pairing, contract):
     assert "aborted with code 9: from another thread" in result.stderr
 
 
+@on("upmi", "hydra", "slurm-libpmi")
+@pytest.mark.parametrize("ending", ["finalize _exit", "destroy _exit", "exit"])
+def test_no_thread_overtakes_an_abort(pairing, contract, ending):
+    result = pairing.run_to_abort(contract, "begin-abort", *ending.split())
+    assert result.status == 9 if pairing.launcher == "upmi" else result.status != 0
+    assert "aborted with code 9: from another thread" in result.stderr
+
+
 @on("upmi", "hydra", "slurm-libpmi2", "slurm-libpmi", "openmpi")
 def test_a_timeout_ends_the_wait(pairing, contract):
     result = pairing.run_to_abort(contract, "rank-0-stalls", env={"UPMI_TIMEOUT": "3s"})

@@ -51,6 +51,12 @@ def test_an_abort_keeps_buffered_output(start, contract):
     assert (result.status, result.stdout) == (7, "last words\n")
 
 
+def test_leaving_the_block_does_not_overtake_another_threads_abort(start, contract):
+    result = start.run("-n", 1, *contract, "abort_in_thread")
+    assert result.status == 7
+    assert "aborted with code 7: giving up" in result.stderr
+
+
 def test_a_client_that_is_left_open_ends_as_the_program_does(start, contract):
     assert start.run("-n", 2, *contract, "unclosed-data").status == 0
     result = start.run("-n", 2, *contract, "unclosed-exception")

@@ -10,6 +10,7 @@ import operator
 import os
 import signal
 import sys
+import threading
 import traceback
 from types import TracebackType
 from typing import Callable, NamedTuple, NoReturn, Union
@@ -80,6 +81,7 @@ class Client:
         self._process = os.getpid()
         self._interrupted: str | None = None
         self._timed_out: str | None = None
+        self._aborting = threading.RLock()
         options = _library.Options(
             size=ctypes.sizeof(_library.Options),
             methods=None if methods is None else _as_text(methods, "methods"),
@@ -173,6 +175,8 @@ class Client:
 
     def finalize(self) -> None:
         """Tell the launcher that this rank needs it no more. Repeating it does nothing."""
+        with self._aborting:  # Another thread's abort may not have reached libupmi yet.
+            pass
         self._wait("finalize", lambda: call("upmi_finalize", self._handle))
         _unfinalized.pop(self, None)
 
@@ -180,11 +184,12 @@ class Client:
         """End the whole job. After finalize, or in a forked child, end this process alone."""
         text = str(message).replace("\0", r"\x00").encode(errors="backslashreplace")
         code = _as_int(code, "code")
-        # A stalled reader of the output must not hold the abort back, nor a closed one prevent it.
-        for stream in (sys.stderr, sys.stdout):
-            with contextlib.suppress(Exception, KeyboardInterrupt):
-                in_background(stream.flush, timeout=0.25)
-        c.upmi_abort(self._handle, code, text)
+        with self._aborting:
+            # A stalled reader must not hold the abort back, nor a closed stream prevent it.
+            for stream in (sys.stderr, sys.stdout):
+                with contextlib.suppress(Exception, KeyboardInterrupt):
+                    in_background(stream.flush, timeout=0.25)
+            c.upmi_abort(self._handle, code, text)
         raise AssertionError("upmi_abort does not return")
 
     def _leave(self) -> None:

@@ -234,6 +234,17 @@ void second_init(Client& pmi) {
   pmi = Client();
 }
 
+// Returns in rank 0, while another thread's abort waits to flush the output.
+void begin_abort(Client& pmi) {
+  pmi.barrier();
+  if (pmi.rank() != 0) pause();
+  const auto before = entries_in("/proc/self/task");
+  flockfile(stdout);
+  std::thread([&pmi] { pmi.abort(9, "from another thread"); }).detach();
+  // That thread, its watchdog and the one that flushes.
+  while (entries_in("/proc/self/task") < before + 3) std::this_thread::yield();
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -254,6 +265,11 @@ int main(int argc, char** argv) {
       {"flat-memory", flat_memory},
       {"generations", generations},
       {"second-init", second_init},
+      {"begin-abort", begin_abort},
+      {"finalize", [](Client& pmi) { pmi.finalize(); }},
+      {"destroy", [](Client& pmi) { const Client gone = std::move(pmi); }},
+      {"exit", [](Client& /*pmi*/) { std::exit(0); }},
+      {"_exit", [](Client& /*pmi*/) { _exit(0); }},
       {"rank-0-stalls", [](Client& pmi) { pmi.rank() == 0 ? void(pause()) : pmi.barrier(); }},
       {"abort-beside-barrier",
        [](Client& pmi) {

@@ -93,6 +93,21 @@ def abort(job):
     job.barrier()
 
 
+def abort_in_thread(job):
+    """The block ends while the abort waits for the output."""
+    begun = threading.Event()
+
+    class Stalled:
+        def flush(self):
+            if threading.current_thread() is not threading.main_thread():
+                begun.set()
+                threading.Event().wait()
+
+    sys.stdout = Stalled()
+    threading.Thread(target=job.abort, args=(7, "giving up"), daemon=True).start()
+    begun.wait()
+
+
 def wait(job):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if job.rank == 0:
