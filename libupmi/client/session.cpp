@@ -171,6 +171,7 @@ void Session::finalize() {
     rethrow_from("finalize");
   }
   state_ = State::finalized;
+  give_way_to_abort();  // One may have begun while the launcher answered.
 }
 
 void Session::abort(int code, const char* message) noexcept {

@@ -175,8 +175,7 @@ class Client:
 
     def finalize(self) -> None:
         """Tell the launcher that this rank needs it no more. Repeating it does nothing."""
-        with self._aborting:  # Another thread's abort may not have reached libupmi yet.
-            pass
+        self._give_way_to_abort()
         self._wait("finalize", lambda: call("upmi_finalize", self._handle))
         _unfinalized.pop(self, None)
 
@@ -184,6 +183,8 @@ class Client:
         """End the whole job. After finalize, or in a forked child, end this process alone."""
         text = str(message).replace("\0", r"\x00").encode(errors="backslashreplace")
         code = _as_int(code, "code")
+        if self._is_inherited():
+            self._aborting = threading.RLock()  # A thread of the parent may have held it.
         with self._aborting:
             # A stalled reader must not hold the abort back, nor a closed stream prevent it.
             for stream in (sys.stderr, sys.stdout):
@@ -195,9 +196,16 @@ class Client:
     def _leave(self) -> None:
         """A handler that has ended a wait cannot finalize. The launcher judges that exit."""
         if self._interrupted:
+            self._give_way_to_abort()
             _unfinalized.pop(self, None)
         else:
             self.finalize()
+
+    def _give_way_to_abort(self) -> None:
+        """Another thread's may not have reached libupmi yet. A forked child has no such thread."""
+        if not self._is_inherited():
+            with self._aborting:
+                pass
 
     def _abort_for(self, error: BaseException) -> NoReturn:
         if isinstance(error, SystemExit):
