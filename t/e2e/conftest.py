@@ -145,6 +145,8 @@ def job_env():
     """The environment that jobs start from: ours, without any launcher's variables."""
     unwanted = LAUNCHER_VARIABLES + SCHEDULER_VARIABLES + PLACEMENT_VARIABLES
     env = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
+    # It would hide lost output, and make two writes of a print, which other launchers interleave.
+    env.pop("PYTHONUNBUFFERED", None)
     # For Open MPI's own mpirun, as a peer.
     return env | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 

@@ -10,7 +10,6 @@ import pytest
 
 from messages import blamed, cause, said, sorted_lines
 
-BUFFERED = {"PYTHONUNBUFFERED": None}
 SLOW_FILTER = "exec > >(sleep 0.2; cat)"
 
 
@@ -61,7 +60,7 @@ class TestFilters:
 
 def test_what_python_printed_before_a_crash_arrives(launcher):
     code = "import os; print('reason'); os.abort()"
-    result = launcher.run("-n", 1, sys.executable, "-c", code, env=BUFFERED)
+    result = launcher.run("-n", 1, sys.executable, "-c", code)
     assert (result.status, result.stdout) == (134, "reason\n")
 
 

@@ -16,7 +16,7 @@ LAUNCHERS = "upmi", "upmi-pmix", "hydra", "openmpi", "slurm-simple", "slurm-pmix
 @pytest.fixture
 def python(build_dir):
     path = f"PYTHONPATH={build_dir}/libupmi/python"
-    return ["env", "-u", "PYTHONUNBUFFERED", path, sys.executable]
+    return ["env", path, sys.executable]
 
 
 @pytest.fixture
