@@ -1,5 +1,7 @@
 #include "cli/destination.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <unordered_map>
 #include <variant>
@@ -10,6 +12,7 @@
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/allocation.hpp"
+#include "server/process/proc.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -92,7 +95,8 @@ class Chooser {
       host.is_here = !own_ssh && (is_this_host(host.name) ||
                                   (own_node != nullptr && own_node->name == host.name));
     }
-    if (hosts_.size() == 1 && hosts_.front().is_here && !request_.launcher) {
+    if (hosts_.size() == 1 && hosts_.front().is_here && !request_.launcher &&
+        !(in_allocation && needs_slurm_step())) {
       return {{Launcher::local, hosts_}, false, notices_};
     }
     const bool by_scheduler = in_allocation && !own_ssh && !request_.launcher;
@@ -105,6 +109,14 @@ class Chooser {
       choose_ssh_command(cluster, request_, allocation_.login);
     }
     return {std::move(cluster), true, notices_};
+  }
+
+  // Slurm sends its warnings to a job's steps, and gives only steps time to exit once the batch
+  // script has ended. So in a batch script, even the ranks of this one node get a step.
+  bool needs_slurm_step() const {
+    const std::optional<int> script = environment_number("SLURM_TASK_PID");
+    return allocation_.launcher == Launcher::slurm && !outer_ && !request_.dry_run && script &&
+           process::descends_from(getpid(), *script) && is_installed({"srun"});
   }
 
   // The first source that names any host gives them all.

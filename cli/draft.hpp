@@ -29,6 +29,7 @@ struct Draft {
   bool as_mpirun = false;
 
   std::vector<std::string> common_environment;
+  std::optional<Duration> kill_after;
   bool quiet = false;
   // An option that was given may say "off".
   std::optional<std::optional<Duration>> deadlock_timeout;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <exception>
 #include <new>
@@ -27,7 +28,12 @@ int run_or_help(Main body, Arguments words) {
 }  // namespace
 
 // One write, so that the lines of several ranks do not mix.
-void complain(std::string_view text) { write_all(STDERR_FILENO, concat("upmi: ", text, '\n')); }
+void complain(std::string_view text) {
+  // A notice that nobody reads must not keep the job from starting.
+  const auto usual = std::signal(SIGPIPE, SIG_IGN);
+  write_all(STDERR_FILENO, concat("upmi: ", text, '\n'));
+  std::signal(SIGPIPE, usual);
+}
 
 int run_main(int argc, char** argv, Main body) noexcept {
   try {

@@ -6,6 +6,7 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/hosts/allocation.hpp"
 #include "server/hosts/names.hpp"
 #include "server/hosts/shell.hpp"
 #include "server/net/ports.hpp"
@@ -171,6 +172,9 @@ OptionTable stream_options(Draft& draft) {
        [&](const Given&) { draft.labels = true; }},
       {"--output-dir", "DIR", "Send output to DIR/RANK.out and DIR/RANK.err.",
        [&](const Given& given) { draft.spec().output.directory = given.text(); }},
+      {"--no-pty", "",
+       "Give the ranks pipes, not pseudo-terminals: faster, but a crash loses buffered output.",
+       [&](const Given&) { draft.spec().output.no_terminals = true; }},
       {"--stdin", "RANK|none", "The rank that reads standard input (default: 0).",
        [&](const Given& given) {
          draft.spec().stdin_rank = parse_number<int>(given.value);
@@ -197,7 +201,9 @@ OptionTable verdict_options(Draft& draft) {
       heading("Ending the job (a TIME is like 500ms, 30s or 5m)"),
       {"--keep-going", "", "Let a rank fail unless another waits for it in PMI.",
        [&](const Given&) { draft.spec().rules.keep_going = true; }},
-      {"--exit-timeout", "TIME", "End the job this long after a failure that did not end it.",
+      {"--exit-timeout", "TIME",
+       "Wait at most this long for the other ranks after a failure that did not end the job, and "
+       "for background jobs after a success.",
        [&](const Given& given) { draft.spec().rules.exit_timeout = given.duration(); }},
       {"--timeout", "TIME", "End the job after this long, with status 124.",
        [&](const Given& given) { draft.spec().rules.timeout = given.positive_duration(); }},
@@ -209,8 +215,9 @@ OptionTable verdict_options(Draft& draft) {
       {"--wait-timeout", "TIME|off", "The same, once any rank has been in one MPI call this long.",
        [&](const Given& given) { draft.wait_timeout = limit_or_off(given); }},
       {"--kill-after", "TIME",
-       "Kill ranks this long after passing on a signal to end (default: 5s).",
-       [&](const Given& given) { draft.spec().rules.kill_after = given.duration(); }},
+       "Kill ranks this long after passing on a signal to end (default: 30s, or as long as the "
+       "scheduler allows).",
+       [&](const Given& given) { draft.kill_after = given.duration(); }},
       {"--grace", "TIME", "Send SIGTERM this long before any SIGKILL (default: none).",
        [&](const Given& given) { draft.spec().rules.grace = given.duration(); }},
   };
@@ -257,7 +264,7 @@ OptionTable tree_options(Draft& draft) {
        }},
       {"--port-range", "LOW-HIGH", "Listen only on these ports.",
        [&](const Given& given) { draft.ports = port_range(given); }},
-      {"--host-timeout", "TIME", "A host that is silent this long is lost (default: 10s).",
+      {"--host-timeout", "TIME", "A host that is silent this long is lost (default: 5m).",
        [&](const Given& given) { draft.request.tree.host_timeout = given.positive_duration(); }},
       {"--connect-timeout", "TIME", "The limit for each login, and for wire-up (default: 30s).",
        [&](const Given& given) { draft.request.tree.connect_timeout = given.positive_duration(); }},
@@ -271,6 +278,8 @@ void apply_defaults(Draft& draft) {
     spec.network.ports = draft.ports ? *draft.ports : ports_from_environment();
   draft.request.tree.network = spec.network;
   if (spec.programs.empty()) return;
+  spec.rules.in_scheduler_job = is_in_scheduler_job();
+  if (draft.kill_after || spec.rules.in_scheduler_job) spec.rules.kill_after = draft.kill_after;
   if (draft.quiet) spec.rules.notice_after = spec.rules.deadlock_notice_after = std::nullopt;
   spec.rules.deadlock_timeout = draft.deadlock_timeout
                                     ? *draft.deadlock_timeout

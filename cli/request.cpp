@@ -14,6 +14,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/hosts/rank_file.hpp"
 #include "server/hosts/text_file.hpp"
+#include "server/job/named_files.hpp"
 #include "server/output/pattern.hpp"
 #include "server/process/environment.hpp"
 
@@ -63,6 +64,7 @@ class Parser {
   void settle_wishes();
   void settle_environment();
   void settle_output();
+  void protect_named_files();
 
   Draft draft_;
   JobSpec& spec_ = draft_.spec();
@@ -106,6 +108,7 @@ void Parser::parse_segments(const Command& command, Arguments arguments) {
 // The options of the command line, and of lines that have no program, hold for all programs.
 void Parser::parse_program_file(const Command& command) {
   const std::string path = std::exchange(draft_.program_file, {});
+  spec_.named_files.push_back(path);
   if (!segments_.empty()) {
     throw UsageError(
         concat("the programs are in ", quote(path), ", so the command line can have none"));
@@ -219,6 +222,25 @@ void Parser::settle_output() {
   }
 }
 
+// Each host checks the files of its own ranks.
+void Parser::protect_named_files() {
+  if (!draft_.rank_file.empty()) spec_.named_files.push_back(draft_.rank_file);
+  std::vector<HostSource> sources = common_.hosts;
+  for (const Segment& each : segments_)
+    sources.insert(sources.end(), each.hosts.begin(), each.hosts.end());
+  for (const HostSource& source : sources) {
+    if (source.is_file) spec_.named_files.push_back(source.text);
+  }
+  if (!spec_.report_path.empty()) {
+    require_not_named(spec_, spec_.report_path, "the report");
+    spec_.named_files.push_back(spec_.report_path);
+  }
+  for (const std::string& pattern : {spec_.output.out_file, spec_.output.err_file}) {
+    if (pattern.empty() || !output::codes_in(pattern).empty()) continue;
+    require_not_named(spec_, output::expand(pattern, {}, {}), "the output");
+  }
+}
+
 void Parser::parse(const Command& command, Arguments arguments) {
   parse_segments(command, arguments);
   if (!draft_.program_file.empty()) parse_program_file(command);
@@ -229,6 +251,7 @@ void Parser::parse(const Command& command, Arguments arguments) {
     settle_output();
   }
   for (Segment& each : segments_) spec_.programs.push_back(std::move(each.program));
+  protect_named_files();
   apply_defaults(draft_);
 }
 

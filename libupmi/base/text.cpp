@@ -126,6 +126,8 @@ std::optional<std::chrono::microseconds> parse_duration(std::string_view text) {
 std::string format_duration(std::chrono::microseconds duration) {
   const std::int64_t count = duration.count();
   if (count < 1'000) return concat(count, " us");
+  constexpr std::int64_t minute = 60'000'000;
+  if (count % minute == 0) return concat(count / minute, " min");
   const bool seconds = count >= 1'000'000;
   const std::int64_t tenths = count / (seconds ? 100'000 : 100);
   std::string out = concat(tenths / 10);

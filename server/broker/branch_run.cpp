@@ -20,12 +20,16 @@ class BranchRun final : public JobRun {
             supervisor_setup(input_host() == position().self ? open_input_pipe() : Descriptor()),
             uplink_, hooks()) {}
 
-  void signalled(int signal, bool through_front) override {
-    supervisor_.signalled(signal, through_front);
-  }
+  void signalled(int signal, SignalRoute route) override { supervisor_.signalled(signal, route); }
 
   void front_lost() override {
     supervisor_.fail(host_lost(position().self, position().host, "it was killed"));
+    // The ranks may be winding down with no limit, and whoever killed the front wants them gone.
+    supervisor_.tell([](Engine& engine) {
+      if (engine.phase() != engine::HostPhase::winding_down) return;
+      engine.from_parent(engine::End{.kill = true});
+      engine.from_parent(engine::Hurry{});
+    });
   }
 
   int finish(ReportFile& /*report*/) override {
@@ -84,7 +88,9 @@ class BranchRun final : public JobRun {
     parent_ = parent_ == Parent::listening ? Parent::lost : Parent::said_goodbye;
     parent_loss_ = cause.text;
     uplink_.cut();
-    supervisor_.tell([](Engine& engine) { engine.from_parent(engine::End{true, true}); });
+    supervisor_.tell([](Engine& engine) {
+      engine.from_parent(engine::End{.kill = true, .with_grace = true, .launcher_lost = true});
+    });
   }
 
   Uplink uplink_;

@@ -1,6 +1,7 @@
 #include "server/broker/broker.hpp"
 
 #include "server/broker/zmq_transport.hpp"
+#include "server/launch/front.hpp"
 #include "server/launch/survey.hpp"
 #include "server/process/children.hpp"
 #include "server/supervisor/capacity.hpp"
@@ -15,9 +16,11 @@ Broker::Broker(io::Loop& loop, Hooks hooks)
                {.plan = hooks_.plan,
                 .tree_up = [this](Start start) { begin(std::move(start)); },
                 .survey = std::bind_front(&Broker::answer_survey, this)}),
-      signals_(loop, {.signalled = [this](int signal, bool front) { signalled(signal, front); },
-                      .child_exited = [this] { child_exited(); },
-                      .front_lost = [this] { front_lost(); }}) {}
+      signals_(loop,
+               {.signalled = [this](int signal, SignalRoute route) { signalled(signal, route); },
+                .child_exited = [this] { child_exited(); },
+                .front_lost = [this] { front_lost(); },
+                .manages_job = launch::signals_whole_job}) {}
 
 int Broker::run(ReportFile& report) {
   loop_.run_until([&] { return wire_up_.tree_is_up(); });
@@ -41,16 +44,16 @@ void Broker::begin(Start start) {
   job_ = links.position().is_root() ? make_root_run(std::move(setup))
                                     : make_branch_run(std::move(setup));
   links.hand_over_to(*job_);
-  if (suspended_) job_->signalled(SIGTSTP, true);
+  if (suspended_) job_->signalled(SIGTSTP, SignalRoute::front);
 }
 
-void Broker::signalled(int signal, bool through_front) {
-  if (job_) return job_->signalled(signal, through_front);
+void Broker::signalled(int signal, SignalRoute route) {
+  if (job_) return job_->signalled(signal, route);
   if (is_terminating(signal)) {
     throw StartError(signal_status_base + signal,
                      concat("received ", describe_signal(signal), " before the job began"));
   }
-  if (signal != SIGTSTP && signal != SIGCONT) return;
+  if (!is_job_control(signal)) return;
   suspended_ = signal == SIGTSTP;
   hooks_.suspended(suspended_);
 }

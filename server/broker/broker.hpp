@@ -37,7 +37,7 @@ class Broker {
  private:
   void answer_survey(const TreePosition& position, Machine& machine);
   void begin(Start start);
-  void signalled(int signal, bool through_front);
+  void signalled(int signal, SignalRoute route);
   void child_exited();
   void front_lost();
 

@@ -1,5 +1,7 @@
 #include "server/broker/job_run.hpp"
 
+#include <algorithm>
+
 #include "server/broker/uplink.hpp"
 #include "server/io/pipe.hpp"
 
@@ -16,7 +18,10 @@ JobRun::Supervisor::Setup JobRun::supervisor_setup(Descriptor input) const {
 }
 
 JobRun::Supervisor::Hooks JobRun::supervisor_hooks() {
-  const auto to_children = [&links = setup_.links](engine::ToChildren down) {
+  const auto to_children = [this, &links = setup_.links](engine::ToChildren down) {
+    // A job that is being killed has nothing left to lose, and its verdict should not wait long.
+    if (const auto* end = std::get_if<engine::End>(&down.message); end != nullptr && end->kill)
+      links.lower_patience(end->with_grace ? setup_.job.spec.rules.grace : Duration{});
     const std::string bytes = encode_downward(std::move(down.message));
     if (down.only) return links.send(*down.only, bytes);
     links.send_to_children(bytes);
@@ -33,8 +38,29 @@ void JobRun::receive(int peer, std::string_view bytes) {
   setup_.links.drop(peer, "it sent a message that makes no sense");
 }
 
+void JobRun::notice(std::string_view text) {
+  if (setup_.job.spec.rules.notice_after) sink().say(text);
+}
+
+// Silence does not tell which end of a link is cut off. A host that is still heard does.
+Cause JobRun::explain_loss(int peer, std::string_view why) const {
+  const std::string& host = setup_.links.host_of(peer);
+  const std::vector<int> silent = setup_.links.all_distant_peers_if_silent();
+  if (!position().is_root() || std::ranges::count(silent, peer) == 0)
+    return host_lost(peer, host, why);
+  const std::string own = printable(position().host);
+  if (silent.size() > 1) {
+    return {CauseKind::host_lost, 1,
+            concat("the launcher on ", own, " is cut off from all other hosts: ", why),
+            position().host};
+  }
+  return {CauseKind::host_lost, 1,
+          concat("lost contact between the launcher on ", own, " and ", printable(host),
+                 ", of which either may be at fault: ", why)};
+}
+
 void JobRun::lose(int peer, std::string_view why) {
-  const Cause cause = host_lost(peer, setup_.links.host_of(peer), why);
+  const Cause cause = explain_loss(peer, why);
   if (peer < position().self) return lose_parent(cause);
   // A child that has sent Done is expected to go.
   if (children_done_.contains(peer)) return;
@@ -51,7 +77,10 @@ void JobRun::from_child(int child, Upward message) {
             supervisor().tell([&](Engine& engine) { engine.from_child(child, std::move(up)); });
           },
           [&](Output& lines) {
-            sink().write(lines.stream, output::Author::of_broker(child, lines.turn), lines.bytes);
+            sink().write(lines.stream,
+                         lines.only_notices ? output::Author::upmi()
+                                            : output::Author::of_broker(child, lines.turn),
+                         lines.bytes);
             owed_[child][output::index_of(lines.stream)] += lines.bytes.size();
             repay(child);
           },

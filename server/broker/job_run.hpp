@@ -28,8 +28,9 @@ class JobRun : public LinkUser {
 
   void receive(int peer, std::string_view bytes) final;
   void lose(int peer, std::string_view why) final;
+  void notice(std::string_view text) final;
 
-  virtual void signalled(int signal, bool through_front) = 0;
+  virtual void signalled(int signal, SignalRoute route) = 0;
   virtual void front_lost() = 0;
   void reap() { supervisor().reap(); }
 
@@ -67,6 +68,7 @@ class JobRun : public LinkUser {
   std::optional<Cause> output_loss_;  // Why some output from below never came.
 
  private:
+  Cause explain_loss(int peer, std::string_view why) const;
   void from_child(int child, Upward message);
   void repay(int child);
 

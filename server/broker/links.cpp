@@ -16,6 +16,8 @@ constexpr char more_follows = '+';
 constexpr char last_frame = '.';
 constexpr std::size_t largest_message = std::size_t{2} << 30;
 
+constexpr Duration silence_notice_after = 10s;
+
 // A parent that cannot decrypt our handshake just hangs up. So may a network, but not every time.
 constexpr int most_failed_handshakes = 3;
 
@@ -32,6 +34,8 @@ Links::Links(io::Clock& clock, Transport& transport, TreePosition position, Link
       position_(std::move(position)),
       user_(&user),
       heartbeat_(std::clamp<Duration>(position_.options.host_timeout / 10, 10ms, 1s)),
+      patience_(std::min(position_.options.host_timeout,
+                         std::max(position_.options.connect_timeout, silence_notice_after))),
       card_(transport.listen(position_, *this)),
       ticker_(clock.make_alarm([this] { tick(); })),
       prober_(clock.make_alarm([this] { probe_children(); })) {
@@ -180,15 +184,59 @@ void Links::probe_children() {
 // Silence is counted in our own ticks, so time in which we did not run counts against nobody.
 void Links::tick() {
   ticker_->start(heartbeat_);
-  const Duration limit = position_.options.host_timeout;
   for (auto& [number, peer] : peers_) {
     if (!peer.heard) continue;
     send(number, "");
-    if (peer.silence >= limit) {
-      drop(number, concat("silent for ", format_duration(limit), " (--host-timeout)"));
-    }
-    peer.silence += heartbeat_;
+    if (peer.silence < patience_) continue;
+    const bool is_the_option = patience_ == position_.options.host_timeout;
+    drop(number, concat("silent for ", format_duration(patience_),
+                        is_the_option ? " (--host-timeout)" : ""));
   }
+  announce_silences();
+  for (auto& [number, peer] : peers_) {
+    if (peer.heard && !peer.lost) peer.silence += heartbeat_;
+  }
+}
+
+void Links::lower_patience(Duration extra) {
+  patience_ = std::min(patience_, silence_notice_after + extra);
+}
+
+// Peers that were cut off together were last heard a heartbeat or so apart.
+bool Links::is_overdue(const Peer& peer) const {
+  return peer.silence >= std::min(patience_, silence_notice_after) / 2;
+}
+
+std::vector<int> Links::all_distant_peers_if_silent() const {
+  std::vector<int> distant;
+  for (const auto& [number, peer] : peers_) {
+    if (peer.card.network == card_.network) continue;
+    if (!is_overdue(peer)) return {};
+    distant.push_back(number);
+  }
+  return distant;
+}
+
+void Links::announce_silences() {
+  const bool is_due = std::ranges::any_of(peers_, [](const auto& each) {
+    const Peer& peer = each.second;
+    return !peer.lost && !peer.missed && peer.silence >= silence_notice_after;
+  });
+  std::string silent;
+  std::string back;
+  for (auto& [number, peer] : peers_) {
+    if (is_parent(number) || peer.lost || peer.missed == is_overdue(peer)) continue;
+    if (!peer.missed && !is_due) continue;
+    peer.missed = !peer.missed;
+    std::string& names = peer.missed ? silent : back;
+    append(names, names.empty() ? "" : ", ", printable(peer.card.host));
+  }
+  const std::string own = printable(position_.host);
+  if (!back.empty()) user_->notice(concat(own, " hears from ", back, " again"));
+  if (silent.empty()) return;
+  user_->notice(concat(
+      own, " has not heard from ", silent, " for ", format_duration(silence_notice_after),
+      "; the job goes on unless that lasts ", format_duration(patience_), " (--host-timeout)"));
 }
 
 std::optional<std::string> Links::describe_missing_link() const {

@@ -23,6 +23,8 @@ class LinkUser {
   virtual void receive(int peer, std::string_view message) = 0;
   // Called once for a peer, after its last message.
   virtual void lose(int peer, std::string_view why) = 0;
+  // For the user: children have fallen silent, or are heard again.
+  virtual void notice(std::string_view /*text*/) {}
 };
 
 // Peers are known by their numbers. A message is any string that is not empty, and the messages on
@@ -38,12 +40,21 @@ class Links final : TransportListener {
   // Connects to the parent, or admits a child. Once for each neighbour.
   void meet(int peer, const Card& card);
   bool has_met(int peer) const { return peers_.at(peer).met; }
-  void hand_over_to(LinkUser& user) { user_ = &user; }
+  // To the running job. Only now is there work to lose, which is worth all of --host-timeout.
+  void hand_over_to(LinkUser& user) {
+    user_ = &user;
+    patience_ = position_.options.host_timeout;
+  }
 
   void send(int peer, std::string_view message);
   void send_to_children(std::string_view message);
   // Treats a peer as lost.
   void drop(int peer, std::string_view why);
+
+  // From now on, a peer is lost once its silence has outlasted the notice by `extra`.
+  void lower_patience(Duration extra);
+  // The peers on other machines, if all of them are silent. This host may then be the one cut off.
+  std::vector<int> all_distant_peers_if_silent() const;
 
   const std::string& host_of(int peer) const { return peers_.at(peer).card.host; }
   // If a peer has never been heard from: who did not reach whom, and at which address.
@@ -59,6 +70,7 @@ class Links final : TransportListener {
     bool heard = false;
     bool closed = false;  // Its connection is gone, but its last messages may still be unread.
     bool lost = false;
+    bool missed = false;  // The user has been told of its silence.
   };
 
   void applied(std::string_view public_key) override;
@@ -74,12 +86,15 @@ class Links final : TransportListener {
   void send_frames(std::vector<int> numbers, std::string_view message);
   void probe_children();
   void tick();
+  void announce_silences();
+  bool is_overdue(const Peer& peer) const;
   bool is_parent(int peer) const { return peer < position_.self; }
 
   Transport& transport_;
   TreePosition position_;
   LinkUser* user_;
   Duration heartbeat_;
+  Duration patience_;
   Card card_;
   std::map<int, Peer> peers_;
   std::size_t met_ = 0;

@@ -22,7 +22,8 @@ struct Output {
   output::Stream stream = output::Stream::out;
   std::string bytes;
   std::uint64_t turn = 0;  // Changes where the last line was left open, and another's words follow.
-  auto fields() { return std::tie(stream, bytes, turn); }
+  bool only_notices = false;  // So the job loses nothing if they cannot be written.
+  auto fields() { return std::tie(stream, bytes, turn, only_notices); }
 };
 
 struct Credit {
@@ -50,7 +51,14 @@ struct LoginEnvironment {
   std::vector<SoftLimit> limits;
   // srun has brought most of the environment, and what Slurm has set on each node is to stay.
   bool after_srun = false;
-  auto fields() { return std::tie(environment, directory, file_mode_mask, limits, after_srun); }
+  // Where srun only leads back to the launcher's own host, the ranks keep the launcher's variables
+  // and CPUs, which the user may have narrowed to some of the job's. Otherwise these are empty.
+  std::vector<std::string> kept_environment;
+  std::vector<int> kept_cpus;
+  auto fields() {
+    return std::tie(environment, directory, file_mode_mask, limits, after_srun, kept_environment,
+                    kept_cpus);
+  }
 };
 
 // Down, once the whole tree is linked. Without a job, everyone shuts down.

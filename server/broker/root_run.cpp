@@ -23,9 +23,7 @@ class RootRun final : public JobRun {
                           [this](std::string piece) { route_input({std::move(piece)}); });
   }
 
-  void signalled(int signal, bool through_front) override {
-    root_.signalled(signal, through_front);
-  }
+  void signalled(int signal, SignalRoute route) override { root_.signalled(signal, route); }
   void front_lost() override { root_.front_lost(); }
   int finish(ReportFile& report) override { return root_.finish(report); }
 

@@ -29,6 +29,8 @@ class Uplink : public output::Sink {
     std::string_view separator = each.line.separator_for(author, bytes);
     // The open line has gone up already, and the parent may have ended it since.
     if (each.waiting.empty() && !std::exchange(separator, {}).empty()) ++each.turn;
+    each.only_notices =
+        author == output::Author::upmi() && (each.only_notices || each.waiting.empty());
     if (!cut_) append(each.waiting, separator, bytes);
     flush_.start();
   }
@@ -60,6 +62,7 @@ class Uplink : public output::Sink {
     std::string waiting;
     std::size_t on_the_way = 0;
     std::uint64_t turn = 0;
+    bool only_notices = false;  // Are waiting.
   };
 
   Lane& lane(Stream stream) { return lanes_[output::index_of(stream)]; }
@@ -79,7 +82,7 @@ class Uplink : public output::Sink {
       while (!each.waiting.empty() && each.on_the_way < window) {
         const std::size_t size = portion(each.waiting, window / 2);
         each.on_the_way += size;
-        send_(Output{stream, each.waiting.substr(0, size), each.turn});
+        send_(Output{stream, each.waiting.substr(0, size), each.turn, each.only_notices});
         each.waiting.erase(0, size);
       }
     }

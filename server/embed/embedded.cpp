@@ -152,6 +152,7 @@ void Embedded::act() {
       // Until the next advance(), the launcher reports what else its last wait has brought.
       [&](const engine::Inspect&) { inspecting_ = true; },
       [&](const engine::Kill& order) { kill(order); },
+      [&](const engine::AwaitBackground& order) { engine_.idle(order.respite); },
       [&](const engine::CleanUp&) { engine_.cleaned_up(); },
       [&](const engine::Notice& notice) {
         if (options_.notice != nullptr) options_.notice(options_.context, notice.text.c_str());

@@ -96,6 +96,13 @@ struct StartNamespace {
 // After a signal that ends the job, start no more ranks.
 struct SignalRanks {
   int signal = 0;
+  bool already_sent = false;  // By the scheduler, to every process.
+};
+
+// Wait for the processes that ranks have left running, then call Engine::idle(). After a success,
+// those are the ones that can still write output. Otherwise, the ones that were asked to end.
+struct AwaitBackground {
+  Respite respite = Respite::after_success;
 };
 
 // Start no more ranks. Report what they have sent, and who is dying, then call inspected().
@@ -175,9 +182,10 @@ struct Conclude {
   Verdict verdict;
 };
 
-using Action = std::variant<Reply, Collect, ReleasePmix, AnswerPmix, FetchData, StartNamespace,
-                            Disown, Forget, SignalRanks, Inspect, Terminate, Kill, Hurry, CleanUp,
-                            LookAt, Locate, Tell, Notice, ToParent, ToChildren, Conclude>;
+using Action =
+    std::variant<Reply, Collect, ReleasePmix, AnswerPmix, FetchData, StartNamespace, Disown, Forget,
+                 SignalRanks, AwaitBackground, Inspect, Terminate, Kill, Hurry, CleanUp, LookAt,
+                 Locate, Tell, Notice, ToParent, ToChildren, Conclude>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {

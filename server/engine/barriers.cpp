@@ -106,6 +106,11 @@ void Barriers::drop_those_of_forgotten_namespaces() {
   std::erase_if(open_, [&](const auto& each) { return !roster_.knows_any_of(each.first); });
 }
 
+bool Barriers::is_doomed(const BarrierId& barrier) const {
+  const auto local = open_.find(barrier);
+  return local != open_.end() && local->second.deserter;
+}
+
 bool Barriers::any_collecting() const {
   return std::ranges::any_of(open_, [](const auto& each) {
     const Local& local = each.second;

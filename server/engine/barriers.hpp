@@ -32,6 +32,8 @@ class Barriers {
 
   // Whether one has all of its members here, and only waits for their data.
   bool any_collecting() const;
+  // Whether a member has left without entering it.
+  bool is_doomed(const BarrierId& barrier) const;
 
  private:
   struct Local {

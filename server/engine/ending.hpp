@@ -13,17 +13,22 @@ namespace upmi::engine {
 // Both kinds of phase are listed in order, and no move goes back.
 enum class JudgePhase : std::uint8_t {
   running,
+  draining,      // The job has succeeded, and the ranks' background jobs may still write output.
   winding_down,  // The cause is known, and the ranks have some time to exit by themselves.
   freezing,      // Freeze has gone down, and the hosts note who has failed so far.
   ending,        // End has gone down, and the verdict waits for the hosts' summaries.
 };
 
 enum class JudgeEvent : std::uint8_t {
-  interrupted,      // The launcher got a signal that ends the job.
-  inner_verdict,    // Rank 0 ran a job of its own, and exited with that job's status.
+  interrupted,  // The launcher got a signal that ends the job.
+  insisted,     // The user pressed Ctrl-C a second time.
+  // A rank has left, and the others are expected to follow: rank 0 ran a job of its own, or the
+  // rank has answered a scheduler's warning.
+  leader_left,
   fault,            // A fault that ends the job, or a timeout.
   launcher_failed,  // A fault after which nobody waits for the ranks to wind down.
-  all_exited,
+  succeeded,        // All ranks have exited, and none has failed.
+  all_idle,         // No process is left that is worth waiting for.
   all_frozen,
   out_of_time,  // The phase has lasted as long as it may.
 };
@@ -32,13 +37,14 @@ constexpr JudgePhase after(JudgePhase phase, JudgeEvent event) {
   using enum JudgePhase;
   const JudgePhase same = phase;
   // clang-format off
-  const JudgePhase table[][7] = {
-    //                  interrupted   inner_verdict fault     launcher_ all_    all_    out_of_
-    //                                                        failed    exited  frozen  time
-    /* running      */ {winding_down, winding_down, freezing, freezing, ending, same,   same},
-    /* winding_down */ {ending,       same,         same,     ending,   ending, same,   ending},
-    /* freezing     */ {same,         same,         same,     same,     same,   ending, ending},
-    /* ending       */ {same,         same,         same,     same,     same,   same,   same},
+  const JudgePhase table[][9] = {
+    //                  interrupted   insisted leader_left   fault     launcher_ succeeded all_    all_    out_of_
+    //                                                                 failed              idle    frozen  time
+    /* running      */ {winding_down, same,    winding_down, freezing, ending,   draining, ending, same,   same},
+    /* draining     */ {winding_down, same,    same,         freezing, freezing, same,     ending, same,   ending},
+    /* winding_down */ {same,         ending,  same,         same,     ending,   same,     ending, same,   ending},
+    /* freezing     */ {same,         ending,  same,         same,     same,     same,     same,   ending, ending},
+    /* ending       */ {same,         same,    same,         same,     same,     same,     same,   same,   same},
   };
   // clang-format on
   return table[static_cast<std::size_t>(phase)][static_cast<std::size_t>(event)];
@@ -56,7 +62,7 @@ enum class HostPhase : std::uint8_t {
 };
 
 enum class HostEvent : std::uint8_t {
-  interrupted,  // Forward, with a signal that ends the job.
+  interrupted,  // A signal that ends the job, by any route.
   freeze,
   inspected,
   kill,    // End, with a kill.
@@ -68,7 +74,6 @@ enum class HostEvent : std::uint8_t {
 constexpr HostPhase after(HostPhase phase, HostEvent event) {
   using enum HostPhase;
   const HostPhase same = phase;
-  // The judge never freezes a job that winds down, but a host does not rely on that.
   // clang-format off
   const HostPhase table[][7] = {
     //                  interrupted   freeze      inspected kill     finish     no_rank_     cleaned_

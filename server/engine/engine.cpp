@@ -27,13 +27,15 @@ const BarrierId* barrier_of(const Down& message) {
 
 Engine::Engine(const Job& job, const Site& site)
     : site_(site),
-      grace_(job.spec.rules.grace),
-      roster_{site.host, site.host_name},
+      rules_(job.spec.rules),
+      roster_{site.host, site.host_name, rules_.keep_going},
       tracker_(job, site.has_connector, roster_, outbox_),
       service_({job.spec.trace, site.platform}, roster_, tracker_, outbox_),
       reducer_(site.tree, roster_),
       lookout_(site.tree, roster_, outbox_),
-      inquest_(roster_, !job.spec.report_path.empty()) {
+      inquest_(roster_, !job.spec.report_path.empty()),
+      signals_(limits::signal_skew_for(rules_), std::bind_front(&Engine::deliver, this)),
+      respite_(roster_, tracker_.barriers(), outbox_) {
   const bool can_look = site.platform != nullptr && site.platform->can_look();
   if (site.host == 0) judge_.emplace(job, site.tree, roster_, outbox_, can_look);
   check_exits();
@@ -47,7 +49,7 @@ std::optional<Action> Engine::next() {
       pass_up({take_front(outbox_.sighted)});
     } else if (!outbox_.up.empty()) {
       pass_up(reducer_.merge(0, take_front(outbox_.up)));
-    } else {
+    } else if (!respite_.check()) {
       return std::nullopt;
     }
   }
@@ -59,14 +61,17 @@ void Engine::advance(Time now) {
   outbox_.now = now - time_suspended_;
   if (judge_) judge_->advance();
   lookout_.advance(now);
-  go_on_after_look();
+  signals_.advance(outbox_.now);
+  do_what_is_owed();
   if (grace_until_ && outbox_.now >= *grace_until_) end_grace();
   if (spare_until_ && outbox_.now >= *spare_until_) kill({});
 }
 
 std::optional<Time> Engine::deadline() const {
-  const Time soonest = std::min({judge_ ? judge_->deadline() : never, spare_until_.value_or(never),
-                                 grace_until_.value_or(never)});
+  const Time soonest =
+      std::min({judge_ ? judge_->deadline() : never, spare_until_.value_or(never),
+                grace_until_.value_or(never), signals_.deadline(), respite_.deadline(),
+                owed_end_ && owed_end_due() > outbox_.now ? owed_end_due() : never});
   const Time due = std::min(soonest == never || suspended_ ? never : soonest + time_suspended_,
                             lookout_.deadline());
   return due == never ? std::nullopt : std::optional(due);
@@ -94,7 +99,7 @@ std::optional<ConnectionId> Engine::connect(ProcessId id) {
 }
 
 void Engine::receive(ConnectionId id, std::string_view bytes, int sender_pid) {
-  if (frozen()) return;
+  if (ignores_requests()) return;
   service_.receive(id, bytes, sender_pid);
   service_.check_starvation();
 }
@@ -110,15 +115,16 @@ void Engine::exited(ProcessId id, const Exit& exit) {
   Namespace& own = tracker_.nspace(roster_.processes[id].id.nspace);
   ++own.exited;
   check_exits(own);
-  if (--running_ == 0) move_on(HostEvent::no_rank_left);
+  --running_;
+  check_ranks_left();
 }
 
 void Engine::pmix_connected(ProcessId id, int speaker) {
-  if (!frozen()) tracker_.init({id, Protocol::pmix}, speaker);
+  if (!ignores_requests()) tracker_.init({id, Protocol::pmix}, speaker);
 }
 
 void Engine::pmix_finalized(ProcessId id) {
-  if (!frozen()) tracker_.finalize({id, Protocol::pmix});
+  if (!ignores_requests()) tracker_.finalize({id, Protocol::pmix});
 }
 
 void Engine::pmix_aborted(ProcessId id, int code, std::string_view message) {
@@ -126,7 +132,7 @@ void Engine::pmix_aborted(ProcessId id, int code, std::string_view message) {
 }
 
 void Engine::pmix_rejected(ProcessId id, std::string_view what) {
-  if (!frozen()) tracker_.reject(roster_.processes[id], what);
+  if (!ignores_requests()) tracker_.reject(roster_.processes[id], what);
 }
 
 std::optional<BarrierId> Engine::pmix_enter(ProcessId id, BarrierId wanted,
@@ -135,7 +141,8 @@ std::optional<BarrierId> Engine::pmix_enter(ProcessId id, BarrierId wanted,
   if (process.waits.size() >= limits::open_waits) {
     pmix_rejected(id, concat("has more than ", limits::open_waits, " PMIx calls open at once"));
   }
-  if (frozen() || process.complaint || !process.on(Protocol::pmix).open()) return std::nullopt;
+  if (ignores_requests() || process.complaint || !process.on(Protocol::pmix).open())
+    return std::nullopt;
   return tracker_.enter_pmix(process, std::move(wanted), timeout);
 }
 
@@ -152,8 +159,11 @@ void Engine::pmix_collected(const BarrierId& barrier, std::string data) {
   tracker_.barriers().arrive(barrier, {.pmix = std::move(data)});
 }
 
-void Engine::signalled(int signal, int source) {
-  outbox_.up.emplace_back(Signalled{signal, source});
+void Engine::signalled(int signal, SignalRoute route) {
+  constexpr int routes = static_cast<int>(SignalRoute::last) + 1;
+  outbox_.up.emplace_back(Signalled{signal, site_.host * routes + static_cast<int>(route)});
+  // The ranks do not wait for the judge, which may be out of reach.
+  if (!is_job_control(signal)) receive_signal(signal, route);
 }
 
 void Engine::fail(Cause cause) { outbox_.up.emplace_back(Fault{std::move(cause)}); }
@@ -165,6 +175,11 @@ void Engine::launched(int nspace, std::string_view error) {
   if (!error.empty()) disown(nspace);
 }
 
+void Engine::idle(Respite respite) {
+  respite_.note_idle(respite);
+  do_what_is_owed();
+}
+
 void Engine::found_dying(ProcessId id, std::optional<int> core_signal) {
   if (phase_ == HostPhase::inspecting) inquest_.note_dying(id, core_signal);
 }
@@ -172,24 +187,40 @@ void Engine::found_dying(ProcessId id, std::optional<int> core_signal) {
 void Engine::inspected() {
   move_on(HostEvent::inspected);
   owes_frozen_ = true;
-  go_on_after_look();
+  do_what_is_owed();
 }
 
 void Engine::looked(Sighting sighting) {
   lookout_.hear(site_.host, std::move(sighting));
-  go_on_after_look();
+  do_what_is_owed();
 }
 
 // Frozen waits too, or the ranks that one host is looking at would fail on losing those of another.
-void Engine::go_on_after_look() {
+void Engine::do_what_is_owed() {
   if (lookout_.holds_kill()) return;
   if (std::exchange(owes_frozen_, false)) outbox_.up.emplace_back(Frozen{});
+  // Without a judge, each host sees for itself when its grace is of no more use.
+  if (launcher_lost_at_ && in_grace() && respite_.is_over()) end_grace();
+  if (outbox_.now < owed_end_due()) return;
   if (const auto owed = std::exchange(owed_end_, std::nullopt)) end(*owed);
+}
+
+// A scheduler that ends a job sends SIGTERM to its hosts and to its batch script. The launcher may
+// die with that script. The ranks still have their time, and the scheduler will kill what is left.
+Time Engine::owed_end_due() const {
+  if (!launcher_lost_at_ || !rules_.in_scheduler_job || site_.host == 0 ||
+      phase_ > HostPhase::winding_down) {
+    return {};
+  }
+  const Time lost_at = *launcher_lost_at_;
+  if (!signals_.has_own_sigterm()) return lost_at + limits::signal_skew;
+  if (respite_.is_over()) return lost_at;
+  return rules_.kill_after ? lost_at + *rules_.kill_after : never;
 }
 
 void Engine::cleaned_up(std::vector<std::string> remarks) {
   move_on(HostEvent::cleaned_up);
-  Summary summary = inquest_.summarize(tracker_.strict());
+  Summary summary = inquest_.summarize();
   summary.remarks.insert(summary.remarks.begin(), remarks.begin(), remarks.end());
   outbox_.up.emplace_back(std::move(summary));
 }
@@ -265,7 +296,10 @@ void Engine::obey(const Down& message) {
                    absent.longest_wait = roster_.longest_wait(call.barrier, outbox_.now);
                    outbox_.up.emplace_back(std::move(absent));
                  },
-                 [&](const Forward& each) { forward(each.signal); },
+                 [&](const Forward& each) { receive_signal(each.signal, SignalRoute::judge); },
+                 [&](const Drain& drain) {
+                   if (phase_ == HostPhase::running) respite_.begin(drain.respite, outbox_.now);
+                 },
                  [&](const Freeze& freeze) { move_on(HostEvent::freeze, freeze.trigger); },
                  [&](const End& each) { end(each); },
                  [&](const Hurry& /*hurry*/) { hurry(); },
@@ -328,12 +362,19 @@ void Engine::forget(int nspace) {
 }
 
 void Engine::end(const End& end) {
-  if (lookout_.holds_kill()) {
+  if (end.launcher_lost) {
+    respite_.doom_all_barriers();
+    if (!launcher_lost_at_) launcher_lost_at_ = outbox_.now;
+  }
+  if (lookout_.holds_kill() || outbox_.now < owed_end_due()) {
     owed_end_ = end;
     return;
   }
-  if (end.kill && end.with_grace && grace_ > Duration{} && phase_ < HostPhase::killing) {
-    grace_until_ = outbox_.now + grace_;
+  if (in_grace() && !end.with_grace) end_grace();
+  if (end.kill && end.with_grace && rules_.grace > Duration{} && phase_ < HostPhase::killing) {
+    grace_until_ = outbox_.now + rules_.grace;
+    roster_.ending_signal = SIGTERM;
+    respite_.begin(Respite::grace);
   }
   move_on(end.kill ? HostEvent::kill : HostEvent::finish);
   check_exits();
@@ -341,7 +382,9 @@ void Engine::end(const End& end) {
 
 void Engine::hurry() {
   lookout_.hurry();
-  go_on_after_look();
+  launcher_lost_at_.reset();
+  if (owed_end_) owed_end_->launcher_lost = false;
+  do_what_is_owed();
   if (in_grace()) end_grace();
   outbox_.actions.emplace_back(Hurry{});
 }
@@ -352,13 +395,28 @@ void Engine::end_grace() {
   inquest_.note_grace_over();
   outbox_.actions.emplace_back(
       Kill{spare_until_ ? inquest_.worth_sparing() : std::vector<ProcessId>{}});
+  check_ranks_left();
 }
 
-void Engine::forward(int signal) {
-  if (signal == SIGTSTP || signal == SIGCONT) suspended_ = signal == SIGTSTP;
-  outbox_.actions.emplace_back(SignalRanks{signal});
+void Engine::receive_signal(int signal, SignalRoute route) {
+  if (is_job_control(signal)) {
+    suspended_ = signal == SIGTSTP;
+    outbox_.actions.emplace_back(SignalRanks{signal});
+    return;
+  }
+  signals_.receive(signal, route, outbox_.now);
   if (is_terminating(signal)) move_on(HostEvent::interrupted);
   check_exits();
+}
+
+void Engine::deliver(const SignalRanks& order) {
+  if (phase_ > HostPhase::winding_down) return;
+  outbox_.actions.emplace_back(order);
+  if (!is_terminating(order.signal) || roster_.ending_signal != 0) return;
+  roster_.ending_signal = order.signal;
+  // With no limit on the ranks' time, a doomed barrier would otherwise hold them for good.
+  respite_.begin(Respite::after_signal,
+                 rules_.kill_after ? never : outbox_.now + default_kill_after);
 }
 
 // Makes the move that ending.hpp lists for `event`, and does what the new phase begins with.
@@ -373,12 +431,12 @@ void Engine::move_on(HostEvent event, const Cause& trigger) {
 
   if (phase_ == HostPhase::inspecting) {
     inquest_.open(trigger);
+    if (trigger.kind == CauseKind::host_lost) respite_.doom_all_barriers();
     outbox_.actions.emplace_back(Inspect{});
   } else if (phase_ == HostPhase::killing) {
     kill(inquest_.worth_sparing());
   } else if (phase_ == HostPhase::cleaning_up) {
     spare_until_.reset();
-    grace_until_.reset();
     outbox_.actions.emplace_back(CleanUp{.kill_strays = before == HostPhase::killing});
   }
 }
@@ -396,7 +454,12 @@ void Engine::kill(std::vector<ProcessId> spared) {
 
 void Engine::check_exits() {
   for (auto& [id, nspace] : roster_.namespaces) check_exits(nspace);
-  if (running_ == 0) move_on(HostEvent::no_rank_left);
+  check_ranks_left();
+}
+
+// A host stays for all of the grace, since the barriers of other hosts need its Departures.
+void Engine::check_ranks_left() {
+  if (running_ == 0 && !in_grace()) move_on(HostEvent::no_rank_left);
 }
 
 void Engine::check_exits(Namespace& nspace) {

@@ -12,6 +12,8 @@
 #include "server/engine/lookout.hpp"
 #include "server/engine/pmi_service.hpp"
 #include "server/engine/reducer.hpp"
+#include "server/engine/respite_watch.hpp"
+#include "server/engine/signal_inbox.hpp"
 #include "server/engine/tracker.hpp"
 #include "server/engine/tree_shape.hpp"
 
@@ -67,9 +69,10 @@ class Engine {
   // Returns the ticket of the AnswerPmix that follows.
   std::uint64_t pmix_ask(ProcessId id, Question question, Patience patience = {});
 
-  // The launcher's own news. Copies of one signal need different sources.
-  void signalled(int signal, int source);
+  // The launcher's own news.
+  void signalled(int signal, SignalRoute route);
   void fail(Cause cause);
+  void lose_output(Cause cause) { outbox_.up.emplace_back(Fault{std::move(cause), true, true}); }
   // For the report.
   void bound(ProcessId id, Binding binding) {
     roster_.processes[id].binding = std::make_unique<Binding>(std::move(binding));
@@ -80,7 +83,8 @@ class Engine {
     return judge_ ? judge_->ask_where(std::move(view)) : std::nullopt;
   }
 
-  // Answers to Collect, FetchData, StartNamespace, LookAt, Locate, Inspect and CleanUp.
+  // Answers to Collect, FetchData, StartNamespace, LookAt, Locate, AwaitBackground, Inspect and
+  // CleanUp.
   void pmix_collected(const BarrierId& barrier, std::string data);
   void pmix_fetched(Answer answer) { tracker_.requests().fetched(std::move(answer)); }
   void launched(int nspace, std::string_view error = {});
@@ -88,11 +92,12 @@ class Engine {
   void located(std::uint32_t serial, Whereabouts where) {
     lookout_.located(serial, std::move(where));
   }
+  void idle(Respite respite);
   void found_dying(ProcessId id, std::optional<int> core_signal = {});  // As in Finding.
   void inspected();
   void cleaned_up(std::vector<std::string> remarks = {});
 
-  // The tree. A host that loses its parent gives itself an End that kills.
+  // The tree. A host that loses its parent gives itself an End with `launcher_lost`.
   void from_parent(Down message);
   void from_child(int host, Up message);
   // Returns whether any rank has been placed on that host or below it.
@@ -115,20 +120,25 @@ class Engine {
   void launch(const NamespacePlan& plan);
   void disown(int nspace);
   void forget(int nspace);
-  void forward(int signal);
+  void receive_signal(int signal, SignalRoute route);
+  void deliver(const SignalRanks& order);
   void end(const End& end);
   void hurry();
-  void go_on_after_look();
+  void do_what_is_owed();
+  Time owed_end_due() const;
   void end_grace();
   void kill(std::vector<ProcessId> spared);
   void move_on(HostEvent event, const Cause& trigger = {});
+  void check_ranks_left();
   void check_exits();
   void check_exits(Namespace& nspace);
   bool frozen() const { return phase_ >= HostPhase::frozen; }
+  // Under --grace the survivors are served to the end, so that they can finalize.
+  bool ignores_requests() const { return frozen() && rules_.grace == Duration{}; }
   int branch_of(int child) const { return 1 + child - site_.tree.first_child(site_.host); }
 
   Site site_;
-  Duration grace_;
+  Rules rules_;
   Outbox outbox_;
   Roster roster_;
   Tracker tracker_;
@@ -137,14 +147,17 @@ class Engine {
   Lookout lookout_;
   std::optional<Judge> judge_;
   Inquest inquest_;
+  SignalInbox signals_;
+  RespiteWatch respite_;
 
   std::size_t running_ = 0;
   HostPhase phase_ = HostPhase::running;
   std::optional<Time> spare_until_;
   std::optional<Time> grace_until_;
-  // What waits for the look before the kill.
+  // What waits for the look before the kill. An End may also wait for owed_end_due().
   bool owes_frozen_ = false;
   std::optional<End> owed_end_;
+  std::optional<Time> launcher_lost_at_;
 
   bool suspended_ = false;
   Duration time_suspended_{};

@@ -64,7 +64,10 @@ Terminate Inquest::note_killed(const std::vector<ProcessId>& spared, bool gently
 
 void Inquest::note_grace_over() {
   for (std::size_t id = 0; id < examined(); ++id) {
-    findings_[id].outlived_grace = roster_.processes[id].running();
+    const Process& process = roster_.processes[id];
+    findings_[id].outlived_grace = process.running();
+    const Wait* wait = process.current_wait();
+    if (process.running() && wait != nullptr) findings_[id].waiting_in = wait->in;
   }
 }
 
@@ -82,14 +85,14 @@ void Inquest::add_record(std::vector<RankRecord>& records, const Process& proces
                      process.exited_at, process.binding ? *process.binding : Binding{}});
 }
 
-Summary Inquest::summarize(bool strict) const {
+Summary Inquest::summarize() const {
   Summary summary{.absent = absent_, .ranks = past_records_};
   const Process* suspected = nullptr;
   for (std::size_t id = 0; id < examined(); ++id) {
     const Process& process = roster_.processes[id];
     const Finding& finding = findings_[id];
     const bool killed = rules::died_of_kill(process, finding);
-    if (auto next = rules::suspect(roster_, process, finding, trigger_, strict)) {
+    if (auto next = rules::suspect(roster_, process, finding, trigger_)) {
       // If the judge heard of this host first, that holds for whichever suspect the host keeps.
       const bool seen_first = next->seen_first || (summary.suspect && summary.suspect->seen_first);
       if (!summary.suspect ||

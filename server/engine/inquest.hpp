@@ -30,8 +30,8 @@ class Inquest {
   Terminate note_killed(const std::vector<ProcessId>& spared, bool gently);
   void note_grace_over();
 
-  // Once all have exited. `strict`: exiting 0 without finalizing is a failure.
-  Summary summarize(bool strict) const;
+  // Once all have exited.
+  Summary summarize() const;
 
  private:
   using Finding = rules::Finding;

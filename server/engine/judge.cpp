@@ -7,12 +7,6 @@
 #include "server/engine/limits.hpp"
 
 namespace upmi::engine {
-namespace {
-
-// Copies of a signal that does not end the job are taken as one if they come this close together.
-constexpr std::chrono::seconds signal_echo{1};
-
-}  // namespace
 
 void Judge::hear(Up message) {
   std::visit([this](auto& each) { on(each); }, message);
@@ -27,15 +21,15 @@ std::optional<std::uint32_t> Judge::ask_where(View view) {
 }
 
 void Judge::on(const Waiting& waiting) {
-  if (ranks_may_go_on()) barriers_.hear(waiting, spawns_.forgotten_member_of(waiting.barrier));
+  if (serves_barriers()) barriers_.hear(waiting, spawns_.forgotten_member_of(waiting.barrier));
 }
 
 void Judge::on(Arrived& arrived) {
-  if (ranks_may_go_on()) barriers_.hear(arrived);
+  if (serves_barriers()) barriers_.hear(arrived);
 }
 
 void Judge::on(const Departure& departure) {
-  if (phase_ == JudgePhase::running) barriers_.hear(departure);
+  if (serves_barriers()) barriers_.hear(departure);
 }
 
 void Judge::on(Request& request) {
@@ -49,17 +43,38 @@ void Judge::on(const Fault& fault) {
   const Cause& cause = fault.cause;
   if (cause.kind == CauseKind::own_verdict) {
     evidence_.inner_verdict = cause;
-    move_on(JudgeEvent::inner_verdict, cause);
+    move_on(JudgeEvent::leader_left, cause);
+  } else if (fault.ends_job && warned_ && phase_ == JudgePhase::running &&
+             rules::may_answer_warning(cause)) {
+    move_on(JudgeEvent::leader_left, cause);
   } else if (fault.ends_job) {
-    if (phase_ != JudgePhase::running) evidence_.note_while_ending(cause, all_frozen_);
-    const bool ours = cause.kind == CauseKind::launcher_failed;
+    if (phase_ > JudgePhase::draining) evidence_.note_while_ending(cause, all_frozen_);
+    const bool ours = cause.kind == CauseKind::launcher_failed && !fault.is_lost_output;
     if (ours && phase_ == JudgePhase::ending) outbox_.down.emplace_back(Hurry{});
     launcher_failed_ |= ours;
+    if (cause.kind == CauseKind::host_lost) limit_winding_down();
     move_on(ours ? JudgeEvent::launcher_failed : JudgeEvent::fault, cause);
   } else if (phase_ == JudgePhase::running) {
     evidence_.tolerate(cause);
     survivors_.outlive(cause);
+  } else if (phase_ == JudgePhase::winding_down) {
+    note_answer_to_signal(cause);
   }
+}
+
+// A rank has failed or aborted after it got the signal that ends the job.
+void Judge::note_answer_to_signal(const Cause& answer) {
+  if (!evidence_.answer_to_signal && answer.status != 0) evidence_.answer_to_signal = answer;
+  const bool crashed = is_crash_signal(answer.status - signal_status_base);
+  if (answer.kind == CauseKind::aborted || crashed) limit_winding_down();
+}
+
+// The other ranks may be saving their work, or waiting inside MPI for a rank that will never come.
+// So they keep the time that they would have outside a scheduler's job, and no more.
+void Judge::limit_winding_down() {
+  if (phase_ != JudgePhase::winding_down || rules_.kill_after) return;
+  phase_deadline_ =
+      std::min(phase_deadline_, outbox_.now + std::max<Duration>(default_kill_after, rules_.grace));
 }
 
 // A spawn may be on its way there.
@@ -71,15 +86,6 @@ void Judge::on(const SpareLost& lost) {
   outbox_.actions.emplace_back(Notice{lost.cause.text + "; it had no rank, so the job goes on"});
 }
 
-bool Judge::is_new_signal(const Signalled& signalled, bool terminates) {
-  SignalCount& count = signals_[terminates ? SIGTERM : signalled.signal];
-  if (!terminates && outbox_.now - count.last > signal_echo) count = {};
-  count.last = outbox_.now;
-  if (++count.by_source[signalled.source] <= count.sent) return false;
-  ++count.sent;
-  return true;
-}
-
 void Judge::set_suspended(bool suspended) {
   if (suspended_ == suspended) return;
   suspended_ = suspended;
@@ -88,20 +94,42 @@ void Judge::set_suspended(bool suspended) {
 
 void Judge::on(const Signalled& signalled) {
   const int signal = signalled.signal;
-  // The ending may wait long, for --grace or for a core file. The user need not.
-  if (phase_ == JudgePhase::ending && is_terminating(signal) && is_new_signal(signalled, true)) {
-    outbox_.down.emplace_back(Hurry{});
+  if (is_job_control(signal)) {
+    if (ranks_may_go_on()) set_suspended(signal == SIGTSTP);
+    return;
   }
-  if (!ranks_may_go_on()) return;
-  if (signal == SIGTSTP || signal == SIGCONT) return set_suspended(signal == SIGTSTP);
-  const bool terminates = is_terminating(signal);
-  if (!is_new_signal(signalled, terminates)) return;
-  // A second signal that ends the job is not passed on: the user has run out of patience.
-  if (!terminates || phase_ == JudgePhase::running) outbox_.down.emplace_back(Forward{signal});
-  if (!terminates) return;
+  if (!signals_.is_new(signal, signalled.source, outbox_.now)) return;
+  if (is_keyboard_signal(signal) && first_ctrl_c_at_) {
+    if (outbox_.now - *first_ctrl_c_at_ < limits::keyboard_echo) return;
+    explain_wait_at_ = never;
+    move_on(JudgeEvent::insisted);
+    outbox_.down.emplace_back(Hurry{});
+    return;
+  }
+  if (is_keyboard_signal(signal)) {
+    first_ctrl_c_at_ = outbox_.now;
+    explain_wait_at_ = outbox_.now + limits::announcement_delay;
+  }
+  warned_ |= !is_terminating(signal);
+  if (ranks_may_go_on()) outbox_.down.emplace_back(Forward{signal});
+  if (!is_terminating(signal)) return;
   move_on(JudgeEvent::interrupted,
           {CauseKind::interrupted, signal_status_base + signal,
            concat("received ", describe_signal(signal), " and passed it on to the ranks")});
+}
+
+// For a user who has pressed Ctrl-C once, and has not got the prompt back.
+void Judge::explain_wait() {
+  explain_wait_at_ = never;
+  const std::optional<Duration> limit = time_to_exit();
+  std::string text =
+      phase_ == JudgePhase::winding_down
+          ? concat("waiting ", limit ? concat("up to ", format_duration(*limit), ' ') : "",
+                   "for the ranks to exit; press Ctrl-C again to kill them")
+          : concat("the job is ending, and waits for ",
+                   rules_.grace > Duration{} ? "--grace, " : "",
+                   "core files or output; press Ctrl-C again to end it now");
+  outbox_.actions.emplace_back(Notice{std::move(text)});
 }
 
 void Judge::on(const Absent& absent) {
@@ -121,8 +149,20 @@ void Judge::end_for(std::optional<Cause> cause) {
 void Judge::on(const AllExited& all_exited) {
   spawns_.hear(all_exited);
   requests_.namespace_finished(all_exited.nspace);
-  if (!spawns_.any_running()) move_on(JudgeEvent::all_exited);
+  // After a signal the hosts send Idle, since programs may outlive the ranks that started them.
+  if (!spawns_.any_running() && evidence_.trigger.kind != CauseKind::interrupted) {
+    const bool succeeded = phase_ <= JudgePhase::draining && !evidence_.tolerated;
+    move_on(succeeded ? JudgeEvent::succeeded : JudgeEvent::all_idle);
+  }
   if (phase_ == JudgePhase::running) spawns_.forget_some(barriers_);
+}
+
+void Judge::on(const Idle& idle) {
+  if (idle.respite == Respite::grace) {
+    outbox_.down.emplace_back(End{.kill = true});
+  } else if (idle.respite == Respite::after_signal || phase_ == JudgePhase::draining) {
+    move_on(JudgeEvent::all_idle);
+  }
 }
 
 void Judge::on(const Frozen& /*frozen*/) {
@@ -135,24 +175,57 @@ void Judge::move_on(JudgeEvent event, Cause cause) {
   const JudgePhase before = phase_;
   phase_ = after(phase_, event);
   if (phase_ == before) return;
-  if (before == JudgePhase::running) evidence_.trigger = std::move(cause);
+  if (before <= JudgePhase::draining) evidence_.trigger = std::move(cause);
   looks_.stop_announcing();
 
-  if (phase_ == JudgePhase::winding_down) {
+  const auto allow = [&](std::optional<Duration> time) {
+    phase_deadline_ = time ? outbox_.now + *time : never;
+  };
+  if (phase_ == JudgePhase::draining) {
+    allow(rules_.exit_timeout);
+    outbox_.down.emplace_back(Drain{});
+  } else if (phase_ == JudgePhase::winding_down) {
     set_suspended(false);
-    const bool interrupted = event == JudgeEvent::interrupted;
-    phase_deadline_ = outbox_.now + (interrupted ? time_to_exit() : limits::inner_job_wait);
+    allow(time_to_wind_down());
+    if (rules::concerns_a_rank(evidence_.trigger))
+      outbox_.down.emplace_back(Drain{Respite::after_signal});
   } else if (phase_ == JudgePhase::freezing) {
-    phase_deadline_ = outbox_.now + limits::freeze_wait;
+    allow(limits::freeze_wait);
     if (is_time_limit(evidence_.trigger.kind) && looks_.possible()) look_before_kill();
     outbox_.down.emplace_back(Freeze{evidence_.trigger});
   } else {
+    allow(std::nullopt);
+    const bool wants_grace = event != JudgeEvent::insisted && event != JudgeEvent::all_idle &&
+                             !launcher_failed_ && !was_terminated();
+    if (wants_grace && rules_.grace > Duration{} && looks_.possible() &&
+        rules::concerns_a_rank(evidence_.trigger)) {
+      look_for_finalizers_at_ = outbox_.now + limits::finalizer_look_pause;
+    }
     // Only a job that succeeded may leave daemons behind.
-    const bool kill = before != JudgePhase::running || evidence_.tolerated;
-    // A user who sends a second signal, or kills the launcher, does not want to wait.
-    const bool in_haste = event == JudgeEvent::interrupted || launcher_failed_;
-    outbox_.down.emplace_back(End{kill, !in_haste && !was_terminated()});
+    outbox_.down.emplace_back(End{.kill = before != JudgePhase::draining,
+                                  .with_grace = wants_grace,
+                                  .launcher_lost = event == JudgeEvent::launcher_failed});
   }
+}
+
+// Intel MPI's MPI_Finalize waits for the rank that failed in shared memory, and not in a barrier.
+void Judge::look_for_finalizers() {
+  look_for_finalizers_at_ = never;
+  if (summary_) return;
+  looks_.begin({.passive = true}, [this](const Sighting& sighting) {
+    const auto finalizes = [](const Place& place) {
+      return place.activity == Activity::waiting && place.call == "MPI_Finalize";
+    };
+    const auto is_done = [&](const Place& place) {
+      return place.activity == Activity::exited || finalizes(place);
+    };
+    // A program that has outlived its wrapper, and speaks no PMI, also shows as exited.
+    const std::vector<Place>& places = sighting.where.places;
+    if (std::ranges::any_of(places, finalizes) && std::ranges::all_of(places, is_done)) {
+      return on(Idle{Respite::grace});
+    }
+    look_for_finalizers_at_ = outbox_.now + limits::finalizer_look_pause;
+  });
 }
 
 void Judge::look_before_kill() {
@@ -186,17 +259,22 @@ void Judge::conclude() {
 
 void Judge::advance() {
   const Time now = outbox_.now;
-  if (phase_ != JudgePhase::running) {
-    if (phase_ == JudgePhase::ending || now < phase_deadline_) return;
-    if (evidence_.trigger.kind == CauseKind::interrupted) {
-      append(evidence_.trigger.text, ", which had ", format_duration(time_to_exit()), " to exit (",
-             time_to_exit() == rules_.kill_after ? "--kill-after" : "--grace", ')');
-    }
-    return move_on(JudgeEvent::out_of_time);
+  if (now >= explain_wait_at_) explain_wait();
+  if (now >= look_for_finalizers_at_) look_for_finalizers();
+  if (phase_ <= JudgePhase::draining && now >= rules_.timeout.value_or(never)) {
+    return end_for(timed_out("--timeout", rules_.timeout.value_or(never), barriers_.first()));
   }
-  if (rules_.timeout && now >= *rules_.timeout) {
-    return end_for(timed_out("--timeout", *rules_.timeout, barriers_.first()));
+  if (phase_ == JudgePhase::running) return advance_while_running();
+  if (now < phase_deadline_) return;
+  const std::optional<Duration> limit = time_to_exit();
+  if (evidence_.trigger.kind == CauseKind::interrupted && limit) {
+    append(evidence_.trigger.text, ", which had ", format_duration(*limit), " to exit (",
+           limit == rules_.kill_after ? "--kill-after" : "--grace", ')');
   }
+  move_on(JudgeEvent::out_of_time);
+}
+
+void Judge::advance_while_running() {
   if (survivors_.advance()) {
     Cause first = evidence_.tolerated.value_or(Cause{});
     append(first.text, ", and the others had not exited ", format_duration(survivors_.limit()),
@@ -216,15 +294,26 @@ bool Judge::was_terminated() const {
   return trigger.kind == CauseKind::interrupted && trigger.status == signal_status_base + SIGTERM;
 }
 
-Duration Judge::time_to_exit() const {
-  return was_terminated() ? std::max(rules_.kill_after, rules_.grace) : rules_.kill_after;
+std::optional<Duration> Judge::time_to_wind_down() const {
+  if (evidence_.trigger.kind == CauseKind::own_verdict) return limits::inner_job_wait;
+  // The warning may have come days ago, and have nothing to do with this rank's exit.
+  if (evidence_.trigger.kind != CauseKind::interrupted)
+    return rules_.kill_after.value_or(default_kill_after);
+  if (time_to_exit() || !rules_.timeout) return time_to_exit();
+  return std::max<Duration>(*rules_.timeout - outbox_.now, default_kill_after);
+}
+
+std::optional<Duration> Judge::time_to_exit() const {
+  if (!rules_.kill_after || !was_terminated()) return rules_.kill_after;
+  return std::max(*rules_.kill_after, rules_.grace);
 }
 
 Time Judge::deadline() const {
-  if (phase_ == JudgePhase::ending) return never;
-  if (phase_ != JudgePhase::running) return phase_deadline_;
-  return std::min({rules_.timeout.value_or(never), barriers_.deadline(), requests_.deadline(),
-                   standstill_.deadline(), survivors_.deadline(), watch_.deadline()});
+  const Time timeout = phase_ <= JudgePhase::draining ? rules_.timeout.value_or(never) : never;
+  if (phase_ != JudgePhase::running)
+    return std::min({timeout, phase_deadline_, explain_wait_at_, look_for_finalizers_at_});
+  return std::min({timeout, barriers_.deadline(), requests_.deadline(), standstill_.deadline(),
+                   survivors_.deadline(), watch_.deadline()});
 }
 
 }  // namespace upmi::engine

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 
 #include "server/engine/actions.hpp"
 #include "server/engine/ending.hpp"
 #include "server/engine/open_barriers.hpp"
 #include "server/engine/open_requests.hpp"
+#include "server/engine/signal_counter.hpp"
 #include "server/engine/spawns.hpp"
 #include "server/engine/standstill.hpp"
 #include "server/engine/survivors.hpp"
@@ -38,13 +38,6 @@ class Judge {
   Time deadline() const;
 
  private:
-  // Copies of one signal, by source. The most that any source has seen is how many were sent.
-  struct SignalCount {
-    std::map<int, int> by_source;
-    int sent = 0;
-    Time last{};
-  };
-
   void on(const Waiting& waiting);
   void on(Arrived& arrived);
   void on(const Departure& departure);
@@ -57,6 +50,7 @@ class Judge {
   void on(Headcount& count);
   void on(const Launched& launched) { spawns_.hear(launched); }
   void on(const AllExited& all_exited);
+  void on(const Idle& idle);
   void on(const Frozen& frozen);
   void on(Summary& summary);
   void on(Remark& remark) { outbox_.actions.emplace_back(Notice{std::move(remark.text)}); }
@@ -65,19 +59,26 @@ class Judge {
 
   void look_before_kill();
   void conclude();
-  bool is_new_signal(const Signalled& signalled, bool terminates);
+  void note_answer_to_signal(const Cause& answer);
+  void limit_winding_down();
+  void explain_wait();
+  void look_for_finalizers();
+  void advance_while_running();
   bool was_terminated() const;
-  Duration time_to_exit() const;
+  std::optional<Duration> time_to_exit() const;
+  std::optional<Duration> time_to_wind_down() const;
   void end_for(std::optional<Cause> cause);
   void set_suspended(bool suspended);
   void move_on(JudgeEvent event, Cause cause = {});
   bool ranks_may_go_on() const { return phase_ <= JudgePhase::winding_down; }
+  // Under --grace the survivors go on, and MPI_Finalize needs a barrier.
+  bool serves_barriers() const { return ranks_may_go_on() || rules_.grace > Duration{}; }
 
   Rules rules_;
   TreeShape tree_;
   Outbox& outbox_;
   JudgePhase phase_ = JudgePhase::running;
-  Time phase_deadline_{};
+  Time phase_deadline_ = never;
   Looks looks_;
   OpenBarriers barriers_{rules_, looks_, outbox_};
   OpenRequests requests_;
@@ -85,7 +86,11 @@ class Judge {
   Standstill standstill_{outbox_};
   Survivors survivors_{rules_, outbox_};
   Watch watch_;
-  std::map<int, SignalCount> signals_;
+  SignalCounter signals_;
+  std::optional<Time> first_ctrl_c_at_;
+  bool warned_ = false;  // A warning signal has been passed on.
+  Time explain_wait_at_ = never;
+  Time look_for_finalizers_at_ = never;
   bool suspended_ = false;
 
   rules::Evidence evidence_;

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <string_view>
 
+#include "server/job/spec.hpp"
+
 namespace upmi::engine::limits {
 
 // As advertised, with room for a terminating NUL. MPI libraries size their buffers by these.
@@ -41,6 +43,15 @@ constexpr std::chrono::milliseconds exit_grace{250};
 // How long a failure after finalize waits to be announced. If the other ranks exit meanwhile, as
 // they mostly do, the verdict says it all.
 constexpr std::chrono::milliseconds announcement_delay{250};
+// Copies of a signal that does not end the job are taken as one if they come this close together.
+constexpr std::chrono::seconds signal_echo{1};
+// No person presses Ctrl-C again this soon. Such a copy is from a wrapper that passes signals on.
+constexpr std::chrono::milliseconds keyboard_echo{100};
+// How far apart in time a scheduler's signal may reach the processes of one job.
+constexpr std::chrono::milliseconds signal_skew{500};
+constexpr Duration signal_skew_for(const Rules& rules) {
+  return rules.in_scheduler_job ? signal_skew : Duration{};
+}
 // How long a silent host may hold up the kill on the others.
 constexpr std::chrono::milliseconds freeze_wait{250};
 // How long a look waits: for a host to say that it has begun, for the ranks, and for their lines.
@@ -50,6 +61,8 @@ constexpr std::chrono::seconds locate{10};
 // After a time limit, a host that is still looking holds up the kill on the others this much
 // longer.
 constexpr std::chrono::seconds look_before_kill{1};
+// How often the survivors are looked at during --grace.
+constexpr std::chrono::seconds finalizer_look_pause{5};
 // How long brokers may outlive broker 0, which exits last unless one is stopped or cut off.
 constexpr std::chrono::seconds inner_job_wait{1};
 

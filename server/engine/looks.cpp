@@ -75,7 +75,7 @@ void Looks::add_silent_ranks(Sighting& sighting, const View& view) const {
 
 void Looks::announce(News news) {
   if (!possible_) return print(std::move(news), {});
-  begin({}, [this, news = std::move(news)](Sighting sighting) {
+  begin({.passive = passive_}, [this, news = std::move(news)](Sighting sighting) {
     if (announcing_ && news.still_holds() && !is_usual_ending(sighting.where, news.awaited)) {
       print(news, std::move(sighting.where));
     }

@@ -14,9 +14,15 @@ class Looks {
   using Then = std::function<void(Sighting)>;
 
   Looks(const Job& job, const Roster& roster, Outbox& outbox, bool possible)
-      : host_names_(job.host_labels), roster_(roster), outbox_(outbox), possible_(possible) {}
+      : host_names_(job.host_labels),
+        roster_(roster),
+        outbox_(outbox),
+        possible_(possible),
+        passive_(!job.spec.rules.deadlock_timeout && !job.spec.rules.wait_timeout) {}
 
   bool possible() const { return possible_; }
+  // For the looks that the judge begins by itself, unless the user has set a limit on MPI calls.
+  bool passive() const { return passive_; }
 
   // Returns the look's serial. `then` gets the settled places of the whole job.
   std::uint32_t begin(Look look, Then then);
@@ -41,6 +47,7 @@ class Looks {
   const Roster& roster_;
   Outbox& outbox_;
   bool possible_;
+  bool passive_;
   bool announcing_ = true;
   std::uint32_t serial_ = 0;
   std::map<std::uint32_t, std::pair<View, Then>> under_way_;

@@ -55,7 +55,8 @@ struct Arrived {
 struct Fault {
   Cause cause;
   bool ends_job = true;
-  auto fields() { return std::tie(cause, ends_job); }
+  bool is_lost_output = false;  // A failure of the launcher's that still allows --grace.
+  auto fields() { return std::tie(cause, ends_job, is_lost_output); }
 };
 
 // Up: a host has been lost, and no rank has ever been placed on it or below it.
@@ -103,6 +104,16 @@ struct Launched {
 struct AllExited {
   int nspace = 0;
   auto fields() { return std::tie(nspace); }
+};
+
+// The occasions on which the job waits for its processes to end by themselves.
+enum class Respite : std::uint8_t { after_success, after_signal, grace, last = grace };
+
+// Up: nothing below can make further use of that respite. Each rank has exited, has aborted, or
+// waits in a barrier that cannot complete, and the background jobs that matter have ended.
+struct Idle {
+  Respite respite = Respite::after_success;
+  auto fields() { return std::tie(respite); }
 };
 
 // Up, in answer to Freeze.
@@ -188,7 +199,7 @@ struct Sighting {
 
 using Up =
     std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent, Headcount,
-                 Launched, AllExited, Frozen, Summary, Remark, SpareLost, Looking, Sighting>;
+                 Launched, AllExited, Frozen, Summary, Remark, SpareLost, Looking, Sighting, Idle>;
 
 struct Release {
   BarrierId barrier;
@@ -249,13 +260,21 @@ struct Look {
   View view;
   std::optional<Timing> timing;
   bool before_kill = false;  // Each host kills only once it has looked.
-  auto fields() { return std::tie(serial, view, timing, before_kill); }
+  // The user did not ask for it. So it stops no thread, which a program or a debugger could notice.
+  bool passive = false;
+  auto fields() { return std::tie(serial, view, timing, before_kill, passive); }
 };
 
 // Down: pass this signal to the ranks.
 struct Forward {
   int signal = 0;
   auto fields() { return std::tie(signal); }
+};
+
+// Down: a respite begins that no signal tells of. Answer with Idle.
+struct Drain {
+  Respite respite = Respite::after_success;
+  auto fields() { return std::tie(respite); }
 };
 
 // Down: note who has failed so far. Nobody kills until all hosts have, or a rank that fails on
@@ -267,8 +286,9 @@ struct Freeze {
 
 struct End {
   bool kill = false;
-  bool with_grace = false;  // If --grace asks for any.
-  auto fields() { return std::tie(kill, with_grace); }
+  bool with_grace = false;  // If --grace asks for any. A second End without it ends the grace.
+  bool launcher_lost = false;
+  auto fields() { return std::tie(kill, with_grace, launcher_lost); }
 };
 
 // Down, after End: wait no longer for --grace, core files or output. Also an action.
@@ -277,6 +297,6 @@ struct Hurry {
 };
 
 using Down = std::variant<Opened, Release, Departure, Answer, Fetch, Launch, Disown, Forget,
-                          RollCall, Census, Forward, Freeze, End, Hurry, Look>;
+                          RollCall, Census, Forward, Freeze, End, Hurry, Look, Drain>;
 
 }  // namespace upmi::engine

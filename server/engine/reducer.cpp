@@ -43,6 +43,8 @@ void join_answer(Launched& into, Launched& from) {
 
 void join_answer(AllExited& /*into*/, AllExited& /*from*/) {}
 
+void join_answer(Idle& /*into*/, Idle& /*from*/) {}
+
 void join_summary(Summary& into, Summary& from) {
   if (from.suspect &&
       (!into.suspect || rules::outranks_across_hosts(*from.suspect, *into.suspect))) {
@@ -96,6 +98,7 @@ std::vector<Up> Reducer::merge(int branch, Up message) {
                  [&](Headcount& each) { merge_answer(branch, each.serial, each); },
                  [&](Launched& each) { merge_answer(branch, each.nspace, each); },
                  [&](AllExited& each) { merge_answer(branch, each.nspace, each); },
+                 [&](Idle& each) { merge_answer(branch, static_cast<int>(each.respite), each); },
                  [&](Frozen& /*frozen*/) { frozen_.heard.insert(branch); },
                  [&](Summary& summary) {
                    if (summary_.heard.insert(branch).second) join_summary(summary_.merged, summary);

@@ -75,7 +75,8 @@ class Reducer {
   // By serial number or by namespace.
   template <class Message>
   using Rounds = std::map<std::int64_t, Round<Message>>;
-  std::tuple<Rounds<Absent>, Rounds<Headcount>, Rounds<Launched>, Rounds<AllExited>> rounds_;
+  std::tuple<Rounds<Absent>, Rounds<Headcount>, Rounds<Launched>, Rounds<AllExited>, Rounds<Idle>>
+      rounds_;
   Round<Frozen> frozen_;
   Round<Summary> summary_;
 };

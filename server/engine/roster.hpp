@@ -110,6 +110,8 @@ struct Process {
 struct Roster {
   int host = 0;
   std::string host_name;
+  bool keep_going = false;
+  int ending_signal = 0;  // The signal that has asked this host's ranks to end, if one has.
   std::map<int, Namespace> namespaces;  // Also those that have no rank here.
   std::deque<Process> processes;        // Grows without moving anyone.
   // How often each barrier has timed out, for those that have. The keys have attempt 0.

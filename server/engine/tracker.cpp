@@ -21,7 +21,6 @@ Tracker::Tracker(const Job& job, bool has_connector, Roster& roster, Outbox& out
       job_name_(job.name),
       memory_kinds_(job.spec.memory_kinds),
       universe_(std::max(job.universe, job.placement.size)),
-      keep_going_(job.spec.rules.keep_going),
       has_connector_(has_connector) {
   add_namespace(NamespacePlan::as_launched(job));
 }
@@ -46,13 +45,6 @@ void Tracker::disown(Namespace& failed) {
     process.disowned = true;
     disconnect_all(process);
   }
-}
-
-bool Tracker::strict() const {
-  const auto is_company = [](const auto& each) {
-    return each.first == 0 ? each.second.size() > 1 : !each.second.disowned;
-  };
-  return !keep_going_ && std::ranges::any_of(roster_.namespaces, is_company);
 }
 
 Namespace::Generation& Tracker::generation_of(ConnectionId id) {
@@ -234,7 +226,10 @@ void Tracker::complain(Process& process, Cause cause) {
   if (process.complaint || process.disowned) return;
   roster_.note_sign(process);
   process.complaint = std::make_unique<Cause>(cause);
-  outbox_.raise(std::move(cause));
+  if (roster_.ending_signal == 0) return outbox_.raise(std::move(cause));
+  // The job is ending anyway. No barrier must wait for this rank while the others save their work.
+  outbox_.up.emplace_back(Fault{std::move(cause), false});
+  disconnect_all(process);
 }
 
 void Tracker::disconnect(ConnectionId id) {
@@ -275,10 +270,20 @@ void Tracker::exited(Process& process, const Exit& exit) {
   process.exit = exit;
   process.exited_at = outbox_.now;
   if (process.disowned) return;
-  if (auto cause = rules::judge_exit(roster_, process, strict()); cause && !process.complaint) {
-    outbox_.raise(std::move(*cause), rules::exit_ends_job(process, keep_going_));
-  }
+  if (!process.complaint) report_failure(process);
   disconnect_all(process);
+}
+
+void Tracker::report_failure(const Process& process) {
+  if (roster_.ending_signal != 0) {
+    if (auto cause = rules::judge_exit_after(roster_.ending_signal, roster_, process)) {
+      outbox_.up.emplace_back(Fault{std::move(*cause), false});
+    }
+    if (!process.gives_own_verdict) return;
+  }
+  if (auto cause = rules::judge_exit(roster_, process)) {
+    outbox_.raise(std::move(*cause), rules::exit_ends_job(process, roster_.keep_going));
+  }
 }
 
 void Tracker::note_left(Process& process, Protocol protocol) {

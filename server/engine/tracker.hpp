@@ -48,15 +48,13 @@ class Tracker {
     return std::max(universe_, nspace(process.id.nspace).size());
   }
 
-  // Whether exiting 0 without finalizing is a failure.
-  bool strict() const;
-
  private:
   void join_generation(ConnectionId id);
   void disconnect_all(Process& process);
   bool may_connect_without_pmi_fd(const Process& process) const;
   void drop_past_generations(Namespace& own);
   void complain(Process& process, Cause cause);
+  void report_failure(const Process& process);
   void note_left(Process& process, Protocol protocol);
 
   Roster& roster_;
@@ -66,7 +64,6 @@ class Tracker {
   std::string job_name_;
   std::string memory_kinds_;
   int universe_;
-  bool keep_going_;
   bool has_connector_;
 };
 

@@ -8,11 +8,6 @@
 namespace upmi::engine::rules {
 namespace {
 
-// Whether a rank is at fault, so that the inquest may find a likelier one.
-bool concerns_a_rank(const Cause& cause) {
-  return cause.kind != CauseKind::none && cause.kind <= CauseKind::protocol;
-}
-
 // A rank that loses a peer aborts, exits, or dies of SIGPIPE or SIGABRT. It seldom crashes.
 bool is_crash(const Exit& exit) {
   return exit.signal != 0 && exit.signal != SIGPIPE && exit.signal != SIGABRT;
@@ -29,6 +24,16 @@ bool crashed_in_runtime(const Process& process) {
   if (!process.in_runtime || !process.exit) return false;
   const int passed_on = process.wrapped ? process.exit->code - signal_status_base : 0;
   return process.exit->signal != 0 || passed_on == SIGKILL || is_crash_signal(passed_on);
+}
+
+// Whether exiting 0 without finalizing is a failure. A lone rank keeps nobody waiting, but the
+// status 0 of its wrapper may hide a crash.
+bool must_finalize(const Roster& roster, const Process& process) {
+  const auto is_company = [](const auto& each) {
+    return each.first == 0 ? each.second.size() > 1 : !each.second.disowned;
+  };
+  return !roster.keep_going &&
+         (process.wrapped || std::ranges::any_of(roster.namespaces, is_company));
 }
 
 constexpr std::string_view wrapper_advice =
@@ -96,12 +101,12 @@ Cause core_dump(const Roster& roster, const Process& process, int signal) {
 //   has not                        another status   failed                 unless --keep-going
 //   is spawned, never initialised  0                deserted               yes
 //   is spawned, did not finalize   0                unfinalized            yes
-//   did not finalize               0                unfinalized, if strict yes
+//   did not finalize               0                unfinalized            if must_finalize()
 //   never initialised              0                none
 //
 // "Spawned" means here that its parent waits for it outside PMI. A rank that ran a job of its own
 // and then fails after finalizing gives own_verdict.
-std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bool strict) {
+std::optional<Cause> judge_exit(const Roster& roster, const Process& process) {
   if (!process.exit) return std::nullopt;
   const int status = process.exit->status();
   const std::string what = describe(*process.exit);
@@ -125,7 +130,7 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bo
         process, CauseKind::unfinalized, 1,
         what + " without finalizing, while the rank that spawned it may wait for it");
   }
-  if (!strict || !process.owes_finalize()) return std::nullopt;
+  if (!process.owes_finalize() || !must_finalize(roster, process)) return std::nullopt;
   if (hides_an_end(process)) {
     return roster.accuse(process, CauseKind::unfinalized, 1,
                          concat("died inside its wrapper without finalizing", wrapper_advice));
@@ -134,8 +139,21 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bo
                        what + " without finalizing; if that is intended, use --keep-going");
 }
 
+std::optional<Cause> judge_exit_after(int signal, const Roster& roster, const Process& process) {
+  const Exit exit = process.exit.value_or(Exit{});
+  const bool is_own = exit.status() != 0 && exit.status() != signal_status_base + signal &&
+                      (exit.signal == 0 || is_crash_signal(exit.signal));
+  if (!is_own) return std::nullopt;
+  return roster.accuse(process, CauseKind::failed, exit.status(), describe(exit));
+}
+
 bool exit_ends_job(const Process& process, bool keep_going) {
   return (!process.finalized() || crashed_in_runtime(process)) && (!keep_going || process.awaited);
+}
+
+bool may_answer_warning(const Cause& failure) {
+  return failure.kind == CauseKind::unfinalized || failure.kind == CauseKind::deserted ||
+         (failure.kind == CauseKind::failed && failure.status < signal_status_base);
 }
 
 Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,
@@ -168,6 +186,10 @@ Cause judge_standstill(const Roster& roster, const Process& process, const Barri
                  : ""));
 }
 
+bool concerns_a_rank(const Cause& cause) {
+  return cause.kind != CauseKind::none && cause.kind <= CauseKind::protocol;
+}
+
 bool is_deserter(const Process& process, const Cause& trigger) {
   return trigger.kind == CauseKind::deserted && trigger.barrier && trigger.rank == process.id;
 }
@@ -177,7 +199,7 @@ bool died_of_kill(const Process& process, const Finding& finding) {
 }
 
 std::optional<Suspect> suspect(const Roster& roster, const Process& process, const Finding& finding,
-                               const Cause& trigger, bool strict) {
+                               const Cause& trigger) {
   using Standing = Suspect::Standing;
   const bool seen_first = trigger.rank == process.id;
   const Standing standing = finding.gone || finding.left ? Standing::gone : Standing::present;
@@ -197,9 +219,9 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   const bool own_exit = !died_of_kill(process, finding);
   std::optional<Cause> cause;
   if (own_exit && (!process.finalized() || crashed_in_runtime(process))) {
-    cause = judge_exit(roster, process, strict);
+    cause = judge_exit(roster, process);
   }
-  if (!cause && (is_deserter(process, trigger) || (!own_exit && strict))) {
+  if (!cause && (is_deserter(process, trigger) || (!own_exit && must_finalize(roster, process)))) {
     cause = desertion(roster, process, finding, trigger);
   }
   if (!cause) return std::nullopt;
@@ -236,7 +258,13 @@ void Evidence::note_while_ending(const Cause& fault, bool all_frozen) {
 
 // The first rule that applies decides.
 Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect) {
-  const auto& [trigger, tolerated, inner_verdict, mishap, mishap_came_first] = evidence;
+  auto [trigger, tolerated, inner_verdict, mishap, mishap_came_first, answer_to_signal] = evidence;
+  // Ranks that handle a signal tell by their status what is to happen next, such as a requeue.
+  // The ranks of a lost host have not answered.
+  if (answer_to_signal && trigger.kind == CauseKind::interrupted &&
+      !(mishap && mishap->kind == CauseKind::host_lost)) {
+    trigger.status = answer_to_signal->status;
+  }
 
   // 1. Rank 0 has explained this very status already, so a second verdict would only confuse.
   if (inner_verdict && inner_verdict->status == trigger.status) return *inner_verdict;
@@ -276,6 +304,11 @@ std::vector<std::string> other_causes(const Evidence& evidence, const Cause& bla
   };
   // A desertion is only how the cause was noticed. An abort's message is printed by nobody else.
   if (evidence.trigger.kind != CauseKind::deserted) mention(evidence.trigger);
+  // The inquest lists the aborts that follow a signal.
+  if (const auto& answer = evidence.answer_to_signal;
+      answer && answer->kind == CauseKind::failed && blamed.kind == CauseKind::interrupted) {
+    lines.push_back(answer->text);
+  }
   if (evidence.tolerated) mention(*evidence.tolerated);
   if (evidence.mishap) mention(*evidence.mishap);
   return lines;

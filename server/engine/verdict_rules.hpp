@@ -13,12 +13,18 @@ namespace upmi::engine::rules {
 
 // --- What is a fault.
 
-// Why this process's exit is a failure, if it is one. With `strict`, so is exiting 0 without
-// finalizing.
-std::optional<Cause> judge_exit(const Roster& roster, const Process& process, bool strict);
+// Why this process's exit is a failure, if it is one.
+std::optional<Cause> judge_exit(const Roster& roster, const Process& process);
+
+// The same for a process that was asked to end with `signal`. To die of that signal is no failure.
+std::optional<Cause> judge_exit_after(int signal, const Roster& roster, const Process& process);
 
 // Whether such a failure ends the job, or only decides its status.
 bool exit_ends_job(const Process& process, bool keep_going);
+
+// Whether this failure may be that of a rank that has saved its work after a warning signal, and
+// exited. The other ranks may then still be saving theirs.
+bool may_answer_warning(const Cause& failure);
 
 // An abort always ends the job. So does a broken protocol, for which the status is 1.
 Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,
@@ -58,6 +64,8 @@ struct Finding {
   std::optional<int> core_signal;
 };
 
+// Whether a rank is at fault, so that the inquest may find a likelier one.
+bool concerns_a_rank(const Cause& cause);
 // Whether `trigger` ended the job because this process left others waiting.
 bool is_deserter(const Process& process, const Cause& trigger);
 // Whether its exit is upmi's doing, and so says nothing about the job.
@@ -65,7 +73,7 @@ bool died_of_kill(const Process& process, const Finding& finding);
 
 // For each process: had it failed by itself before the freeze?
 std::optional<Suspect> suspect(const Roster& roster, const Process& process, const Finding& finding,
-                               const Cause& trigger, bool strict);
+                               const Cause& trigger);
 
 // On each host and then up the tree: keep the likelier of two suspects.
 bool outranks_on_host(const Suspect& one, const Process& its_process, const Suspect& other,
@@ -79,6 +87,7 @@ struct Evidence {
   std::optional<Cause> inner_verdict;  // Rank 0 ran a job of its own, and has told its verdict.
   std::optional<Cause> mishap;         // A host or the output was lost while the job was ending.
   bool mishap_came_first = false;
+  std::optional<Cause> answer_to_signal;  // The first rank's failure after a signal that ends it.
 
   void tolerate(const Cause& failure);
   void note_while_ending(const Cause& fault, bool all_frozen);

@@ -14,18 +14,14 @@ constexpr Duration longest_pause = 10s;
 // A job whose ranks all wait in MPI_Finalize or in PMI may only be waiting for a slow launcher.
 constexpr Duration least_limit_without_peers = 1min;
 
-std::string in_words(Duration time) {
-  return time % 1min == Duration{} ? concat(time / 1min, " min") : format_duration(time);
-}
-
 std::string deadlock_text(Duration limit) {
-  return "deadlock: every rank has been in one MPI call for " + in_words(limit);
+  return "deadlock: every rank has been in one MPI call for " + format_duration(limit);
 }
 
 Cause waited_too_long(const Findings::LongCall& call, Duration limit) {
   return {CauseKind::wait_timeout, timeout_status,
           concat(describe(call.rank), " on ", printable(call.host), " has been in one ",
-                 printable(call.call), " for ", in_words(limit), " (--wait-timeout)"),
+                 printable(call.call), " for ", format_duration(limit), " (--wait-timeout)"),
           call.host, call.rank};
 }
 
@@ -52,7 +48,7 @@ void Watch::advance() {
   if (outbox_.now < due_) return;
   due_ = never;
   const bool of_all = suspicious_ || rules_.wait_timeout;
-  Look look{.timing = {{pause(), suspicious_}}};
+  Look look{.timing = {{pause(), suspicious_}}, .passive = looks_.passive()};
   if (!of_all) look.view.ranks = witnesses_;
   looks_.begin(std::move(look), [this, of_all, began = outbox_.now](const Sighting& sighting) {
     hear(sighting, of_all, outbox_.now - began);
@@ -112,20 +108,16 @@ Duration Watch::weigh_deadlock(const Findings& findings, Duration took) {
 }
 
 // A rank that is just exiting can seem out of reach, so an obstacle must outlast a look. A user
-// who set no limit hears of it only when the notice would have come.
+// who set no limit does not hear of it: many kernels deny what a passive look needs.
 void Watch::mention(const std::optional<Findings::Obstacle>& obstacle) {
-  if (!obstacle) return hindered_since_.reset();
+  if (!obstacle || looks_.passive()) return hindered_since_.reset();
   if (!hindered_since_) hindered_since_ = outbox_.now;
-  const bool has_limit = rules_.deadlock_timeout || rules_.wait_timeout;
-  const Duration patience = has_limit ? 2 * pause() : deadlock_limit().value_or(never);
-  if (obstacle_mentioned_ || outbox_.now - *hindered_since_ < patience) return;
-  if (obstacle->is_chosen && !has_limit) return;
+  if (obstacle_mentioned_ || outbox_.now - *hindered_since_ < 2 * pause()) return;
   obstacle_mentioned_ = true;
   const std::string_view option = rules_.deadlock_timeout ? "--deadlock-timeout" : "--wait-timeout";
-  outbox_.actions.emplace_back(Notice{
-      concat("cannot tell whether the ranks' MPI calls return, so ",
-             has_limit ? concat(option, " may not end the job") : "a deadlock would go unseen",
-             ": ", printable(obstacle->text))});
+  outbox_.actions.emplace_back(
+      Notice{concat("cannot tell whether the ranks' MPI calls return, so ", option,
+                    " may not end the job: ", printable(obstacle->text))});
 }
 
 }  // namespace upmi::engine

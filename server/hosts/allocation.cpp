@@ -67,6 +67,10 @@ Allocation find_allocation() {
   return {};
 }
 
+bool is_in_scheduler_job() {
+  return first_set({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_JOB_SPOOL_DIR"}) != nullptr;
+}
+
 HostList hydras_host_file() {
   return file_named_by(first_set({"HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"}));
 }

@@ -22,6 +22,9 @@ struct Allocation {
 // Slurm's, PBS's, LSF's or Grid Engine's. All of these throw UsageError.
 Allocation find_allocation();
 
+// Whether one of those schedulers will kill this process when the job's time is up.
+bool is_in_scheduler_job();
+
 // Hydra prefers its file to an allocation. Open MPI uses its default one only outside of any.
 HostList hydras_host_file();
 HostList open_mpis_host_file();

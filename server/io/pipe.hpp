@@ -3,12 +3,14 @@
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
 #include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
 
 namespace upmi::io {
 
@@ -34,6 +36,15 @@ struct Pipe {
     cfmakeraw(&modes);
     ioctl(pipe.writer.get(), TIOCSWINSZ, &size);
     return tcsetattr(pipe.writer.get(), TCSANOW, &modes) == 0 ? std::move(pipe) : open();
+  }
+
+  // As a link in /proc/PID/fd shows it.
+  static std::string name_of_writer(const Descriptor& reader) {
+    if (unsigned number = 0; ioctl(reader.get(), TIOCGPTN, &number) == 0)
+      return concat("/dev/pts/", number);
+    struct stat pipe {};
+    fstat(reader.get(), &pipe);
+    return concat("pipe:[", pipe.st_ino, ']');
   }
 };
 

@@ -12,13 +12,17 @@ namespace {
 int envelope_signal() { return SIGRTMIN; }
 int front_lost_signal() { return SIGRTMIN + 1; }
 
+// An envelope holds the signal in its low byte, and the route above that.
+constexpr int route_shift = 8;
+int signal_in(int envelope) { return envelope & ((1 << route_shift) - 1); }
+
 bool is_ignored(int signal) {
   struct sigaction action {};
   return sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
 void exit_if_terminating(int signal, siginfo_t* info, void* /*context*/) {
-  if (signal == envelope_signal()) signal = info->si_value.sival_int;
+  if (signal == envelope_signal()) signal = signal_in(info->si_value.sival_int);
   if (signal == front_lost_signal()) _exit(1);
   if (is_terminating(signal)) _exit(signal_status_base + signal);
 }
@@ -35,10 +39,11 @@ const sigset_t& block_launcher_signals() {
   static const sigset_t handled = [] {
     sigset_t set;
     sigemptyset(&set);
-    for (const int signal : {SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGCHLD,
-                             envelope_signal(), front_lost_signal()}) {
+    for (const int signal :
+         {SIGTERM, SIGQUIT, SIGTSTP, SIGCONT, SIGCHLD, envelope_signal(), front_lost_signal()}) {
       sigaddset(&set, signal);
     }
+    for (const int signal : warning_signals) sigaddset(&set, signal);
     // The others are to fail the call that causes them, or to be ignored.
     sigset_t blocked = set;
     for (const int signal : {SIGPIPE, SIGXFSZ, SIGTTIN, SIGTTOU, SIGINT, SIGHUP}) {
@@ -53,8 +58,8 @@ const sigset_t& block_launcher_signals() {
   return handled;
 }
 
-void pass_to_supervisor(int pid, int signal) {
-  sigqueue(pid, envelope_signal(), {.sival_int = signal});
+void pass_to_supervisor(int pid, int signal, SignalRoute route) {
+  sigqueue(pid, envelope_signal(), {.sival_int = static_cast<int>(route) << route_shift | signal});
 }
 
 void watch_front(int front_pid) {
@@ -76,18 +81,21 @@ void Signals::read() {
       handlers_.child_exited();
     } else if (signal == front_lost_signal()) {
       handlers_.front_lost();
-    } else if (signal != envelope_signal()) {
-      handlers_.signalled(signal, false);
-    } else if (info.ssi_code == SI_QUEUE) {
-      handlers_.signalled(info.ssi_int, true);
+    } else if (signal == envelope_signal() && info.ssi_code == SI_QUEUE) {
+      handlers_.signalled(signal_in(info.ssi_int),
+                          static_cast<SignalRoute>(info.ssi_int >> route_shift));
+    } else if (signal != envelope_signal() && info.ssi_code <= SI_USER) {
+      // What the kernel itself sends, such as SIGXCPU, is about this process and not the job.
+      const bool is_for_all = handlers_.manages_job(static_cast<int>(info.ssi_pid));
+      handlers_.signalled(signal,
+                          is_for_all ? SignalRoute::every_process : SignalRoute::supervisor);
     }
   }
 }
 
 Interruptible::Interruptible() : signals_(block_launcher_signals()) {
-  for (const int signal : {SIGUSR1, SIGUSR2, SIGTSTP, SIGCONT, SIGCHLD}) {
-    sigdelset(&signals_, signal);
-  }
+  for (const int signal : {SIGTSTP, SIGCONT, SIGCHLD}) sigdelset(&signals_, signal);
+  for (const int signal : warning_signals) sigdelset(&signals_, signal);
   struct sigaction action {};
   action.sa_sigaction = exit_if_terminating;
   action.sa_flags = SA_SIGINFO | SA_RESTART;

@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "server/io/loop.hpp"
-#include "server/job/verdict.hpp"
+#include "server/job/signals.hpp"
 
 namespace upmi::io {
 
@@ -15,7 +15,7 @@ const sigset_t& block_launcher_signals();
 
 // The front passes a signal on inside a real-time one, so that the supervisor can tell it from a
 // copy that it got directly, as happens when a batch system signals every process.
-void pass_to_supervisor(int pid, int signal);
+void pass_to_supervisor(int pid, int signal, SignalRoute route = SignalRoute::front);
 
 // Makes the front's death an event for this process.
 void watch_front(int front_pid);
@@ -23,9 +23,11 @@ void watch_front(int front_pid);
 class Signals {
  public:
   struct Handlers {
-    std::function<void(int signal, bool through_front)> signalled;
+    std::function<void(int signal, SignalRoute route)> signalled;
     std::function<void()> child_exited;
     std::function<void()> front_lost;
+    // Whether this sender of a signal is one that signals all processes of a job.
+    std::function<bool(int pid)> manages_job;
   };
 
   Signals(Loop& loop, Handlers handlers);

@@ -22,8 +22,8 @@ struct Survey {
 struct TreeOptions {
   int fanout = 16;
   bool tcp = false;
-  Network network;  // An interface implies TCP.
-  Duration host_timeout = std::chrono::seconds{10};
+  Network network;                                      // An interface implies TCP.
+  Duration host_timeout = std::chrono::minutes{5};      // As long as Slurm waits for a node.
   Duration connect_timeout = std::chrono::seconds{30};  // For each login, and for wire-up.
   Survey survey;
 

@@ -4,6 +4,7 @@ job_lib = static_library(
     'barrier.cpp',
     'json.cpp',
     'layout.cpp',
+    'named_files.cpp',
     'placement.cpp',
     'rank_set.cpp',
     'report.cpp',

@@ -34,10 +34,12 @@ struct Program {
   std::vector<HostChoice> own_hosts;  // A launch's. Either every program has some, or none has.
   Wishes wishes;
   bool is_launcher = false;  // Its own ranks would inherit what is meant for an MPI library.
+  // Only on a terminal would it write line by line, and so lose no output in a crash.
+  bool wants_terminal = true;
 
   auto fields() {
     return std::tie(count, argv, directory, environment, search_path, hosts, own_hosts, wishes,
-                    is_launcher);
+                    is_launcher, wants_terminal);
   }
 };
 
@@ -49,6 +51,9 @@ constexpr bool offers_pmix(PmiOffer offer) {
   return offer == PmiOffer::pmix || offer == PmiOffer::both;
 }
 
+// Slurm, Kubernetes and torchrun all give this long between SIGTERM and SIGKILL.
+constexpr std::chrono::seconds default_kill_after{30};
+
 // What the engine needs to judge a job.
 struct Rules {
   bool keep_going = false;
@@ -58,13 +63,16 @@ struct Rules {
   std::optional<Duration> wait_timeout;
   std::optional<Duration> notice_after = std::chrono::seconds{10};
   std::optional<Duration> deadlock_notice_after = std::chrono::minutes{1};
-  Duration kill_after = std::chrono::seconds{5};
+  std::optional<Duration> kill_after = default_kill_after;  // Empty: the scheduler kills.
   Duration grace{};  // Between the SIGTERM and the SIGKILL of a verdict. Zero: no SIGTERM.
-  std::optional<Duration> exit_timeout;  // After a failure that does not end the job.
+  // After a failure that does not end the job, and for background jobs after a success.
+  std::optional<Duration> exit_timeout;
+  bool in_scheduler_job = false;
 
   auto fields() {
     return std::tie(keep_going, timeout, barrier_timeout, deadlock_timeout, wait_timeout,
-                    notice_after, deadlock_notice_after, kill_after, grace, exit_timeout);
+                    notice_after, deadlock_notice_after, kill_after, grace, exit_timeout,
+                    in_scheduler_job);
   }
 };
 
@@ -92,8 +100,11 @@ struct OutputOptions {
   std::string out_file;
   std::string err_file;
   bool files_are_copies = false;
+  bool no_terminals = false;  // Even a program that wants one gets a pipe or its file.
 
-  auto fields() { return std::tie(label, merged, directory, out_file, err_file, files_are_copies); }
+  auto fields() {
+    return std::tie(label, merged, directory, out_file, err_file, files_are_copies, no_terminals);
+  }
 };
 
 struct JobSpec {
@@ -107,15 +118,16 @@ struct JobSpec {
   bool report_bindings = false;
   bool torch = false;
   std::optional<int> stdin_rank = 0;
-  std::string report_path;   // Empty: no report.
-  int universe = 0;          // 0: the slots.
-  std::string memory_kinds;  // For MPI's mpi_memory_alloc_kinds.
+  std::string report_path;               // Empty: no report.
+  std::vector<std::string> named_files;  // By options: of hosts, ranks, programs, the report.
+  int universe = 0;                      // 0: the slots.
+  std::string memory_kinds;              // For MPI's mpi_memory_alloc_kinds.
   // The only variables of the launcher's own that cross a login, if not all do.
   std::optional<std::vector<std::string>> exported;
 
   auto fields() {
     return std::tie(programs, layout, rules, pmi, network, output, trace, report_bindings, torch,
-                    stdin_rank, report_path, universe, memory_kinds, exported);
+                    stdin_rank, report_path, named_files, universe, memory_kinds, exported);
   }
 };
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "server/job/barrier.hpp"
+#include "server/job/signals.hpp"
 #include "server/job/spec.hpp"
 #include "server/job/whereabouts.hpp"
 #include "server/job/wishes.hpp"
@@ -31,11 +32,6 @@ constexpr bool is_crash_signal(int signal) {
   return std::ranges::count(crashes, signal) > 0;
 }
 
-// Whether the job ends when the launcher gets this signal.
-constexpr bool is_terminating(int signal) {
-  return signal == SIGINT || signal == SIGTERM || signal == SIGHUP || signal == SIGQUIT;
-}
-
 struct Exit {
   int code = 0;
   int signal = 0;
@@ -45,6 +41,11 @@ struct Exit {
   bool operator==(const Exit&) const = default;
   auto fields() { return std::tie(code, signal, dumped_core); }
 };
+
+// Whether it died of a signal that ends jobs, or is a shell that reports such a death.
+inline bool is_end_by_signal(const Exit& exit) {
+  return is_terminating(exit.status() - signal_status_base);
+}
 
 enum class CauseKind : std::uint8_t {
   none,

@@ -5,15 +5,14 @@
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
-#include <algorithm>
 #include <thread>
 
 #include "libupmi/base/text.hpp"
 #include "server/io/pipe.hpp"
 #include "server/io/signals.hpp"
-#include "server/mpi/segments.hpp"
 #include "server/pmix/scratch.hpp"
 #include "server/process/children.hpp"
+#include "server/process/proc.hpp"
 
 namespace upmi::launch {
 namespace {
@@ -73,7 +72,8 @@ void obey_pending_stop(int supervisor) {
   io::pass_to_supervisor(supervisor, SIGCONT);
 }
 
-// timeout(1) signals its child and then its whole group, which must not count as two.
+// timeout(1) signals its child and then its whole group, which must not count as two. The wait also
+// lets a scheduler that signals every process reach the supervisor first.
 void swallow_echo(int signal) {
   const sigset_t same = only(signal);
   const timespec moment{0, 5'000'000};
@@ -89,14 +89,17 @@ Exit wait_for(int supervisor, sigset_t handled) {
     poll(&ready, 1, -1);
     obey_pending_stop(supervisor);
     const timespec no_wait{};
-    const int signal = sigtimedwait(&handled, nullptr, &no_wait);
+    siginfo_t info{};
+    const int signal = sigtimedwait(&handled, &info, &no_wait);
     if (signal == SIGCHLD) {
       process::reap_children([&](int pid, const Exit& exit) {
         if (pid == supervisor) result = exit;
       });
     } else if (signal > 0 && signal < SIGRTMIN) {
-      if (is_terminating(signal)) swallow_echo(signal);
-      io::pass_to_supervisor(supervisor, signal);
+      if (signal != SIGCONT) swallow_echo(signal);
+      io::pass_to_supervisor(
+          supervisor, signal,
+          info.si_code == SI_KERNEL ? SignalRoute::terminal : SignalRoute::front);
     }
   }
   return *result;
@@ -105,12 +108,12 @@ Exit wait_for(int supervisor, sigset_t handled) {
 }  // namespace
 
 std::optional<int> fork_supervisor(FrontOptions options) {
-  const std::time_t began = std::time(nullptr);
   fill_closed_streams();
   const sigset_t& handled = io::block_launcher_signals();
   restore_default_actions();
   prctl(PR_SET_CHILD_SUBREAPER, options.adopts_orphans ? 1 : 0);
-  const std::vector<int> not_ours = process::list_children();
+  // A script may have started these before it ran `exec upmi`. The front adopts their orphans too.
+  const bool has_bystanders = !process::list_children().empty();
   io::Pipe typed =
       options.relays_terminal && isatty(STDIN_FILENO) != 0 ? io::Pipe::open() : io::Pipe{};
 
@@ -128,15 +131,18 @@ std::optional<int> fork_supervisor(FrontOptions options) {
   if (typed.writer) std::thread(copy_terminal, std::move(typed.writer)).detach();
   const Exit exit = wait_for(supervisor, handled);
   if (exit.status() != 0) {
-    process::kill_descendants([&](int pid) { return std::ranges::count(not_ours, pid) > 0; });
+    process::kill_descendants([&](int pid) { return has_bystanders && getsid(pid) != supervisor; });
   }
   if (exit.signal != 0) {
     pmix::remove_leftovers();
-    mpi::remove_segments(began);
     write_all(STDERR_FILENO, concat("upmi: the supervisor on ", printable(host_name()), ' ',
                                     describe(exit), "; killed its ranks\n"));
   }
   return exit.status();
+}
+
+bool signals_whole_job(int sender) {
+  return sender > 0 && process::descends_from(getppid(), sender) && !process::is_shell(sender);
 }
 
 }  // namespace upmi::launch

@@ -16,4 +16,9 @@ struct FrontOptions {
 // Returns twice: with nothing in the supervisor, and in the front with the status to exit with.
 std::optional<int> fork_supervisor(FrontOptions options);
 
+// In the supervisor: whether a signal from this process has gone to the ranks as well. A scheduler
+// or a service manager started the launcher, and signals the whole tree of processes below it. A
+// user's shell or pkill finds processes by name, and so reaches only upmi's two.
+bool signals_whole_job(int sender);
+
 }  // namespace upmi::launch

@@ -23,6 +23,9 @@ int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report
 
   if (verdict.cause.kind == CauseKind::none) {
     verdict.cause = console.loss().value_or(remote.loss().value_or(Cause{}));
+  } else if (const auto loss = console.loss();
+             loss && loss->kind == CauseKind::launcher_failed && loss->text != verdict.cause.text) {
+    verdict.remarks.push_back("also: " + loss->text);
   }
   for (const std::string& line : describe(verdict)) console.say(line);
   if (const auto fd = report.standard_stream()) {
@@ -55,6 +58,7 @@ Root::Root(io::Loop& loop, const Job& job, Supervisor::Setup setup, Supervisor::
 Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {
   hooks.conclude = [this](Verdict verdict) { verdict_ = std::move(verdict); };
   hooks.ranks_gone = [this] { check_patience(); };
+  hooks.hurried = [this] { hurry(); };
   hooks.tell_where = [this](engine::Tell tell) {
     replies_.extract(tell.serial).mapped()(std::move(tell.where));
   };
@@ -78,17 +82,19 @@ void Root::ask_where(View view, std::function<void(WhereAnswer)> reply) {
 
 void Root::console_changed() {
   // If the job is ending anyway, ranks that are cleaning up may go on without their output.
-  if (const auto loss = console_.loss(); loss && !leaving_) supervisor_.fail(*loss);
+  if (const auto loss = console_.loss(); loss && !leaving_) {
+    supervisor_.tell([&](engine::Engine& engine) { engine.lose_output(*loss); });
+  }
   remote_.console_has_room();
   supervisor_.output_has_room();
 }
 
-void Root::signalled(int signal, bool through_front) {
+void Root::signalled(int signal, SignalRoute route) {
   if (is_terminating(signal)) {
     leave({CauseKind::interrupted, signal_status_base + signal,
            concat("received ", describe_signal(signal), " before all output had been read")});
   }
-  supervisor_.signalled(signal, through_front);
+  supervisor_.signalled(signal, route);
 }
 
 void Root::front_lost() {
@@ -96,6 +102,7 @@ void Root::front_lost() {
   const Cause cause{CauseKind::launcher_failed, 1,
                     concat("the launcher on ", printable(host), " was killed"), host};
   leave(cause);
+  hurry();
   supervisor_.fail(cause);
 }
 
@@ -104,9 +111,15 @@ void Root::leave(Cause why) {
   check_patience();
 }
 
+void Root::hurry() {
+  patience_ = Duration{};
+  check_patience();
+}
+
 // A launcher that is to exit stops waiting for a stalled reader, but only once its ranks are gone.
 void Root::check_patience() {
-  if (leaving_ && supervisor_.ranks_gone()) console_.limit_patience(*leaving_);
+  if (leaving_ && patience_ && supervisor_.ranks_gone())
+    console_.limit_patience(*leaving_, *patience_);
 }
 
 int Root::finish(ReportFile& report) {

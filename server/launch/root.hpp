@@ -29,7 +29,7 @@ class Root {
   Supervisor& supervisor() { return supervisor_; }
   output::Sink& console() { return console_; }
 
-  void signalled(int signal, bool through_front);
+  void signalled(int signal, SignalRoute route);
   void front_lost();
 
   // Runs the job to its end, prints the verdict and writes the report. Returns the job's status.
@@ -41,6 +41,7 @@ class Root {
   void ask_where(View view, std::function<void(WhereAnswer)> reply);
   void console_changed();
   void leave(Cause why);
+  void hurry();
   void check_patience();
 
   io::Loop& loop_;
@@ -52,6 +53,8 @@ class Root {
   InquiryDesk desk_;
   std::map<std::uint32_t, std::function<void(WhereAnswer)>> replies_;  // By the look's serial.
   std::optional<Cause> leaving_;  // Set once the launcher has been told to exit.
+  // From then on, a reader of the output may stall for as long as the ranks had to exit.
+  std::optional<Duration> patience_ = job_.spec.rules.kill_after;
   std::optional<Verdict> verdict_;
 };
 

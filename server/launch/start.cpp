@@ -2,6 +2,7 @@
 
 #include "server/io/pipe.hpp"
 #include "server/io/signals.hpp"
+#include "server/launch/front.hpp"
 #include "server/launch/root.hpp"
 #include "server/launch/setup.hpp"
 #include "server/launch/survey.hpp"
@@ -32,9 +33,10 @@ int run_on_this_host(JobSpec spec, int slots) {
   io::Loop loop;
   Root root(loop, job, {.host_name = host_name(), .input = io::copy_of_stdin()});
   const io::Signals signals(
-      loop, {.signalled = [&](int signal, bool front) { root.signalled(signal, front); },
+      loop, {.signalled = [&](int signal, SignalRoute route) { root.signalled(signal, route); },
              .child_exited = [&] { root.supervisor().reap(); },
-             .front_lost = [&] { root.front_lost(); }});
+             .front_lost = [&] { root.front_lost(); },
+             .manages_job = signals_whole_job});
   return root.finish(report);
 }
 

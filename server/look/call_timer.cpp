@@ -66,8 +66,11 @@ bool only_waits_in(const Thread& thread, const Call& call) {
 
 // A progress thread, or a worker of a pool that has no work. A thread of the C library's own is
 // neither: it waits for a timer or for I/O, and then calls the program.
-bool is_idle(const Thread& thread, const Call& call) {
-  return thread.stack.complete && call.caller == thread.stack.entries.size() &&
+// Without a stop, the outer frames of a sleeper may stay unknown. That doubt is too small to
+// withhold a notice, which is all that a passive look can lead to.
+bool is_idle(const Thread& thread, const Call& call, bool passive) {
+  return (thread.stack.complete || (passive && thread.halt)) &&
+         call.caller == thread.stack.entries.size() &&
          !std::ranges::all_of(thread.stack.entries, is_system, &Stack::Entry::frame) &&
          (thread.activity == Activity::running || thread.activity == Activity::sleeping);
 }
@@ -96,7 +99,7 @@ Findings CallTimer::update(Sampler& sampler, const Occasion& occasion) {
       findings.any_awaits_peer |= call.kind == Kind::with_peers;
     } else {
       at_work |= calls_.erase(thread.id.tid) > 0;
-      at_work |= !is_idle(thread, call) && !sleeps_on(sampler, thread, findings);
+      at_work |= !is_idle(thread, call, occasion.passive) && !sleeps_on(sampler, thread, findings);
     }
   }
   at_work |=

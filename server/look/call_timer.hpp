@@ -24,6 +24,7 @@ class CallTimer {
     bool in_barrier = false;
     bool may_stay_attached = true;  // No debugger can attach meanwhile.
     Deadline deadline;
+    bool passive = false;  // As in Look.
   };
 
   // After the threads' stacks are known.

@@ -38,7 +38,7 @@ std::uint64_t bit_of(int signal) { return std::uint64_t{1} << (signal - 1); }
 // The kernel drops an ignored signal at once, unless the thread is traced. That one it wakes.
 std::uint64_t unfelt_signals(int tid) {
   const auto status = process::ThreadStatus::of({tid, tid});
-  std::uint64_t unfelt = status.blocked_or_ignored;
+  std::uint64_t unfelt = status.blocked | status.ignored;
   for (const int signal : {SIGCHLD, SIGCONT, SIGURG, SIGWINCH}) {
     if (!status.catches(signal)) unfelt |= bit_of(signal);
   }

@@ -54,13 +54,14 @@ int program_of(const engine::LookAt::Subject& rank) {
 // Any read of a process's memory can block for good, with the thread that tried it. That thread
 // then keeps the subject, and nobody else touches it.
 struct Examiner::Subject {
-  void sample(Deadline deadline, Deadline hold_until) {
+  void sample(Deadline deadline, const Schedule& schedule) {
     const int pid = program_of(rank);
     if (!sampler || sampler->pid() != pid) {
       timer = {};
       sampler = std::make_unique<Sampler>(pid);
     }
-    if (process::descends_from(pid, getpid())) return sampler->sample_all(deadline, hold_until);
+    if (process::descends_from(pid, getpid()))
+      return sampler->sample_all(deadline, schedule.held_until, schedule.passive);
     sampler->threads.clear();
     if (kill(pid, 0) == 0) sampler->obstacle = {"/proc does not show it; mount one that does"};
   }
@@ -124,14 +125,15 @@ engine::Sighting Examiner::look(const engine::LookAt& order) {
                                            : usual_sampling;
   std::string trouble;
   const Subjects seen = take_stacks(
-      choose(order), {began + sampling, deadline, is_crowded ? deadline : Deadline{}}, trouble);
+      choose(order), {began + sampling, deadline, is_crowded ? deadline : Deadline{}, look.passive},
+      trouble);
   if (is_crowded) held_ = seen;
 
   engine::LookAt missed = order;
   std::erase_if(missed.subjects, [&](const auto& each) { return subjects_.contains(each.rank); });
   engine::Sighting sighting = missed.unanswered(host_);
   if (look.timing) {
-    sighting.findings.add(time_calls(seen, *look.timing, deadline));
+    sighting.findings.add(time_calls(seen, look, deadline));
     if (const auto why = seen.empty() ? std::nullopt : Helper::why_missing()) {
       sighting.findings.obstacle = {concat("on ", host_, ", ", *why), true};
     }
@@ -155,7 +157,7 @@ Examiner::Subjects Examiner::take_stacks(Subjects subjects, const Schedule& sche
   // A sampler gives up on single threads a little earlier.
   const Deadline threads_by = sampled_by - 100ms;
   subjects = for_each(
-      subjects, [=](Subject& each) { each.sample(threads_by, schedule.held_until); }, sampled_by);
+      subjects, [=](Subject& each) { each.sample(threads_by, schedule); }, sampled_by);
   try {
     if (const auto why = Helper::why_missing()) throw std::runtime_error(*why);
     unwind(subjects, deadline);
@@ -206,12 +208,14 @@ void Examiner::unwind(const Subjects& subjects, Deadline deadline) {
   }
 }
 
-engine::Findings Examiner::time_calls(const Subjects& subjects, const engine::Look::Timing& timing,
+engine::Findings Examiner::time_calls(const Subjects& subjects, const engine::Look& look,
                                       Deadline deadline) {
-  const CallTimer::Occasion common{.timing = timing,
-                                   .host = host_,
-                                   .may_stay_attached = now() >= debuggers_welcome_until_,
-                                   .deadline = deadline - 100ms};
+  const CallTimer::Occasion common{
+      .timing = look.timing.value(),
+      .host = host_,
+      .may_stay_attached = !look.passive && now() >= debuggers_welcome_until_,
+      .deadline = deadline - 100ms,
+      .passive = look.passive};
   const auto update = [common](Subject& subject) {
     CallTimer::Occasion occasion = common;
     occasion.rank = subject.rank.rank;

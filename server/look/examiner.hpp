@@ -28,6 +28,7 @@ class Examiner {
     Deadline sampled_by;
     Deadline unwound_by;
     Deadline held_until;
+    bool passive = false;
   };
   using Subjects = std::vector<std::shared_ptr<Subject>>;
 
@@ -38,7 +39,7 @@ class Examiner {
   // Returns those that have answered. Leaves `trouble` if their stacks could not be made.
   Subjects take_stacks(Subjects subjects, const Schedule& schedule, std::string& trouble);
   void unwind(const Subjects& subjects, Deadline deadline);
-  engine::Findings time_calls(const Subjects& subjects, const engine::Look::Timing& timing,
+  engine::Findings time_calls(const Subjects& subjects, const engine::Look& look,
                               Deadline deadline);
   Whereabouts list_places(const Subjects& subjects, const View& view, Deadline deadline);
   std::map<int, PythonStacks> ask_python(const Subjects& subjects, Deadline deadline);

@@ -12,6 +12,7 @@ look_lib = static_library(
     'examiner.cpp',
     'helper.cpp',
     'looker.cpp',
+    'perf_sample.cpp',
     'places.cpp',
     'sampler.cpp',
     'side_by_side.cpp',

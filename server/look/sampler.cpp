@@ -12,6 +12,7 @@
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/look/calls.hpp"
+#include "server/look/perf_sample.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::look {
@@ -132,6 +133,7 @@ struct Sampler::Attempt {
   Thread* thread = nullptr;
   bool insists = false;
   bool slept_in_transfer = false;
+  std::shared_ptr<PerfSample> perf;
   std::optional<Reading> first;
   std::optional<Reading> awake_since;
   std::optional<Reading> idle_since;  // Its time in the kernel has not grown since.
@@ -143,8 +145,9 @@ std::shared_ptr<Tracer> Sampler::tracer_of(int tid) {
   return tracer;
 }
 
-void Sampler::sample_all(Deadline deadline, Deadline hold_until) {
-  hold_until_ = hold_until;
+void Sampler::sample_all(Deadline deadline, Deadline hold_until, bool passive) {
+  hold_until_ = passive ? Deadline{} : hold_until;
+  passive_ = passive;
   threads.clear();
   obstacle.reset();
   const std::vector<int> tids = process::numbered_entries(concat(pid_, "/task"));
@@ -197,15 +200,26 @@ bool Sampler::try_to_sample(Attempt& attempt, Deadline deadline) {
   if (status.tracer != 0 && !is_ours) {
     obstacle = {concat("a debugger or another tracer (pid ", status.tracer, ") is attached"), true};
   }
+  if (passive_ && attempt.perf && (thread.capture = attempt.perf->take())) return true;
   if (thread.activity != Activity::running) return sample_sleeper(attempt, status, deadline);
 
   const process::Stat stat(thread.id.folder());
   const Attempt::Reading current{now(), status, stat.number(StatField::user_time),
                                  stat.number(StatField::system_time)};
-  if (attempt.is_calm(current)) return obstacle || stop_and_capture(thread, status, deadline);
+  const bool is_calm = attempt.is_calm(current);
+  if (passive_ && !begin_perf_sample(attempt)) return true;
+  if (!passive_ && is_calm) return obstacle || stop_and_capture(thread, status, deadline);
   thread.works_in_kernel =
       current.system_ticks - attempt.first.value_or(current).system_ticks > most_system_ticks;
   return thread.works_in_kernel;
+}
+
+// Returns false if the kernel allows none. A lack of locked memory passes as other samples end.
+bool Sampler::begin_perf_sample(Attempt& attempt) try {
+  if (!attempt.perf) attempt.perf = std::make_shared<PerfSample>(attempt.thread->id.tid);
+  return true;
+} catch (const SystemError& error) {
+  return error.number == ENOMEM;
 }
 
 bool Sampler::sample_sleeper(Attempt& attempt, const ThreadStatus& status, Deadline deadline) try {
@@ -213,7 +227,7 @@ bool Sampler::sample_sleeper(Attempt& attempt, const ThreadStatus& status, Deadl
   thread.halt = Halt::of(thread.id);
   if (!thread.halt) return false;
   attempt.slept_in_transfer |= !thread.halt->is_a_wait();
-  if (attempt.insists && !obstacle && may_stop(thread) &&
+  if (attempt.insists && !passive_ && !obstacle && may_stop(thread) &&
       stop_and_capture(thread, status, deadline) && thread.capture) {
     return true;
   }

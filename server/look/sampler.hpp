@@ -1,8 +1,8 @@
-// Captures the threads of one process, so that the program does not notice.
+// Captures the threads of one process.
 //
 // A stop makes some system calls return early, and the tracer can make up for only the common ones.
 // So a thread that sleeps is read from /proc instead, and one that runs is stopped only while it is
-// seen to compute.
+// seen to compute. A passive look stops no thread: it has perf sample those that run.
 #pragma once
 
 #include <map>
@@ -36,7 +36,7 @@ class Sampler {
   int pid() const { return pid_; }
 
   // A thread that has to be stopped stays so until let_go(), or `hold_until`.
-  void sample_all(Deadline deadline, Deadline hold_until);
+  void sample_all(Deadline deadline, Deadline hold_until, bool passive);
   void let_go() {
     for (auto& each : tracers_) each.second->hold_until({});
   }
@@ -66,10 +66,12 @@ class Sampler {
   bool try_to_sample(Attempt& attempt, Deadline deadline);
   bool sample_sleeper(Attempt& attempt, const process::ThreadStatus& status, Deadline deadline);
   bool stop_and_capture(Thread& thread, const process::ThreadStatus& status, Deadline deadline);
+  static bool begin_perf_sample(Attempt& attempt);
   void note_refusal(int error);
 
   int pid_;
   Deadline hold_until_{};
+  bool passive_ = false;
   std::map<int, std::shared_ptr<Tracer>> tracers_;
   std::map<int, Remembered> remembered_;
 };

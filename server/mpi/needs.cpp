@@ -9,6 +9,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/mpi/search.hpp"
 #include "server/process/installation.hpp"
+#include "server/process/proc.hpp"
 #include "server/process/program_path.hpp"
 
 namespace upmi::mpi {
@@ -82,6 +83,32 @@ bool names_any(const ElfFile& file, std::initializer_list<std::string_view> symb
                              [&](std::string_view each) { return file.names_symbol(each); });
 }
 
+// Such as gzip, tar or ls, which would then refuse to write, or write something else. Shells,
+// interpreters and wrappers may ask too, but the programs that they run need the terminal.
+bool is_tool_that_asks_for_terminal(const Program& program, const LinkedFile& file) {
+  if (!file.elf.names_symbol("isatty") || file.elf.names_symbol("dlopen") ||
+      process::is_path_of_shell(file.path)) {
+    return false;
+  }
+  const auto is_program = [&](const std::string& word) {
+    const auto found =
+        process::find_program(word, program.directory, variable_for(program, "PATH"));
+    return found && found->executable;
+  };
+  return !names_any(file.elf, {"execv", "execl", "posix_spawn"}) ||
+         std::none_of(program.argv.begin() + 1, program.argv.end(), is_program);
+}
+
+Needs needs_of_static(const ElfFile& file) {
+  // Every PMIx client reads a variable whose name starts like this.
+  if (file.may_hold_constant("PMIX_SERVER_URI")) return {};
+  // Besides libupmi, it is the MPICH family that has PMI built in, and that turns stdio's buffer
+  // off.
+  return {
+      .pmi = true,
+      .plain_output = file.may_hold_constant("PMI_FD") && !file.may_hold_constant("UPMI_METHODS")};
+}
+
 // `on_own_file` sees the program, and each of its libraries that is not part of an MPI or a PMI.
 Needs needs_of_libraries(const Program& program, LinkedFile executable,
                          const std::function<void(const ElfFile&)>& on_own_file = {}) {
@@ -147,11 +174,14 @@ std::optional<LinkedFile> find_executable(const Program& program) {
 Needs needs_of(const Program& program) {
   auto found = find_executable(program);
   if (!found) return {};
-  if (is_launcher(program.argv.at(0), found->elf)) return {.pmi = true, .launcher = true};
-  // Every PMIx client reads a variable whose name starts like this.
-  if (found->elf.is_static()) return {.pmi = !found->elf.may_hold_constant("PMIX_SERVER_URI")};
-  if (is_upmi_command(found->path)) return {.pmi = true};
-  return needs_of_libraries(program, std::move(*found));
+  if (is_launcher(program.argv.at(0), found->elf))
+    return {.pmi = true, .launcher = true, .plain_output = true};
+  if (found->elf.is_static()) return needs_of_static(found->elf);
+  if (is_upmi_command(found->path)) return {.pmi = true, .plain_output = true};
+  const bool is_tool = is_tool_that_asks_for_terminal(program, *found);
+  Needs needs = needs_of_libraries(program, std::move(*found));
+  needs.plain_output = is_tool && !needs.pmi && !needs.pmix;
+  return needs;
 }
 
 bool may_spawn(const Program& program) {

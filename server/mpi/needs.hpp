@@ -13,6 +13,8 @@ struct Needs {
   // It links a libpmi.so.0 that is missing, or is Slurm's, which exchanges nothing under upmi.
   bool drop_in = false;
   std::string libpmix;  // The path of the one that it links.
+  // It does its own buffering, and a terminal would not help, or would change what it writes.
+  bool plain_output = false;
 };
 
 // Nothing is set if the program does not show it, or is not found.

@@ -18,6 +18,7 @@ std::optional<std::string> obstacle_to_pmix() {
 Needs provide_for(Program& program) {
   Needs needs = needs_of(program);
   program.is_launcher = needs.launcher;
+  program.wants_terminal = !needs.plain_output;
   if (!needs.drop_in) return needs;
   const auto drop_in = process::find_private_file("compat/libpmi.so.0", "libupmi");
   if (!drop_in) {
@@ -76,7 +77,10 @@ void check_served(Program& program, PmiOffer offer) {
 }  // namespace
 
 PmiOffer choose_offer(std::vector<Program>& programs, PmiOffer asked) {
-  if (asked == PmiOffer::none) return asked;
+  if (asked == PmiOffer::none) {
+    for (Program& program : programs) program.wants_terminal = !needs_of(program).plain_output;
+    return asked;
+  }
   if (asked == PmiOffer::automatic) return offer_for(programs);
   if (const auto obstacle = asked == PmiOffer::pmi ? std::nullopt : obstacle_to_pmix()) {
     throw UsageError(concat("cannot offer PMIx: ", *obstacle));

@@ -2,10 +2,23 @@
 #pragma once
 
 #include <ctime>
+#include <set>
+#include <string>
 
 namespace upmi::mpi {
 
-// Removes those of this user's that were made at `since` or later, and that nobody uses any more.
-void remove_segments(std::time_t since);
+// Most of these files have random names, which do not tell whose they are. A file is this job's if
+// a process of the job has it open or mapped.
+class Segments {
+ public:
+  // Call before anything ends the ranks.
+  void note_those_in_use();
+  // Removes the noted files, unless another job still uses them.
+  void remove() const;
+
+ private:
+  std::time_t began_ = std::time(nullptr);
+  std::set<std::string> paths_;
+};
 
 }  // namespace upmi::mpi

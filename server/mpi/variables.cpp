@@ -163,8 +163,4 @@ process::Environment open_mpi_program_variables(const std::vector<Program>& prog
   return variables;
 }
 
-// Open MPI leaves it to a terminal to make stdio write line by line. Without one, a job would show
-// no progress, and lose its output when killed.
-bool wants_terminals(const Job& job) { return job.spec.pmi == PmiOffer::pmix; }
-
 }  // namespace upmi::mpi

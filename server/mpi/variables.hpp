@@ -36,7 +36,4 @@ process::Environment open_mpi_variables(const RankPlace& place);
 process::Environment open_mpi_program_variables(const std::vector<Program>& programs, int appnum,
                                                 const std::string& directory);
 
-// Whether each rank should get a terminal as its standard output, even if the launcher has none.
-bool wants_terminals(const Job& job);
-
 }  // namespace upmi::mpi

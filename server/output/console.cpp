@@ -21,7 +21,7 @@ namespace {
 constexpr std::size_t high_water = std::size_t{512} << 10;
 // A reader that takes less than one write within our patience has stalled.
 constexpr std::size_t largest_write = std::size_t{64} << 10;
-constexpr std::chrono::seconds patience{2};
+constexpr Duration least_patience = std::chrono::seconds{2};
 
 }  // namespace
 
@@ -32,7 +32,7 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
   Writer(int fd, std::string name, std::shared_ptr<const Descriptor> button, Descriptor file = {})
       : fd_(fd), file_(std::move(file)), name_(std::move(name)), button_(std::move(button)) {}
 
-  void write(std::string_view bytes) {
+  void write(std::string_view bytes, Author author) {
     if (bytes.empty()) return;
     {
       const std::lock_guard lock(mutex_);
@@ -40,6 +40,7 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
       if (queued_.empty() && !busy_) bytes.remove_prefix(write_without_waiting(bytes));
       if (bytes.empty()) return;
       queued_ += bytes;
+      queue_has_output_ |= author != Author::upmi();
     }
     if (start_thread()) {
       changed_.notify_one();
@@ -106,6 +107,7 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
     std::unique_lock lock(mutex_);
     writing_.clear();
     writing_.swap(queued_);
+    const bool has_output = std::exchange(queue_has_output_, false);
     busy_ = true;
     ring_if_awaited();
     lock.unlock();
@@ -116,7 +118,7 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
     }
     lock.lock();
     busy_ = false;
-    if (error != 0) {
+    if (error != 0 && has_output) {
       error_ = error;
       closed_ = true;
       awaited_ = true;  // The loop has to learn of the loss, whether or not it asked.
@@ -143,6 +145,7 @@ class Console::Writer : public std::enable_shared_from_this<Writer> {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::string queued_;
+  bool queue_has_output_ = false;  // And not only upmi's own words.
   bool busy_ = false;
   bool awaited_ = false;
   bool closed_ = false;
@@ -182,8 +185,8 @@ Console::~Console() {
 
 void Console::write(Stream stream, Author author, std::string_view bytes) {
   Writer& writer = author == Author::upmi() ? *writers_[index_of(stream)] : for_ranks(stream);
-  writer.write(writer.line().separator_for(author, bytes));
-  writer.write(bytes);
+  writer.write(writer.line().separator_for(author, bytes), author);
+  writer.write(bytes, author);
 }
 
 bool Console::full(Stream stream) const {
@@ -209,8 +212,10 @@ std::optional<Cause> Console::loss() const {
   return gave_up_ ? impatience_ : std::nullopt;
 }
 
-void Console::limit_patience(Cause why) {
-  if (impatience_) return;
+void Console::limit_patience(Cause why, Duration limit) {
+  limit = std::max(limit, least_patience);
+  if (impatience_ && limit >= limit_) return;
+  limit_ = limit;
   impatience_ = std::move(why);
   watch_progress();
 }
@@ -220,7 +225,7 @@ void Console::watch_progress() {
     // A writer with nothing to do has not begun to stall.
     progress_[i] = writers_[i]->progress() - (writers_[i]->flushed() ? 1 : 0);
   }
-  patience_.start(patience);
+  patience_.start(limit_);
 }
 
 void Console::check_progress() {

@@ -29,11 +29,13 @@ class Console : public Sink {
   bool flushed(Stream stream) const;
   bool flushed() const { return flushed(Stream::out) && flushed(Stream::err); }
 
-  // Why output has been dropped, if it has: a write failed, or patience ran out.
+  // Why output has been dropped, if it has: a write of the ranks' words failed, or patience ran
+  // out. A notice that cannot be written is no loss.
   std::optional<Cause> loss() const;
 
-  // From now on a reader that stalls is given up on, and `why` is then the loss.
-  void limit_patience(Cause why);
+  // From now on a reader that stalls for `limit`, or for 2 s if that is longer, is given up on.
+  // `why` is then the loss. A later call can only shorten the limit.
+  void limit_patience(Cause why, Duration limit = {});
 
  private:
   class Writer;
@@ -48,6 +50,7 @@ class Console : public Sink {
   std::array<std::shared_ptr<Writer>, 4> writers_;
   std::array<std::uint64_t, 4> progress_{};
   std::optional<Cause> impatience_;
+  Duration limit_{};
   bool gave_up_ = false;
 };
 

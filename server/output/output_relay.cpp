@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "libupmi/base/text.hpp"
+#include "server/io/pipe.hpp"
 
 namespace upmi::output {
 namespace {
@@ -20,9 +21,10 @@ constexpr std::size_t labelled_read_size = std::size_t{32} << 10;
 constexpr std::size_t most_sources_to_enlarge = 32;
 // More than a pseudo-terminal holds, which is more than it will admit to.
 constexpr std::size_t terminal_capacity = std::size_t{128} << 10;
-// How long an unfinished line waits for its end, if it is to be shown without one.
-constexpr std::chrono::milliseconds terminal_pause{50};
-constexpr std::chrono::milliseconds log_pause{500};
+// How long an unfinished line waits for its end before it is passed on without one.
+constexpr std::chrono::milliseconds eager_pause{50};
+constexpr std::chrono::milliseconds log_pause{1000};
+constexpr std::size_t stdio_block = 4096;
 
 // A progress bar overwrites its line, so each redraw needs the label again.
 void append_with_labels(std::string& out, std::string_view line, std::string_view label) {
@@ -48,7 +50,7 @@ OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
       watched_(loop,
                [this] {
                  read_ready();
-                 if (all_closed()) on_closed_();
+                 if (open_ == 0) on_closed_();
                }),
       pause_(loop, [this] { show_unfinished_lines(); }) {}
 
@@ -69,13 +71,14 @@ void OutputRelay::print(const RankId& rank, std::string_view text) {
   emit(source, concat(text, text.ends_with('\n') ? "" : "\n"));
 }
 
-std::vector<RankId> OutputRelay::open_sources() const {
-  std::vector<RankId> ranks;
+std::map<std::string, RankId> OutputRelay::open_pipes() const {
+  std::map<std::string, RankId> pipes;
   for (const Source& source : sources_) {
     pollfd state{source.pipe.get(), 0, 0};
-    if (source.pipe && poll(&state, 1, 0) == 0) ranks.push_back(source.rank);
+    if (source.pipe && poll(&state, 1, 0) == 0)
+      pipes.emplace(io::Pipe::name_of_writer(source.pipe), source.rank);
   }
-  return ranks;
+  return pipes;
 }
 
 void OutputRelay::resume() { watched_.set_active(!finishing_ && !sink_.full(stream_)); }
@@ -106,7 +109,13 @@ std::size_t OutputRelay::read_from(Source& source, std::size_t limit) {
     fcntl(source.pipe.get(), F_SETPIPE_SZ, static_cast<int>(large_pipe_size));
   }
   bytes_read_ += size;
-  take(source, {buffer_->bytes, size});
+  source.bytes_read += size;
+  const std::string_view bytes(buffer_->bytes, size);
+  if (source.file.is_verbatim && source.file.descriptor) {
+    write(source, bytes);
+  } else {
+    take(source, bytes);
+  }
   return size;
 }
 
@@ -123,9 +132,8 @@ void OutputRelay::take(Source& source, std::string_view bytes) {
     emit(source, lines);
   }
   if (bytes.empty()) return;
-  source.redrawn |= bytes.find('\r') != std::string_view::npos;
   if (source.unfinished.empty()) source.unfinished_since = io::monotonic_now();
-  if (shows_unfinished(source) && !pause_.running()) pause_.start(terminal_pause);
+  if (!pause_.running()) pause_.start(eager_pause);
   source.unfinished += bytes;
   if (source.unfinished.size() > longest_line) emit_unfinished(source);
 }
@@ -158,7 +166,6 @@ void OutputRelay::write(Source& source, std::string_view bytes) {
 }
 
 void OutputRelay::emit_unfinished(Source& source) {
-  source.redrawn = false;
   emit(source, std::exchange(source.unfinished, {}));
 }
 
@@ -172,15 +179,20 @@ void OutputRelay::close(Source& source) {
   source.file = {};
 }
 
+// stdio writes a full buffer wherever the line stands. That is no prompt, and the rest will follow.
+bool OutputRelay::shows_unfinished(const Source& source) const {
+  return is_eager() || source.bytes_read % stdio_block != 0;
+}
+
 void OutputRelay::show_unfinished_lines() {
   const Duration now = io::monotonic_now();
   for (Source& source : sources_) {
     if (source.unfinished.empty() || !shows_unfinished(source)) continue;
-    const Duration pause = style_.terminal ? terminal_pause : log_pause;
+    const Duration pause = is_eager() ? eager_pause : log_pause;
     if (now - source.unfinished_since >= pause && !sink_.full(stream_)) {
       emit_unfinished(source);
     } else if (!pause_.running()) {
-      pause_.start(terminal_pause);
+      pause_.start(eager_pause);
     }
   }
 }

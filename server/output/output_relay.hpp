@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,6 +19,7 @@ namespace upmi::output {
 struct RankFile {
   Descriptor descriptor;
   std::string path;
+  bool is_verbatim = false;  // It gets the bytes as they come, with no label.
 };
 
 class OutputRelay {
@@ -26,7 +28,7 @@ class OutputRelay {
     std::string label;  // A pattern.
     PatternFacts facts;
     bool files_are_copies = false;
-    bool terminal = false;  // Someone is watching, so prompts and progress bars must show.
+    bool terminal = false;  // Someone is watching, so unfinished lines must show at once.
   };
 
   // `on_closed` is called whenever the last open pipe has ended, and `on_error` if a file cannot
@@ -43,9 +45,8 @@ class OutputRelay {
 
   // Reads what is there, as far as the sink has room.
   void read_ready();
-  // The ranks whose pipes are still open, since something that they started holds them.
-  std::vector<RankId> open_sources() const;
-  bool all_closed() const { return open_ == 0; }
+  // The pipes that some process can still write to, by the name that /proc gives its end.
+  std::map<std::string, RankId> open_pipes() const;
   std::uint64_t bytes_read() const { return bytes_read_; }
 
   // Passes on what the pipes hold now, without waiting for their end: a daemon may keep one open.
@@ -61,8 +62,8 @@ class OutputRelay {
     std::string unfinished;
     Duration unfinished_since{};
     std::size_t left_at_finish = 0;
+    std::uint64_t bytes_read = 0;
     bool mid_line = false;  // The sink has the start of the current line.
-    bool redrawn = false;   // `unfinished` has a carriage return, as a progress bar has.
     bool enlarged = false;
   };
 
@@ -80,7 +81,9 @@ class OutputRelay {
   void emit_unfinished(Source& source);
   void close(Source& source);
   void show_unfinished_lines();
-  bool shows_unfinished(const Source& source) const { return style_.terminal || source.redrawn; }
+  bool shows_unfinished(const Source& source) const;
+  // Nobody else could come between the parts of its lines, or somebody is watching.
+  bool is_eager() const { return style_.terminal || style_.facts.job_size == 1; }
 
   Sink& sink_;
   Stream stream_;

@@ -44,6 +44,7 @@ class Gate {
   void close(engine::ProcessId id);
   // Returns false if `pid` is not one of its own.
   bool exited(int pid, const Exit& exit);
+  bool has_started(int pid) { return libraries_.with_pid(pid) != nullptr; }
   // Once no rank is left.
   void stop();
 

@@ -64,6 +64,16 @@ std::vector<int> list_children() {
   return pids.empty() && is_child(-1) ? guess_children() : pids;
 }
 
+std::vector<int> list_descendants() {
+  std::vector<int> descendants;
+  const bool has_proc = proc_shows_own_processes();
+  for (const int child : list_children()) {
+    for (const int pid : has_proc ? family_of(child) : std::vector{child})
+      descendants.push_back(pid);
+  }
+  return descendants;
+}
+
 // A killed child's children become ours, so repeat until there are none.
 std::vector<int> kill_descendants(const std::function<bool(int pid)>& is_spared) {
   constexpr std::chrono::seconds patience{2};

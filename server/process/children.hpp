@@ -18,6 +18,8 @@ bool reap_children(const std::function<void(int pid, const Exit&)>& on_exit,
 void await_children(Duration limit);
 
 std::vector<int> list_children();
+// Without /proc, only the children.
+std::vector<int> list_descendants();
 
 // Kills and reaps all descendants, but for spared children and theirs. Returns the pids of any that
 // would not die.

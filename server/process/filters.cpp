@@ -1,13 +1,10 @@
 #include "server/process/filters.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <csignal>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
@@ -46,32 +43,10 @@ std::optional<ino_t> input_pipe_of(int pid) {
   return fd ? pipe_behind(pid, *fd) : std::nullopt;
 }
 
-bool input_has_ended(int pid) {
-  if (!pipe_behind(pid, STDIN_FILENO)) return false;
-  const Descriptor input(
-      open(link_to(pid, STDIN_FILENO).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  pollfd state{input.get(), 0, 0};
-  return poll(&state, 1, 0) == 1 && (state.revents & POLLHUP) != 0;
-}
-
 bool is_common_filter(int pid) {
-  const std::string name = read_proc(concat(pid, "/comm")).value_or("");
   const std::array known{"tee",  "cat", "grep", "sed",    "awk",  "gawk", "mawk",  "cut", "tr",
                          "sort", "ts",  "tail", "logger", "gzip", "pigz", "bzip2", "xz",  "zstd"};
-  return std::ranges::count(known, trim(name)) > 0 && pipe_behind(pid, STDIN_FILENO);
-}
-
-void signal_all_but_filters(int leader, int signal) {
-  std::vector<int> others = family_of(leader);
-  const auto filters =
-      std::erase_if(others, [&](int pid) { return pid != leader && is_common_filter(pid); });
-  if (filters == 0) {
-    kill(-leader, signal);
-    return;
-  }
-  for (const int pid : others) {
-    if (getpgid(pid) == leader) kill(pid, signal);
-  }
+  return std::ranges::count(known, command_name(pid)) > 0 && pipe_behind(pid, STDIN_FILENO);
 }
 
 }  // namespace upmi::process

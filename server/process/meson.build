@@ -23,6 +23,7 @@ process_lib = static_library(
     'installation.cpp',
     'proc.cpp',
     'program_path.cpp',
+    'signal_targets.cpp',
     'threads.cpp',
   ),
   cpp_args: [

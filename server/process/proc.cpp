@@ -21,6 +21,13 @@ using enum StatField;
 
 std::string stat_field(int pid, StatField field) { return Stat(concat(pid)).text(field); }
 
+// `path` is relative to /proc. Empty if the link cannot be read.
+std::string read_proc_link(const std::string& path) {
+  char target[PATH_MAX];
+  const ssize_t size = readlink(("/proc/" + path).c_str(), target, sizeof target);
+  return {target, size > 0 ? static_cast<std::size_t>(size) : 0};
+}
+
 }  // namespace
 
 Stat::Stat(const std::string& process) {
@@ -47,6 +54,8 @@ std::optional<std::uint64_t> number_after(std::string_view table, std::string_vi
   }
   return std::nullopt;
 }
+
+bool proc_shows_own_processes() { return read_proc_link("self") == concat(getpid()); }
 
 std::optional<std::string> read_proc(const std::string& path) {
   try {
@@ -89,8 +98,10 @@ std::vector<int> family_of(int pid) {
   return family;
 }
 
+int parent_of(int pid) { return static_cast<int>(Stat(concat(pid)).number(parent)); }
+
 bool descends_from(int pid, int ancestor) {
-  while (pid > 1 && pid != ancestor) pid = static_cast<int>(Stat(concat(pid)).number(parent));
+  while (pid > 1 && pid != ancestor) pid = parent_of(pid);
   return pid == ancestor;
 }
 
@@ -98,9 +109,7 @@ int holder_of_socket(int pid, ino_t socket) {
   const auto holds = [&](int each) {
     const std::vector<int> descriptors = numbered_entries(concat(each, "/fd"));
     return std::any_of(descriptors.rbegin(), descriptors.rend(), [&](int fd) {
-      char target[64] = {};
-      return readlink(concat("/proc/", each, "/fd/", fd).c_str(), target, sizeof target - 1) > 0 &&
-             target == concat("socket:[", socket, ']');
+      return read_proc_link(concat(each, "/fd/", fd)) == concat("socket:[", socket, ']');
     });
   };
   if (holds(pid)) return pid;
@@ -109,11 +118,31 @@ int holder_of_socket(int pid, ino_t socket) {
   return holder == family.end() ? 0 : *holder;
 }
 
-std::optional<std::string> mapped_file(int pid, std::string_view name) {
+std::optional<std::vector<std::string>> open_files(int pid) {
+  const std::string folder = concat(pid, "/fd");
+  if (!proc_shows_own_processes() ||
+      (access(("/proc/" + folder).c_str(), R_OK) != 0 && !has_ended(pid))) {
+    return std::nullopt;
+  }
+  std::vector<std::string> files;
+  for (const int fd : numbered_entries(folder))
+    files.push_back(read_proc_link(concat(folder, '/', fd)));
+  return files;
+}
+
+std::vector<std::string> mapped_files(int pid) {
   const std::string maps = read_proc(concat(pid, "/maps")).value_or("");
+  std::vector<std::string> paths;
   for (std::string_view line : split(maps, '\n')) {
     line.remove_prefix(std::min(line.find('/'), line.size()));
-    if (line.substr(line.rfind('/') + 1).starts_with(name)) return std::string(line);
+    if (!line.empty() && (paths.empty() || paths.back() != line)) paths.emplace_back(line);
+  }
+  return paths;
+}
+
+std::optional<std::string> mapped_file(int pid, std::string_view name) {
+  for (std::string& path : mapped_files(pid)) {
+    if (path.substr(path.rfind('/') + 1).starts_with(name)) return std::move(path);
   }
   return std::nullopt;
 }
@@ -134,6 +163,13 @@ bool has_ended(int pid) {
   return letter.empty() || (letter == "Z" && stat_field(pid, thread_count) == "1");
 }
 
+std::optional<Exit> exit_of_zombie(int pid) {
+  const Stat stat(concat(pid));
+  if (stat.text(state) != "Z") return std::nullopt;
+  const int status = static_cast<int>(stat.number(exit_code));
+  return WIFSIGNALED(status) ? Exit{0, WTERMSIG(status)} : Exit{WEXITSTATUS(status)};
+}
+
 bool is_dumping_core(int pid) {
   return contains_any(read_proc(concat(pid, "/status")).value_or(""), {"\nCoreDumping:\t1"});
 }
@@ -148,12 +184,15 @@ std::optional<CoreDump> core_dump_in_family(int pid) {
   return CoreDump{*dumper, WTERMSIG(wait_status)};
 }
 
-bool is_shell(int pid) {
-  char path[PATH_MAX];
-  const ssize_t size = readlink(concat("/proc/", pid, "/exe").c_str(), path, sizeof path);
-  const std::string_view name(path, size > 0 ? size : 0);
+std::string command_name(int pid) {
+  return std::string(trim(read_proc(concat(pid, "/comm")).value_or("")));
+}
+
+bool is_shell(int pid) { return is_path_of_shell(read_proc_link(concat(pid, "/exe"))); }
+
+bool is_path_of_shell(std::string_view path) {
   return std::ranges::any_of(std::array{"/sh", "/dash", "/bash", "/ksh", "/zsh", "/csh", "/tcsh"},
-                             [&](const char* shell) { return name.ends_with(shell); });
+                             [&](const char* shell) { return path.ends_with(shell); });
 }
 
 std::string process_state(int pid) {

@@ -8,7 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "server/job/verdict.hpp"
+
 namespace upmi::process {
+
+// False if /proc is missing, or belongs to another PID namespace.
+bool proc_shows_own_processes();
 
 // `path` is relative to /proc.
 std::optional<std::string> read_proc(const std::string& path);
@@ -46,6 +51,7 @@ std::vector<int> listed_children(const std::string& process);
 // The process and its descendants, up to a few hundred.
 std::vector<int> family_of(int pid);
 
+int parent_of(int pid);
 bool descends_from(int pid, int ancestor);
 
 // Whether a process has begun to exit, so that a kill can no longer change its status.
@@ -53,6 +59,9 @@ bool is_dying(int pid);
 
 // Whether its parent can have its status. A large process takes seconds from dying to this.
 bool has_ended(int pid);
+
+// For a process that has ended, and that its parent has yet to reap.
+std::optional<Exit> exit_of_zombie(int pid);
 
 bool is_dumping_core(int pid);
 
@@ -63,7 +72,13 @@ struct CoreDump {
 // Of the process or a descendant. It costs next to nothing where core files are off.
 std::optional<CoreDump> core_dump_in_family(int pid);
 
+std::string command_name(int pid);  // As in ps(1).
 bool is_shell(int pid);
+bool is_path_of_shell(std::string_view path);
+
+// Paths, or names such as "pipe:[123]". Nothing if a running process hides them.
+std::optional<std::vector<std::string>> open_files(int pid);
+std::vector<std::string> mapped_files(int pid);
 
 // The one of its family that has this socket open, or 0.
 int holder_of_socket(int pid, ino_t socket);

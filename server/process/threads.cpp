@@ -55,7 +55,8 @@ ThreadStatus ThreadStatus::of(const ThreadId& thread) {
           static_cast<int>(number("TracerPid:")),
           number("voluntary_ctxt_switches:"),
           number("nonvoluntary_ctxt_switches:"),
-          number("SigBlk:", 16) | number("SigIgn:", 16),
+          number("SigBlk:", 16),
+          number("SigIgn:", 16),
           number("SigCgt:", 16)};
 }
 

@@ -23,10 +23,13 @@ struct ThreadStatus {
   std::uint64_t sleeps = 0;
   std::uint64_t preemptions = 0;
   // Sets of signals, with bit 0 for signal 1.
-  std::uint64_t blocked_or_ignored = 0;
+  std::uint64_t blocked = 0;
+  std::uint64_t ignored = 0;
   std::uint64_t caught = 0;
 
-  bool is_deaf_to(int signal) const { return (blocked_or_ignored >> (signal - 1) & 1) != 0; }
+  bool blocks(int signal) const { return (blocked >> (signal - 1) & 1) != 0; }
+  bool ignores(int signal) const { return (ignored >> (signal - 1) & 1) != 0; }
+  bool is_deaf_to(int signal) const { return blocks(signal) || ignores(signal); }
   bool catches(int signal) const { return (caught >> (signal - 1) & 1) != 0; }
 
   static ThreadStatus of(const ThreadId& thread);

@@ -7,7 +7,6 @@
 #include <csignal>
 
 #include "libupmi/base/text.hpp"
-#include "server/mpi/segments.hpp"
 #include "server/process/children.hpp"
 #include "server/process/filters.hpp"
 #include "server/process/proc.hpp"
@@ -17,20 +16,14 @@ namespace upmi::supervisor {
 namespace {
 
 constexpr std::chrono::milliseconds sweep_interval{5};
-constexpr std::chrono::milliseconds output_interval{100};
 
 }  // namespace
 
 Aftermath::Aftermath(io::Loop& loop, Setup setup)
-    : setup_(std::move(setup)),
-      began_(std::time(nullptr)),
-      sweeper_(loop, [this] { sweep(); }),
-      output_ticker_(loop, [this] { tick_output(); }) {
+    : setup_(std::move(setup)), sweeper_(loop, [this] { sweep(); }) {
   struct stat input {};
   if (fstat(setup_.job_input, &input) == 0) job_input_ = input.st_ino;
 }
-
-void Aftermath::begin_waiting() { wait_began_ = last_output_ = io::monotonic_now(); }
 
 Duration Aftermath::quiet_time() {
   const std::uint64_t bytes = setup_.out.bytes_read() + setup_.err.bytes_read();
@@ -44,7 +37,7 @@ Duration Aftermath::quiet_time() {
 void Aftermath::kill_strays(KillRecord record, std::function<void(std::vector<std::string>)> done) {
   killed_ = std::move(record);
   swept_ = std::move(done);
-  begin_waiting();
+  wait_began_ = last_output_ = io::monotonic_now();
   sweep();
 }
 
@@ -58,7 +51,7 @@ bool Aftermath::is_filter(int pid) const {
 
 void Aftermath::sweep() {
   const bool filters_have_time =
-      !hurried_ && quiet_time() < limits::quiet_filter_after_failure && waited() < limits::filter;
+      !hurried_ && quiet_time() < limits::quiet_filter && waited() < limits::filter;
   // Once the programs that write to them are gone, filters see the end of their input.
   std::set<int> spared;
   const std::vector<int> survivors = process::kill_descendants([&](int pid) {
@@ -80,7 +73,6 @@ void Aftermath::sweep() {
     }
     return sweeper_.start(sweep_interval);
   }
-  mpi::remove_segments(began_);
   for (const int pid : survivors) {
     // Its children never become ours.
     if (const int group = getpgid(pid); killed_.stopped_groups.contains(group))
@@ -92,51 +84,23 @@ void Aftermath::sweep() {
 }
 
 void Aftermath::drain_output() {
-  output_ = Output::draining;
-  begin_waiting();
-  setup_.out.read_ready();
-  setup_.err.read_ready();
-  output_ticker_.start(output_interval);
-  look_at_output();
-}
-
-void Aftermath::look_at_output() {
-  if (output_ == Output::draining && setup_.out.all_closed() && setup_.err.all_closed()) {
-    output_ = Output::finishing;
-  }
-  if (output_ != Output::finishing) return;
-  output_ticker_.stop();
-  const bool out_done = setup_.out.finish();
-  if (setup_.err.finish() && out_done) output_ = Output::passed_on;
-}
-
-// What the pipes hold when the time is up is still passed on, however slow the reader is.
-void Aftermath::tick_output() {
-  output_ticker_.start(output_interval);
-  const Duration quiet = quiet_time();
-  if (!hurried_ && quiet < limits::quiet_pipe && waited() < limits::open_pipe) return;
-  const auto is_finishing = [&](int pid) {
-    return is_filter(pid) && process::input_has_ended(pid);
-  };
-  if (!hurried_ && quiet < limits::quiet_filter && waited() < limits::filter &&
-      std::ranges::any_of(process::list_children(), is_finishing)) {
-    return;
-  }
-  stop_reading();
-}
-
-void Aftermath::stop_reading() {
-  std::vector<RankId> holders = setup_.out.open_sources();
-  if (holders.empty()) holders = setup_.err.open_sources();
-  if (!holders.empty()) {
+  auto held = setup_.out.open_pipes();
+  held.merge(setup_.err.open_pipes());
+  if (!held.empty()) {
     setup_.remark({"open output",
-                   concat("stopped reading the output of ", describe(holders.front()), " on ",
+                   concat("stopped reading the output of ", describe(held.begin()->second), " on ",
                           printable(setup_.host_name),
                           ", which a process that it started still holds open; "
                           "have the rank wait for that process, or send its output elsewhere")});
   }
   output_ = Output::finishing;
   look_at_output();
+}
+
+void Aftermath::look_at_output() {
+  if (output_ != Output::finishing) return;
+  const bool out_done = setup_.out.finish();
+  if (setup_.err.finish() && out_done) output_ = Output::passed_on;
 }
 
 }  // namespace upmi::supervisor

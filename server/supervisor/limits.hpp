@@ -6,14 +6,9 @@
 namespace upmi::supervisor::limits {
 
 constexpr std::chrono::minutes core_dump{5};
-// For a filter such as tee, once its rank has ended: without any output after a failure, the same
-// after a success, and in all.
-constexpr std::chrono::seconds quiet_filter_after_failure{1};
-constexpr std::chrono::seconds quiet_filter{5};
+// For a filter such as tee, once the job has failed: without any output, and in all.
+constexpr std::chrono::seconds quiet_filter{1};
 constexpr std::chrono::seconds filter{30};
-// For anything else that holds a rank's output open: without any output, and in all.
-constexpr std::chrono::seconds quiet_pipe{1};
-constexpr std::chrono::seconds open_pipe{3};
 // For processes to die of SIGKILL.
 constexpr std::chrono::seconds kill{5};
 

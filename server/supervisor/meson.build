@@ -3,6 +3,7 @@ supervisor_lib = static_library(
   'upmi-supervisor',
   files(
     'aftermath.cpp',
+    'background_jobs.cpp',
     'bindings.cpp',
     'capacity.cpp',
     'linux_platform.cpp',
@@ -12,6 +13,7 @@ supervisor_lib = static_library(
     'rank_sockets.cpp',
     'rank_streams.cpp',
     'ranks.cpp',
+    'signal_sender.cpp',
     'start_queue.cpp',
     'supervisor.cpp',
   ),

@@ -73,16 +73,19 @@ bool leads_to_launcher(std::string_view entry) {
                                  "OMPI_MCA_orte_top_session_dir="});
 }
 
-// Behind a pipe or a file these runtimes hold their output back, and lose it in a crash or a kill.
-Environment settings_for_buffers() {
-  return {"GFORTRAN_UNBUFFERED_PRECONNECTED=y", "PYTHONUNBUFFERED=1"};
-}
+// In a file, gfortran's runtime holds its output back, and loses it in a crash or a kill.
+Environment settings_for_buffers() { return {"GFORTRAN_UNBUFFERED_PRECONNECTED=y"}; }
 
 }  // namespace
 
 Environment launcher_environment(Environment own, const Job& job) {
   std::erase_if(own, leads_to_launcher);
   if (!job.slurm_variables.empty()) std::erase_if(own, describes_slurm_tasks);
+  // Nobody sits at the ranks' terminals, so a tool such as git must start no pager and use no
+  // colour.
+  const OutputOptions& output = job.spec.output;
+  if (!output.no_terminals && (!job.out_terminal || !output.directory.empty()))
+    process::assign(own, {"TERM=dumb", "PAGER=cat", "GIT_PAGER=cat"});
   return own;
 }
 

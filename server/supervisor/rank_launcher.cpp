@@ -38,7 +38,7 @@ RankLauncher::RankLauncher(const Job& job, int host, Descriptor input, output::P
       offers_pmi_(offers_pmi(job.spec.pmi)),
       input_(std::move(input)),
       pool_(process::ClonePool::size_for(job.placement.count_on(host))),
-      streams_(job, job.placement.count_on(host), std::move(facts)) {
+      streams_(job, host, std::move(facts)) {
   const int ranks = job.placement.count_on(host);
   process::reserve_descriptors(descriptors_for(spec_, ranks), concat(ranks, " ranks"));
 }
@@ -83,7 +83,8 @@ void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespac
       process::pointers_to(started.own_variables, command.environment);
 
   const bool launched = started.rank.nspace == 0;
-  const auto [out, err] = streams_.open(started.rank, started.streams);
+  const auto [out, err] = streams_.open(
+      started.rank, local.nspace->plan.programs[started.appnum].wants_terminal, started.streams);
   const Descriptor socket = offers_pmi_ ? open_socket(started.socket) : Descriptor();
   const int input = launched && started.rank.rank == spec_.stdin_rank ? input_.get() : -1;
 

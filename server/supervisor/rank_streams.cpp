@@ -6,7 +6,7 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/io/pipe.hpp"
-#include "server/mpi/variables.hpp"
+#include "server/job/named_files.hpp"
 
 namespace upmi::supervisor {
 namespace {
@@ -42,18 +42,19 @@ bool may_block(const Descriptor& file) {
 
 }  // namespace
 
-RankStreams::RankStreams(const Job& job, int ranks, output::PatternFacts facts)
+RankStreams::RankStreams(const Job& job, int host, output::PatternFacts facts)
     : merged_(job.spec.output.merged),
+      no_terminals_(job.spec.output.no_terminals),
       direct_(!job.spec.output.directory.empty()),
       facts_(std::move(facts)) {
-  // On a terminal stdio writes line by line, and so loses nothing in a crash.
   const OutputOptions& options = job.spec.output;
   auto& [out, err] = terminals_;
-  if (ranks <= most_terminals && (options.out_file.empty() || options.files_are_copies))
-    out = job.out_terminal;
-  if (ranks <= most_terminals && !out && mpi::wants_terminals(job)) out.emplace();
-  if (ranks <= most_terminals / 2 && (options.err_file.empty() || options.files_are_copies))
+  if (!direct_ && (options.out_file.empty() || options.files_are_copies)) out = job.out_terminal;
+  if (job.placement.count_on(host) <= most_terminals / 2 &&
+      (options.err_file.empty() || options.files_are_copies)) {
     err = job.err_terminal;
+  }
+  if (no_terminals_) terminals_ = {};
 
   patterns_ = {options.out_file, options.err_file};
   // One file for the whole job is the root's to write.
@@ -66,6 +67,13 @@ RankStreams::RankStreams(const Job& job, int ranks, output::PatternFacts facts)
     patterns_ = {stem + ".out", stem + ".err"};
   }
   if (merged_) patterns_[index_of(Stream::err)].clear();
+
+  for (const std::string& pattern : patterns_) {
+    for (int rank = 0; !pattern.empty() && rank < job.placement.size; ++rank) {
+      if (job.placement.host_of(rank) != host) continue;
+      require_not_named(job.spec, output::expand(pattern, {0, rank}, facts_), "the output");
+    }
+  }
 }
 
 std::optional<std::string> RankStreams::prepare(const RankId& rank) {
@@ -87,26 +95,30 @@ std::optional<std::string> RankStreams::prepare(const RankId& rank) {
       throw StartError(1, concat("cannot start ", describe(rank), ": ",
                                  SystemError("create " + quote(path), error).what()));
     }
-    files_[{rank, stream}] = {std::move(file), std::move(path)};
+    files_[{rank, stream}] = {std::move(file), std::move(path), direct_};
   }
   return std::nullopt;
 }
 
-std::array<Descriptor, 2> RankStreams::open(const RankId& rank,
+std::array<Descriptor, 2> RankStreams::open(const RankId& rank, bool wants_terminal,
                                             std::array<StreamEnd, 2>& our_ends) {
-  Descriptor out = open_one(rank, Stream::out, our_ends[0]);
+  Descriptor out = open_one(rank, Stream::out, wants_terminal && !no_terminals_, our_ends[0]);
   Descriptor err =
       merged_ ? Descriptor(check(fcntl(out.get(), F_DUPFD_CLOEXEC, 0), "merge the streams"))
-              : open_one(rank, Stream::err, our_ends[1]);
+              : open_one(rank, Stream::err, false, our_ends[1]);
   return {std::move(out), std::move(err)};
 }
 
-Descriptor RankStreams::open_one(const RankId& rank, Stream stream, StreamEnd& our_end) {
+Descriptor RankStreams::open_one(const RankId& rank, Stream stream, bool wants_terminal,
+                                 StreamEnd& our_end) {
   if (const auto prepared = files_.find({rank, stream}); prepared != files_.end()) {
-    if (direct_) return std::move(prepared->second.descriptor);
+    Descriptor& file = prepared->second.descriptor;
+    if (direct_ && (!wants_terminal || may_block(file))) return std::move(file);
     our_end.file = std::move(prepared->second);
   }
-  const std::optional<Terminal>& terminal = terminals_[index_of(stream)];
+  std::optional<Terminal> terminal = terminals_[index_of(stream)];
+  if (!terminal && wants_terminal) terminal.emplace();
+  if (terminal && rank.nspace == 0 && ++terminals_opened_ > most_terminals) terminal.reset();
   io::Pipe pipe = terminal
                       ? io::Pipe::open_terminal({static_cast<unsigned short>(terminal->rows),
                                                  static_cast<unsigned short>(terminal->columns)})

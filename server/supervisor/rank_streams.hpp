@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <optional>
 #include <set>
@@ -22,25 +23,29 @@ struct StreamEnd {
 class RankStreams {
  public:
   // Throws StartError.
-  RankStreams(const Job& job, int ranks, output::PatternFacts facts);
+  RankStreams(const Job& job, int host, output::PatternFacts facts);
 
   // Call before open(). Returns the path of a file that cannot be opened yet, such as a FIFO with
   // no reader, and is then to be called again later. Throws StartError.
   std::optional<std::string> prepare(const RankId& rank);
 
   // Returns the rank's ends. Threads may call it side by side, for different ranks.
-  std::array<Descriptor, 2> open(const RankId& rank, std::array<StreamEnd, 2>& our_ends);
+  std::array<Descriptor, 2> open(const RankId& rank, bool wants_terminal,
+                                 std::array<StreamEnd, 2>& our_ends);
   void forget_opened();
 
  private:
-  Descriptor open_one(const RankId& rank, output::Stream stream, StreamEnd& our_end);
+  Descriptor open_one(const RankId& rank, output::Stream stream, bool wants_terminal,
+                      StreamEnd& our_end);
 
   bool merged_;
-  bool direct_;  // The ranks write to their files by themselves.
+  bool no_terminals_;
+  bool direct_;  // The files get the bytes as they are. If possible, the ranks write to them.
   output::PatternFacts facts_;
   // By stream. A pattern is empty unless this host has such files.
   std::array<std::string, 2> patterns_;
-  std::array<std::optional<Terminal>, 2> terminals_;
+  std::array<std::optional<Terminal>, 2> terminals_;  // The launcher's own.
+  std::atomic<int> terminals_opened_ = 0;
   std::map<std::pair<RankId, output::Stream>, output::RankFile> files_;  // Prepared.
   std::set<std::string> shared_files_;                                   // Emptied already.
 };

@@ -37,27 +37,31 @@ void Ranks::read_all(ProcessId id) {
   if (pmix::Gate* gate = streams_.queue.gate()) gate->read_all(id);
 }
 
-void Ranks::signal(int signal) {
-  for (const auto& [pid, id] : running_) {
-    if (is_terminating(signal)) {
-      ask_to_end(id, signal);
-    } else {
-      ::kill(-pid, signal);
-    }
-  }
+std::vector<SignalSender::Recipient> Ranks::recipients() const {
+  std::vector<SignalSender::Recipient> all;
+  const auto add = [&](ProcessId id, bool is_running) {
+    const engine::Process& rank = engine_.process(id);
+    all.push_back({id, rank.pid, is_running, rank.unfinalized() ? rank.speaker : 0});
+  };
+  for (const auto& [pid, id] : running_) add(id, true);
+  for (const auto& [id, rank] : lingering_) add(id, false);
+  return all;
+}
+
+void Ranks::signal(const engine::SignalRanks& order) {
+  was_asked_to_end_ |= is_terminating(order.signal);
+  sender_.send(recipients(), order, SignalSender::Strays::included);
 }
 
 void Ranks::terminate(const engine::Terminate& order) {
   for (const ProcessId id : order.aborted) kill_one(engine_.process(id).pid);
-  for (const ProcessId id : order.others) {
-    ask_to_end(id, SIGTERM);
-    ::kill(-engine_.process(id).pid, SIGCONT);
-  }
-}
-
-void Ranks::ask_to_end(ProcessId id, int signal) {
-  asked_to_end_.insert(id);
-  process::signal_all_but_filters(engine_.process(id).pid, signal);
+  std::vector<SignalSender::Recipient> survivors = recipients();
+  std::erase_if(survivors, [&](const auto& each) {
+    return !std::ranges::binary_search(order.others, each.id);
+  });
+  was_asked_to_end_ = true;
+  for (const int signal : {SIGCONT, SIGTERM})
+    sender_.send(survivors, {signal}, SignalSender::Strays::left_out);
 }
 
 void Ranks::kill_one(int pid) {
@@ -133,14 +137,26 @@ void Ranks::find_dying() {
 
 bool Ranks::exited(int pid, const Exit& exit) {
   const auto rank = running_.extract(pid);
-  if (rank.empty()) return false;
+  if (rank.empty()) {
+    sender_.note_exit(pid, exit);
+    return false;
+  }
   examine(rank.mapped(), exit);
-  if (is_cleaning_up_after_signal() && asked_to_end_.contains(rank.mapped())) {
-    lingering_.emplace(rank.mapped(), exit);
+  const Lingering reaped{exit, io::monotonic_now()};
+  if (lingers(rank.mapped(), reaped)) {
+    lingering_.emplace(rank.mapped(), reaped);
   } else {
     report_exit(rank.mapped(), exit);
   }
   return true;
+}
+
+bool Ranks::lingers(ProcessId id, const Lingering& rank) {
+  // A wrapper often dies before the program in it has saved its work.
+  if (is_cleaning_up_after_signal()) return !was_asked_to_end_ || sender_.any_left_of(id);
+  // The scheduler may be signalling every process, and not have come to upmi yet.
+  return engine_.phase() == engine::HostPhase::running && is_end_by_signal(rank.exit) &&
+         io::monotonic_now() - rank.since < signal_skew_;
 }
 
 void Ranks::examine(ProcessId id, const Exit& exit) {
@@ -152,13 +168,13 @@ void Ranks::examine(ProcessId id, const Exit& exit) {
   }
 }
 
-void Ranks::check_lingering() {
+bool Ranks::check_lingering() {
   std::erase_if(lingering_, [&](const auto& each) {
-    if (is_cleaning_up_after_signal() && ::kill(-engine_.process(each.first).pid, 0) == 0)
-      return false;
-    report_exit(each.first, each.second);
+    if (lingers(each.first, each.second)) return false;
+    report_exit(each.first, each.second.exit);
     return true;
   });
+  return sender_.release_shells() || !lingering_.empty();
 }
 
 void Ranks::abandon() {
@@ -172,7 +188,8 @@ void Ranks::report_exit(ProcessId id, const Exit& exit) {
   read_all(id);
   streams_.sockets.close(id);
   if (pmix::Gate* gate = streams_.queue.gate()) gate->close(id);
-  engine_.exited(id, exit);
+  // A wrapper that has died of the signal could not pass on the status of its program.
+  engine_.exited(id, is_end_by_signal(exit) ? sender_.program_exit(id).value_or(exit) : exit);
 }
 
 }  // namespace upmi::supervisor

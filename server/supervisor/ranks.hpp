@@ -4,7 +4,6 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <unordered_map>
 
 #include "server/output/output_relay.hpp"
@@ -12,6 +11,7 @@
 #include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/postmortem.hpp"
 #include "server/supervisor/rank_sockets.hpp"
+#include "server/supervisor/signal_sender.hpp"
 #include "server/supervisor/start_queue.hpp"
 
 namespace upmi::supervisor {
@@ -25,14 +25,15 @@ class Ranks {
     output::OutputRelay& err;
   };
 
-  Ranks(io::Loop& loop, engine::Engine& engine, Streams streams)
-      : engine_(engine), streams_(streams), postmortem_(loop) {}
+  // `signal_skew` is as in SignalInbox.
+  Ranks(io::Loop& loop, engine::Engine& engine, Streams streams, Duration signal_skew)
+      : engine_(engine), streams_(streams), postmortem_(loop), signal_skew_(signal_skew) {}
 
   void add(std::span<StartedRank> batch);
 
   // Kills those of a spawn that has failed.
   void disown(int nspace);
-  void signal(int signal);
+  void signal(const engine::SignalRanks& order);
   void terminate(const engine::Terminate& order);
   // Also spares those that are dumping core, until stop_sparing().
   void kill(const std::vector<engine::ProcessId>& spared);
@@ -44,19 +45,28 @@ class Ranks {
 
   // Returns false if `pid` is not a rank.
   bool exited(int pid, const Exit& exit);
-  // Call after reaping.
-  void check_lingering();
+  // Call after reaping, and now and then for as long as it returns true.
+  bool check_lingering();
+  // Whether a process that was asked to end still runs, and is not known to be any rank's.
+  bool any_stray_is_ending() { return sender_.any_left_of(SignalSender::no_rank); }
   // Gives up on ranks that SIGKILL does not end.
   void abandon();
 
   std::size_t running() const { return running_.size(); }
 
  private:
+  // A rank that has been reaped, and whose exit the engine has not been told yet.
+  struct Lingering {
+    Exit exit;
+    Duration since{};
+  };
+
   void read_all(engine::ProcessId id);
+  bool lingers(engine::ProcessId id, const Lingering& rank);
   bool is_cleaning_up_after_signal() const {
     return engine_.phase() == engine::HostPhase::winding_down || engine_.in_grace();
   }
-  void ask_to_end(engine::ProcessId id, int signal);
+  std::vector<SignalSender::Recipient> recipients() const;
   void kill_one(int pid);
   void find_dumpers();
   void examine(engine::ProcessId id, const Exit& exit);
@@ -72,10 +82,10 @@ class Ranks {
   bool spares_dumpers_ = true;
   bool looked_for_dumpers_ = false;
 
-  // After a terminating signal, a wrapper often dies before the program in it has cleaned up. Its
-  // exit is held back while its process group lives.
-  std::map<engine::ProcessId, Exit> lingering_;
-  std::set<engine::ProcessId> asked_to_end_;
+  Duration signal_skew_;
+  SignalSender sender_;
+  bool was_asked_to_end_ = false;
+  std::map<engine::ProcessId, Lingering> lingering_;
 };
 
 }  // namespace upmi::supervisor

@@ -8,6 +8,8 @@
 #include "server/io/signals.hpp"
 #include "server/look/tracer.hpp"
 #include "server/process/children.hpp"
+#include "server/process/proc.hpp"
+#include "server/supervisor/background_jobs.hpp"
 #include "server/supervisor/limits.hpp"
 
 namespace upmi::supervisor {
@@ -17,6 +19,8 @@ using engine::Engine;
 
 // A wait that lasts this long is explained.
 constexpr std::chrono::milliseconds noticeable{500};
+constexpr std::chrono::seconds background_notice_after{2};
+constexpr std::chrono::milliseconds straggler_interval{100};
 constexpr std::size_t most_notices_held = std::size_t{4} << 20;
 
 // A server that never preempts its ranks answers more of them for each switch. Children inherit
@@ -35,6 +39,7 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
       sink_(sink),
       hooks_(std::move(hooks)),
       epoch_(io::monotonic_now()),
+      gives_notices_(job.spec.rules.notice_after.has_value()),
       engine_(job, {setup_.tree, setup_.host, setup_.host_name, &platform_, true}),
       sockets_(loop, engine_,
                [this] { tell([this](Engine&) { sockets_.serve([this] { act(); }); }); }),
@@ -45,17 +50,19 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
               [this] { tell([this](Engine&) { queue_.gate()->serve(); }); },
               std::bind_front(&Supervisor::print, this),
               [this](std::string_view text) { carry_out(engine::Notice{std::string(text)}); }}),
-      ranks_(loop, engine_, {sockets_, queue_, out_, err_}),
+      ranks_(loop, engine_, {sockets_, queue_, out_, err_},
+             engine::limits::signal_skew_for(job.spec.rules)),
       aftermath_(loop, {setup_.host_name, setup_.input.get(), sink, out_, err_,
                         [this](const Remark& remark) {
                           tell([&](Engine& engine) { engine.remark(remark); });
                         },
-                        [this](int pid) { return looker_ && looker_->helper_pid() == pid; }}),
+                        std::bind_front(&Supervisor::is_own_helper, this)}),
       starting_(loop, [this] { tell([this](Engine&) { start_some(); }); }),
       deadline_(loop, [this] { tell([this](Engine&) { armed_for_ = engine::never; }); }),
       unkillable_(loop, [this] { tell([this](Engine&) { check_unkillable(); }); }),
       dumpers_(loop, [this] { tell([this](Engine&) { carry_out(engine::Kill{}); }); }),
-      retry_start_(loop, [this] { go_on_starting(); }) {
+      retry_start_(loop, [this] { go_on_starting(); }),
+      stragglers_(loop, [this] { reap(); }) {
   for (Remark& remark : setup_.workplace.remarks) engine_.remark(std::move(remark));
   starting_.start();
 }
@@ -74,7 +81,9 @@ output::OutputRelay Supervisor::make_relay(io::Loop& loop, const Job& job, outpu
           sink_,
           stream,
           {options.label, pattern_facts(job), options.files_are_copies, terminal},
-          [this] { aftermath_.look_at_output(); },
+          [this] {
+            if (awaited_background_) stragglers_.start({});
+          },
           [this](const SystemError& error) {
             const std::string text = concat("on ", printable(setup_.host_name), ": ", error.what());
             sink_.say(text + "; the rest of that output goes to upmi's own");
@@ -148,9 +157,8 @@ void Supervisor::await_file(const std::string& path) {
                                         printable(setup_.host_name))});
 }
 
-void Supervisor::signalled(int signal, bool through_front) {
-  tell(
-      [&](Engine& engine) { engine.signalled(signal, 2 * setup_.host + (through_front ? 1 : 0)); });
+void Supervisor::signalled(int signal, SignalRoute route) {
+  tell([&](Engine& engine) { engine.signalled(signal, route); });
 }
 
 void Supervisor::fail(const Cause& cause) {
@@ -175,7 +183,47 @@ void Supervisor::collect_exits() {
         if (hooks_.other_child_exited) hooks_.other_child_exited(pid, exit);
       },
       look::Tracer::notice_stop);
-  ranks_.check_lingering();
+  check_stragglers();
+}
+
+// Stragglers need not be our children, so no SIGCHLD may tell of their end.
+void Supervisor::check_stragglers() {
+  const bool any_lingers = ranks_.check_lingering();
+  if (awaited_background_) {
+    const bool remains = awaited_background_ == engine::Respite::after_success
+                             ? has_background_job(io::monotonic_now() - awaiting_background_since_)
+                             : ranks_.any_stray_is_ending();
+    if (!remains) engine_.idle(std::exchange(awaited_background_, std::nullopt).value());
+  }
+  if (any_lingers || awaited_background_) stragglers_.start(straggler_interval);
+}
+
+bool Supervisor::has_background_job(Duration waited) {
+  auto pipes = out_.open_pipes();
+  pipes.merge(err_.open_pipes());
+  const auto job = find_background_job(pipes, std::bind_front(&Supervisor::is_own_helper, this));
+  if (job && waited >= background_notice_after && gives_notices_) {
+    engine_.remark(
+        {"background job",
+         concat("waiting for process ", job->pid, " (", printable(process::command_name(job->pid)),
+                ") on ", printable(setup_.host_name), ", which holds the output of ",
+                describe(job->rank),
+                " open; to not wait, start it with setsid, or give --exit-timeout")});
+  }
+  // One search can miss a job that is just forking, or moving its descriptors.
+  const bool missed_before = std::exchange(missed_background_job_, !job);
+  return job || (!pipes.empty() && !missed_before);
+}
+
+bool Supervisor::is_own_helper(int pid) {
+  return (looker_ && looker_->helper_pid() == pid) ||
+         (queue_.gate() != nullptr && queue_.gate()->has_started(pid));
+}
+
+void Supervisor::carry_out(const engine::AwaitBackground& order) {
+  awaited_background_ = order.respite;
+  awaiting_background_since_ = io::monotonic_now();
+  check_stragglers();
 }
 
 void Supervisor::output_has_room() {
@@ -201,14 +249,18 @@ void Supervisor::carry_out(const engine::Disown& disown) {
 void Supervisor::carry_out(const engine::Forget& forget) { queue_.forget(forget.nspace); }
 
 void Supervisor::carry_out(const engine::SignalRanks& signal) {
-  ranks_.signal(signal.signal);
-  if (signal.signal != SIGTSTP && signal.signal != SIGCONT) return;
+  if (is_terminating(signal.signal)) segments_.note_those_in_use();
+  // A host without ranks may have other children: its logins.
+  if (queue_.any_here()) ranks_.signal(signal);
+  if (is_terminating(signal.signal)) stragglers_.start(straggler_interval);
+  if (!is_job_control(signal.signal)) return;
   suspended_ = signal.signal == SIGTSTP;
   starting_.stop();
   go_on_starting();
 }
 
 void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
+  segments_.note_those_in_use();
   // Enough for every socket to have its turn, even while ranks go on sending.
   for (std::size_t turns = ranks_.running() / 128 + 1; turns > 0; --turns) {
     if (!serve_ranks()) break;
@@ -218,10 +270,14 @@ void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
   engine_.inspected();
 }
 
-void Supervisor::carry_out(const engine::Terminate& terminate) { ranks_.terminate(terminate); }
+void Supervisor::carry_out(const engine::Terminate& terminate) {
+  ranks_.terminate(terminate);
+  stragglers_.start(straggler_interval);
+}
 
 void Supervisor::carry_out(const engine::Kill& kill) {
   sockets_.stop();
+  segments_.note_those_in_use();
   if (!killing_since_) killing_since_ = io::monotonic_now();
   if (io::monotonic_now() - *killing_since_ >= limits::core_dump) ranks_.stop_sparing();
   ranks_.kill(kill.spared);
@@ -234,6 +290,7 @@ void Supervisor::carry_out(const engine::Kill& kill) {
 void Supervisor::carry_out(const engine::Hurry& /*hurry*/) {
   ranks_.stop_sparing();
   aftermath_.hurry();
+  hooks_.hurried();
 }
 
 void Supervisor::check_dumpers() {
@@ -246,7 +303,7 @@ void Supervisor::check_dumpers() {
     engine_.remark(
         {"core file", concat(describe(dumping.front()), " on ", printable(setup_.host_name),
                              " is dumping core; waiting up to ", format_duration(limits::core_dump),
-                             " for it, or until a signal")});
+                             " for it, or until a second Ctrl-C")});
   }
   dumpers_.start(engine::limits::exit_grace);
 }
@@ -261,10 +318,12 @@ void Supervisor::check_unkillable() {
 void Supervisor::carry_out(const engine::CleanUp& clean_up) {
   unkillable_.stop();
   dumpers_.stop();
+  if (awaited_background_ == engine::Respite::after_success) awaited_background_.reset();
   if (queue_.gate() != nullptr) queue_.gate()->stop();
   // A host without ranks may have other children: its ssh logins.
   if (!clean_up.kill_strays || !queue_.any_here()) return cleaned_up({});
   aftermath_.kill_strays(ranks_.kill_record(), [this](const std::vector<std::string>& remarks) {
+    segments_.remove();
     tell([&](Engine&) { cleaned_up(remarks); });
   });
 }

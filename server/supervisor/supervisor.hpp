@@ -6,6 +6,7 @@
 
 #include "server/engine/engine.hpp"
 #include "server/look/looker.hpp"
+#include "server/mpi/segments.hpp"
 #include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/linux_platform.hpp"
 #include "server/supervisor/ranks.hpp"
@@ -28,10 +29,11 @@ class Supervisor {
     Descriptor input;  // For the rank that gets standard input, if it runs here.
   };
 
-  // The root sets the first three. The others are for brokers.
+  // The root sets the first four. The others are for brokers.
   struct Hooks {
     std::function<void(Verdict)> conclude;
     std::function<void()> ranks_gone = [] {};
+    std::function<void()> hurried = [] {};
     std::function<void(engine::Tell)> tell_where;
     std::function<void(engine::Up)> to_parent;
     std::function<void(engine::ToChildren)> to_children;
@@ -49,7 +51,7 @@ class Supervisor {
     act();
   }
 
-  void signalled(int signal, bool through_front);
+  void signalled(int signal, SignalRoute route);
   void fail(const Cause& cause);
   void reap();
   void output_has_room();
@@ -71,6 +73,7 @@ class Supervisor {
   void carry_out(const engine::Disown& disown);
   void carry_out(const engine::Forget& forget);
   void carry_out(const engine::SignalRanks& signal);
+  void carry_out(const engine::AwaitBackground& order);
   void carry_out(const engine::Inspect& inspect);
   void carry_out(const engine::Terminate& terminate);
   void carry_out(const engine::Kill& kill);
@@ -95,6 +98,9 @@ class Supervisor {
   void print(const RankId& rank, output::Stream stream, std::string_view text);
   bool has_room_for(std::string_view words);
   void collect_exits();
+  void check_stragglers();
+  bool has_background_job(Duration waited);
+  bool is_own_helper(int pid);
   void check_unkillable();
   void check_dumpers();
   void await_file(const std::string& path);
@@ -105,6 +111,7 @@ class Supervisor {
   output::Sink& sink_;
   Hooks hooks_;
   Duration epoch_;
+  bool gives_notices_;
   LinuxPlatform platform_;
   engine::Engine engine_;
   RankSockets sockets_;
@@ -113,19 +120,24 @@ class Supervisor {
   StartQueue queue_;
   Ranks ranks_;
   Aftermath aftermath_;
+  mpi::Segments segments_;
   std::optional<look::Looker> looker_;
   io::IdleTask starting_;
   io::Timer deadline_;
   io::Timer unkillable_;
   io::Timer dumpers_;
   io::Timer retry_start_;
+  io::Timer stragglers_;
 
   bool prepared_ = false;
   bool suspended_ = false;
   bool acting_ = false;
+  bool missed_background_job_ = false;
   engine::Time armed_for_ = engine::never;
   std::optional<Duration> killing_since_;
   std::optional<Duration> awaiting_file_since_;
+  std::optional<engine::Respite> awaited_background_;
+  Duration awaiting_background_since_{};
   std::size_t running_when_checked_ = 0;
   std::size_t notices_held_ = 0;
 };

@@ -81,8 +81,8 @@ def test_sallocs_interactive_step_may_spread(slurm, upmi):
     assert homes(slurm.run(*salloc, *shell, upmi, "start", "--dry-run", "app")) == "node1 node2"
 
 
-def test_an_allocation_of_this_node_alone_needs_no_step(slurm, upmi, tmp_path):
-    line = f"--wrap={upmi} start sh -c 'echo $UPMI_RANK ${{SLURM_STEP_ID-no step}}'"
+def test_launcher_local_starts_no_step(slurm, upmi, tmp_path):
+    line = f"--wrap={upmi} start --launcher=local -n 2 sh -c 'echo $UPMI_RANK ${{SLURM_STEP_ID-no step}}'"
     assert slurm.run("sbatch", "--wait", "-N1", "-n2", "--output=log", line).status == 0
     assert sorted((tmp_path / "log").read_text().splitlines()) == ["0 no step", "1 no step"]
 

@@ -46,22 +46,76 @@ class TestFilters:
         result = run("sh", "-c", f"{upmi} start bash -c '{rank}' | {{ sleep 4; wc -l; }}")
         assert result.stdout == "300000\n"
 
+    def test_a_program_that_reads_a_pipe_is_no_filter(self, start):
+        talks = "yes | { touch up; exec sh -c 'while echo x; do sleep 0.05; done'; }"
+        fails = "until [ -e up ]; do sleep 0.02; done; exit 3"
+        assert start.run("sh", "-c", talks, ":", "sh", "-c", fails, timeout=25).status == 3
+
+
+@pytest.mark.sanitized
+class TestBackgroundJobs:
+    LATE = "(until [ -e go ]; do sleep 0.05; done; echo result) &"
+
+    def test_their_output_is_waited_for(self, launcher, tmp_path):
+        job = launcher.spawn("-n", 2, "sh", "-c", self.LATE)
+        job.await_output("holds the output of rank")
+        (tmp_path / "go").touch()
+        result = job.wait()
+        assert (result.status, result.stdout, len(said(result))) == (0, "result\n" * 2, 1)
+
+    @pytest.mark.parametrize("option, status", [("--exit-timeout=1s", 0), ("--timeout=2s", 124)])
+    def test_until_a_limit(self, launcher, option, status):
+        result = launcher.run(option, "-n", 2, "sh", "-c", self.LATE, may_leave=status == 0)
+        assert result.status == status
+        assert ("stopped reading the output" in result.stderr) == (status == 0)
+
+    @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+    def test_or_a_signal_which_leaves_nothing(self, launcher, number):
+        job = launcher.spawn("-n", 2, "sh", "-c", self.LATE)
+        job.await_output("holds the output of rank")
+        os.kill(job.pid, number)
+        assert job.wait().status != 0
+
+    def test_but_not_after_a_failure(self, start):
+        assert start.run("--keep-going", "sh", "-c", self.LATE + " exit 3").status == 3
+
+    def test_nor_if_it_goes_elsewhere(self, start):
+        result = start.run("sh", "-c", "sleep 600 >log 2>&1 &", may_leave=True)
+        assert (result.status, result.stderr) == (0, "")
+
     def test_a_flooding_daemon_and_a_slow_reader_keep_no_job_alive(self, run, upmi):
         reader = "while [ $(head -c 65536 | wc -c) != 0 ]; do sleep 0.01; done"
-        result = run("sh", "-c", f"{upmi} start sh -c 'yes &' | {reader}")
+        result = run("sh", "-c", f"{upmi} start sh -c 'setsid yes &' | {reader}")
         assert "stopped reading" in result.stderr
 
-    @pytest.mark.parametrize("daemon", ["sleep 600", "while echo tick; do sleep 0.05; done"])
-    def test_giving_up_on_a_daemon_is_said_once(self, launcher, daemon):
-        result = launcher.run("-n", 2, "sh", "-c", f"{daemon} &", may_leave=True)
+    def test_giving_up_on_a_daemon_is_said_once(self, launcher):
+        result = launcher.run("-n", 2, "sh", "-c", "setsid sleep 600 &", may_leave=True)
         (notice,) = said(result)
         assert result.status == 0 and "stopped reading the output of rank" in notice
+
+
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi", "mpich5", "openmpi5", "mvapich", "intel"])
+@pytest.mark.parametrize("way", ["bare", "wrapped", "filed"])
+def test_what_c_printed_before_a_crash_arrives(start, build_for, tmp_path, mpi, way):
+    program = build_for(mpi, "mpi_crash.c")
+    before = {"bare": [], "wrapped": ["env", "A=b"], "filed": ["--output-dir=."]}[way]
+    result = start.run("-n", 2, *before, program)
+    text = result.stdout + "".join(file.read_text() for file in tmp_path.glob("?.out"))
+    assert (result.status != 0, text.count("before init"), text.count("after init")) == (True, 2, 2)
+
+
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_a_crash_that_a_wrapper_hides_fails_a_job_of_one(start, compile_mpi, mpi):
+    result = start.run("sh", "-c", "$0 | cat", compile_mpi(mpi, "mpi_crash.c"))
+    assert result.status == 1 and "died inside its wrapper" in cause(result)
 
 
 def test_what_python_printed_before_a_crash_arrives(launcher):
     code = "import os; print('reason'); os.abort()"
     result = launcher.run("-n", 1, sys.executable, "-c", code)
     assert (result.status, result.stdout) == (134, "reason\n")
+    launcher.run("-n", 1, "--output-dir=.", "--label", sys.executable, "-c", code)
+    assert (launcher.place.folder / "0.out").read_text() == "reason\n"
 
 
 def test_what_fortran_printed_before_a_crash_arrives(start, need, compile_c, tmp_path):
@@ -73,12 +127,13 @@ def test_what_fortran_printed_before_a_crash_arrives(start, need, compile_c, tmp
 
 
 @pytest.mark.parametrize("launcher", ["one-host", "ssh"], indirect=True)
-def test_ranks_see_a_terminal_where_the_launcher_has_one(launcher):
+def test_a_ranks_terminal_has_the_size_of_the_launchers(launcher):
     script = "for fd in 1 2; do test -t $fd && echo $fd $(stty size <&3) >>seen; done 3>&1"
     show = "sh", "-c", script
     seen = launcher.place.folder / "seen"
     launcher.run("-n", 1, *show)
-    assert not seen.exists()
+    assert seen.read_text() == "1 0 0\n"
+    seen.unlink()
     master, terminal = os.openpty()
     launcher.place.control("stty", "-F", os.ttyname(terminal), "rows", 33, "columns", 111)
     launcher.run("-n", 1, *show, stdout=terminal)
@@ -162,9 +217,11 @@ class TestGrace:
         result = launcher.run("--grace=1s", *survivor())
         assert (result.status, result.stdout.count("caught 15")) == (3, 1)
 
-    def test_a_signal_ends_it(self, launcher, survivor):
+    def test_a_second_ctrl_c_ends_it(self, launcher, survivor):
         job = launcher.spawn("--grace=60m", *survivor())
         job.await_output("caught 15")
+        os.kill(job.pid, signal.SIGINT)
+        job.await_output("press Ctrl-C again")
         os.kill(job.pid, signal.SIGINT)
         # An outer launcher has a status of its own for the signal.
         assert job.wait().status == (130 if "broker" in launcher.words else 3)

@@ -262,3 +262,25 @@ def test_brokers_under_a_launcher_keep_the_watch(start, upmi, program):
     result = start.run("-n", 2, upmi, "broker", DEADLOCK, "-n", 4, program, "mismatch")
     assert result.status == 124
     assert_places(result.stderr, HANGS["mismatch"][1])
+
+
+class TestUnasked:
+    """With no limit set, upmi stops no thread."""
+
+    @pytest.mark.parametrize("perf", ["allowed", "denied"])
+    def test_a_notice_changes_no_system_call(self, here, upmi, probe, compile_c, need, perf):
+        need("libdw")
+        deny = [compile_c("deny.c"), "perf"] if perf == "denied" else []
+        waits = probe, "init", "barrier"
+        late = "sh", "-c", f"{compile_c('long_calls.c')} && exec {' '.join(waits)} finalize"
+        job = here.spawn(*deny, upmi, "start", "--notice-after=10ms", *waits, "finalize", ":", *late)
+        job.await_output("has been open", 6)
+        (here.folder / "go").touch()
+        assert job.wait().status == 0
+
+    @pytest.mark.parametrize("mpi", ["mpich"])
+    def test_a_deadlock_is_announced_without_ptrace(self, spawn, upmi, program, compile_c):
+        ranks = "-n", 2, program, "all_receive"
+        job = spawn(compile_c("deny.c"), "ptrace", upmi, "start", *ranks)
+        harness.eventually(lambda: "deadlock" in job.stderr, "the notice", 200)
+        job.await_output(at("listen_to"))

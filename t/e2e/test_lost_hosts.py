@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import eventually, poll
+from harness import eventually
 from messages import cause, said
 
 WAITING = "detach", "init", "barrier", "up", "0:hold", "barrier"
@@ -75,23 +75,37 @@ def test_a_cut_link_ends_the_job_on_both_sides(hosts, upmi, probe, fanout):
     assert "node2" in job.stderr.splitlines()[0]
 
 
-def test_a_silent_host_is_lost_by_default(hosts, upmi, probe):
-    job = hosts.spawn(upmi, "start", "--hosts=node1", "-n", 2, probe, "up", "hold")
-    job.await_ranks(2)
-    hosts.control("hostctl", "cut", "node1")
-    assert job.process.wait(60) == 1
-    eventually(lambda: not job.running(probe), "the far side to kill its ranks")
-
-
-def test_a_short_outage_is_survived(hosts, upmi, probe, tmp_path):
+@pytest.mark.parametrize("victim", ["node0", "node2"], ids=["launcher", "host"])
+def test_a_pause_of_the_network_is_announced_and_survived(hosts, upmi, probe, tmp_path, victim):
     steps = "init", "up", "await=go", "exchange", "finalize"
-    job = hosts.spawn(upmi, "start", "--host-timeout=30s", ALL_HOSTS, "-n", 4, probe, *steps)
+    job = hosts.spawn(upmi, "start", ALL_HOSTS, "-n", 4, probe, *steps)
+    job.await_ranks(4)
+    hosts.control("hostctl", "cut", victim)
+    (tmp_path / "go").touch()
+    job.await_output("the job goes on unless that lasts 5 min")
+    hosts.control("hostctl", "restore", victim)
+    result = job.wait()
+    assert result.status == 0 and "node2" in said(result)[0]
+
+
+@pytest.mark.parametrize("others, blamed", [("node0,node1,node2", "node0"), ("node1", None)])
+def test_a_launcher_that_is_cut_off_blames_no_other_host(hosts, upmi, probe, others, blamed):
+    options = "--host-timeout=2s", "--report=report", f"--hosts={others}"
+    job = hosts.spawn(upmi, "start", *options, "-n", 3, probe, "up", "hold")
+    job.await_ranks(3)
+    hosts.control("hostctl", "cut", "node0")
+    assert job.process.wait(60) == 1
+    assert "the launcher on node0" in job.stderr and "lost broker" not in job.stderr
+    assert json.loads((hosts.folder / "report").read_text())["verdict"]["host"] == blamed
+
+
+def test_a_silent_host_does_not_hold_up_a_verdict_for_minutes(hosts, upmi, probe, tmp_path):
+    job = hosts.spawn(upmi, "start", ALL_HOSTS, "-n", 4, probe, "up", "0:await=go", "0:exit=3", "hold")
     job.await_ranks(4)
     hosts.control("hostctl", "cut", "node2")
     (tmp_path / "go").touch()
-    assert not poll(lambda: job.process.poll() is not None, 1)
-    hosts.control("hostctl", "restore", "node2")
-    assert job.wait().status == 0
+    assert job.process.wait(60) != 0
+    assert "node2" in job.stderr
 
 
 @pytest.mark.alone

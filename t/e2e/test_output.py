@@ -1,10 +1,12 @@
 """The ranks' standard streams."""
 
 import fcntl
+import gzip
 import os
 import random
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -78,6 +80,69 @@ def test_a_file_never_gets_half_a_line_from_a_running_rank(launcher):
     assert sorted_lines(launcher.run("-n", 2, "sh", "-c", script)) == ["first-half", "other"]
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_prompt_reaches_a_file(launcher, ranks):
+    script = '[ "$UPMI_RANK" != 0 ] || { printf "name? "; read -r name; echo "hello $name"; }'
+    job = launcher.spawn("-n", ranks, "sh", "-c", script, stdin=subprocess.PIPE)
+    job.await_output("name? ")
+    job.process.stdin.write(b"Ada\n")
+    job.process.stdin.close()
+    assert job.wait().stdout == "name? hello Ada\n"
+
+
+def test_a_line_is_not_cut_where_stdio_has_flushed_a_full_buffer(start):
+    script = """
+        if [ $UPMI_RANK = 0 ]; then printf %04096d 0; sleep 1.5; touch go; sleep 0.3; echo
+        else until [ -e go ]; do sleep 0.01; done; echo other; fi"""
+    assert sorted_lines(start.run("-n", 2, "sh", "-c", script)) == ["0" * 4096, "other"]
+
+
+def test_a_tool_that_refuses_a_terminal_gets_none(launcher, tmp_path):
+    (tmp_path / "data").write_bytes(noise(MIB))
+    assert gzip.decompress(launcher.run("-n", 1, "gzip", "-c", "data").raw_stdout) == noise(MIB)
+
+
+def test_with_no_pty_no_rank_gets_a_terminal(launcher):
+    script = "test -t 1 || echo $TERM"
+    result = launcher.run("--no-pty", "-n", 1, "sh", "-c", script, env={"TERM": "xterm"})
+    assert result.stdout == "xterm\n"
+
+
+def test_tar_gets_no_terminal(start, tmp_path):
+    (tmp_path / "data").write_text("content")
+    result = start.run("tar", "cf", "-", "data")
+    assert (result.status, result.raw_stdout.count(b"content")) == (0, 1)
+
+
+def test_git_in_a_script_starts_no_pager_and_uses_no_colour(start, need):
+    need("git")
+    script = "seq 100 >numbers; git diff --no-index /dev/null numbers; true"
+    result = start.run("sh", "-c", script, env={"TERM": "xterm", "PAGER": "false"})
+    assert result.stdout.endswith("+99\n+100\n")
+
+
+def test_a_signal_in_mid_write_costs_python_no_output(run, upmi):
+    code = (
+        "import signal, sys; signal.signal(signal.SIGALRM, lambda *_: None);"
+        "signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01);"
+        'sys.stdout.write("line\\n" * 2_000_000); sys.stdout.flush();'
+        "signal.setitimer(signal.ITIMER_REAL, 0)"
+    )
+    pipeline = '"$@" | { sleep 0.5; wc -l; }'
+    result = run("sh", "-c", pipeline, "-", upmi, "start", sys.executable, "-c", code)
+    assert result.stdout == "2000000\n"
+
+
+@pytest.mark.parametrize("launcher", ["one-host", "ssh"], indirect=True)
+@pytest.mark.parametrize("target", ["full", "closed"])
+def test_a_notice_that_cannot_be_written_ends_nothing(launcher, probe, pipe, target):
+    reader, writer = pipe
+    reader.close()
+    with open("/dev/full" if target == "full" else writer, "wb") as broken:
+        result = launcher.run("-v", "-n", 2, probe, "init", "sleep=300", "finalize", stderr=broken)
+    assert result.status == 0
+
+
 def test_lines_appear_while_the_job_runs(launcher):
     launcher.spawn("-n", 2, "sh", "-c", "echo early; sleep 600").await_output("early", 2)
 
@@ -89,7 +154,7 @@ def test_label_prefixes_every_line_of_both_streams(launcher):
 
 
 def test_the_launcher_does_not_wait_for_a_daemon_that_holds_the_pipes(launcher):
-    result = launcher.run("-n", 2, "sh", "-c", "sleep 600 & printf bye", may_leave=True)
+    result = launcher.run("-n", 2, "sh", "-c", "setsid sleep 600 & printf bye", may_leave=True)
     assert (result.status, result.stdout.count("bye")) == (0, 2)
 
 

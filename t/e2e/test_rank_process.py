@@ -48,7 +48,7 @@ def test_ranks_start_in_the_launchers_folder(launcher, tmp_path):
 
 def test_a_rank_has_only_its_streams_and_its_sockets(launcher):
     with open(os.devnull) as stray:
-        script = "echo pmi $PMI_FD; ls /proc/$$/fd; true"
+        script = "echo pmi $PMI_FD; ls -1 /proc/$$/fd; true"
         result = launcher.run("--label", "-n", 6, "sh", "-c", script, pass_fds=[stray.fileno()])
     for rank in range(6):
         socket, *others = re.findall(rf"^{rank}: (?:pmi )?(\d+)$", result.stdout, re.M)

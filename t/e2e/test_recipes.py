@@ -8,6 +8,7 @@ import shutil
 
 import pytest
 
+from harness import eventually
 import peers
 from test_torch import TRAIN
 
@@ -16,6 +17,7 @@ RECIPES = {
     title: "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
     for title, text in re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S)
 }
+REQUEUE = "A job that outlives its time limit"
 FILES = {
     "app.c": """
 #include <mpi.h>
@@ -66,7 +68,7 @@ def env(tmp_path, upmi, build_dir, compile_mpi):
 
 
 def test_every_recipe_has_a_test():
-    assert set(RECIPES) == {*ON_THIS_HOST, "A batch script", "PyTorch"}
+    assert set(RECIPES) == {*ON_THIS_HOST, "A batch script", REQUEUE, "PyTorch"}
 
 
 @pytest.mark.parametrize("title", ON_THIS_HOST)
@@ -86,6 +88,45 @@ def test_the_batch_script(slurm, env, tmp_path):
     assert (tmp_path / "log").read_text().count("sum 4") == 4
     ranks = json.loads((tmp_path / "verdict.json").read_text())["ranks"]
     assert len(ranks) == 4 and all(rank["cpus"] for rank in ranks)
+
+
+def test_the_job_that_outlives_its_time_limit(cluster, env, compile_mpi, tmp_path):
+    """The jobs run side by side, since Slurm checks time limits only twice a minute."""
+    # Slurm holds a requeued job until its credential has expired, by default for two minutes.
+    slurm = cluster("with-slurm", "-N", 2, "-c", "AuthInfo=cred_expire=5")
+    slurm.env |= {name: str(value) for name, value in env.items()}
+    slurm.env |= {"OMPI_MCA_btl_tcp_if_include": "lo", "UCX_TLS": "all"}
+    (tmp_path / "job").write_text(RECIPES[REQUEUE])
+    logs = {}
+    for mpi in "mpich", "openmpi":
+        for nodes in 1, 2:
+            folder = tmp_path / f"{mpi}-{nodes}"
+            folder.mkdir()
+            shutil.copy(compile_mpi(mpi, "mpi_checkpoint.c"), folder / "app")
+            argv = "sbatch", "--parsable", "--time=1", f"-N{nodes}", "-n2", "-D", folder, "-olog"
+            logs[slurm.control(*argv, "job").strip()] = folder / "log"
+
+    (tmp_path / "cancelled").mkdir()
+    shutil.copy(tmp_path / "mpich-1/app", tmp_path / "cancelled")
+    log = tmp_path / "cancelled/log"
+    cancelled = slurm.control("sbatch", "--parsable", "-D", log.parent, "-olog", "job").strip()
+    eventually(lambda: log.exists() and "ready" in log.read_text(), "the job to cancel", 60)
+    slurm.control("scancel", cancelled)
+
+    def all_have(text):
+        return all(log.exists() and log.read_text().count(text) == 2 for log in logs.values())
+
+    eventually(lambda: all_have("finished"), "the second runs", 240)
+    eventually(lambda: not slurm.control("squeue", "-h"), "the jobs to end")
+    assert "Restarts=0" in slurm.control("scontrol", "show", "job", cancelled)
+    for job, log in logs.items():
+        text = log.read_text()
+        assert "DUE TO TIME LIMIT" in text and text.count("saved") == 2
+        for rank in 0, 1:
+            steps = [int(step) for step in re.findall(rf"^rank {rank} step (\d+)$", text, re.M)]
+            assert len(steps) > 1 and steps == list(range(len(steps)))
+        shown = slurm.control("scontrol", "show", "job", job)
+        assert "JobState=COMPLETED" in shown and "Restarts=1" in shown
 
 
 def test_pytorch(hosts, env):

@@ -73,20 +73,9 @@ def test_without_proc_daemons_are_killed_all_the_same(run, need, upmi, probe):
     assert run(*PRIVATE, 'mount -t tmpfs none /proc && exec "$@"', "sh", *argv).status == 7
 
 
-def test_a_users_segment_is_removed_only_if_it_is_new_and_unused(run, need, upmi):
-    need("root", "namespaces")
-    rank = "cd /dev/shm; touch Intel_MPI_left mpich_shar_tmpleft mpich_shm_used other; exit 3"
-    script = 'mount -t tmpfs none /dev/shm; exec 5>/dev/shm/mpich_shm_used; "$@"; ls /dev/shm'
-    result = run(*PRIVATE, script, "sh", upmi, "start", "sh", "-c", rank)
-    assert result.stdout.split() == ["mpich_shm_used", "other"]
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("victim", ["rank", "supervisor"])
 @pytest.mark.parametrize("package", ["mpich", "impi_rt"])
-def test_mpi_leaves_no_segment_when_killed_in_its_init(
-    spawn, need, upmi, compile_c, package, victim
-):
+def test_mpi_leaves_no_segment_when_killed_in_its_init(spawn, need, upmi, compile_c, package):
     """The kill comes as soon as a file shows, which is before the library has unlinked it."""
     need("root", "namespaces", "mpich")
     prefix = peers.conda_peer(package)
@@ -94,12 +83,14 @@ def test_mpi_leaves_no_segment_when_killed_in_its_init(
     libraries = f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi"
     program = compile_c("mpi_across_hosts.c", *headers, *libraries)
     script = 'mount -t tmpfs none /dev/shm; "$@" >&2; ls /dev/shm'
-    argv = upmi, "start", "-n", 4, program, "hold"
+    argv = upmi, "start", "--kill-after=0", "-n", 4, program, "hold"
     job = spawn(*PRIVATE, script, "sh", *argv, env={"I_MPI_ROOT": prefix})
     shared = Path(f"/proc/{job.pid}/root/dev/shm")
     rank = eventually(lambda: job.running(program), "a rank")[0]
     eventually(lambda: os.listdir(shared) or "holding" in job.stderr, "the library's files")
-    os.kill(rank if victim == "rank" else harness.parent(rank), signal.SIGKILL)
+    for each in job.running(program):
+        os.kill(each, signal.SIGSTOP)
+    os.kill(harness.parent(harness.parent(rank)), signal.SIGTERM)
     assert job.wait().stdout == ""
 
 

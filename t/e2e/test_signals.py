@@ -10,6 +10,7 @@ from harness import eventually, poll, status_field
 from messages import cause
 
 ENDING = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
+WARNINGS = [signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGURG]
 READY = "init", "barrier", "up", "hold"
 
 
@@ -23,7 +24,7 @@ def test_an_ending_signal_is_forwarded_then_enforced(launcher, probe, number):
     assert result.stdout.count(f"caught {number:02}") == 4
 
 
-def test_ranks_get_time_to_clean_up_and_do_not_decide_the_status(launcher):
+def test_ranks_get_time_to_clean_up_and_decide_the_status(launcher):
     # The child speaks. One that is forked after the signal never gets it, and is waited for.
     child = "sh -c 'echo ready; exec sleep 600' & wait"
     script = f"trap 'sleep 0.$((UPMI_RANK * 2)); echo saved; exit 3' TERM; {child}"
@@ -31,17 +32,18 @@ def test_ranks_get_time_to_clean_up_and_do_not_decide_the_status(launcher):
     job.await_output("ready", 4)
     os.kill(job.pid, signal.SIGTERM)
     result = job.wait()
-    assert (result.status, result.stdout.count("saved")) == (143, 4)
+    assert (result.status, result.stdout.count("saved")) == (3, 4)
 
 
-def test_a_second_signal_kills_at_once(launcher, probe):
-    job = launcher.spawn("--kill-after=60m", "-n", 4, probe, "catch=15", *READY)
+def test_a_second_ctrl_c_kills_at_once(launcher, probe):
+    job = launcher.spawn("--kill-after=60m", "-n", 4, probe, "catch=2", *READY)
     job.await_ranks(4)
-    os.kill(job.pid, signal.SIGTERM)
-    job.await_output("caught 15", 4)
+    os.kill(job.pid, signal.SIGINT)
+    job.await_output("caught 02", 4)
+    job.await_output("for the ranks to exit; press Ctrl-C again")
     assert not poll(lambda: len(job.running(probe)) < 4, 1), "the first signal counted twice"
-    os.kill(job.pid, signal.SIGTERM)
-    assert job.wait().status == 143
+    os.kill(job.pid, signal.SIGINT)
+    assert job.wait().status == 130
 
 
 def test_a_signal_to_the_launchers_group_counts_once(start, probe):
@@ -53,8 +55,8 @@ def test_a_signal_to_the_launchers_group_counts_once(start, probe):
     assert job.stdout.count("caught 15") == 4
 
 
-@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGUSR2])
-def test_a_user_signal_reaches_each_rank_once(launcher, probe, tmp_path, number):
+@pytest.mark.parametrize("number", WARNINGS)
+def test_a_warning_reaches_each_rank_once(launcher, probe, tmp_path, number):
     steps = f"catch={number}", "init", "up", "await=go", "barrier", "finalize"
     job = launcher.spawn("-n", 4, probe, *steps)
     job.await_ranks(4)

@@ -52,6 +52,11 @@ class Bench {
     act();
   }
 
+  void signal(int number, SignalRoute route = SignalRoute::front) {
+    engine.signalled(number, route);
+    act();
+  }
+
   void advance(Duration now) {
     engine.advance(now);
     act();
@@ -70,7 +75,9 @@ class Bench {
         [&](const engine::StartNamespace& each) {
           spawns.push_back(engine.roster().namespaces.at(each.nspace).plan);
         },
-        [&](const engine::SignalRanks& order) { signals.push_back(order.signal); },
+        [&](const engine::SignalRanks& order) {
+          if (!order.already_sent) signals.push_back(order.signal);
+        },
         [&](const engine::Notice& notice) { append(notices, notice.text, '\n'); },
         [&](const engine::Inspect&) {
           for (const int id : dumping) engine.found_dying(id, core_signal);
@@ -87,6 +94,9 @@ class Bench {
                 0)
               die(id, {0, SIGKILL});
           }
+        },
+        [&](const engine::AwaitBackground& order) {
+          if (!has_background_job) engine.idle(order.respite);
         },
         [&](const engine::CleanUp&) { engine.cleaned_up(); },
         [&](const engine::Conclude& end) {
@@ -110,6 +120,7 @@ class Bench {
   std::vector<int> terminated;
   std::vector<int> dumping;  // Those that an inspection will find dumping core.
   int core_signal = 0;
+  bool has_background_job = false;
   std::vector<std::string> fences;
   std::vector<engine::Answer> answers;
   std::vector<NamespacePlan> spawns;

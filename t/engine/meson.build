@@ -8,7 +8,7 @@ test(
       'embed_test.cpp',
       'ending_test.cpp',
       'parts_test.cpp',
-      'sessions_test.cpp',
+      'sessions_test.cpp', 'signals_test.cpp',
       'verdict_test.cpp',
       'watch_test.cpp',
     ),

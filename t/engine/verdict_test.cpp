@@ -193,10 +193,10 @@ TEST_CASE("a timeout names the absent ranks, and does not count a suspension") {
   Bench job(3, {.barrier_timeout = 2s});
   job.init_all();
   job.send(1, barrier);
-  job.engine.signalled(SIGTSTP, 0);
+  job.engine.signalled(SIGTSTP, SignalRoute::front);
   job.act();
   job.advance(60s);
-  job.engine.signalled(SIGCONT, 0);
+  job.engine.signalled(SIGCONT, SignalRoute::front);
   job.act();
   job.advance(61s);
   REQUIRE(job.status == Bench::undecided);
@@ -205,26 +205,9 @@ TEST_CASE("a timeout names the absent ranks, and does not count a suspension") {
   CHECK_THAT(job.text, Contains("ranks 0,2 had not arrived at barrier 1"));
 }
 
-TEST_CASE("a signal is passed on once, and SIGKILL follows a delay or a second signal") {
-  Bench job(2);
-  job.engine.signalled(SIGINT, 0);
-  job.engine.signalled(SIGINT, 1);
-  job.act();
-  CHECK(job.signals == std::vector{SIGINT});
-  REQUIRE(job.is_running(0));
-  if (GENERATE(true, false)) {
-    job.advance(5s);
-    CHECK_THAT(job.text, Contains("--kill-after"));
-  } else {
-    job.engine.signalled(SIGTERM, 0);
-    job.act();
-  }
-  CHECK(job.status == 130);
-}
-
 TEST_CASE("a job that is interrupted while it starts ends with its last rank") {
   Bench job(test::job_of(4), 1);
-  job.engine.signalled(SIGTERM, 0);
+  job.engine.signalled(SIGTERM, SignalRoute::front);
   job.act();
   job.exit(0, {.signal = SIGTERM});
   CHECK(job.status == 143);
@@ -364,7 +347,7 @@ TEST_CASE("with --keep-going a failure is told at once") {
 
 TEST_CASE("ranks get no time to clean up once the launcher has been killed") {
   Bench job(2);
-  job.engine.signalled(SIGTERM, 0);
+  job.engine.signalled(SIGTERM, SignalRoute::front);
   job.engine.fail({CauseKind::output_closed, 141});
   job.engine.fail({CauseKind::launcher_failed, 1, "killed"});
   job.act();

@@ -120,6 +120,7 @@ class Hosts {
                      killed_at[host] = now;
                      for (const int id : {0, 1}) engine.exited(id, {0, SIGKILL});
                    },
+                   [&](AwaitBackground& order) { engine.idle(order.respite); },
                    [&](CleanUp&) { engine.cleaned_up(); },
                    [&](Notice& notice) { append(notices, notice.text, '\n'); },
                    [&](Tell& tell) { told = tell.where; },
@@ -256,7 +257,7 @@ TEST_CASE("a suspended job answers, and its time does not count") {
   Hosts hosts({.deadlock_timeout = 10s});
   hosts.stuck_since = all_from(0s);
   hosts.silent = 2;
-  hosts.root().signalled(SIGTSTP, 0);
+  hosts.root().signalled(SIGTSTP, SignalRoute::front);
   hosts.root().ask_where({});
   hosts.run_for(1h);
   CHECK((hosts.told && hosts.touched.empty()));

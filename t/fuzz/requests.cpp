@@ -79,6 +79,7 @@ class Host {
         [&](const Kill&) {
           for (ProcessId id = 0; id < processes(); ++id) exit(id, {.signal = SIGKILL});
         },
+        [&](const AwaitBackground& order) { engine_.idle(order.respite); },
         [&](const CleanUp&) { engine_.cleaned_up(); },
         [&](const Conclude& end) {
           ++verdicts_;

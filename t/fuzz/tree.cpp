@@ -27,6 +27,7 @@ std::optional<Message> read(std::string_view bytes) {
 void drain(Engine& engine) {
   while (const auto action = engine.next()) {
     if (std::holds_alternative<Inspect>(*action)) engine.inspected();
+    if (const auto* order = std::get_if<AwaitBackground>(&*action)) engine.idle(order->respite);
     if (std::holds_alternative<CleanUp>(*action)) engine.cleaned_up();
     if (const auto* order = std::get_if<LookAt>(&*action)) engine.looked(order->unanswered("host"));
     if (const auto* order = std::get_if<Locate>(&*action))

@@ -86,7 +86,7 @@ void Oracle::host_lost(Duration time_to_notice, bool had_ranks) {
 void Oracle::interrupted() {
   if (interrupted_) return;
   interrupted_ = true;
-  excused_until_ = std::max(excused_until_, now_ + scenario_.job.spec.rules.kill_after);
+  excused_until_ = std::max(excused_until_, now_ + scenario_.job.spec.rules.kill_after.value());
   must_end();
 }
 

@@ -12,7 +12,13 @@ void Oracle::check_verdict(const Verdict& verdict) const {
              now_ < std::max(last_death_, fatal_at_.value_or(last_death_)) + at_once,
          "the verdict came long after the last rank had gone");
   expect(interrupted_ == (cause.kind == CauseKind::interrupted), "wrong blame: the signal");
-  if (interrupted_) return expect(cause.status == 128 + SIGTERM, "wrong status for a signal");
+  if (interrupted_) {
+    const auto chose_it = [&](const History& rank) {
+      return rank.babbled || rank.abort_code || (rank.exit && rank.exit->status() == cause.status);
+    };
+    return expect(cause.status == 128 + SIGTERM || std::ranges::any_of(ranks_, chose_it),
+                  "wrong status for a signal");
+  }
 
   if (cause.kind == CauseKind::host_lost) {
     expect(host_lost_ && cause.host == name_of_host(scenario_.outage->host) && cause.status == 1,

@@ -190,6 +190,7 @@ class Cluster {
           host.engine->located(order.serial, std::move(where));
         },
         [&](const Tell& tell) { places_told_ = static_cast<int>(tell.where.places.size()); },
+        [&](const AwaitBackground& order) { host.engine->idle(order.respite); },
         [&](const CleanUp&) { host.engine->cleaned_up(); },
         [&](const ToParent& up) {
           const Charge to_nobody(nullptr);

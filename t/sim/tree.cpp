@@ -49,6 +49,7 @@ void Tree::tell(Host& host, Duration delay, Event event) {
 void Tree::drain(Host& host) {
   const Overloaded act{
       [](Hurry&) {},
+      [&](AwaitBackground& order) { host.engine->idle(order.respite); },
       [&](Notice& notice) { trace("notice: ", notice.text); },
       [&](ToParent& up) { send_up(host, up.message); },
       [&](ToChildren& down) {

@@ -28,7 +28,8 @@ Verdict World::run() {
   for (Host& host : hosts_) start_next(host);
   if (const auto& outage = scenario_.outage) after(outage->at, [&] { strike(*outage); });
   if (scenario_.interrupt_at) {
-    tell(hosts_[0], *scenario_.interrupt_at, [&] { hosts_[0].engine->signalled(SIGTERM, 0); });
+    tell(hosts_[0], *scenario_.interrupt_at,
+         [&] { hosts_[0].engine->signalled(SIGTERM, SignalRoute::front); });
   }
   return play();
 }

@@ -1,5 +1,6 @@
 #include "server/broker/boot/login_environment.hpp"
 
+#include <sched.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,9 +32,27 @@ std::string working_directory() {
   return name.get();
 }
 
+// Empty on a host with more CPUs than a cpu_set_t holds.
+std::vector<int> own_cpus() {
+  cpu_set_t set{};
+  sched_getaffinity(0, sizeof set, &set);
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &set)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+void keep_to_cpus(const std::vector<int>& cpus) {
+  cpu_set_t set{};
+  for (const int cpu : cpus) CPU_SET(cpu, &set);
+  sched_setaffinity(0, sizeof set, &set);
+}
+
 }  // namespace
 
-LoginEnvironment own_login_environment(Launcher launcher, const JobSpec& spec) {
+LoginEnvironment own_login_environment(const Cluster& cluster, const JobSpec& spec) {
+  const Launcher launcher = cluster.launcher;
   LoginEnvironment own{process::own_environment(), working_directory(), umask(0)};
   umask(own.file_mode_mask);
   std::erase_if(own.environment, belongs_to_login);
@@ -43,6 +62,11 @@ LoginEnvironment own_login_environment(Launcher launcher, const JobSpec& spec) {
     });
   }
   own.after_srun = launcher == Launcher::slurm;
+  if (own.after_srun && cluster.hosts.size() == 1 && cluster.hosts.front().is_here) {
+    own.kept_environment = process::own_environment();
+    std::erase_if(own.kept_environment, [](const auto& each) { return each.starts_with("SLURM"); });
+    own.kept_cpus = own_cpus();
+  }
   if (own.after_srun) {
     std::erase_if(own.environment, std::not_fn(is_hidden_from_srun));
   } else {
@@ -60,6 +84,8 @@ supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec) 
     std::erase_if(under, repeats_srun_option);
     std::swap(under, over);
   }
+  process::assign(over, login.kept_environment);
+  if (!login.kept_cpus.empty()) keep_to_cpus(login.kept_cpus);
   over.push_back("PWD=" + login.directory);
   process::assign(under, over);
   process::replace_own_environment(std::move(under));

@@ -7,7 +7,7 @@
 namespace upmi::broker {
 
 // On the root.
-LoginEnvironment own_login_environment(Launcher launcher, const JobSpec& spec);
+LoginEnvironment own_login_environment(const Cluster& cluster, const JobSpec& spec);
 
 // On a remote broker: makes it that of this process, or of its ranks.
 supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec);

@@ -97,7 +97,7 @@ class RootBroker final : Logins {
     job_.host_labels = boot_.labels();
     launch::fit_to_hosts(job_, job_.host_labels, machines);
     for (const auto& login : logins_) login->note_tree_is_up();
-    return {job_, own_login_environment(cluster_.launcher, job_.spec)};
+    return {job_, own_login_environment(cluster_, job_.spec)};
   }
 
   void login_exited(int pid, const Exit& exit) {

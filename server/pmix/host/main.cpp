@@ -82,7 +82,8 @@ void obey(ToLibrary& message, Descriptor attached) {
 int run() try {
   // A scheduler sends these to every process of the job, and the ranks may need PMIx to act on
   // them.
-  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE}) {
+  for (const int signal :
+       {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGPIPE}) {
     std::signal(signal, SIG_IGN);
   }
   Descriptor attached;

@@ -108,9 +108,9 @@ void check_outcome(const BootScenario& scenario, const BootOutcome& outcome) {
   } else if (outcome.failure) {
     require(names_victim, "the host is not named");
     require(std::ranges::any_of(words_for(scenario.mishap), says), "the cause is not named");
-    require(shows_only_by_silence(scenario.mishap) ||
-                outcome.failed_after < scenario.options.host_timeout,
-            "the launch waited for a timeout");
+    require(
+        shows_only_by_silence(scenario.mishap) || outcome.failed_after < std::chrono::seconds{10},
+        "the launch waited for a timeout");
   } else {
     require(may_come_too_late(scenario.mishap), "a doomed launch succeeded");
   }

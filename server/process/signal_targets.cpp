@@ -1,0 +1,127 @@
+#include "server/process/signal_targets.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <map>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/process/filters.hpp"
+#include "server/process/proc.hpp"
+#include "server/process/threads.hpp"
+
+namespace upmi::process {
+namespace {
+
+// The system call in which the main thread sleeps, if the kernel tells.
+Halt main_halt(int pid) try {
+  return Halt::of({pid, pid}).value_or(Halt{});
+} catch (const SystemError&) {
+  return {};
+}
+
+class SignalWalk {
+ public:
+  SignalWalk(std::span<const int> roots, int signal, int program)
+      : signal_(signal), program_(program) {
+    for (const int root : roots) add_member({root});
+    constexpr std::size_t most_members = 4096;  // A rank may fork without end.
+    for (std::size_t i = 0; i < std::min(members_.size(), most_members); ++i) add_children(i);
+  }
+
+  std::vector<SignalTarget> targets() const {
+    // For each pipe that a member writes to, whether a writer will outlive the signal.
+    std::map<ino_t, bool> outputs;
+    for (const Member& member : members_.size() > 1 ? members_ : std::span<const Member>()) {
+      for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
+        const auto pipe = pipe_behind(member.target.pid, fd);
+        if (pipe) outputs[*pipe] |= member.target.handles_signal;
+      }
+    }
+    std::vector<SignalTarget> targets;
+    for (const Member& member : members_) {
+      targets.push_back(member.target);
+      targets.back().is_skipped |= is_filter(member.target, outputs);
+    }
+    return targets;
+  }
+
+ private:
+  struct Member {
+    SignalTarget target;
+    // The nearest shell above that traps the signal. A shell runs a trap only once its foreground
+    // command has ended, so it is the guardian of its background jobs alone.
+    int trapping_shell = 0;
+  };
+
+  void add_member(Member member) {
+    SignalTarget& target = member.target;
+    const ThreadStatus status = ThreadStatus::of({target.pid, target.pid});
+    target.is_shell = is_shell(target.pid);
+    // For that trap, bash catches every fatal signal, even one that no script traps.
+    target.has_exit_trap = target.is_shell && status.catches(SIGVTALRM);
+    target.is_skipped = command_name(target.pid) == "timeout";
+    target.handles_signal = target.is_shell ? has_trap(target, status)
+                                            : !target.is_skipped && handles(target.pid, status);
+    // A script starts its background jobs with SIGINT and SIGQUIT ignored. Many programs then
+    // choose for themselves about SIGINT, and bash does about SIGQUIT.
+    const bool in_background = status.ignores(target.is_shell ? SIGINT : SIGQUIT);
+    target.is_worth_awaiting = !in_background || !status.ignores(signal_);
+    // A shell that ignores SIGINT itself has its foreground commands ignore it too.
+    if (const int shell = member.trapping_shell;
+        in_background && shell != 0 && target.guardian == 0 &&
+        !ThreadStatus::of({shell, shell}).ignores(SIGINT)) {
+      target.guardian = shell;
+    }
+    members_.push_back(member);
+  }
+
+  void add_children(std::size_t index) {
+    const auto [parent, trapping_shell] = members_[index];
+    const bool traps = parent.handles_signal && parent.is_shell;
+    const bool guards = parent.handles_signal && !parent.is_shell;
+    // What makes a process a background job shows in its children too, unless it only ignores
+    // those signals while it waits for them, as time(1) does.
+    const int inherited = parent.guardian == trapping_shell ? 0 : parent.guardian;
+    for (const int child : listed_children(concat(parent.pid))) {
+      add_member({{.pid = child, .guardian = guards ? parent.pid : inherited},
+                  traps ? parent.pid : trapping_shell});
+    }
+  }
+
+  // Shells catch SIGINT only to die of it later. A trap on EXIT hides whether there are others.
+  bool has_trap(const SignalTarget& shell, const ThreadStatus& status) const {
+    return status.catches(signal_) && signal_ != SIGINT && !shell.has_exit_trap;
+  }
+
+  // A signal is blocked for signalfd() or sigwait(), and unblocked again during sigwait().
+  bool handles(int pid, const ThreadStatus& status) const {
+    return !status.ignores(signal_) && (status.catches(signal_) || status.blocks(signal_) ||
+                                        main_halt(pid).call == SYS_rt_sigtimedwait);
+  }
+
+  bool is_filter(const SignalTarget& reader, const std::map<ino_t, bool>& outputs) const {
+    if (outputs.empty() || reader.pid == program_) return false;
+    const auto input = outputs.find(pipe_behind(reader.pid, STDIN_FILENO).value_or(0));
+    if (input == outputs.end()) return false;
+    // sort and the compressors have a handler, but only to remove their files.
+    if (reader.handles_signal) return is_common_filter(reader.pid);
+    const Halt halt = main_halt(reader.pid);
+    const bool awaits_input = halt.call == SYS_read && halt.arguments[0] == STDIN_FILENO;
+    return awaits_input || input->second || is_common_filter(reader.pid);
+  }
+
+  int signal_;
+  int program_;
+  std::vector<Member> members_;
+};
+
+}  // namespace
+
+std::vector<SignalTarget> find_signal_targets(std::span<const int> roots, int signal, int program) {
+  return SignalWalk(roots, signal, program).targets();
+}
+
+}  // namespace upmi::process
