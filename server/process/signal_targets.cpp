@@ -26,7 +26,7 @@ class SignalWalk {
  public:
   SignalWalk(std::span<const int> roots, int signal, int program)
       : signal_(signal), program_(program) {
-    for (const int root : roots) add_member({root});
+    for (const int root : roots) add_member({{.pid = root}});
     constexpr std::size_t most_members = 4096;  // A rank may fork without end.
     for (std::size_t i = 0; i < std::min(members_.size(), most_members); ++i) add_children(i);
   }

@@ -81,15 +81,16 @@ Environment settings_for_buffers() { return {"GFORTRAN_UNBUFFERED_PRECONNECTED=y
 Environment launcher_environment(Environment own, const Job& job) {
   std::erase_if(own, leads_to_launcher);
   if (!job.slurm_variables.empty()) std::erase_if(own, describes_slurm_tasks);
-  // Nobody sits at the ranks' terminals, so a tool such as git must start no pager and use no
-  // colour.
-  const OutputOptions& output = job.spec.output;
-  if (!output.no_terminals && (!job.out_terminal || !output.directory.empty()))
-    process::assign(own, {"TERM=dumb", "PAGER=cat", "GIT_PAGER=cat"});
   return own;
 }
 
-Environment program_environment(const Program& program, Environment inherited) {
+Environment program_environment(const Job& job, const Program& program, Environment inherited) {
+  // Nobody sits at such a terminal, so a tool such as git must start no pager and use no colour.
+  const OutputOptions& output = job.spec.output;
+  if (program.wants_terminal && !output.no_terminals &&
+      (!job.out_terminal || !output.directory.empty())) {
+    process::assign(inherited, {"TERM=dumb", "PAGER=cat", "GIT_PAGER=cat"});
+  }
   if (!program.directory.empty()) {
     process::assign(inherited, {"PWD=" + process::resolve_directory(program.directory)});
   }

@@ -21,7 +21,8 @@ namespace upmi::supervisor {
 process::Environment launcher_environment(process::Environment own, const Job& job);
 
 // Adds layer 2. Throws StartError if the program's directory cannot be entered.
-process::Environment program_environment(const Program& program, process::Environment inherited);
+process::Environment program_environment(const Job& job, const Program& program,
+                                         process::Environment inherited);
 
 class RankEnvironment {
  public:

@@ -169,9 +169,14 @@ bool SignalSender::any_left_of(ProcessId id) {
 }
 
 void SignalSender::note_exit(int pid, const Exit& exit) {
-  if (!known_.contains(pid) || exit.status() == 0 || is_end_by_signal(exit)) return;
+  const bool is_own_choice = exit.signal == 0 ? exit.code != 0 : is_crash_signal(exit.signal);
+  if (!known_.contains(pid) || !is_own_choice || is_end_by_signal(exit)) return;
+  // A worker's status is its guardian's business.
+  const auto is_it = [&](const SignalTarget& each) {
+    return each.pid == pid && each.guardian == 0;
+  };
   for (auto& [id, ending] : endings_) {
-    if (!ending.program_exit && std::ranges::count(ending.targets, pid, &SignalTarget::pid) > 0)
+    if (!ending.program_exit && std::ranges::any_of(ending.targets, is_it))
       ending.program_exit = exit;
   }
 }

@@ -82,7 +82,8 @@ def test_sallocs_interactive_step_may_spread(slurm, upmi):
 
 
 def test_launcher_local_starts_no_step(slurm, upmi, tmp_path):
-    line = f"--wrap={upmi} start --launcher=local -n 2 sh -c 'echo $UPMI_RANK ${{SLURM_STEP_ID-no step}}'"
+    show = "sh -c 'echo $UPMI_RANK ${SLURM_STEP_ID-no step}'"
+    line = f"--wrap={upmi} start --launcher=local -n 2 {show}"
     assert slurm.run("sbatch", "--wait", "-N1", "-n2", "--output=log", line).status == 0
     assert sorted((tmp_path / "log").read_text().splitlines()) == ["0 no step", "1 no step"]
 

@@ -273,7 +273,8 @@ class TestUnasked:
         deny = [compile_c("deny.c"), "perf"] if perf == "denied" else []
         waits = probe, "init", "barrier"
         late = "sh", "-c", f"{compile_c('long_calls.c')} && exec {' '.join(waits)} finalize"
-        job = here.spawn(*deny, upmi, "start", "--notice-after=10ms", *waits, "finalize", ":", *late)
+        programs = *waits, "finalize", ":", *late
+        job = here.spawn(*deny, upmi, "start", "--notice-after=10ms", *programs)
         job.await_output("has been open", 6)
         (here.folder / "go").touch()
         assert job.wait().status == 0

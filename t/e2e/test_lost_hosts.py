@@ -100,7 +100,8 @@ def test_a_launcher_that_is_cut_off_blames_no_other_host(hosts, upmi, probe, oth
 
 
 def test_a_silent_host_does_not_hold_up_a_verdict_for_minutes(hosts, upmi, probe, tmp_path):
-    job = hosts.spawn(upmi, "start", ALL_HOSTS, "-n", 4, probe, "up", "0:await=go", "0:exit=3", "hold")
+    steps = "up", "0:await=go", "0:exit=3", "hold"
+    job = hosts.spawn(upmi, "start", ALL_HOSTS, "-n", 4, probe, *steps)
     job.await_ranks(4)
     hosts.control("hostctl", "cut", "node2")
     (tmp_path / "go").touch()

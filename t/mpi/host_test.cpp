@@ -47,7 +47,7 @@ std::map<std::string, std::string> variables(const Job& job, int rank, bool spaw
   const int host = job.placement.host_of(rank);
   const int local_size = job.placement.count_on(host);
   const process::Environment shared = supervisor::program_environment(
-      job.spec.programs.at(appnum_of(job.spec.programs, rank)),
+      job, job.spec.programs.at(appnum_of(job.spec.programs, rank)),
       supervisor::launcher_environment(process::own_environment(), job));
   const Address gate{"job", host, "a", 7, "/scratch"};
   NamespacePlan plan = NamespacePlan::as_launched(job);
