@@ -233,6 +233,12 @@ void Link::send_abort(std::string_view request) {
   // to ask would be one more such request.
   const bool is_hydra = !offer_ && first_set({"MPI_LOCALNRANKS"});
   if (is_hydra) std::this_thread::sleep_for(std::chrono::milliseconds{200});
+  // Slurm takes each read as one request, and would miss an abort behind another thread's barrier.
+  const bool is_slurm = !offer_ && pmi_server_is_slurms();
+  constexpr int most_naps = 3000;
+  for (int naps = 0; is_slurm && naps < most_naps && !channel_.is_drained(); ++naps) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
   channel_.send(request, UPMI_NO_DEADLINE);
   trace_request(request);
 }

@@ -59,6 +59,11 @@ def test_a_thread_can_abort_while_another_is_in_a_barrier(pairing, contract):
     assert "aborted with code 9: from another thread" in result.stderr
 
 
+@on("slurm-simple")
+def test_a_slow_server_does_not_miss_that_abort(pairing, contract):
+    assert pairing.run(contract, "hold-up-server", "abort-beside-barrier").status != 0
+
+
 @on("upmi", "hydra", "slurm-libpmi")
 @pytest.mark.parametrize("ending", ["finalize _exit", "destroy _exit", "exit"])
 def test_no_thread_overtakes_an_abort(pairing, contract, ending):

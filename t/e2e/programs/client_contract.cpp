@@ -234,6 +234,17 @@ void second_init(Client& pmi) {
   pmi = Client();
 }
 
+// Rank 0 stops its parent, which serves PMI to it, for half a second.
+void hold_up_server(Client& pmi) {
+  if (pmi.rank() != 0) return;
+  const pid_t server = getppid();
+  kill(server, SIGSTOP);
+  if (fork() != 0) return;
+  usleep(500'000);
+  kill(server, SIGCONT);
+  _exit(0);
+}
+
 // Returns in rank 0, while another thread's abort waits to flush the output.
 void begin_abort(Client& pmi) {
   pmi.barrier();
@@ -263,6 +274,7 @@ int main(int argc, char** argv) {
       {"barrier", [](Client& pmi) { pmi.barrier(); }},
       {"abort", abort_last_rank},
       {"flat-memory", flat_memory},
+      {"hold-up-server", hold_up_server},
       {"generations", generations},
       {"second-init", second_init},
       {"begin-abort", begin_abort},
