@@ -15,10 +15,9 @@ class BranchRun final : public JobRun {
         uplink_(
             setup_.loop, setup_.job, [this](const Upward& message) { send_up(message); },
             [this] { on_room(); }),
-        supervisor_(
-            setup_.loop, setup_.job,
-            supervisor_setup(input_host() == position().self ? open_input_pipe() : Descriptor()),
-            uplink_, hooks()) {}
+        supervisor_(setup_.loop, setup_.job,
+                    supervisor_setup(input_host() == position().self ? open_input() : Descriptor()),
+                    uplink_, hooks()) {}
 
   void signalled(int signal, SignalRoute route) override { supervisor_.signalled(signal, route); }
 

@@ -105,7 +105,16 @@ std::optional<int> JobRun::input_host() const {
   return setup_.job.placement.host_of(*rank);
 }
 
-Descriptor JobRun::open_input_pipe() {
+Descriptor JobRun::open_input() {
+  if (const std::optional<SharedInput>& shared = setup_.job.shared_input) {
+    // A FIFO whose writer is gone would block the open.
+    Descriptor input(check(
+        open(concat("/proc/", shared->pid, "/fd/0").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC),
+        "open the launcher's standard input (--launcher local would not need to)"));
+    fcntl(input.get(), F_SETFL, 0);
+    lseek(input.get(), shared->offset, SEEK_SET);
+    return input;
+  }
   io::Pipe pipe = io::Pipe::open();
   input_writer_.emplace(setup_.loop, std::move(pipe.writer), [this] { input_taken(); });
   return std::move(pipe.reader);

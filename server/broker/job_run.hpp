@@ -56,8 +56,8 @@ class JobRun : public LinkUser {
 
   // The host of the rank that reads standard input, if any rank does.
   std::optional<int> input_host() const;
-  // Returns the rank's end of a pipe that route_input() then fills.
-  Descriptor open_input_pipe();
+  // Returns the launcher's own input, or else the rank's end of a pipe that route_input() fills.
+  Descriptor open_input();
   void route_input(Input input);
 
   // Gives the children credit for the output that the sink has taken.

@@ -55,9 +55,10 @@ struct LoginEnvironment {
   // and CPUs, which the user may have narrowed to some of the job's. Otherwise these are empty.
   std::vector<std::string> kept_environment;
   std::vector<int> kept_cpus;
+  int kept_niceness = 0;
   auto fields() {
     return std::tie(environment, directory, file_mode_mask, limits, after_srun, kept_environment,
-                    kept_cpus);
+                    kept_cpus, kept_niceness);
   }
 };
 

@@ -18,7 +18,7 @@ class RootRun final : public JobRun {
               {.console_has_room = [this] { repay_children(); },
                .arrived = [this] { return children_are_done(); },
                .loss = [this] { return output_loss_; }}) {
-    if (input_host().value_or(0) == 0) return;
+    if (input_host().value_or(0) == 0 || setup_.job.shared_input) return;
     input_reader_.emplace(setup_.loop,
                           [this](std::string piece) { route_input({std::move(piece)}); });
   }

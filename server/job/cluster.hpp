@@ -53,6 +53,10 @@ struct Cluster {
   std::string remote_upmi;  // Empty: the same path as here.
   std::string ssh_origin;   // The setting of another launcher that chose the command, if one did.
 
+  // Whether srun only leads back to the launcher's own host.
+  bool is_own_slurm_node() const {
+    return launcher == Launcher::slurm && hosts.size() == 1 && hosts.front().is_here;
+  }
   auto fields() { return std::tie(launcher, hosts, ssh_command, remote_upmi, ssh_origin); }
 };
 

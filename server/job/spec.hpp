@@ -145,6 +145,15 @@ struct Terminal {
   auto fields() { return std::tie(rows, columns); }
 };
 
+// The launcher's standard input, for a broker on the same host to open through /proc. A relay would
+// read ahead, and take input that is meant for the script's later commands.
+struct SharedInput {
+  int pid = 0;
+  std::int64_t offset = 0;
+
+  auto fields() { return std::tie(pid, offset); }
+};
+
 // Where rank 0 of a PyTorch job opens its store.
 struct Rendezvous {
   std::string address;
@@ -168,6 +177,7 @@ struct Job {
   // Inside a Slurm job: those of Slurm's variables about tasks that are the same for all ranks.
   std::vector<std::string> slurm_variables;
   Rendezvous rendezvous;  // Only with --torch.
+  std::optional<SharedInput> shared_input;
   // By host number. Only the root needs these, for its report and to place spawned ranks, so they
   // do not travel.
   std::vector<std::string> host_labels;  // As the user calls the hosts.
@@ -177,7 +187,7 @@ struct Job {
 
   auto fields() {
     return std::tie(spec, placement, name, universe, host_names, transport_key, out_terminal,
-                    err_terminal, slurm_variables, rendezvous);
+                    err_terminal, slurm_variables, rendezvous, shared_input);
   }
 };
 

@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <map>
 
@@ -40,10 +41,15 @@ class SignalWalk {
         if (pipe) outputs[*pipe] |= member.target.handles_signal;
       }
     }
+    const bool has_foreground_program = std::ranges::any_of(members_, [](const Member& each) {
+      return each.target.handles_signal && !each.target.is_shell && !each.in_background;
+    });
     std::vector<SignalTarget> targets;
     for (const Member& member : members_) {
       targets.push_back(member.target);
       targets.back().is_skipped |= is_filter(member.target, outputs);
+      targets.back().is_helper =
+          has_foreground_program && member.in_background && member.target.pid != program_;
     }
     return targets;
   }
@@ -54,39 +60,49 @@ class SignalWalk {
     // The nearest shell above that traps the signal. A shell runs a trap only once its foreground
     // command has ended, so it is the guardian of its background jobs alone.
     int trapping_shell = 0;
+    bool in_background = false;
   };
 
   void add_member(Member member) {
     SignalTarget& target = member.target;
     const ThreadStatus status = ThreadStatus::of({target.pid, target.pid});
     target.is_shell = is_shell(target.pid);
-    // For that trap, bash catches every fatal signal, even one that no script traps.
-    target.has_exit_trap = target.is_shell && status.catches(SIGVTALRM);
+    target.has_exit_trap = target.is_shell && has_exit_trap(status);
+    target.is_reading = target.has_exit_trap && main_halt(target.pid).call == SYS_read;
     target.is_skipped = command_name(target.pid) == "timeout";
     target.handles_signal = target.is_shell ? has_trap(target, status)
                                             : !target.is_skipped && handles(target.pid, status);
     // A script starts its background jobs with SIGINT and SIGQUIT ignored. Many programs then
     // choose for themselves about SIGINT, and bash does about SIGQUIT.
-    const bool in_background = status.ignores(target.is_shell ? SIGINT : SIGQUIT);
-    target.is_worth_awaiting = !in_background || !status.ignores(signal_);
-    // A shell that ignores SIGINT itself has its foreground commands ignore it too.
-    if (const int shell = member.trapping_shell;
-        in_background && shell != 0 && target.guardian == 0 &&
-        !ThreadStatus::of({shell, shell}).ignores(SIGINT)) {
-      target.guardian = shell;
-    }
+    member.in_background = status.ignores(target.is_shell ? SIGINT : SIGQUIT);
+    target.is_worth_awaiting = !member.in_background || !status.ignores(signal_);
+    if (member.in_background && target.guardian == 0 && guards(member.trapping_shell, target))
+      target.guardian = member.trapping_shell;
     members_.push_back(member);
   }
 
+  static bool guards(int shell, const SignalTarget& background_job) {
+    if (shell == 0) return false;
+    const ThreadStatus status = ThreadStatus::of({shell, shell});
+    // Its foreground commands then look like background jobs too.
+    if (status.ignores(SIGINT)) return false;
+    // With a trap on EXIT it may have no other, so a job that can save its work must not wait.
+    return !has_exit_trap(status) || !background_job.handles_signal;
+  }
+
+  // For that trap, bash catches every fatal signal, even one that no script traps.
+  static bool has_exit_trap(const ThreadStatus& shell) { return shell.catches(SIGVTALRM); }
+
   void add_children(std::size_t index) {
-    const auto [parent, trapping_shell] = members_[index];
-    const bool traps = parent.handles_signal && parent.is_shell;
-    const bool guards = parent.handles_signal && !parent.is_shell;
+    const SignalTarget parent = members_[index].target;
+    const int trapping_shell = members_[index].trapping_shell;
+    const bool traps = parent.is_shell && (parent.handles_signal || parent.has_exit_trap);
+    const bool is_guardian = parent.handles_signal && !parent.is_shell;
     // What makes a process a background job shows in its children too, unless it only ignores
     // those signals while it waits for them, as time(1) does.
     const int inherited = parent.guardian == trapping_shell ? 0 : parent.guardian;
     for (const int child : listed_children(concat(parent.pid))) {
-      add_member({{.pid = child, .guardian = guards ? parent.pid : inherited},
+      add_member({{.pid = child, .guardian = is_guardian ? parent.pid : inherited},
                   traps ? parent.pid : trapping_shell});
     }
   }

@@ -15,6 +15,9 @@ struct SignalTarget {
   bool handles_signal = false;
   bool is_shell = false;
   bool has_exit_trap = false;
+  bool is_reading = false;  // Such a shell may be taking its command's output, as for $(...).
+  // A background job, beside a program in the foreground that handles the signal.
+  bool is_helper = false;
   // It ends by itself: a filter such as tee with its input, and timeout(1) with its child. timeout
   // would also pass the signal on twice, and to every process below it.
   bool is_skipped = false;

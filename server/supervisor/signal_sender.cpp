@@ -45,7 +45,8 @@ std::map<ProcessId, std::vector<int>> roots_of(std::span<const SignalSender::Rec
 
 // Whether the process may now be saving its work.
 bool is_saving(const SignalTarget& target) {
-  return target.handles_signal && !target.is_shell && !target.is_skipped && target.guardian == 0;
+  return target.handles_signal && !target.is_shell && !target.is_skipped && !target.is_helper &&
+         target.guardian == 0;
 }
 
 // Ctrl-Z stops every process, as it does in a shell.
@@ -103,7 +104,7 @@ void SignalSender::add_targets(Ending& ending, const std::vector<SignalTarget>& 
     if (target.guardian != 0) continue;
     // The trap would run at once, and may remove the very folder that the program saves to.
     if (target.has_exit_trap && !target.is_skipped && any_saves) {
-      kill(target.pid, SIGSTOP);
+      if (!target.is_reading) kill(target.pid, SIGSTOP);
       ending.held_shells.push_back(target.pid);
     } else {
       ask_to_end(target);
@@ -173,7 +174,7 @@ void SignalSender::note_exit(int pid, const Exit& exit) {
   if (!known_.contains(pid) || !is_own_choice || is_end_by_signal(exit)) return;
   // A worker's status is its guardian's business.
   const auto is_it = [&](const SignalTarget& each) {
-    return each.pid == pid && each.guardian == 0;
+    return each.pid == pid && each.guardian == 0 && !each.is_helper;
   };
   for (auto& [id, ending] : endings_) {
     if (!ending.program_exit && std::ranges::any_of(ending.targets, is_it))

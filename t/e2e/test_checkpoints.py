@@ -24,6 +24,7 @@ WRAPPERS = {
     "deaf-to-ctrl-c": 'trap "" INT; trap : TERM USR1; "$@"; exit $?',
     "exit-trap": 'trap : EXIT; "$@"; exit $?',
     "forwarding-trap": "trap 'kill $!' TERM; trap 'kill -USR1 $!' USR1; \"$@\" & wait; wait $!",
+    "monitored": 'sh -c "trap \\"exit 1\\" TERM; sleep 600 & wait" & "$@"; exit $?',
     "tee": 'set -o pipefail; "$@" | tee log',
     "compressor": 'set -o pipefail; "$@" | tee /dev/stderr | gzip >log.$UPMI_RANK.gz',
     "own-filter": f'set -o pipefail; "$@" | {LOGGER}',
@@ -71,6 +72,26 @@ def test_a_trap_on_exit_runs_after_the_program_has_saved(start, saves, tmp_path)
     os.kill(job.pid, signal.SIGTERM)
     lines = let_them_save(job, tmp_path).stdout.splitlines()
     assert [line for line in lines if line.startswith("1: ")][-2:] == [f"1: {SAVED}", "1: cleaned"]
+
+
+def test_a_helper_that_lives_on_does_not_keep_that_trap_from_running(start, saves, tmp_path):
+    helper = f"{sys.executable} -c 'import signal as s, time; s.signal(15, lambda *_: 0); "
+    helper += "print(\"ready\"); time.sleep(600)'"
+    script = f"trap 'echo cleaned; kill -9 $!' EXIT; {helper} & $0"
+    job = start.spawn("--kill-after=60m", "bash", "-c", script, saves)
+    job.await_output("ready", 2)
+    os.kill(job.pid, signal.SIGTERM)
+    assert "cleaned" in let_them_save(job, tmp_path, 1).stdout
+
+
+def test_beside_it_a_trap_may_stop_the_program_in_its_own_way(start):
+    program = "sh -c 'echo ready; until [ -e stop ]; do sleep 0.05; done; echo saved'"
+    script = f"trap : EXIT; trap 'touch stop; wait; exit 85' TERM; {program} & wait"
+    job = start.spawn("bash", "-c", script)
+    job.await_output("ready")
+    os.kill(job.pid, signal.SIGTERM)
+    result = job.wait()
+    assert (result.status, result.stdout) == (85, "ready\nsaved\n")
 
 
 def test_a_filter_has_as_long_as_its_program(start, saves, tmp_path):
@@ -233,3 +254,12 @@ def test_on_one_slurm_node_ranks_keep_what_the_script_has_narrowed(slurm, upmi, 
     line = f"--wrap=CUDA_VISIBLE_DEVICES=1 taskset -c 0 {upmi} start -n 1 sh -c '{show}'"
     assert slurm.run("sbatch", "--wait", "--gpus=2", "--output=log", line).status == 0
     assert (tmp_path / "log").read_text() == "1 1 0\n"
+
+
+@pytest.mark.parametrize("feed", ["{} <list", "cat list | {}"])
+def test_and_take_no_input_that_they_do_not_read(slurm, upmi, tmp_path, feed):
+    (tmp_path / "list").write_text("a\nb\nc\n")
+    loop = f"{{ read x; {upmi} start -n 1 echo $x; read x; {upmi} start -n 1 sed s/^/$x/; }}"
+    argv = "sbatch", "--wait", "--output=log", "--wrap=" + feed.format(loop)
+    assert slurm.run(*argv).status == 0
+    assert (tmp_path / "log").read_text() == "a\nbc\n"

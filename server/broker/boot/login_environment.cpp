@@ -1,6 +1,7 @@
 #include "server/broker/boot/login_environment.hpp"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -62,10 +63,11 @@ LoginEnvironment own_login_environment(const Cluster& cluster, const JobSpec& sp
     });
   }
   own.after_srun = launcher == Launcher::slurm;
-  if (own.after_srun && cluster.hosts.size() == 1 && cluster.hosts.front().is_here) {
+  if (cluster.is_own_slurm_node()) {
     own.kept_environment = process::own_environment();
     std::erase_if(own.kept_environment, [](const auto& each) { return each.starts_with("SLURM"); });
     own.kept_cpus = own_cpus();
+    own.kept_niceness = getpriority(PRIO_PROCESS, 0);
   }
   if (own.after_srun) {
     std::erase_if(own.environment, std::not_fn(is_hidden_from_srun));
@@ -86,6 +88,7 @@ supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec) 
   }
   process::assign(over, login.kept_environment);
   if (!login.kept_cpus.empty()) keep_to_cpus(login.kept_cpus);
+  if (login.kept_niceness > 0) setpriority(PRIO_PROCESS, 0, login.kept_niceness);
   over.push_back("PWD=" + login.directory);
   process::assign(under, over);
   process::replace_own_environment(std::move(under));

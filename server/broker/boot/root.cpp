@@ -1,5 +1,6 @@
 // `upmi start --hosts`: the launcher becomes broker 0, and starts the others through ssh or srun.
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -39,6 +40,15 @@ Job plan_job(const Cluster& cluster, JobSpec spec, std::span<const Machine> mach
   Placed placed = machines.empty() && needs_unit_counts(spec) ? place_thinly(spec, rooms.size(), 1)
                                                               : place_ranks(spec, rooms, 1);
   return launch::make_job(std::move(spec), std::move(placed));
+}
+
+std::optional<SharedInput> share_input() {
+  struct stat input {};
+  const bool can_be_reopened = fstat(STDIN_FILENO, &input) == 0 &&
+                               (S_ISREG(input.st_mode) || S_ISFIFO(input.st_mode)) &&
+                               access("/proc/self/fd/0", R_OK) == 0;
+  if (!can_be_reopened) return std::nullopt;
+  return SharedInput{getpid(), std::max<off_t>(lseek(STDIN_FILENO, 0, SEEK_CUR), 0)};
 }
 
 class RootBroker final : Logins {
@@ -95,6 +105,7 @@ class RootBroker final : Logins {
   Start plan(const std::vector<Machine>& machines) {
     if (needs_unit_counts(job_.spec)) job_ = plan_job(cluster_, job_.spec, machines);
     job_.host_labels = boot_.labels();
+    if (cluster_.is_own_slurm_node()) job_.shared_input = share_input();
     launch::fit_to_hosts(job_, job_.host_labels, machines);
     for (const auto& login : logins_) login->note_tree_is_up();
     return {job_, own_login_environment(cluster_, job_.spec)};
