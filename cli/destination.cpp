@@ -1,68 +1,36 @@
 #include "cli/destination.hpp"
 
+#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <unordered_map>
-#include <variant>
+#include <set>
 
 #include "cli/host_order.hpp"
+#include "cli/outer_launch.hpp"
 #include "cli/ssh_command.hpp"
-#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/hosts/allocation.hpp"
+#include "server/net/own_names.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::cli {
 namespace {
 
-// An allocation that cannot be used is an error only if the job depends on it.
-Allocation read_allocation(bool needed) try {
-  return find_allocation();
-} catch (const UsageError&) {
-  if (needed) throw;
-  return {};
+// "other@localhost" needs a login although it is this machine.
+bool is_for_another_user(std::string_view name) {
+  if (name == without_user(name)) return false;
+  const passwd* own = getpwuid(getuid());
+  return own == nullptr || name.substr(0, name.rfind('@')) != own->pw_name;
 }
 
-// Finds the scheduler's entry for a host, which may be named with or without its domain.
-class NodeIndex {
- public:
-  explicit NodeIndex(const Allocation& allocation) {
-    for (const Host& node : allocation.hosts) nodes_.emplace(without_domain(node.name), &node);
-  }
-
-  // Null if there is none, or more than one.
-  const Host* find(std::string_view name) const {
-    std::vector<const Host*> alike;
-    for (auto [each, end] = nodes_.equal_range(without_domain(name)); each != end; ++each) {
-      if (each->second->name == name) return each->second;
-      if (is_same_host(each->second->name, name)) alike.push_back(each->second);
-    }
-    return alike.size() == 1 ? alike.front() : nullptr;
-  }
-
-  // Slurm's name for a node need not be its host name.
-  const Host* this_node() const {
-    const Host* named = find(environment_variable("SLURMD_NODENAME").value_or(""));
-    return named != nullptr ? named : find(host_name());
-  }
-
- private:
-  std::unordered_multimap<std::string_view, const Host*> nodes_;
-};
-
-// The hosts under the scheduler's names for them, or else the first that is not in the allocation.
-std::variant<HostList, Host> find_in(const Allocation& allocation, const std::vector<Host>& hosts) {
-  const NodeIndex nodes(allocation);
-  HostList found;
-  for (const Host& host : hosts) {
-    const Host* node = nodes.find(host.name);
-    if (node == nullptr && is_this_host(host.name)) node = nodes.this_node();
-    if (node == nullptr) return host;
-    found.add(node->name, host.slots);
-  }
-  return found;
+// Whether the turns say more than the hosts' slots do. A variable may have changed those slots.
+bool has_turns_of_its_own(const HostOrder& order) {
+  std::vector<int> slots(order.hosts.size());
+  for (const HostChoice& turn : order.turns) slots[turn.host] += turn.slots;
+  return !std::ranges::is_sorted(order.turns, {}, &HostChoice::host) &&
+         std::ranges::equal(slots, order.hosts, {}, {},
+                            [](const Host& host) { return ranks_for(host.slots); });
 }
 
 class Chooser {
@@ -70,45 +38,125 @@ class Chooser {
   explicit Chooser(const Request& request) : request_(request) {}
 
   Destination choose() {
-    find_hosts();
-    if (request_.avoids_this_host) leave_out_this_host();
     order_hosts();
     Destination chosen = choose_launcher();
+    chosen.notices = sources_.of_job().notices();
+    chosen.notices.insert(chosen.notices.end(), order_.notices.begin(), order_.notices.end());
     chosen.own_hosts = std::move(order_.by_program);
     chosen.listed = std::move(order_.by_rank);
+    if (!request_.fills_each_host && has_turns_of_its_own(order_))
+      chosen.turns = std::move(order_.turns);
     return chosen;
   }
 
  private:
+  // If programs or ranks name their own hosts, those become the job's.
+  void order_hosts() {
+    const HostList pool = request_.avoids_this_host ? without_this_host() : sources_.of_job();
+    const bool by_rank =
+        !request_.rank_hosts.empty() || (request_.sequential && !pool.hosts().empty());
+    if (by_rank && !request_.program_hosts.empty()) {
+      throw UsageError(
+          "both the ranks and the programs are given hosts; leave out the programs' own");
+    }
+    std::vector<Host> hosts = pool.hosts();
+    std::vector<std::string> notices = with_default_slots(hosts);
+    if (hosts.empty()) hosts.push_back({host_name()});
+    if (!request_.rank_hosts.empty()) {
+      order_ = order_by_rank_file(request_, hosts);
+    } else if (!request_.program_hosts.empty()) {
+      order_ = order_by_programs(request_, sources_, hosts);
+    } else {
+      order_ = by_rank ? order_by_mentions(pool) : order_by_slots(pool);
+      with_default_slots(order_.hosts);
+    }
+    order_.notices.insert(order_.notices.end(), notices.begin(), notices.end());
+    if (!request_.avoids_this_host) return;
+    learn_own_names(order_.hosts);
+    if (std::ranges::any_of(order_.hosts, [&](const Host& host) { return is_here(host); })) {
+      throw UsageError(
+          "no rank is to run on this host, but a program or a rank is given it; name other hosts "
+          "for that one");
+    }
+  }
+
+  std::vector<std::string> with_default_slots(std::vector<Host>& hosts) const {
+    if (request_.spec.layout.ranks_per_host != 0) return {};
+    return sources_.apply_default_slots(hosts);
+  }
+
+  HostList without_this_host() {
+    learn_own_names(sources_.of_job().hosts());
+    HostList others = sources_.of_job().rewritten(
+        [&](const Host& host) { return is_here(host) ? std::nullopt : std::optional(host); });
+    if (others.hosts().empty() && request_.program_hosts.empty()) {
+      throw UsageError(
+          "no rank is to run on this host, and the job has no other; name some with --hosts");
+    }
+    return others;
+  }
+
+  // Simulated hosts have made-up names, and Slurm says which node is this one.
+  void learn_own_names(const std::vector<Host>& hosts) {
+    if (request_.launcher == Launcher::local) return;
+    std::vector<std::string> unknown;
+    for (const Host& host : hosts) {
+      const bool is_slurms =
+          allocation_.launcher == Launcher::slurm && nodes_.find(host.name) != nullptr;
+      if (!is_slurms && !is_here(host)) unknown.emplace_back(without_user(host.name));
+    }
+    own_names_.merge(net::own_names_among(std::move(unknown)));
+  }
+
+  bool is_here(const Host& host) const {
+    const std::string name(without_user(host.name));
+    const bool is_own_node = own_node_ != nullptr && nodes_.find(name) == own_node_;
+    return (is_this_host(name) || is_own_node || own_names_.contains(name)) &&
+           !is_for_another_user(host.name);
+  }
+
+  // All names of this machine become the first of them.
+  void mark_this_host() {
+    const bool insists_on_login =
+        request_.launcher == Launcher::ssh && !request_.ssh_command.empty();
+    const Host* first = nullptr;
+    order_.rename([&](Host& host) {
+      if (!is_here(host)) return;
+      host.is_here = !insists_on_login;
+      if (first == nullptr) first = &host;
+      if (request_.launcher == Launcher::local) return;
+      host.name = first->name;
+      host.port = first->port;
+    });
+  }
+
   Destination choose_launcher() {
+    learn_own_names(order_.hosts);
     const bool in_allocation = match_allocation();
-    const bool own_ssh = !request_.ssh_command.empty();
-    if (hosts_.empty()) {
+    mark_this_host();
+    const std::vector<Host>& hosts = order_.hosts;
+    if (hosts.empty()) {
       if (request_.launcher == Launcher::ssh) {
         throw UsageError("--launcher ssh needs hosts; name them with --hosts or --hostfile");
       }
-      explain_staying();
-      return {{Launcher::local, {{host_name()}}}, false, notices_};
+      if (outer_) order_.notices = check_nested_start(request_, *outer_, allocation_);
+      return {{Launcher::local, {{host_name()}}}, false};
     }
-    const Host* own_node = in_allocation ? NodeIndex(allocation_).this_node() : nullptr;
-    for (Host& host : hosts_) {
-      host.is_here = !own_ssh && (is_this_host(host.name) ||
-                                  (own_node != nullptr && own_node->name == host.name));
+    const bool by_scheduler = in_allocation && request_.ssh_command.empty() && !request_.launcher &&
+                              selects(request_.host_defaults.starters, allocation_.component);
+    if (hosts.size() == 1 && hosts.front().is_here && !request_.launcher &&
+        !(by_scheduler && needs_slurm_step())) {
+      return {{Launcher::local, hosts}, false};
     }
-    if (hosts_.size() == 1 && hosts_.front().is_here && !request_.launcher &&
-        !(in_allocation && needs_slurm_step())) {
-      return {{Launcher::local, hosts_}, false, notices_};
-    }
-    const bool by_scheduler = in_allocation && !own_ssh && !request_.launcher;
     Cluster cluster{request_.launcher.value_or(by_scheduler ? allocation_.launcher : Launcher::ssh),
-                    hosts_,
+                    hosts,
                     {},
                     request_.remote_upmi};
     if (cluster.launcher == Launcher::ssh) {
-      if (!by_scheduler) allocation_.login.clear();
-      choose_ssh_command(cluster, request_, allocation_.login);
+      choose_ssh_command(cluster, request_,
+                         by_scheduler ? allocation_.login : std::vector<std::string>{});
     }
-    return {std::move(cluster), true, notices_};
+    return {std::move(cluster)};
   }
 
   // Slurm sends its warnings to a job's steps, and gives only steps time to exit once the batch
@@ -119,69 +167,10 @@ class Chooser {
            process::descends_from(getpid(), *script) && is_installed({"srun"});
   }
 
-  // The first source that names any host gives them all.
-  void find_hosts() {
-    // A rank of another launch, or of a Slurm step, was given one host and not the allocation.
-    const bool may_spread = request_.launcher ? request_.launcher != Launcher::local : !outer_;
-    take(read_hosts(request_.host_sources));
-    if (hosts_.empty() && may_spread) take(hydras_host_file());
-    const bool needed = hosts_.empty() && may_spread;
-    allocation_ = read_allocation(needed || request_.launcher == Launcher::slurm);
-    from_scheduler_ = needed && !allocation_.hosts.empty();
-    if (from_scheduler_) {
-      hosts_ = allocation_.hosts;
-      notices_ = allocation_.notices;
-    }
-    if (hosts_.empty() && may_spread) take(open_mpis_host_file());
-    if (request_.spec.layout.ranks_per_host != 0) return;
-    const HostsFrom origin = from_scheduler_                 ? HostsFrom::scheduler
-                             : request_.host_sources.empty() ? HostsFrom::variable
-                                                             : HostsFrom::options;
-    for (std::string& notice : apply_slot_variables(hosts_, origin)) {
-      notices_.push_back(std::move(notice));
-    }
-  }
-
-  void take(const HostList& list) {
-    hosts_ = list.hosts();
-    notices_ = list.notices();
-    for (const int host : request_.sequential ? list.mentions() : std::vector<int>{})
-      sequence_.push_back(hosts_[host].name);
-  }
-
-  void leave_out_this_host() {
-    const Host* own_node = NodeIndex(allocation_).this_node();
-    const auto is_here = [&](const std::string& name) {
-      return is_this_host(name) || (own_node != nullptr && own_node->name == name);
-    };
-    std::erase_if(hosts_, [&](const Host& host) { return is_here(host.name); });
-    std::erase_if(sequence_, is_here);
-    if (hosts_.empty() && request_.program_hosts.empty()) {
-      throw UsageError(
-          "no rank is to run on this host, and the job has no other; name some with --hosts");
-    }
-  }
-
-  // If programs or ranks name their own hosts, those become the job's.
-  void order_hosts() {
-    const std::vector<std::string>& by_rank =
-        request_.rank_hosts.empty() ? sequence_ : request_.rank_hosts;
-    if (by_rank.empty() && request_.program_hosts.empty()) return;
-    if (!by_rank.empty() && !request_.program_hosts.empty()) {
-      throw UsageError(
-          "both the ranks and the programs are given hosts; leave out the programs' own");
-    }
-    const std::vector<Host> pool = hosts_.empty() ? std::vector<Host>{{host_name()}} : hosts_;
-    order_ = by_rank.empty() ? order_by_programs(request_.program_hosts, pool)
-                             : order_by_ranks(by_rank, pool, !request_.host_sources.empty());
-    hosts_ = order_.hosts;
-    if (request_.avoids_this_host && std::ranges::any_of(hosts_, is_this_host, &Host::name)) {
-      throw UsageError(
-          "no rank is to run on this host, but a program or a rank is given it; name other hosts "
-          "for that one");
-    }
-    notices_.insert(notices_.end(), order_.notices.begin(), order_.notices.end());
-    from_scheduler_ = false;
+  // Null unless the scheduler can reach that host. Only ssh knows what to do with a port.
+  const Host* node_for(const Host& host) const {
+    if (is_here(host) && own_node_ != nullptr) return own_node_;
+    return host.port == 0 ? nodes_.find(host.name) : nullptr;
   }
 
   // Returns whether the scheduler can reach all of the hosts. If so, they get its names for them.
@@ -190,51 +179,33 @@ class Chooser {
     if (needs_slurm && allocation_.launcher != Launcher::slurm) {
       throw UsageError("--launcher slurm needs an allocation; run it under salloc or sbatch");
     }
-    if (from_scheduler_) return true;
+    const bool has_own_hosts = !order_.by_rank.empty() || !order_.by_program.empty();
+    if (sources_.is_from_scheduler() && !has_own_hosts) return true;
     const bool chose_otherwise = request_.launcher || !request_.ssh_command.empty();
-    if (allocation_.hosts.empty() || (chose_otherwise && !needs_slurm)) return false;
+    if (allocation_.nodes.hosts().empty() || (chose_otherwise && !needs_slurm)) return false;
     // A container in a Slurm job has its variables, and seldom its commands.
     if (!needs_slurm && allocation_.launcher == Launcher::slurm && !is_installed({"srun"}))
       return false;
-    auto found = find_in(allocation_, hosts_);
-    if (const Host* stranger = std::get_if<Host>(&found)) {
+    for (const Host& host : order_.hosts) {
+      if (node_for(host) != nullptr) continue;
       if (!needs_slurm) return false;
-      throw UsageError(concat("host ", quote(stranger->name),
+      throw UsageError(concat("host ", quote(host.name),
                               " is not in this Slurm allocation; see SLURM_JOB_NODELIST"));
     }
-    // Two names for one node have become one host.
-    const HostList& nodes = std::get<HostList>(found);
-    hosts_ = nodes.hosts();
-    for (int& host : order_.by_rank) host = nodes.mentions()[host];
-    for (std::vector<HostChoice>& choices : order_.by_program) {
-      for (HostChoice& each : choices) each.host = nodes.mentions()[each.host];
-    }
+    order_.rename([&](Host& host) { host = {node_for(host)->name, host.slots}; });
     return true;
   }
 
-  // Only the first of the outer launch's ranks says so.
-  void explain_staying() {
-    const bool quiet = !request_.spec.rules.notice_after;
-    if (request_.launcher || quiet || allocation_.hosts.size() < 2 || !outer_ || outer_->rank > 0) {
-      return;
-    }
-    notices_.push_back(concat(
-        "running on ", printable(host_name()), " alone, of the ", allocation_.hosts.size(),
-        " hosts in this ", allocation_.scheduler, " allocation, since ", outer_->variable,
-        " shows that another launcher started upmi; to spread, run it from the job's script or add "
-        "--launcher ",
-        allocation_.launcher == Launcher::slurm ? "slurm" : "ssh",
-        ", and to stay, --launcher local"));
-  }
-
   const Request& request_;
-  std::optional<Launch> outer_ = advertised_launch();
-  Allocation allocation_;
-  std::vector<Host> hosts_;
-  std::vector<std::string> sequence_;  // The hosts as they were named, if each mention is a rank.
+  const std::optional<Launch> outer_ = advertised_launch();
+  // A rank of another launch, or of a Slurm step, was given one host and not the allocation.
+  HostSources sources_{request_,
+                       request_.launcher ? request_.launcher != Launcher::local : !outer_};
+  const Allocation& allocation_ = sources_.allocation();
+  const HostIndex nodes_{allocation_.nodes.hosts()};
+  const Host* own_node_ = nodes_.this_node();
+  std::set<std::string> own_names_;  // According to the name service.
   HostOrder order_;
-  bool from_scheduler_ = false;
-  std::vector<std::string> notices_;
 };
 
 }  // namespace

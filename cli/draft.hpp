@@ -23,6 +23,9 @@ struct Segment {
   std::optional<int> short_c;  // Under mpirun's name, "-c N" may be its rank count.
 };
 
+// Whose way to write labels or timestamps an option has asked for.
+enum class Format : std::uint8_t { none, upmi, hydra, open_mpi_4, open_mpi_5 };
+
 struct Draft {
   Request request;
   Segment segment;  // The one whose options are being read.
@@ -34,12 +37,14 @@ struct Draft {
   // An option that was given may say "off".
   std::optional<std::optional<Duration>> deadlock_timeout;
   std::optional<std::optional<Duration>> wait_timeout;
-  bool labels = false;
-  bool timestamps = false;
+  Format labels = Format::none;
+  Format timestamps = Format::none;
+  bool exports_all = false;  // By an option, which then overrules HYDRA_ENV.
   std::optional<PortRange> ports;
   std::optional<int> universe;
 
   std::string program_file;
+  std::vector<std::string> tune_files;
   std::string rank_file;
   bool rank_file_is_physical = false;
   std::optional<Unit> span_unit;  // Of --rank-by.

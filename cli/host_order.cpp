@@ -15,7 +15,7 @@ class Numbering {
   explicit Numbering(std::vector<Host>& hosts) : hosts_(hosts) {}
 
   int add(const Host& host) {
-    const std::string key = is_this_host(host.name) ? "" : host.name;
+    const std::string key = is_this_host(host.name) ? "" : host_key(host.name);
     const auto [entry, is_new] = numbers_.emplace(key, static_cast<int>(hosts_.size()));
     if (is_new && hosts_.size() == max_hosts) {
       throw UsageError(concat("there are more than the limit of ", max_hosts, " hosts"));
@@ -30,74 +30,100 @@ class Numbering {
   std::unordered_map<std::string, int> numbers_;
 };
 
-Host find_named(const std::string& name, const std::vector<Host>& pool, bool pool_is_named) {
-  if (name.starts_with("+n")) {
-    const std::size_t index = parse_number<std::size_t>(name.substr(2)).value_or(pool.size());
-    if (index < pool.size()) return pool[index];
-    throw UsageError(concat("the rank file's ", quote(name), " counts from 0 among the job's ",
-                            describe(std::ssize(pool), Unit::host),
-                            "; name more with --hosts or --hostfile"));
+HostList without_closed_hosts(const HostList& list) {
+  HostList open = list.rewritten(
+      [](const Host& host) { return host.slots == no_room ? std::nullopt : std::optional(host); });
+  if (open.hosts().empty() && !list.hosts().empty())
+    throw UsageError("every host has 0 slots; give slots to one of them");
+  return open;
+}
+
+// If the pool is the user's own list, the host has to be in it.
+Host find_named(const std::string& name, const std::vector<Host>& pool, const HostIndex& index,
+                bool pool_is_named) {
+  if (const auto number = relative_host_index(name)) return relative_host(*number, pool);
+  if (const Host* found = index.find(name)) return *found;
+  if (is_this_host(name)) {
+    const auto here = std::ranges::find_if(pool, is_this_host, &Host::name);
+    if (here != pool.end()) return *here;
   }
-  auto found = std::ranges::find(pool, name, &Host::name);
-  if (found == pool.end()) {
-    found = std::ranges::find_if(pool, [&](const Host& host) {
-      return is_same_host(host.name, name) || (is_this_host(name) && is_this_host(host.name));
-    });
-  }
-  if (found != pool.end()) return *found;
   if (!pool_is_named) return {name};
-  throw UsageError(concat("the rank file's host ", quote(name),
-                          " is not among those of --hosts or --hostfile; add it there"));
+  throw UsageError(
+      concat("host ", quote(name), " is not among those of --hosts or --hostfile; add it there"));
 }
 
 }  // namespace
 
-HostList read_hosts(const std::vector<HostSource>& sources) {
-  HostList list;
-  for (const HostSource& source : sources) {
-    if (source.is_file) {
-      list.add_file(source.text);
-    } else {
-      list.add_list(source.text, source.option);
-    }
+void HostOrder::rename(const std::function<void(Host&)>& change) {
+  HostList renamed;
+  for (Host& host : hosts) {
+    change(host);
+    renamed.add(host);
   }
-  return list;
+  hosts = renamed.hosts();
+  const auto renumber = [&](int& host) { host = renamed.mentions()[host].host; };
+  for (int& host : by_rank) renumber(host);
+  for (HostChoice& turn : turns) renumber(turn.host);
+  for (std::vector<HostChoice>& choices : by_program) {
+    for (HostChoice& each : choices) renumber(each.host);
+  }
 }
 
-HostOrder order_by_programs(const std::vector<std::vector<HostSource>>& programs,
+HostOrder order_by_slots(const HostList& list) {
+  const HostList open = without_closed_hosts(list);
+  HostOrder order{.hosts = open.hosts()};
+  if (open.has_open_mpis_syntax()) return order;
+  for (const auto& [host, slots] : open.mentions()) {
+    if (order.turns.empty() || order.turns.back().host != host) order.turns.push_back({host, 0});
+    order.turns.back().slots += ranks_for(slots);
+  }
+  return order;
+}
+
+HostOrder order_by_mentions(const HostList& list) {
+  const HostList open = without_closed_hosts(list);
+  HostOrder order{.hosts = open.hosts()};
+  for (const HostChoice& mention : open.mentions()) order.by_rank.push_back(mention.host);
+  return order;
+}
+
+HostOrder order_by_programs(const Request& request, const HostSources& sources,
                             const std::vector<Host>& pool) {
   HostOrder order;
   Numbering numbering(order.hosts);
-  for (const std::vector<HostSource>& sources : programs) {
-    const HostList own = read_hosts(sources);
-    order.notices.insert(order.notices.end(), own.notices().begin(), own.notices().end());
+  const HostIndex index(pool);
+  HostList whole_pool;
+  for (const Host& host : pool) whole_pool.add(host);
+  for (const std::vector<HostSource>& own : request.program_hosts) {
+    const HostList named = sources.read(own, [&]() -> const std::vector<Host>& { return pool; });
+    order.notices.insert(order.notices.end(), named.notices().begin(), named.notices().end());
+    const HostList open =
+        without_closed_hosts(own.empty() ? whole_pool : select_from(index, named));
     std::vector<HostChoice>& choices = order.by_program.emplace_back();
-    for (const Host& host : sources.empty() ? pool : own.hosts())
-      choices.push_back({numbering.add(host), host.slots});
+    for (const Host& host : open.hosts()) choices.push_back({numbering.add(host), host.slots});
   }
   return order;
 }
 
-HostOrder order_by_ranks(const std::vector<std::string>& names, const std::vector<Host>& pool,
-                         bool pool_is_named) {
+HostOrder order_by_rank_file(const Request& request, const std::vector<Host>& pool) {
   HostOrder order;
   Numbering numbering(order.hosts);
+  const HostIndex index(pool);
   std::unordered_map<std::string_view, int> numbers;
-  for (const std::string& name : names) {
-    if (!numbers.contains(name))
-      numbers[name] = numbering.add(find_named(name, pool, pool_is_named));
+  for (const auto& [name, line] : request.rank_hosts) {
+    try {
+      if (!numbers.contains(name)) {
+        const Host host = find_named(name, pool, index, !request.host_sources.empty());
+        if (host.slots == no_room)
+          throw UsageError(concat("host ", quote(host.name), " has 0 slots; name another"));
+        numbers[name] = numbering.add(host);
+      }
+    } catch (const UsageError& error) {
+      throw UsageError(concat(printable(request.rank_file), ':', line, ": ", error.what()));
+    }
     order.by_rank.push_back(numbers[name]);
   }
   return order;
-}
-
-std::string_view without_domain(std::string_view name) {
-  const bool is_address = name.find_first_not_of("0123456789.") == std::string_view::npos;
-  return is_address ? name : name.substr(0, name.find('.'));
-}
-
-bool is_same_host(std::string_view one, std::string_view other) {
-  return one == other || one == without_domain(other) || other == without_domain(one);
 }
 
 }  // namespace upmi::cli

@@ -1,32 +1,32 @@
-// The hosts of a job whose programs or ranks each name their own.
+// A job's hosts, and the order in which its ranks go to them.
 #pragma once
 
+#include <functional>
 #include <vector>
 
-#include "cli/request.hpp"
-#include "server/hosts/host_list.hpp"
+#include "cli/host_sources.hpp"
 
 namespace upmi::cli {
 
 struct HostOrder {
-  std::vector<Host> hosts;  // In the order of their first ranks.
-  // Places in `hosts`. One of the two is empty.
+  std::vector<Host> hosts;  // In the order of their first ranks. None was given 0 slots.
+  // These refer to `hosts`, and at most one of them is not empty.
+  std::vector<HostChoice> turns;  // As in a Layout.
   std::vector<std::vector<HostChoice>> by_program;
   std::vector<int> by_rank;
   std::vector<std::string> notices;
+
+  // Applies `change` to each host. Hosts that then have the same name become one.
+  void rename(const std::function<void(Host&)>& change);
 };
 
-// These throw UsageError. `pool` is the hosts that the job has apart from that.
-HostList read_hosts(const std::vector<HostSource>& sources);
-HostOrder order_by_programs(const std::vector<std::vector<HostSource>>& programs,
+// These throw UsageError. `pool` is the hosts that the job has apart from those of its programs or
+// its ranks.
+HostOrder order_by_slots(const HostList& list);
+// One rank for each mention of a host.
+HostOrder order_by_mentions(const HostList& list);
+HostOrder order_by_programs(const Request& request, const HostSources& sources,
                             const std::vector<Host>& pool);
-// `names` are as in a RankFile. If the pool is the user's own list, they have to be in it.
-HostOrder order_by_ranks(const std::vector<std::string>& names, const std::vector<Host>& pool,
-                         bool pool_is_named);
-
-// An address has no domain to drop.
-std::string_view without_domain(std::string_view name);
-// Two names that both have a domain must agree in it.
-bool is_same_host(std::string_view one, std::string_view other);
+HostOrder order_by_rank_file(const Request& request, const std::vector<Host>& pool);
 
 }  // namespace upmi::cli

@@ -52,6 +52,7 @@ int run_start(Request request, Arguments arguments) {
   Destination destination = choose_destination(request);
   JobSpec& spec = request.spec;
   spec.layout.listed = std::move(destination.listed);
+  spec.layout.turns = std::move(destination.turns);
   for (std::size_t i = 0; i < destination.own_hosts.size(); ++i)
     spec.programs[i].own_hosts = destination.own_hosts[i];
   for (const std::string& notice : request.notices) complain(notice);

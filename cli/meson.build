@@ -1,5 +1,5 @@
-options_lib = static_library('upmi-options', 'options.cpp', dependencies: job_dep)
-options_dep = declare_dependency(link_with: options_lib, dependencies: job_dep)
+options_lib = static_library('upmi-options', 'options.cpp', dependencies: hosts_dep)
+options_dep = declare_dependency(link_with: options_lib, dependencies: hosts_dep)
 subdir('pmi')
 
 # For Meson's summary and for `upmi --version`.
@@ -28,18 +28,23 @@ cli_lib = static_library(
     'entry.cpp',
     'handover.cpp',
     'host_order.cpp',
+    'host_sources.cpp',
+    'outer_launch.cpp',
     'own_options.cpp',
     'program_file.cpp',
     'request.cpp',
     'spellings/options.cpp',
+    'spellings/output.cpp',
+    'spellings/parameter_rules.cpp',
+    'spellings/parameters.cpp',
     'spellings/placement.cpp',
     'spellings/refused.cpp',
     'spellings/variables.cpp',
     'ssh_command.cpp',
   ),
-  dependencies: [hosts_dep, net_dep, output_dep, process_dep],
+  dependencies: [hosts_dep, mpi_dep, net_dep, output_dep, process_dep],
 )
-cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, net_dep, output_dep, process_dep, libupmi_static_dep])
+cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hosts_dep, mpi_dep, net_dep, output_dep, process_dep, libupmi_static_dep])
 
 upmi_exe = executable(
   'upmi',

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "libupmi/base/text.hpp"
+#include "server/hosts/text_file.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -42,7 +43,9 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 // Only a slip of the pen or an abbreviation counts as close, and only if it can be of no other.
 std::string_view closest(std::string_view typed, std::span<const std::string_view> candidates) {
-  const std::string_view word = without_dashes(typed);
+  std::string word(without_dashes(typed));
+  // A single letter has another meaning in the other case.
+  if (word.size() > 1) word = lower_case(word);
   std::vector<std::string_view> best;
   std::size_t best_distance = word.size() < 4 ? 0 : word.size() < 9 ? 1 : 2;
   for (const std::string_view candidate : candidates) {
@@ -164,7 +167,7 @@ int Given::number(int least, int most) const {
 
 Duration Given::duration() const {
   const auto duration = parse_duration(value);
-  if (!duration) refuse("a duration such as 500ms, 30s or 5m");
+  if (!duration) refuse("a duration such as 500ms, 30s, 1h30m, 2d or 01:30:00");
   return *duration;
 }
 

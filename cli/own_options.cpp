@@ -54,6 +54,14 @@ int universe_size(const Given& given) {
   return unchosen ? 0 : given.number(1, max_ranks);
 }
 
+std::optional<int> input_rank(const Given& given) {
+  if (given.value == "none") return std::nullopt;
+  if (given.value == "all") return every_rank;
+  const int rank = parse_number<int>(given.value).value_or(-1);
+  if (rank < 0) given.refuse("a rank, all or none");
+  return rank;
+}
+
 void export_variable(Draft& draft, const Given& given) {
   std::string_view value = given.value;
   const std::string name{take_until(value, '=')};
@@ -169,19 +177,16 @@ OptionTable stream_options(Draft& draft) {
   return {
       heading("Input and output"),
       {"-l, --label", "", "Start each line with \"RANK: \".",
-       [&](const Given&) { draft.labels = true; }},
+       [&](const Given& given) {
+         draft.labels = draft.as_mpirun && given.name == "-l" ? Format::hydra : Format::upmi;
+       }},
       {"--output-dir", "DIR", "Send output to DIR/RANK.out and DIR/RANK.err.",
        [&](const Given& given) { draft.spec().output.directory = given.text(); }},
       {"--no-pty", "",
        "Give the ranks pipes, not pseudo-terminals: faster, but a crash loses buffered output.",
        [&](const Given&) { draft.spec().output.no_terminals = true; }},
-      {"--stdin", "RANK|none", "The rank that reads standard input (default: 0).",
-       [&](const Given& given) {
-         draft.spec().stdin_rank = parse_number<int>(given.value);
-         if (given.value != "none" && draft.spec().stdin_rank.value_or(-1) < 0) {
-           given.refuse("a rank or none");
-         }
-       }},
+      {"--stdin", "RANK|all|none", "The rank that reads standard input (default: 0).",
+       [&](const Given& given) { draft.spec().stdin_rank = input_rank(given); }},
       {"--report", "FILE", "Write the verdict and each rank's fate as JSON.",
        [&](const Given& given) {
          draft.spec().report_path = given.value == "-" ? "/dev/stdout" : given.text();
@@ -198,7 +203,7 @@ OptionTable stream_options(Draft& draft) {
 
 OptionTable verdict_options(Draft& draft) {
   return {
-      heading("Ending the job (a TIME is like 500ms, 30s or 5m)"),
+      heading("Ending the job (a TIME is like 30s, 1h30m, 2d or 01:30:00)"),
       {"--keep-going", "", "Let a rank fail unless another waits for it in PMI.",
        [&](const Given&) { draft.spec().rules.keep_going = true; }},
       {"--exit-timeout", "TIME",
@@ -278,8 +283,11 @@ void apply_defaults(Draft& draft) {
     spec.network.ports = draft.ports ? *draft.ports : ports_from_environment();
   draft.request.tree.network = spec.network;
   if (spec.programs.empty()) return;
-  spec.rules.in_scheduler_job = is_in_scheduler_job();
+  spec.rules.in_scheduler_job = scheduler_job_variable() != nullptr;
   if (draft.kill_after || spec.rules.in_scheduler_job) spec.rules.kill_after = draft.kill_after;
+  if (!spec.exported && !draft.exports_all &&
+      environment_variable("HYDRA_ENV").value_or("all") != "all")
+    spec.exported.emplace();
   if (draft.quiet) spec.rules.notice_after = spec.rules.deadlock_notice_after = std::nullopt;
   spec.rules.deadlock_timeout = draft.deadlock_timeout
                                     ? *draft.deadlock_timeout

@@ -1,12 +1,14 @@
 #include "cli/request.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "cli/entry.hpp"
 #include "cli/own_options.hpp"
 #include "cli/program_file.hpp"
 #include "cli/spellings/options.hpp"
+#include "cli/spellings/output.hpp"
 #include "cli/spellings/placement.hpp"
 #include "cli/spellings/variables.hpp"
 #include "libupmi/base/launch.hpp"
@@ -38,11 +40,23 @@ std::optional<int> slurm_cpus_per_task() {
   return count > 0 && count <= most_cpus ? std::optional(count) : std::nullopt;
 }
 
-bool names_a_program(Command command, Arguments arguments) {
+// The same options with no effect, to look ahead.
+Command without_actions(Command command) {
   for (Option& option : command.options) {
     if (option.values != Option::never_read) option.apply = [](const Given&) {};
   }
-  return !command.parse_until_operand(arguments).empty();
+  return command;
+}
+
+// Null if none is linked with Open MPI. A file of programs may run one program on many lines.
+const Program* first_open_mpi_program(const std::vector<Segment>& segments) {
+  std::unordered_set<std::string> seen;
+  for (const Segment& each : segments) {
+    const Program& program = each.program;
+    const bool is_new = seen.insert(concat(program.directory, '\0', program.argv.front())).second;
+    if (is_new && mpi::open_mpi_library_of(program)) return &program;
+  }
+  return nullptr;
 }
 
 // The options' actions refer to the parser's members, so it stays where it was made.
@@ -61,6 +75,7 @@ class Parser {
   void parse_program_file(const Command& command);
   void end_segment();
   void settle_hosts();
+  void settle_parameters(const OptionTable& options);
   void settle_wishes();
   void settle_environment();
   void settle_output();
@@ -113,8 +128,9 @@ void Parser::parse_program_file(const Command& command) {
     throw UsageError(
         concat("the programs are in ", quote(path), ", so the command line can have none"));
   }
+  const Command look_ahead = without_actions(command);
   for_each_program_line(read_text_file(path), path, [&](Arguments words) {
-    const bool has_program = names_a_program(command, words);
+    const bool has_program = !look_ahead.parse_until_operand(words).empty();
     const Program& common = common_.program;
     const auto before = std::tuple(common.count, common.directory);
     if (has_program) {
@@ -166,18 +182,44 @@ void Parser::settle_environment() {
   }
 }
 
-void Parser::settle_wishes() {
-  const Draft typed = draft_;
+// Other launchers' parameters and variables fill in what the options have left open.
+void Parser::settle_parameters(const OptionTable& options) {
+  const Program* of_open_mpi = first_open_mpi_program(segments_);
+  const auto common = spellings::Parameters::of_job(of_open_mpi, draft_.tune_files);
+  // mpirun gathers the slots of a host that is named in turns, and so does torchrun.
+  draft_.request.fills_each_host |= of_open_mpi != nullptr || spec_.torch;
+  spellings::apply_job_parameters(common.with_options(segments_.front().program.environment),
+                                  options, draft_);
+
+  const bool has_rank_file = !draft_.rank_file.empty();
+  const Layout typed_layout = spec_.layout;
   for (Segment& each : segments_) {
+    std::vector<std::string>& environment = each.program.environment;
+    const spellings::Parameters parameters = common.with_options(environment);
+    const std::vector<std::string> exported = parameters.variables_for_ranks();
+    environment.insert(environment.begin(), exported.begin(), exported.end());
+
+    const spellings::Typed typed{.binding = each.asked.asks_for_binding() || has_rank_file,
+                                 .mapping = each.asked.mapped || has_rank_file,
+                                 .ranking = typed_layout.rank_by.has_value()};
     draft_.segment = {.asked = each.asked};
-    spellings::apply_variables(draft_, typed, each.program.environment);
+    spellings::apply_program_parameters(parameters, options, draft_, typed);
+    spellings::apply_variables(draft_, typed, environment);
+    if (typed_layout.ranks_per_host > 0) {
+      spec_.layout.ranks_per_host = typed_layout.ranks_per_host;
+      spec_.layout.ranks_per_unit = 0;
+    }
     each.asked = draft_.asked();
     spellings::settle_ranking(draft_, each.asked);
   }
+}
+
+void Parser::settle_wishes() {
   if (!draft_.rank_file.empty()) {
     const auto unit =
         draft_.rank_file_is_physical ? std::nullopt : std::optional(segments_.front().asked.cpu());
     RankFile file = parse_rank_file(read_text_file(draft_.rank_file), draft_.rank_file, unit);
+    draft_.request.rank_file = draft_.rank_file;
     draft_.request.rank_hosts = std::move(file.hosts);
     for (Segment& each : segments_) {
       const bool unbound = each.asked.bound && each.asked.bound->way == CpuWishes::Way::unbound;
@@ -207,15 +249,14 @@ void Parser::settle_wishes() {
 
 void Parser::settle_output() {
   OutputOptions& output = spec_.output;
-  if (draft_.labels && output.label.empty()) output.label = "%r: ";
-  if (draft_.timestamps) output.label.insert(0, "%T ");
+  output.label = spellings::label_pattern(draft_);
   if (output.directory.empty()) return;
   if (!output.out_file.empty() || !output.err_file.empty()) {
     throw UsageError(
         "--output-dir and another option both name files for the output; leave one out");
   }
   // Ranks that write to their files by themselves would get no timestamps.
-  if (draft_.timestamps) {
+  if (draft_.timestamps != Format::none) {
     const std::string stem = output::as_pattern(std::exchange(output.directory, {})) + "/%r";
     output.out_file = stem + ".out";
     output.err_file = stem + ".err";
@@ -225,6 +266,8 @@ void Parser::settle_output() {
 // Each host checks the files of its own ranks.
 void Parser::protect_named_files() {
   if (!draft_.rank_file.empty()) spec_.named_files.push_back(draft_.rank_file);
+  spec_.named_files.insert(spec_.named_files.end(), draft_.tune_files.begin(),
+                           draft_.tune_files.end());
   std::vector<HostSource> sources = common_.hosts;
   for (const Segment& each : segments_)
     sources.insert(sources.end(), each.hosts.begin(), each.hosts.end());
@@ -247,6 +290,7 @@ void Parser::parse(const Command& command, Arguments arguments) {
   if (!segments_.empty()) {
     settle_hosts();
     settle_environment();
+    settle_parameters(command.options);
     settle_wishes();
     settle_output();
   }

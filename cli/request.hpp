@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cli/options.hpp"
+#include "server/hosts/rank_file.hpp"
 #include "server/job/cluster.hpp"
 #include "server/job/spec.hpp"
 
@@ -17,9 +18,20 @@ struct HostSource {
   bool is_file = false;
 };
 
-struct SshWords {
-  std::string origin;  // The option or the variable.
+// A value of another launcher's option, variable or parameter.
+struct Setting {
+  std::string origin;  // For messages: its name, and any file and line.
   std::string text;
+};
+
+// What Open MPI's parameters say about hosts.
+struct HostDefaults {
+  std::optional<Setting> file;
+  std::optional<Setting> list;
+  std::optional<Setting> slots;
+  // Which schedulers count for the allocation, and for logins: "slurm,tm" or "^slurm". Empty: all.
+  std::string allocators;
+  std::string starters;
 };
 
 // What was asked for.
@@ -32,16 +44,19 @@ struct Request {
   // Only `upmi start`:
   std::vector<HostSource> host_sources;
   std::vector<std::vector<HostSource>> program_hosts;  // By appnum, if any program has its own.
-  std::vector<std::string> rank_hosts;                 // As in a RankFile.
-  bool sequential = false;                             // Each mention of a host is one rank.
+  HostDefaults host_defaults;
+  std::string rank_file;
+  std::vector<RankHost> rank_hosts;  // From that file.
+  bool fills_each_host = false;      // Even if the hosts are named in turns, as in "a,b,a,b".
+  bool sequential = false;           // Each mention of a host is one rank.
   bool avoids_this_host = false;
   bool shows_hosts = false;
   bool ppn_is_a_limit = false;  // It would be under the launcher whose option gave it.
   std::optional<Launcher> launcher;
   std::vector<std::string> ssh_command;
   // As other launchers' options give them. They apply only if ssh is used at all.
-  std::optional<SshWords> ssh_agent;
-  std::optional<SshWords> ssh_options;
+  std::optional<Setting> ssh_agent;
+  std::optional<Setting> ssh_options;
   std::string remote_upmi;
 
   // Only `upmi broker`:

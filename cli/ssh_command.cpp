@@ -13,15 +13,13 @@ using Words = std::vector<std::string>;
 using Variables = std::initializer_list<const char*>;
 
 // Slurm sets Hydra's variables for srun, and says so in another.
-std::optional<SshWords> ssh_variable(Variables open_mpis, Variables hydras) {
-  const char* name = first_set(open_mpis);
+std::optional<Setting> hydras_ssh_variable(Variables names) {
   const char* kind = first_set({"HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP"});
-  if (name == nullptr && (kind == nullptr || environment_variable(kind) == "ssh" ||
-                          environment_variable(kind) == "rsh")) {
-    name = first_set(hydras);
-  }
-  if (name == nullptr) return std::nullopt;
-  return SshWords{name, std::string(environment_variable(name).value_or(""))};
+  const bool is_for_ssh =
+      kind == nullptr || environment_variable(kind) == "ssh" || environment_variable(kind) == "rsh";
+  const char* name = first_set(names);
+  if (name == nullptr || !is_for_ssh) return std::nullopt;
+  return Setting{name, std::string(environment_variable(name).value_or(""))};
 }
 
 Words words_in(std::string_view text, std::string_view origin) {
@@ -31,7 +29,7 @@ Words words_in(std::string_view text, std::string_view origin) {
 }
 
 // Open MPI takes a list of choices, "ssh : rsh" or "ssh:rsh".
-Words first_installed(const SshWords& agent) {
+Words first_installed(const Setting& agent) {
   std::vector<Words> choices(1);
   for (std::string& word : words_in(agent.text, agent.origin)) {
     if (word == ":") {
@@ -55,17 +53,15 @@ Words first_installed(const SshWords& agent) {
 void choose_ssh_command(Cluster& cluster, const Request& request, const Words& schedulers_login) {
   Words& command = cluster.ssh_command = request.ssh_command;
   const bool is_complete = !command.empty();
-  std::optional<SshWords> agent = request.ssh_agent;
-  std::optional<SshWords> options = request.ssh_options;
+  std::optional<Setting> agent = request.ssh_agent;
+  std::optional<Setting> options = request.ssh_options;
   if (!is_complete && !agent) {
-    agent = ssh_variable(
-        {"OMPI_MCA_plm_rsh_agent", "OMPI_MCA_orte_rsh_agent", "PRTE_MCA_plm_ssh_agent"},
+    agent = hydras_ssh_variable(
         {"HYDRA_LAUNCHER_EXEC", "HYDRA_BOOTSTRAP_EXEC", "I_MPI_HYDRA_BOOTSTRAP_EXEC"});
   }
   if (!is_complete && !options) {
-    options = ssh_variable({"OMPI_MCA_plm_rsh_args", "PRTE_MCA_plm_ssh_args"},
-                           {"HYDRA_LAUNCHER_EXTRA_ARGS", "HYDRA_LAUNCH_EXTRA_ARGS",
-                            "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"});
+    options = hydras_ssh_variable({"HYDRA_LAUNCHER_EXTRA_ARGS", "HYDRA_LAUNCH_EXTRA_ARGS",
+                                   "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"});
   }
   if (!is_complete && !agent && !options && is_installed(schedulers_login)) {
     command = schedulers_login;

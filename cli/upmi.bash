@@ -23,13 +23,13 @@ _upmi_offer_value() {
     --map-by:*) _upmi_offer -W 'block node' ;;
     --method:*) _upmi_offer -W 'simple pmix libpmi2 libpmi single' ;;
     --pmi:*) _upmi_offer -W 'auto pmi pmix both none' ;;
-    --stdin:*) _upmi_offer -W none ;;
+    --stdin:*) _upmi_offer -W 'all none' ;;
     --interface:*) _upmi_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
     *:LIST) _upmi_offer -A hostname ;;
     *:NAME*) _upmi_offer -e ;;
     *:COMMAND) _upmi_offer -c ;;
     *:DIR) compopt -o dirnames 2>/dev/null ;;
-    *:FILE | *:PATH) compopt -o default 2>/dev/null ;;
+    *:FILE* | *:PATH) compopt -o default 2>/dev/null ;;
     esac
 }
 

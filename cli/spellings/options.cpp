@@ -2,10 +2,11 @@
 
 #include "cli/entry.hpp"
 #include "cli/own_options.hpp"
+#include "cli/spellings/output.hpp"
 #include "cli/spellings/placement.hpp"
 #include "cli/spellings/variables.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/output/pattern.hpp"
+#include "server/hosts/text_file.hpp"
 
 namespace upmi::cli::spellings {
 namespace {
@@ -25,91 +26,16 @@ Option same_as(const OptionTable& own, std::string_view names, std::string_view 
           }};
 }
 
-// apply_variables() finds those that are about placement.
+// Parameters::with_options() finds it there.
 void set_parameter(Draft& draft, const Given& given, std::string_view prefix) {
   draft.common_environment.push_back(
       concat(prefix, assignment(given, given.value, given.second_value)));
-  const std::string_view name = given.value;
-  const SshWords words{std::string(name), std::string(given.second_value)};
-  if (name == "plm_rsh_args" || name == "plm_ssh_args") draft.request.ssh_options = words;
-  if (name == "plm_rsh_agent" || name == "plm_ssh_agent" || name == "orte_rsh_agent") {
-    draft.request.ssh_agent = words;
-  }
 }
 
 void export_only(Draft& draft, std::string_view list) {
   auto& names = draft.spec().exported;
   if (!names) names.emplace();
   for (const std::string_view name : split(list, ',')) names->emplace_back(trim(name));
-}
-
-std::string hydra_pattern(const Given& given, std::string_view codes) {
-  if (output::codes_in(given.value).find_first_not_of(codes) != std::string::npos) {
-    given.refuse(concat("a pattern with only %r, %g, %p, %h", codes.ends_with('t') ? ", %t" : "",
-                        " and %%"));
-  }
-  return given.text();
-}
-
-std::string file_pattern(const Given& given) {
-  std::string pattern = hydra_pattern(given, "rgph");
-  // Every host would write to the same file.
-  if (output::has_code(pattern, "g") && !output::has_code(pattern, "rph"))
-    given.refuse("%r, %h or %p beside its %g");
-  return pattern;
-}
-
-void copy_to_files(Draft& draft, const std::string& stem, std::string_view out,
-                   std::string_view err) {
-  OutputOptions& options = draft.spec().output;
-  options.out_file = concat(stem, out);
-  options.err_file = concat(stem, err);
-  options.files_are_copies = true;
-}
-
-void copy_to_directory(Draft& draft, std::string_view directory) {
-  copy_to_files(draft, output::as_pattern(directory) + "/%j/rank.%R/", "stdout", "stderr");
-}
-
-// Open MPI 4's "logs:nocopy,nojobid".
-void set_output_directory(Draft& draft, const Given& given) {
-  const std::string text = given.text();
-  std::string_view rest = text;
-  const std::string_view directory = take_until(rest, ':');
-  copy_to_directory(draft, directory);
-  const std::string qualifiers = lower_case(rest);
-  if (contains_any(qualifiers, {"nojobid"})) {
-    copy_to_files(draft, output::as_pattern(directory) + "/rank.%r/", "stdout", "stderr");
-  }
-  for (const std::string_view each : split(qualifiers, ',')) {
-    if (each != "nocopy" && each != "nojobid") given.refuse("nocopy or nojobid after its colon");
-    if (each == "nocopy") draft.spec().output.files_are_copies = false;
-  }
-}
-
-// Open MPI 5's "--output tag,timestamp,dir=logs:nocopy".
-void set_output(Draft& draft, const Given& given) {
-  const std::string text = given.text();
-  std::string_view qualifiers = text;
-  for (std::string_view value : split(take_until(qualifiers, ':'), ',')) {
-    const std::string word = lower_case(take_until(value, '='));
-    if (word.starts_with("tag")) {
-      draft.labels = true;
-    } else if (word.starts_with("time")) {
-      draft.timestamps = true;
-    } else if (word.starts_with("merge")) {
-      draft.spec().output.merged = true;
-    } else if (word.starts_with("dir") && !value.empty()) {
-      copy_to_directory(draft, value);
-    } else if (word.starts_with("file") && !value.empty()) {
-      copy_to_files(draft, output::as_pattern(value) + ".%j.%R", ".out", ".err");
-    } else {
-      given.refuse("tag, timestamp, merge, dir=DIR or file=NAME");
-    }
-  }
-  if (!qualifiers.empty() && lower_case(qualifiers) != "nocopy")
-    given.refuse("nocopy after its colon");
-  if (!qualifiers.empty()) draft.spec().output.files_are_copies = false;
 }
 
 void set_display(Draft& draft, const Given& given) {
@@ -185,41 +111,24 @@ OptionTable program_spellings(Draft& draft, const OptionTable& own) {
        [&](const Given& given) { set_parameter(draft, given, "PRTE_MCA_"); }},
       {"--pmixmca, --gpmixmca", "NAME VALUE", "The same for PMIx.",
        [&](const Given& given) { set_parameter(draft, given, "PMIX_MCA_"); }},
+      {"--tune, -am", "FILES", "Read such parameters, and -x options, from these files.",
+       [&](const Given& given) {
+         const std::string paths = given.text();
+         for (const std::string_view path : split(paths, ',')) draft.tune_files.emplace_back(path);
+       }},
       {"-genvlist, -envlist", "NAMES", "Pass only these variables through ssh.",
        [&](const Given& given) { export_only(draft, given.value); }},
       {"-genvnone, -envnone", "", "Pass none.", [&](const Given&) { export_only(draft, ""); }},
+      {"-genvall, -envall", "", "Pass all, whatever HYDRA_ENV says.",
+       [&](const Given&) { draft.exports_all = true; }},
       same_as(own, "-iface", "NAME", "--interface"),
-  };
-}
-
-OptionTable output_spellings(Draft& draft, const OptionTable& own) {
-  OutputOptions& options = draft.spec().output;
-  return {
-      same_as(own, "-prepend-rank, --tag-output", "", "--label"),
-      {"-prepend-pattern", "PATTERN", "Start each line with this; %r is the rank.",
-       [&](const Given& given) { options.label = hydra_pattern(given, "rgpht"); }},
-      {"--timestamp-output, -prepend-timestamp", "", "Start each line with the time.",
-       [&](const Given&) { draft.timestamps = true; }},
-      {"--merge-stderr-to-stdout", "", "Send both streams to standard output.",
-       [&](const Given&) { options.merged = true; }},
-      {"-outfile-pattern", "PATTERN", "Send standard output to these files.",
-       [&](const Given& given) { options.out_file = file_pattern(given); }},
-      {"-errfile-pattern", "PATTERN", "The same for standard error.",
-       [&](const Given& given) { options.err_file = file_pattern(given); }},
-      {"--output-filename, --output-directory", "DIR",
-       "Copy output to DIR/1/rank.N/stdout and stderr.",
-       [&](const Given& given) { set_output_directory(draft, given); }},
-      {"--output", "WHAT", "The same, as tag, timestamp, merge, dir=DIR or file=NAME.",
-       [&](const Given& given) { set_output(draft, given); }},
-      same_as(own, "-s", "RANK", "--stdin"),
-      {"-V, -info", "", "--version", [](const Given&) { throw HelpRequest{version_text()}; }},
   };
 }
 
 OptionTable harmless_options() {
   const auto nothing = [](const Given&) {};
   return {
-      {"--allow-run-as-root, -genvall, -envall, --noprefix, -disable-x", "",
+      {"--allow-run-as-root, --noprefix, -disable-x, -ordered-output", "",
        "Ignored, since upmi always does so.", nothing},
       {"-enable-auto-cleanup, -disable-recovery, -do-not-resolve", "", "The same.", nothing},
       {"--get-stack-traces, --report-state-on-timeout", "", "The same.", nothing},
@@ -230,11 +139,14 @@ OptionTable harmless_options() {
 }  // namespace
 
 OptionTable accepted_options(Draft& draft, const OptionTable& own) {
-  return join({{heading("Other launchers' spellings (see upmi-mpirun(7))")},
-               placement_spellings(draft, own),
-               program_spellings(draft, own),
-               output_spellings(draft, own),
-               harmless_options()});
+  return join(
+      {{heading("Other launchers' spellings (see upmi-mpirun(7))")},
+       placement_spellings(draft, own),
+       program_spellings(draft, own),
+       output_options(draft),
+       {same_as(own, "-s", "RANK", "--stdin"),
+        {"-V, -info", "", "--version", [](const Given&) { throw HelpRequest{version_text()}; }}},
+       harmless_options()});
 }
 
 OptionTable accepted_host_options(Draft& draft, const OptionTable& own) {

@@ -1,11 +1,11 @@
 #include "cli/spellings/placement.hpp"
 
 #include <algorithm>
-#include <cctype>
 
 #include "cli/own_options.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/rank_file.hpp"
+#include "server/hosts/text_file.hpp"
 
 namespace upmi::cli::spellings {
 namespace {
@@ -97,6 +97,7 @@ Lists set_policy(Draft& draft, const Given& given, std::string_view& rest) {
   if (policy.empty() && !unit) {
     given.refuse("block, node, a unit such as core, numa or package, ppr:N:UNIT, seq or rankfile");
   }
+  if (policy == "block" || policy == "slot") draft.request.fills_each_host = true;
   if (policy == "node") layout.map_by = MapBy::node;
   if (policy == "ppr") set_ranks_per_unit(draft, given, rest);
   if (policy == "seq") draft.request.sequential = true;
@@ -160,13 +161,6 @@ CpuWishes users_lists(const Given& given, std::string_view text) {
 }
 
 }  // namespace
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower)
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return lower;
-}
 
 void map_by(Draft& draft, const Given& given) {
   const std::string text = given.text();

@@ -2,8 +2,6 @@
 // upmi's own. Each throws UsageError.
 #pragma once
 
-#include <optional>
-#include <string>
 #include <string_view>
 
 #include "cli/draft.hpp"
@@ -20,7 +18,5 @@ void settle_ranking(Draft& draft, Asked& asked);
 
 // upmi's name for one of Hydra's ways to reach hosts.
 std::string_view launcher_name(std::string_view name);
-
-std::string lower_case(std::string_view text);
 
 }  // namespace upmi::cli::spellings

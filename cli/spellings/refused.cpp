@@ -30,7 +30,6 @@ OptionTable refused_options() {
       {"-gwdir", "give each program a -wdir"},
       {"-genvexcl, -envexcl, -genvuser, -envuser, --unset-env", "unset the variables with env -u"},
       {"--set-env, --append-env, --prepend-env", "use -x NAME=VALUE"},
-      {"-tune, -am", "set the parameters with --mca or -genv"},
       {"-print-all-exitcodes, -output-proctable", "--report has each rank's pid and status"},
       {"--report-pid, --report-uri, --report-events, -nameserver, --ompi-server, --dvm, --hnp",
        "upmi's jobs cannot meet each other; start all programs as one job, joined by \":\""},
@@ -50,7 +49,7 @@ OptionTable refused_options() {
        "--max-vm-size, --personality, "
        "--forward-signals, --spawn-timeout, --tmpdir, --pset, -pmi-port, -hybrid-hosts, "
        "-silent-abort, "
-       "-disable-hostname-propagation, -ordered-output",
+       "-disable-hostname-propagation",
        "upmi has nothing like it, so leave it out"},
   };
   OptionTable options;

@@ -14,52 +14,6 @@ namespace {
 
 using Way = CpuWishes::Way;
 
-bool is_on(std::string_view value) {
-  return !starts_with_any(lower_case(value), {"0", "f", "n", "off", "disable"});
-}
-
-struct Parameter {
-  enum class Yields : std::uint8_t { never, to_binding, to_mapping, to_ranking };
-
-  const char* variable;
-  Yields yields;
-  void (*apply)(Draft&, const Given&);
-};
-
-void count_hwthreads(Draft& draft, const Given& given) {
-  draft.asked().counts_hwthreads = is_on(given.value);
-}
-void allow_sharing(Draft& draft, const Given& given) {
-  draft.asked().may_share |= is_on(given.value);
-}
-void report(Draft& draft, const Given& given) {
-  draft.spec().report_bindings |= is_on(given.value);
-}
-void use_rank_file(Draft& draft, const Given& given) { draft.rank_file = given.value; }
-void count_physically(Draft& draft, const Given& given) {
-  draft.rank_file_is_physical = is_on(given.value);
-}
-
-using enum Parameter::Yields;
-constexpr Parameter parameters[] = {
-    {"OMPI_MCA_hwloc_base_binding_policy", to_binding, bind_to},
-    {"PRTE_MCA_hwloc_default_binding_policy", to_binding, bind_to},
-    {"HYDRA_BINDING", to_binding, bind_to},
-    {"OMPI_MCA_hwloc_base_cpu_list", to_binding, cpu_list},
-    {"OMPI_MCA_hwloc_base_cpu_set", to_binding, cpu_list},
-    {"PRTE_MCA_hwloc_default_cpu_list", to_binding, cpu_list},
-    {"OMPI_MCA_rmaps_base_mapping_policy", to_mapping, map_by},
-    {"PRTE_MCA_rmaps_default_mapping_policy", to_mapping, map_by},
-    {"HYDRA_MAPPING", to_mapping, map_by},
-    {"OMPI_MCA_rmaps_rank_file_path", to_mapping, use_rank_file},
-    {"OMPI_MCA_rmaps_base_ranking_policy", to_ranking, rank_by},
-    {"PRTE_MCA_rmaps_default_ranking_policy", to_ranking, rank_by},
-    {"OMPI_MCA_hwloc_base_use_hwthreads_as_cpus", never, count_hwthreads},
-    {"OMPI_MCA_rmaps_base_oversubscribe", never, allow_sharing},
-    {"OMPI_MCA_hwloc_base_report_bindings", never, report},
-    {"OMPI_MCA_rmaps_rank_file_physical", never, count_physically},
-};
-
 class Variables {
  public:
   explicit Variables(const process::Environment& set_by_options)
@@ -69,11 +23,7 @@ class Variables {
   Given operator[](const char* name) const {
     Given given{name, environment_variable(name).value_or("")};
     for (std::string_view entry : set_by_options_) {
-      // Open MPI 5's --mca takes its runtime's parameters too.
-      const std::string_view own = take_until(entry, '=');
-      if (own == name ||
-          (own.starts_with("OMPI_MCA_") && given.name == concat("PRTE", own.substr(4))))
-        given.value = entry;
+      if (take_until(entry, '=') == name) given.value = entry;
     }
     return given;
   }
@@ -168,11 +118,13 @@ std::optional<CpuWishes> intel_binding(const Variables& variables) {
 // Undoes whatever `change` had done before it failed.
 template <class Change>
 void try_to(Draft& draft, const Change& change) {
-  const Draft before = draft;
+  const Segment segment = draft.segment;
+  const Layout layout = draft.spec().layout;
   try {
     change();
   } catch (const UsageError& error) {
-    draft = before;
+    draft.segment = segment;
+    draft.spec().layout = layout;
     const std::string notice = concat("ignoring a variable: ", error.what());
     std::vector<std::string>& notices = draft.request.notices;
     if (std::ranges::count(notices, notice) == 0) notices.push_back(notice);
@@ -198,25 +150,14 @@ std::vector<std::string> intel_binding_variables(const Given& given) {
   return variables;
 }
 
-void apply_variables(Draft& draft, const Draft& typed,
+void apply_variables(Draft& draft, const Typed& typed,
                      const std::vector<std::string>& set_by_options) {
   const Variables variables(set_by_options);
-  const Layout& layout = typed.request.spec.layout;
-  const bool binds = draft.asked().asks_for_binding() || !typed.rank_file.empty();
-  const bool maps = draft.asked().mapped || !typed.rank_file.empty();
-  const bool ranks = layout.rank_by.has_value();
-  for (const Parameter& each : parameters) {
-    const Given given = variables[each.variable];
-    const bool overruled = (each.yields == to_binding && binds) ||
-                           (each.yields == to_mapping && maps) ||
-                           (each.yields == to_ranking && ranks);
-    if (!given.value.empty() && !overruled) try_to(draft, [&] { each.apply(draft, given); });
-  }
-  if (layout.ranks_per_host > 0) {
-    draft.spec().layout.ranks_per_host = layout.ranks_per_host;
-    draft.spec().layout.ranks_per_unit = 0;
-  }
-  if (binds) return;
+  const Given binding = variables["HYDRA_BINDING"];
+  const Given mapping = variables["HYDRA_MAPPING"];
+  if (!typed.binding && !binding.value.empty()) try_to(draft, [&] { bind_to(draft, binding); });
+  if (!typed.mapping && !mapping.value.empty()) try_to(draft, [&] { map_by(draft, mapping); });
+  if (typed.binding) return;
   if (!draft.asked().asks_for_binding() && !draft.asked().implied_unit) {
     try_to(draft, [&] { draft.asked().bound = intel_binding(variables); });
   }

@@ -1,7 +1,7 @@
-// The variables and parameters with which other launchers are asked for binding.
+// The variables with which Hydra and Intel's launcher are asked for binding.
 #pragma once
 
-#include "cli/draft.hpp"
+#include "cli/spellings/parameter_rules.hpp"
 
 namespace upmi::cli::spellings {
 
@@ -10,8 +10,7 @@ std::vector<std::string> intel_binding_variables(const Given& given);
 
 // Applies to the draft's segment those variables that no option has overruled. A site may have set
 // them for another launcher, so one that cannot be honoured gets only a notice.
-// `typed` is the draft as the options left it.
-void apply_variables(Draft& draft, const Draft& typed,
+void apply_variables(Draft& draft, const Typed& typed,
                      const std::vector<std::string>& set_by_options);
 
 }  // namespace upmi::cli::spellings

@@ -10,8 +10,63 @@ struct Unit {
   std::string_view name;
   std::int64_t microseconds;
 };
-constexpr Unit units[] = {
-    {"h", 3'600'000'000}, {"m", 60'000'000}, {"s", 1'000'000}, {"ms", 1'000}, {"us", 1}};
+constexpr std::int64_t one_second = 1'000'000;
+constexpr std::int64_t one_minute = 60 * one_second;
+constexpr std::int64_t one_hour = 60 * one_minute;
+constexpr std::int64_t one_day = 24 * one_hour;
+constexpr std::int64_t century = 36'500 * one_day;
+constexpr Unit units[] = {{"d", one_day},      {"h", one_hour},   {"m", one_minute},
+                          {"min", one_minute}, {"s", one_second}, {"sec", one_second},
+                          {"ms", 1'000},       {"us", 1}};
+
+// "1.5" of that unit, in microseconds.
+std::optional<std::int64_t> parse_amount(std::string_view text, std::int64_t unit) {
+  const std::string_view whole = take_until(text, '.');
+  const auto count = whole.empty() && !text.empty() ? 0 : parse_number<std::int64_t>(whole);
+  if (!count || whole.starts_with('-') || *count > century / unit) return std::nullopt;
+  std::int64_t total = *count * unit;
+  for (const char digit : text) {
+    if (digit < '0' || digit > '9') return std::nullopt;
+    unit /= 10;
+    total += unit * (digit - '0');
+  }
+  return total;
+}
+
+// Each unit has to be smaller than the one before it.
+std::optional<std::int64_t> parse_with_units(std::string_view text) {
+  constexpr std::string_view digits = "0123456789.";
+  std::int64_t total = 0;
+  for (std::int64_t last_unit = century; !text.empty();) {
+    const std::string_view number = text.substr(0, text.find_first_not_of(digits));
+    text.remove_prefix(number.size());
+    const std::string_view name = text.substr(0, text.find_first_of(digits));
+    text.remove_prefix(name.size());
+    const auto* unit = std::ranges::find(units, name, &Unit::name);
+    if (unit == std::end(units) || unit->microseconds >= last_unit) return std::nullopt;
+    last_unit = unit->microseconds;
+    const auto amount = parse_amount(number, last_unit);
+    if (!amount) return std::nullopt;
+    total += *amount;
+  }
+  return total;
+}
+
+// After days the fields begin with the hours. Otherwise they end with the seconds.
+std::optional<std::int64_t> parse_clock_time(std::string_view text) {
+  constexpr std::int64_t field_units[] = {one_hour, one_minute, one_second};
+  const bool has_days = text.find('-') != std::string_view::npos;
+  std::optional<std::int64_t> total = has_days ? parse_amount(take_until(text, '-'), one_day) : 0;
+  const std::vector<std::string_view> fields = split(text, ':');
+  if (fields.empty() || fields.size() > std::size(field_units)) return std::nullopt;
+  std::size_t place = has_days ? 0 : std::size(field_units) - fields.size();
+  for (const std::string_view field : fields) {
+    const auto amount = parse_amount(field, field_units[place++]);
+    if (!total || !amount) return std::nullopt;
+    *total += *amount;
+  }
+  return total;
+}
 
 void append_escape(std::string& out, unsigned char byte) {
   constexpr std::string_view hex = "0123456789abcdef";
@@ -103,31 +158,16 @@ std::string quote(std::string_view text, std::size_t limit) {
 }
 
 std::optional<std::chrono::microseconds> parse_duration(std::string_view text) {
-  std::string_view fraction = text.substr(0, text.find_first_not_of("0123456789."));
-  const std::string_view name = fraction.size() == text.size() ? "s" : text.substr(fraction.size());
-  const auto* unit = std::find_if(std::begin(units), std::end(units),
-                                  [&](const Unit& each) { return each.name == name; });
-  const std::string_view whole = take_until(fraction, '.');
-  if (unit == std::end(units) || (whole.empty() && fraction.empty())) return std::nullopt;
-
-  constexpr std::int64_t century = 876'000 * units[0].microseconds;
-  const auto count = whole.empty() ? 0 : parse_number<std::int64_t>(whole);
-  if (!count || *count > century / unit->microseconds) return std::nullopt;
-  std::int64_t total = *count * unit->microseconds;
-  std::int64_t weight = unit->microseconds;
-  for (const char digit : fraction) {
-    if (digit == '.') return std::nullopt;
-    weight /= 10;
-    total += weight * (digit - '0');
-  }
-  return std::chrono::microseconds{total};
+  const bool has_units = text.find_first_not_of("0123456789.:-") != std::string_view::npos;
+  const auto total = has_units ? parse_with_units(text) : parse_clock_time(text);
+  if (!total || *total > century) return std::nullopt;
+  return std::chrono::microseconds{*total};
 }
 
 std::string format_duration(std::chrono::microseconds duration) {
   const std::int64_t count = duration.count();
   if (count < 1'000) return concat(count, " us");
-  constexpr std::int64_t minute = 60'000'000;
-  if (count % minute == 0) return concat(count / minute, " min");
+  if (count % one_minute == 0) return concat(count / one_minute, " min");
   const bool seconds = count >= 1'000'000;
   const std::int64_t tenths = count / (seconds ? 100'000 : 100);
   std::string out = concat(tenths / 10);

@@ -62,7 +62,8 @@ std::size_t utf8_length(std::string_view text);
 std::string printable(std::string_view text, std::size_t limit = 1024);
 std::string quote(std::string_view text, std::size_t limit = 200);
 
-// "500ms", "1.5s", "5m", "2h"; a bare number counts seconds.
+// "500ms", "1.5s", "10min", "1h30m", "2d"; a bare number counts seconds. Also Slurm's "MM:SS",
+// "HH:MM:SS", "D-HH", "D-HH:MM" and "D-HH:MM:SS".
 std::optional<std::chrono::microseconds> parse_duration(std::string_view text);
 std::string format_duration(std::chrono::microseconds duration);
 

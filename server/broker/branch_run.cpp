@@ -15,9 +15,7 @@ class BranchRun final : public JobRun {
         uplink_(
             setup_.loop, setup_.job, [this](const Upward& message) { send_up(message); },
             [this] { on_room(); }),
-        supervisor_(setup_.loop, setup_.job,
-                    supervisor_setup(input_host() == position().self ? open_input() : Descriptor()),
-                    uplink_, hooks()) {}
+        supervisor_(setup_.loop, setup_.job, supervisor_setup(), uplink_, hooks()) {}
 
   void signalled(int signal, SignalRoute route) override { supervisor_.signalled(signal, route); }
 
@@ -50,7 +48,7 @@ class BranchRun final : public JobRun {
 
   Supervisor& supervisor() override { return supervisor_; }
   output::Sink& sink() override { return uplink_; }
-  void input_taken() override { send_up(InputTaken{}); }
+  void input_taken(std::uint64_t pieces) override { send_up(InputTaken{pieces}); }
 
   Supervisor::Hooks hooks() {
     Supervisor::Hooks hooks = supervisor_hooks();

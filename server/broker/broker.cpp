@@ -1,5 +1,9 @@
 #include "server/broker/broker.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "server/broker/address.hpp"
 #include "server/broker/zmq_transport.hpp"
 #include "server/launch/front.hpp"
 #include "server/launch/survey.hpp"
@@ -7,12 +11,23 @@
 #include "server/supervisor/capacity.hpp"
 
 namespace upmi::broker {
+namespace {
+
+// Containers may share a network and a host name, and still not see each other's processes.
+Machine identified(Machine machine) {
+  struct stat processes {};
+  stat("/proc/self/ns/pid", &processes);
+  machine.identity = concat(network_id(), '/', processes.st_ino, '/', getuid(), '/', machine.name);
+  return machine;
+}
+
+}  // namespace
 
 Broker::Broker(io::Loop& loop, Hooks hooks)
     : loop_(loop),
       hooks_(std::move(hooks)),
       transport_(make_zmq_transport(loop)),
-      wire_up_(loop, *transport_, supervisor::this_machine(),
+      wire_up_(loop, *transport_, identified(supervisor::this_machine()),
                {.plan = hooks_.plan,
                 .tree_up = [this](Start start) { begin(std::move(start)); },
                 .survey = std::bind_front(&Broker::answer_survey, this)}),

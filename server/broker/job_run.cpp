@@ -13,8 +13,11 @@ Cause host_lost(int broker, const std::string& host, std::string_view why) {
   return {CauseKind::host_lost, 1, concat("lost ", describe_broker(broker, host), ": ", why), host};
 }
 
-JobRun::Supervisor::Setup JobRun::supervisor_setup(Descriptor input) const {
-  return {position().tree, position().self, position().host, setup_.workplace, std::move(input)};
+JobRun::Supervisor::Setup JobRun::supervisor_setup() {
+  supervisor::RankInputs inputs;
+  for (const int rank : input_ranks(setup_.job.spec, setup_.job.placement, position().self))
+    inputs[rank] = open_input();
+  return {position().tree, position().self, position().host, setup_.workplace, std::move(inputs)};
 }
 
 JobRun::Supervisor::Hooks JobRun::supervisor_hooks() {
@@ -84,7 +87,7 @@ void JobRun::from_child(int child, Upward message) {
             owed_[child][output::index_of(lines.stream)] += lines.bytes.size();
             repay(child);
           },
-          [&](InputTaken& /*taken*/) { input_taken(); },
+          [&](InputTaken& taken) { note_input_taken(taken.pieces); },
           [&](Done& done) {
             if (!output_loss_) output_loss_ = std::move(done.loss);
             children_done_.insert(child);
@@ -99,13 +102,14 @@ bool JobRun::children_are_done() const {
   return std::ssize(children_done_) == position().tree.child_count(position().self);
 }
 
-std::optional<int> JobRun::input_host() const {
-  const std::optional<int> rank = setup_.job.spec.stdin_rank;
-  if (!rank) return std::nullopt;
-  return setup_.job.placement.host_of(*rank);
+bool JobRun::relays_input() const {
+  const Job& job = setup_.job;
+  const std::optional<int> rank = job.spec.stdin_rank;
+  return rank && (rank == every_rank || (job.placement.host_of(*rank) != 0 && !job.shared_input));
 }
 
 Descriptor JobRun::open_input() {
+  if (relays_input()) return input_pipes_.add();
   if (const std::optional<SharedInput>& shared = setup_.job.shared_input) {
     // A FIFO whose writer is gone would block the open.
     Descriptor input(check(
@@ -115,17 +119,22 @@ Descriptor JobRun::open_input() {
     lseek(input.get(), shared->offset, SEEK_SET);
     return input;
   }
-  io::Pipe pipe = io::Pipe::open();
-  input_writer_.emplace(setup_.loop, std::move(pipe.writer), [this] { input_taken(); });
-  return std::move(pipe.reader);
+  return io::copy_of_stdin();
 }
 
 void JobRun::route_input(Input input) {
-  if (input_writer_) {
-    return input.bytes.empty() ? input_writer_->close() : input_writer_->write(input.bytes);
+  const int rank = setup_.job.spec.stdin_rank.value_or(0);
+  if (rank == every_rank) {
+    setup_.links.send_to_children(encode_downward(input));
+  } else if (const int host = setup_.job.placement.host_of(rank); host != position().self) {
+    const int child = position().tree.next_hop(position().self, host);
+    if (child >= 0) setup_.links.send(child, encode_downward(input));
   }
-  const int child = position().tree.next_hop(position().self, input_host().value_or(0));
-  if (child >= 0) setup_.links.send(child, encode_downward(std::move(input)));
+  input_pipes_.write(std::move(input.bytes));
+}
+
+void JobRun::note_input_taken(std::uint64_t pieces) {
+  if (pieces > input_pieces_taken_) input_taken(input_pieces_taken_ = pieces);
 }
 
 void JobRun::repay_children() {

@@ -9,7 +9,7 @@
 
 #include "server/broker/links.hpp"
 #include "server/broker/protocol.hpp"
-#include "server/io/pipe_writer.hpp"
+#include "server/io/input_pipes.hpp"
 #include "server/job/report.hpp"
 #include "server/supervisor/supervisor.hpp"
 
@@ -46,18 +46,15 @@ class JobRun : public LinkUser {
   virtual output::Sink& sink() = 0;
   virtual void from_parent(Downward&& /*message*/) {}
   virtual void lose_parent(const Cause& /*cause*/) {}
-  // The rank that reads standard input has taken the last piece.
-  virtual void input_taken() = 0;
+  // The fastest reader of standard input, here or below, has now taken that many pieces.
+  virtual void input_taken(std::uint64_t pieces) = 0;
 
   const TreePosition& position() const { return setup_.links.position(); }
-  // `input` is for the rank that reads standard input, if it runs here.
-  Supervisor::Setup supervisor_setup(Descriptor input) const;
+  Supervisor::Setup supervisor_setup();
   Supervisor::Hooks supervisor_hooks();
 
-  // The host of the rank that reads standard input, if any rank does.
-  std::optional<int> input_host() const;
-  // Returns the launcher's own input, or else the rank's end of a pipe that route_input() fills.
-  Descriptor open_input();
+  // Whether the root has to read standard input, since no rank can read it directly.
+  bool relays_input() const;
   void route_input(Input input);
 
   // Gives the children credit for the output that the sink has taken.
@@ -69,10 +66,14 @@ class JobRun : public LinkUser {
 
  private:
   Cause explain_loss(int peer, std::string_view why) const;
+  Descriptor open_input();
+  void note_input_taken(std::uint64_t pieces);
   void from_child(int child, Upward message);
   void repay(int child);
 
-  std::optional<io::PipeWriter> input_writer_;
+  io::InputPipes input_pipes_{setup_.loop,
+                              [this](std::uint64_t pieces) { note_input_taken(pieces); }};
+  std::uint64_t input_pieces_taken_ = 0;
   std::map<int, std::array<std::size_t, 2>> owed_;  // Credit, by child and stream.
   std::set<int> children_done_;                     // Or lost.
 };

@@ -36,6 +36,7 @@ broker_lib = static_library(
   'upmi-broker',
   files(
     'address.cpp',
+    'boot/host_values.cpp',
     'boot/login.cpp',
     'boot/login_command.cpp',
     'boot/login_environment.cpp',

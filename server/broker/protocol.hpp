@@ -32,7 +32,7 @@ struct Credit {
   auto fields() { return std::tie(stream, bytes); }
 };
 
-// Down, to the host of the rank that reads standard input; empty at its end. The next piece is
+// Down, to the hosts of the ranks that read standard input; empty at its end. The next piece is
 // sent after InputTaken.
 struct Input {
   std::string bytes;
@@ -40,7 +40,8 @@ struct Input {
 };
 
 struct InputTaken {
-  auto fields() { return std::tie(); }
+  std::uint64_t pieces = 0;  // In all, by the fastest rank.
+  auto fields() { return std::tie(pieces); }
 };
 
 // What a login does not bring along.
@@ -56,9 +57,12 @@ struct LoginEnvironment {
   std::vector<std::string> kept_environment;
   std::vector<int> kept_cpus;
   int kept_niceness = 0;
+  // Variables that name folders of the launcher's host. Another host takes one only if it has no
+  // value of its own, and has that folder too.
+  std::vector<std::string> folders;
   auto fields() {
     return std::tie(environment, directory, file_mode_mask, limits, after_srun, kept_environment,
-                    kept_cpus, kept_niceness);
+                    kept_cpus, kept_niceness, folders);
   }
 };
 

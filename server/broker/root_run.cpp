@@ -2,7 +2,6 @@
 
 #include "server/broker/job_run.hpp"
 #include "server/io/input_reader.hpp"
-#include "server/io/pipe.hpp"
 #include "server/launch/root.hpp"
 
 namespace upmi::broker {
@@ -12,13 +11,11 @@ class RootRun final : public JobRun {
  public:
   explicit RootRun(Setup setup)
       : JobRun(std::move(setup)),
-        root_(setup_.loop, setup_.job,
-              supervisor_setup(input_host() == 0 ? io::copy_of_stdin() : Descriptor()),
-              supervisor_hooks(),
+        root_(setup_.loop, setup_.job, supervisor_setup(), supervisor_hooks(),
               {.console_has_room = [this] { repay_children(); },
                .arrived = [this] { return children_are_done(); },
                .loss = [this] { return output_loss_; }}) {
-    if (input_host().value_or(0) == 0 || setup_.job.shared_input) return;
+    if (!relays_input()) return;
     input_reader_.emplace(setup_.loop,
                           [this](std::string piece) { route_input({std::move(piece)}); });
   }
@@ -30,8 +27,8 @@ class RootRun final : public JobRun {
  private:
   Supervisor& supervisor() override { return root_.supervisor(); }
   output::Sink& sink() override { return root_.console(); }
-  void input_taken() override {
-    if (input_reader_) input_reader_->read_next();
+  void input_taken(std::uint64_t pieces) override {
+    if (input_reader_) input_reader_->note_taken(pieces);
   }
 
   launch::Root root_;

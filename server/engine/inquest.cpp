@@ -115,6 +115,7 @@ Summary Inquest::summarize() const {
       summary.remarks.push_back("also: " + process.complaint->text);
     }
     add_record(summary.ranks, process, killed);
+    summary.any_started |= process.pid != 0;
   }
   return summary;
 }

@@ -251,6 +251,10 @@ void Judge::conclude() {
                   std::move(summary.killed),
                   std::move(summary.ranks),
                   std::move(*where_)};
+  // That status promises that nothing was started, so that a script may safely try again.
+  Cause& cause = verdict.cause;
+  if (cause.kind == CauseKind::not_started && cause.status == usage_status && summary.any_started)
+    cause.status = 1;
   for (std::string& line : rules::other_causes(evidence_, verdict.cause)) {
     verdict.remarks.push_back(std::move(line));
   }

@@ -147,7 +147,8 @@ struct Summary {
   std::vector<Killed> killed;
   std::vector<std::string> remarks;
   std::vector<RankRecord> ranks;
-  auto fields() { return std::tie(suspect, absent, killed, remarks, ranks); }
+  bool any_started = false;
+  auto fields() { return std::tie(suspect, absent, killed, remarks, ranks, any_started); }
 };
 
 // What a look for the watch has proved about the ranks' calls. A call counts only from a moment

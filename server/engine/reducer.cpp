@@ -56,6 +56,7 @@ void join_summary(Summary& into, Summary& from) {
   }
   join_lines(into.remarks, from.remarks);
   join(into.ranks, from.ranks);
+  into.any_started |= from.any_started;
 }
 
 }  // namespace

@@ -1,5 +1,4 @@
-// The hosts that a job gets without an option: from its scheduler, or from the variables that name
-// a host file for other launchers.
+// The hosts that a scheduler has given to the job that this process belongs to.
 #pragma once
 
 #include <string>
@@ -12,26 +11,18 @@ namespace upmi {
 
 struct Allocation {
   std::string_view scheduler;
+  std::string_view component;  // Open MPI's name for the scheduler.
   Launcher launcher = Launcher::ssh;
-  std::vector<Host> hosts;  // Empty outside an allocation.
+  HostList nodes;  // Empty outside an allocation.
   // The scheduler's stand-in for ssh, which keeps the processes within the job.
   std::vector<std::string> login;
-  std::vector<std::string> notices;
 };
 
-// Slurm's, PBS's, LSF's or Grid Engine's. All of these throw UsageError.
+// Slurm's, PBS's, LSF's or Grid Engine's. Throws UsageError.
 Allocation find_allocation();
 
-// Whether one of those schedulers will kill this process when the job's time is up.
-bool is_in_scheduler_job();
-
-// Hydra prefers its file to an allocation. Open MPI uses its default one only outside of any.
-HostList hydras_host_file();
-HostList open_mpis_host_file();
-
-enum class HostsFrom : std::uint8_t { options, variable, scheduler };
-
-// Applies the variables that give each host a number of slots. Returns any notices.
-std::vector<std::string> apply_slot_variables(std::vector<Host>& hosts, HostsFrom origin);
+// The variable that shows a job of one of those schedulers, or null. The scheduler will kill this
+// process when the job's time is up.
+const char* scheduler_job_variable();
 
 }  // namespace upmi

@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "libupmi/base/text.hpp"
+#include "server/hosts/text_file.hpp"
 #include "server/job/spec.hpp"
 
 namespace upmi {
 namespace {
 
-enum class Meaning : std::uint8_t { slots, most_slots, user, ignored };
+enum class Meaning : std::uint8_t { slots, most_slots, user, port, ignored };
 
 // Hydra's, Open MPI's, LAM's and Torque's. Any other is likely a slip.
 constexpr std::pair<std::string_view, Meaning> settings[] = {{"slots", Meaning::slots},
@@ -25,7 +26,7 @@ constexpr std::pair<std::string_view, Meaning> settings[] = {{"slots", Meaning::
                                                              {"user-name", Meaning::user},
                                                              {"ifhn", Meaning::ignored},
                                                              {"binding", Meaning::ignored},
-                                                             {"port", Meaning::ignored},
+                                                             {"port", Meaning::port},
                                                              {"gpus", Meaning::ignored},
                                                              {"sockets", Meaning::ignored},
                                                              {"cores", Meaning::ignored},
@@ -76,7 +77,7 @@ void take_settings(HostLine& line, std::string_view text) {
   int most = 0;
   while (!text.empty()) {
     const std::string_view rest = text;
-    const std::string_view key = take_word(text, " \t=");
+    const std::string key = lower_case(take_word(text, " \t="));
     const auto* setting = std::find_if(std::begin(settings), std::end(settings),
                                        [&](const auto& each) { return each.first == key; });
     if (!text.starts_with('=') || setting == std::end(settings)) {
@@ -90,6 +91,10 @@ void take_settings(HostLine& line, std::string_view text) {
     } else if (setting->second == Meaning::user) {
       if (value.empty() || !line.user.empty()) throw UsageError("give one name for the user");
       line.user = value;
+    } else if (setting->second == Meaning::port) {
+      line.port = parse_number<std::uint16_t>(value).value_or(0);
+      if (line.port == 0)
+        throw UsageError(concat("port must be a number from 1 to 65535, not ", quote(value, 80)));
     } else {
       int& number = setting->second == Meaning::slots ? line.slots : most;
       if (number != 0) throw UsageError(concat(key, " is given twice"));
@@ -117,11 +122,11 @@ HostLine parse_host_line(std::string_view text) {
 
 int parse_slots(std::string_view text) {
   const auto slots = parse_number<int>(text);
-  if (!slots || *slots < 1 || *slots > max_ranks) {
+  if (!slots || *slots < 0 || *slots > max_ranks) {
     throw UsageError(
-        concat("slots must be a whole number from 1 to ", max_ranks, ", not ", quote(text, 80)));
+        concat("slots must be a whole number from 0 to ", max_ranks, ", not ", quote(text, 80)));
   }
-  return *slots;
+  return *slots == 0 ? no_room : *slots;
 }
 
 }  // namespace upmi

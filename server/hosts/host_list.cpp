@@ -20,6 +20,18 @@ std::size_t find_slots(std::string_view entry) {
 
 }  // namespace
 
+const Host& relative_host(std::size_t index, const std::vector<Host>& pool) {
+  if (index < pool.size()) return pool[index];
+  if (pool.empty()) {
+    throw UsageError(concat("+n", index,
+                            " stands for a host of an allocation or of another host "
+                            "file, and there is neither; write the host's name"));
+  }
+  throw UsageError(concat("+n", index, " counts from 0 among ",
+                          describe(std::ssize(pool), Unit::host),
+                          "; use a lower number, or the host's name"));
+}
+
 void HostList::add_list(std::string_view list, std::string_view origin) {
   try {
     add_entries({list});
@@ -47,11 +59,20 @@ void HostList::add_file(const std::string& path, Empty empty) {
   add_file_text(read_text_file(path), path, empty);
 }
 
+void HostList::add_default_file(const std::string& path, std::string_view origin, Empty empty) {
+  try {
+    add_file(path, empty);
+  } catch (const UsageError& error) {
+    throw UsageError(concat(error.what(), " (from ", origin, "; --hosts would replace it)"));
+  }
+}
+
 std::vector<std::string_view> HostList::add_line(std::string_view text) {
   text = trim(take_until(text, '#'));
   if (text.empty()) return {};
   HostLine line = parse_host_line(text);
   add_entries(line);
+  has_open_mpis_syntax_ |= line.slots != 0;
   return std::move(line.ignored);
 }
 
@@ -74,36 +95,64 @@ void HostList::add_entries(const HostLine& line) {
     const bool has_slots = colon != std::string_view::npos;
     if (has_slots && line.slots != 0) throw UsageError("slots is given twice");
     const int slots = has_slots ? parse_slots(entry.substr(colon + 1)) : line.slots;
-    std::string pattern(entry.substr(0, colon));
-    if (!line.user.empty()) {
-      if (pattern.find('@') != std::string::npos) throw UsageError("the user is given twice");
-      pattern = concat(line.user, '@', pattern);
-    }
-    for (std::string& name : expand_host_pattern(pattern)) add(std::move(name), slots);
+    add_pattern(std::string(entry.substr(0, colon)), slots, line);
   } while (!trim(list).empty());
 }
 
-void HostList::add(std::string name, int slots) {
+void HostList::add_pattern(std::string pattern, int slots, const HostLine& line) {
+  int port = line.port;
+  if (const auto index = relative_host_index(pattern)) {
+    const Host host = pool_ ? relative_host(*index, pool_()) : relative_host(*index, {});
+    pattern = line.user.empty() ? host.name : without_user(host.name);
+    if (slots == 0) slots = host.slots;
+    if (port == 0) port = host.port;
+  }
+  if (!line.user.empty()) {
+    if (pattern.find('@') != std::string::npos) throw UsageError("the user is given twice");
+    pattern = concat(line.user, '@', pattern);
+  }
+  for (std::string& name : expand_host_pattern(pattern)) add({std::move(name), slots, port});
+}
+
+void HostList::add(Host host) {
   if (mentions_.size() == max_host_mentions) {
     throw UsageError(concat("hosts are named more than the limit of ", max_host_mentions,
                             " times; write HOST:SLOTS instead of repeating them"));
   }
-  if (const auto known = positions_.find(name); known != positions_.end()) {
-    int& total = hosts_[known->second].slots;
-    const int sum = std::max(total, 1) + std::max(slots, 1);
-    if (sum > max_ranks) {
-      throw UsageError(concat("host ", quote(name), " has more than ", max_ranks, " slots"));
-    }
-    total = sum;
-    mentions_.push_back(static_cast<int>(known->second));
-    return;
-  }
-  if (hosts_.size() == max_hosts) {
+  const auto [entry, is_new] = positions_.try_emplace(host_key(host.name), hosts_.size());
+  if (is_new && hosts_.size() == max_hosts) {
     throw UsageError(concat("there are more than the limit of ", max_hosts, " hosts"));
   }
-  mentions_.push_back(static_cast<int>(hosts_.size()));
-  positions_.emplace(name, hosts_.size());
-  hosts_.push_back({std::move(name), slots});
+  mentions_.push_back({entry->second, host.slots});
+  if (is_new) return hosts_.push_back(std::move(host));
+
+  Host& known = hosts_[entry->second];
+  const int sum = ranks_for(known.slots) + ranks_for(host.slots);
+  if (sum > max_ranks) {
+    throw UsageError(concat("host ", quote(host.name), " has more than ", max_ranks, " slots"));
+  }
+  known.slots = sum == 0 ? no_room : sum;
+  if (known.port != 0 && host.port != 0 && known.port != host.port) {
+    throw UsageError(concat("host ", quote(host.name), " has port ", known.port,
+                            " already; for two machines, make two names in ~/.ssh/config"));
+  }
+  known.port = std::max(known.port, host.port);
+}
+
+HostList HostList::rewritten(const std::function<std::optional<Host>(Host)>& change) const {
+  std::vector<std::optional<Host>> changed;
+  changed.reserve(hosts_.size());
+  for (const Host& host : hosts_) changed.push_back(change(host));
+  HostList result;
+  result.notices_ = notices_;
+  result.has_open_mpis_syntax_ = has_open_mpis_syntax_;
+  for (const auto& [index, slots] : mentions_) {
+    std::optional<Host> host = changed[index];
+    if (!host) continue;
+    if (hosts_[index].slots != 0) host->slots = slots;
+    result.add(std::move(*host));
+  }
+  return result;
 }
 
 }  // namespace upmi

@@ -3,6 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
+#include <functional>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -18,23 +21,43 @@ namespace upmi {
 // Counting repeats.
 constexpr std::size_t max_host_mentions = std::size_t{1} << 22;
 
+// Gives the hosts that "+n0", "+n1" and so on stand for. It is called only for such a name.
+using HostPool = std::function<const std::vector<Host>&()>;
+
+// Throws UsageError if the pool has no host of that index.
+const Host& relative_host(std::size_t index, const std::vector<Host>& pool);
+
 // Keeps hosts in the order of their first mention. Repeats add up, and one that gives no slots
 // counts as one slot. Each method throws a UsageError that says where the fault is.
 class HostList {
  public:
   enum class Empty : std::uint8_t { refused, allowed };
 
-  void add(std::string name, int slots);
+  HostList() = default;
+  explicit HostList(HostPool pool) : pool_(std::move(pool)) {}
+
+  void add(Host host);
   // "a,b:4,node[01-16]". `origin` names the option or variable that it came from.
   void add_list(std::string_view list, std::string_view origin);
   void add_file_text(std::string_view text, std::string_view file_name,
                      Empty empty = Empty::refused);
   // Reads the file once, so it may be a pipe.
   void add_file(const std::string& path, Empty empty = Empty::refused);
+  // The same for a file that the variable or parameter `origin` names.
+  void add_default_file(const std::string& path, std::string_view origin,
+                        Empty empty = Empty::refused);
 
+  // The list as if each host had been written as `change` returns it, or left out for nullopt.
+  // Only a host that has no slots yet takes its new slots.
+  HostList rewritten(const std::function<std::optional<Host>(Host)>& change) const;
+
+  // A host that was given 0 slots has `no_room`.
   const std::vector<Host>& hosts() const { return hosts_; }
-  // Places in hosts(), in the order in which they were named.
-  const std::vector<int>& mentions() const { return mentions_; }
+  // In the order in which the hosts were named, each with the slots that it was given there.
+  const std::deque<HostChoice>& mentions() const { return mentions_; }
+  bool has_repeats() const { return mentions_.size() > hosts_.size(); }
+  // Whether a line has a count such as "slots=2", which Hydra would not read.
+  bool has_open_mpis_syntax() const { return has_open_mpis_syntax_; }
   // A line for each kind of field that was ignored.
   const std::vector<std::string>& notices() const { return notices_; }
 
@@ -42,10 +65,13 @@ class HostList {
   // Returns the fields that it ignored.
   std::vector<std::string_view> add_line(std::string_view text);
   void add_entries(const HostLine& line);
+  void add_pattern(std::string pattern, int slots, const HostLine& line);
 
+  HostPool pool_;
   std::vector<Host> hosts_;
-  std::unordered_map<std::string, std::size_t> positions_;
-  std::vector<int> mentions_;
+  std::unordered_map<std::string, int> positions_;  // By host_key().
+  std::deque<HostChoice> mentions_;
+  bool has_open_mpis_syntax_ = false;
   std::set<std::string_view> ignored_;
   std::vector<std::string> notices_;
 };

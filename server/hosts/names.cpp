@@ -7,6 +7,7 @@
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/hosts/text_file.hpp"
 #include "server/job/spec.hpp"
 
 namespace upmi {
@@ -121,15 +122,42 @@ std::vector<std::string> expand_host_pattern(std::string_view pattern) {
   if (pattern.starts_with('-') || pattern.find("@-") != npos) {
     refuse(pattern, "starts with \"-\", which ssh would take for an option");
   }
+  if (pattern.starts_with('+')) {
+    refuse(pattern, "is not a relative name that upmi knows; write +n0, +n1 and so on");
+  }
   std::vector<std::string> names{""};
   for (const Part& part : parse_parts(pattern)) names = extend(names, part);
   return names;
 }
 
+std::optional<std::size_t> relative_host_index(std::string_view name) {
+  if (!starts_with_any(name, {"+n", "+N"})) return std::nullopt;
+  return parse_number<std::size_t>(name.substr(2));
+}
+
+std::string_view without_user(std::string_view name) { return name.substr(name.rfind('@') + 1); }
+
+std::string host_key(std::string_view name) {
+  const std::string_view host = without_user(name);
+  return concat(name.substr(0, name.size() - host.size()), lower_case(host));
+}
+
+std::string short_host_key(std::string_view name) {
+  const std::string_view host = without_user(name);
+  const bool is_address = host.find_first_not_of("0123456789.") == npos;
+  return host_key(is_address ? name : name.substr(0, name.find('.', name.size() - host.size())));
+}
+
+bool is_same_host(std::string_view one, std::string_view other) {
+  return host_key(one) == host_key(other) || host_key(one) == short_host_key(other) ||
+         host_key(other) == short_host_key(one);
+}
+
 bool is_this_host(std::string_view name) {
+  const std::string key = host_key(name);
   const std::string own = host_name();
-  return name == "localhost" || name == "127.0.0.1" || name == "::1" || name == own ||
-         name == own.substr(0, own.find('.'));
+  return key == "localhost" || key == "127.0.0.1" || key == "::1" || key == host_key(own) ||
+         key == short_host_key(own);
 }
 
 }  // namespace upmi

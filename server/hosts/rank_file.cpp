@@ -18,7 +18,7 @@ std::optional<int> parse_index(std::string_view text) {
 
 struct RankLine {
   int rank = 0;
-  std::string host;
+  RankHost host;
   CpuList cpus;
 };
 
@@ -27,21 +27,20 @@ RankLine parse_rank_line(const std::string_view line, std::optional<Unit> unit) 
     return UsageError(
         concat("cannot understand ", quote(line, 80), "; write it like \"rank 0=HOST slot=0-3\""));
   };
-  if (!line.starts_with("rank")) throw refuse();
+  if (lower_case(line.substr(0, 4)) != "rank") throw refuse();
   std::string_view rest = line.substr(4);
   const auto rank = parse_index(take_until(rest, '='));
   rest = trim(rest);
   const std::string_view host = rest.substr(0, rest.find_first_of(" \t"));
   rest = trim(rest.substr(host.size()));
   if (!rank || *rank >= max_ranks || host.empty()) throw refuse();
-  const bool is_relative = host.starts_with("+n") && parse_index(host.substr(2));
-  if (!is_relative && expand_host_pattern(host).size() != 1) throw refuse();
-  if (rest.empty()) return {*rank, std::string(host), {}};
+  if (!relative_host_index(host) && expand_host_pattern(host).size() != 1) throw refuse();
+  if (rest.empty()) return {*rank, {std::string(host)}, {}};
 
-  const std::string_view key = trim(take_until(rest, '='));
+  const std::string key = lower_case(trim(take_until(rest, '=')));
   const auto cpus = parse_cpu_list(rest, unit);
   if ((key != "slot" && key != "slots") || !cpus) throw refuse();
-  return {*rank, std::string(host), *cpus};
+  return {*rank, {std::string(host)}, *cpus};
 }
 
 }  // namespace
@@ -69,10 +68,11 @@ std::optional<CpuList> parse_cpu_list(std::string_view text, std::optional<Unit>
 RankFile parse_rank_file(std::string_view text, std::string_view file_name,
                          std::optional<Unit> unit) {
   std::map<int, RankLine> lines;
-  for_each_line(text, file_name, [&](std::string_view line, std::size_t /*number*/) {
+  for_each_line(text, file_name, [&](std::string_view line, std::size_t number) {
     line = trim(take_until(line, '#'));
     if (line.empty()) return;
-    const RankLine parsed = parse_rank_line(line, unit);
+    RankLine parsed = parse_rank_line(line, unit);
+    parsed.host.line = number;
     if (!lines.emplace(parsed.rank, parsed).second) {
       throw UsageError(concat("rank ", parsed.rank, " has a line already; remove one"));
     }

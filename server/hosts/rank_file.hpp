@@ -10,9 +10,14 @@
 
 namespace upmi {
 
+struct RankHost {
+  std::string name;  // Or "+n2" for the third of the job's hosts.
+  std::size_t line = 0;
+};
+
 // Both by rank.
 struct RankFile {
-  std::vector<std::string> hosts;  // Names, or "+n2" for the third of the job's hosts.
+  std::vector<RankHost> hosts;
   std::vector<CpuList> cpus;
 };
 

@@ -1,5 +1,7 @@
 #include "server/hosts/text_file.hpp"
 
+#include <cctype>
+
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/job/errors.hpp"
@@ -44,6 +46,13 @@ void for_each_line(std::string_view text, std::string_view file_name,
       throw UsageError(concat(name, ':', number, ": ", error.what()));
     }
   }
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return lower;
 }
 
 }  // namespace upmi

@@ -18,4 +18,6 @@ std::string read_text_file(const std::string& path);
 void for_each_line(std::string_view text, std::string_view file_name,
                    const std::function<void(std::string_view, std::size_t)>& take);
 
+std::string lower_case(std::string_view text);
+
 }  // namespace upmi

@@ -57,7 +57,9 @@ InputReader::InputReader(Loop& loop, std::function<void(std::string)> on_piece)
   std::thread([shared = shared_, button = doorbell_.button()] { shared->run(*button); }).detach();
 }
 
-void InputReader::read_next() {
+void InputReader::note_taken(std::uint64_t pieces) {
+  if (pieces != pieces_asked_) return;
+  ++pieces_asked_;
   const std::lock_guard lock(shared_->mutex);
   shared_->wanted = true;
   shared_->changed.notify_one();

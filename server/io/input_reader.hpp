@@ -1,6 +1,7 @@
-// Reads the root's standard input a piece at a time, for a rank on another host.
+// Reads the root's standard input a piece at a time, for ranks that cannot inherit it.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <string>
@@ -15,11 +16,13 @@ class InputReader {
   // The piece is empty at the end of the input. The first comes unasked.
   InputReader(Loop& loop, std::function<void(std::string)> on_piece);
 
-  void read_next();
+  // Some rank has taken that many pieces. If those are all so far, the next one is read.
+  void note_taken(std::uint64_t pieces);
 
  private:
   struct Shared;
   std::shared_ptr<Shared> shared_;
+  std::uint64_t pieces_asked_ = 1;
   Doorbell doorbell_;
 };
 

@@ -33,9 +33,10 @@ struct TreeOptions {
 struct Host {
   std::string name;
   int slots = 0;         // 0: the user gave none.
+  int port = 0;          // Of its sshd. 0: ssh decides.
   bool is_here = false;  // It needs no login.
 
-  auto fields() { return std::tie(name, slots, is_here); }
+  auto fields() { return std::tie(name, slots, port, is_here); }
 };
 
 enum class Launcher : std::uint8_t {
@@ -82,9 +83,11 @@ struct Machine {
   UnitCounts units;
   std::vector<std::string> addresses;  // "10.1.0.5/16", the likeliest first.
   int free_port = 0;
+  // Equal for brokers of one user on one machine, whatever names led to it.
+  std::string identity;
 
   auto fields() {
-    return std::tie(name, most_processes, most_descriptors, units, addresses, free_port);
+    return std::tie(name, most_processes, most_descriptors, units, addresses, free_port, identity);
   }
 };
 

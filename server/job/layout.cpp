@@ -85,6 +85,20 @@ std::vector<int> slots_of(std::span<const Room> hosts) {
   return slots;
 }
 
+// A host's slots may have been cut since its turns were listed, or the host left out.
+Placement place_in_turns(std::span<const HostChoice> turns, std::vector<int> left, int size) {
+  Placement placement;
+  for (const auto& [host, slots] : turns) {
+    const int ranks =
+        host < std::ssize(left) ? std::min({slots, left[host], size - placement.size}) : 0;
+    if (ranks == 0) continue;
+    placement.append(host, ranks);
+    left[host] -= ranks;
+  }
+  placement.size = size;
+  return placement;
+}
+
 // The hosts are numbered from 0.
 Placement place_on(std::span<const Room> hosts, int size, const Layout& layout) {
   const std::vector<int> slots = slots_of(hosts);
@@ -95,6 +109,10 @@ Placement place_on(std::span<const Room> hosts, int size, const Layout& layout) 
     throw UsageError(concat(size, " ranks do not fit in the ", total, " slots of ",
                             describe(std::ssize(hosts), Unit::host),
                             "; ask for fewer ranks, or give more hosts or slots"));
+  }
+  if (!layout.turns.empty() && layout.map_by == MapBy::block && !layout.rank_by &&
+      !slots_are_replaced(layout)) {
+    return place_in_turns(layout.turns, capacities(slots, layout), size);
   }
   Placement placement = place(size, slots, layout);
   if (layout.map_by == MapBy::span) {
@@ -188,6 +206,7 @@ class Placer {
     threads_in_use_.resize(hosts_.size());
     Layout layout = layout_;
     layout.ranks_per_host = 0;
+    layout.turns.clear();
     if (programs_.front().own_hosts.empty())
       settle_counts(programs_, slot_total(slots_of(hosts_), layout_));
     for (Program& program : programs_) {

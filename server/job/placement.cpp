@@ -75,6 +75,15 @@ void Placement::append(int host, int ranks) {
   size += ranks;
 }
 
+void Placement::move_ranks(std::span<const int> new_hosts) {
+  Placement moved;
+  for (const Block& block : rounds) {
+    for (int i = 0; i < block.host_count; ++i)
+      moved.append(new_hosts[block.first_host + i], block.ranks_per_host);
+  }
+  rounds = std::move(moved.rounds);
+}
+
 bool Placement::is_valid(int hosts) const {
   const auto fits = [&](const Block& block) {
     return block.first_host >= 0 && block.host_count > 0 &&

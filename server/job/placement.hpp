@@ -33,6 +33,9 @@ struct Placement {
   // Adds that many ranks after the last. For a placement that deals its rounds only once.
   void append(int host, int ranks);
 
+  // Gives each rank the host that `new_hosts` has in place of its own.
+  void move_ranks(std::span<const int> new_hosts);
+
   // Whether the methods below may be called, for a job with that many hosts.
   bool is_valid(int hosts) const;
   int host_of(int rank) const;
@@ -63,6 +66,14 @@ enum class MapBy : std::uint8_t {
   last = span,
 };
 
+// A host by its place in the job's list, and some of its slots.
+struct HostChoice {
+  int host = 0;
+  int slots = 0;  // 0: the user gave none.
+
+  auto fields() { return std::tie(host, slots); }
+};
+
 struct Layout {
   int ranks_per_host = 0;  // Replaces the hosts' slots, unless it is 0.
   MapBy map_by = MapBy::block;
@@ -72,9 +83,12 @@ struct Layout {
   std::optional<MapBy> rank_by;  // The hosts keep their numbers of ranks, but take other turns.
   bool within_slots = false;     // More ranks than slots are refused.
   std::vector<int> listed;       // The host of each rank, if the user gave them all.
+  // The order in which MapBy::block fills the slots, if not host by host.
+  std::vector<HostChoice> turns;
 
   auto fields() {
-    return std::tie(ranks_per_host, map_by, unit, ranks_per_unit, rank_by, within_slots, listed);
+    return std::tie(ranks_per_host, map_by, unit, ranks_per_unit, rank_by, within_slots, listed,
+                    turns);
   }
 };
 

@@ -16,14 +16,6 @@
 
 namespace upmi {
 
-// A host on which a program may run, by its place in the job's list.
-struct HostChoice {
-  int host = 0;
-  int slots = 0;  // 0: the user gave none.
-
-  auto fields() { return std::tie(host, slots); }
-};
-
 struct Program {
   int count = 0;  // 0: one rank for each slot that the other programs leave.
   std::vector<std::string> argv;
@@ -107,6 +99,9 @@ struct OutputOptions {
   }
 };
 
+// As JobSpec::stdin_rank: each rank gets a copy of standard input.
+constexpr int every_rank = -1;
+
 struct JobSpec {
   std::vector<Program> programs;
   Layout layout;
@@ -130,6 +125,9 @@ struct JobSpec {
                     stdin_rank, report_path, named_files, universe, memory_kinds, exported);
   }
 };
+
+// Those of that host's ranks that get standard input.
+std::vector<int> input_ranks(const JobSpec& spec, const Placement& placement, int host);
 
 // The index of the program that `rank` runs, once every program has its count.
 int appnum_of(std::span<const Program> programs, int rank);

@@ -9,10 +9,12 @@
 #include <numeric>
 #include <unordered_set>
 
+#include "libupmi/base/text.hpp"
 #include "server/hosts/slurm_tasks.hpp"
 #include "server/launch/front.hpp"
 #include "server/mpi/offer.hpp"
 #include "server/mpi/torch.hpp"
+#include "server/output/pattern.hpp"
 #include "server/supervisor/capacity.hpp"
 
 namespace upmi::launch {
@@ -34,9 +36,22 @@ std::string fresh_transport_key() {
   return text;
 }
 
+// The console opens these only when the other hosts are already starting their ranks.
+void check_output_files(const OutputOptions& options) {
+  for (const std::string& pattern : {options.out_file, options.err_file}) {
+    if (pattern.empty() || !output::codes_in(pattern).empty()) continue;
+    const std::string path = output::expand(pattern, {}, {});
+    const std::string folder = path.substr(0, path.rfind('/') + 1) + '.';
+    if (access(path.c_str(), W_OK) == 0 || (errno == ENOENT && access(folder.c_str(), W_OK) == 0))
+      continue;
+    throw UsageError(concat(SystemError("create " + quote(path)).what(), "; name another file"));
+  }
+}
+
 }  // namespace
 
 Job make_job(JobSpec spec, Placed placed) {
+  check_output_files(spec.output);
   spec.pmi = mpi::choose_offer(spec.programs, spec.pmi);
   Job job{.spec = std::move(spec),
           .placement = std::move(placed.placement),

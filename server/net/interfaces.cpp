@@ -46,18 +46,6 @@ bool in_network(const std::string& ip, std::string_view cidr) {
   return true;
 }
 
-std::vector<std::string> addresses_named(const std::string& name) {
-  addrinfo* first = nullptr;
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  if (getaddrinfo(name.c_str(), nullptr, &hints, &first) != 0) return {};
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
-  std::vector<std::string> ips;
-  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
-    ips.push_back(bytes_of(each->ai_addr));
-  }
-  return ips;
-}
-
 std::string default_route_interface() {
   const std::string table = read_file("/proc/net/route");
   for (std::string_view line : split(table, '\n')) {
@@ -116,6 +104,18 @@ bool is_loopback_up() {
   const Descriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
   ifreq request{.ifr_ifrn = {"lo"}};
   return ioctl(probe.get(), SIOCGIFFLAGS, &request) == 0 && (request.ifr_flags & IFF_UP) != 0;
+}
+
+std::vector<std::string> addresses_named(const std::string& name) {
+  addrinfo* first = nullptr;
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
+  if (getaddrinfo(name.c_str(), nullptr, &hints, &first) != 0) return {};
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
+  std::vector<std::string> ips;
+  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
+    ips.push_back(bytes_of(each->ai_addr));
+  }
+  return ips;
 }
 
 bool names_own_network(const std::string& name) {

@@ -27,7 +27,11 @@ std::vector<Address> own_addresses();
 
 bool is_loopback_up();
 
-// Whether the name stands for one of those, and not for loopback. It may ask the name service.
+// The `ip` of each address that a name stands for. It may ask the name service.
+std::vector<std::string> addresses_named(const std::string& name);
+
+// Whether the name stands for one of this host's addresses, and not for loopback. It may ask the
+// name service.
 bool names_own_network(const std::string& name);
 
 bool is_network(std::string_view cidr);

@@ -173,8 +173,7 @@ Console::Console(io::Loop& loop, std::function<void()> on_change, const OutputOp
     const std::string path = expand(pattern, {}, {});
     Descriptor file = open_for_output(AT_FDCWD, path, O_TRUNC);
     const int fd = file.get();
-    if (!file)
-      throw UsageError(concat(SystemError("create " + quote(path)).what(), "; name another file"));
+    if (!file) throw SystemError("create " + quote(path));
     writer = writer_for(fd, quote(path), std::move(file));
   }
 }

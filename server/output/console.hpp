@@ -18,7 +18,7 @@ namespace upmi::output {
 class Console : public Sink {
  public:
   // `on_change` is called when there is room again, or a write has failed. The ranks' words go
-  // to the files of `options`, if those are the same for all. Throws UsageError.
+  // to the files of `options`, if those are the same for all. Throws SystemError.
   Console(io::Loop& loop, std::function<void()> on_change, const OutputOptions& options = {});
   ~Console() override;
 

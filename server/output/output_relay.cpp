@@ -52,7 +52,9 @@ OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
                  read_ready();
                  if (open_ == 0) on_closed_();
                }),
-      pause_(loop, [this] { show_unfinished_lines(); }) {}
+      pause_(loop, [this] { show_unfinished_lines(); }) {
+  if (stream == Stream::err) style_.facts.stream = "stderr";
+}
 
 void OutputRelay::add(const RankId& rank, Descriptor pipe, RankFile file) {
   if (!pipe) return;

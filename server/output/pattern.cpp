@@ -13,13 +13,11 @@ std::string padded(std::int64_t number, std::size_t width) {
   return std::string(width - std::min(width, digits.size()), '0') + digits;
 }
 
-std::string date_and_time() {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
+std::string local_time(const char* format) {
+  const time_t now = time(nullptr);
   tm parts{};
-  char text[32];
-  const std::size_t size = strftime(text, sizeof text, "%F %T", localtime_r(&now.tv_sec, &parts));
-  return concat(std::string_view(text, size), '.', padded(now.tv_nsec / 1'000'000, 3));
+  char text[64];
+  return {text, strftime(text, sizeof text, format, localtime_r(&now, &parts))};
 }
 
 std::string expand_code(char code, std::string_view pattern, const RankId& rank,
@@ -43,7 +41,11 @@ std::string expand_code(char code, std::string_view pattern, const RankId& rank,
       return concat(microseconds / 1'000'000, '.', padded(microseconds % 1'000'000, 6));
     }
     case 'T':
-      return date_and_time();
+      return local_time("%F %T");
+    case 'c':
+      return local_time("%a %b %e %T %Y");
+    case 's':
+      return std::string(facts.stream);
     default:
       return {code};
   }

@@ -1,7 +1,8 @@
 // Patterns for labels and file names. These are Hydra's codes:
 //   %r the rank, %g its namespace, %h its host, %p that host's number, %t seconds so far, %% itself
 // These are for the spellings of other launchers:
-//   %R the rank with leading zeros, %j the namespace plus one, %T the date and time
+//   %R the rank with leading zeros, %j the namespace plus one, %s "stdout" or "stderr",
+//   %T the date and time in digits, %c the same as ctime(3) writes it
 #pragma once
 
 #include <string>
@@ -16,6 +17,7 @@ struct PatternFacts {
   std::string host;
   int host_number = 0;
   Duration began{};
+  std::string_view stream = "stdout";
 };
 
 // Unless the pattern has the namespace, a spawned rank is written like "s1.0".

@@ -21,8 +21,10 @@ constexpr std::chrono::milliseconds sweep_interval{5};
 
 Aftermath::Aftermath(io::Loop& loop, Setup setup)
     : setup_(std::move(setup)), sweeper_(loop, [this] { sweep(); }) {
-  struct stat input {};
-  if (fstat(setup_.job_input, &input) == 0) job_input_ = input.st_ino;
+  for (const auto& [rank, descriptor] : setup_.job_inputs) {
+    struct stat input {};
+    if (fstat(descriptor.get(), &input) == 0) job_inputs_.insert(input.st_ino);
+  }
 }
 
 Duration Aftermath::quiet_time() {
@@ -43,10 +45,10 @@ void Aftermath::kill_strays(KillRecord record, std::function<void(std::vector<st
 
 // In a rank that was killed, a loop that reads its tasks from a pipe must not go on with them.
 bool Aftermath::is_filter(int pid) const {
-  const ino_t input = process::input_pipe_of(pid).value_or(job_input_);
-  return input != job_input_ &&
-         (!killed_.stopped_groups.contains(getpgid(pid)) || killed_.written_pipes.contains(input) ||
-          process::is_common_filter(pid));
+  const std::optional<ino_t> input = process::input_pipe_of(pid);
+  return input && !job_inputs_.contains(*input) &&
+         (!killed_.stopped_groups.contains(getpgid(pid)) ||
+          killed_.written_pipes.contains(*input) || process::is_common_filter(pid));
 }
 
 void Aftermath::sweep() {

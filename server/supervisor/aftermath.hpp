@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -21,7 +22,7 @@ class Aftermath {
  public:
   struct Setup {
     std::string host_name;
-    int job_input = -1;  // Needed only by the constructor.
+    const std::map<int, Descriptor>& job_inputs;  // Needed only by the constructor.
     output::Sink& sink;
     output::OutputRelay& out;
     output::OutputRelay& err;
@@ -53,7 +54,7 @@ class Aftermath {
   bool is_filter(int pid) const;
 
   Setup setup_;
-  ino_t job_input_ = 0;
+  std::set<ino_t> job_inputs_;
   bool hurried_ = false;
 
   Duration wait_began_{};

@@ -36,9 +36,10 @@ Machine this_machine() {
 
 std::int64_t descriptors_for(const JobSpec& spec, int ranks) {
   // The socket, libupmi's connection or a wrapped program's pidfd, two pipes (or a terminal and its
-  // file), both sides of the gate, and files.
+  // file), both sides of the gate, files, and a copy of standard input.
   const int each = (offers_pmi(spec.pmi) ? 2 : 0) + 2 + (offers_pmix(spec.pmi) ? 2 : 0) +
-                   (spec.output.out_file.empty() ? 0 : 1) + (spec.output.err_file.empty() ? 0 : 1);
+                   (spec.output.out_file.empty() ? 0 : 1) + (spec.output.err_file.empty() ? 0 : 1) +
+                   (spec.stdin_rank == every_rank ? 1 : 0);
   constexpr int besides = 32;
   return std::int64_t{each} * ranks + besides;
 }

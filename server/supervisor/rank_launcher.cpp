@@ -33,10 +33,10 @@ Descriptor open_socket(Descriptor& our_end) {
 
 }  // namespace
 
-RankLauncher::RankLauncher(const Job& job, int host, Descriptor input, output::PatternFacts facts)
+RankLauncher::RankLauncher(const Job& job, int host, RankInputs inputs, output::PatternFacts facts)
     : spec_(job.spec),
       offers_pmi_(offers_pmi(job.spec.pmi)),
-      input_(std::move(input)),
+      inputs_(std::move(inputs)),
       pool_(process::ClonePool::size_for(job.placement.count_on(host))),
       streams_(job, host, std::move(facts)) {
   const int ranks = job.placement.count_on(host);
@@ -71,7 +71,7 @@ void RankLauncher::start(const LocalNamespace& local, std::span<StartedRank> bat
   });
   streams_.forget_opened();
   for (const StartedRank& started : batch) {
-    if (started.rank.nspace == 0 && started.rank.rank == spec_.stdin_rank) input_.reset();
+    if (started.rank.nspace == 0) inputs_.erase(started.rank.rank);
   }
 }
 
@@ -86,7 +86,8 @@ void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespac
   const auto [out, err] = streams_.open(
       started.rank, local.nspace->plan.programs[started.appnum].wants_terminal, started.streams);
   const Descriptor socket = offers_pmi_ ? open_socket(started.socket) : Descriptor();
-  const int input = launched && started.rank.rank == spec_.stdin_rank ? input_.get() : -1;
+  const auto own_input = launched ? inputs_.find(started.rank.rank) : inputs_.end();
+  const int input = own_input != inputs_.end() ? own_input->second.get() : -1;
 
   process::ChildSetup setup{command.path.c_str(), argv.data(), environment.data()};
   if (!command.directory.empty()) setup.directory = command.directory.c_str();

@@ -39,8 +39,8 @@ struct StartedRank {
 
 class RankLauncher {
  public:
-  // `input` is for the rank that gets standard input. Throws StartError and other runtime errors.
-  RankLauncher(const Job& job, int host, Descriptor input, output::PatternFacts facts);
+  // Throws StartError and other runtime errors.
+  RankLauncher(const Job& job, int host, RankInputs inputs, output::PatternFacts facts);
 
   // The ranks' end of the connector.
   void pass_on(Descriptor connector) { connector_ = std::move(connector); }
@@ -56,7 +56,7 @@ class RankLauncher {
 
   const JobSpec& spec_;
   bool offers_pmi_;
-  Descriptor input_;
+  RankInputs inputs_;
   Descriptor connector_;
   process::ClonePool pool_;
   RankStreams streams_;

@@ -14,6 +14,9 @@
 
 namespace upmi::supervisor {
 
+// Standard input for those of this host's ranks that get any, by rank.
+using RankInputs = std::map<int, Descriptor>;
+
 // Our side of one stream.
 struct StreamEnd {
   Descriptor pipe;  // None if the rank writes to a file, or to its other stream.

@@ -32,7 +32,7 @@ std::vector<std::optional<process::Command>> StartQueue::prepare_commands(
   return commands;
 }
 
-void StartQueue::add(int nspace, Descriptor input) {
+void StartQueue::add(int nspace, RankInputs inputs) {
   const engine::Roster& roster = setup_.engine.roster();
   const engine::Namespace& added = roster.namespaces.at(nspace);
   std::vector<std::optional<process::Command>> commands = prepare_commands(added);
@@ -44,7 +44,7 @@ void StartQueue::add(int nspace, Descriptor input) {
     for (const std::string& line : bindings_.describe(added)) setup_.say(line);
   }
   if (!launcher_) {
-    launcher_.emplace(setup_.job, roster.host, std::move(input), setup_.facts);
+    launcher_.emplace(setup_.job, roster.host, std::move(inputs), setup_.facts);
     if (offers_pmi(setup_.job.spec.pmi)) launcher_->pass_on(setup_.sockets.open_connector());
     name_for_mpich_ = mpi::name_for_mpich(roster.host_name, added.plan.programs);
   }

@@ -32,8 +32,8 @@ class StartQueue final : pmix::Owner {
 
   explicit StartQueue(Setup setup) : setup_(std::move(setup)) {}
 
-  // `input` is for the rank that gets standard input. Throws StartError and other runtime errors.
-  void add(int nspace, Descriptor input = {});
+  // Throws StartError and other runtime errors.
+  void add(int nspace, RankInputs inputs = {});
   void remove(int nspace);
   void forget(int nspace);
 

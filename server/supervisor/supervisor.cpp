@@ -52,7 +52,7 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
               [this](std::string_view text) { carry_out(engine::Notice{std::string(text)}); }}),
       ranks_(loop, engine_, {sockets_, queue_, out_, err_},
              engine::limits::signal_skew_for(job.spec.rules)),
-      aftermath_(loop, {setup_.host_name, setup_.input.get(), sink, out_, err_,
+      aftermath_(loop, {setup_.host_name, setup_.inputs, sink, out_, err_,
                         [this](const Remark& remark) {
                           tell([&](Engine& engine) { engine.remark(remark); });
                         },
@@ -113,7 +113,7 @@ void Supervisor::queue_namespace(int nspace) try {
   if (!std::exchange(prepared_, true) && !setup_.workplace.directory.empty()) {
     process::enter_directory(setup_.workplace.directory);
   }
-  queue_.add(nspace, std::move(setup_.input));
+  queue_.add(nspace, std::move(setup_.inputs));
   if (engine_.roster().namespaces.at(nspace).local_size == 0) engine_.launched(nspace);
   go_on_starting();
 } catch (const std::exception& error) {

@@ -26,7 +26,7 @@ class Supervisor {
     int host = 0;
     std::string host_name;
     Workplace workplace;
-    Descriptor input;  // For the rank that gets standard input, if it runs here.
+    RankInputs inputs;
   };
 
   // The root sets the first four. The others are for brokers.

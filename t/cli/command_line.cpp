@@ -24,6 +24,7 @@ Request broker(std::string_view line) { return parse_broker(split(line, ' ')); }
 class Environment {
  public:
   explicit Environment(Words variables) : variables_(std::move(variables)) {
+    variables_.emplace_back("RES_OPTIONS=attempts:0");  // No made-up name goes to a name server.
     for (std::string& variable : variables_) pointers_.push_back(variable.data());
     pointers_.push_back(nullptr);
     saved_ = std::exchange(environ, pointers_.data());
@@ -127,7 +128,7 @@ TEST_CASE("a bad value is refused with what was wanted") {
   CHECK_THROWS_WITH(start("--launcher=rsh app"), Contains("local, ssh or slurm, not \"rsh\""));
   CHECK_THROWS_WITH(start("--timeout=soon app"), Contains("500ms"));
   CHECK_THROWS_WITH(start("--timeout=0 app"), Contains("above zero"));
-  CHECK_THROWS_WITH(start("--stdin=-1 app"), Contains("a rank or none"));
+  CHECK_THROWS_WITH(start("--stdin=-1 app"), Contains("a rank, all or none"));
   CHECK_THROWS_WITH(start("--report= app"), Contains("needs a value"));
   CHECK_THROWS_WITH(start("--ssh='a app"), Contains("quote"));
 }
@@ -171,7 +172,7 @@ TEST_CASE("a missing program is refused") {
 TEST_CASE("start and broker fill in the same job") {
   const auto parse = GENERATE(&start, &broker);
   const Request request = parse(
-      "--tag-output -v --keep-going --timeout 1m --barrier-timeout 2 --kill-after 0 --stdin none "
+      "--label -v --keep-going --timeout 1m --barrier-timeout 2 --kill-after 0 --stdin none "
       "--notice-after 3s --report r --output-dir o --pmi pmix --bind-to numa -ppn 5 --map-by node "
       "--fanout 2 --tcp --interface ib0 --host-timeout 4s --connect-timeout 500ms --dry-run "
       "--deadlock-timeout 5m --wait-timeout 1h --oversubscribe --allow-run-as-root app");
@@ -196,6 +197,32 @@ TEST_CASE("start and broker fill in the same job") {
   CHECK(request.dry_run);
 }
 
+TEST_CASE("a time may be written as for sleep, timeout or Slurm") {
+  const std::pair<const char*, Duration> times[] = {{"90", 90s},
+                                                    {".5", 500ms},
+                                                    {"1.5h", 90min},
+                                                    {"1h30m", 90min},
+                                                    {"10min", 10min},
+                                                    {"2d", 48h},
+                                                    {"1d2h3m4s5ms", 26h + 184005ms},
+                                                    {"30:00", 30min},
+                                                    {"01:00:00", 1h},
+                                                    {"100:00:01", 100h + 1s},
+                                                    {"1-12", 36h},
+                                                    {"1-00:30", 24h + 30min},
+                                                    {"1-00:00:07", 24h + 7s}};
+  for (const auto& [text, time] : times) {
+    CAPTURE(text);
+    CHECK(parse_duration(text) == time);
+  }
+  for (const char* text :
+       {"", ".", "h", "1h30", "30m1h", "1m1min", "-1", "1-", "1--1", "1:", ":1", "1:-1", "1:2:3:4",
+        "1-2-3", "1.2.3", "1x", "1h:30", "40000d", "99999999999999999999"}) {
+    CAPTURE(text);
+    CHECK_FALSE(parse_duration(text));
+  }
+}
+
 TEST_CASE("--quiet silences the notices wherever it stands") {
   CHECK_FALSE(start("--quiet --notice-after 1s app").spec.rules.notice_after);
   CHECK_FALSE(start("--quiet app").spec.rules.deadlock_notice_after);
@@ -212,7 +239,8 @@ TEST_CASE("named hosts are reached by ssh, unless this is the only one") {
   CHECK(destination("-H a:2 -hosts b") == "ssh a*2 b*0");
   CHECK(destination("-H a", allocation()) == "ssh a*0");
   CHECK(destination(concat("-host ", host_name(), ":4")) == "here self*4");
-  CHECK(destination("-H 127.0.0.1 --ssh=rsh") == "ssh 127.0.0.1*0");
+  CHECK(destination("-H 127.0.0.1 --ssh=rsh") == "here 127.0.0.1*0");
+  CHECK(destination("-H 127.0.0.1 --ssh=rsh --launcher=ssh") == "ssh 127.0.0.1*0");
   CHECK(destination("-H a,b --launcher=local") == "local a*0 b*0");
   CHECK_THROWS_WITH(destination("--launcher=ssh"), Contains("needs hosts"));
 }

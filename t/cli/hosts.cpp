@@ -63,7 +63,9 @@ TEST_CASE("a bad host list is refused with its fault") {
       {"me@-x", "starts with \"-\""},
       {"a,,b", "name is missing"},
       {":4", "name is missing"},
-      {"a:0", "slots must be"},
+      {"a:-1", "slots must be"},
+      {"+e", "write +n0"},
+      {"+n1", "there is neither"},
       {"a:", "slots must be"},
       {"a:99999999999", "slots must be"},
       {"a:2:3", "holds \":\""},
@@ -115,6 +117,23 @@ TEST_CASE("every form of host file gives the same hosts") {
     CHECK(from_file(text) == "a*2 b*1");
   }
   CHECK(from_file("n[1-2] slots=3") == "n1*3 n2*3");
+}
+
+TEST_CASE("case matters in neither a host's name nor a setting's") {
+  CHECK(from_file("Node1 SLOTS=2\nNODE1 Max_Slots=3") == "Node1*5");
+  CHECK(from_list("me@a,Me@a,me@A") == "me@a*2 Me@a*0");
+}
+
+TEST_CASE("0 slots are not the same as none given") {
+  CHECK(from_file("a slots=0\nb:0\nb:0\nc:0\nc") == concat("a*", no_room, " b*", no_room, " c*1"));
+}
+
+TEST_CASE("a host has one port") {
+  HostList list;
+  list.add_file_text("a port=2222\na", "nodes");
+  CHECK(list.hosts().at(0).port == 2222);
+  CHECK_THROWS_WITH(from_file("a port=1\na port=2"), Contains("nodes:2: host \"a\" has port 1"));
+  CHECK_THROWS_WITH(from_file("a port=65536"), Contains("port must be"));
 }
 
 TEST_CASE("a host file may name the user") {

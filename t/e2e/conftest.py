@@ -147,6 +147,7 @@ def job_env():
     env = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
     # It would hide lost output, and make two writes of a print, which other launchers interleave.
     env.pop("PYTHONUNBUFFERED", None)
+    env["RES_OPTIONS"] = "attempts:0"  # No made-up host's name goes to a name server.
     # For Open MPI's own mpirun, as a peer.
     return env | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 

@@ -82,7 +82,7 @@ def test_a_link_with_an_mpiexec_name_starts_jobs(run, upmiexec, tmp_path, name):
     (tmp_path / name).symlink_to(upmiexec)
     flags = "--oversubscribe", "--allow-run-as-root", "-prepend-rank"
     result = run(tmp_path / name, *flags, "-np", 2, "echo", "hi")
-    assert (result.status, sorted_lines(result)) == (0, ["0: hi", "1: hi"])
+    assert (result.status, sorted_lines(result)) == (0, ["[0] hi", "[1] hi"])
 
 
 def test_each_program_has_its_own_directory_and_variables(launcher, tmp_path):

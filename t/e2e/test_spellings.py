@@ -162,8 +162,8 @@ def test_more_ranks_than_minus_n_allows_are_mentioned(start):
 def test_streams_are_merged_and_lines_get_the_time(launcher):
     options = "--merge-stderr-to-stdout", "--timestamp-output", "--tag-output", "-n", 1
     result = launcher.run(*options, *BOTH_STREAMS)
-    time = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3}"
-    assert re.fullmatch(f"{time} 0: out0\n{time} 0: err0\n", result.stdout) and not result.stderr
+    label = r"[\w :]{24}\[1,0\]<stdout>:"
+    assert re.fullmatch(f"{label}out0\n{label}err0\n", result.stdout) and not result.stderr
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,8 @@ void read_hosts(bool is_file, std::string_view text) {
     return require(is_printable(error.what()), "a refusal is one printable line");
   }
   for (const Host& host : list.hosts()) {
-    require(!host.name.empty() && host.name[0] != '-' && is_printable(host.name) && host.slots >= 0,
+    require(!host.name.empty() && host.name[0] != '-' && is_printable(host.name) &&
+                host.slots >= no_room,
             "a host name is safe to give to ssh");
   }
   for (const std::string& notice : list.notices()) require(is_printable(notice), "so is a notice");
@@ -92,7 +93,7 @@ void hosts(std::string_view input) {
   read_hosts(false, input);
   read_hosts(true, input);
   try {
-    for (const std::string& host : parse_rank_file(input, "input", Unit::core).hosts) {
+    for (const auto& [host, line] : parse_rank_file(input, "input", Unit::core).hosts) {
       require(host[0] != '-' && is_printable(host), "a rank's host is safe to give to ssh");
     }
   } catch (const UsageError& error) {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "libupmi/base/text.hpp"
+#include "server/broker/boot/host_values.hpp"
 #include "server/hosts/shell.hpp"
 #include "server/hosts/slurm_step.hpp"
 #include "server/io/loop.hpp"
@@ -33,11 +34,19 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host) {
   }
   command.argv = cluster.ssh_command;
   command.origin = cluster.ssh_origin;
+  if (const int port = cluster.hosts[host].port; port != 0) {
+    // ssh takes the first port that it is given. Another command may begin with words of its own.
+    const auto place = is_ssh(command.argv) ? command.argv.begin() + 1 : command.argv.end();
+    command.argv.insert(place, {"-p", concat(port)});
+  }
   command.argv.push_back(command.destination);
   // Only this passes through the remote shell. The job itself travels over the tree.
   command.argv.push_back(concat(shell_quote(upmi), " broker --placed"));
   // With no terminal to ask on, ssh would otherwise open a window for the password.
   process::assign(command.environment, {"SSH_ASKPASS_REQUIRE=never"});
+  // qrsh and blaunch pass on their own environment. qrsh needs this host's TMPDIR itself.
+  for (const std::string& entry : schedulers_host_values().devices)
+    std::erase(command.environment, entry);
   return command;
 }
 

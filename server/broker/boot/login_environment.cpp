@@ -12,6 +12,7 @@
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/broker/boot/host_values.hpp"
 #include "server/hosts/slurm_step.hpp"
 #include "server/process/child_limits.hpp"
 #include "server/process/environment.hpp"
@@ -62,6 +63,13 @@ LoginEnvironment own_login_environment(const Cluster& cluster, const JobSpec& sp
       return std::ranges::count(*names, process::name_of(entry)) == 0;
     });
   }
+  if (launcher == Launcher::ssh) {
+    const HostValues& values = schedulers_host_values();
+    for (const std::string& entry : values.devices) std::erase(own.environment, entry);
+    for (const std::string& entry : values.folders) {
+      if (std::erase(own.environment, entry) > 0) own.folders.push_back(entry);
+    }
+  }
   own.after_srun = launcher == Launcher::slurm;
   if (cluster.is_own_slurm_node()) {
     own.kept_environment = process::own_environment();
@@ -85,6 +93,11 @@ supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec) 
   if (login.after_srun) {
     std::erase_if(under, repeats_srun_option);
     std::swap(under, over);
+  }
+  for (const std::string& entry : login.folders) {
+    const std::string_view name = process::name_of(entry);
+    if (!process::look_up(under, name) && access(entry.substr(name.size() + 1).c_str(), W_OK) == 0)
+      over.push_back(entry);
   }
   process::assign(over, login.kept_environment);
   if (!login.kept_cpus.empty()) keep_to_cpus(login.kept_cpus);

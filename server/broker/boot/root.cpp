@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <unordered_map>
 
 #include "libupmi/base/errors.hpp"
 #include "server/broker/address.hpp"
@@ -40,6 +41,22 @@ Job plan_job(const Cluster& cluster, JobSpec spec, std::span<const Machine> mach
   Placed placed = machines.empty() && needs_unit_counts(spec) ? place_thinly(spec, rooms.size(), 1)
                                                               : place_ranks(spec, rooms, 1);
   return launch::make_job(std::move(spec), std::move(placed));
+}
+
+// Two names may have led to one machine. The first one's broker then runs the ranks of both.
+void merge_hosts_by_machine(Job& job, const Cluster& cluster, std::span<const Machine> machines) {
+  if (cluster.launcher != Launcher::ssh) return;
+  std::unordered_map<std::string_view, int> first_on_machine;
+  std::vector<int> new_hosts{0};
+  for (int host = 1; host < std::ssize(machines); ++host) {
+    const std::string& identity = machines[host].identity;
+    // A stand-in for ssh that stays on this machine simulates a host.
+    const bool is_simulated = identity == machines[0].identity && !is_ssh(cluster.ssh_command);
+    const int first = is_simulated ? host : first_on_machine.emplace(identity, host).first->second;
+    new_hosts.push_back(first);
+    if (first != host) job.slots[first] += std::exchange(job.slots[host], 0);
+  }
+  job.placement.move_ranks(new_hosts);
 }
 
 std::optional<SharedInput> share_input() {
@@ -104,6 +121,7 @@ class RootBroker final : Logins {
 
   Start plan(const std::vector<Machine>& machines) {
     if (needs_unit_counts(job_.spec)) job_ = plan_job(cluster_, job_.spec, machines);
+    merge_hosts_by_machine(job_, cluster_, machines);
     job_.host_labels = boot_.labels();
     if (cluster_.is_own_slurm_node()) job_.shared_input = share_input();
     launch::fit_to_hosts(job_, job_.host_labels, machines);

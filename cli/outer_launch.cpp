@@ -1,0 +1,52 @@
+#include "cli/outer_launch.hpp"
+
+#include <unistd.h>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/job/layout.hpp"
+#include "server/process/environment.hpp"
+
+namespace upmi::cli {
+namespace {
+
+// Whether the outer launcher started this very command, which all of its ranks then run. A script
+// or a program in between would have the launcher's variable too, and may know what it does.
+bool is_the_rank_itself(const Launch& outer) {
+  return process::look_up(process::initial_environment(getppid()), outer.variable) !=
+         environment_variable(outer.variable);
+}
+
+std::string copies_and_cure(const Launch& outer, std::string_view job) {
+  return concat("upmi start is in one of ", outer.size ? concat(*outer.size) : "several",
+                " ranks of another launcher, as ", outer.variable,
+                " shows, so each of them would run ", job,
+                "; for one job, run upmi start without that launcher, or have the launcher run "
+                "upmi broker; for separate jobs, add --launcher local");
+}
+
+}  // namespace
+
+std::vector<std::string> check_nested_start(const Request& request, const Launch& outer,
+                                            const Allocation& allocation) {
+  if (request.launcher) return {};
+  const JobSpec& spec = request.spec;
+  const bool is_job_of_one = spec.programs.size() == 1 && spec.programs.front().count == 0 &&
+                             !slots_are_replaced(spec.layout);
+  const bool is_repeated = outer.has_several_ranks() && is_the_rank_itself(outer);
+  if (is_repeated && is_job_of_one) throw UsageError(copies_and_cure(outer, "a job of one rank"));
+  if (!spec.rules.notice_after || outer.rank > 0) return {};
+
+  const std::size_t nodes = allocation.nodes.hosts().size();
+  if (is_repeated || (is_job_of_one && outer.has_several_ranks()))
+    return {copies_and_cure(outer, "a job of its own")};
+  if (nodes < 2) return {};
+  return {concat("running on ", printable(host_name()), " alone, of the ", nodes, " hosts in this ",
+                 allocation.scheduler, " allocation, since ", outer.variable,
+                 " shows that another launcher started upmi; to spread, run it from the job's "
+                 "script or add --launcher ",
+                 allocation.launcher == Launcher::slurm ? "slurm" : "ssh",
+                 ", and to stay, --launcher local")};
+}
+
+}  // namespace upmi::cli

@@ -1,0 +1,226 @@
+#include "cli/spellings/parameter_rules.hpp"
+
+#include <algorithm>
+
+#include "libupmi/base/launch.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/hosts/allocation.hpp"
+
+namespace upmi::cli::spellings {
+namespace {
+
+// A parameter that stands for an option. A "*" in `value` is the parameter's value. With no "*",
+// the parameter is a switch.
+struct Translation {
+  std::string_view names;
+  std::string_view option;
+  std::string_view value;
+};
+
+constexpr Translation bindings[] = {
+    {"hwloc_base_bind_to_core", "--bind-to", "core"},
+    {"hwloc_base_bind_to_socket", "--bind-to", "package"},
+    {"hwloc_base_binding_policy hwloc_default_binding_policy", "--bind-to", "*"},
+    {"hwloc_base_cpu_list hwloc_base_cpu_set hwloc_base_slot_list hwloc_default_cpu_list",
+     "--cpu-set", "*"},
+};
+// A policy comes before the qualifiers that it would undo.
+constexpr Translation mappings[] = {
+    {"rmaps_base_bycore", "--map-by", "core"},
+    {"rmaps_base_bynode", "--map-by", "node"},
+    {"rmaps_base_byslot", "--map-by", "slot"},
+    {"rmaps_base_mapping_policy rmaps_base_schedule_policy rmaps_default_mapping_policy",
+     "--map-by", "*"},
+    {"rmaps_base_pernode rmaps_ppr_pernode", "--map-by", "ppr:1:node"},
+    {"rmaps_base_n_pernode rmaps_ppr_n_pernode", "--map-by", "ppr:*:node"},
+    {"rmaps_base_n_persocket rmaps_ppr_n_persocket", "--map-by", "ppr:*:package"},
+    {"rmaps_base_pattern rmaps_ppr_pattern", "--map-by", "ppr:*"},
+    {"rmaps_base_cpus_per_proc rmaps_base_cpus_per_rank", "--map-by", ":PE=*"},
+    {"rmaps_rank_file_path orte_rankfile", "--rankfile", "*"},
+};
+constexpr Translation rankings[] = {
+    {"rmaps_base_ranking_policy rmaps_default_ranking_policy", "--rank-by", "*"},
+};
+constexpr Translation qualifiers[] = {
+    {"hwloc_base_use_hwthreads_as_cpus", "--map-by", ":hwtcpus"},
+    {"rmaps_base_oversubscribe", "--oversubscribe", ""},
+    {"rmaps_base_no_oversubscribe", "--map-by", ":nooversubscribe"},
+    {"rmaps_base_no_schedule_local", "--map-by", ":nolocal"},
+    {"rmaps_base_inherit rmaps_default_inherit", "--map-by", ":inherit"},
+    {"hwloc_base_report_bindings rmaps_base_display_map", "--report-bindings", ""},
+};
+constexpr Translation job_switches[] = {
+    {"orte_tag_output", "--tag-output", ""},
+    {"orte_timestamp_output", "--timestamp-output", ""},
+    {"iof_base_redirect_app_stderr_to_stdout", "--merge-stderr-to-stdout", ""},
+    {"orte_display_alloc ras_base_display_alloc", "--display-allocation", ""},
+    {"orte_do_not_launch", "--dry-run", ""},
+};
+
+// The code below reads these by itself.
+constexpr std::string_view default_file = "orte_default_hostfile";
+constexpr std::string_view default_list = "orte_default_dash_host";
+constexpr std::string_view default_slots = "orte_set_default_slots";
+constexpr std::string_view ssh_agent = "plm_rsh_agent plm_ssh_agent orte_rsh_agent orte_ssh_agent";
+constexpr std::string_view ssh_options = "plm_rsh_args plm_ssh_args";
+constexpr std::string_view needs_allocation = "orte_allocation_required";
+constexpr std::string_view physical_cpus = "rmaps_rank_file_physical";
+constexpr std::string_view ends_on_failure =
+    "orte_abort_on_non_zero_status state_base_error_non_zero_exit";
+constexpr std::string_view avoids_qrsh = "plm_rsh_disable_qrsh plm_ssh_disable_qrsh";
+constexpr Translation grace{"odls_base_sigkill_timeout", "--grace", "*"};
+constexpr Translation login_limit{"orte_startup_timeout", "--connect-timeout", "*"};
+constexpr Translation ports{"oob_tcp_dynamic_ipv4_ports", "--port-range", "*"};
+
+bool steers_launcher(std::string_view name) {
+  return starts_with_any(name, {"orte_", "rmaps", "ras_", "plm_", "hwloc_", "odls_", "iof_",
+                                "state_base_", "oob_tcp_static_"}) ||
+         name.ends_with("_forward_signals");
+}
+
+// These tune how mpirun's own daemons work, or are read by the ranks. The job is the same.
+bool needs_nothing(std::string_view name) {
+  return name.ends_with("_verbose") || name.ends_with("_priority") ||
+         starts_with_any(name,
+                         {"plm_rsh_", "plm_ssh_", "plm_slurm_", "plm_base_", "odls_base_cutoff",
+                          "odls_base_max_threads", "odls_base_num_threads", "iof_base_output_limit",
+                          "ras_base_launch_orted_on_hn", "hwloc_base_mem_bind_failure_action",
+                          "hwloc_default_mem_bind_failure_action", "state_base_check_fds"}) ||
+         (name.starts_with("orte_") &&
+          contains_any(
+              name, {"tmpdir", "session", "hostname", "_if_", "debug", "transports",
+                     "help_aggregate", "execute_quiet", "assume_same_shell", "hetero_", "resolve",
+                     "retain_aliases", "bound_at_launch", "report_silent_errors", "stack_trace",
+                     "stddiag", "silence_shared_fs", "fwd_", "schizo"}));
+}
+
+bool is_honoured(std::string_view name) {
+  const auto has_name = [&](std::string_view names) {
+    return std::ranges::count(split(names, ' '), name) > 0;
+  };
+  const std::span<const Translation> tables[] = {bindings, mappings, rankings, qualifiers,
+                                                 job_switches};
+  const std::string_view others[] = {default_file,    default_list,     default_slots,
+                                     ssh_agent,       needs_allocation, physical_cpus,
+                                     ends_on_failure, grace.names,      login_limit.names};
+  return std::ranges::any_of(others, has_name) || std::ranges::any_of(tables, [&](auto table) {
+           return std::ranges::any_of(table, has_name, &Translation::names);
+         });
+}
+
+std::string_view advice_for(std::string_view name) {
+  constexpr std::pair<std::string_view, std::string_view> advice[] = {
+      {"launch_agent", "--remote-upmi and --ssh say how to start upmi on other hosts"},
+      {"_agent", "put the command in front of the program"},
+      {"mem_alloc_policy", "put numactl in front of the program"},
+      {"exit_without_sync", "--keep-going lets a rank exit early"},
+      {"_ports", "--port-range bounds upmi's ports"},
+      {"xml", "--report writes JSON"},
+      {"display", "--report-bindings shows the map"},
+      {"topo", "HWLOC_XMLFILE describes a machine"},
+      {"forward_signals", "upmi-start(1) lists the signals that upmi passes on"}};
+  for (const auto& [part, text] : advice) {
+    if (contains_any(name, {part})) return text;
+  }
+  return "upmi has nothing like it";
+}
+
+// mpirun hands its parameters to its ranks. There they have had their effect already.
+bool was_for_outer_launcher(const Parameter& parameter) {
+  return parameter.source == Parameter::Source::variable &&
+         first_set({"OMPI_COMM_WORLD_SIZE", "UPMI_SIZE"}) != nullptr;
+}
+
+void refuse_unhonoured(const Parameters& parameters) {
+  for (const Parameter& each : parameters.all()) {
+    const std::string& name = each.name;
+    if (!steers_launcher(name) || parameters.find(name) != &each || !is_on(each.setting.text) ||
+        needs_nothing(name) || is_honoured(name) || was_for_outer_launcher(each)) {
+      continue;
+    }
+    const std::string cancel = each.source == Parameter::Source::option
+                                   ? ""
+                                   : concat(", or cancel it with --mca ", printable(name), " ''");
+    throw UsageError(concat(each.setting.origin,
+                            " is a parameter of Open MPI's launcher that upmi cannot honour (",
+                            advice_for(name), "); remove it", cancel));
+  }
+}
+
+void translate(const Parameter* parameter, const Translation& rule, const OptionTable& options) {
+  if (parameter == nullptr) return;
+  const auto& [origin, text] = parameter->setting;
+  std::string value(rule.value);
+  const std::size_t mark = value.find('*');
+  // A count of 0 is Open MPI's way to say that there is none.
+  if (rule.value != "*" && !is_on(text)) return;
+  if (mark != std::string::npos) value.replace(mark, 1, text);
+  find_option(options, rule.option)->apply({origin, value});
+}
+
+std::optional<Setting> setting_of(const Parameter* parameter) {
+  return parameter != nullptr ? std::optional(parameter->setting) : std::nullopt;
+}
+
+void apply_host_parameters(const Parameters& parameters, Request& request) {
+  const auto text_of = [&](std::string_view names) {
+    return setting_of(parameters.find(names)).value_or(Setting{}).text;
+  };
+  request.host_defaults = {
+      setting_of(parameters.find(default_file)), setting_of(parameters.find(default_list)),
+      setting_of(parameters.find(default_slots)), text_of("ras"), text_of("plm")};
+  // Open MPI's component for ssh is also the one that runs qrsh.
+  const Parameter* no_qrsh = parameters.find(avoids_qrsh);
+  if (first_set({"PE_HOSTFILE"}) != nullptr)
+    request.host_defaults.starters =
+        no_qrsh != nullptr && is_on(no_qrsh->setting.text) ? "rsh" : "";
+
+  if (!request.ssh_agent) request.ssh_agent = setting_of(parameters.find(ssh_agent));
+  const Parameter* words = parameters.find(ssh_options);
+  if (!request.ssh_options && words != nullptr &&
+      (request.ssh_command.empty() || words->source == Parameter::Source::option)) {
+    request.ssh_options = words->setting;
+  }
+  const Parameter* required = parameters.find(needs_allocation);
+  if (required != nullptr && is_on(required->setting.text) && scheduler_job_variable() == nullptr) {
+    throw UsageError(concat(required->setting.origin,
+                            " allows jobs only inside an allocation; ask the scheduler for one"));
+  }
+}
+
+}  // namespace
+
+void apply_job_parameters(const Parameters& parameters, const OptionTable& options, Draft& draft) {
+  apply_host_parameters(parameters, draft.request);
+  const auto find = [&](std::string_view names) {
+    const Parameter* found = parameters.find(names);
+    return found != nullptr && was_for_outer_launcher(*found) ? nullptr : found;
+  };
+  const auto apply = [&](const Translation& rule) { translate(find(rule.names), rule, options); };
+  std::ranges::for_each(job_switches, apply);
+  Rules& rules = draft.spec().rules;
+  if (rules.grace == Duration{}) apply(grace);
+  if (!draft.ports) apply(ports);
+  if (const Parameter* limit = find(login_limit.names);
+      limit != nullptr && is_on(limit->setting.text) &&
+      draft.request.tree.connect_timeout == TreeOptions{}.connect_timeout) {
+    apply(login_limit);
+  }
+  if (const Parameter* ends = find(ends_on_failure)) rules.keep_going |= !is_on(ends->setting.text);
+}
+
+void apply_program_parameters(const Parameters& parameters, const OptionTable& options,
+                              Draft& draft, const Typed& typed) {
+  refuse_unhonoured(parameters);
+  const auto apply = [&](const Translation& rule) {
+    translate(parameters.find(rule.names), rule, options);
+  };
+  if (!typed.binding) std::ranges::for_each(bindings, apply);
+  if (!typed.mapping) std::ranges::for_each(mappings, apply);
+  if (!typed.ranking) std::ranges::for_each(rankings, apply);
+  std::ranges::for_each(qualifiers, apply);
+  if (const Parameter* physical = parameters.find(physical_cpus))
+    draft.rank_file_is_physical = is_on(physical->setting.text);
+}
+
+}  // namespace upmi::cli::spellings

@@ -1,0 +1,120 @@
+#include "cli/spellings/parameters.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/hosts/text_file.hpp"
+#include "server/mpi/search.hpp"
+#include "server/process/environment.hpp"
+
+namespace upmi::cli::spellings {
+namespace {
+
+constexpr std::size_t prefix_size = std::string_view("OMPI_MCA_").size();
+
+std::string common_name(std::string_view name) {
+  return name.starts_with("prte_") ? concat("orte_", name.substr(5)) : std::string(name);
+}
+
+std::vector<std::string> files_in(const Parameter* parameter) {
+  if (parameter == nullptr) return {};
+  const std::vector<std::string_view> paths = split(parameter->setting.text, ',');
+  return {paths.begin(), paths.end()};
+}
+
+// An earlier file wins.
+std::vector<std::string> parameter_files(const Program& program) {
+  const Parameters given = Parameters::of_job(nullptr, {}).with_options(program.environment);
+  const Parameter* chosen = given.find("mca_base_param_files mca_param_files");
+  if (chosen != nullptr && chosen->setting.text == "none") return {};
+  std::vector<std::string> paths = files_in(given.find("mca_base_envar_file_prefix"));
+  const auto add = [&](const std::vector<std::string>& more) {
+    paths.insert(paths.end(), more.begin(), more.end());
+  };
+  add(files_in(given.find("mca_base_param_file_prefix")));
+  add(chosen != nullptr
+          ? files_in(chosen)
+          : mpi::default_parameter_files(mpi::open_mpi_library_of(program).value_or(""), program));
+  add({concat(mpi::variable_for(program, "HOME").value_or(""), "/.prte/mca-params.conf")});
+  return paths;
+}
+
+}  // namespace
+
+bool is_on(std::string_view value) {
+  constexpr std::string_view offs[] = {"0",   "f",    "false",   "n",       "no",
+                                       "off", "none", "disable", "disabled"};
+  return std::ranges::count(offs, lower_case(value)) == 0;
+}
+
+Parameters Parameters::of_job(const Program* open_mpi_program,
+                              std::span<const std::string> tune_files) {
+  Parameters parameters;
+  if (open_mpi_program != nullptr) {
+    const std::vector<std::string> paths = parameter_files(*open_mpi_program);
+    for (auto path = paths.rbegin(); path != paths.rend(); ++path)
+      parameters.add_file(mpi::read_parameter_file(*path), Parameter::Source::file);
+  }
+  parameters.add_variables(process::own_environment(), Parameter::Source::variable);
+  for (const std::string& path : tune_files) {
+    const mpi::ParameterFile file = mpi::read_tune_file(path);
+    parameters.add_file(file, Parameter::Source::option);
+    for (const auto& entry : file.parameters)
+      parameters.exported_.push_back(concat("OMPI_MCA_", entry.name, '=', entry.value));
+  }
+  return parameters;
+}
+
+void Parameters::add_file(const mpi::ParameterFile& file, Parameter::Source source) {
+  for (const auto& [name, value, place] : file.parameters)
+    all_.push_back({common_name(name), {concat(place, ": ", name), value}, source});
+  exported_.insert(exported_.end(), file.exported.begin(), file.exported.end());
+}
+
+void Parameters::add_variables(const std::vector<std::string>& variables,
+                               Parameter::Source source) {
+  for (std::string_view value : variables) {
+    if (!starts_with_any(value, {"OMPI_MCA_", "PRTE_MCA_"})) continue;
+    const std::string_view variable = take_until(value, '=');
+    const std::string_view name = variable.substr(prefix_size);
+    const std::string origin = printable(source == Parameter::Source::option ? name : variable);
+    all_.push_back({common_name(name), {origin, std::string(value)}, source});
+  }
+}
+
+Parameters Parameters::with_options(const std::vector<std::string>& variables) const {
+  Parameters more = *this;
+  more.add_variables(variables, Parameter::Source::option);
+  return more;
+}
+
+const Parameter* Parameters::find(std::string_view names) const {
+  if (all_.empty()) return nullptr;
+  const std::vector<std::string_view> synonyms = split(names, ' ');
+  const auto last = std::find_if(all_.rbegin(), all_.rend(), [&](const Parameter& each) {
+    return std::ranges::count(synonyms, each.name) > 0;
+  });
+  return last == all_.rend() || last->setting.text.empty() ? nullptr : &*last;
+}
+
+std::vector<std::string> Parameters::variables_for_ranks() const {
+  std::vector<std::string> variables;
+  const auto add = [&](const std::string& entry) {
+    const bool has_value = contains_any(entry, {"="});
+    const char* current = has_value ? nullptr : std::getenv(entry.c_str());
+    if (has_value && !entry.starts_with('=')) variables.push_back(entry);
+    if (current != nullptr) variables.push_back(concat(entry, '=', current));
+  };
+  std::ranges::for_each(exported_, add);
+  if (const Parameter* list = find("mca_base_env_list")) {
+    const Parameter* delimiter = find("mca_base_env_list_delimiter");
+    for (const std::string_view entry :
+         split(list->setting.text, delimiter != nullptr ? delimiter->setting.text.front() : ';'))
+      add(std::string(entry));
+  }
+  return variables;
+}
+
+}  // namespace upmi::cli::spellings

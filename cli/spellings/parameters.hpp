@@ -1,0 +1,50 @@
+// Collects Open MPI's parameters from everywhere that mpirun would look.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/request.hpp"
+#include "server/mpi/parameter_files.hpp"
+
+namespace upmi::cli::spellings {
+
+struct Parameter {
+  enum class Source : std::uint8_t { file, variable, option };
+
+  std::string name;  // Without OMPI_MCA_ or PRTE_MCA_, and with Open MPI 5's "prte_" as "orte_".
+  Setting setting;
+  Source source = Source::option;
+};
+
+// Whether that value of a parameter or a variable switches something on.
+bool is_on(std::string_view value);
+
+// A later parameter wins over an earlier one, and an empty value cancels it.
+class Parameters {
+ public:
+  // What holds for all programs: the parameter files, the variables and then `tune_files`.
+  // `open_mpi_program` is null if no program is linked with Open MPI. Throws UsageError.
+  static Parameters of_job(const Program* open_mpi_program,
+                           std::span<const std::string> tune_files);
+
+  // With those among NAME=VALUE that options have set.
+  Parameters with_options(const std::vector<std::string>& variables) const;
+
+  // `names` are one parameter's synonyms, with spaces between them. Null if it is not set.
+  const Parameter* find(std::string_view names) const;
+  const std::vector<Parameter>& all() const { return all_; }
+
+  // What the ranks get from tune files, from "-x" in any file, and from mca_base_env_list.
+  std::vector<std::string> variables_for_ranks() const;
+
+ private:
+  void add_variables(const std::vector<std::string>& variables, Parameter::Source source);
+  void add_file(const mpi::ParameterFile& file, Parameter::Source source);
+
+  std::vector<Parameter> all_;
+  std::vector<std::string> exported_;  // NAME or NAME=VALUE.
+};
+
+}  // namespace upmi::cli::spellings

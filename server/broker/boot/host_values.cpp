@@ -1,0 +1,57 @@
+#include "server/broker/boot/host_values.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+#include "server/hosts/allocation.hpp"
+#include "server/process/proc.hpp"
+
+namespace upmi::broker {
+namespace {
+
+bool names_devices(std::string_view entry) {
+  return starts_with_any(
+      entry, {"CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES=",
+              "HIP_VISIBLE_DEVICES=", "GPU_DEVICE_ORDINAL=", "ZE_AFFINITY_MASK=", "SGE_HGR_",
+              "SGE_GPU=", "SGE_BINDING=", "LSB_BIND_", "PBS_NODENUM=", "PBS_VNODENUM="});
+}
+
+bool names_folder(std::string_view entry) {
+  return starts_with_any(entry, {"TMPDIR=", "TMP=", "SGE_JOB_SPOOL_DIR=", "LSF_JOB_TMPDIR="});
+}
+
+// The job's script is the furthest ancestor that began with the job's own variable.
+process::Environment environment_of_job_script(const char* job_variable) {
+  process::Environment found;
+  for (int pid = getpid(); pid > 0; pid = process::parent_of(pid)) {
+    process::Environment initial = process::initial_environment(pid);
+    if (process::look_up(initial, job_variable) != environment_variable(job_variable)) break;
+    found = std::move(initial);
+  }
+  return found;
+}
+
+HostValues find_host_values() {
+  const char* job_variable = scheduler_job_variable();
+  if (job_variable == nullptr) return {};
+  const process::Environment at_start = environment_of_job_script(job_variable);
+  HostValues values;
+  for (const std::string& entry : process::own_environment()) {
+    if (std::ranges::count(at_start, entry) == 0) continue;
+    if (names_devices(entry)) values.devices.push_back(entry);
+    if (names_folder(entry)) values.folders.push_back(entry);
+  }
+  return values;
+}
+
+}  // namespace
+
+const HostValues& schedulers_host_values() {
+  static const HostValues values = find_host_values();
+  return values;
+}
+
+}  // namespace upmi::broker
