@@ -11,6 +11,19 @@ namespace upmi::bind {
 
 using process::Environment;
 
+namespace {
+
+// MKL and OpenBLAS follow OpenMP's variable unless their own is set.
+constexpr std::string_view thread_variables[] = {"OMP_NUM_THREADS", "MKL_NUM_THREADS",
+                                                 "OPENBLAS_NUM_THREADS"};
+
+// OpenMP takes a number for each level of nesting.
+std::optional<int> parse_thread_count(std::string_view value) {
+  return parse_number<int>(trim(take_until(value, ',')));
+}
+
+}  // namespace
+
 Environment openmp_variables(const Topology& topology, const Cpus& cpus, CpuWishes::OpenMp wanted,
                              const Environment& chosen) {
   if (wanted == CpuWishes::OpenMp::untold) return {};
@@ -34,13 +47,22 @@ Environment openmp_variables(const Topology& topology, const Cpus& cpus, CpuWish
 
 int threads_of(const Environment& ours, const Environment& chosen) {
   int most = 1;
-  for (const char* name : {"OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"}) {
-    // OpenMP takes a number for each level of nesting.
-    std::string_view value =
+  for (const std::string_view name : thread_variables) {
+    const std::string_view value =
         process::look_up(ours, name).value_or(process::look_up(chosen, name).value_or(""));
-    most = std::max(most, parse_number<int>(trim(take_until(value, ','))).value_or(1));
+    most = std::max(most, parse_thread_count(value).value_or(1));
   }
   return most;
+}
+
+std::string settings_for_threads(int threads, const Environment& chosen) {
+  std::string settings;
+  for (const std::string_view name : thread_variables) {
+    const auto count = parse_thread_count(process::look_up(chosen, name).value_or(""));
+    if (count ? *count > threads : name == thread_variables[0])
+      append(settings, settings.empty() ? "" : " ", name, '=', threads);
+  }
+  return settings;
 }
 
 std::optional<std::string> describe_crowding(std::span<const ThreadedRank> ranks) {

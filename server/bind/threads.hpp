@@ -1,4 +1,4 @@
-// The threads of bound ranks: what OpenMP is told, and whether there are CPUs for all.
+// The threads of ranks: what OpenMP is told, and whether there are CPUs for all.
 #pragma once
 
 #include <optional>
@@ -16,6 +16,10 @@ process::Environment openmp_variables(const Topology& topology, const Cpus& cpus
 
 // How many threads those variables ask for, or else 1.
 int threads_of(const process::Environment& ours, const process::Environment& chosen);
+
+// The settings that would limit a rank to that many threads, as in "OMP_NUM_THREADS=4". Empty if
+// `chosen` has such limits already.
+std::string settings_for_threads(int threads, const process::Environment& chosen);
 
 struct ThreadedRank {
   int rank = 0;

@@ -16,6 +16,7 @@ supervisor_lib = static_library(
     'signal_sender.cpp',
     'start_queue.cpp',
     'supervisor.cpp',
+    'thread_watch.cpp',
   ),
   dependencies: supervisor_uses,
   gnu_symbol_visibility: 'inlineshidden',

@@ -57,6 +57,11 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
                           tell([&](Engine& engine) { engine.remark(remark); });
                         },
                         std::bind_front(&Supervisor::is_own_helper, this)}),
+      thread_watch_(loop, job, engine_.roster(),
+                    [this](const Remark& remark) {
+                      if (engine_.phase() == engine::HostPhase::running)
+                        tell([&](Engine& engine) { engine.remark(remark); });
+                    }),
       starting_(loop, [this] { tell([this](Engine&) { start_some(); }); }),
       deadline_(loop, [this] { tell([this](Engine&) { armed_for_ = engine::never; }); }),
       unkillable_(loop, [this] { tell([this](Engine&) { check_unkillable(); }); }),

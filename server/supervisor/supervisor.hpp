@@ -10,6 +10,7 @@
 #include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/linux_platform.hpp"
 #include "server/supervisor/ranks.hpp"
+#include "server/supervisor/thread_watch.hpp"
 
 namespace upmi::supervisor {
 
@@ -120,6 +121,7 @@ class Supervisor {
   StartQueue queue_;
   Ranks ranks_;
   Aftermath aftermath_;
+  ThreadWatch thread_watch_;
   mpi::Segments segments_;
   std::optional<look::Looker> looker_;
   io::IdleTask starting_;

@@ -1,0 +1,162 @@
+#include "server/supervisor/thread_watch.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <thread>
+
+#include "libupmi/base/text.hpp"
+#include "libupmi/base/waiting.hpp"
+#include "server/bind/threads.hpp"
+#include "server/mpi/variables.hpp"
+#include "server/process/proc.hpp"
+#include "server/process/threads.hpp"
+
+namespace upmi::supervisor {
+namespace {
+
+// Long enough to pass over a burst, such as a thread pool that spins when it starts.
+constexpr std::chrono::seconds measuring_time{2};
+constexpr std::chrono::seconds longest_pause{60};
+// Runnable threads for each CPU.
+constexpr double crowded_above = 1.25;
+// On a busy host, even a thread that only wakes now and then waits long for a CPU. So a thread
+// counts only if it has had this part of the CPU time that the busiest has had.
+constexpr double least_work = 0.1;
+
+struct ThreadClock {
+  int pid = 0;
+  Duration read_at{};
+  process::ThreadTimes times;
+};
+
+// By thread id, for the ranks and their descendants.
+std::map<int, ThreadClock> read_thread_clocks(const std::vector<int>& ranks) {
+  std::map<int, ThreadClock> clocks;
+  for (const int rank : ranks) {
+    for (const int pid : process::family_of(rank)) {
+      for (const int tid : process::numbered_entries(concat(pid, "/task"))) {
+        try {
+          clocks[tid] = {pid, io::monotonic_now(), process::ThreadTimes::of({pid, tid})};
+        } catch (const SystemError&) {
+          continue;  // The thread has ended.
+        }
+      }
+    }
+  }
+  return clocks;
+}
+
+// One cheap read, which spares a healthy job the measurement. The fourth field is "RUNNABLE/ALL".
+bool host_may_be_crowded() {
+  const std::string load = process::read_proc("loadavg").value_or("");
+  std::vector<std::string_view> fields = split(load, ' ');
+  const int runnable =
+      fields.size() < 4 ? 0 : parse_number<int>(take_until(fields[3], '/')).value_or(0);
+  // This thread is one of them, so 0 means that a sandbox hides the number.
+  return runnable == 0 || runnable - 1 > usable_cpus();
+}
+
+}  // namespace
+
+ThreadWatch::ThreadWatch(io::Loop& loop, const Job& job, const engine::Roster& roster,
+                         std::function<void(Remark)> on_crowding)
+    : loop_(loop),
+      job_(job),
+      roster_(roster),
+      on_crowding_(std::move(on_crowding)),
+      timer_(loop, [this] { check(); }) {
+  if (job.spec.rules.notice_after && job.placement.count_on(roster.host) > 0) check_later();
+}
+
+void ThreadWatch::check_later() {
+  timer_.start(pause_);
+  pause_ = std::min<Duration>(pause_ * 2, longest_pause);
+}
+
+void ThreadWatch::check() try {
+  // A user who starts more ranks than there are CPUs knows that they queue.
+  if (mpi::is_oversubscribed(job_, roster_.host, 0) || !process::proc_shows_own_processes()) return;
+  std::vector<int> unbound;
+  for (const engine::Process& rank : roster_.processes) {
+    const bool is_bound = rank.binding && !rank.binding->cpus.empty();
+    // A broker watches its own ranks.
+    const bool is_broker = std::ranges::any_of(rank.sessions, &engine::Session::of_broker);
+    if (rank.running() && !is_bound && !is_broker) unbound.push_back(rank.pid);
+  }
+  if (unbound.empty() || !host_may_be_crowded()) return check_later();
+  if (!measured_) measured_.emplace(loop_, [this] { judge(); });
+  auto task = std::make_shared<std::packaged_task<Usage()>>([unbound] { return measure(unbound); });
+  usage_ = task->get_future();
+  run_detached([task, button = measured_->button()] {
+    (*task)();
+    io::Doorbell::ring(*button);
+  });
+} catch (const std::runtime_error&) {
+  check_later();  // The ranks have all the threads or descriptors that the limits allow.
+}
+
+ThreadWatch::Usage ThreadWatch::measure(const std::vector<int>& ranks) {
+  const std::map<int, ThreadClock> before = read_thread_clocks(ranks);
+  std::this_thread::sleep_for(measuring_time);
+  struct Thread {
+    int pid;
+    double running;
+    double waiting;
+  };
+  std::vector<Thread> threads;
+  double busiest = 0;
+  for (const auto& [tid, now] : read_thread_clocks(ranks)) {
+    const auto then = before.find(tid);
+    if (then == before.end()) continue;
+    const std::chrono::duration<double> elapsed = now.read_at - then->second.read_at;
+    threads.push_back({now.pid, (now.times.running - then->second.times.running) / elapsed,
+                       (now.times.runnable - then->second.times.runnable) / elapsed});
+    busiest = std::max(busiest, threads.back().running);
+  }
+  Usage usage;
+  std::set<int> processes;
+  for (const Thread& thread : threads) {
+    if (thread.running <= busiest * least_work) continue;
+    processes.insert(thread.pid);
+    ++usage.threads;
+    usage.running += thread.running;
+    usage.running_or_waiting += std::min(thread.running + thread.waiting, 1.0);
+  }
+  usage.processes = static_cast<int>(processes.size());
+  return usage;
+}
+
+void ThreadWatch::judge() {
+  const Usage usage = usage_.get();
+  const int cpus = usable_cpus();
+  // Ranks may have widened their CPU masks. Fewer threads are no cure for too many processes.
+  const bool crowded =
+      usage.running_or_waiting > crowded_above * std::max<double>(cpus, usage.running);
+  if (!crowded || usage.processes > cpus) return check_later();
+  // Bound ranks get their notice under the same topic, so that a job has only one.
+  on_crowding_(
+      {"threads", concat("on ", printable(roster_.host_name), ": the ranks run ", usage.threads,
+                         " busy threads on ", cpus, cpus == 1 ? " CPU" : " CPUs",
+                         ", which can make them many times slower; ", cure(usage.processes))});
+}
+
+std::string ThreadWatch::cure(int busy_processes) const {
+  // Other brokers may run on this machine too.
+  int ranks = 0;
+  for (int host = 0; host < std::ssize(job_.host_names); ++host) {
+    if (job_.host_names[host] == job_.host_names.at(roster_.host))
+      ranks += job_.placement.count_on(host);
+  }
+  const int threads_each = std::max(usable_cpus() / std::max(ranks, busy_processes), 1);
+  process::Environment environment = process::own_environment();
+  for (const Program& program : job_.spec.programs)
+    process::assign(environment, program.environment);
+  const std::string settings = bind::settings_for_threads(threads_each, environment);
+  if (!settings.empty()) return "set " + settings;
+  return concat("tell the program to use ", threads_each,
+                threads_each == 1 ? " thread" : " threads",
+                " in each rank, since OMP_NUM_THREADS has not limited them");
+}
+
+}  // namespace upmi::supervisor
