@@ -1,6 +1,7 @@
 #include "server/bind/binder.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -27,24 +28,36 @@ Cpus inherited_cpus() {
   return cpus;
 }
 
+Remark unknown_claims(std::string_view why) {
+  return {"unknown claims",
+          concat(why, "; so this job may share cores and GPUs with your other launches")};
+}
+
 }  // namespace
 
 const Topology& Binder::topology(bool with_gpus) {
   if (topology_ && (has_gpus_ || !with_gpus)) return *topology_;
   const auto [found, is_this_host] = discover(with_gpus);
   has_gpus_ = with_gpus;
-  const bool whole = purpose_ == Purpose::preview && !is_this_host;
+  const bool whole = purpose_ != Purpose::launch && !is_this_host;
   return topology_.emplace(whole ? found : found.within(inherited_cpus()));
 }
 
-Plan Binder::plan(std::span<const Claim> claims, std::span<const Share> taken) {
+Plan Binder::plan(std::span<const Demand> demands, std::span<const Share> taken) {
   const auto any = [&](auto has) {
-    return std::ranges::any_of(claims, [&](const Claim& claim) { return has(claim.wishes); });
+    return std::ranges::any_of(demands, [&](const Demand& demand) { return has(demand.wishes); });
   };
   if (!any([](const Wishes& each) { return each.any(); })) return {};
   const bool with_gpus = any([](const Wishes& each) { return each.gpus.count.has_value(); });
   try {
-    return make_plan(topology(with_gpus), claims, taken);
+    const Topology& host = topology(with_gpus);
+    const bool takes_some = any([](const Wishes& each) {
+      return each.cpus.way != CpuWishes::Way::unbound || each.gpus.count > 0;
+    });
+    if (!takes_some || purpose_ == Purpose::preview_elsewhere)
+      return make_plan(host, demands, taken, {});
+    return purpose_ == Purpose::launch ? plan_and_claim(host, demands, taken)
+                                       : preview(host, demands);
   } catch (const std::runtime_error& error) {
     if (with_gpus || any([](const Wishes& each) { return each.any() && !each.cpus.if_supported; }))
       throw;
@@ -56,6 +69,37 @@ Plan Binder::plan(std::span<const Claim> claims, std::span<const Share> taken) {
   }
 }
 
+Plan Binder::plan_and_claim(const Topology& host, std::span<const Demand> demands,
+                            std::span<const Share> taken) try {
+  if (!claim_) claim_.emplace();
+  const OwnClaim::Turn turn = claim_->take_turn();
+  Plan plan = make_plan(host, demands, taken, read_other_claims());
+  Claim claim;
+  claim.add(taken);
+  claim.add(plan.shares);
+  claim_->replace(claim);
+  if (turn.timed_out) {
+    plan.remarks.push_back(unknown_claims("another launch has stopped while choosing its cores"));
+  }
+  return plan;
+} catch (const SystemError& error) {
+  Plan plan = make_plan(host, demands, taken, {});
+  plan.remarks.push_back(unknown_claims(error.what()));
+  return plan;
+}
+
+Plan Binder::preview(const Topology& host, std::span<const Demand> demands) try {
+  std::vector<Claim> others = read_other_claims();
+  others.insert(others.end(), previewed_.begin(), previewed_.end());
+  Plan plan = make_plan(host, demands, {}, others);
+  previewed_.emplace_back(Claim{getpid()}).add(plan.shares);
+  return plan;
+} catch (const SystemError& error) {
+  Plan plan = make_plan(host, demands, {}, {});
+  plan.remarks.push_back(unknown_claims(error.what()));
+  return plan;
+}
+
 UnitCounts Binder::unit_counts() try {
   return topology(false).counts();
 } catch (const UsageError&) {
@@ -65,7 +109,7 @@ UnitCounts Binder::unit_counts() try {
 }
 
 std::string Binder::describe(const Binding& binding) {
-  const bool previews = purpose_ == Purpose::preview && previews_a_machine();
+  const bool previews = purpose_ != Purpose::launch && previews_a_machine();
   return concat("cpus=",
                 binding.cpus.empty()
                     ? format_cpus(previews ? topology(false).all() : inherited_cpus())

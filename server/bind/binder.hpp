@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "server/bind/claims.hpp"
 #include "server/bind/plan.hpp"
 
 namespace upmi::bind {
@@ -11,14 +12,17 @@ namespace upmi::bind {
 class Binder {
  public:
   enum class Purpose : std::uint8_t {
-    launch,
-    preview,  // A machine that hwloc's variables describe counts whole, whatever CPUs we have.
+    launch,   // Avoids what the user's other launches have claimed, and claims what it takes.
+    preview,  // Avoids the same claims, and takes nothing.
+    // Knows no claims. A machine that hwloc's variables describe counts whole, whatever CPUs we
+    // have.
+    preview_elsewhere,
   };
 
   explicit Binder(Purpose purpose = Purpose::launch) : purpose_(purpose) {}
 
   // Without any wishes, the plan has no shares. Throws std::runtime_error, which says what to do.
-  Plan plan(std::span<const Claim> claims, std::span<const Share> taken);
+  Plan plan(std::span<const Demand> demands, std::span<const Share> taken);
 
   // Empty if hwloc cannot be had.
   UnitCounts unit_counts();
@@ -28,10 +32,15 @@ class Binder {
 
  private:
   const Topology& topology(bool with_gpus);
+  Plan plan_and_claim(const Topology& host, std::span<const Demand> demands,
+                      std::span<const Share> taken);
+  Plan preview(const Topology& host, std::span<const Demand> demands);
 
   Purpose purpose_;
   std::optional<Topology> topology_;
   bool has_gpus_ = false;
+  std::optional<OwnClaim> claim_;
+  std::vector<Claim> previewed_;  // Hosts that run on one machine avoid each other too.
 };
 
 // Whether HWLOC_XMLFILE or HWLOC_SYNTHETIC is set.

@@ -54,9 +54,21 @@ void slice(const Units& pieces, int count, std::vector<Cpus>& shares) {
   }
 }
 
-std::vector<Cpus> equal_shares(const Topology& whole, int ranks, const Load& load) {
-  Cpus free = whole.all();
-  std::erase_if(free, [&](int cpu) { return load.of({cpu}) > 0; });
+// The CPUs of the units in which `load` has no CPU.
+Cpus untouched(const Units& units, const Load& load) {
+  Units free = units;
+  std::erase_if(free, [&](const Cpus& unit) { return load.of(unit) > 0; });
+  return joined(free);
+}
+
+std::vector<Cpus> equal_shares(const Topology& whole, int ranks, const Load& load,
+                               const Load& claimed) {
+  Cpus free = untouched(whole[Unit::hwthread], load);
+  // Whole cores that no other launch has are best, and then the spare threads of its cores.
+  for (const Unit unit : {Unit::hwthread, Unit::core}) {
+    Cpus unclaimed = CpuSet(untouched(whole[unit], claimed)).among(free);
+    if (std::ssize(unclaimed) >= ranks) free = std::move(unclaimed);
+  }
   const Topology topology = std::ssize(free) >= ranks ? whole.within(free) : whole;
   const Units& nodes = require(topology, Unit::numa);
   std::vector<Cpus> shares;
@@ -73,38 +85,34 @@ std::vector<Cpus> equal_shares(const Topology& whole, int ranks, const Load& loa
   return shares;
 }
 
-// Gives each rank a number of units: the least busy ones in its part of the host, and of those the
-// first. Without a spread, that puts neighbours side by side and then goes round again.
+// Gives each rank a number of units in its part of the host: those with the fewest of this job's
+// ranks, then those with the fewest other launches, and of those the first. Without a spread, that
+// puts neighbours side by side and then goes round again.
 class UnitDealer {
  public:
-  UnitDealer(const Topology& topology, const CpuWishes& wishes, int ranks, const Load& load)
+  UnitDealer(const Topology& topology, const CpuWishes& wishes, int ranks, const Load& load,
+             const Load& claimed)
       : topology_(topology),
         wishes_(wishes),
         units_(require(topology, wishes.unit)),
         ranks_(ranks),
         count_(wishes.count),
-        load_(load) {
+        load_(load),
+        claimed_(claimed) {
     if (wishes.when_full == WhenFull::shrink) {
       count_ = std::clamp(static_cast<int>(free_units()) / ranks, 1, count_);
     }
   }
 
   std::vector<Cpus> deal() const {
-    const Unit smallest = std::min(wishes_.unit, Unit::core);
-    if (wishes_.when_full == WhenFull::unbind && ranks_ > std::ssize(topology_[smallest])) {
-      return std::vector<Cpus>(ranks_);
-    }
-    if (count_ > std::ssize(units_)) refuse();
-    const Spread::Style style = wishes_.spread.style;
-    const bool is_dealt = style == Spread::Style::dealt || style == Spread::Style::by_number;
-    auto chosen = is_dealt ? std::nullopt
-                           : choose(style == Spread::Style::packed ? packed() : bunched(), true);
-    if (!chosen) {
-      chosen = choose(in_turn(is_dealt ? wishes_.spread : Spread{}),
-                      wishes_.when_full == WhenFull::refuse);
-    }
-    if (!chosen) refuse();
-    return std::move(*chosen);
+    std::vector<Cpus> chosen = deal_anywhere();
+    // The unit that must be free of other launches. A thread of a busy core is not worth much.
+    const Unit whole = std::max({wishes_.unit, wishes_.widen_to.value_or(Unit::core), Unit::core});
+    if (claimed_.of(topology_.widen(joined(chosen), whole)) == 0) return chosen;
+    auto apart = deal_apart(untouched(topology_[whole], claimed_));
+    // --map-by socket has asked for the sockets, even if another launch fills one.
+    const bool keeps_spread = apart && (!is_dealt() || parts_with(*apart) >= parts_with(chosen));
+    return keeps_spread ? std::move(*apart) : std::move(chosen);
   }
 
  private:
@@ -115,6 +123,45 @@ class UnitDealer {
     std::vector<Candidates> lists;
     std::vector<int> list_of_rank;
   };
+
+  bool is_dealt() const {
+    const Spread::Style style = wishes_.spread.style;
+    return style == Spread::Style::dealt || style == Spread::Style::by_number;
+  }
+
+  std::ptrdiff_t parts_with(const std::vector<Cpus>& chosen) const {
+    const CpuSet used(joined(chosen));
+    return std::ranges::count_if(topology_[wishes_.spread.over],
+                                 [&](const Cpus& part) { return used.contains_any(part); });
+  }
+
+  // Returns nothing unless every rank gets units of its own among the `free` CPUs.
+  std::optional<std::vector<Cpus>> deal_apart(const Cpus& free) const try {
+    if (free.empty()) return std::nullopt;
+    CpuWishes wishes = wishes_;
+    wishes.count = count_;
+    wishes.when_full = WhenFull::refuse;
+    return UnitDealer(topology_.within(free), wishes, ranks_, load_, claimed_).deal_anywhere();
+  } catch (const std::runtime_error&) {
+    return std::nullopt;
+  }
+
+  std::vector<Cpus> deal_anywhere() const {
+    const Unit smallest = std::min(wishes_.unit, Unit::core);
+    if (wishes_.when_full == WhenFull::unbind && ranks_ > std::ssize(topology_[smallest])) {
+      return std::vector<Cpus>(ranks_);
+    }
+    if (count_ > std::ssize(units_)) refuse();
+    const Spread::Style style = wishes_.spread.style;
+    auto chosen = is_dealt() ? std::nullopt
+                             : choose(style == Spread::Style::packed ? packed() : bunched(), true);
+    if (!chosen) {
+      chosen = choose(in_turn(is_dealt() ? wishes_.spread : Spread{}),
+                      wishes_.when_full == WhenFull::refuse);
+    }
+    if (!chosen) refuse();
+    return std::move(*chosen);
+  }
 
   std::int64_t free_units() const {
     return std::ranges::count_if(units_, [&](const Cpus& unit) { return load_.of(unit) == 0; });
@@ -192,7 +239,11 @@ class UnitDealer {
   // Nothing, if every rank has to have units of its own and cannot.
   std::optional<std::vector<Cpus>> choose(const Offer& offer, bool exclusive) const {
     std::vector<int> users;
-    for (const Cpus& unit : units_) users.push_back(load_.of(unit));
+    std::vector<int> launches;
+    for (const Cpus& unit : units_) {
+      users.push_back(load_.of(unit));
+      launches.push_back(claimed_.of(unit));
+    }
     std::vector<Cpus> chosen;
     for (const int list : offer.list_of_rank) {
       Candidates candidates = offer.lists[list];
@@ -201,7 +252,8 @@ class UnitDealer {
       while (std::ssize(candidates) < count_) {
         candidates.push_back(static_cast<int>((candidates.back() + 1) % units_.size()));
       }
-      std::ranges::stable_sort(candidates, {}, [&](int unit) { return users[unit]; });
+      std::ranges::stable_sort(candidates, {},
+                               [&](int unit) { return std::pair(users[unit], launches[unit]); });
       candidates.resize(count_);
       std::ranges::sort(candidates);
       Cpus& cpus = chosen.emplace_back();
@@ -236,6 +288,7 @@ class UnitDealer {
   int ranks_;
   int count_;
   const Load& load_;
+  const Load& claimed_;
 };
 
 Cpus resolve_numbers(const Topology& topology, const CpuRange& range) {
@@ -322,14 +375,15 @@ int Load::of(const Cpus& cpus) const {
 }
 
 std::vector<Cpus> choose_cpus(const Topology& topology, const CpuWishes& wishes,
-                              std::span<const LocalRank> ranks, Load& load) {
+                              std::span<const LocalRank> ranks, Load& load, const Load& claimed) {
   if (wishes.way == Way::unbound) return std::vector<Cpus>(ranks.size());
   const Topology room =
       wishes.within ? topology.within(resolve(topology, *wishes.within)) : topology;
   const int count = static_cast<int>(ranks.size());
-  std::vector<Cpus> chosen = wishes.way == Way::units ? UnitDealer(room, wishes, count, load).deal()
-                             : wishes.way == Way::equal_shares ? equal_shares(room, count, load)
-                                                               : as_listed(room, wishes, ranks);
+  std::vector<Cpus> chosen =
+      wishes.way == Way::units          ? UnitDealer(room, wishes, count, load, claimed).deal()
+      : wishes.way == Way::equal_shares ? equal_shares(room, count, load, claimed)
+                                        : as_listed(room, wishes, ranks);
   if (wishes.widen_to) require(room, *wishes.widen_to);
   if (wishes.rank_by) renumber(chosen, room, *wishes.rank_by);
   for (Cpus& cpus : chosen) {

@@ -8,7 +8,7 @@
 
 namespace upmi::bind {
 
-// How many ranks are bound to each CPU.
+// How many ranks, or launches, are bound to each CPU.
 class Load {
  public:
   void add(const Cpus& cpus);
@@ -25,8 +25,9 @@ struct LocalRank {
 };
 
 // Returns each rank's CPUs, or none for one that stays unbound, and adds them to `load`. Throws
-// UsageError, with the numbers, if they do not fit.
+// UsageError, with the numbers, if they do not fit. `claimed` counts other launches, whose CPUs are
+// chosen last.
 std::vector<Cpus> choose_cpus(const Topology& topology, const CpuWishes& wishes,
-                              std::span<const LocalRank> ranks, Load& load);
+                              std::span<const LocalRank> ranks, Load& load, const Load& claimed);
 
 }  // namespace upmi::bind

@@ -11,13 +11,14 @@
 
 namespace upmi::bind {
 
-// The GPUs that a program would see, in its own order: those of one vendor, or the list that its
-// environment already has.
+// The GPUs that a program would see, in its own order: those of one vendor but for display
+// adapters, or the list that its environment already has.
 class VisibleGpus {
  public:
   struct Entry {
-    std::string name;  // As the vendor's variable takes it.
-    Cpus near;         // All, if that is not known.
+    std::string name;              // As the vendor's variable takes it.
+    Cpus near;                     // All, if that is not known.
+    std::vector<std::string> ids;  // As in Claim. A card that counts whole has one for each tile.
   };
 
   // Throws UsageError if the list names one that the host lacks.
@@ -26,7 +27,7 @@ class VisibleGpus {
   const std::vector<Entry>& entries() const { return entries_; }
   // Why there are no more of them, for a message.
   std::string describe() const;
-  // Those that make the vendor's library number the GPUs as upmi does.
+  // Those that make the vendor's library see and number the GPUs as upmi does.
   const process::Environment& settings() const { return settings_; }
   // Those that hide all but these.
   process::Environment showing_only(std::span<const std::string> names) const;
@@ -34,6 +35,7 @@ class VisibleGpus {
  private:
   std::vector<Entry> entries_;
   std::string origin_;                   // The variable that has the list, with its value.
+  std::string passed_over_;              // Tells the user of a display adapter, if there is one.
   std::vector<std::string> variables_;   // They take the names.
   std::vector<std::string> renumbered_;  // They count among those that the others let through.
   process::Environment settings_;
@@ -43,8 +45,10 @@ class VisibleGpus {
 using GpuLoad = std::map<std::string, int>;
 
 // Returns places in `gpus.entries()` for each rank, and adds them to `load`. All GPUs are used once
-// before any is used twice, and within that rule each rank gets the nearest to its CPUs.
+// before any is used twice, and those with the fewest `claims` of other launches come first. Within
+// those rules each rank gets the nearest to its CPUs.
 std::vector<std::vector<int>> choose_nearest(const Topology& topology, const VisibleGpus& gpus,
-                                             int count, std::span<const Cpus> ranks, GpuLoad& load);
+                                             int count, std::span<const Cpus> ranks,
+                                             std::span<const int> claims, GpuLoad& load);
 
 }  // namespace upmi::bind

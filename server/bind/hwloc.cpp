@@ -4,7 +4,7 @@
 #include <hwloc.h>
 
 #include <algorithm>
-#include <cstdio>
+#include <map>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -75,7 +75,7 @@ Handle load_topology(Devices devices) {
     leave_out({"gl", "opencl"});
   }
   // These are slow too, and number only the GPUs that the environment lets them see.
-  if (devices == Devices::gpus) leave_out({"cuda", "levelzero"});
+  if (devices == Devices::gpus) leave_out({"cuda", "levelzero", "rsmi"});
   choose_source(created);
   if (UPMI_HWLOC(topology_load)(created) != 0) {
     throw std::runtime_error("hwloc cannot read the topology; see what lstopo says");
@@ -148,42 +148,120 @@ std::optional<Vendor> vendor_of_gpu(const hwloc_obj_attr_u::hwloc_pcidev_attr_s&
   return std::nullopt;
 }
 
-std::string uuid_of(hwloc_obj_t device) {
-  for (hwloc_obj_t child = device->io_first_child; child != nullptr; child = child->next_sibling) {
-    for (const hwloc_info_s& info : std::span(child->infos, child->infos_count)) {
-      if (std::string_view(info.name) == "NVIDIAUUID") return info.value;
-      if (std::string_view(info.name) == "AMDUUID") return concat("GPU-", info.value);
-    }
+std::string address_of(hwloc_obj_t device) {
+  const auto& pci = device->attr->pcidev;
+  return pci_address(pci.domain, pci.bus, pci.dev, pci.func);
+}
+
+// Intel's processors have their graphics at one fixed address. AMD's share a PCI slot with other
+// parts of the processor, which have another vendor id than AMD's cards.
+Gpu::Kind kind_of_gpu(hwloc_obj_t device, Vendor vendor, const std::vector<hwloc_obj_t>& devices) {
+  constexpr unsigned vga = 0x0300;
+  constexpr unsigned accelerator = 0x1200;
+  const auto& pci = device->attr->pcidev;
+  const auto is_part_of_processor = [&](hwloc_obj_t each) {
+    const auto& other = each->attr->pcidev;
+    return other.vendor_id == 0x1022 && other.domain == pci.domain && other.bus == pci.bus &&
+           other.dev == pci.dev;
+  };
+  if (pci.class_id == accelerator) return Gpu::Kind::compute;
+  if ((vendor == Vendor::intel && address_of(device) == "0000:00:02.0") ||
+      (vendor == Vendor::amd && std::ranges::any_of(devices, is_part_of_processor))) {
+    return Gpu::Kind::integrated;
+  }
+  return pci.class_id == vga ? Gpu::Kind::graphics : Gpu::Kind::compute;
+}
+
+// The vendors' plugins add objects below a PCI device, with names such as "nvml0", "rsmi3" and
+// "ze0.1".
+std::string_view name_of_object(hwloc_obj_t object) {
+  return object->name == nullptr ? "" : object->name;
+}
+
+std::string info_of(hwloc_obj_t object, std::string_view name) {
+  for (const hwloc_info_s& info : std::span(object->infos, object->infos_count)) {
+    if (info.name == name) return info.value;
   }
   return {};
 }
 
-// AMD's numbers need not follow the bus.
-int number_by_driver(hwloc_obj_t device) {
-  for (hwloc_obj_t child = device->io_first_child; child != nullptr; child = child->next_sibling) {
-    const std::string_view name = child->name == nullptr ? "" : child->name;
-    if (name.starts_with("rsmi")) return parse_number<int>(name.substr(4)).value_or(0);
+// Level Zero's tiles are devices side by side, or the children of one device.
+int tiles_below(hwloc_obj_t object) {
+  int tiles = 0;
+  for (hwloc_obj_t child = object->io_first_child; child != nullptr; child = child->next_sibling) {
+    if (name_of_object(child).starts_with("ze")) tiles += tiles_below(child);
   }
-  return 0;
+  return std::max(tiles, 1);
 }
 
-std::vector<Gpu> read_gpus(hwloc_topology_t handle, const Cpus& all, bool is_this_host) {
-  std::vector<hwloc_obj_t> devices = objects_of(handle, HWLOC_OBJ_PCI_DEVICE);
-  std::ranges::sort(devices, {}, [](hwloc_obj_t device) {
-    const auto& pci = device->attr->pcidev;
-    return std::tuple(number_by_driver(device), pci.domain, pci.bus, pci.dev, pci.func);
-  });
-  std::vector<Gpu> gpus;
+// In the order of the bus, with each one's PCI address as its id.
+std::vector<Gpu> read_cards(hwloc_topology_t handle, const Cpus& all) {
+  const std::vector<hwloc_obj_t> devices = objects_of(handle, HWLOC_OBJ_PCI_DEVICE);
+  std::vector<Gpu> cards;
   for (hwloc_obj_t device : devices) {
-    const auto& pci = device->attr->pcidev;
-    const std::optional<Vendor> vendor = vendor_of_gpu(pci);
+    const std::optional<Vendor> vendor = vendor_of_gpu(device->attr->pcidev);
     if (!vendor) continue;
-    Gpu gpu{*vendor, uuid_of(device), pci.device_id, cpus_of(device, all)};
-    char address[32];
-    std::snprintf(address, sizeof address, "%04x:%02x:%02x.%x", unsigned{pci.domain},
-                  unsigned{pci.bus}, unsigned{pci.dev}, unsigned{pci.func});
-    if (!is_this_host || ask_driver(gpu, address)) gpus.push_back(std::move(gpu));
+    Gpu card{*vendor,
+             "",
+             device->attr->pcidev.device_id,
+             cpus_of(device, all),
+             address_of(device),
+             kind_of_gpu(device, *vendor, devices),
+             tiles_below(device)};
+    for (hwloc_obj_t child = device->io_first_child; child != nullptr;
+         child = child->next_sibling) {
+      if (card.uuid.empty()) card.uuid = info_of(child, "NVIDIAUUID");
+    }
+    cards.push_back(std::move(card));
   }
+  // Large domains have more digits.
+  std::ranges::sort(cards, {}, [](const Gpu& card) { return std::pair(card.id.size(), card.id); });
+  return cards;
+}
+
+// The card at that address, or the card whose partition has it. A card that hwloc does not know is
+// near to all CPUs.
+Gpu amd_card(const std::vector<Gpu>& cards, const std::string& address, const Cpus& all) {
+  for (const std::string& id : {address, address.substr(0, address.find('.')) + ".0"}) {
+    const auto card = std::ranges::find(cards, id, &Gpu::id);
+    if (card != cards.end()) return *card;
+  }
+  return {Vendor::amd, "", 0, all, address};
+}
+
+// AMD's numbers need not follow the bus, and count partitions. So its driver has the list.
+std::vector<Gpu> gpus_of_this_host(const std::vector<Gpu>& cards, const Cpus& all) {
+  std::vector<Gpu> gpus;
+  for (Gpu card : cards) {
+    if (card.vendor != Vendor::amd && ask_driver(card, card.id)) gpus.push_back(std::move(card));
+  }
+  for (const AmdNode& node : list_amd_nodes()) {
+    Gpu& gpu = gpus.emplace_back(amd_card(cards, node.address, all));
+    append(gpu.id, '/', node.render_minor);
+    gpu.uuid = node.uuid;
+  }
+  return gpus;
+}
+
+// A description has AMD's list if hwloc's RSMI plugin helped to write it.
+std::vector<Gpu> described_gpus(hwloc_topology_t handle, const std::vector<Gpu>& cards,
+                                const Cpus& all) {
+  std::map<int, Gpu> numbered;
+  for (hwloc_obj_t object : objects_of(handle, HWLOC_OBJ_OS_DEVICE)) {
+    const std::string_view name = name_of_object(object);
+    const auto number = name.starts_with("rsmi") ? parse_number<int>(name.substr(4)) : std::nullopt;
+    if (!number) continue;
+    const bool has_card = object->parent->type == HWLOC_OBJ_PCI_DEVICE;
+    Gpu gpu = amd_card(cards, has_card ? address_of(object->parent) : "", cpus_of(object, all));
+    append(gpu.id, '/', name);
+    if (const std::string uuid = info_of(object, "AMDUUID"); !uuid.empty())
+      gpu.uuid = "GPU-" + uuid;
+    numbered.emplace(*number, std::move(gpu));
+  }
+  std::vector<Gpu> gpus = cards;
+  if (!numbered.empty())
+    std::erase_if(gpus, [](const Gpu& gpu) { return gpu.vendor == Vendor::amd; });
+  for (auto& [number, gpu] : numbered) gpus.push_back(std::move(gpu));
   return gpus;
 }
 
@@ -193,7 +271,10 @@ Discovery discover(bool with_gpus) {
   const Handle handle = load_topology(with_gpus ? Devices::gpus : Devices::none);
   Discovery found{read_cpus(handle.get()), UPMI_HWLOC(topology_is_thissystem)(handle.get()) != 0};
   if (with_gpus) {
-    found.topology.gpus = read_gpus(handle.get(), found.topology.all(), found.is_this_host);
+    const Cpus& all = found.topology.all();
+    const std::vector<Gpu> cards = read_cards(handle.get(), all);
+    found.topology.gpus = found.is_this_host ? gpus_of_this_host(cards, all)
+                                             : described_gpus(handle.get(), cards, all);
   }
   return found;
 }

@@ -5,7 +5,16 @@ bind_dl = cxx.find_library('dl', required: false)
 
 bind_lib = static_library(
   'upmi-bind',
-  files('binder.cpp', 'cpus.cpp', 'gpu_driver.cpp', 'gpus.cpp', 'plan.cpp', 'threads.cpp', 'topology.cpp')
+  files(
+    'binder.cpp',
+    'claims.cpp',
+    'cpus.cpp',
+    'gpu_driver.cpp',
+    'gpus.cpp',
+    'plan.cpp',
+    'threads.cpp',
+    'topology.cpp',
+  )
   + files(hwloc.found() ? 'hwloc.cpp' : 'no_hwloc.cpp'),
   cpp_args: '-DUPMI_HWLOC_DIR="@0@"'.format(hwloc_dir),
   dependencies: [job_dep, hwloc.partial_dependency(compile_args: true, includes: true)],

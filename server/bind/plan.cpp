@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 #include <utility>
 
 #include "libupmi/base/text.hpp"
@@ -19,15 +20,20 @@ using Pull = GpuWishes::Pull;
 
 class Planner {
  public:
-  Planner(const Topology& topology, std::span<const Claim> claims, std::span<const Share> taken)
-      : topology_(topology), claims_(claims) {
-    for (const Claim& claim : claims) {
-      for (const int rank : claim.ranks) ranks_.push_back({&claim, rank});
+  Planner(const Topology& topology, std::span<const Demand> demands, std::span<const Share> taken,
+          std::span<const Claim> others)
+      : topology_(topology), demands_(demands), others_(others) {
+    for (const Demand& demand : demands) {
+      for (const int rank : demand.ranks) ranks_.push_back({&demand, rank});
     }
     plan_.shares.resize(ranks_.size());
     for (const Share& share : taken) {
       cpu_load_.add(share.cpus);
       for (const std::string& gpu : share.gpus) ++gpu_load_[gpu];
+    }
+    for (const Claim& claim : others) {
+      claimed_cpus_.add({claim.cpus.begin(), claim.cpus.end()});
+      for (const std::string& id : claim.gpus) ++claimed_gpus_[id];
     }
   }
 
@@ -35,22 +41,24 @@ class Planner {
     for (const Group& group : groups()) {
       const Load before = cpu_load_;
       give_cpus(topology_, wishes_of(group), group, cpu_load_);
-      for (const Claim& claim : claims_) give_gpus(claim, group);
+      for (const Demand& demand : demands_) give_gpus(demand, group);
       if (std::ranges::any_of(group, [&](int each) { return is_pulled(each); }))
         follow_gpus(group, before);
     }
     mention_far_ranks();
+    mention_claimed_cpus();
+    mention_claimed_gpus();
     std::vector<ThreadedRank> threaded;
     for (std::size_t i = 0; i < ranks_.size(); ++i) {
       Share& share = plan_.shares[i];
-      const Claim& claim = *ranks_[i].claim;
+      const Demand& demand = *ranks_[i].demand;
       if (share.cpus.empty()) continue;
       process::assign(
           share.variables,
-          openmp_variables(topology_, share.cpus, claim.wishes.cpus.openmp, claim.environment));
+          openmp_variables(topology_, share.cpus, demand.wishes.cpus.openmp, demand.environment));
       threaded.push_back(
-          {ranks_[i].rank, &share.cpus, threads_of(share.variables, claim.environment)});
-      mention_shrinking(claim.wishes.cpus, share);
+          {ranks_[i].rank, &share.cpus, threads_of(share.variables, demand.environment)});
+      mention_shrinking(demand.wishes.cpus, share);
     }
     if (auto text = describe_crowding(threaded)) remark("threads", std::move(*text));
     return std::move(plan_);
@@ -58,7 +66,7 @@ class Planner {
 
  private:
   struct Rank {
-    const Claim* claim = nullptr;
+    const Demand* demand = nullptr;
     int rank = 0;
     Cpus near_its_gpus;
   };
@@ -66,7 +74,7 @@ class Planner {
   using Group = std::vector<int>;
 
   const CpuWishes& wishes_of(const Group& group) const {
-    return ranks_[group.front()].claim->wishes.cpus;
+    return ranks_[group.front()].demand->wishes.cpus;
   }
 
   // Programs in a row that have the same wishes go on where the last one stopped. Equal shares come
@@ -75,11 +83,11 @@ class Planner {
     std::vector<Group> groups;
     Group sharing;
     int next = 0;
-    for (const Claim& claim : claims_) {
-      const bool shares = claim.wishes.cpus.way == Way::equal_shares && !claim.wishes.cpus.within;
-      if (!shares && (groups.empty() || wishes_of(groups.back()) != claim.wishes.cpus))
+    for (const Demand& demand : demands_) {
+      const bool shares = demand.wishes.cpus.way == Way::equal_shares && !demand.wishes.cpus.within;
+      if (!shares && (groups.empty() || wishes_of(groups.back()) != demand.wishes.cpus))
         groups.emplace_back();
-      for (std::size_t i = 0; i < claim.ranks.size(); ++i)
+      for (std::size_t i = 0; i < demand.ranks.size(); ++i)
         (shares ? sharing : groups.back()).push_back(next++);
     }
     if (!sharing.empty()) groups.push_back(std::move(sharing));
@@ -89,16 +97,16 @@ class Planner {
   void give_cpus(const Topology& room, const CpuWishes& wishes, const Group& group, Load& load) {
     std::vector<LocalRank> ranks;
     for (const int each : group) ranks.push_back({ranks_[each].rank, each});
-    std::vector<Cpus> chosen = choose_cpus(room, wishes, ranks, load);
+    std::vector<Cpus> chosen = choose_cpus(room, wishes, ranks, load, claimed_cpus_);
     for (std::size_t i = 0; i < group.size(); ++i)
       plan_.shares[group[i]].cpus = std::move(chosen[i]);
   }
 
-  void give_gpus(const Claim& claim, Group group) {
-    const GpuWishes& wishes = claim.wishes.gpus;
-    std::erase_if(group, [&](int each) { return ranks_[each].claim != &claim; });
+  void give_gpus(const Demand& demand, Group group) {
+    const GpuWishes& wishes = demand.wishes.gpus;
+    std::erase_if(group, [&](int each) { return ranks_[each].demand != &demand; });
     if (!wishes.count || group.empty()) return;
-    const VisibleGpus visible(topology_, claim.environment);
+    const VisibleGpus visible(topology_, demand.environment);
     const std::vector<std::vector<int>> chosen = choose_gpus(visible, wishes, *wishes.count, group);
     int most_users = 0;
     for (std::size_t i = 0; i < group.size(); ++i) {
@@ -107,6 +115,7 @@ class Planner {
       for (const int gpu : chosen[i]) {
         const VisibleGpus::Entry& entry = visible.entries()[gpu];
         share.gpus.push_back(entry.name);
+        share.gpu_ids.insert(share.gpu_ids.end(), entry.ids.begin(), entry.ids.end());
         near.insert(near.end(), entry.near.begin(), entry.near.end());
         most_users = std::max(most_users, gpu_load_[entry.name]);
       }
@@ -131,18 +140,28 @@ class Planner {
                                                 "the bus or in a list such as CUDA_VISIBLE_DEVICES"
                                               : "; ask for fewer"));
     }
+    std::vector<int> claims;
+    for (const VisibleGpus::Entry& entry : entries) {
+      int& most = claims.emplace_back();
+      for (const std::string& id : entry.ids) most = std::max(most, claimed_gpus_[id]);
+    }
     if (!wishes.by_local_rank) {
       std::vector<Cpus> cpus;
       for (const int each : group) cpus.push_back(plan_.shares[each].cpus);
-      auto chosen = choose_nearest(topology_, visible, count, cpus, gpu_load_);
+      auto chosen = choose_nearest(topology_, visible, count, cpus, claims, gpu_load_);
       if (wishes.pull != Pull::never && count > 0) order_for_moving(chosen, entries, cpus);
       return chosen;
     }
+    // A program that sees all GPUs chooses for itself, whatever other launches have.
+    std::vector<int> order(entries.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (wishes.hides_others)
+      std::ranges::stable_sort(order, {}, [&](int gpu) { return claims[gpu]; });
     std::vector<std::vector<int>> chosen;
     for (const std::size_t local_rank : group) {
       std::vector<int>& own = chosen.emplace_back();
       for (int i = 0; i < count; ++i) {
-        own.push_back(static_cast<int>((local_rank * count + i) % entries.size()));
+        own.push_back(order[(local_rank * count + i) % order.size()]);
         ++gpu_load_[entries[own.back()].name];
       }
     }
@@ -167,7 +186,7 @@ class Planner {
   bool is_pulled(int local_rank) const {
     const Rank& rank = ranks_[local_rank];
     const Cpus& cpus = plan_.shares[local_rank].cpus;
-    const Pull pull = rank.claim->wishes.gpus.pull;
+    const Pull pull = rank.demand->wishes.gpus.pull;
     if (pull == Pull::never || cpus.empty() || rank.near_its_gpus.empty()) return false;
     const CpuSet near(rank.near_its_gpus);
     return pull == Pull::if_none_is_near ? !near.contains_any(cpus) : !near.contains_all(cpus);
@@ -177,10 +196,12 @@ class Planner {
   // ranks of each neighbourhood share out its CPUs. Those that do not fit there try further out.
   void follow_gpus(const Group& group, Load load) {
     const std::vector<Share> before = plan_.shares;
+    const bool avoids_claims = !has_claimed_cpus(group);
     Group left = group;
     for (const Unit reach : {Unit::hwthread, Unit::numa, Unit::package, Unit::host}) {
       for (auto& [key, members] : neighbourhoods(std::exchange(left, {}), reach)) {
-        while (!members.empty() && !try_to_give_cpus(topology_.within(key.second), members, load)) {
+        while (!members.empty() &&
+               !try_to_give_cpus(topology_.within(key.second), members, load, avoids_claims)) {
           left.push_back(members.back());
           members.pop_back();
         }
@@ -214,7 +235,8 @@ class Planner {
   }
 
   // Being near is not worth sharing a core while others are idle.
-  bool try_to_give_cpus(const Topology& room, const Group& group, Load& load) try {
+  bool try_to_give_cpus(const Topology& room, const Group& group, Load& load,
+                        bool avoids_claims) try {
     CpuWishes wishes = wishes_of(group);
     const auto is_crowded = [](const Topology& where, std::size_t ranks) {
       return ranks > where[Unit::core].size();
@@ -224,10 +246,52 @@ class Planner {
       return false;
     if (wishes.when_full == CpuWishes::WhenFull::share && wishes.unit <= Unit::core)
       wishes.when_full = CpuWishes::WhenFull::refuse;
-    give_cpus(room, wishes, group, load);
+    const std::vector<Share> before = plan_.shares;
+    Load tried = load;
+    give_cpus(room, wishes, group, tried);
+    if (avoids_claims && has_claimed_cpus(group)) {
+      plan_.shares = before;
+      return false;
+    }
+    load = std::move(tried);
     return true;
   } catch (const UsageError&) {
     return false;
+  }
+
+  bool has_claimed_cpus(const Group& group) const {
+    return std::ranges::any_of(
+        group, [&](int each) { return claimed_cpus_.of(plan_.shares[each].cpus) > 0; });
+  }
+
+  void mention_claimed_cpus() {
+    Claim own;
+    own.add(plan_.shares);
+    for (const Claim& other : others_) {
+      Cpus common;
+      std::ranges::set_intersection(own.cpus, other.cpus, std::back_inserter(common));
+      if (common.empty()) continue;
+      remark("claimed CPUs",
+             concat("this job shares ", common.size() == 1 ? "CPU " : "CPUs ", format_cpus(common),
+                    " with another launch (process ", other.pid,
+                    "); run one at a time, or give each fewer cores with -c, or other CPUs"));
+    }
+  }
+
+  void mention_claimed_gpus() {
+    for (const Claim& other : others_) {
+      RankSet sharing;
+      for (std::size_t i = 0; i < ranks_.size(); ++i) {
+        const auto is_claimed = [&](const std::string& id) { return other.gpus.contains(id); };
+        if (std::ranges::any_of(plan_.shares[i].gpu_ids, is_claimed)) sharing.add(ranks_[i].rank);
+      }
+      if (sharing.empty()) continue;
+      remark("claimed GPUs",
+             concat("this job shares the GPUs of ", sharing.describe(),
+                    " with another launch (process ", other.pid,
+                    "); run one at a time, or give each its own list in a variable such as "
+                    "CUDA_VISIBLE_DEVICES"));
+    }
   }
 
   void mention_far_ranks() {
@@ -259,10 +323,14 @@ class Planner {
   }
 
   const Topology& topology_;
-  std::span<const Claim> claims_;
+  std::span<const Demand> demands_;
+  std::span<const Claim> others_;
   std::vector<Rank> ranks_;
   Load cpu_load_;
   GpuLoad gpu_load_;
+  // How many other launches have each CPU, and each GPU by its id.
+  Load claimed_cpus_;
+  std::map<std::string, int> claimed_gpus_;
   Plan plan_;
 };
 
@@ -276,9 +344,16 @@ Binding Share::binding() const {
   return binding;
 }
 
-Plan make_plan(const Topology& topology, std::span<const Claim> claims,
-               std::span<const Share> taken) {
-  return Planner(topology, claims, taken).plan();
+void Claim::add(std::span<const Share> shares) {
+  for (const Share& share : shares) {
+    cpus.insert(share.cpus.begin(), share.cpus.end());
+    gpus.insert(share.gpu_ids.begin(), share.gpu_ids.end());
+  }
+}
+
+Plan make_plan(const Topology& topology, std::span<const Demand> demands,
+               std::span<const Share> taken, std::span<const Claim> others) {
+  return Planner(topology, demands, taken, others).plan();
 }
 
 }  // namespace upmi::bind

@@ -2,6 +2,7 @@
 // CPUs, GPUs and variables come out. The launch, spawns, --dry-run and PMIx all read this result.
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,19 +14,29 @@
 namespace upmi::bind {
 
 // The ranks that one program has on the host.
-struct Claim {
+struct Demand {
   const Wishes& wishes;
   const process::Environment& environment;
   std::vector<int> ranks;
 };
 
 struct Share {
-  Cpus cpus;                      // None: the rank is not bound.
-  std::vector<std::string> gpus;  // Those that it was given.
+  Cpus cpus;                         // None: the rank is not bound.
+  std::vector<std::string> gpus;     // Those that it was given.
+  std::vector<std::string> gpu_ids;  // The same GPUs, as in Claim.
   bool sees_only_those = false;
   process::Environment variables;
 
   Binding binding() const;
+};
+
+// What one launch has taken of the host.
+struct Claim {
+  int pid = 0;  // Of its supervisor.
+  std::set<int> cpus;
+  std::set<std::string> gpus;  // By ids that do not depend on a launch's cgroup or variables.
+
+  void add(std::span<const Share> shares);
 };
 
 struct Plan {
@@ -33,9 +44,10 @@ struct Plan {
   std::vector<Remark> remarks;
 };
 
-// `claims` are in the order of their ranks, and `taken` is what living ranks already have. Throws
-// UsageError, with the numbers, if a claim cannot be met.
-Plan make_plan(const Topology& topology, std::span<const Claim> claims,
-               std::span<const Share> taken);
+// `demands` are in the order of their ranks, and `taken` is what this job's living ranks already
+// have. Throws UsageError, with the numbers, if a demand cannot be met. The claims of `others` are
+// avoided where possible, and otherwise shared with a remark: they never cause an error.
+Plan make_plan(const Topology& topology, std::span<const Demand> demands,
+               std::span<const Share> taken, std::span<const Claim> others);
 
 }  // namespace upmi::bind

@@ -14,11 +14,21 @@ using Cpus = std::vector<int>;
 
 enum class Vendor : std::uint8_t { nvidia, amd, intel };
 
+// A card, or a partition of an AMD card.
 struct Gpu {
+  enum class Kind : std::uint8_t {
+    compute,     // Its PCI class says that it drives no display.
+    graphics,    // A card with display outputs.
+    integrated,  // The display adapter of a processor.
+  };
+
   Vendor vendor = Vendor::nvidia;
   std::string uuid;  // If it is known.
   int model = 0;
   Cpus near;
+  std::string id;  // The same for every process of the host: the PCI address, and the partition.
+  Kind kind = Kind::compute;
+  int tiles = 1;  // Only Intel's cards have several.
 };
 
 struct Topology {

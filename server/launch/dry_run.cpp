@@ -27,18 +27,18 @@ std::vector<std::string> preview_bindings(const JobSpec& spec, const Placement& 
   std::set<std::string> topics;
   for (const int host : placement.hosts()) {
     const std::vector<int> ranks = placement.ranks_on(host);
-    std::vector<bind::Claim> claims;
+    std::vector<bind::Demand> demands;
     for (const int rank : ranks) {
       const int appnum = appnum_of(spec.programs, rank);
       const Wishes& wishes = spec.programs[appnum].wishes;
-      if (claims.empty() || &claims.back().wishes != &wishes)
-        claims.push_back({wishes, environments[appnum]});
-      claims.back().ranks.push_back(rank);
+      if (demands.empty() || &demands.back().wishes != &wishes)
+        demands.push_back({wishes, environments[appnum]});
+      demands.back().ranks.push_back(rank);
     }
     const std::string where = concat("on ", printable(names[host]), ": ");
     bind::Plan plan;
     try {
-      plan = binder.plan(claims, {});
+      plan = binder.plan(demands, {});
     } catch (const UsageError& error) {
       throw UsageError(concat(names.size() > 1 ? where : "", error.what()));
     }
@@ -77,7 +77,8 @@ void print_ranks(const JobSpec& spec, const Placement& placement,
 
 void dry_run(JobSpec spec, std::vector<Room> hosts, std::span<const std::string> names,
              bool all_here) {
-  bind::Binder binder(bind::Binder::Purpose::preview);
+  using enum bind::Binder::Purpose;
+  bind::Binder binder(all_here && !bind::previews_a_machine() ? preview : preview_elsewhere);
   const bool is_guess = !all_here && !bind::previews_a_machine();
   const bool counts = needs_unit_counts(spec) && hosts.front().units.empty();
   if (is_guess && (counts || spec.report_bindings)) {

@@ -8,17 +8,17 @@ namespace upmi::supervisor {
 
 void Bindings::add(const engine::Namespace& nspace,
                    std::span<const std::optional<process::Command>> commands) {
-  std::vector<bind::Claim> claims;
+  std::vector<bind::Demand> demands;
   int last_appnum = -1;
   for (engine::ProcessId id = nspace.first; id < nspace.end(); ++id) {
     const engine::Process& process = engine_.process(id);
     if (std::exchange(last_appnum, process.appnum) != process.appnum) {
-      claims.push_back({nspace.plan.programs.at(process.appnum).wishes,
-                        commands[process.appnum].value().environment});
+      demands.push_back({nspace.plan.programs.at(process.appnum).wishes,
+                         commands[process.appnum].value().environment});
     }
-    claims.back().ranks.push_back(process.id.rank);
+    demands.back().ranks.push_back(process.id.rank);
   }
-  bind::Plan plan = binder_.plan(claims, in_use());
+  bind::Plan plan = binder_.plan(demands, in_use());
   for (const auto& [topic, text] : plan.remarks) {
     engine_.remark({topic, concat("on ", printable(engine_.roster().host_name),
                                   nspace.plan.id == 0 ? ": " : ", in a spawn: ", text)});

@@ -18,6 +18,7 @@ import shutil
 import subprocess
 import tempfile
 from types import SimpleNamespace
+import uuid
 
 import pytest
 
@@ -148,6 +149,8 @@ def job_env():
     # It would hide lost output, and make two writes of a print, which other launchers interleave.
     env.pop("PYTHONUNBUFFERED", None)
     env["RES_OPTIONS"] = "attempts:0"  # No made-up host's name goes to a name server.
+    # Tests run side by side as one user. The launches of one test still heed each other's claims.
+    env["UPMI_CLAIM_GROUP"] = uuid.uuid4().hex
     # For Open MPI's own mpirun, as a peer.
     return env | {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 

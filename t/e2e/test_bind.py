@@ -63,9 +63,10 @@ def test_ranks_stay_inside_the_inherited_set(bound, unit):
     assert cpus_of(bound(None, "1", "--bind-to", unit)) == ["1"] * 3
 
 
-def test_each_host_starts_with_its_first_core(bound, upmi):
-    brokers = "-n", 2, upmi, "broker", "--ppn=2"
-    assert cpus_of(bound(TWO_CORES, "0,1", *brokers, "--bind-to=core")) == ["0", "1", "0"]
+def test_each_host_starts_with_its_first_core(hosts, upmi):
+    options = "--hosts=node1:2,node2:2", "-n", 3, "--bind-to=core"
+    result = hosts.run(upmi, "start", *options, *SHOW, env={"HWLOC_SYNTHETIC": TWO_CORES})
+    assert cpus_of(result) == ["0", "1", "0"]
 
 
 def test_a_machine_without_such_a_unit_is_an_error(bound):

@@ -4,11 +4,21 @@ import re
 
 import pytest
 
-from machines import AMD, INTEL, NOT_GPUS, NVIDIA, Device, numbers, previewed, write_machine
+from machines import AMD, INTEL, NOT_GPUS, NVIDIA, Device
+from machines import named, numbers, previewed, tiles, write_machine
 from messages import cause, said, sorted_lines
 
 ONE_FOR_EACH_NODE = [Device(NVIDIA, numa) for numa in range(4)]
 OUT_OF_ORDER = [Device(AMD, numa) for numa in (3, 1, 0, 2)]
+GEFORCE, QUADRO = Device("0300 [10de:2684]", 0), Device("0300 [10de:1fb2]", 0)
+RADEON, ARC = Device("0300 [1002:744c]", 0), Device("0300 [8086:56a0]", 0)
+INTEL_PROCESSOR = Device("0380 [8086:a780]", 0, address="00:02.0")
+AMD_PROCESSOR = [
+    Device("0380 [1002:164e]", 0, address="00:08.0"),
+    Device("1080 [1022:1649]", 0, address="00:08.2"),
+]
+TWO_TILES_EACH = [Device(INTEL, 0, tiles(0, 2)), Device(INTEL, 2, tiles(1, 2))]
+WHOLE_CARDS = {"ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE"}
 
 
 @pytest.fixture
@@ -184,15 +194,60 @@ def test_too_few_gpus_are_shared_evenly_and_the_user_is_told(preview):
 
 
 def test_gpus_are_known_by_their_drivers_names(preview):
-    def named(name, info=""):
-        return f'<object type="OSDev" name="{name}" osdev_type="1">{info}</object>'
-
     swapped = [Device(AMD, 0, named("rsmi1")), Device(AMD, 2, named("rsmi0"))]
     assert gpus(preview("-n 2 --gpus-per-rank 1", swapped)) == "1 0"
     uuid = '<info name="NVIDIAUUID" value="GPU-{}f3"/>'.format
     cards = [Device(NVIDIA, n, named(f"nvml{n}", uuid(n)) + named(f"cuda{n}")) for n in range(4)]
     result = preview("-n 2 --gpus-per-rank 1", cards, CUDA_VISIBLE_DEVICES="GPU-3f,GPU-1f")
     assert gpus(result) == "GPU-1f GPU-3f"
+
+
+@pytest.mark.parametrize(
+    "devices, options, expected",
+    [
+        ([QUADRO, Device(NVIDIA, 0), Device(NVIDIA, 0)], "", "1 2 1"),
+        ([QUADRO, Device(NVIDIA, 0)], "-x CUDA_VISIBLE_DEVICES=0,1", "0 1 0"),
+        ([GEFORCE, GEFORCE, Device(NVIDIA, 0)], "", "0 1 2"),
+        ([INTEL_PROCESSOR, ARC], "", "1 1 1"),
+        ([INTEL_PROCESSOR], "-x ZE_AFFINITY_MASK=0", "0 0 0"),
+        ([INTEL_PROCESSOR], "-x CUDA_VISIBLE_DEVICES=4,5,6", "4 5 6"),
+        ([*AMD_PROCESSOR, RADEON], "", "1 1 1"),
+        ([QUADRO, Device(INTEL, 0, tiles(0, 2))], "", "0 1 0"),
+    ],
+)
+def test_a_display_adapter_is_given_out_only_if_listed(preview, devices, options, expected):
+    assert gpus(preview(f"-n 3 --bind-to none --gpus-per-rank 1 {options}", devices)) == expected
+
+
+def test_a_host_with_only_a_display_adapter_has_no_gpu(preview):
+    result = preview("--gpus-per-rank 1", [INTEL_PROCESSOR])
+    assert result.status == 2 and re.search("no GPU.*ZE_AFFINITY_MASK=0", cause(result))
+
+
+@pytest.mark.parametrize(
+    "env, expected",
+    [
+        ({}, "0 1 2 3"),
+        ({"ZE_AFFINITY_MASK": ""}, "0 1 2 3"),
+        ({"ZE_AFFINITY_MASK": "3,0"}, "0 0 3 3"),
+        ({"ZE_FLAT_DEVICE_HIERARCHY": "COMBINED"}, "0 1 2 3"),
+        (WHOLE_CARDS, "0 0 1 1"),
+        (WHOLE_CARDS | {"ZE_AFFINITY_MASK": "1.0,0.1"}, "0.1 0.1 1.0 1.0"),
+    ],
+)
+def test_intels_tiles_are_numbered_as_level_zero_does(preview, env, expected):
+    assert gpus(preview("-n 4 --gpus-per-rank 1", TWO_TILES_EACH, **env)) == expected
+
+
+def test_a_mask_that_level_zero_would_ignore_is_refused(preview):
+    result = preview("--gpus-per-rank 1", TWO_TILES_EACH, ZE_AFFINITY_MASK="0.1")
+    assert result.status == 2 and "COMPOSITE" in cause(result)
+
+
+def test_amds_partitions_are_gpus(preview):
+    cards = [Device(AMD, 2 - n, named(f"rsmi{n}") + named(f"rsmi{n + 1}")) for n in (0, 2)]
+    result = preview("-n 4 --gpus-per-rank 1", cards)
+    assert (gpus(result), said(result)) == ("2 3 0 1", [])
 
 
 @pytest.mark.parametrize("visible, words", [("", "has no GPU"), ("0,7", "names GPU 7")])
@@ -211,6 +266,7 @@ def test_a_list_without_usable_gpus_is_refused(preview, visible, words):
         (AMD, "", "ROCR_VISIBLE_DEVICES=1"),
         (AMD, "-x HIP_VISIBLE_DEVICES=0,2", "HIP_VISIBLE_DEVICES=0 ROCR_VISIBLE_DEVICES=2"),
         (INTEL, "", "ZE_AFFINITY_MASK=1 ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"),
+        (INTEL, "--gpus-per-rank 0", "ZE_AFFINITY_MASK=-1 ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"),
     ],
 )
 def test_ranks_get_the_vendors_variables(start, machine, kind, options, expected):
@@ -218,6 +274,18 @@ def test_ranks_get_the_vendors_variables(start, machine, kind, options, expected
     result = start.run(*argv, env=machine([Device(kind, 0)] * 3))
     found = re.findall(r"^1: ((?:CUDA|ROCR|HIP|ZE)_.*)", result.stdout, re.M)
     assert (result.status, " ".join(sorted(found))) == (0, expected)
+
+
+@pytest.mark.parametrize(
+    "devices, setting",
+    [
+        ([Device(NVIDIA, 0), QUADRO, Device(NVIDIA, 0)], "CUDA_VISIBLE_DEVICES=0,2"),
+        (TWO_TILES_EACH, "ZE_FLAT_DEVICE_HIERARCHY=FLAT"),
+    ],
+)
+def test_a_program_that_chooses_its_gpu_counts_as_upmi_does(start, machine, devices, setting):
+    result = start.run("--bind-to=none", "--near-gpus", "env", env=machine(devices))
+    assert setting in result.stdout.splitlines()
 
 
 def test_slurms_gpus_are_shared_out_on_each_node(slurm, upmi, need):

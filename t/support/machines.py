@@ -14,6 +14,17 @@ class Device(NamedTuple):
     kind: str  # Its PCI class and ids.
     numa: int
     inside: str = ""  # What its vendor's plugin would add, as XML.
+    address: str = ""  # On the bus, as in "00:02.0", unless it is the next free one.
+
+
+def named(name: str, inside: str = "") -> str:
+    """What a vendor's plugin calls a device, such as "rsmi0"."""
+    return f'<object type="OSDev" name="{name}" osdev_type="1">{inside}</object>'
+
+
+def tiles(card: int, count: int) -> str:
+    """An Intel card's tiles, as the plugin for Level Zero lists them."""
+    return named(f"ze{card}", "".join(named(f"ze{card}.{tile}") for tile in range(count)))
 
 
 def write_machine(path: Path, devices: Sequence[Device] = ()) -> str:
@@ -35,7 +46,7 @@ def write_machine(path: Path, devices: Sequence[Device] = ()) -> str:
     def node(n: int) -> str:
         cores = range(4 * n, 4 * n + 4)
         cards = "".join(
-            f'<object type="PCIDev" pci_busid="0000:{bus + 1:02x}:00.0"'
+            f'<object type="PCIDev" pci_busid="0000:{device.address or f"{bus + 1:02x}:00.0"}"'
             f' pci_type="{device.kind} [0000:0000] 00">{device.inside}</object>'
             for bus, device in enumerate(devices)
             if device.numa == n
