@@ -28,10 +28,11 @@ struct Program {
   bool is_launcher = false;  // Its own ranks would inherit what is meant for an MPI library.
   // Only on a terminal would it write line by line, and so lose no output in a crash.
   bool wants_terminal = true;
+  bool links_mpi = false;  // Then any other MPI program among its processes is a child, not a rank.
 
   auto fields() {
     return std::tie(count, argv, directory, environment, search_path, hosts, own_hosts, wishes,
-                    is_launcher, wants_terminal);
+                    is_launcher, wants_terminal, links_mpi);
   }
 };
 
