@@ -55,6 +55,9 @@ class Platform {
   // Whether a process that waits has nothing else to do meanwhile. It may have other threads, or
   // have made a call that does not block. `crossed` is as in Census.
   virtual bool is_blocked(int pid, const BarrierId& wait, bool crossed) = 0;
+  // Whether the process `parent` still lives and has started `pid`, perhaps through others. Both
+  // speak for the rank whose first process is `rank_pid`.
+  virtual bool is_started_by(int pid, int parent, int rank_pid) = 0;
   // The path of hwloc's description of this host.
   virtual std::optional<std::string> topology_file() = 0;
   // Whether LookAt and Locate are obeyed.

@@ -29,7 +29,7 @@ Engine::Engine(const Job& job, const Site& site)
     : site_(site),
       rules_(job.spec.rules),
       roster_{site.host, site.host_name, rules_.keep_going},
-      tracker_(job, site.has_connector, roster_, outbox_),
+      tracker_(job, site.has_connector, site.platform, roster_, outbox_),
       service_({job.spec.trace, site.platform}, roster_, tracker_, outbox_),
       reducer_(site.tree, roster_),
       lookout_(site.tree, roster_, outbox_),

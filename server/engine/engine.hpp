@@ -107,6 +107,10 @@ class Engine {
   bool in_grace() const { return grace_until_.has_value(); }
   const Process& process(ProcessId id) const { return roster_.processes[id]; }
   const Session& session(ConnectionId id) const { return process(id.process).sessions[id.number]; }
+  // As in Tracker.
+  bool is_helper(ProcessId id, int speaker) const {
+    return tracker_.is_helper(process(id), speaker);
+  }
   const Roster& roster() const { return roster_; }
   // Whether a large read is called for. Small ones bound the replies that one read can cause.
   bool expects_bulk(ConnectionId id) { return service_.expects_bulk(id); }

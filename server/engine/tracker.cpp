@@ -15,9 +15,17 @@ Cause store_overflow(std::string_view host) {
           std::string(host)};
 }
 
-Tracker::Tracker(const Job& job, bool has_connector, Roster& roster, Outbox& outbox)
+std::string helper_refusal(int pid, std::string_view protocol) {
+  return concat("ran a helper", pid == 0 ? "" : concat(" (pid ", pid, ')'), " that initialised ",
+                protocol, " in its name, and that was refused; give the helper a job of its own: ",
+                "upmi start -H localhost -n 1 PROGRAM");
+}
+
+Tracker::Tracker(const Job& job, bool has_connector, Platform* platform, Roster& roster,
+                 Outbox& outbox)
     : roster_(roster),
       outbox_(outbox),
+      platform_(platform),
       job_name_(job.name),
       memory_kinds_(job.spec.memory_kinds),
       universe_(std::max(job.universe, job.placement.size)),
@@ -80,6 +88,12 @@ std::optional<ConnectionId> Tracker::connect(Process& process) {
   return ConnectionId(process.index, static_cast<int>(number));
 }
 
+bool Tracker::is_helper(const Process& process, int speaker) const {
+  return platform_ != nullptr && speaker != 0 && process.speaker != 0 &&
+         speaker != process.speaker &&
+         platform_->is_started_by(speaker, process.speaker, process.pid);
+}
+
 void Tracker::init(ConnectionId id, int speaker) {
   Process& process = roster_.processes[id.process];
   Session& session = roster_.session(id);
@@ -92,10 +106,10 @@ void Tracker::init(ConnectionId id, int speaker) {
   const auto is_anothers = [&](const Session& each) {
     return each.protocol == protocol && each.open() && each.speaker != 0 && each.speaker != speaker;
   };
-  if (speaker != 0 && std::ranges::any_of(process.sessions, is_anothers)) {
-    return reject(process, concat("ran a helper (pid ", speaker,
-                                  ") that initialised PMI in its name, while the rank itself had "
-                                  "not finalized; run the helper with a launcher of its own"));
+  // The gate turns PMIx's helpers away by itself.
+  if (protocol == Protocol::pmi && speaker != 0 &&
+      (std::ranges::any_of(process.sessions, is_anothers) || is_helper(process, speaker))) {
+    return reject(process, helper_refusal(speaker, "PMI"));
   }
   if (session.active() || session.closed) return;
   const bool was_used = session.state == Session::State::finalized;

@@ -14,7 +14,12 @@ namespace upmi::engine {
 class Tracker {
  public:
   // With `has_connector`, ranks can open connections besides those that they begin with.
-  Tracker(const Job& job, bool has_connector, Roster& roster, Outbox& outbox);
+  // `platform` may be null.
+  Tracker(const Job& job, bool has_connector, Platform* platform, Roster& roster, Outbox& outbox);
+
+  // Whether `speaker` was started by a process that has initialised as this rank and still lives,
+  // even if that process has finalized. Such a helper must not join the job.
+  bool is_helper(const Process& process, int speaker) const;
 
   // What ranks do. `speaker` is the pid of the program that speaks, or 0.
   std::optional<ConnectionId> connect(Process& process);
@@ -59,6 +64,7 @@ class Tracker {
 
   Roster& roster_;
   Outbox& outbox_;
+  Platform* platform_;
   Barriers barriers_{roster_, outbox_};
   Requests requests_{roster_, outbox_};
   std::string job_name_;
@@ -68,5 +74,7 @@ class Tracker {
 };
 
 Cause store_overflow(std::string_view host);
+// What a rank did wrong if a second process initialises in its name, and the cure. `pid` may be 0.
+std::string helper_refusal(int pid, std::string_view protocol);
 
 }  // namespace upmi::engine

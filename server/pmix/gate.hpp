@@ -72,7 +72,8 @@ class Gate {
   // gate_requests.cpp: what a rank says.
   bool read_client(Connection& connection);
   void greet(Connection& connection, std::string_view message);
-  void admit(Connection& connection, const engine::Process& process, std::string_view message);
+  void admit(Connection& connection, const engine::Process& process, int speaker,
+             std::string_view message);
   void take_request(Connection& connection, std::string_view message);
   void print(Connection& connection, std::string_view message, const wire::Request& request);
   bool may_construct(const Connection& connection);

@@ -1,4 +1,6 @@
 // What a rank says at the gate: its handshake, and then its requests.
+#include <unistd.h>
+
 #include "server/engine/limits.hpp"
 #include "server/pmix/gate.hpp"
 #include "server/process/proc.hpp"
@@ -15,6 +17,14 @@ std::optional<OwnLibrary> library_of(int pid) {
   const std::string variables = process::read_proc(concat(pid, "/environ")).value_or("");
   for (const std::string_view entry : split(variables, '\0')) own.environment.emplace_back(entry);
   return own;
+}
+
+// The pid at the client's end of a connection, or 0 if it cannot be seen.
+int speaker_of(const engine::Process& rank, ino_t socket) {
+  const int in_family = process::holder_of_socket(rank.pid, socket);
+  if (in_family != 0 || rank.speaker == 0) return in_family;
+  // It may be a helper that has been orphaned, and so has become our own child.
+  return process::holder_of_socket(getpid(), socket);
 }
 
 }  // namespace
@@ -70,11 +80,11 @@ void Gate::greet(Connection& connection, std::string_view message) {
   }
   // The end of the rank's last program may still be unread.
   read_all(process->index);
-  if (sessions_.contains(process->index)) {
-    engine_.remark({"PMIx helper",
-                    concat(describe(process->id), " on ", printable(engine_.roster().host_name),
-                           " ran a helper that initialised PMIx in its name, and that was refused; "
-                           "run the helper with a launcher of its own")});
+  const int speaker = speaker_of(*process, connection.clients_socket);
+  if (sessions_.contains(process->index) || engine_.is_helper(process->index, speaker)) {
+    engine_.remark(
+        {"PMIx helper", concat(describe(process->id), " on ", printable(engine_.roster().host_name),
+                               ' ', engine::helper_refusal(speaker, "PMIx"))});
     return turn_away(connection);
   }
   connection.version = handshake->version;
@@ -86,11 +96,11 @@ void Gate::greet(Connection& connection, std::string_view message) {
                                "version 2.1 or later, and leave its PMIX_ variables as they are"));
   }
   connection.packing = *handshake->packing;
-  admit(connection, *process, message);
+  admit(connection, *process, speaker, message);
 }
 
-void Gate::admit(Connection& connection, const engine::Process& process, std::string_view message) {
-  const int speaker = process::holder_of_socket(process.pid, connection.clients_socket);
+void Gate::admit(Connection& connection, const engine::Process& process, int speaker,
+                 std::string_view message) {
   engine_.pmix_connected(process.index, speaker);
   // The job is ending, and the program only has to wait for that.
   connection.muted = !process.on(Protocol::pmix).open();

@@ -57,6 +57,15 @@ bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait, bool crossed) {
   return busy && *busy <= (!in_pmix || polls() ? 1 : 0);
 }
 
+bool LinuxPlatform::is_started_by(int pid, int parent, int rank_pid) {
+  // Every process that has the rank's identity got it from the rank's first process.
+  if (parent == rank_pid) return true;
+  if (!process::proc_shows_own_processes() || process::has_ended(parent)) return false;
+  if (process::descends_from(pid, parent)) return true;
+  // An orphan, as of system("task &"), no longer shows who started it. Refusing is the safe side.
+  return process::descends_from(parent, rank_pid) && !process::descends_from(pid, rank_pid);
+}
+
 // It is only a short cut, so without it each rank finds the topology by itself.
 std::optional<std::string> LinuxPlatform::topology_file() try {
   const std::string path = scratch_folder() + "/topology.xml";

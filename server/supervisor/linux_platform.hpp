@@ -12,6 +12,7 @@ class LinuxPlatform : public engine::Platform {
   std::shared_ptr<const engine::SharedBytes> share(std::string_view bytes) override;
   std::string process_state(int pid) override;
   bool is_blocked(int pid, const BarrierId& wait, bool crossed) override;
+  bool is_started_by(int pid, int parent, int rank_pid) override;
   std::optional<std::string> topology_file() override;
   bool can_look() const override { return true; }
 

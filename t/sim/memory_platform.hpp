@@ -19,6 +19,7 @@ class MemoryPlatform final : public engine::Platform {
   bool is_blocked(int /*pid*/, const BarrierId& /*wait*/, bool /*crossed*/) override {
     return true;
   }
+  bool is_started_by(int /*pid*/, int parent, int rank_pid) override { return parent == rank_pid; }
   std::optional<std::string> topology_file() override { return "/topology.xml"; }
   bool can_look() const override { return looks_; }
 
