@@ -56,11 +56,31 @@ std::string find_libpmix(LibrarySearch& search, const std::string& name, const L
   return {};
 }
 
-bool lacks_drop_in(LibrarySearch& search, const LinkedFile& user) {
-  const std::string name = "libpmi.so.0";
-  if (std::ranges::count(user.elf.needed(), name) == 0) return false;
-  const auto library = search.find(name, user);
-  return !library || library->elf.names_symbol("slurm_");
+constexpr const char* pmi_libraries[] = {"libpmi.so.0", "libpmi2.so.0"};
+
+// Cray's PMI knows only Cray's launchers, and under any other makes each rank a job of one.
+// Its libpmi may be no more than a front for its libpmi2.
+bool is_crays(LibrarySearch& search, const LinkedFile& library) {
+  const auto shows_cray = [](const ElfFile& file) {
+    return file.names_symbol("PMI_Get_numpes_on_smp") ||
+           std::ranges::any_of(file.needed(), [](const std::string& name) {
+             return is_named(name, {"libpals.so", "libalps"});
+           });
+  };
+  if (shows_cray(library.elf)) return true;
+  if (std::ranges::count(library.elf.needed(), "libpmi2.so.0") == 0) return false;
+  const auto below = search.find("libpmi2.so.0", library);
+  return below && shows_cray(below->elf);
+}
+
+void note_drop_ins(LibrarySearch& search, const LinkedFile& user, Needs& needs) {
+  for (const std::string name : pmi_libraries) {
+    if (std::ranges::count(user.elf.needed(), name) == 0) continue;
+    const auto library = search.find(name, user);
+    // Slurm's libpmi exchanges nothing under upmi, but its libpmi2 speaks on PMI_FD.
+    const bool is_slurms = library && name == "libpmi.so.0" && library->elf.names_symbol("slurm_");
+    if (!library || is_slurms || is_crays(search, *library)) needs.drop_ins.insert(name);
+  }
 }
 
 // Anybody's script or solver may have such a name, and would then run as jobs of one.
@@ -121,7 +141,7 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
     const LinkedFile user = std::move(unread.back());
     unread.pop_back();
     if (on_own_file && !is_named(user.path, {"libmpi"})) on_own_file(user.elf);
-    needs.drop_in |= lacks_drop_in(search, user);
+    note_drop_ins(search, user, needs);
     for (const std::string& name : user.elf.needed()) {
       if (is_runtime(name) || std::find(seen.begin(), seen.end(), name) != seen.end()) continue;
       if (seen.size() == max_libraries) return {};
@@ -134,7 +154,7 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
       } else if (auto library = search.find(name, user); !library) {
         if (is_named_like_mpich(name)) needs.pmi = needs.mpich = true;
       } else if (is_mpich(name, library->elf)) {
-        needs.drop_in |= lacks_drop_in(search, *library);
+        note_drop_ins(search, *library, needs);
         // An MPICH that was built on libpmix speaks nothing else.
         const auto& below = library->elf.needed();
         if (std::any_of(below.begin(), below.end(), speaks_pmix)) {
@@ -182,6 +202,20 @@ Needs needs_of(const Program& program) {
   Needs needs = needs_of_libraries(program, std::move(*found));
   needs.plain_output = is_tool && !needs.pmi && !needs.pmix;
   return needs;
+}
+
+std::set<std::string> crays_libraries_for(const Program& wrapper) {
+  // The shell stands for any program of this machine that has no run path of its own.
+  auto shell = ElfFile::open("/bin/sh");
+  if (!shell) return {};
+  const LinkedFile user{"/bin/sh", std::move(*shell)};
+  LibrarySearch search{wrapper};
+  std::set<std::string> found;
+  for (const std::string name : pmi_libraries) {
+    const auto library = search.find(name, user);
+    if (library && is_crays(search, *library)) found.insert(name);
+  }
+  return found;
 }
 
 bool may_spawn(const Program& program) {

@@ -1,6 +1,9 @@
 // What a program's files show of the interface that it will ask for.
 #pragma once
 
+#include <set>
+#include <string>
+
 #include "server/job/spec.hpp"
 
 namespace upmi::mpi {
@@ -10,8 +13,8 @@ struct Needs {
   bool pmix = false;
   bool mpich = false;     // Then nothing but PMI will do, whereas libupmi could turn to PMIx.
   bool launcher = false;  // It starts ranks of its own.
-  // It links a libpmi.so.0 that is missing, or is Slurm's, which exchanges nothing under upmi.
-  bool drop_in = false;
+  // The PMI libraries that it links and that cannot reach upmi, so that the drop-ins must serve.
+  std::set<std::string> drop_ins;
   std::string libpmix;  // The path of the one that it links.
   // It does its own buffering, and a terminal would not help, or would change what it writes.
   bool plain_output = false;
@@ -19,6 +22,9 @@ struct Needs {
 
 // Nothing is set if the program does not show it, or is not found.
 Needs needs_of(const Program& program);
+
+// Which of libpmi.so.0 and libpmi2.so.0 would be Cray's for a program that `wrapper` runs.
+std::set<std::string> crays_libraries_for(const Program& wrapper);
 
 // False only if its files show that it cannot, by itself or through another program.
 bool may_spawn(const Program& program);

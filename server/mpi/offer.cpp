@@ -14,25 +14,32 @@ std::optional<std::string> obstacle_to_pmix() {
   return pmix::why_no_server_program();
 }
 
+std::string path_of_drop_in(const Program& program, const std::string& name) {
+  if (auto path = process::find_private_file("compat/" + name, "libupmi")) return std::move(*path);
+  throw UsageError(concat(quote(program.argv.front()), " needs the drop-in ", name,
+                          ", which is missing; install upmi again"));
+}
+
+void put_first(Program& program, const char* variable, std::string_view path) {
+  const std::string_view others = variable_for(program, variable).value_or("");
+  program.environment.push_back(concat(variable, '=', path, others.empty() ? "" : ":", others));
+}
+
 // Returns what it needs.
 Needs provide_for(Program& program) {
   Needs needs = needs_of(program);
   program.is_launcher = needs.launcher;
   program.wants_terminal = !needs.plain_output;
-  if (!needs.drop_in) return needs;
-  const auto drop_in = process::find_private_file("compat/libpmi.so.0", "libupmi");
-  if (!drop_in) {
-    throw UsageError(
-        concat(quote(program.argv.front()),
-               " needs the drop-in libpmi.so.0, which is missing; install upmi again"));
-  }
-  const auto put_first = [&](const char* name, std::string_view path) {
-    const std::string_view others = variable_for(program, name).value_or("");
-    program.environment.push_back(concat(name, '=', path, others.empty() ? "" : ":", others));
-  };
-  put_first("LD_LIBRARY_PATH", drop_in->substr(0, drop_in->rfind('/')));
+  program.links_mpi = needs.mpich || needs.pmix;
+  // A program that shows no interface may be a wrapper around a program of Cray's MPICH.
+  if (!needs.pmi && !needs.pmix) needs.drop_ins = crays_libraries_for(program);
+  if (needs.drop_ins.empty()) return needs;
+  const std::string path = path_of_drop_in(program, *needs.drop_ins.begin());
+  put_first(program, "LD_LIBRARY_PATH", path.substr(0, path.rfind('/')));
   // A run path of the old kind comes before that.
-  if (needs_of(program).drop_in) put_first("LD_PRELOAD", *drop_in);
+  for (const std::string& name : needs_of(program).drop_ins) {
+    put_first(program, "LD_PRELOAD", path_of_drop_in(program, name));
+  }
   return needs;
 }
 

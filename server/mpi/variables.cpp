@@ -47,6 +47,19 @@ std::string active_rdma_ports() {
 
 }  // namespace
 
+// Open MPI reads a parameter's long name, which begins with its project, before the usual one.
+// So these also win over an OMPI_MCA_schizo or OMPI_MCA_pmix that a rank's own script sets.
+process::Environment open_mpi_job_variables(const Job& job) {
+  return {
+      // Without this, Open MPI 4 ignores the server and runs each rank as a job of its own.
+      "OMPI_MCA_orte_schizo=ompi",
+      // These clients of Open MPI 4 would look for another launcher, or for none.
+      "OMPI_MCA_opal_pmix=^s1,s2,cray,flux,isolated",
+      // The PSM2 transport does not start without a key, which no other job may share.
+      "OMPI_MCA_orte_precondition_transports=" + job.transport_key,
+  };
+}
+
 bool is_oversubscribed(const Job& job, int host, int spawned_ranks) {
   return ranks_on_this_machine(job, host) + spawned_ranks > usable_cpus();
 }
@@ -59,18 +72,12 @@ process::Environment settings_for_pmi() {
 process::Environment settings_for_pmix(const Job& job, bool oversubscribed,
                                        const std::string& scratch) {
   process::Environment settings = {
-      // Without this, Open MPI 4 ignores the server and runs each rank as a job of its own.
-      "OMPI_MCA_schizo=ompi",
       // Binding is ours to do, or to leave. Open MPI 4 would read the topology to see about it.
       "OMPI_MCA_orte_bound_at_launch=1",
       // There the segments of two brokers on one machine cannot collide, and none is left behind.
       "OMPI_MCA_btl_vader_backing_directory=" + scratch,
       "OMPI_MCA_osc_sm_backing_directory=" + scratch,
       "OMPI_MCA_osc_rdma_backing_directory=" + scratch,
-      // This is how our PMIx server checks its clients.
-      "PMIX_MCA_psec=native",
-      // Its PSM2 transport does not start without one.
-      "OMPI_MCA_orte_precondition_transports=" + job.transport_key,
   };
   // MPICH 5 refuses to choose between PMI and PMIx.
   if (offers_pmi(job.spec.pmi)) settings.emplace_back("MPIR_CVAR_PMI_VERSION=1");

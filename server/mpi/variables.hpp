@@ -8,6 +8,15 @@
 
 namespace upmi::mpi {
 
+// An MPI library that misses its interface runs each rank as a job of one, and says nothing. With
+// these variables it fails instead, and shows their words.
+constexpr const char* no_pmix_variable = "PMIX_MCA_gds=upmi-offers-this-job-no-PMIx";
+// It has no colon, so that no library looks up a host or connects to one.
+constexpr const char* no_pmi_variable = "PMI_PORT=upmi-offers-this-job-no-PMI";
+
+// What makes Open MPI join upmi's job. No setting of the user's overrides these.
+process::Environment open_mpi_job_variables(const Job& job);
+
 // Whether the host's machine has more ranks than CPUs. Several brokers may share one machine.
 bool is_oversubscribed(const Job& job, int host, int spawned_ranks);
 

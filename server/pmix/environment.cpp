@@ -12,6 +12,9 @@ process::Environment Address::variables_for(int nspace, int rank) const {
       "PMIX_SECURITY_MODE=native",
       "PMIX_BFROP_BUFFER_TYPE=PMIX_BFROP_BUFFER_NON_DESC",
       "PMIX_GDS_MODULE=hash",
+      // The server has only these two. A client whose own settings left them out would fail.
+      "PMIX_MCA_psec=native",
+      "PMIX_MCA_gds=hash",
       "PMIX_SERVER_TMPDIR=" + directory,
       "PMIX_SYSTEM_TMPDIR=" + directory,
       "PMIX_HOSTNAME=" + host_name,

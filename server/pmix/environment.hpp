@@ -7,10 +7,6 @@
 
 namespace upmi::pmix {
 
-// For the ranks' environment, when there are several and they are offered PMI alone. An Open MPI
-// that nobody saw then fails with these words, where it would have run as many one-rank jobs.
-constexpr const char* refusal_variable = "PMIX_MCA_gds=upmi-offers-this-job-no-PMIx";
-
 // What libpmix's PMIx_server_setup_fork would give. Writing it here lets ranks start before
 // libpmix.
 struct Address {

@@ -22,7 +22,7 @@ using process::Environment;
 // A prefix that ends in "=" is one whole name. Any other PMI_ or PMIX_ variable is the user's own
 // setting, such as PMI_DEBUG or PMIX_INSTALL_PREFIX.
 bool leads_to_launcher(std::string_view entry) {
-  return entry == pmix::refusal_variable ||
+  return entry == mpi::no_pmix_variable ||
          starts_with_any(entry, {"PMI_FD=", "PMI_PORT=", "PMI_ID=", "PMI_RANK=", "PMI_SIZE=",
                                  "PMI_SPAWNED=", "PMI_JOBID=", "PMI_KVS",
                                  "PMI_DOMAIN=", "PMI_APPNUM=", "PMI_UNIVERSE_SIZE=", "PMI_LOCAL_",
@@ -62,6 +62,9 @@ bool leads_to_launcher(std::string_view entry) {
                                  "OMPI_COMMAND=",
                                  "OMPI_MCA_ess",
                                  "OMPI_MCA_pmix=",
+                                 "OMPI_MCA_opal_pmix=",
+                                 "OMPI_MCA_schizo=",
+                                 "OMPI_MCA_orte_schizo=",
                                  "OMPI_MCA_initial_wdir=",
                                  "OMPI_MCA_orte_app_num=",
                                  "OMPI_MCA_orte_ess_",
@@ -161,13 +164,18 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
   }
   if (is_launcher) return own;
   if (host_.pmix != nullptr) {
+    set(mpi::open_mpi_job_variables(job_));
     set(mpi::open_mpi_variables(place));
     set(mpi::open_mpi_program_variables(plan_.programs, appnum,
                                         process::absolute(plan_.programs[appnum].directory)));
     set({concat(pmix_step_variable, '=', slurm_step_name(chosen))});
     set(host_.pmix->variables_for(plan_.id, place.rank));
-  } else if (offers_pmi(job_.spec.pmi) && (place.size > 1 || spawned)) {
-    set({pmix::refusal_variable});
+  }
+  // Below a program that links an MPI, a program of another MPI is a child, and may run alone.
+  if (job_.spec.pmi != PmiOffer::none && (place.size > 1 || spawned) &&
+      !std::ranges::all_of(job_.spec.programs, &Program::links_mpi)) {
+    if (host_.pmix == nullptr) set({mpi::no_pmix_variable});
+    if (!offers_pmi(job_.spec.pmi)) set({mpi::no_pmi_variable});
   }
   return own;
 }

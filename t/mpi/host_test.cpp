@@ -126,7 +126,7 @@ TEST_CASE("a child gets its parent's parameters, but not those that describe the
 }
 
 TEST_CASE("libpmix starts without an outer launcher's variables, and with its own program's") {
-  const process::Environment launchers = {"PMIX_NAMESPACE=outer", refusal_variable,
+  const process::Environment launchers = {"PMIX_NAMESPACE=outer", mpi::no_pmix_variable,
                                           "PMIX_PREFIX=/other"};
   const process::Environment plain = server_environment(launchers, nullptr);
   CHECK(plain == process::Environment{"PMIX_MCA_psec=native", "PMIX_MCA_gds=hash"});
