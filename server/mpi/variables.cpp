@@ -114,17 +114,6 @@ process::Environment settings_for_interface(const std::string& name_or_cidr) {
           "UCX_NET_DEVICES=" + name + active_rdma_ports()};
 }
 
-bool is_chosen(std::string_view setting, const process::Environment& chosen) {
-  constexpr std::pair<std::string_view, std::string_view> rivals[] = {
-      {"OMPI_MCA_btl_tcp_if_include", "OMPI_MCA_btl_tcp_if_exclude"},
-      {"MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"},
-      {"MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "MPICH_NETWORK_IFACE"}};
-  for (const auto& [name, rival] : rivals) {
-    if (name == setting && process::look_up(chosen, rival)) return true;
-  }
-  return process::look_up(chosen, setting).has_value();
-}
-
 bool asks_for_fault_tolerance(const process::Environment& variables) {
   const std::string_view value =
       process::look_up(variables, "OMPI_MCA_mpi_ft_enable").value_or("0");

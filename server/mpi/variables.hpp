@@ -32,8 +32,6 @@ std::string name_for_mpich(const std::string& label, const std::vector<Program>&
 // Has the libraries' own TCP use that interface or network, and leaves their other networks alone.
 // Nothing if this host has no such interface.
 process::Environment settings_for_interface(const std::string& name_or_cidr);
-// Whether the user has made that choice for the library, under this name or another.
-bool is_chosen(std::string_view setting, const process::Environment& chosen);
 
 // Whether they switch on Open MPI's fault tolerance.
 bool asks_for_fault_tolerance(const process::Environment& variables);

@@ -7,6 +7,7 @@
 #include "libupmi/wire/connector.hpp"
 #include "server/hosts/slurm_tasks.hpp"
 #include "server/mpi/torch.hpp"
+#include "server/mpi/user_settings.hpp"
 #include "server/mpi/variables.hpp"
 #include "server/process/cloner.hpp"
 #include "server/process/command.hpp"
@@ -111,17 +112,41 @@ void remove_launchers_variables(Environment& variables, const Job& job,
 }
 
 RankEnvironment::RankEnvironment(const Job& job, const NamespacePlan& plan, const Host& host)
-    : job_(job), plan_(plan), host_(host), settings_(settings_for_buffers()) {
+    : job_(job),
+      plan_(plan),
+      host_(host),
+      defaults_(settings_for_buffers()),
+      for_interface_(mpi::settings_for_interface(job.spec.network.interface)) {
   if (host.pmix != nullptr) {
-    process::assign(settings_,
+    process::assign(defaults_,
                     mpi::settings_for_pmix(job, host.oversubscribed, host.pmix->directory));
   }
   if (offers_pmi(job.spec.pmi)) {
-    process::assign(settings_, mpi::settings_for_pmi());
+    process::assign(defaults_, mpi::settings_for_pmi());
     if (job.spec.network.interface.empty())
-      settings_.push_back("PMI_HOSTNAME=" + host.name_for_mpich);
+      defaults_.push_back("PMI_HOSTNAME=" + host.name_for_mpich);
   }
-  process::assign(settings_, mpi::settings_for_interface(job.spec.network.interface));
+}
+
+const Environment& RankEnvironment::settings_for(int appnum, const Environment& shared,
+                                                 int local_size) const {
+  const auto [known, is_new] = settings_.try_emplace(appnum);
+  Environment& settings = known->second;
+  if (!is_new) return settings;
+  const Program& program = plan_.programs[appnum];
+  mpi::UserSettings user(program, shared);
+
+  settings = program.is_launcher ? settings_for_buffers() : defaults_;
+  if (job_.spec.torch && plan_.id == 0) {
+    process::assign(settings, mpi::settings_for_torch(job_, local_size));
+  }
+  std::erase_if(settings,
+                [&](const auto& entry) { return !user.allows_default(process::name_of(entry)); });
+  if (program.is_launcher) return settings;
+  for (const std::string& entry : for_interface_) {
+    if (user.allows_option(process::name_of(entry))) process::assign(settings, {entry});
+  }
+  return settings;
 }
 
 Environment RankEnvironment::own_variables(const RankPlace& place,
@@ -129,11 +154,6 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
   const bool spawned = plan_.id != 0;
   Environment own;
   const auto chosen = [&](std::string_view name) { return process::look_up(shared, name); };
-  const auto suggest = [&](const Environment& settings) {
-    for (const std::string& entry : settings) {
-      if (!mpi::is_chosen(process::name_of(entry), shared)) own.push_back(entry);
-    }
-  };
   const auto set = [&](Environment variables) {
     std::move(variables.begin(), variables.end(), std::back_inserter(own));
   };
@@ -146,14 +166,13 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
   if (!is_launcher) set(mpi::hydra_variables(place));
   set(slurm_rank_variables(job_, host_.number, place, spawned,
                            chosen("SLURM_STEP_ID").has_value()));
-  suggest(is_launcher ? settings_for_buffers() : settings_);
+  set(settings_for(appnum, shared, place.local_size));
   if (job_.spec.torch && !spawned) {
     // What the shell has left over from another job is replaced, but not what an option has set.
     const Environment& options = plan_.programs[appnum].environment;
     for (std::string& entry : mpi::torch_variables(job_, host_.number, place)) {
       if (!process::look_up(options, process::name_of(entry))) own.push_back(std::move(entry));
     }
-    suggest(mpi::settings_for_torch(job_, place.local_size));
   }
   if (offers_pmi(job_.spec.pmi)) {
     set({concat("PMI_RANK=", place.rank), concat("PMI_SIZE=", place.size),

@@ -2,7 +2,8 @@
 //
 // 1. The launcher's own variables, without those that lead to a launcher further out.
 // 2. The program's: PWD for its directory, and what its options set.
-// 3. Settings for MPI libraries and language runtimes, unless layer 1 or 2 has made that choice.
+// 3. Settings for MPI libraries and language runtimes, unless the user has made that choice in
+//    layer 1 or 2, or in a parameter file.
 // 4. The rank's identity, also in Slurm's and PyTorch's terms, and the way to its servers.
 //
 // The first two are shared by all ranks of a program. A spawned program's options include its
@@ -10,6 +11,8 @@
 #pragma once
 
 #include <sys/types.h>
+
+#include <map>
 
 #include "server/job/namespace_plan.hpp"
 #include "server/pmix/environment.hpp"
@@ -41,10 +44,16 @@ class RankEnvironment {
                                      const process::Environment& shared) const;
 
  private:
+  const process::Environment& settings_for(int appnum, const process::Environment& shared,
+                                           int local_size) const;
+
   const Job& job_;
   const NamespacePlan& plan_;
   Host host_;
-  process::Environment settings_;  // Layer 3.
+  process::Environment defaults_;
+  process::Environment for_interface_;
+  // Layer 3, by appnum. It takes reading files, so it is made once for each program.
+  mutable std::map<int, process::Environment> settings_;
 };
 
 // Open MPI 4 asks that a child get all of its parent's parameters. This takes out those that upmi

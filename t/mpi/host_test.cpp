@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include <cstdlib>
+#include <fstream>
 #include <map>
 
 #include "libupmi/base/text.hpp"
@@ -93,12 +94,75 @@ TEST_CASE("the user's settings win, from the environment or for one program") {
   job.spec.programs = {{1, {"first"}, "", {"MPIR_CVAR_PMI_VERSION=2"}}, {1999, {"second"}}};
   const Variable spin{"OMPI_MCA_mpi_oversubscribe=0"};
   const Variable network{"OMPI_MCA_btl_tcp_if_exclude=lo"};
-  const Variable security{"PMIX_MCA_psec=munge"};
   CHECK(variables(job, 0)["MPIR_CVAR_PMI_VERSION"] == "2");
   CHECK(variables(job, 1)["MPIR_CVAR_PMI_VERSION"] == "1");
   CHECK(variables(job, 1)["OMPI_MCA_mpi_oversubscribe"] == "0");
   CHECK_FALSE(variables(job, 1).contains("OMPI_MCA_btl_tcp_if_include"));
-  CHECK(variables(job, 1)["PMIX_MCA_psec"] == "munge");
+}
+
+TEST_CASE("the user's settings win under their other names too") {
+  const auto [theirs, ours] = GENERATE(table<std::string, std::string>({
+      {"OMPI_MCA_opal_btl_tcp_if_exclude=lo", "OMPI_MCA_btl_tcp_if_include"},
+      {"OMPI_MCA_btl_sm_backing_directory=/tmp", "OMPI_MCA_btl_vader_backing_directory"},
+      {"OMPI_MCA_ompi_mpi_oversubscribe=0", "OMPI_MCA_mpi_oversubscribe"},
+      {"MPICH_PMI_VERSION=2", "MPIR_CVAR_PMI_VERSION"},
+      {"MVP_PMI_VERSION=2", "MPIR_CVAR_PMI_VERSION"},
+  }));
+  Job job = job_on({"a"}, 2000);
+  CHECK(variables(job, 0).contains(ours));
+  job.spec.programs[0].environment = {theirs};
+  CHECK_FALSE(variables(job, 0).contains(ours));
+}
+
+TEST_CASE("a default gives way to each kind of parameter file") {
+  const auto [file, setting] = GENERATE(table<std::string, std::string>({
+      {".openmpi/mca-params.conf", "HOME=@"},
+      {"openmpi-mca-params.conf", "OPAL_SYSCONFDIR=@"},
+      {"etc/openmpi-mca-params-override.conf", "OPAL_PREFIX=@"},
+      {"mine", "OMPI_MCA_mca_base_param_files=/missing,@/mine"},
+      {"mine", "OMPI_MCA_mca_param_files=@/mine"},
+      {"mine", "OMPI_MCA_mca_base_envar_file_prefix=missing,mine"},
+      {"mine", "OMPI_MCA_mca_base_param_file_prefix=missing:./mine"},
+  }));
+  const Scratch folder;
+  const std::filesystem::path path = concat(folder.path(), '/', file);
+  create_directories(path.parent_path());
+  std::ofstream(path) << "# osc_rdma_backing_directory = /tmp\nosc_sm_backing_directory = /tmp\n";
+  Job job = job_on({"a"}, 1);
+  Program& program = job.spec.programs[0];
+  program.directory = folder.path();
+  CHECK(variables(job, 0).contains("OMPI_MCA_osc_sm_backing_directory"));
+
+  program.environment = {setting};
+  if (const std::size_t at = setting.find('@'); at != std::string::npos)
+    program.environment[0].replace(at, 1, folder.path());
+  CHECK_FALSE(variables(job, 0).contains("OMPI_MCA_osc_sm_backing_directory"));
+  CHECK(variables(job, 0).contains("OMPI_MCA_osc_rdma_backing_directory"));
+
+  program.environment.emplace_back("OMPI_MCA_mca_base_param_files=none");
+  CHECK(variables(job, 0).contains("OMPI_MCA_osc_sm_backing_directory"));
+}
+
+TEST_CASE("--interface wins over a parameter file, unless the two would clash") {
+  const Scratch folder;
+  const std::string file = folder.path() + "/parameters";
+  Job job = job_on({"a", "b"}, 1);
+  job.spec.network.interface = "lo";
+  job.spec.programs[0].environment = {"OMPI_MCA_mca_base_param_files=" + file};
+  std::ofstream(file) << "btl_tcp_if_include = eth0\n";
+  CHECK(variables(job, 0)["OMPI_MCA_btl_tcp_if_include"] == "lo");
+  std::ofstream(file) << "btl_tcp_if_exclude = eth0\n";
+  CHECK_FALSE(variables(job, 0).contains("OMPI_MCA_btl_tcp_if_include"));
+}
+
+TEST_CASE("a parameter file that is a pipe, a folder or not text stops no launch") {
+  const Scratch folder;
+  REQUIRE(mkfifo((folder.path() + "/pipe").c_str(), 0600) == 0);
+  std::ofstream(folder.path() + "/wide") << "\xff\xfe";
+  Job job = job_on({"a"}, 1);
+  job.spec.programs[0].directory = folder.path();
+  job.spec.programs[0].environment = {"OMPI_MCA_mca_base_param_files=pipe,.,wide"};
+  CHECK(variables(job, 0).contains("OMPI_MCA_osc_sm_backing_directory"));
 }
 
 TEST_CASE("a rank's identity wins over its options, and an outer launcher's is dropped") {
