@@ -17,6 +17,7 @@
 #include "server/hosts/rank_file.hpp"
 #include "server/hosts/text_file.hpp"
 #include "server/job/named_files.hpp"
+#include "server/mpi/needs.hpp"
 #include "server/output/pattern.hpp"
 #include "server/process/environment.hpp"
 
@@ -54,7 +55,7 @@ const Program* first_open_mpi_program(const std::vector<Segment>& segments) {
   for (const Segment& each : segments) {
     const Program& program = each.program;
     const bool is_new = seen.insert(concat(program.directory, '\0', program.argv.front())).second;
-    if (is_new && mpi::open_mpi_library_of(program)) return &program;
+    if (is_new && !mpi::needs_of(program).open_mpi.empty()) return &program;
   }
   return nullptr;
 }

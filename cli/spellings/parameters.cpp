@@ -6,6 +6,7 @@
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/text_file.hpp"
+#include "server/mpi/needs.hpp"
 #include "server/mpi/search.hpp"
 #include "server/process/environment.hpp"
 
@@ -18,26 +19,17 @@ std::string common_name(std::string_view name) {
   return name.starts_with("prte_") ? concat("orte_", name.substr(5)) : std::string(name);
 }
 
-std::vector<std::string> files_in(const Parameter* parameter) {
-  if (parameter == nullptr) return {};
-  const std::vector<std::string_view> paths = split(parameter->setting.text, ',');
-  return {paths.begin(), paths.end()};
-}
-
-// An earlier file wins.
+// An earlier file wins. Only Open MPI 5's launcher reads the last one, and not its library.
 std::vector<std::string> parameter_files(const Program& program) {
   const Parameters given = Parameters::of_job(nullptr, {}).with_options(program.environment);
-  const Parameter* chosen = given.find("mca_base_param_files mca_param_files");
-  if (chosen != nullptr && chosen->setting.text == "none") return {};
-  std::vector<std::string> paths = files_in(given.find("mca_base_envar_file_prefix"));
-  const auto add = [&](const std::vector<std::string>& more) {
-    paths.insert(paths.end(), more.begin(), more.end());
+  const auto value_of = [&](std::string_view name) {
+    const Parameter* found = given.find(name);
+    return found != nullptr ? std::string_view(found->setting.text) : "";
   };
-  add(files_in(given.find("mca_base_param_file_prefix")));
-  add(chosen != nullptr
-          ? files_in(chosen)
-          : mpi::default_parameter_files(mpi::open_mpi_library_of(program).value_or(""), program));
-  add({concat(mpi::variable_for(program, "HOME").value_or(""), "/.prte/mca-params.conf")});
+  std::vector<std::string> paths =
+      mpi::parameter_files_of(program, mpi::needs_of(program).open_mpi, value_of);
+  paths.push_back(
+      concat(mpi::variable_for(program, "HOME").value_or(""), "/.prte/mca-params.conf"));
   return paths;
 }
 

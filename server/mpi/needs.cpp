@@ -151,6 +151,8 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
       } else if (speaks_pmix(name)) {
         needs.pmix = true;
         if (needs.libpmix.empty()) needs.libpmix = find_libpmix(search, name, user);
+        const auto library = is_named(name, {"libmpi.so"}) ? search.find(name, user) : std::nullopt;
+        if (library) needs.open_mpi = library->path;
       } else if (auto library = search.find(name, user); !library) {
         if (is_named_like_mpich(name)) needs.pmi = needs.mpich = true;
       } else if (is_mpich(name, library->elf)) {

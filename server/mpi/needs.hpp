@@ -15,7 +15,8 @@ struct Needs {
   bool launcher = false;  // It starts ranks of its own.
   // The PMI libraries that it links and that cannot reach upmi, so that the drop-ins must serve.
   std::set<std::string> drop_ins;
-  std::string libpmix;  // The path of the one that it links.
+  std::string libpmix;   // The path of the one that it links.
+  std::string open_mpi;  // The path of Open MPI's libmpi, if it links that.
   // It does its own buffering, and a terminal would not help, or would change what it writes.
   bool plain_output = false;
 };

@@ -8,9 +8,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/hosts/shell.hpp"
 #include "server/hosts/text_file.hpp"
-#include "server/mpi/needs.hpp"
 #include "server/mpi/search.hpp"
-#include "server/process/program_path.hpp"
 
 namespace upmi::mpi {
 namespace {
@@ -109,23 +107,43 @@ std::string settings_folder(const std::string& library, const Program& program) 
 ParameterFile read_tune_file(const std::string& path) { return Reader(path).read(false); }
 
 ParameterFile read_parameter_file(const std::string& path) {
-  return access(path.c_str(), R_OK) == 0 ? Reader(path).read(true) : ParameterFile{};
+  // Reading a pipe could block, and would take its text away from the library.
+  std::error_code ignored;
+  const bool is_there = std::filesystem::is_regular_file(path, ignored);
+  return is_there && access(path.c_str(), R_OK) == 0 ? Reader(path).read(true) : ParameterFile{};
 }
 
-std::optional<std::string> open_mpi_library_of(const Program& program) {
-  if (!needs_of(program).pmix) return std::nullopt;
-  auto found =
-      process::find_program(program.argv.at(0), program.directory, variable_for(program, "PATH"));
-  auto elf = found ? ElfFile::open(found->path) : std::nullopt;
-  if (!found || !elf) return std::nullopt;
-  const auto library = LibrarySearch(program).find("libmpi.so.40", {found->path, std::move(*elf)});
-  return library ? std::optional(library->path) : std::nullopt;
-}
+std::vector<std::string> parameter_files_of(
+    const Program& program, const std::string& library,
+    const std::function<std::string_view(std::string_view)>& parameter) {
+  std::string_view chosen = parameter("mca_base_param_files");
+  if (chosen.empty()) chosen = parameter("mca_param_files");
+  if (chosen == "none") return {};
+  std::vector<std::string> files;
+  const auto add = [&](const std::filesystem::path& file) {
+    files.push_back(program.directory / file);
+  };
+  const std::filesystem::path settings = settings_folder(library, program);
+  add(settings / "openmpi-mca-params-override.conf");
 
-std::vector<std::string> default_parameter_files(const std::string& library,
-                                                 const Program& program) {
-  return {concat(variable_for(program, "HOME").value_or(""), "/.openmpi/mca-params.conf"),
-          settings_folder(library, program) + "/openmpi-mca-params.conf"};
+  // The files of --tune and -am are looked for along a path.
+  std::vector<std::filesystem::path> folders;
+  for (const char* name : {"mca_base_param_file_path_force", "mca_base_param_file_path"}) {
+    for (const std::string_view folder : split(parameter(name), ':')) folders.emplace_back(folder);
+  }
+  folders.insert(folders.end(), {"", settings / "../share/openmpi/amca-param-sets",
+                                 "/usr/share/openmpi/amca-param-sets"});
+  for (const auto& [name, separator] : {std::pair("mca_base_envar_file_prefix", ','),
+                                        std::pair("mca_base_param_file_prefix", ':')}) {
+    for (const std::string_view file : split(parameter(name), separator)) {
+      for (const std::filesystem::path& folder : folders) add(folder / file);
+    }
+  }
+  for (const std::string_view file : split(chosen, ',')) add(file);
+  if (!chosen.empty()) return files;
+  add(concat(variable_for(program, "HOME").value_or(""), "/.openmpi/mca-params.conf"));
+  add(settings / "openmpi-mca-params.conf");
+  return files;
 }
 
 }  // namespace upmi::mpi

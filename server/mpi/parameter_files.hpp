@@ -1,7 +1,7 @@
 // Open MPI's files of parameters: mca-params.conf, and those of --tune.
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -22,13 +22,14 @@ struct ParameterFile {
 // Throws UsageError, with the line, unless the file can be read and understood.
 ParameterFile read_tune_file(const std::string& path);
 // As Open MPI does, this takes a missing file for an empty one, and skips a line that is wrong.
+// Throws UsageError for a file that is too large, or is in UTF-16.
 ParameterFile read_parameter_file(const std::string& path);
 
-// The path of Open MPI's libmpi, if the program is linked with that.
-std::optional<std::string> open_mpi_library_of(const Program& program);
-
-// The files that this library reads unless it is told otherwise. An earlier file wins.
-std::vector<std::string> default_parameter_files(const std::string& library,
-                                                 const Program& program);
+// Every file from which the program's Open MPI, whose libmpi is `library`, may take parameters. An
+// earlier file wins, and not all need exist. `parameter` gives the value that a variable or an
+// option has for one of the parameters that name files, or "".
+std::vector<std::string> parameter_files_of(
+    const Program& program, const std::string& library,
+    const std::function<std::string_view(std::string_view)>& parameter);
 
 }  // namespace upmi::mpi

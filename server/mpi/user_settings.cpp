@@ -5,6 +5,7 @@
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/mpi/needs.hpp"
 #include "server/mpi/parameter_files.hpp"
 #include "server/mpi/search.hpp"
 #include "server/process/program_path.hpp"
@@ -46,69 +47,31 @@ std::optional<std::string_view> value_of(std::string_view variable,
   return std::nullopt;
 }
 
-std::optional<std::string> open_mpi_on_path(const Program& program) {
-  const auto tool = process::find_program("ompi_info", "", variable_for(program, "PATH"));
-  auto elf = tool ? ElfFile::open(tool->path) : std::nullopt;
-  if (!tool || !elf) return std::nullopt;
-  const auto library = LibrarySearch(program).find("libmpi.so.40", {tool->path, std::move(*elf)});
-  return library ? std::optional(library->path) : std::nullopt;
-}
-
 // A wrapper hides the library. One of its first arguments may be the path of the program. Failing
-// that, the likeliest installation is the one whose tools are on the PATH.
-std::optional<std::string> likely_open_mpi_of(const Program& program) {
-  if (program.links_mpi) return open_mpi_library_of(program);
+// that, the likeliest installation is the one whose tools are on the PATH, and then a
+// distribution's.
+std::string likely_open_mpi_of(const Program& program) {
+  if (program.links_mpi) return needs_of(program).open_mpi;
   constexpr std::size_t most_words = 16;
   Program candidate{.directory = program.directory, .environment = program.environment};
-  for (std::size_t i = 0; i < std::min(program.argv.size(), most_words); ++i) {
+  for (std::size_t i = 1; i < std::min(program.argv.size(), most_words); ++i) {
     if (!contains_any(program.argv[i], {"/"})) continue;
     candidate.argv = {program.argv[i]};
-    if (auto library = open_mpi_library_of(candidate)) return library;
+    if (std::string library = needs_of(candidate).open_mpi; !library.empty()) return library;
   }
-  return open_mpi_on_path(program);
-}
-
-// Every file from which the program's Open MPI may take parameters. Not all need exist.
-std::vector<path> parameter_files_of(const Program& program,
-                                     const process::Environment& environment) {
-  const auto list = [&](std::string_view parameter, char separator) {
-    return split(value_of(concat(mca_prefix, parameter), environment).value_or(""), separator);
-  };
-  std::vector<path> files;
-  for (const std::string_view name : list("mca_base_param_files", ',')) files.emplace_back(name);
-  if (files == std::vector<path>{"none"}) return {};
-
-  // With no installation in sight, a distribution's is the last guess.
-  const auto standard =
-      default_parameter_files(likely_open_mpi_of(program).value_or("/usr/lib"), program);
-  if (files.empty()) files.assign(standard.begin(), standard.end());
-  const path settings = path(standard.back()).parent_path();
-  files.push_back(settings / "openmpi-mca-params-override.conf");
-  for (const std::string_view name : list("mca_param_files", ',')) files.emplace_back(name);
-
-  // The files of --tune and -am are looked for along a path.
-  std::vector<path> folders = {".", settings / "../share/openmpi/amca-param-sets",
-                               "/usr/share/openmpi/amca-param-sets"};
-  for (const char* parameter : {"mca_base_param_file_path", "mca_base_param_file_path_force"}) {
-    for (const std::string_view folder : list(parameter, ':')) folders.emplace_back(folder);
-  }
-  const auto search = [&](const std::vector<std::string_view>& names) {
-    for (const std::string_view name : names) {
-      for (const path& folder : folders) files.push_back(folder / name);
-    }
-  };
-  search(list("mca_base_envar_file_prefix", ','));
-  search(list("mca_base_param_file_prefix", ':'));
-  return files;
+  candidate.argv = {"ompi_info"};
+  const std::string library = needs_of(candidate).open_mpi;
+  return library.empty() ? "/usr/lib" : library;
 }
 
 std::set<std::string> variables_in_files(const Program& program,
                                          const process::Environment& environment) {
+  const auto parameter = [&](std::string_view name) {
+    return value_of(concat(mca_prefix, name), environment).value_or("");
+  };
   std::set<std::string> variables;
-  for (const path& name : parameter_files_of(program, environment)) {
-    const path file = program.directory / name;
-    // Reading a pipe could block, and would take its text away from the library.
-    if (std::error_code ignored; !is_regular_file(file, ignored)) continue;
+  for (const std::string& file :
+       parameter_files_of(program, likely_open_mpi_of(program), parameter)) {
     try {
       for (const ParameterFile::Entry& entry : read_parameter_file(file).parameters)
         variables.insert(concat(mca_prefix, entry.name));

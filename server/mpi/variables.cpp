@@ -14,16 +14,6 @@
 namespace upmi::mpi {
 namespace {
 
-// Brokers that share a machine also share its name.
-int ranks_on_this_machine(const Job& job, int host) {
-  if (job.host_names.empty()) return job.placement.count_on(host);
-  int ranks = 0;
-  for (int other = 0; other < std::ssize(job.host_names); ++other) {
-    if (job.host_names[other] == job.host_names.at(host)) ranks += job.placement.count_on(other);
-  }
-  return ranks;
-}
-
 // Spawned ranks count too.
 bool stays_on_one_machine(const Job& job) {
   std::set<std::string_view> names(job.host_names.begin(), job.host_names.end());
@@ -58,6 +48,16 @@ process::Environment open_mpi_job_variables(const Job& job) {
       // The PSM2 transport does not start without a key, which no other job may share.
       "OMPI_MCA_orte_precondition_transports=" + job.transport_key,
   };
+}
+
+// Brokers that share a machine also share its name.
+int ranks_on_this_machine(const Job& job, int host) {
+  if (job.host_names.empty()) return job.placement.count_on(host);
+  int ranks = 0;
+  for (int other = 0; other < std::ssize(job.host_names); ++other) {
+    if (job.host_names[other] == job.host_names.at(host)) ranks += job.placement.count_on(other);
+  }
+  return ranks;
 }
 
 bool is_oversubscribed(const Job& job, int host, int spawned_ranks) {

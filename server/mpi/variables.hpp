@@ -17,7 +17,9 @@ constexpr const char* no_pmi_variable = "PMI_PORT=upmi-offers-this-job-no-PMI";
 // What makes Open MPI join upmi's job. No setting of the user's overrides these.
 process::Environment open_mpi_job_variables(const Job& job);
 
-// Whether the host's machine has more ranks than CPUs. Several brokers may share one machine.
+// Several brokers may share one machine.
+int ranks_on_this_machine(const Job& job, int host);
+// Whether that machine has more ranks than CPUs.
 bool is_oversubscribed(const Job& job, int host, int spawned_ranks);
 
 // Settings that an MPI library needs to run well under upmi. The user may choose otherwise.

@@ -142,12 +142,7 @@ void ThreadWatch::judge() {
 }
 
 std::string ThreadWatch::cure(int busy_processes) const {
-  // Other brokers may run on this machine too.
-  int ranks = 0;
-  for (int host = 0; host < std::ssize(job_.host_names); ++host) {
-    if (job_.host_names[host] == job_.host_names.at(roster_.host))
-      ranks += job_.placement.count_on(host);
-  }
+  const int ranks = mpi::ranks_on_this_machine(job_, roster_.host);
   const int threads_each = std::max(usable_cpus() / std::max(ranks, busy_processes), 1);
   process::Environment environment = process::own_environment();
   for (const Program& program : job_.spec.programs)
