@@ -55,7 +55,7 @@ const Program* first_open_mpi_program(const std::vector<Segment>& segments) {
   for (const Segment& each : segments) {
     const Program& program = each.program;
     const bool is_new = seen.insert(concat(program.directory, '\0', program.argv.front())).second;
-    if (is_new && !mpi::needs_of(program).open_mpi.empty()) return &program;
+    if (is_new && !mpi::open_mpi_of(program).empty()) return &program;
   }
   return nullptr;
 }

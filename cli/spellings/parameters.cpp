@@ -27,7 +27,7 @@ std::vector<std::string> parameter_files(const Program& program) {
     return found != nullptr ? std::string_view(found->setting.text) : "";
   };
   std::vector<std::string> paths =
-      mpi::parameter_files_of(program, mpi::needs_of(program).open_mpi, value_of);
+      mpi::parameter_files_of(program, mpi::open_mpi_of(program), value_of);
   paths.push_back(
       concat(mpi::variable_for(program, "HOME").value_or(""), "/.prte/mca-params.conf"));
   return paths;

@@ -206,6 +206,12 @@ Needs needs_of(const Program& program) {
   return needs;
 }
 
+std::string open_mpi_of(const Program& program) {
+  auto found = find_executable(program);
+  if (!found || is_launcher(program.argv.at(0), found->elf)) return {};
+  return needs_of_libraries(program, std::move(*found)).open_mpi;
+}
+
 std::set<std::string> crays_libraries_for(const Program& wrapper) {
   // The shell stands for any program of this machine that has no run path of its own.
   auto shell = ElfFile::open("/bin/sh");

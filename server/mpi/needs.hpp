@@ -24,6 +24,9 @@ struct Needs {
 // Nothing is set if the program does not show it, or is not found.
 Needs needs_of(const Program& program);
 
+// Needs::open_mpi alone, which takes less reading.
+std::string open_mpi_of(const Program& program);
+
 // Which of libpmi.so.0 and libpmi2.so.0 would be Cray's for a program that `wrapper` runs.
 std::set<std::string> crays_libraries_for(const Program& wrapper);
 

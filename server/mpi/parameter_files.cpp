@@ -87,18 +87,18 @@ class Reader {
   ParameterFile file_;
 };
 
-// Distributions keep the files in /etc, and other installations beside their lib folder.
-std::string settings_folder(const std::string& library, const Program& program) {
+// Distributions keep the files in /etc, and other installations beside their lib and bin.
+std::string settings_folder(const std::string& installed_file, const Program& program) {
   if (const auto folder = variable_for(program, "OPAL_SYSCONFDIR")) return std::string(*folder);
   if (const auto prefix = variable_for(program, "OPAL_PREFIX")) return concat(*prefix, "/etc");
   std::error_code ignored;
-  const std::filesystem::path real = std::filesystem::canonical(library, ignored);
+  const std::filesystem::path real = std::filesystem::canonical(installed_file, ignored);
   if (real.native().starts_with("/usr/lib64/openmpi/")) {
     utsname system{};
     uname(&system);
     return concat("/etc/openmpi-", system.machine);
   }
-  if (real.native().starts_with("/usr/lib")) return "/etc/openmpi";
+  if (starts_with_any(real.native(), {"/usr/lib", "/usr/bin"})) return "/etc/openmpi";
   return real.parent_path().parent_path() / "etc";
 }
 
@@ -114,7 +114,7 @@ ParameterFile read_parameter_file(const std::string& path) {
 }
 
 std::vector<std::string> parameter_files_of(
-    const Program& program, const std::string& library,
+    const Program& program, const std::string& installed_file,
     const std::function<std::string_view(std::string_view)>& parameter) {
   std::string_view chosen = parameter("mca_base_param_files");
   if (chosen.empty()) chosen = parameter("mca_param_files");
@@ -123,7 +123,7 @@ std::vector<std::string> parameter_files_of(
   const auto add = [&](const std::filesystem::path& file) {
     files.push_back(program.directory / file);
   };
-  const std::filesystem::path settings = settings_folder(library, program);
+  const std::filesystem::path settings = settings_folder(installed_file, program);
   add(settings / "openmpi-mca-params-override.conf");
 
   // The files of --tune and -am are looked for along a path.

@@ -25,11 +25,12 @@ ParameterFile read_tune_file(const std::string& path);
 // Throws UsageError for a file that is too large, or is in UTF-16.
 ParameterFile read_parameter_file(const std::string& path);
 
-// Every file from which the program's Open MPI, whose libmpi is `library`, may take parameters. An
-// earlier file wins, and not all need exist. `parameter` gives the value that a variable or an
-// option has for one of the parameters that name files, or "".
+// Every file from which the program's Open MPI may take parameters. An earlier file wins, and not
+// all need exist. `installed_file` is a library or a command of that installation. `parameter`
+// gives the value that a variable or an option has for one of the parameters that name files, or
+// "".
 std::vector<std::string> parameter_files_of(
-    const Program& program, const std::string& library,
+    const Program& program, const std::string& installed_file,
     const std::function<std::string_view(std::string_view)>& parameter);
 
 }  // namespace upmi::mpi

@@ -51,17 +51,16 @@ std::optional<std::string_view> value_of(std::string_view variable,
 // that, the likeliest installation is the one whose tools are on the PATH, and then a
 // distribution's.
 std::string likely_open_mpi_of(const Program& program) {
-  if (program.links_mpi) return needs_of(program).open_mpi;
+  if (program.links_mpi) return open_mpi_of(program);
   constexpr std::size_t most_words = 16;
   Program candidate{.directory = program.directory, .environment = program.environment};
   for (std::size_t i = 1; i < std::min(program.argv.size(), most_words); ++i) {
     if (!contains_any(program.argv[i], {"/"})) continue;
     candidate.argv = {program.argv[i]};
-    if (std::string library = needs_of(candidate).open_mpi; !library.empty()) return library;
+    if (std::string library = open_mpi_of(candidate); !library.empty()) return library;
   }
-  candidate.argv = {"ompi_info"};
-  const std::string library = needs_of(candidate).open_mpi;
-  return library.empty() ? "/usr/lib" : library;
+  const auto tool = process::find_program("ompi_info", "", variable_for(program, "PATH"));
+  return tool ? tool->path : "/usr/bin";
 }
 
 std::set<std::string> variables_in_files(const Program& program,

@@ -27,7 +27,7 @@ std::string program_folder() {
 
 std::optional<std::string> find_near_program(std::string_view name,
                                              std::initializer_list<std::string_view> folders) {
-  const std::string here = program_folder();
+  static const std::string here = program_folder();
   for (const std::string_view folder : folders) {
     if (auto path = resolve(concat(here, '/', folder, '/', name).c_str())) return path;
   }
