@@ -2,6 +2,7 @@ plugin_support_lib = static_library(
   'upmi-plugin-support',
   'common/foreign.cpp',
   'common/mpi_library.cpp',
+  'common/rank_claim.cpp',
   dependencies: base_dep,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
@@ -13,12 +14,14 @@ builtin_plugin_sources = files(
   'simple/beside_mpi.cpp',
   'simple/channel.cpp',
   'simple/connection.cpp',
+  'simple/either_wire.cpp',
+  'simple/keeper.cpp',
   'simple/link.cpp',
-  'simple/simple.cpp',
+  'simple/pmi1_wire.cpp',
+  'simple/pmi2_wire.cpp',
+  'simple/relay.cpp',
   'single/single.cpp',
 )
-# Only the libpmi2 drop-in links this method.
-pmi2_wire_source = files('simple/pmi2_wire.cpp')
 built_plugin_dir = meson.current_build_dir()
 
 client_libpmix = dependency('pmix', required: get_option('pmix'), include_type: 'system')
@@ -26,10 +29,12 @@ if client_libpmix.found()
   # libpmix leaves threads and exit handlers behind, so the plugin that holds it stays loaded.
   pmix_plugin = shared_module(
     'upmi-pmix',
+    'pmix/open_mpi.cpp',
     'pmix/pmix.cpp',
+    'pmix/server_connection.cpp',
     name_prefix: '',
     link_with: plugin_support_lib,
-    dependencies: [wire_dep, client_libpmix, threads],
+    dependencies: [wire_dep, client_libpmix, threads, dependency('dl')],
     link_args: [
       '-Wl,-z,nodelete',
       '-Wl,--gc-sections',

@@ -174,6 +174,7 @@ int parse_and_run(Arguments arguments) {
 }  // namespace
 
 int run_pmi(Arguments arguments) {
+  rule_out_mpi();
   try {
     return parse_and_run(arguments);
   } catch (const UsageError& error) {

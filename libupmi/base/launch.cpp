@@ -7,12 +7,14 @@
 #include <atomic>
 
 #include "libupmi/base/failure.hpp"
+#include "libupmi/base/processes.hpp"
 #include "libupmi/base/sockets.hpp"
 
 namespace upmi {
 namespace {
 
 std::atomic<ino_t> kept_socket{0};
+std::atomic<bool> mpi_is_ruled_out{false};
 
 // Why `fd` cannot be the launcher's socket, or null.
 const char* defect_of(int fd) {
@@ -22,7 +24,8 @@ const char* defect_of(int fd) {
   if (type != SOCK_STREAM) return "not a stream socket";
   // Nothing is inherited close-on-exec, but Node.js and Julia mark all that they inherit.
   const bool is_own = (fcntl(fd, F_GETFD) & FD_CLOEXEC) != 0 &&
-                      socket_identity(fd) != kept_socket && !is_pair_from_another_process(fd);
+                      socket_identity(fd) != kept_socket && !is_pair_from_another_process(fd) &&
+                      !is_relay_of_this_process(fd);
   return is_own ? "a socket that this process opened" : nullptr;
 }
 
@@ -77,43 +80,26 @@ bool has_live_socket(const Launch& launch) {
 // The environment that this Slurm task or batch script began with, if that can be read.
 class TaskStart {
  public:
-  TaskStart() {
-    if (task_) environment_ = concat('\0', read(*task_, "environ"));
-    if (!holds("SLURM_TASK_PID")) environment_.clear();  // The pid is of another node or job.
-  }
-
-  bool is_known() const { return !environment_.empty(); }
+  // Otherwise the pid is of another node or job.
+  bool is_known() const { return task_ > 0 && environment_.agrees_on("SLURM_TASK_PID"); }
 
   // Whether it already had the value that we have.
-  bool holds(const char* name) const {
-    const std::string_view value = environment_variable(name).value_or("");
-    return environment_.find(concat('\0', name, '=', value, '\0')) != std::string::npos;
-  }
+  bool holds(const char* name) const { return is_known() && environment_.agrees_on(name); }
 
   // Whether it is a batch script or salloc's shell. No variable tells, since these inherit those of
   // a step that submitted the job. The process above it does, and so does its control group.
   bool is_no_step() const {
-    if (!task_ || !is_known()) return false;
-    const std::string status = read(*task_, "status");
-    std::string_view rest = status;
-    rest.remove_prefix(std::min(rest.find("PPid:"), rest.size()));
-    take_until(rest, ':');
-    const int parent = parse_number<int>(trim(take_until(rest, '\n'))).value_or(0);
-    const std::string title = read(parent, "cmdline");
+    if (!is_known()) return false;
+    const std::string title = read_proc_file(parent_of(task_), "cmdline");
     const std::string job = concat("/job_", environment_variable("SLURM_JOB_ID").value_or(""));
     return (title.starts_with("slurmstepd") && contains_any(title, {".batch", ".interactive"})) ||
-           contains_any(read(*task_, "cgroup"), {job + "/step_batch", job + "/step_interactive"});
+           contains_any(read_proc_file(task_, "cgroup"),
+                        {job + "/step_batch", job + "/step_interactive"});
   }
 
  private:
-  static std::string read(int pid, const char* file) try {
-    return read_file(concat("/proc/", pid, '/', file));
-  } catch (const SystemError&) {
-    return {};
-  }
-
-  std::optional<int> task_ = environment_number("SLURM_TASK_PID");
-  std::string environment_;
+  int task_ = environment_number("SLURM_TASK_PID").value_or(0);
+  InitialEnvironment environment_{task_};
 };
 
 // Our own environment is the same whichever of srun and another launcher ran the other. The one
@@ -131,6 +117,20 @@ bool came_with_slurm_job(const Variables& names, const Launch& launch) {
     if (name != nullptr && environment_variable(name) && !start.holds(name)) return false;
   }
   return start.is_no_step() && !has_live_socket(launch);
+}
+
+// With one worker for each rank, the two launches are the same job.
+bool workers_are_the_ranks() {
+  for (const Variables& names : launchers) {
+    if (std::string_view(names.rank) == "RANK") continue;
+    if (std::string_view(names.rank) == "SLURM_PROCID" && !in_slurm_step()) continue;
+    const auto launch = read_launch(names);
+    if (!launch) continue;
+    if (launch->size && launch->size != environment_number("WORLD_SIZE")) return false;
+    return launch->rank == environment_number("RANK") ||
+           environment_number("LOCAL_WORLD_SIZE") == 1;
+  }
+  return false;
 }
 
 }  // namespace
@@ -185,6 +185,21 @@ std::optional<Launch> advertised_launch() {
   return first;
 }
 
+bool is_torchrun_worker() {
+  if (environment_number("WORLD_SIZE") <= 1 || !environment_number("RANK") ||
+      !environment_number("LOCAL_RANK") || workers_are_the_ranks()) {
+    return false;
+  }
+  // The variables are the same if a worker has run the other launcher. But then every process of
+  // this rank has had the worker's variables from its start.
+  const auto in_this_rank = ancestors_that_share(
+      {"PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMIX_NAMESPACE", "PMIX_RANK",
+       "UPMI_CONNECTOR", "UPMI_RANK", "SLURM_STEP_ID", "SLURM_PROCID", "PALS_APID", "FLUX_JOB_ID"});
+  return std::ranges::any_of(in_this_rank, [](int pid) {
+    return !InitialEnvironment(pid).agrees_on({"RANK", "WORLD_SIZE", "LOCAL_RANK"});
+  });
+}
+
 const char* require_pmi_server() {
   if (const char* variable = first_set({"PMI_FD", "PMI_PORT"})) return variable;
   throw Failure(UPMI_ENOMETHOD, "neither PMI_FD nor PMI_PORT is set");
@@ -217,11 +232,18 @@ std::optional<int> inherited_socket() {
 
 bool could_be_inherited(int fd) { return defect_of(fd) == nullptr; }
 
+bool is_relay_of_this_process(int fd) {
+  return maker_of(fd) == getpid() && fcntl(fd, F_GETOWN) == getpid();
+}
+
+void rule_out_mpi() { mpi_is_ruled_out = true; }
+bool may_load_mpi() { return !mpi_is_ruled_out; }
+
 void require_same_socket(int fd, ino_t identity) {
   if (socket_identity(fd) == identity) return;
   throw Failure(UPMI_ELAUNCHER, "descriptor ", fd,
-                " no longer leads to the launcher: other code in this process has closed it, as "
-                "MPI_Finalize does under any launcher but upmi; make this call before that");
+                " no longer leads to the launcher: other code in this process has closed it; "
+                "make this call before that, or leave the descriptor open");
 }
 
 void keep_from_children(int socket) {

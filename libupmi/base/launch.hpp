@@ -52,6 +52,11 @@ struct Launch {
 // In doubt it is one of several ranks, since a singleton by mistake goes unnoticed.
 std::optional<Launch> advertised_launch();
 
+// Whether torchrun, or a launcher like it, has started this process as one of several workers
+// inside one rank of another launcher, or with no other launcher. Any server that the variables
+// lead to is then that rank's, and knows nothing of the workers.
+bool is_torchrun_worker();
+
 // These return the variable that leads to the server, or throw UPMI_ENOMETHOD.
 const char* require_pmi_server();
 const char* require_pmix_server();
@@ -61,6 +66,14 @@ std::optional<int> inherited_socket();
 
 // Whether `fd` is a socket that a launcher may have given this process.
 bool could_be_inherited(int fd);
+
+// Whether `fd` leads to a relay of libupmi in this process: see plugins/simple/relay.hpp.
+bool is_relay_of_this_process(int fd);
+
+// Says that this process will start no MPI, as upmi's own programs know. Its clients then need no
+// relay, and send their finalize at once.
+void rule_out_mpi();
+bool may_load_mpi();
 
 // Throws UPMI_ELAUNCHER unless `fd` is still the socket that had this identity.
 void require_same_socket(int fd, ino_t identity);

@@ -4,6 +4,7 @@ base_lib = static_library(
     'errors.cpp',
     'failure.cpp',
     'launch.cpp',
+    'processes.cpp',
     'sockets.cpp',
     'system.cpp',
     'text.cpp',

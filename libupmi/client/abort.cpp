@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/waiting.hpp"
 #include "libupmi/client/selection.hpp"
@@ -33,6 +34,10 @@ constexpr auto output_patience = 250ms;
 std::atomic<pid_t> aborting_process{0};
 // A launcher's library may abort by calling exit, whose handlers may finalize.
 std::atomic<std::thread::id> aborting_thread;
+
+bool is_overtaking_abort() {
+  return aborting_process == getpid() && aborting_thread != std::this_thread::get_id();
+}
 
 bool has_room(int fd, std::chrono::milliseconds within) {
   pollfd watched{fd, POLLOUT, 0};
@@ -83,11 +88,23 @@ void start_watchdog(int code) {
   });
 }
 
+// exit(3) runs each handler once, so every thread that calls it needs a handler of its own.
+void hold_exit() {
+  if (!is_overtaking_abort()) return;
+  static_cast<void>(std::atexit(hold_exit));
+  give_way_to_abort();
+}
+
 void begin_abort(int code) {
   aborting_thread = std::this_thread::get_id();
   aborting_process = getpid();
   start_watchdog(code);
-  static_cast<void>(std::atexit(give_way_to_abort));
+  // A thread replaces the handler that it has taken, but others may get there before it has.
+  constexpr int simultaneous_exits = 256;
+  for (int count = 0; count < simultaneous_exits; ++count) {
+    static_cast<void>(std::atexit(hold_exit));
+    static_cast<void>(std::at_quick_exit(give_way_to_abort));
+  }
 }
 
 [[noreturn]] void tell_and_exit(Backend* backend, int rank, int code, const char* message) {
@@ -117,7 +134,7 @@ void begin_abort(int code) {
 }  // namespace
 
 void give_way_to_abort() noexcept {
-  if (aborting_process != getpid() || aborting_thread == std::this_thread::get_id()) return;
+  if (!is_overtaking_abort()) return;
   const Uncancellable uncancellable;
   while (true) pause();
 }
@@ -131,6 +148,7 @@ void abort_job(Backend* backend, int rank, int code, const char* message) noexce
 void join_and_abort(const upmi_plugin& simple, int code, const char* message) noexcept {
   const Uncancellable uncancellable;
   begin_abort(code);
+  rule_out_mpi();  // A relay would need a thread, and the lack of one may be why init failed.
   const upmi_deadline deadline = deadline_after(init_patience);
   Trace silent;
   std::unique_ptr<Backend> backend;

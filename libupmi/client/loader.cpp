@@ -2,14 +2,18 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <span>
 #include <vector>
 
 #include "libupmi/base/failure.hpp"
+#include "libupmi/base/launch.hpp"
+#include "libupmi/base/processes.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/layout.hpp"
 
@@ -67,6 +71,44 @@ std::string locate(const std::string& name) {
                 "; UPMI_PLUGIN_PATH adds directories");
 }
 
+// Whether this program was linked with -static. dlopen() then loads a second C library, in which
+// threads do not work.
+bool is_fully_static() {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives addresses as numbers.
+  const std::span segments(reinterpret_cast<const ElfW(Phdr)*>(getauxval(AT_PHDR)),
+                           getauxval(AT_PHNUM));
+  return std::ranges::none_of(segments, [](const auto& each) { return each.p_type == PT_INTERP; });
+}
+
+// The libpmix that the launcher runs on, unless the program or LD_LIBRARY_PATH has chosen one.
+// A process has room for only one, and an MPI library that is loaded later needs its launcher's.
+std::string launchers_libpmix() {
+  const char* const name = "libpmix.so.2";
+  if (getauxval(AT_SECURE) != 0 || dlopen(name, RTLD_LAZY | RTLD_NOLOAD) != nullptr) return {};
+  for (const auto folder : split(environment_variable("LD_LIBRARY_PATH").value_or(""), ':')) {
+    if (access(concat(folder, '/', name).c_str(), F_OK) == 0) return {};
+  }
+  const std::vector<int> wrappers = ancestors_that_share({"PMIX_NAMESPACE", "PMIX_RANK"});
+  const int launcher = wrappers.empty() ? getppid() : parent_of(wrappers.back());
+  const std::string maps = read_proc_file(launcher, "maps");
+  for (const std::string_view row : split(maps, '\n')) {
+    if (row.substr(row.rfind('/') + 1).starts_with(name)) {
+      return std::string(row.substr(std::min(row.find('/'), row.size())));
+    }
+  }
+  return {};
+}
+
+// Global, for the sake of plugins/pmix/open_mpi.hpp.
+void* load_pmix_plugin(const std::string& file) {
+  const auto load = [&] { return dlopen(file.c_str(), RTLD_NOW | RTLD_GLOBAL); };
+  if (const std::string path = pmix_server_is_ours() ? "" : launchers_libpmix(); !path.empty()) {
+    const std::unique_ptr<void, int (*)(void*)> libpmix(dlopen(path.c_str(), RTLD_NOW), dlclose);
+    if (void* const plugin = load()) return plugin;
+  }
+  return load();  // The launcher's may lack something that the plugin needs.
+}
+
 const char* missing_entry(const upmi_plugin& table) {
   if (table.open == nullptr) return "open";
   if (table.exchange == nullptr && table.put == nullptr) return "put";
@@ -83,8 +125,13 @@ const char* missing_entry(const upmi_plugin& table) {
 void LoadedPlugin::Unload::operator()(void* handle) const noexcept { dlclose(handle); }
 
 LoadedPlugin::LoadedPlugin(const std::string& name, const std::string& path) {
+  if (name == "pmix" && is_fully_static()) {
+    throw Failure(UPMI_ENOMETHOD,
+                  "a program that is linked with -static cannot load libpmix; link the C library "
+                  "dynamically, or put upmi broker between the launcher and the program");
+  }
   const std::string file = path.empty() ? locate(name) : path;
-  handle_.reset(dlopen(file.c_str(), RTLD_NOW));
+  handle_.reset(name == "pmix" ? load_pmix_plugin(file) : dlopen(file.c_str(), RTLD_NOW));
   if (!handle_) throw Failure(UPMI_ENOMETHOD, "cannot load ", printable(dlerror()));
 
   const auto* table = static_cast<const upmi_plugin*>(dlsym(handle_.get(), "upmi_plugin_table"));

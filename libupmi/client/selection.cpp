@@ -99,13 +99,19 @@ void refuse_pmix_in_place_of_simple() {
 // Why the method may be tried. Some libraries abort in their constructors, so this loads none.
 std::string justify(const Candidate& candidate, const upmi_plugin& simple, bool simple_failed) {
   if (candidate.excluded) throw Failure(UPMI_ENOMETHOD, "left out by the list of methods");
+  // A plugin may be made for torchrun, and single by name runs a process alone anywhere.
+  const bool may_serve_workers =
+      !is_standard(candidate.name) || (candidate.name == "single" && candidate.requested);
+  if (!may_serve_workers && is_torchrun_worker()) {
+    throw Failure(UPMI_ENOMETHOD, "it cannot reach the other workers");
+  }
   if (candidate.name == "pmix" && simple_failed) refuse_pmix_in_place_of_simple();
-  if (candidate.requested) return "requested by name";
   // A drop-in brings a table of its own, and may well be serving that MPI library.
   if (&simple == &plugins::simple_table &&
       (candidate.name == "simple" || candidate.name == "libpmi2")) {
     plugins::simple::require_room_beside_mpi();
   }
+  if (candidate.requested) return "requested by name";
   if (candidate.name == "single") return justify_singleton();
   if (candidate.name == "simple") return concat(require_pmi_server(), " is set");
   if (candidate.name == "pmix") return concat(require_pmix_server(), " is set");
@@ -124,6 +130,10 @@ std::unique_ptr<Backend> prepare(const Candidate& candidate, const upmi_plugin& 
 }
 
 std::string_view likely_fix(bool list_was_given) {
+  if (is_torchrun_worker()) {
+    return "RANK and WORLD_SIZE show that this process is a worker of torchrun, which serves no "
+           "PMI; start the workers with upmi start --torch in place of torchrun";
+  }
   if (in_slurm_step() && first_set({"PMI_FD", "PMIX_NAMESPACE"}) == nullptr) {
     return "try srun --mpi=pmi2";
   }

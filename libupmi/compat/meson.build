@@ -8,7 +8,7 @@ drop_in_lib = static_library(
   pic: true,
 )
 
-foreach name, sources : {'pmi': ['pmi.cpp'], 'pmi2': ['pmi2.cpp', pmi2_wire_source]}
+foreach name, sources : {'pmi': ['pmi.cpp'], 'pmi2': ['pmi2.cpp']}
   drop_in = shared_library(
     name,
     sources,

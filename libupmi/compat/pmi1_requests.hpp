@@ -6,7 +6,7 @@
 #include <string>
 
 #include "libupmi/compat/drop_in.hpp"
-#include "plugins/simple/simple.hpp"
+#include "plugins/simple/pmi1_wire.hpp"
 
 namespace upmi::compat {
 

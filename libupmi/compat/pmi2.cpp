@@ -6,7 +6,7 @@
 
 #include "libupmi/client/abort.hpp"
 #include "libupmi/compat/pmi1_requests.hpp"
-#include "plugins/simple/pmi2_wire.hpp"
+#include "plugins/simple/either_wire.hpp"
 
 using namespace upmi;
 using namespace upmi::compat;

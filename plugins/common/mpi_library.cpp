@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -22,104 +21,98 @@ __attribute__((weak, visibility("default"))) int PMPI_Finalized(int* answer);
 namespace upmi::plugins {
 namespace {
 
-struct Module {
-  std::string path;
-  bool can_start_mpi = false;
+using Stage = MpiLibrary::Stage;
+using LibraryHandle = std::unique_ptr<void, int (*)(void*)>;
 
-  std::string_view name() const { return std::string_view(path).substr(path.rfind('/') + 1); }
-};
-
-// The names of the symbols that a loaded module imports or exports.
-std::string_view symbol_names(const dl_phdr_info& module) {
-  ElfW(Addr) start = 0;
-  std::size_t size = 0;
-  for (const ElfW(Phdr) & segment : std::span(module.dlpi_phdr, module.dlpi_phnum)) {
-    if (segment.p_type != PT_DYNAMIC) continue;
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader holds addresses as numbers.
-    const auto* entry = reinterpret_cast<const ElfW(Dyn)*>(module.dlpi_addr + segment.p_vaddr);
-    for (; entry->d_tag != DT_NULL; ++entry) {
-      if (entry->d_tag == DT_STRTAB) start = entry->d_un.d_ptr;
-      if (entry->d_tag == DT_STRSZ) size = entry->d_un.d_val;
-    }
-  }
-  // The loader has relocated it, unless the section is read-only.
-  if (start < module.dlpi_addr) start += module.dlpi_addr;
-  return {reinterpret_cast<const char*>(start), size};  // NOLINT(performance-no-int-to-ptr)
-}
-
-std::vector<Module> loaded_modules(bool read_symbols) {
-  struct Listing {
-    bool read_symbols;
-    std::vector<Module> modules;
-  } listing{read_symbols};
-  const auto add = [](dl_phdr_info* module, std::size_t /*size*/, void* context) -> int {
-    using namespace std::string_view_literals;
-    Listing& into = *static_cast<Listing*>(context);
+std::vector<std::string> loaded_libraries() {
+  std::vector<std::string> paths;
+  const auto add = [](dl_phdr_info* module, std::size_t /*size*/, void* list) -> int {
     return guarded(nullptr, [&] {
-      const bool can_start =
-          into.read_symbols && contains_any(symbol_names(*module),
-                                            {"MPI_Init\0"sv, "MPI_Init_thread", "MPI_Session_init",
-                                             "mpi_init_\0"sv, "mpi_init_thread_", "mpi_init_f08"});
-      into.modules.push_back({module->dlpi_name, can_start});
+      static_cast<std::vector<std::string>*>(list)->emplace_back(module->dlpi_name);
     });
   };
-  if (dl_iterate_phdr(add, &listing) != 0) throw std::bad_alloc();
-  return std::move(listing.modules);
+  if (dl_iterate_phdr(add, &paths) != 0) throw std::bad_alloc();
+  return paths;
 }
 
-bool is_part_of_mpi(const Module& module) { return module.name().starts_with("libmpi"); }
-
-using Question = int (*)(int*);
-
-MpiLibrary::Stage ask_stage(Question initialized, Question finalized) {
-  const auto holds = [](Question ask) {
-    int answer = 0;
-    return ask != nullptr && ask(&answer) == 0 && answer != 0;
-  };
-  using Stage = MpiLibrary::Stage;
-  if (holds(finalized)) return Stage::finalized;
-  return holds(initialized) ? Stage::initialised : Stage::expected;
+bool has_name(std::string_view path, std::string_view prefix) {
+  return path.substr(path.rfind('/') + 1).starts_with(prefix);
 }
 
 // Python loads libraries where dlsym() alone would not look.
-std::optional<MpiLibrary::Stage> stage_of(const Module& module, MpiLibrary::Family family) {
-  const char* const mark =
-      family == MpiLibrary::Family::mpich ? "MPIR_Dup_fn" : "ompi_mpi_comm_world";
-  const std::unique_ptr<void, int (*)(void*)> library(
-      dlopen(module.path.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose);
-  if (!library || dlsym(library.get(), mark) == nullptr) return std::nullopt;
-  const auto find = [&](const char* name) {
-    return reinterpret_cast<Question>(dlsym(library.get(), name));
+LibraryHandle find_mpich(const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) {
+    if (!has_name(path, "libmpi")) continue;
+    LibraryHandle library(dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD), dlclose);
+    if (library && dlsym(library.get(), "MPIR_Dup_fn") != nullptr) return library;
+  }
+  return {nullptr, dlclose};
+}
+
+template <class... Arguments>
+auto function_in(const LibraryHandle& library, const char* name) {
+  return reinterpret_cast<int (*)(Arguments...)>(dlsym(library.get(), name));
+}
+
+Stage ask_stage(int (*initialized)(int*), int (*finalized)(int*)) {
+  const auto holds = [](int (*ask)(int*)) {
+    int answer = 0;
+    return ask != nullptr && ask(&answer) == 0 && answer != 0;
   };
-  return ask_stage(find("PMPI_Initialized"), find("PMPI_Finalized"));
+  if (holds(finalized)) return Stage::finalized;
+  return holds(initialized) ? Stage::initialised : Stage::unused;
+}
+
+// MPICH 4.0 and Intel MPI ignore MPIR_CVAR_PMI_VERSION. Ask only a library that is initialised.
+bool knows_version_variable(const LibraryHandle& library) {
+  const auto begin = function_in<int, int*>(library, "PMPI_T_init_thread");
+  const auto look_up = function_in<const char*, int*>(library, "PMPI_T_cvar_get_index");
+  const auto end = function_in<>(library, "PMPI_T_finalize");
+  int unused = 0;
+  if (begin == nullptr || look_up == nullptr || end == nullptr || begin(0, &unused) != 0) {
+    return false;
+  }
+  const bool is_known = look_up("MPIR_CVAR_PMI_VERSION", &unused) == 0;
+  end();
+  return is_known;
+}
+
+// Intel MPI loads its PMI library only in MPI_Init. No other MPI reads this variable.
+bool will_load_libpmi2(const LibraryHandle& library) {
+  if (!has_name(environment_variable("I_MPI_PMI_LIBRARY").value_or(""), "libpmi2")) return false;
+  if (!library) return true;
+  std::string version(8192, '\0');  // MPICH's MPI_MAX_LIBRARY_VERSION_STRING
+  int length = 0;
+  const auto describe = function_in<char*, int*>(library, "PMPI_Get_library_version");
+  return describe != nullptr && describe(version.data(), &length) == 0 &&
+         version.starts_with("Intel");
 }
 
 }  // namespace
 
-MpiLibrary MpiLibrary::find(Family family) {
-  if (environment_variable("UPMI_BESIDE_MPI") == "0") return {};
-  std::optional<Stage> stage;
-  std::string names(environment_variable("I_MPI_PMI_LIBRARY").value_or(""));
-  bool is_static = PMPI_Initialized != nullptr;
-  for (const Module& module : loaded_modules(false)) {
-    if (is_part_of_mpi(module)) is_static = false;
-    append(names, ' ', module.name());
-    if (!stage && is_part_of_mpi(module)) stage = stage_of(module, family);
-  }
-  if (is_static) stage = ask_stage(PMPI_Initialized, PMPI_Finalized);
-  if (!stage) return {};
-  // Slurm's libpmi talks to srun, and leaves PMI_FD alone.
-  if (pmi_server_is_slurms() && contains_any(names, {"libpmi.so"})) return {};
-  // Many programs have MPI only because HDF5 or the like links it.
-  const auto is_caller = [](const Module& each) {
-    return each.can_start_mpi && !is_part_of_mpi(each);
+MpiLibrary MpiLibrary::find() {
+  const std::vector<std::string> paths = loaded_libraries();
+  const auto is_loaded = [&](std::string_view prefix) {
+    return std::ranges::any_of(paths, [&](const auto& path) { return has_name(path, prefix); });
   };
-  if (stage == Stage::expected && !is_static &&
-      std::ranges::none_of(loaded_modules(true), is_caller)) {
-    return {};
+  // Slurm's libpmi talks to srun, and leaves PMI_FD alone.
+  if (is_loaded("libpmi.so") && pmi_server_is_slurms()) return {};
+
+  const LibraryHandle library = find_mpich(paths);
+  const bool is_static = PMPI_Initialized != nullptr && !is_loaded("libmpi");
+  MpiLibrary mpi;
+  if (library) {
+    mpi.stage = ask_stage(function_in<int*>(library, "PMPI_Initialized"),
+                          function_in<int*>(library, "PMPI_Finalized"));
+  } else if (is_static) {
+    mpi.stage = ask_stage(PMPI_Initialized, PMPI_Finalized);
   }
-  return {*stage, contains_any(names, {"libpmi2.so"}) ||
-                      environment_variable("MPIR_CVAR_PMI_VERSION") == "2"};
+  const bool can_be_asked = library && mpi.stage == Stage::initialised;
+  mpi.speaks_pmi2 = ((library || is_static) && is_loaded("libpmi2.so")) ||
+                    (!mpi.has_started() && will_load_libpmi2(library)) ||
+                    (environment_variable("MPIR_CVAR_PMI_VERSION") == "2" &&
+                     (!can_be_asked || knows_version_variable(library)));
+  return mpi;
 }
 
 }  // namespace upmi::plugins

@@ -1,20 +1,20 @@
-// An MPI library in this process, which needs the rank's connection too.
+// What an MPI library in this process has done with the rank's PMI connection so far.
+// Only MPICH and its relatives count: Open MPI speaks PMIx.
 #pragma once
 
 namespace upmi::plugins {
 
 struct MpiLibrary {
-  // MPICH and its relatives speak PMI, and Open MPI speaks PMIx.
-  enum class Family { mpich, open_mpi };
-  enum class Stage { absent, expected, initialised, finalized };
+  enum class Stage { unused, initialised, finalized };
 
-  // Looks at what is loaded now. A library in which nothing can call MPI_Init counts as absent, and
-  // so does one that reaches its launcher by another way, or that UPMI_BESIDE_MPI=0 disclaims.
-  static MpiLibrary find(Family family = Family::mpich);
+  // Asks the library that is loaded now. If there is none, or it reaches the launcher by another
+  // way, the stage is `unused`.
+  static MpiLibrary find();
 
-  bool has_started() const { return stage >= Stage::initialised; }
+  bool has_started() const { return stage != Stage::unused; }
 
-  Stage stage = Stage::absent;
+  Stage stage = Stage::unused;
+  // Before MPI has started, this is what its settings and the loaded libraries ask for.
   bool speaks_pmi2 = false;
 };
 

@@ -8,6 +8,7 @@
 #include "libupmi/base/waiting.hpp"
 #include "plugins/builtin.hpp"
 #include "plugins/common/foreign.hpp"
+#include "plugins/common/rank_claim.hpp"
 #include "plugins/common/table.hpp"
 
 namespace upmi::plugins {
@@ -88,6 +89,7 @@ class Libpmi {
 
   Libpmi(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
       : pmi_(std::make_shared<Pmi1Library>(host)) {
+    if (pmi_->file.has(slurm_symbol)) claim_slurm_task();
     call_foreign(deadline, [pmi = pmi_] { join(*pmi); });
     job.rank = pmi_->rank;
     job.rank_count = pmi_->size;

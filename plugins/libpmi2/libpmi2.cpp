@@ -4,9 +4,11 @@
 #include <memory>
 #include <string>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/waiting.hpp"
 #include "plugins/builtin.hpp"
 #include "plugins/common/foreign.hpp"
+#include "plugins/common/rank_claim.hpp"
 #include "plugins/common/table.hpp"
 
 namespace upmi::plugins {
@@ -64,6 +66,7 @@ class Libpmi2 {
 
   Libpmi2(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
       : pmi_(std::make_shared<Pmi2Library>(host)) {
+    if (pmi_server_is_slurms()) claim_slurm_task();
     call_foreign(deadline, [pmi = pmi_] { join(*pmi); });
     job.rank = pmi_->rank;
     job.rank_count = pmi_->size;

@@ -6,6 +6,7 @@
 #include <pmix.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <map>
@@ -17,8 +18,10 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/fast.hpp"
-#include "plugins/common/mpi_library.hpp"
+#include "plugins/common/rank_claim.hpp"
 #include "plugins/common/table.hpp"
+#include "plugins/pmix/open_mpi.hpp"
+#include "plugins/pmix/server_connection.hpp"
 
 namespace upmi::plugins {
 namespace {
@@ -52,8 +55,8 @@ struct Clients {
   std::atomic<pid_t> process = 0;
   std::mutex mutex;
   int open = 0;
-  int left_open = 0;  // Destroyed without a finalize.
-  int deferred = 0;   // Finalized, but libpmix is told only at exit.
+  int left_open = 0;          // Destroyed without a finalize.
+  pmix::ServerSocket socket;  // If a client's init opened it, under another launcher's server.
   int overlapped = 0;
   bool init_is_stuck = false;
   // The server keeps a job's bundles, so a later client must not reuse their keys.
@@ -62,20 +65,20 @@ struct Clients {
 };
 constinit Clients clients;
 
-// Other servers of libpmix 4 have no job data for a rank that connects a second time, as a later
-// MPI_Init would.
-bool must_stay_connected() {
-  return !pmix_server_is_ours() &&
-         MpiLibrary::find(MpiLibrary::Family::open_mpi).stage == MpiLibrary::Stage::expected;
+// A server would take a worker of this rank for the rank itself.
+void claim_pmix_rank() {
+  if (const auto ancestor = pmix::connected_ancestor()) throw rank_is_taken_by(*ancestor);
+  // upmi's server refuses a second process itself, and takes a new one after a finalize.
+  if (pmix_server_is_ours()) return;
+  claim_rank(concat(pmix::server_uri(), ' ', environment_variable("PMIX_NAMESPACE").value_or(""),
+                    ' ', environment_variable("PMIX_RANK").value_or("")));
 }
 
-void defer_finalize() {
-  const auto finalize = [] {
-    if (clients.process != getpid()) return;
-    for (; clients.deferred > 0; --clients.deferred) PMIx_Finalize(nullptr, 0);
-  };
-  const std::lock_guard lock(clients.mutex);
-  if (clients.deferred++ == 0 && std::atexit(finalize) != 0) throw std::bad_alloc();
+// Once a rank has finalized, the shared-memory store of libpmix 4 lacks data that MPI_Init needs.
+// The server's own store still has it. Replacing a variable's value is safe beside other threads.
+void avoid_shared_store() {
+  const std::string_view stores = environment_variable("PMIX_GDS_MODULE").value_or("");
+  if (stores.starts_with("ds") && stores.ends_with(",hash")) setenv("PMIX_GDS_MODULE", "hash", 1);
 }
 
 // Shared with calls that may be abandoned at a deadline.
@@ -164,11 +167,21 @@ class Pmix {
     }
     const std::lock_guard lock(clients.mutex);
     if (clients.init_is_stuck) throw Failure(UPMI_ESTATE, "an earlier init is still running");
+    claim_pmix_rank();
+    pmix::redirect_loaded_open_mpi();
+    const bool may_reconnect = !pmix_server_is_ours();
+    const auto earlier =
+        may_reconnect ? pmix::sockets_to_server() : std::vector<pmix::ServerSocket>();
     try {
       call_foreign(deadline, [pmix = pmix_] { pmix->join(); });
     } catch (const Failure& failure) {
       clients.init_is_stuck = failure.status == UPMI_ETIMEDOUT;
       throw;
+    }
+    if (may_reconnect) {
+      for (const pmix::ServerSocket& socket : pmix::sockets_to_server()) {
+        if (std::ranges::count(earlier, socket) == 0) clients.socket = socket;
+      }
     }
     // This init keeps the count above zero, so these return at once.
     for (; clients.left_open > 0; --clients.left_open) PMIx_Finalize(nullptr, 0);
@@ -222,15 +235,16 @@ class Pmix {
   }
 
   void finalize(upmi_deadline deadline) {
-    if (must_stay_connected()) {
-      defer_finalize();
-      return leave(true);
-    }
-    const bool is_unknown = last_barrier_ == barrier_at_init_ && pmix_server_is_ours();
+    const bool is_ours = pmix_server_is_ours();
+    const bool is_unknown = last_barrier_ == barrier_at_init_ && is_ours;
     call_foreign(deadline, [pmix = pmix_, is_unknown] {
       if (is_unknown) pmix->commit(0, "");
-      check_pmix("PMIx_Finalize", PMIx_Finalize(nullptr, 0));
+      const std::lock_guard lock(clients.mutex);
+      pmix::finalize_without_hanging_up(
+          clients.open == 1 ? clients.socket : pmix::ServerSocket{},
+          [] { check_pmix("PMIx_Finalize", PMIx_Finalize(nullptr, 0)); });
     });
+    if (!is_ours) avoid_shared_store();
     leave(true);
   }
 

@@ -85,6 +85,15 @@ std::string_view Channel::read(std::size_t size, upmi_deadline deadline) {
   return std::string_view(received_).substr(consumed_ - size, size);
 }
 
+std::string_view Channel::read_some(upmi_deadline deadline) {
+  if (consumed_ == received_.size()) receive(deadline);
+  return read(received_.size() - consumed_, deadline);
+}
+
+void Channel::await_hang_up(upmi_deadline deadline) const {
+  is_ready(socket_, POLLRDHUP, deadline);
+}
+
 bool Channel::has_input(upmi_deadline deadline) const {
   return consumed_ < received_.size() || is_ready(socket_, POLLIN, deadline);
 }

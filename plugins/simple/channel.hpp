@@ -3,6 +3,7 @@
 
 #include <upmi/plugin.h>
 
+#include <atomic>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -15,8 +16,8 @@ namespace upmi::plugins::simple {
 class Channel {
  public:
   // Borrows the socket, and leaves its blocking mode alone. Nothing is sent once the descriptor
-  // has lost that identity.
-  Channel(int socket, ino_t identity) : socket_(socket), identity_(identity) {}
+  // has lost that identity. The socket may move to another descriptor meanwhile.
+  Channel(const std::atomic<int>& socket, ino_t identity) : socket_(socket), identity_(identity) {}
 
   // One write if the socket has room: Slurm takes each read as a request. Any thread may send.
   void send(std::string_view bytes, upmi_deadline deadline);
@@ -24,9 +25,13 @@ class Channel {
   // The views hold until the next read. A line comes without its line feed.
   std::string_view read_line(upmi_deadline deadline);
   std::string_view read(std::size_t size, upmi_deadline deadline);
+  std::string_view read_some(upmi_deadline deadline);
 
   // Whether a read would find something by the deadline.
   bool has_input(upmi_deadline deadline) const;
+
+  // Returns once the launcher has closed the connection, or at the deadline.
+  void await_hang_up(upmi_deadline deadline) const;
 
   // Whether the launcher has read all that was sent.
   bool is_drained() const;
@@ -37,7 +42,7 @@ class Channel {
  private:
   void receive(upmi_deadline deadline);
 
-  int socket_;
+  const std::atomic<int>& socket_;
   ino_t identity_;
   std::mutex sending_;
   bool cut_short_ = false;

@@ -15,6 +15,7 @@
 #include "libupmi/base/sockets.hpp"
 #include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/connector.hpp"
+#include "plugins/common/rank_claim.hpp"
 #include "plugins/simple/channel.hpp"
 
 namespace upmi::plugins::simple {
@@ -91,6 +92,32 @@ std::shared_ptr<Connection> claim_private(int connector, upmi_deadline deadline)
   return connection;
 }
 
+// Needs the lock of the claims.
+bool relay_reaches_launcher(const Claims& own) {
+  return own.shared && own.shared->relay != nullptr && own.shared->is_intact() &&
+         !is_ready(own.shared->socket, POLLRDHUP, 0);
+}
+
+std::shared_ptr<Connection> claim_shared(std::optional<int> inherited, upmi_deadline deadline) {
+  if (!inherited) {
+    const std::string_view port = environment_variable("PMI_PORT").value_or("");
+    claim_rank(concat(port, ' ', environment_variable("PMI_ID").value_or("")));
+    return std::make_shared<Connection>(-1, connect_to(port, deadline));
+  }
+  auto connection = std::make_shared<Connection>(*inherited, Descriptor());
+  connection->is_relayed = is_relay_of_this_process(*inherited);
+  connection->is_slurms = !connection->is_relayed && pmi_server_is_slurms();
+  claim_rank(concat("socket ", connection->identity));
+  // A child, which gets no PMI_FD, would turn to Slurm's libpmi.
+  if (connection->is_slurms) claim_slurm_task();
+  keep_from_children(*inherited);
+  return connection;
+}
+
+Failure belongs_to_parent() {
+  return Failure(UPMI_ESTATE, "the PMI connection belongs to the process that forked this one");
+}
+
 }  // namespace
 
 Connection::Connection(int inherited, Descriptor opened)
@@ -106,35 +133,36 @@ bool Connection::is_intact() const { return socket_identity(socket) == identity;
 
 // A socket's owner is whom it would send SIGIO to, which nobody asks of this one.
 void Connection::set_mark(bool in_use) const {
-  if (!is_private && is_intact()) fcntl(socket, F_SETOWN, in_use ? getpid() : 0);
+  if (!is_private && !is_relayed && is_intact()) fcntl(socket, F_SETOWN, in_use ? getpid() : 0);
 }
 
 bool Connection::is_marked() const { return !is_private && fcntl(socket, F_GETOWN) == getpid(); }
 
 bool has_connector() { return find_connector().has_value(); }
 
+bool has_relay() {
+  const std::lock_guard lock(claims().mutex);
+  return relay_reaches_launcher(claims());
+}
+
 std::shared_ptr<Connection> claim_connection(upmi_deadline deadline) {
+  Claims& own = claims();
+  const std::lock_guard lock(own.mutex);
+  if (relay_reaches_launcher(own)) {
+    if (own.process != getpid()) throw belongs_to_parent();
+    return own.shared;
+  }
   const std::optional<int> connector = find_connector();
   const std::optional<int> inherited = connector ? connector : inherited_socket();
   const ino_t launcher = inherited ? socket_identity(*inherited) : 0;
-
-  Claims& own = claims();
-  const std::lock_guard lock(own.mutex);
   if (own.process != 0 && own.launcher == launcher && own.process != getpid()) {
-    throw Failure(UPMI_ESTATE, "the PMI connection belongs to the process that forked this one");
+    throw belongs_to_parent();
   }
   if (own.launcher != launcher) own.shared = nullptr;
   own.process = getpid();
   own.launcher = launcher;
   if (connector) return claim_private(*connector, deadline);
-  if (own.shared) return own.shared;
-  if (inherited) {
-    keep_from_children(*inherited);
-    own.shared = std::make_shared<Connection>(*inherited, Descriptor());
-  } else {
-    own.shared = std::make_shared<Connection>(
-        -1, connect_to(environment_variable("PMI_PORT").value_or(""), deadline));
-  }
+  if (!own.shared) own.shared = claim_shared(inherited, deadline);
   return own.shared;
 }
 

@@ -1,8 +1,5 @@
 #include "plugins/simple/link.hpp"
 
-#include <unistd.h>
-
-#include <cstdlib>
 #include <thread>
 
 #include "libupmi/base/launch.hpp"
@@ -14,6 +11,7 @@
 #include "plugins/common/mpi_library.hpp"
 #include "plugins/common/table.hpp"
 #include "plugins/simple/beside_mpi.hpp"
+#include "plugins/simple/relay.hpp"
 
 namespace upmi::plugins::simple {
 namespace {
@@ -36,30 +34,10 @@ void require_usable(const Connection& connection) {
   }
 }
 
-// An MPI library that has not started yet may never do so, and then the finalize is still ours to
-// send. There is one such connection at most.
-void finalize_at_exit(std::shared_ptr<Connection> connection) {
-  static auto* const owed = new std::shared_ptr<Connection>;
-  static const pid_t process = getpid();
-  if (std::exchange(*owed, std::move(connection))) return;
-  const auto send = [] {
-    guarded(nullptr, [] {
-      if (getpid() != process || MpiLibrary::find().has_started()) return;
-      Connection& last = **owed;
-      const upmi_deadline deadline = deadline_after(std::chrono::seconds(10));
-      const std::unique_lock turn(last.turn, std::try_to_lock);
-      if (!turn || last.condition != Condition::open || last.clients > 0) return;
-      Channel channel(last.socket, last.identity);
-      channel.send(line("finalize"), deadline);
-      channel.read_line(deadline);
-    });
-  };
-  if (std::atexit(send) != 0) throw std::bad_alloc();
-}
-
 }  // namespace
 
 void Link::probe(const upmi_host& /*host*/) {
+  if (has_relay()) return;
   const bool is_private = has_connector();
   if (!is_private) require_not_closed_by_mpi();
   if (is_private || inherited_socket()) {
@@ -98,22 +76,37 @@ void Link::join(upmi_deadline deadline) {
   require_usable(connection);
   const bool is_open = connection.condition == Condition::open;
   // With upmi's server, each would take the shared memory that is meant for the other.
-  if (is_open ? connection.takes_inits && connection.clients > 0 : connection.is_marked()) {
-    throw Failure(
-        UPMI_ESTATE,
-        "another client in this process holds the rank's only PMI connection; finalize "
-        "that one first, or launch with upmi start and no wrapper that closes descriptors");
+  const bool is_held =
+      is_open ? connection.takes_inits && connection.clients > 0 : connection.is_marked();
+  // A relay serves a drop-in as it does MPI. A second copy's clients would reuse the first's keys.
+  if (is_held && !(connection.is_relayed && role_ == Role::drop_in)) {
+    throw Failure(UPMI_ESTATE,
+                  is_open ? "another client in this process holds the rank's only PMI connection; "
+                            "finalize that one first, or launch with upmi start and no wrapper "
+                            "that closes descriptors"
+                          : "another copy of libupmi in this process holds the rank's only PMI "
+                            "connection; use the shared libupmi throughout, make its client before "
+                            "a drop-in's init, or launch with upmi start");
   }
-  const bool mpi_is_in =
-      role_ == Role::runtime && !connection.is_private && MpiLibrary::find().has_started();
-  if (is_open && connection.takes_inits && !mpi_is_in) end_session(false, deadline);
+  const bool may_meet_mpi = role_ == Role::runtime && !connection.is_private;
+  const MpiLibrary mpi = may_meet_mpi ? MpiLibrary::find() : MpiLibrary{};
+  if (is_open && connection.takes_inits && !mpi.has_started()) end_session(false, deadline);
   if (connection.rank < 0) learn_place(deadline);
   // Slurm would not answer another init. upmi's server says more in its answer than yes.
   const bool needs_no_init =
-      is_open ? !connection.takes_inits : mpi_is_in && pmi_server_is_slurms();
-  if (!needs_no_init) greet(deadline);
+      is_open ? !connection.takes_inits : mpi.has_started() && connection.is_slurms;
+  if (!needs_no_init) {
+    greet(deadline);
+  } else if (is_open && connection.version != version_) {
+    throw VersionRefused(connection.version);
+  }
   connection.condition = Condition::open;
+  connection.version = version_;
   connection.set_mark(true);
+  if (may_meet_mpi && may_load_mpi() && !connection.takes_inits && connection.relay == nullptr) {
+    Relay::install(connection_, mpi.stage == MpiLibrary::Stage::initialised);
+  }
+  if (Relay* relay = connection.relay) relay->set_clients_finalized(false);
   predecessors_ = connection.past_clients++;
   ++connection.clients;
   is_client_ = true;
@@ -125,14 +118,15 @@ void Link::finalize(upmi_deadline deadline) {
   segments_.clear();
   is_client_ = false;
   if (--connection.clients > 0) return;
-  const MpiLibrary mpi =
-      role_ == Role::runtime && !connection.is_private ? MpiLibrary::find() : MpiLibrary{};
-  if (mpi.stage == MpiLibrary::Stage::absent || (connection.takes_inits && !mpi.has_started())) {
-    return end_session(role_ == Role::runtime, deadline);
+  if (Relay* relay = connection.relay) {
+    require_same_socket(connection.socket, connection.identity);
+    return relay->set_clients_finalized(true);
   }
-  connection.set_mark(false);
-  // One that has started sends the finalize itself, or has done so.
-  if (!mpi.has_started()) finalize_at_exit(connection_);
+  // Under upmi's server without the connector, an MPI library that has started sends the finalize.
+  if (role_ == Role::runtime && !connection.is_private && MpiLibrary::find().has_started()) {
+    return connection.set_mark(false);
+  }
+  end_session(role_ == Role::runtime, deadline);
 }
 
 void Link::end_session(bool of_runtime, upmi_deadline deadline) {
@@ -187,11 +181,14 @@ void Link::greet(upmi_deadline deadline) {
   try {
     send(init, deadline);
     const bool asked_more =
-        version_ == 1 && pmi_server_is_slurms() && ask_more_if_unanswered(deadline);
+        version_ == 1 && connection.is_slurms && ask_more_if_unanswered(deadline);
     read_reply("response_to_init", deadline);
-    if (version_ == 2 && (!succeeded(reply_) || reply_.number("pmi_version") == 1)) {
-      connection.condition = Condition::fresh;
-      throw VersionRefused();
+    const int other_version = version_ == 1 ? 2 : 1;
+    if (reply_.number("pmi_version") == other_version || (version_ == 2 && !succeeded(reply_))) {
+      // Slurm names the version of the node's first task, and expects no further init.
+      connection.condition = connection.is_slurms ? Condition::open : Condition::fresh;
+      connection.version = other_version;
+      throw VersionRefused(other_version);
     }
     connection.condition = Condition::spent;
     accepted(reply_, "init");
@@ -199,6 +196,8 @@ void Link::greet(upmi_deadline deadline) {
       read_reply("maxes", deadline);
       return;
     }
+  } catch (const VersionRefused&) {
+    throw;
   } catch (const Failure& failure) {
     if (failure.status != UPMI_ELAUNCHER) throw;
     if (connection.is_private) {
@@ -234,13 +233,15 @@ void Link::send_abort(std::string_view request) {
   const bool is_hydra = !offer_ && first_set({"MPI_LOCALNRANKS"});
   if (is_hydra) std::this_thread::sleep_for(std::chrono::milliseconds{200});
   // Slurm takes each read as one request, and would miss an abort behind another thread's barrier.
-  const bool is_slurm = !offer_ && pmi_server_is_slurms();
+  const bool is_slurm = !offer_ && connection_->is_slurms;
   constexpr int most_naps = 3000;
   for (int naps = 0; is_slurm && naps < most_naps && !channel_.is_drained(); ++naps) {
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
   }
   channel_.send(request, UPMI_NO_DEADLINE);
   trace_request(request);
+  // Hydra takes an exit for a failure of its own kind, and may act on that before the abort.
+  if (is_hydra) channel_.await_hang_up(deadline_after(std::chrono::seconds(3)));
 }
 
 const wire::Fields& Link::request(std::string_view line, std::string_view reply_command,
@@ -297,7 +298,7 @@ void Link::abort_with_code(int code, std::string_view message) {
   // Hydra crashes without a code, and turns 256 into success. Flux shows the message; the others
   // have no use for one, and do not all survive its spaces.
   const bool is_hydra_or_slurm =
-      first_set({"MPI_LOCALNRANKS"}) != nullptr || pmi_server_is_slurms();
+      first_set({"MPI_LOCALNRANKS"}) != nullptr || connection_->is_slurms;
   const bool says_why =
       !message.empty() &&
       (!is_hydra_or_slurm || first_set({"FLUX_PMI_LIBRARY_PATH", "FLUX_JOB_ID"}) != nullptr);

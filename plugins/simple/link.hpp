@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "libupmi/base/failure.hpp"
 #include "libupmi/wire/fields.hpp"
 #include "plugins/simple/channel.hpp"
 #include "plugins/simple/connection.hpp"
@@ -26,8 +27,11 @@ struct Offer {
 // rank goes on after its finalize.
 enum class Role { runtime, drop_in };
 
-// From a server that has no PMI-2. The connection is then ready for an init of version 1.
-struct VersionRefused : std::exception {};
+// The connection is then ready for a link of the other wire version.
+struct VersionRefused : Failure {
+  explicit VersionRefused(int served)
+      : Failure(UPMI_ELAUNCHER, "the launcher serves only PMI-", served, " to this rank") {}
+};
 
 class Link {
  public:
@@ -55,7 +59,7 @@ class Link {
   void send_abort(std::string_view request);
   void abort_with_code(int code, std::string_view message);
 
-  // Ends the session, unless something else in this process still needs it.
+  // Ends the session, unless something else in this process needs it, or may do so later.
   void finalize(upmi_deadline deadline);
 
   bool is_fast() const { return fast_; }

@@ -4,8 +4,8 @@
 
 namespace upmi::plugins::simple {
 
-Pmi2Wire::Pmi2Wire(const upmi_host& host, upmi_deadline deadline, upmi_job& job)
-    : link_(host, 2, Role::drop_in, deadline) {
+Pmi2Wire::Pmi2Wire(const upmi_host& host, upmi_deadline deadline, upmi_job& job, Role role)
+    : link_(host, 2, role, deadline) {
   Request hello("fullinit");
   if (const auto id = environment_variable("PMI_JOBID")) hello.with("pmijobid", *id);
   hello.with("pmirank", link_.rank()).with("threaded", "FALSE");
@@ -70,18 +70,5 @@ std::optional<std::string_view> Pmi2Wire::look_up(const Request& request, upmi_d
   if (!succeeded(reply) || reply.find("found") == "FALSE") return std::nullopt;
   return reply.find("value");
 }
-
-EitherWire::EitherWire(const upmi_host& host, upmi_deadline deadline, upmi_job& job) {
-  try {
-    // Flux would refuse, and warn the user of Slurm's library.
-    if (!environment_variable("FLUX_PMI_LIBRARY_PATH"))
-      pmi2 = std::make_unique<Pmi2Wire>(host, deadline, job);
-  } catch (const VersionRefused&) {
-    trace(host, "the launcher has only PMI-1");
-  }
-  if (!pmi2) pmi1 = std::make_unique<Pmi1Wire>(host, deadline, job);
-}
-
-constinit const upmi_plugin either_wire_table = table_for<EitherWire>();
 
 }  // namespace upmi::plugins::simple

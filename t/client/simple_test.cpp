@@ -51,11 +51,13 @@ struct Server {
   }
 
   // Reads requests until `text` has come.
-  void await(std::string_view text) const {
-    for (std::string requests; requests.find(text) == std::string::npos; requests += heard()) {
+  std::string await(std::string_view text) const {
+    std::string requests;
+    for (; requests.find(text) == std::string::npos; requests += heard()) {
       pollfd readable{near.get(), POLLIN, 0};
       REQUIRE(poll(&readable, 1, 30'000) == 1);
     }
+    return requests;
   }
 
   void open_fast_barrier(int keep, std::initializer_list<upmi::wire::fast::Record> records) const {
@@ -212,20 +214,22 @@ TEST_CASE("the default timeout is the one of init") {
   check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ETIMEDOUT, "timed out after 20");
 }
 
-TEST_CASE("clients share a foreign server's one init, and the last sends the finalize") {
+TEST_CASE("clients share a foreign server's one init, and its finalize waits for the exit") {
   const Server server(hydra_greeting);
-  {
+  const std::string_view limits = hydra_greeting.substr(hydra_greeting.find("cmd=maxes"));
+  const Child rank([&] {
     upmi::Client first;
-    CHECK_THAT(server.heard(), Catch::StartsWith("cmd=init"));
-    server.say(hydra_greeting.substr(hydra_greeting.find("cmd=maxes")));
+    server.say(limits);
     upmi::Client second;
     first.finalize();
-    CHECK(server.heard() == "cmd=get_maxes\ncmd=get_my_kvsname\n");
-    server.say("cmd=finalize_ack\n");
     second.finalize();
-    CHECK(server.heard() == "cmd=finalize\n");
-  }
-  check_failure(failure_of_init(), UPMI_ESTATE, "allows only one init");
+    server.say(limits);
+    upmi::Client().finalize();
+  });
+  CHECK(rank.exit_status() == 0);
+  const std::string asks = "cmd=get_maxes\ncmd=get_my_kvsname\n";
+  CHECK(server.await("cmd=finalize\n") == upmi::concat("cmd=init pmi_version=1 pmi_subversion=1\n",
+                                                       asks, asks, asks, "cmd=finalize\n"));
 }
 
 TEST_CASE("a Slurm that ignores an init is told from one that is slow") {

@@ -65,7 +65,7 @@ def test_a_slow_server_does_not_miss_that_abort(pairing, contract):
 
 
 @on("upmi", "hydra", "slurm-libpmi")
-@pytest.mark.parametrize("ending", ["finalize _exit", "destroy _exit", "exit"])
+@pytest.mark.parametrize("ending", ["finalize _exit", "destroy _exit", "exit", "exits"])
 def test_no_thread_overtakes_an_abort(pairing, contract, ending):
     result = pairing.run_to_abort(contract, "begin-abort", *ending.split())
     assert result.status == 9 if pairing.launcher == "upmi" else result.status != 0
@@ -109,8 +109,13 @@ def test_clients_in_a_row_leak_nothing(pairing, contract):
     assert pairing.run(contract, "generations").status == 0
 
 
-@on("hydra", "slurm-simple", "slurm-libpmi2")
-def test_a_second_init_is_a_clear_error_elsewhere(pairing, contract):
+@on("hydra", "slurm-simple", "openmpi")
+def test_a_client_may_follow_another_elsewhere(pairing, contract):
+    assert pairing.run(contract, "collectives", "second-init", "collectives").status == 0
+
+
+@on("slurm-libpmi2")
+def test_a_second_init_through_a_launchers_library_is_a_clear_error(pairing, contract):
     result = pairing.run(contract, "second-init")
     assert result.status != 0
     assert "allows only one init" in result.stderr
@@ -181,6 +186,26 @@ def test_a_rank_without_its_socket_does_not_stray_to_pmix(start, need, contract,
     result = start.run("-n", 2, "bash", "-c", script, env={"UPMI_METHODS": methods})
     assert result.status == 1
     assert "usually a wrapper closed it" in result.stderr
+
+
+def test_a_pmi_port_that_only_stops_mpich_leaves_pmix(start, need, contract):
+    need("pmix")
+    port = "upmi-offers-this-job-no-PMI"
+    result = start.run("--pmi=pmix", "-n", 2, "env", f"PMI_PORT={port}", contract, "locality")
+    assert result.stdout.count("method=pmix") == 2
+
+
+def test_a_fully_static_program_is_told_how_to_reach_pmix(
+    run, need, upmi, compile_c, source_dir, build_dir
+):
+    need("pmix", "openmpi")
+    flags = [f"-I{source_dir}/libupmi/include", f"{build_dir}/libupmi/libupmi.a", "-lstdc++", "-lm"]
+    ring = compile_c(source_dir / "examples/ring.c", "-static", *flags)
+    mpirun = ["mpirun.openmpi", "--oversubscribe", "-n"]
+    result = run(*mpirun, 1, ring, env={"UPMI_PLUGIN_PATH": build_dir / "plugins"})
+    assert result.status == 1
+    assert "linked with -static cannot load libpmix" in result.stderr
+    assert run(*mpirun, 1, upmi, "broker", "-n", 2, ring).stdout.count("hello from") == 2
 
 
 def test_mpirun_inside_upmi_start_serves_its_own_ranks(start, need, contract):

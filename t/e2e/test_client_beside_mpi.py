@@ -1,11 +1,14 @@
 """libupmi in one process with an MPI library, and with itself."""
 
+import subprocess
+
 import pytest
 
 import harness
+from pairings import on
 import peers
 
-# M and m init and finalize MPI, U and u a client, and V and v another. S opens sockets.
+# M and m init and finalize MPI, U and u a client, and V and v another. See beside_mpi.c.
 ORDERS = ["UuMm", "UMum", "UMmu", "MUum", "MUmu", "MmUu", "MmSUu"]
 BOTH_WORKED = "mpi=1 upmi=1\n"
 
@@ -13,6 +16,36 @@ BOTH_WORKED = "mpi=1 upmi=1\n"
 @pytest.fixture
 def program(build_for, with_libupmi):
     return lambda mpi: build_for(mpi, "beside_mpi.c", *with_libupmi)
+
+
+@pytest.fixture
+def loading(build_for, compile_c, with_libupmi):
+    """The same program, which links no MPI and loads one at its first M."""
+
+    def build(mpi):
+        part = build_for(mpi, "beside_mpi_part.c", "-shared", "-fPIC")
+        return "env", f"MPI_PART={part}", compile_c("beside_mpi.c", "-DLOADS_MPI", *with_libupmi)
+
+    return build
+
+
+def launcher_of(mpi):
+    if mpi in ("mpich", "intel", "openmpi"):
+        return "mpirun.openmpi" if mpi == "openmpi" else "mpiexec.hydra"
+    return peers.conda_peer(peers.CONDA_MPIS[mpi][0]) / "bin/mpiexec"
+
+
+def on_slurm(mpi):
+    """As sites set Intel MPI up for srun, where it then speaks PMI-2."""
+    if mpi != "intel":
+        return []
+    peers.need("libpmi2")
+    library = subprocess.check_output(["cc", "-print-file-name=libpmi2.so"], text=True).strip()
+    return ["env", f"I_MPI_ROOT={peers.conda_peer('impi_rt')}", f"I_MPI_PMI_LIBRARY={library}"]
+
+
+def run_two(pairing, *argv):
+    return pairing.place.run(*pairing.command[:-1], 2, *argv)
 
 
 def outcomes(run, orders):
@@ -41,12 +74,52 @@ def test_a_static_libupmi_works_too(start, compile_mpi, source_dir, build_dir):
     assert found == dict.fromkeys(ORDERS, (0, BOTH_WORKED))
 
 
-def test_every_order_works_under_open_mpis_mpirun(run, program):
-    mpirun = ["mpirun.openmpi", "--oversubscribe", "-n", 2, program("openmpi")]
+@pytest.mark.parametrize("mpi", ["openmpi", "openmpi5"])
+def test_every_order_works_under_open_mpis_mpirun(run, program, mpi):
+    mpirun = [launcher_of(mpi), "--oversubscribe", "-n", 2, program(mpi)]
     orders = [*ORDERS, "UVMumv"]
     found = outcomes(lambda order: run(*mpirun, order), orders)
     assert found == dict.fromkeys(orders, (0, BOTH_WORKED))
-    assert run(*mpirun, "Uu").status == 0
+
+
+@pytest.mark.parametrize(
+    "launcher, mpi",
+    [
+        (["mpirun.openmpi", "--oversubscribe"], "openmpi"),
+        (["openmpi5", "--oversubscribe"], "openmpi5"),
+        (["srun", "--mpi=pmix"], "openmpi"),
+        (["srun", "--mpi=pmi2"], "mpich"),
+        (["mpiexec.hydra"], "mpich"),
+        (["mpiexec.hydra", "-pmi-port"], "mpich"),
+    ],
+    ids=["openmpi", "openmpi5", "slurm-pmix", "slurm-pmi2", "hydra", "hydra-port"],
+)
+def test_mpi_may_be_loaded_later(request, loading, launcher, mpi):
+    """With L, one rank is starting MPI by the time that the other finalizes its client."""
+    place = request.getfixturevalue("slurm" if launcher[0] == "srun" else "here")
+    if mpi == "openmpi5":
+        launcher = [launcher_of(mpi), *launcher[1:]]
+    orders = ["ULuMm", "UMmu"]
+    found = outcomes(lambda order: place.run(*launcher, "-n", 2, *loading(mpi), order), orders)
+    assert found == dict.fromkeys(orders, (0, BOTH_WORKED))
+
+
+@on("hydra", "hydra5", "hydra-port", "slurm-simple", "slurm-pmix", "openmpi", "openmpi5")
+def test_mpi_may_be_linked_and_never_used(pairing, program):
+    """The finalize counts, however the process ends. Rank 1 is still at work by then."""
+    built = program("openmpi" if pairing.method == "pmix" else "mpich")
+    for order in ("Uu", "UuLQ", "UuLE"):
+        result = run_two(pairing, built, order)
+        assert (order, result.status, result.stdout) == (order, 0, "mpi=0 upmi=1\n")
+        assert result.stderr == ""
+
+
+@pytest.mark.parametrize("mpi", ["mpich", "intel"])
+def test_a_rank_that_links_mpi_meets_one_that_does_not(slurm, program, loading, mpi):
+    linked = " ".join([*on_slurm(mpi), program(mpi)])
+    script = f"[ $PMI_RANK = 0 ] && exec {linked} Uu; exec {' '.join(loading('mpich'))} Uu"
+    result = slurm.run("srun", "--mpi=pmi2", "-n", 2, "sh", "-c", script)
+    assert (result.status, result.stdout) == (0, "mpi=0 upmi=1\n")
 
 
 def check_shared_connection(found, refusals):
@@ -59,20 +132,53 @@ def check_shared_connection(found, refusals):
             assert (order, status, output) == (order, 0, BOTH_WORKED)
 
 
-@pytest.mark.parametrize("mpi", ["mpich", "mpich5"])
-def test_hydras_one_connection_is_shared_where_it_can_be(run, program, mpi):
-    hydra = "mpiexec.hydra" if mpi == "mpich" else peers.conda_peer("mpich") / "bin/mpiexec"
-    found = outcomes(lambda order: run(hydra, "-n", 2, program(mpi), order), ORDERS)
-    # MPICH 5 keeps the connection until the process exits.
-    refused = ["UMmu", "MUmu", "MmUu", "MmSUu"] if mpi == "mpich" else []
-    check_shared_connection(found, dict.fromkeys(refused, "MPI_Finalize"))
+@pytest.mark.parametrize("mpi", ["mpich", "mpich5", "mvapich-pmi2", "intel"])
+def test_hydras_one_connection_is_shared(run, program, mpi):
+    orders = [*ORDERS, "UuMmVv"]
+    found = outcomes(lambda order: run(launcher_of(mpi), "-n", 2, program(mpi), order), orders)
+    # The others keep the connection until the process exits.
+    refused = ["MmUu", "MmSUu"] if mpi in ("mpich", "intel") else []
+    check_shared_connection(found, dict.fromkeys(refused, "first client before MPI_Finalize"))
 
 
-def test_a_program_can_say_that_it_never_starts_mpi(run, program):
-    hydra = ["mpiexec.hydra", "-pmi-port", "-n", 2, program("mpich"), "Uu"]
-    assert run(*hydra, env={"UPMI_BESIDE_MPI": "0"}).stdout == "mpi=0 upmi=1\n"
-    naming_the_method = ["mpiexec.hydra", "-n", 2, program("mpich"), "UuMm"]
-    assert run(*naming_the_method, env={"UPMI_METHODS": "simple"}).stdout == BOTH_WORKED
+def test_a_second_connection_to_hydras_port_is_refused(run, program):
+    hydra = ["mpiexec.hydra", "-pmi-port", "-n", 2, program("mpich")]
+    found = outcomes(lambda order: run(*hydra, order), ["MUum"])
+    check_shared_connection(found, {"MUum": "first client before MPI_Init"})
+
+
+@on("hydra", "slurm-simple")
+@pytest.mark.parametrize("order", ["UMA", "UuMC"])
+def test_mpis_abort_passes_the_relay(pairing, program, order):
+    result = run_two(pairing, program("mpich"), order)
+    assert result.status != 0
+    assert order == "UuMC" or pairing.launcher == "srun" or result.status == 9
+
+
+@on("hydra", "hydra5")
+@pytest.mark.parametrize("order", ["UuMF", "MUuF", "UuUF"])
+def test_a_clients_finalize_does_not_hide_a_failure_from_hydra(pairing, program, order):
+    built = program("mpich5" if pairing.launcher == "hydra5" else "mpich")
+    assert run_two(pairing, built, order).status != 0
+
+
+@on("hydra", "slurm-simple")
+@pytest.mark.parametrize("order", ["MWUum", "UMWmu"])
+def test_workers_are_refused_and_do_no_harm(pairing, program, order):
+    result = run_two(pairing, program("mpich"), order)
+    assert (result.status, result.stdout) == (0, BOTH_WORKED)
+
+
+def test_mpis_exit_does_not_overtake_its_abort(run, program):
+    """MPI_Abort returns in MPICH 5, and this program then exits."""
+    assert run(launcher_of("mpich5"), "-n", 2, program("mpich5"), "UMA").status == 9
+
+
+def test_a_spawn_passes_the_relay(run, build_for, with_libupmi):
+    built = build_for("mpich5", "beside_mpi.c", *with_libupmi)
+    env = {"MPIR_CVAR_CH4_NETMOD": "ofi"}
+    result = run(launcher_of("mpich5"), "-n", 2, built, "UMPmu", env=env)
+    assert (result.status, result.stdout) == (0, BOTH_WORKED)
 
 
 def test_a_static_mpich_is_noticed(run, need, compile_c, with_libupmi):
@@ -91,8 +197,9 @@ def test_hydra_in_an_allocation_is_not_taken_for_slurm(slurm, program):
     assert (result.status, result.stdout) == (0, BOTH_WORKED)
 
 
-def test_a_program_may_leave_the_finalize_to_mpi(start, program):
-    found = outcomes(lambda order: start.run("-n", 2, program("mpich"), order), ["MUm", "UMm"])
+@on("upmi", "hydra")
+def test_a_program_may_leave_the_finalize_to_mpi(pairing, program):
+    found = outcomes(lambda order: run_two(pairing, program("mpich"), order), ["MUm", "UMm"])
     assert set(found.values()) == {(0, BOTH_WORKED)}
 
 
@@ -102,16 +209,37 @@ def test_without_the_connector_the_two_take_turns(start, program):
     assert set(found.values()) == {(0, BOTH_WORKED)}
 
 
-@pytest.mark.parametrize("methods", ["", "^libpmi"])
-def test_slurms_one_connection_is_shared_where_it_can_be(slurm, program, methods):
-    """Slurm's libpmi has a way of its own to srun."""
-    srun = ["srun", "--mpi=pmi2", "-n", 2, program("mpich")]
-    found = outcomes(lambda order: slurm.run(*srun, order, env={"UPMI_METHODS": methods}), ORDERS)
-    refusals = {"MUmu": "MPI_Finalize"}
-    if methods:
-        refusals["MmUu"] = refusals["MmSUu"] = "MPI_Finalize"
-        refusals |= dict.fromkeys(["UuMm", "UMum", "UMmu"], "would not answer a later MPI_Init")
-    check_shared_connection(found, refusals)
+@pytest.mark.parametrize("mpi", ["mpich", "intel"])
+def test_slurms_one_connection_is_shared(slurm, program, mpi):
+    srun = ["srun", "--mpi=pmi2", "-n", 2, *on_slurm(mpi), program(mpi)]
+    env = {"UPMI_METHODS": "^libpmi"}
+    found = outcomes(lambda order: slurm.run(*srun, order, env=env), ORDERS)
+    refused = ["MmUu", "MmSUu"]
+    check_shared_connection(found, dict.fromkeys(refused, "first client before MPI_Finalize"))
+
+
+def test_slurms_libpmi_serves_a_client_that_comes_after_mpi(slurm, program):
+    result = slurm.run("srun", "--mpi=pmi2", "-n", 2, program("mpich"), "MmUu")
+    assert (result.status, result.stdout) == (0, BOTH_WORKED)
+
+
+def test_a_wire_version_that_slurm_cannot_serve_is_refused_with_a_cure(slurm, program):
+    """This MPICH ignores the variable, which libupmi can learn only once MPI has started."""
+    srun = ["srun", "--mpi=pmi2", "-n", 2, "env", "MPIR_CVAR_PMI_VERSION=2", program("mpich")]
+    result = slurm.run(*srun, "UMmu")
+    assert result.status != 0
+    assert "call MPI_Init before the first client is made, or set UPMI_METHODS=" in result.stderr
+    assert slurm.run(*srun, "MUum").stdout == BOTH_WORKED
+    assert slurm.run(*srun, "UMmu", env={"UPMI_METHODS": "libpmi"}).stdout == BOTH_WORKED
+
+
+def test_a_static_libupmi_works_under_pmix(run, compile_mpi, source_dir, build_dir):
+    static = [f"-I{source_dir}/libupmi/include", f"{build_dir}/libupmi/libupmi.a", "-lstdc++"]
+    built = compile_mpi("openmpi", "beside_mpi.c", *static, "-lm")
+    mpirun = ["mpirun.openmpi", "--oversubscribe", "-n", 2, built]
+    env = {"UPMI_PLUGIN_PATH": build_dir / "plugins"}
+    found = outcomes(lambda order: run(*mpirun, order, env=env), ["UuMm", "MUmu"])
+    assert set(found.values()) == {(0, BOTH_WORKED)}
 
 
 @pytest.mark.parametrize("order", ["UVuv", "UVvu"])

@@ -1,6 +1,7 @@
 """Programs that were linked against Slurm's libpmi and libpmi2, run unchanged on ours."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -86,6 +87,20 @@ def test_init_and_finalize_may_race_other_calls(start, compile_c, source_dir, fo
     flags = [f"-I{source_dir}/libupmi/compat/include", f"-L{folder}", f"-Wl,-rpath,{folder}"]
     program = compile_c("drop_in_threads.c", *flags, "-lpmi", "-pthread")
     assert start.run("-n", 1, program, env={"MALLOC_PERTURB_": "85"}).status == 0
+
+
+def test_they_share_the_connection_with_a_client_that_came_first(run, need, folder, build_dir):
+    need("hydra")
+    code = f"""if True:
+        import ctypes, upmi
+        with upmi.Client() as job:
+            pmi = ctypes.CDLL("{folder}/libpmi.so.0")
+            assert pmi.PMI_Init(ctypes.byref(ctypes.c_int())) == 0
+            assert pmi.PMI_Barrier() == pmi.PMI_Finalize() == 0
+            assert job.allgather(b"%d" % job.rank) == [b"0", b"1"]
+    """
+    env = {"PYTHONPATH": build_dir / "libupmi/python"}
+    assert run("mpiexec.hydra", "-n", 2, sys.executable, "-c", code, env=env).status == 0
 
 
 def test_they_spawn(start, folder, program):

@@ -33,13 +33,18 @@ def test_ranks_that_disagree_on_a_collective_name_both_sides(pairing, mistakes, 
 
 
 def test_hydra_prints_an_abort_that_crosses_another_ranks_request(spawn, need, mistakes):
-    """It takes a busy mpiexec to lose the message, hence many jobs, and several at once."""
+    """It takes a busy mpiexec to lose the message, hence many jobs, and several at once.
+
+    Its banner would show that it has heard of the rank's exit before the abort.
+    """
     need("hydra")
     # A Hydra that was started from one of our ranks passes our variables on.
-    once = f"UPMI_RANK=0 mpiexec.hydra -n 4 {mistakes} late-barrier 2>&1 | grep -c 'but rank'"
+    once = f"UPMI_RANK=0 mpiexec.hydra -n 4 {mistakes} late-barrier 2>&1; echo ENDED"
     for job in [spawn("sh", "-c", f"for job in $(seq 12); do {once}; done") for _ in range(6)]:
-        messages = [int(count) for count in job.wait(120).stdout.split()]
-        assert len(messages) == 12 and all(messages), messages
+        *outputs, _ = job.wait(120).stdout.split("ENDED")
+        assert len(outputs) == 12
+        for output in outputs:
+            assert "but rank" in output and "BAD TERMINATION" not in output
 
 
 @on("upmi", "upmi-pmix", "hydra", "slurm-simple", "slurm-libpmi")

@@ -100,14 +100,102 @@ def test_a_timeout_is_a_timeout_error(start, python):
     assert "ETIMEDOUT" in result.stderr
 
 
+WORKERS = """
+import multiprocessing, sys
+import upmi
+
+def join():
+    try:
+        upmi.Client(timeout=20)
+    except upmi.Error as error:
+        assert upmi.Client(methods="single").size == 1
+        sys.exit(0 if any(reason in str(error) for reason in REASONS) else str(error))
+    sys.exit("the worker has joined")
+
+def start_workers():
+    for way in ("fork", "spawn"):
+        worker = multiprocessing.get_context(way).Process(target=join)
+        worker.start()
+        worker.join()
+        assert worker.exitcode == 0, way
+
+REASONS = "forked this one", "has joined the job", "has used libpmi before"
+if __name__ == "__main__" and sys.argv[1] == "client":
+    with upmi.Client() as job:
+        start_workers()
+        assert len(job.allgather(b"")) == 3
+elif __name__ == "__main__":
+    from mpi4py import MPI
+    start_workers()
+    assert MPI.COMM_WORLD.allreduce(1) == 3
+"""
+
+
+@on(*LAUNCHERS, "hydra-port", "slurm-libpmi")
+def test_a_worker_cannot_join_in_its_parents_name(pairing, python, tmp_path):
+    (tmp_path / "workers.py").write_text(WORKERS)
+    result = pairing.run(*python, "workers.py", "client")
+    assert (result.status, result.stderr) == (0, "")
+
+
+@on("openmpi", "slurm-pmix")
+def test_nor_can_a_worker_of_an_mpi_rank(pairing, need, python, tmp_path):
+    need("mpi4py")
+    (tmp_path / "workers.py").write_text(WORKERS)
+    one_machine = {"OMPI_MCA_btl_tcp_if_include": "lo"}
+    assert pairing.run(*python, "workers.py", "mpi", env=one_machine).status == 0
+
+
+@on("hydra", "openmpi", "slurm-libpmi")
+def test_only_one_of_a_ranks_workers_can_join_for_it(pairing, python):
+    code = """if True:
+        import os, upmi
+        reader, writer = os.pipe()
+        if os.fork() == 0:
+            os.read(reader, 1)
+            try:
+                upmi.Client(timeout=20)
+            except upmi.Error as error:
+                os._exit("has joined the job as this rank" not in str(error))
+            os._exit(1)
+        with upmi.Client() as job:
+            os.write(writer, b"!")
+            assert os.wait()[1] == 0
+            job.barrier()
+    """
+    assert pairing.run(*python, "-c", code).status == 0
+
+
+@on("hydra")
+def test_the_keeper_holds_no_pipe_and_ends_with_its_rank(pairing, python):
+    code = """if True:
+        import contextlib, glob, os, upmi
+        reader, writer = os.pipe2(0)
+        launcher = os.readlink("/proc/self/fd/" + os.environ["PMI_FD"])
+        upmi.Client().finalize()
+        os.close(writer)
+        assert os.read(reader, 1) == b""
+        for output in glob.glob("/proc/[0-9]*/fd/1"):
+            with contextlib.suppress(OSError):
+                if os.readlink(output) == launcher:
+                    os.write(1, output.split("/")[2].encode() + b"\\n")
+        os._exit(0)
+    """
+    result = pairing.run(*python, "-c", code)
+    keepers = [int(pid) for pid in result.stdout.split()]
+    assert (result.status, len(keepers)) == (0, 3)
+    eventually(lambda: not any(map(alive, keepers)), "the keepers to end")
+
+
+@on("upmi", "openmpi")
 @pytest.mark.parametrize("imports", ["import upmi; from mpi4py import MPI", "import upmi"])
-def test_it_works_beside_mpi4py(start, need, python, imports):
+def test_it_works_beside_mpi4py(pairing, need, python, imports):
     need("mpi4py", "pmix")
     code = f"""if True:
         {imports}
         with upmi.Client() as job:
             from mpi4py import MPI
             mine = b"%d" % job.rank
-            assert job.allgather(mine) == MPI.COMM_WORLD.allgather(mine) == [b"0", b"1"]
+            assert job.allgather(mine) == MPI.COMM_WORLD.allgather(mine) == [b"0", b"1", b"2"]
     """
-    assert start.run("-n", 2, *python, "-c", code).status == 0
+    assert pairing.run(*python, "-c", code).status == 0

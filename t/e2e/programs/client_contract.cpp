@@ -281,6 +281,11 @@ int main(int argc, char** argv) {
       {"finalize", [](Client& pmi) { pmi.finalize(); }},
       {"destroy", [](Client& pmi) { const Client gone = std::move(pmi); }},
       {"exit", [](Client& /*pmi*/) { std::exit(0); }},
+      {"exits",
+       [](Client& /*pmi*/) {
+         for (int count = 0; count < 8; ++count) std::thread(std::exit, 0).detach();
+         pause();
+       }},
       {"_exit", [](Client& /*pmi*/) { _exit(0); }},
       {"rank-0-stalls", [](Client& pmi) { pmi.rank() == 0 ? void(pause()) : pmi.barrier(); }},
       {"abort-beside-barrier",

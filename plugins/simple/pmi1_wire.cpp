@@ -1,15 +1,11 @@
-#include "plugins/simple/simple.hpp"
+#include "plugins/simple/pmi1_wire.hpp"
 
 #include <algorithm>
-#include <deque>
 
 #include "libupmi/wire/pmi1.hpp"
-#include "libupmi/wire/value.hpp"
-#include "plugins/builtin.hpp"
 #include "plugins/common/table.hpp"
 
-namespace upmi::plugins {
-namespace simple {
+namespace upmi::plugins::simple {
 namespace {
 
 using wire::pmi1::line;
@@ -22,7 +18,7 @@ constexpr int usual_value_max = 1023;
 
 }  // namespace
 
-Simple::Simple(const upmi_host& host, upmi_deadline deadline, upmi_job& job, Role role)
+Pmi1Wire::Pmi1Wire(const upmi_host& host, upmi_deadline deadline, upmi_job& job, Role role)
     : link_(host, 1, role, deadline) {
   if (link_.offer()) {
     kvsname_ = link_.offer()->kvsname;
@@ -38,7 +34,7 @@ Simple::Simple(const upmi_host& host, upmi_deadline deadline, upmi_job& job, Rol
   job.name = kvsname_.c_str();
 }
 
-void Simple::ask_limits(upmi_deadline deadline, upmi_job& job) {
+void Pmi1Wire::ask_limits(upmi_deadline deadline, upmi_job& job) {
   // The advertised limits count a terminating NUL.
   const auto& maxes = accepted(link_.request(line("get_maxes"), "maxes", deadline), "get_maxes");
   const int key_max = std::clamp(number_in(maxes, "keylen_max"), 1, usual_key_max + 1) - 1;
@@ -52,43 +48,20 @@ void Simple::ask_limits(upmi_deadline deadline, upmi_job& job) {
   job.value_max = static_cast<std::size_t>(std::clamp(room, 0, value_max));
 }
 
-// A later client of the same session has keys of its own, of the same length. Plain raw keys are
-// everybody's.
-std::string Simple::own_key(std::string_view key) const {
-  using wire::value::magic;
-  if (!key.starts_with(magic)) return std::string(key);
-  std::string own = concat("u....", key.substr(magic.size()));
-  std::to_chars(&own[1], &own[magic.size()], link_.predecessors(), 36);
-  return own;
-}
-
-void Simple::exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
-  if (link_.predecessors() == 0) return publish(entries, deadline);
-  std::deque<std::string> keys;
-  std::vector<upmi_entry> renamed(entries.begin(), entries.end());
-  for (upmi_entry& entry : renamed)
-    entry.key = as_text(keys.emplace_back(own_key(view(entry.key))));
-  publish(renamed, deadline);
-}
-
-void Simple::put(std::string_view key, std::string_view value, upmi_deadline deadline) {
+void Pmi1Wire::put(std::string_view key, std::string_view value, upmi_deadline deadline) {
   const std::string request = line("put", "kvsname", kvsname_, "key", key, "value", value);
   accepted(link_.request(request, "put_result", deadline), "a put");
 }
 
-void Simple::publish(std::span<const upmi_entry> entries, upmi_deadline deadline) {
+void Pmi1Wire::exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {
   if (link_.is_fast()) return link_.fast_exchange(entries, deadline);
   // In lock-step: Slurm cannot take requests any other way.
   for (const upmi_entry& entry : entries) put(view(entry.key), view(entry.value), deadline);
   accepted(link_.request("cmd=barrier_in\n", "barrier_out", deadline), "the barrier");
 }
 
-std::optional<std::string_view> Simple::get(int /*owner*/, std::string_view key,
-                                            upmi_deadline deadline) {
-  return link_.predecessors() == 0 ? fetch(key, deadline) : fetch(own_key(key), deadline);
-}
-
-std::optional<std::string_view> Simple::fetch(std::string_view key, upmi_deadline deadline) {
+std::optional<std::string_view> Pmi1Wire::get(int /*owner*/, std::string_view key,
+                                              upmi_deadline deadline) {
   if (link_.holds_store()) return link_.find(key);
   const wire::Fields& reply =
       link_.request(line("get", "kvsname", kvsname_, "key", key), "get_result", deadline);
@@ -99,8 +72,4 @@ std::optional<std::string_view> Simple::fetch(std::string_view key, upmi_deadlin
 
 constinit const upmi_plugin pmi1_wire_table = table_for<Pmi1Wire>();
 
-}  // namespace simple
-
-constinit const upmi_plugin simple_table = table_for<simple::Simple>();
-
-}  // namespace upmi::plugins
+}  // namespace upmi::plugins::simple

@@ -1,0 +1,101 @@
+#include "plugins/simple/keeper.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <vector>
+
+#include "libupmi/base/processes.hpp"
+#include "libupmi/base/sockets.hpp"
+#include "libupmi/base/waiting.hpp"
+#include "plugins/common/rank_claim.hpp"
+
+namespace upmi::plugins::simple {
+namespace {
+
+// A shell, because a static libupmi has no helper to run, and a fork would keep a copy of the
+// rank's memory. Descriptor 1 is the launcher's socket, 3 the control socket, and 4 has MPI's
+// requests. It waits for the reply to a finalize, since Hydra fails if it cannot write one.
+constexpr const char* keeper_script = R"(
+trap '' HUP INT QUIT TERM USR1 USR2 ALRM XCPU PIPE
+cd /
+{
+  read -r dismissal <&3 && exit
+  if [ -n "$1" ]; then
+    printf %s "$1"
+    read -r reply <&1
+  else
+    read -r request <&4
+    case $request in cmd=abort* | ??????cmd=abort*) printf '%s\n' "$request" ;; esac
+  fi
+} &)";
+constexpr int first_unused_fd = 5;
+
+// The descriptors of the new process.
+class SpawnFiles {
+ public:
+  SpawnFiles() { require(posix_spawn_file_actions_init(&actions_)); }
+  SpawnFiles(const SpawnFiles&) = delete;
+  SpawnFiles& operator=(const SpawnFiles&) = delete;
+  ~SpawnFiles() { posix_spawn_file_actions_destroy(&actions_); }
+
+  void give(int fd, int number) {
+    // The copy is out of the way of every number that is given.
+    copies_.emplace_back(check(fcntl(fd, F_DUPFD_CLOEXEC, first_unused_fd), "copy a socket"));
+    require(posix_spawn_file_actions_adddup2(&actions_, copies_.back().get(), number));
+  }
+
+  // A pipe or a listening socket of the application must close when the application closes it.
+  void withhold_the_rest() {
+    for (const int fd : {STDIN_FILENO, STDERR_FILENO}) {
+      require(posix_spawn_file_actions_addopen(&actions_, fd, "/dev/null", O_RDWR, 0));
+    }
+    for (const int fd : descriptors_of(getpid())) {
+      // This fails for a number above the limit, such as valgrind's own.
+      if (fd >= first_unused_fd) posix_spawn_file_actions_addclose(&actions_, fd);
+    }
+  }
+
+  const posix_spawn_file_actions_t* get() const { return &actions_; }
+
+ private:
+  static void require(int error) {
+    if (error != 0) throw SystemError("prepare to start /bin/sh", error);
+  }
+
+  posix_spawn_file_actions_t actions_{};
+  std::vector<Descriptor> copies_;
+};
+
+}  // namespace
+
+Keeper::Keeper(int launcher, int requests, const std::string& finalize) {
+  auto [ours, theirs] = socket_pair();
+  SpawnFiles files;
+  files.give(launcher, STDOUT_FILENO);
+  files.give(theirs.get(), 3);
+  files.give(requests, 4);
+  files.withhold_the_rest();
+  const char* const arguments[] = {"upmi-keeper", "-c", keeper_script, "sh", finalize.c_str(), {}};
+  char* const no_variables[] = {nullptr};
+  pid_t shell = 0;
+  const int error = posix_spawn(&shell, "/bin/sh", files.get(), nullptr,
+                                const_cast<char* const*>(arguments), no_variables);
+  if (error != 0) throw SystemError("start /bin/sh", error);
+  while (waitpid(shell, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  identity_ = socket_identity(ours.get());
+  control_ = hold_in_this_process(std::move(ours));
+}
+
+Keeper::~Keeper() {
+  if (socket_identity(control_) != identity_) return;
+  const Descriptor control(control_);
+  if (send(control_, "\n", 1, MSG_NOSIGNAL) < 0) return;
+  guarded(nullptr, [&] { is_ready(control_, POLLIN, deadline_after(std::chrono::seconds(1))); });
+}
+
+}  // namespace upmi::plugins::simple
