@@ -23,6 +23,7 @@ void abort_other_brokers(int status, const std::exception& error) {
 }
 
 int run_broker(Arguments arguments) {
+  rule_out_mpi();
   Request request;
   try {
     request = parse_broker(arguments);
