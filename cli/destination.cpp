@@ -105,10 +105,12 @@ class Chooser {
           allocation_.launcher == Launcher::slurm && nodes_.find(host.name) != nullptr;
       if (!is_slurms && !is_here(host)) unknown.emplace_back(without_user(host.name));
     }
-    own_names_.merge(net::own_names_among(std::move(unknown)));
+    own_names_.merge(net::own_names_among(unknown));
   }
 
+  // A port may lead to a container or through a tunnel.
   bool is_here(const Host& host) const {
+    if (host.port != 0) return false;
     const std::string name(without_user(host.name));
     const bool is_own_node = own_node_ != nullptr && nodes_.find(name) == own_node_;
     return (is_this_host(name) || is_own_node || own_names_.contains(name)) &&
@@ -124,9 +126,7 @@ class Chooser {
       if (!is_here(host)) return;
       host.is_here = !insists_on_login;
       if (first == nullptr) first = &host;
-      if (request_.launcher == Launcher::local) return;
-      host.name = first->name;
-      host.port = first->port;
+      if (request_.launcher != Launcher::local) host.name = first->name;
     });
   }
 
@@ -135,11 +135,14 @@ class Chooser {
     const bool in_allocation = match_allocation();
     mark_this_host();
     const std::vector<Host>& hosts = order_.hosts;
+    if (outer_) {
+      for (std::string& notice : check_nested_start(request_, hosts, *outer_, allocation_))
+        order_.notices.push_back(std::move(notice));
+    }
     if (hosts.empty()) {
       if (request_.launcher == Launcher::ssh) {
         throw UsageError("--launcher ssh needs hosts; name them with --hosts or --hostfile");
       }
-      if (outer_) order_.notices = check_nested_start(request_, *outer_, allocation_);
       return {{Launcher::local, {{host_name()}}}, false};
     }
     const bool by_scheduler = in_allocation && request_.ssh_command.empty() && !request_.launcher &&
@@ -189,6 +192,10 @@ class Chooser {
     for (const Host& host : order_.hosts) {
       if (node_for(host) != nullptr) continue;
       if (!needs_slurm) return false;
+      if (host.port != 0) {
+        throw UsageError(concat("host ", quote(host.name),
+                                " has a port, which only ssh can use; leave out --launcher slurm"));
+      }
       throw UsageError(concat("host ", quote(host.name),
                               " is not in this Slurm allocation; see SLURM_JOB_NODELIST"));
     }

@@ -1,6 +1,7 @@
 // A request while its command line is being read. The options' actions write to it.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -16,6 +17,7 @@ struct Segment {
   Program program;
   Asked asked;
   std::vector<HostSource> hosts;
+  std::string place;  // As in a Draft.
   // It is the first on the command line, so some of its options hold for all programs.
   bool is_common = true;
   bool inherits_none = false;  // Its `asked.bound` is the common --bind-to none.
@@ -44,6 +46,9 @@ struct Draft {
   std::optional<int> universe;
 
   std::string program_file;
+  // "FILE:LINE: " while a line of that file is read, for faults that show only later.
+  std::string place;
+  std::map<std::string, std::string> parameter_places;  // By variable.
   std::vector<std::string> tune_files;
   std::string rank_file;
   bool rank_file_is_physical = false;

@@ -5,6 +5,7 @@
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/hosts/text_file.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -110,18 +111,16 @@ HostOrder order_by_rank_file(const Request& request, const std::vector<Host>& po
   Numbering numbering(order.hosts);
   const HostIndex index(pool);
   std::unordered_map<std::string_view, int> numbers;
-  for (const auto& [name, line] : request.rank_hosts) {
-    try {
-      if (!numbers.contains(name)) {
-        const Host host = find_named(name, pool, index, !request.host_sources.empty());
+  for (const RankHost& rank : request.rank_hosts) {
+    if (!numbers.contains(rank.name)) {
+      at_place(concat(printable(request.rank_file), ':', rank.line, ": "), [&] {
+        const Host host = find_named(rank.name, pool, index, !request.host_sources.empty());
         if (host.slots == no_room)
           throw UsageError(concat("host ", quote(host.name), " has 0 slots; name another"));
-        numbers[name] = numbering.add(host);
-      }
-    } catch (const UsageError& error) {
-      throw UsageError(concat(printable(request.rank_file), ':', line, ": ", error.what()));
+        numbers[rank.name] = numbering.add(host);
+      });
     }
-    order.by_rank.push_back(numbers[name]);
+    order.by_rank.push_back(numbers[rank.name]);
   }
   return order;
 }

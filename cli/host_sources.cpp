@@ -5,6 +5,7 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/hosts/text_file.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -90,13 +91,13 @@ HostSources::HostSources(const Request& request, bool may_spread) : request_(req
 HostList HostSources::read(const std::vector<HostSource>& sources, const HostPool& pool) const {
   HostList files(pool);
   for (const HostSource& source : sources) {
-    if (source.is_file) files.add_file(source.text);
+    if (source.is_file) at_place(source.place, [&] { files.add_file(source.text); });
   }
   files = with_schedulers_slots(files);
   const HostPool in_files = [&]() -> const std::vector<Host>& { return files.hosts(); };
   HostList lists(files.hosts().empty() ? pool : in_files);
   for (const HostSource& source : sources) {
-    if (!source.is_file) lists.add_list(source.text, source.option);
+    if (!source.is_file) lists.add_list(source.text, source.place + source.option);
   }
   return lists.hosts().empty() ? files : select_from(HostIndex(files.hosts()), lists);
 }
@@ -120,11 +121,10 @@ const HostList& HostSources::default_hosts() {
 HostList HostSources::with_schedulers_slots(const HostList& file) const {
   if (file.hosts().empty() || file.has_repeats()) return file;
   const HostIndex nodes(allocation_.nodes.hosts());
-  return file.rewritten([&](Host host) {
+  return file.with_default_slots([&](const Host& host) {
     const Host* node = nodes.find(without_user(host.name));
     if (node == nullptr && is_this_host(host.name)) node = nodes.this_node();
-    if (node != nullptr) host.slots = node->slots;
-    return host;
+    return node != nullptr ? node->slots : 0;
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/job/layout.hpp"
@@ -17,30 +19,34 @@ bool is_the_rank_itself(const Launch& outer) {
          environment_variable(outer.variable);
 }
 
-std::string copies_and_cure(const Launch& outer, std::string_view job) {
+std::string copies_and_cure(const Launch& outer, std::string_view job, bool is_local) {
   return concat("upmi start is in one of ", outer.size ? concat(*outer.size) : "several",
                 " ranks of another launcher, as ", outer.variable,
                 " shows, so each of them would run ", job,
                 "; for one job, run upmi start without that launcher, or have the launcher run "
-                "upmi broker; for separate jobs, add --launcher local");
+                "upmi broker; for separate jobs, add --launcher ",
+                is_local ? "local" : "ssh");
 }
 
 }  // namespace
 
-std::vector<std::string> check_nested_start(const Request& request, const Launch& outer,
-                                            const Allocation& allocation) {
+std::vector<std::string> check_nested_start(const Request& request, const std::vector<Host>& hosts,
+                                            const Launch& outer, const Allocation& allocation) {
   if (request.launcher) return {};
   const JobSpec& spec = request.spec;
-  const bool is_job_of_one = spec.programs.size() == 1 && spec.programs.front().count == 0 &&
-                             !slots_are_replaced(spec.layout);
+  const bool has_one_slot = hosts.empty() || (hosts.size() == 1 && hosts.front().slots <= 1);
+  const bool is_job_of_one = has_one_slot && spec.programs.size() == 1 &&
+                             spec.programs.front().count == 0 && !slots_are_replaced(spec.layout);
+  const bool is_local = std::ranges::all_of(hosts, &Host::is_here);
   const bool is_repeated = outer.has_several_ranks() && is_the_rank_itself(outer);
-  if (is_repeated && is_job_of_one) throw UsageError(copies_and_cure(outer, "a job of one rank"));
+  if (is_repeated && is_job_of_one)
+    throw UsageError(copies_and_cure(outer, "a job of one rank", is_local));
   if (!spec.rules.notice_after || outer.rank > 0) return {};
 
   const std::size_t nodes = allocation.nodes.hosts().size();
-  if (is_repeated || (is_job_of_one && outer.has_several_ranks()))
-    return {copies_and_cure(outer, "a job of its own")};
-  if (nodes < 2) return {};
+  if (is_repeated || (is_job_of_one && hosts.empty() && outer.has_several_ranks()))
+    return {copies_and_cure(outer, "a job of its own", is_local)};
+  if (nodes < 2 || !hosts.empty()) return {};
   return {concat("running on ", printable(host_name()), " alone, of the ", nodes, " hosts in this ",
                  allocation.scheduler, " allocation, since ", outer.variable,
                  " shows that another launcher started upmi; to spread, run it from the job's "

@@ -10,10 +10,10 @@
 
 namespace upmi::cli {
 
-// For a request that names no host, and so stays on this one. Returns the notices to print, which
+// `hosts` are those that the request names. Returns the notices to print, which
 // only the outer launch's first rank has. Throws UsageError if each of several ranks would run a
 // job of one that nobody asked for, as under "srun -n 2 upmi start ./app".
-std::vector<std::string> check_nested_start(const Request& request, const Launch& outer,
-                                            const Allocation& allocation);
+std::vector<std::string> check_nested_start(const Request& request, const std::vector<Host>& hosts,
+                                            const Launch& outer, const Allocation& allocation);
 
 }  // namespace upmi::cli

@@ -16,7 +16,9 @@ namespace {
 
 // As under other launchers, a number that is not positive sets no limit.
 std::optional<Duration> timeout_from_environment() {
-  const Given given{"MPIEXEC_TIMEOUT", environment_variable("MPIEXEC_TIMEOUT").value_or("0")};
+  const char* name = first_set({"MPIEXEC_TIMEOUT", "I_MPI_JOB_TIMEOUT"});
+  if (name == nullptr) return std::nullopt;
+  const Given given{name, environment_variable(name).value_or("")};
   if (parse_number<int>(given.value).value_or(1) <= 0) return std::nullopt;
   return given.positive_duration();
 }
@@ -75,7 +77,7 @@ void export_variable(Draft& draft, const Given& given) {
 }
 
 void add_hosts(Draft& draft, const Given& given, bool is_file) {
-  draft.segment.hosts.push_back({std::string{given.name}, given.text(), is_file});
+  draft.segment.hosts.push_back({std::string{given.name}, given.text(), is_file, draft.place});
 }
 
 void set_cpus(Draft& draft, const Given& given) {

@@ -42,23 +42,21 @@ void refuse_lookalikes(std::string_view line) {
 }  // namespace
 
 void for_each_program_line(std::string_view text, std::string_view file_name,
-                           const std::function<void(Arguments)>& take) {
+                           const std::function<void(Arguments, std::size_t)>& take) {
   std::string joined;
   // The line feeds end a last line that has a backslash.
-  for_each_line(concat(text, "\n\n"), file_name,
-                [&](std::string_view line, std::size_t /*number*/) {
-                  line = trim(without_comment(line));
-                  refuse_lookalikes(line);
-                  joined += line;
-                  if (line.ends_with('\\') && !line.ends_with("\\\\")) {
-                    joined.back() = ' ';
-                    return;
-                  }
-                  const auto words = split_shell_words(std::exchange(joined, {}));
-                  if (!words) throw UsageError("a quote is left open; close it");
-                  if (!words->empty())
-                    take(std::vector<std::string_view>(words->begin(), words->end()));
-                });
+  for_each_line(concat(text, "\n\n"), file_name, [&](std::string_view line, std::size_t number) {
+    line = trim(without_comment(line));
+    refuse_lookalikes(line);
+    joined += line;
+    if (line.ends_with('\\') && !line.ends_with("\\\\")) {
+      joined.back() = ' ';
+      return;
+    }
+    const auto words = split_shell_words(std::exchange(joined, {}));
+    if (!words) throw UsageError("a quote is left open; close it");
+    if (!words->empty()) take(std::vector<std::string_view>(words->begin(), words->end()), number);
+  });
 }
 
 }  // namespace upmi::cli

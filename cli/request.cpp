@@ -96,6 +96,7 @@ void Parser::end_segment() {
   } else if (segment.short_c) {
     draft_.set_cpus(std::min(*segment.short_c, most_cpus));
   }
+  segment.place = draft_.place;
   if (segment.is_common) common_ = segment;
   if (!segment.program.argv.empty()) segments_.push_back(std::move(segment));
   const auto& bound = common_.asked.bound;
@@ -130,7 +131,8 @@ void Parser::parse_program_file(const Command& command) {
         concat("the programs are in ", quote(path), ", so the command line can have none"));
   }
   const Command look_ahead = without_actions(command);
-  for_each_program_line(read_text_file(path), path, [&](Arguments words) {
+  for_each_program_line(read_text_file(path), path, [&](Arguments words, std::size_t line) {
+    draft_.place = concat(printable(path), ':', line, ": ");
     const bool has_program = !look_ahead.parse_until_operand(words).empty();
     const Program& common = common_.program;
     const auto before = std::tuple(common.count, common.directory);
@@ -169,7 +171,9 @@ void Parser::settle_hosts() {
 }
 
 void Parser::settle_environment() {
-  std::vector<std::string>& common = draft_.common_environment;
+  // Each line of a file of programs may repeat a setting, and every program gets them all.
+  process::Environment common;
+  process::assign(common, draft_.common_environment);
   for (const auto& [name, folder] :
        {std::pair("PATH", "/bin"), std::pair("LD_LIBRARY_PATH", "/lib")}) {
     if (draft_.prefix.empty()) break;
@@ -189,22 +193,24 @@ void Parser::settle_parameters(const OptionTable& options) {
   const auto common = spellings::Parameters::of_job(of_open_mpi, draft_.tune_files);
   // mpirun gathers the slots of a host that is named in turns, and so does torchrun.
   draft_.request.fills_each_host |= of_open_mpi != nullptr || spec_.torch;
-  spellings::apply_job_parameters(common.with_options(segments_.front().program.environment),
-                                  options, draft_);
+  spellings::apply_job_parameters(
+      common.with_options(segments_.front().program.environment, draft_.parameter_places), options,
+      draft_);
 
   const bool has_rank_file = !draft_.rank_file.empty();
   const Layout typed_layout = spec_.layout;
   for (Segment& each : segments_) {
     std::vector<std::string>& environment = each.program.environment;
-    const spellings::Parameters parameters = common.with_options(environment);
+    const spellings::Parameters parameters =
+        common.with_options(environment, draft_.parameter_places);
     const std::vector<std::string> exported = parameters.variables_for_ranks();
     environment.insert(environment.begin(), exported.begin(), exported.end());
 
-    const spellings::Typed typed{.binding = each.asked.asks_for_binding() || has_rank_file,
-                                 .mapping = each.asked.mapped || has_rank_file,
-                                 .ranking = typed_layout.rank_by.has_value()};
+    spellings::Typed typed{.binding = each.asked.asks_for_binding() || has_rank_file,
+                           .mapping = each.asked.mapped || has_rank_file,
+                           .ranking = typed_layout.rank_by.has_value()};
     draft_.segment = {.asked = each.asked};
-    spellings::apply_program_parameters(parameters, options, draft_, typed);
+    typed = spellings::apply_program_parameters(parameters, options, draft_, typed);
     spellings::apply_variables(draft_, typed, environment);
     if (typed_layout.ranks_per_host > 0) {
       spec_.layout.ranks_per_host = typed_layout.ranks_per_host;
@@ -229,7 +235,7 @@ void Parser::settle_wishes() {
   }
   for (Segment& each : segments_) {
     Wishes& wishes = each.program.wishes;
-    wishes = to_wishes(each.asked, slurm_cpus_per_task());
+    at_place(each.place, [&] { wishes = to_wishes(each.asked, slurm_cpus_per_task()); });
     if (each.asked.near_gpus && each.asked.gpus == 1 && &each == &segments_.front()) {
       draft_.request.notices.emplace_back(
           "with --near-gpus, --gpus-per-rank hides no GPU; without it, ranks are near their GPUs "

@@ -16,6 +16,7 @@ struct HostSource {
   std::string option;  // As it was typed.
   std::string text;    // A list, or the path of a file.
   bool is_file = false;
+  std::string place;  // "FILE:LINE: " if a file of programs has the option.
 };
 
 // A value of another launcher's option, variable or parameter.

@@ -26,10 +26,16 @@ Option same_as(const OptionTable& own, std::string_view names, std::string_view 
           }};
 }
 
+void add_tune_files(Draft& draft, std::string_view paths) {
+  for (const std::string_view path : split(paths, ',')) draft.tune_files.emplace_back(path);
+}
+
 // Parameters::with_options() finds it there.
 void set_parameter(Draft& draft, const Given& given, std::string_view prefix) {
   draft.common_environment.push_back(
       concat(prefix, assignment(given, given.value, given.second_value)));
+  draft.parameter_places[concat(prefix, given.value)] = draft.place;
+  if (given.value == "mca_base_envar_file_prefix") add_tune_files(draft, given.second_value);
 }
 
 void export_only(Draft& draft, std::string_view list) {
@@ -112,10 +118,7 @@ OptionTable program_spellings(Draft& draft, const OptionTable& own) {
       {"--pmixmca, --gpmixmca", "NAME VALUE", "The same for PMIx.",
        [&](const Given& given) { set_parameter(draft, given, "PMIX_MCA_"); }},
       {"--tune, -am", "FILES", "Read such parameters, and -x options, from these files.",
-       [&](const Given& given) {
-         const std::string paths = given.text();
-         for (const std::string_view path : split(paths, ',')) draft.tune_files.emplace_back(path);
-       }},
+       [&](const Given& given) { add_tune_files(draft, given.text()); }},
       {"-genvlist, -envlist", "NAMES", "Pass only these variables through ssh.",
        [&](const Given& given) { export_only(draft, given.value); }},
       {"-genvnone, -envnone", "", "Pass none.", [&](const Given&) { export_only(draft, ""); }},

@@ -61,7 +61,7 @@ void set_output(Draft& draft, const Given& given) {
   std::string_view qualifiers = text;
   for (std::string_view value : split(take_until(qualifiers, ':'), ',')) {
     const std::string word = lower_case(take_until(value, '='));
-    if (word.starts_with("tag")) {
+    if (word == "tag") {
       draft.labels = Format::open_mpi_5;
     } else if (word.starts_with("time")) {
       draft.timestamps = Format::open_mpi_5;
@@ -113,8 +113,11 @@ std::string label_pattern(const Draft& draft) {
   const std::string& chosen = draft.request.spec.output.label;
   std::string rank(chosen.empty() ? rank_labels[static_cast<int>(draft.labels)] : chosen);
   // Open MPI's timestamp runs into its tag, which it never leaves out altogether.
-  if (draft.timestamps >= Format::open_mpi_4 && !rank.starts_with("[%j"))
-    rank.insert(0, draft.timestamps == Format::open_mpi_4 ? "<%s>:" : "<%s>: ");
+  if (draft.timestamps >= Format::open_mpi_4 && rank.empty()) {
+    rank = draft.timestamps == Format::open_mpi_4 ? "<%s>:" : "<%s>: ";
+  } else if (draft.timestamps >= Format::open_mpi_4 && !rank.starts_with("[%j")) {
+    rank.insert(0, " ");
+  }
   return concat(time_labels[static_cast<int>(draft.timestamps)], rank);
 }
 

@@ -44,14 +44,11 @@ constexpr Translation rankings[] = {
 constexpr Translation qualifiers[] = {
     {"hwloc_base_use_hwthreads_as_cpus", "--map-by", ":hwtcpus"},
     {"rmaps_base_oversubscribe", "--oversubscribe", ""},
-    {"rmaps_base_no_oversubscribe", "--map-by", ":nooversubscribe"},
     {"rmaps_base_no_schedule_local", "--map-by", ":nolocal"},
     {"rmaps_base_inherit rmaps_default_inherit", "--map-by", ":inherit"},
     {"hwloc_base_report_bindings rmaps_base_display_map", "--report-bindings", ""},
 };
 constexpr Translation job_switches[] = {
-    {"orte_tag_output", "--tag-output", ""},
-    {"orte_timestamp_output", "--timestamp-output", ""},
     {"iof_base_redirect_app_stderr_to_stdout", "--merge-stderr-to-stdout", ""},
     {"orte_display_alloc ras_base_display_alloc", "--display-allocation", ""},
     {"orte_do_not_launch", "--dry-run", ""},
@@ -68,30 +65,46 @@ constexpr std::string_view physical_cpus = "rmaps_rank_file_physical";
 constexpr std::string_view ends_on_failure =
     "orte_abort_on_non_zero_status state_base_error_non_zero_exit";
 constexpr std::string_view avoids_qrsh = "plm_rsh_disable_qrsh plm_ssh_disable_qrsh";
+constexpr Translation within_slots{"rmaps_base_no_oversubscribe", "--map-by", ":nooversubscribe"};
+constexpr Translation tags{"orte_tag_output", "--tag-output", ""};
+constexpr Translation timestamps{"orte_timestamp_output", "--timestamp-output", ""};
 constexpr Translation grace{"odls_base_sigkill_timeout", "--grace", "*"};
 constexpr Translation login_limit{"orte_startup_timeout", "--connect-timeout", "*"};
 constexpr Translation ports{"oob_tcp_dynamic_ipv4_ports", "--port-range", "*"};
 
 bool steers_launcher(std::string_view name) {
-  return starts_with_any(name, {"orte_", "rmaps", "ras_", "plm_", "hwloc_", "odls_", "iof_",
-                                "state_base_", "oob_tcp_static_"}) ||
+  // MPI_Init sets variables with this prefix too, so only those that mpirun reads count.
+  if (name.starts_with("orte_")) {
+    return starts_with_any(
+        name.substr(5), {"allowed_exit_without_sync", "fork_agent", "launch_agent", "xml_", "xterm",
+                         "max_", "enable_recovery", "daemon_", "server", "report_events",
+                         "report_child_jobs", "soft_locations", "display_devel",
+                         "set_default_slots_", "set_max_sys_limits", "output_debugger_proctable"});
+  }
+  return starts_with_any(name, {"rmaps", "ras_", "plm_", "hwloc_", "odls_", "iof_", "state_base_",
+                                "oob_tcp_static_"}) ||
          name.ends_with("_forward_signals");
 }
 
+// Slurm itself sets the first for mpirun. upmi's own step is made like that anyway.
+bool has_only_usual_srun_options(std::string_view words) {
+  return std::ranges::all_of(split(words, ' '), [](std::string_view word) {
+    return word.empty() || starts_with_any(word, {"--external-launcher", "--overlap", "--mpi=none",
+                                                  "--cpu-bind=none", "--cpu_bind=none"});
+  });
+}
+
 // These tune how mpirun's own daemons work, or are read by the ranks. The job is the same.
-bool needs_nothing(std::string_view name) {
+bool needs_nothing(const Parameter& parameter) {
+  const std::string& name = parameter.name;
+  if (name == "plm_slurm_args") return has_only_usual_srun_options(parameter.setting.text);
+  if (name.ends_with("_pass_libpath") || name.ends_with("_chdir")) return false;
   return name.ends_with("_verbose") || name.ends_with("_priority") ||
          starts_with_any(name,
                          {"plm_rsh_", "plm_ssh_", "plm_slurm_", "plm_base_", "odls_base_cutoff",
                           "odls_base_max_threads", "odls_base_num_threads", "iof_base_output_limit",
                           "ras_base_launch_orted_on_hn", "hwloc_base_mem_bind_failure_action",
-                          "hwloc_default_mem_bind_failure_action", "state_base_check_fds"}) ||
-         (name.starts_with("orte_") &&
-          contains_any(
-              name, {"tmpdir", "session", "hostname", "_if_", "debug", "transports",
-                     "help_aggregate", "execute_quiet", "assume_same_shell", "hetero_", "resolve",
-                     "retain_aliases", "bound_at_launch", "report_silent_errors", "stack_trace",
-                     "stddiag", "silence_shared_fs", "fwd_", "schizo"}));
+                          "hwloc_default_mem_bind_failure_action", "state_base_check_fds"});
 }
 
 bool is_honoured(std::string_view name) {
@@ -100,9 +113,8 @@ bool is_honoured(std::string_view name) {
   };
   const std::span<const Translation> tables[] = {bindings, mappings, rankings, qualifiers,
                                                  job_switches};
-  const std::string_view others[] = {default_file,    default_list,     default_slots,
-                                     ssh_agent,       needs_allocation, physical_cpus,
-                                     ends_on_failure, grace.names,      login_limit.names};
+  const std::string_view others[] = {physical_cpus, ends_on_failure, grace.names,
+                                     within_slots.names};
   return std::ranges::any_of(others, has_name) || std::ranges::any_of(tables, [&](auto table) {
            return std::ranges::any_of(table, has_name, &Translation::names);
          });
@@ -115,8 +127,10 @@ std::string_view advice_for(std::string_view name) {
       {"mem_alloc_policy", "put numactl in front of the program"},
       {"exit_without_sync", "--keep-going lets a rank exit early"},
       {"_ports", "--port-range bounds upmi's ports"},
+      {"libpath", "-x LD_LIBRARY_PATH=... sets the path"},
       {"xml", "--report writes JSON"},
       {"display", "--report-bindings shows the map"},
+      {"rmaps", "--map-by chooses the mapping"},
       {"topo", "HWLOC_XMLFILE describes a machine"},
       {"forward_signals", "upmi-start(1) lists the signals that upmi passes on"}};
   for (const auto& [part, text] : advice) {
@@ -125,17 +139,11 @@ std::string_view advice_for(std::string_view name) {
   return "upmi has nothing like it";
 }
 
-// mpirun hands its parameters to its ranks. There they have had their effect already.
-bool was_for_outer_launcher(const Parameter& parameter) {
-  return parameter.source == Parameter::Source::variable &&
-         first_set({"OMPI_COMM_WORLD_SIZE", "UPMI_SIZE"}) != nullptr;
-}
-
 void refuse_unhonoured(const Parameters& parameters) {
   for (const Parameter& each : parameters.all()) {
     const std::string& name = each.name;
     if (!steers_launcher(name) || parameters.find(name) != &each || !is_on(each.setting.text) ||
-        needs_nothing(name) || is_honoured(name) || was_for_outer_launcher(each)) {
+        needs_nothing(each) || is_honoured(name)) {
       continue;
     }
     const std::string cancel = each.source == Parameter::Source::option
@@ -156,6 +164,23 @@ void translate(const Parameter* parameter, const Translation& rule, const Option
   if (rule.value != "*" && !is_on(text)) return;
   if (mark != std::string::npos) value.replace(mark, 1, text);
   find_option(options, rule.option)->apply({origin, value});
+}
+
+// Two parameters of one table may disagree. The one from the stronger source then comes last.
+// Returns whether an option, such as --mca, gave any.
+bool translate_all(const Parameters& parameters, std::span<const Translation> table,
+                   const OptionTable& options) {
+  using enum Parameter::Source;
+  bool any_by_option = false;
+  for (const Parameter::Source source : {file, tune_file, variable, option}) {
+    for (const Translation& rule : table) {
+      const Parameter* parameter = parameters.find(rule.names);
+      if (parameter == nullptr || parameter->source != source) continue;
+      translate(parameter, rule, options);
+      any_by_option |= source == option;
+    }
+  }
+  return any_by_option;
 }
 
 std::optional<Setting> setting_of(const Parameter* parameter) {
@@ -192,35 +217,36 @@ void apply_host_parameters(const Parameters& parameters, Request& request) {
 
 void apply_job_parameters(const Parameters& parameters, const OptionTable& options, Draft& draft) {
   apply_host_parameters(parameters, draft.request);
-  const auto find = [&](std::string_view names) {
-    const Parameter* found = parameters.find(names);
-    return found != nullptr && was_for_outer_launcher(*found) ? nullptr : found;
+  const auto apply = [&](const Translation& rule) {
+    translate(parameters.find(rule.names), rule, options);
   };
-  const auto apply = [&](const Translation& rule) { translate(find(rule.names), rule, options); };
   std::ranges::for_each(job_switches, apply);
   Rules& rules = draft.spec().rules;
+  if (draft.labels == Format::none) apply(tags);
+  if (draft.timestamps == Format::none) apply(timestamps);
   if (rules.grace == Duration{}) apply(grace);
   if (!draft.ports) apply(ports);
-  if (const Parameter* limit = find(login_limit.names);
+  if (const Parameter* limit = parameters.find(login_limit.names);
       limit != nullptr && is_on(limit->setting.text) &&
       draft.request.tree.connect_timeout == TreeOptions{}.connect_timeout) {
     apply(login_limit);
   }
-  if (const Parameter* ends = find(ends_on_failure)) rules.keep_going |= !is_on(ends->setting.text);
+  if (const Parameter* ends = parameters.find(ends_on_failure))
+    rules.keep_going |= !is_on(ends->setting.text);
 }
 
-void apply_program_parameters(const Parameters& parameters, const OptionTable& options,
-                              Draft& draft, const Typed& typed) {
+Typed apply_program_parameters(const Parameters& parameters, const OptionTable& options,
+                               Draft& draft, Typed typed) {
   refuse_unhonoured(parameters);
-  const auto apply = [&](const Translation& rule) {
-    translate(parameters.find(rule.names), rule, options);
-  };
-  if (!typed.binding) std::ranges::for_each(bindings, apply);
-  if (!typed.mapping) std::ranges::for_each(mappings, apply);
-  if (!typed.ranking) std::ranges::for_each(rankings, apply);
-  std::ranges::for_each(qualifiers, apply);
+  if (!typed.binding) typed.binding = translate_all(parameters, bindings, options);
+  if (!typed.mapping) typed.mapping = translate_all(parameters, mappings, options);
+  typed.binding |= typed.mapping && draft.asked().cpus;
+  if (!typed.ranking) translate_all(parameters, rankings, options);
+  translate_all(parameters, qualifiers, options);
+  if (!draft.asked().may_share) translate_all(parameters, {&within_slots, 1}, options);
   if (const Parameter* physical = parameters.find(physical_cpus))
     draft.rank_file_is_physical = is_on(physical->setting.text);
+  return typed;
 }
 
 }  // namespace upmi::cli::spellings

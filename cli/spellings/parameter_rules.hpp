@@ -16,8 +16,8 @@ struct Typed {
 
 // Both throw UsageError. `options` are the command's, and their actions refer to `draft`.
 void apply_job_parameters(const Parameters& parameters, const OptionTable& options, Draft& draft);
-// For the draft's segment.
-void apply_program_parameters(const Parameters& parameters, const OptionTable& options,
-                              Draft& draft, const Typed& typed);
+// For the draft's segment. Returns `typed`, with what options such as --mca have added to it.
+Typed apply_program_parameters(const Parameters& parameters, const OptionTable& options,
+                               Draft& draft, Typed typed);
 
 }  // namespace upmi::cli::spellings

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/text_file.hpp"
@@ -17,6 +18,17 @@ constexpr std::size_t prefix_size = std::string_view("OMPI_MCA_").size();
 
 std::string common_name(std::string_view name) {
   return name.starts_with("prte_") ? concat("orte_", name.substr(5)) : std::string(name);
+}
+
+// mpirun hands its options to its ranks as variables, and upmi its parameters. In a rank they have
+// had their effect already. The way to log in, and the names of files, still hold.
+process::Environment own_variables() {
+  process::Environment variables = process::own_environment();
+  if (first_set({"OMPI_COMM_WORLD_SIZE", "UPMI_SIZE"}) == nullptr) return variables;
+  std::erase_if(variables, [](const std::string& each) {
+    return !contains_any(process::name_of(each), {"_rsh_a", "_ssh_a", "_MCA_mca_"});
+  });
+  return variables;
 }
 
 // An earlier file wins. Only Open MPI 5's launcher reads the last one, and not its library.
@@ -49,13 +61,16 @@ Parameters Parameters::of_job(const Program* open_mpi_program,
     for (auto path = paths.rbegin(); path != paths.rend(); ++path)
       parameters.add_file(mpi::read_parameter_file(*path), Parameter::Source::file);
   }
-  parameters.add_variables(process::own_environment(), Parameter::Source::variable);
   for (const std::string& path : tune_files) {
     const mpi::ParameterFile file = mpi::read_tune_file(path);
-    parameters.add_file(file, Parameter::Source::option);
-    for (const auto& entry : file.parameters)
-      parameters.exported_.push_back(concat("OMPI_MCA_", entry.name, '=', entry.value));
+    parameters.add_file(file, Parameter::Source::tune_file);
+    for (const auto& entry : file.parameters) {
+      const std::string variable = "OMPI_MCA_" + entry.name;
+      parameters.exported_.push_back(
+          concat(variable, '=', environment_variable(variable.c_str()).value_or(entry.value)));
+    }
   }
+  parameters.add_variables(own_variables(), Parameter::Source::variable);
   return parameters;
 }
 
@@ -65,20 +80,23 @@ void Parameters::add_file(const mpi::ParameterFile& file, Parameter::Source sour
   exported_.insert(exported_.end(), file.exported.begin(), file.exported.end());
 }
 
-void Parameters::add_variables(const std::vector<std::string>& variables,
-                               Parameter::Source source) {
+void Parameters::add_variables(const std::vector<std::string>& variables, Parameter::Source source,
+                               const Places& places) {
   for (std::string_view value : variables) {
     if (!starts_with_any(value, {"OMPI_MCA_", "PRTE_MCA_"})) continue;
     const std::string_view variable = take_until(value, '=');
     const std::string_view name = variable.substr(prefix_size);
-    const std::string origin = printable(source == Parameter::Source::option ? name : variable);
+    std::string origin = printable(source == Parameter::Source::option ? name : variable);
+    if (const auto place = places.find(std::string(variable)); place != places.end())
+      origin.insert(0, place->second);
     all_.push_back({common_name(name), {origin, std::string(value)}, source});
   }
 }
 
-Parameters Parameters::with_options(const std::vector<std::string>& variables) const {
+Parameters Parameters::with_options(const std::vector<std::string>& variables,
+                                    const Places& places) const {
   Parameters more = *this;
-  more.add_variables(variables, Parameter::Source::option);
+  more.add_variables(variables, Parameter::Source::option, places);
   return more;
 }
 

@@ -1,6 +1,7 @@
 // Collects Open MPI's parameters from everywhere that mpirun would look.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,7 +12,7 @@
 namespace upmi::cli::spellings {
 
 struct Parameter {
-  enum class Source : std::uint8_t { file, variable, option };
+  enum class Source : std::uint8_t { file, tune_file, variable, option };
 
   std::string name;  // Without OMPI_MCA_ or PRTE_MCA_, and with Open MPI 5's "prte_" as "orte_".
   Setting setting;
@@ -24,13 +25,16 @@ bool is_on(std::string_view value);
 // A later parameter wins over an earlier one, and an empty value cancels it.
 class Parameters {
  public:
-  // What holds for all programs: the parameter files, the variables and then `tune_files`.
+  // What holds for all programs: the parameter files, `tune_files` and then the variables.
   // `open_mpi_program` is null if no program is linked with Open MPI. Throws UsageError.
   static Parameters of_job(const Program* open_mpi_program,
                            std::span<const std::string> tune_files);
 
-  // With those among NAME=VALUE that options have set.
-  Parameters with_options(const std::vector<std::string>& variables) const;
+  // With those among NAME=VALUE that options have set. `places` has "FILE:LINE: " for each variable
+  // that a file of programs has set.
+  using Places = std::map<std::string, std::string>;
+  Parameters with_options(const std::vector<std::string>& variables,
+                          const Places& places = {}) const;
 
   // `names` are one parameter's synonyms, with spaces between them. Null if it is not set.
   const Parameter* find(std::string_view names) const;
@@ -40,7 +44,8 @@ class Parameters {
   std::vector<std::string> variables_for_ranks() const;
 
  private:
-  void add_variables(const std::vector<std::string>& variables, Parameter::Source source);
+  void add_variables(const std::vector<std::string>& variables, Parameter::Source source,
+                     const Places& places = {});
   void add_file(const mpi::ParameterFile& file, Parameter::Source source);
 
   std::vector<Parameter> all_;

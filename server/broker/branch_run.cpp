@@ -33,7 +33,7 @@ class BranchRun final : public JobRun {
     setup_.loop.run_until(
         [&] { return supervisor_.output_passed_on() && children_are_done() && uplink_.empty(); });
     if (parent_ == Parent::listening) parent_ = Parent::told_done;
-    send_up(Done{output_loss_});
+    send_up(Done{output_loss_, shared_input_offset()});
     // Exiting now could lose what ZeroMQ has yet to send.
     setup_.loop.run_until(
         [&] { return parent_ != Parent::told_done && !setup_.links.any_child_left(); });

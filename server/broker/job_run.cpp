@@ -90,6 +90,8 @@ void JobRun::from_child(int child, Upward message) {
           [&](InputTaken& taken) { note_input_taken(taken.pieces); },
           [&](Done& done) {
             if (!output_loss_) output_loss_ = std::move(done.loss);
+            // The script's next command goes on where the rank stopped.
+            if (done.input_offset) lseek(STDIN_FILENO, *done.input_offset, SEEK_SET);
             children_done_.insert(child);
             setup_.links.send(child, encode_downward(Goodbye{}));
           },
@@ -117,9 +119,15 @@ Descriptor JobRun::open_input() {
         "open the launcher's standard input (--launcher local would not need to)"));
     fcntl(input.get(), F_SETFL, 0);
     lseek(input.get(), shared->offset, SEEK_SET);
+    shared_input_.reset(fcntl(input.get(), F_DUPFD_CLOEXEC, 0));
     return input;
   }
   return io::copy_of_stdin();
+}
+
+std::optional<std::int64_t> JobRun::shared_input_offset() const {
+  const off_t offset = lseek(shared_input_.get(), 0, SEEK_CUR);
+  return offset < 0 ? std::nullopt : std::optional<std::int64_t>(offset);
 }
 
 void JobRun::route_input(Input input) {

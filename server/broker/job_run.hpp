@@ -56,6 +56,8 @@ class JobRun : public LinkUser {
   // Whether the root has to read standard input, since no rank can read it directly.
   bool relays_input() const;
   void route_input(Input input);
+  // How far the rank has read in the launcher's own input, if that is a file which it shares.
+  std::optional<std::int64_t> shared_input_offset() const;
 
   // Gives the children credit for the output that the sink has taken.
   void repay_children();
@@ -74,6 +76,7 @@ class JobRun : public LinkUser {
   io::InputPipes input_pipes_{setup_.loop,
                               [this](std::uint64_t pieces) { note_input_taken(pieces); }};
   std::uint64_t input_pieces_taken_ = 0;
+  Descriptor shared_input_;
   std::map<int, std::array<std::size_t, 2>> owed_;  // Credit, by child and stream.
   std::set<int> children_done_;                     // Or lost.
 };

@@ -76,7 +76,8 @@ struct Start {
 // Up, last of all: no more output will come. Says why, if some was lost.
 struct Done {
   std::optional<Cause> loss;
-  auto fields() { return std::tie(loss); }
+  std::optional<std::int64_t> input_offset;  // Only for a SharedInput.
+  auto fields() { return std::tie(loss, input_offset); }
 };
 
 // Down: the child may exit.

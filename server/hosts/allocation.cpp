@@ -34,10 +34,7 @@ HostList words_of(const char* variable, bool counted) {
 
 // To a scheduler, a host that is named once has one slot, which is not the same as giving none.
 HostList with_slots(const HostList& list) {
-  return list.rewritten([](Host host) {
-    host.slots = 1;
-    return host;
-  });
+  return list.with_default_slots([](const Host& /*host*/) { return 1; });
 }
 
 }  // namespace

@@ -61,6 +61,8 @@ void take_bare_count(HostLine& line, std::string_view& text) {
   std::string_view rest = text;
   const std::string_view count = take_word(rest);
   if (!is_digits(count)) return;
+  // "a: 2"
+  if (line.entries.ends_with(':') && !line.entries.ends_with("::")) line.entries.remove_suffix(1);
   line.slots = parse_slots(count);
   text = rest;
   const std::string_view queue = take_word(rest);

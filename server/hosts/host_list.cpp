@@ -68,7 +68,7 @@ void HostList::add_default_file(const std::string& path, std::string_view origin
 }
 
 std::vector<std::string_view> HostList::add_line(std::string_view text) {
-  text = trim(take_until(text, '#'));
+  text = trim(text.substr(0, std::min(text.find('#'), text.find("//"))));
   if (text.empty()) return {};
   HostLine line = parse_host_line(text);
   add_entries(line);
@@ -139,6 +139,15 @@ void HostList::add(Host host) {
   known.port = std::max(known.port, host.port);
 }
 
+HostList HostList::with_default_slots(const std::function<int(const Host&)>& slots_of) const {
+  HostList result = *this;
+  for (auto& [index, slots] : result.mentions_) {
+    Host& host = result.hosts_[index];
+    if (host.slots == 0) slots = host.slots = slots_of(host);
+  }
+  return result;
+}
+
 HostList HostList::rewritten(const std::function<std::optional<Host>(Host)>& change) const {
   std::vector<std::optional<Host>> changed;
   changed.reserve(hosts_.size());
@@ -149,7 +158,7 @@ HostList HostList::rewritten(const std::function<std::optional<Host>(Host)>& cha
   for (const auto& [index, slots] : mentions_) {
     std::optional<Host> host = changed[index];
     if (!host) continue;
-    if (hosts_[index].slots != 0) host->slots = slots;
+    host->slots = slots;
     result.add(std::move(*host));
   }
   return result;

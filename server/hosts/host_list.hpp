@@ -48,8 +48,10 @@ class HostList {
                         Empty empty = Empty::refused);
 
   // The list as if each host had been written as `change` returns it, or left out for nullopt.
-  // Only a host that has no slots yet takes its new slots.
+  // Its mentions keep their slots.
   HostList rewritten(const std::function<std::optional<Host>(Host)>& change) const;
+  // The list with those slots for each host that is named once, and with none.
+  HostList with_default_slots(const std::function<int(const Host&)>& slots_of) const;
 
   // A host that was given 0 slots has `no_room`.
   const std::vector<Host>& hosts() const { return hosts_; }

@@ -85,15 +85,27 @@ std::vector<int> slots_of(std::span<const Room> hosts) {
   return slots;
 }
 
+// The first turns, if the others only repeat them. PMI_process_mapping has room for few.
+std::span<const HostChoice> shortest_period(std::span<const HostChoice> turns) {
+  for (std::size_t length = 1; length < turns.size(); ++length) {
+    if (turns.size() % length == 0 &&
+        std::ranges::equal(turns.subspan(length), turns.first(turns.size() - length)))
+      return turns.first(length);
+  }
+  return turns;
+}
+
 // A host's slots may have been cut since its turns were listed, or the host left out.
-Placement place_in_turns(std::span<const HostChoice> turns, std::vector<int> left, int size) {
+Placement place_in_turns(std::span<const HostChoice> listed, std::vector<int> left, int size) {
+  std::vector<HostChoice> turns;
+  for (const auto& [host, slots] : listed) {
+    if (host >= std::ssize(left) || left[host] == 0) continue;
+    turns.push_back({host, std::min(slots, left[host])});
+    left[host] -= turns.back().slots;
+  }
   Placement placement;
-  for (const auto& [host, slots] : turns) {
-    const int ranks =
-        host < std::ssize(left) ? std::min({slots, left[host], size - placement.size}) : 0;
-    if (ranks == 0) continue;
-    placement.append(host, ranks);
-    left[host] -= ranks;
+  for (const auto& [host, slots] : shortest_period(turns)) {
+    if (placement.size < size) placement.append(host, std::min(slots, size - placement.size));
   }
   placement.size = size;
   return placement;

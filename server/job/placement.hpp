@@ -71,6 +71,7 @@ struct HostChoice {
   int host = 0;
   int slots = 0;  // 0: the user gave none.
 
+  bool operator==(const HostChoice&) const = default;
   auto fields() { return std::tie(host, slots); }
 };
 

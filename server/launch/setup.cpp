@@ -42,9 +42,13 @@ void check_output_files(const OutputOptions& options) {
     if (pattern.empty() || !output::codes_in(pattern).empty()) continue;
     const std::string path = output::expand(pattern, {}, {});
     const std::string folder = path.substr(0, path.rfind('/') + 1) + '.';
-    if (access(path.c_str(), W_OK) == 0 || (errno == ENOENT && access(folder.c_str(), W_OK) == 0))
-      continue;
-    throw UsageError(concat(SystemError("create " + quote(path)).what(), "; name another file"));
+    const bool is_folder = access(concat(path, "/.").c_str(), F_OK) == 0;
+    const bool can_write =
+        access(path.c_str(), W_OK) == 0 || (errno == ENOENT && access(folder.c_str(), W_OK) == 0);
+    if (can_write && !is_folder) continue;
+    const int error = is_folder ? EISDIR : errno;
+    throw UsageError(
+        concat(SystemError("create " + quote(path), error).what(), "; name another file"));
   }
 }
 

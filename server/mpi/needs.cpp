@@ -207,9 +207,19 @@ Needs needs_of(const Program& program) {
 }
 
 std::string open_mpi_of(const Program& program) {
-  auto found = find_executable(program);
-  if (!found || is_launcher(program.argv.at(0), found->elf)) return {};
-  return needs_of_libraries(program, std::move(*found)).open_mpi;
+  constexpr std::size_t most_words = 16;
+  Program candidate{.directory = program.directory, .environment = program.environment};
+  for (std::size_t i = 0; i < std::min(program.argv.size(), most_words); ++i) {
+    if (i > 0 && !contains_any(program.argv[i], {"/"})) continue;
+    candidate.argv = {program.argv[i]};
+    auto found = find_executable(candidate);
+    if (!found) continue;
+    // What a launcher is to start is no concern of this one.
+    if (is_launcher(program.argv[i], found->elf) || is_upmi_command(found->path)) return {};
+    Needs needs = needs_of_libraries(candidate, std::move(*found));
+    if (needs.mpich || needs.pmix) return std::move(needs.open_mpi);
+  }
+  return {};
 }
 
 std::set<std::string> crays_libraries_for(const Program& wrapper) {

@@ -24,7 +24,8 @@ struct Needs {
 // Nothing is set if the program does not show it, or is not found.
 Needs needs_of(const Program& program);
 
-// Needs::open_mpi alone, which takes less reading.
+// Needs::open_mpi of the program. For a wrapper, that of a program whose path is among its first
+// arguments.
 std::string open_mpi_of(const Program& program);
 
 // Which of libpmi.so.0 and libpmi2.so.0 would be Cray's for a program that `wrapper` runs.

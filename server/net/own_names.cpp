@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
+#include <deque>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -18,14 +19,14 @@ constexpr std::chrono::seconds lookup_limit{2};
 // The threads share ownership, since a lookup cannot be called back.
 class Lookups {
  public:
-  explicit Lookups(std::vector<std::string> names)
-      : unasked_(std::move(names)), unanswered_(unasked_.size()) {}
+  explicit Lookups(const std::vector<std::string>& names)
+      : unasked_(names.begin(), names.end()), unanswered_(unasked_.size()) {}
 
   void work() {
     std::unique_lock lock(mutex_);
     while (!unasked_.empty()) {
-      std::string name = std::move(unasked_.back());
-      unasked_.pop_back();
+      std::string name = std::move(unasked_.front());
+      unasked_.pop_front();
       lock.unlock();
       const bool is_own = std::ranges::any_of(
           addresses_named(name), [this](const std::string& ip) { return is_own_address(ip); });
@@ -51,17 +52,17 @@ class Lookups {
   const std::vector<Address> own_addresses_ = own_addresses();
   std::mutex mutex_;
   std::condition_variable all_answered_;
-  std::vector<std::string> unasked_;
+  std::deque<std::string> unasked_;
   std::size_t unanswered_;
   std::set<std::string> own_names_;
 };
 
 }  // namespace
 
-std::set<std::string> own_names_among(std::vector<std::string> names) {
+std::set<std::string> own_names_among(const std::vector<std::string>& names) {
   if (names.empty()) return {};
   const std::size_t threads = std::min(names.size(), most_threads);
-  const auto lookups = std::make_shared<Lookups>(std::move(names));
+  const auto lookups = std::make_shared<Lookups>(names);
   for (std::size_t i = 0; i < threads; ++i) std::thread([lookups] { lookups->work(); }).detach();
   return lookups->await_answers();
 }

@@ -30,13 +30,13 @@ void assign(Environment& environment, const Environment& entries) {
   }
 }
 
-// setenv() searches all variables for each one that it sets.
 Environment initial_environment(int pid) {
   const std::string text = read_proc(concat(pid, "/environ")).value_or("");
   const std::vector<std::string_view> entries = split(text, '\0');
   return {entries.begin(), entries.end()};
 }
 
+// setenv() searches all variables for each one that it sets.
 void replace_own_environment(Environment environment) {
   // Whoever has called getenv() may still hold on to the earlier ones.
   static auto& kept = *new std::deque<std::pair<Environment, std::vector<const char*>>>;

@@ -108,6 +108,7 @@ TEST_CASE("every form of host file gives the same hosts") {
            "\ufeffa:2\n\ufeffb:1\n",
            "a:2,b:1\n",
            "a 2\nb 1\n",
+           "// nodes\na: 2 // big\nb: 1\n",
            "a cpu=2\nb np=1\n",
            "a 2 all.q@a UNDEFINED\nb 1 all.q@b <NULL>\n",
            "a:2 ifhn=10.0.0.1\nb:1 binding=user:0,1\n",

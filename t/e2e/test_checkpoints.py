@@ -259,7 +259,8 @@ def test_on_one_slurm_node_ranks_keep_what_the_script_has_narrowed(slurm, upmi, 
 @pytest.mark.parametrize("feed", ["{} <list", "cat list | {}"])
 def test_and_take_no_input_that_they_do_not_read(slurm, upmi, tmp_path, feed):
     (tmp_path / "list").write_text("a\nb\nc\n")
-    loop = f"{{ read x; {upmi} start -n 1 echo $x; read x; {upmi} start -n 1 sed s/^/$x/; }}"
+    reader = f"{upmi} start -n 1 sh -c 'read y; printf $y'"
+    loop = f"{{ read x; {upmi} start -n 1 echo $x; {reader}; cat; }}"
     argv = "sbatch", "--wait", "--output=log", "--wrap=" + feed.format(loop)
     assert slurm.run(*argv).status == 0
     assert (tmp_path / "log").read_text() == "a\nbc\n"

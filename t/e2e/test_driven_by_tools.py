@@ -69,6 +69,11 @@ def test_status_2_means_that_nothing_was_started(launcher, tmp_path, fault):
     assert result.status == 1 or not (tmp_path / "started").exists()
 
 
+@pytest.mark.parametrize("fault", ["-wdir absent", "-outfile-pattern .", "-errfile-pattern no/e"])
+def test_a_fault_that_all_ranks_have_gives_status_2(launcher, fault):
+    assert launcher.run(*fault.split(), "-n", 2, "true").status == 2
+
+
 def test_a_fault_that_shows_after_a_rank_has_started_gives_status_1(start, tmp_path):
     os.mkfifo(tmp_path / "out.299")
     result = start.run("-outfile-pattern", "out.%r", "-n", 300, "sleep", 600)
@@ -77,7 +82,7 @@ def test_a_fault_that_shows_after_a_rank_has_started_gives_status_1(start, tmp_p
 
 def test_a_file_of_programs_is_read_in_linear_time(run, upmi, tmp_path):
     """A limit on processor time, which a quadratic reading exceeds a hundredfold."""
-    (tmp_path / "apps").write_text("-n 1 -host a -env A b app\n" * 60_000)
+    (tmp_path / "apps").write_text("-n 1 -host a --mca A b app\n" * 60_000)
     argv = upmi, "start", "--dry-run", "--app", "apps"
     result = run("prlimit", "--cpu=30", *argv, env={"HYDRA_BINDING": "none"})
     assert (result.status, len(result.stdout.splitlines())) == (0, 60_000)
@@ -107,7 +112,8 @@ def test_a_launcher_under_another_does_not_run_jobs_of_one(outer, upmi):
 
 
 def test_nor_does_it_run_a_job_twice_without_a_word(outer, upmi):
-    for argv in (upmi, "start", "-n", 2, "true"), ("sh", "-c", f"{upmi} start true; exit"):
+    direct = [(upmi, "start", *options, "true") for options in (["-n", 2], ["-H", "localhost:2"])]
+    for argv in *direct, ("sh", "-c", f"{upmi} start true; exit"):
         result = outer(*argv)
         assert result.status == 0 and len(said(result)) == 1 and "upmi broker" in cause(result)
     assert sorted_lines(outer("sh", "-c", f"{upmi} start -n 1 echo up 2>&1; exit")) == ["up", "up"]

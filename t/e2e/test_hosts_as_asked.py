@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from messages import cause, said, sorted_lines
+from messages import cause, replies, said, sorted_lines
 from places import Launcher
 from test_spellings_maps import open_mpi_map
 
@@ -94,6 +94,9 @@ def test_and_slurms(slurm, upmi, tmp_path):
         ("a\nb port=x\n", "-f hosts", "hosts:2: port must be"),
         ("rank 0=a\n\nrank 1=c\n", "-H a,b -rf hosts", 'hosts:3: host "c" is not among'),
         ("rank 0=a\n", "-H a:0,b -rf hosts", 'hosts:1: host "a" has 0 slots'),
+        ("x\n-host a:x y\n", "--app hosts --", "hosts:2: -host: slots must be"),
+        ("x\n-f absent y\n", "--app hosts --", 'hosts:2: cannot open "absent"'),
+        ("x\n--mca orte_xml_output 1 y\n", "--app hosts --", "hosts:2: orte_xml_output is"),
         ("# many\n-NP 2 app\n", "--app hosts --", 'hosts:2: unknown option "-NP"; did you'),
     ],
 )
@@ -105,18 +108,25 @@ def test_an_error_names_the_file_and_the_line(start, tmp_path, text, options, wo
     assert not (tmp_path / "started").exists()
 
 
+def test_a_long_file_in_turns_still_has_a_mapping(start, probe, tmp_path):
+    (tmp_path / "hosts").write_text("a\nb\n" * 128)
+    ask = "0:ask=cmd=get kvsname=@ key=PMI_process_mapping"
+    result = start.run("--launcher=local", "-f", "hosts", probe, "init", ask, "finalize")
+    assert replies(result, 0)[0]["value"] == "(vector,(0,2,1))"
+
+
 def test_a_host_with_no_slots_gets_no_login(remote):
     result = remote.run("-host", "nowhere:0,node1:2", "sh", "-c", "hostname")
     assert (result.stdout, said(result)) == ("node1\nnode1\n", [])
 
 
 def test_a_port_leads_to_another_sshd(hosts, upmi, tmp_path):
-    (tmp_path / "hosts").write_text("node1 port=2222\n")
+    (tmp_path / "hosts").write_text("localhost port=2222\n")
     sshd = f"/usr/sbin/sshd -f $WITH_HOSTS_DIR/sshd_config -p 2222 -o PidFile={tmp_path}/pid"
     start = f"{upmi} start -f hosts"
-    jobs = f"{start} printenv SSH_CLIENT; {start} -host node1 printenv SSH_CLIENT"
+    jobs = f"{start} printenv SSH_CLIENT; {start} -host localhost printenv SSH_CLIENT"
     listens = "until [ -s pid ]; do sleep 0.02; done"
-    result = hosts.run("sh", "-c", f"ssh node1 {sshd} && {listens}; {jobs}; kill $(cat pid)")
+    result = hosts.run("sh", "-c", f"{sshd} && {listens}; {jobs}; kill $(cat pid)")
     assert [line.split()[-1] for line in result.stdout.splitlines()] == ["2222", "2222"]
 
 

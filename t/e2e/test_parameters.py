@@ -68,6 +68,21 @@ def test_parameters_place_ranks(with_parameter, name, value, options, hosts):
     assert (homes(result), said(result)) == (hosts, [])
 
 
+@pytest.mark.parametrize(
+    "variable, options, hosts",
+    [
+        ("rmaps_base_mapping_policy=slot", "--tune tuned", "a a b b"),
+        ("rmaps_base_mapping_policy=slot", "--mca rmaps_base_bynode 1", "a b a b"),
+        ("rmaps_base_no_oversubscribe=1", "--oversubscribe -n 5", "a a b b a"),
+        ("plm_slurm_args=--external-launcher", "--tune tuned", "a b a b"),
+    ],
+)
+def test_the_stronger_source_wins(start, tmp_path, variable, options, hosts):
+    (tmp_path / "tuned").write_text("rmaps_base_mapping_policy = node\n")
+    env = dict([f"OMPI_MCA_{variable}".split("=")])
+    assert homes(start.run("--dry-run", "-H", "a:2,b:2", *options.split(), "x", env=env)) == hosts
+
+
 def test_parameters_choose_among_schedulers(start, script, tmp_path):
     script("blaunch", "exit 1")
     script("ssh", 'exec sh -c "${!#}"')
@@ -86,7 +101,8 @@ def test_parameters_shape_output_and_endings(with_parameter):
     assert with_parameter("--mca", "orte_abort_on_non_zero_status", "0", *argv).stdout == "done\n"
 
 
-def test_a_file_steers_only_programs_of_open_mpi(with_parameter):
+def test_a_file_steers_only_programs_of_open_mpi(with_parameter, program):
+    assert with_parameter("mca-params.conf", "orte_xml_output", "1", "env", program).status == 2
     assert with_parameter("mca-params.conf", "orte_xml_output", "1", "true").status == 0
 
 
@@ -116,8 +132,19 @@ def test_a_bad_tune_file_is_refused(start, tmp_path, text, words):
 def test_what_mpirun_hands_to_its_ranks_has_no_second_effect(run, need, upmi):
     need("openmpi")
     outer = "mpirun.openmpi", "--tag-output", "--mca", "orte_allowed_exit_without_sync", 1, "-n", 1
-    result = run(*outer, upmi, "start", "-n", 1, "echo", "up")
+    result = run(*outer, "-npernode", 2, upmi, "start", "echo", "up")
     assert sorted_lines(result) == ["[1,0]<stdout>:up"]
+
+
+def test_what_mpi_init_sets_is_no_parameter_of_the_users(run, need, upmi):
+    need("mpi4py")
+    driver = f"from mpi4py import MPI; import os; os.system('{upmi} start -n 2 echo up')"
+    assert run("/usr/bin/python3", "-c", driver, may_leave=True).stdout == "up\nup\n"
+
+
+def test_a_binding_that_an_option_asks_for_has_to_fit(start, need):
+    need("hwloc")
+    assert start.run("--mca", "rmaps_base_mapping_policy", "slot:PE=60000", "true").status == 2
 
 
 def test_no_parameter_for_placement_is_passed_over(run, start, need):

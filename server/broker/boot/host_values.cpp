@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/allocation.hpp"
@@ -36,6 +37,7 @@ process::Environment environment_of_job_script(const char* job_variable) {
 
 HostValues find_host_values() {
   const char* job_variable = scheduler_job_variable();
+  if (job_variable == nullptr) job_variable = first_set({"PE_HOSTFILE", "PBS_NODEFILE"});
   if (job_variable == nullptr) return {};
   const process::Environment at_start = environment_of_job_script(job_variable);
   HostValues values;

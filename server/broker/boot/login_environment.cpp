@@ -63,7 +63,8 @@ LoginEnvironment own_login_environment(const Cluster& cluster, const JobSpec& sp
       return std::ranges::count(*names, process::name_of(entry)) == 0;
     });
   }
-  if (launcher == Launcher::ssh) {
+  // A user who lists the variables to pass on has chosen.
+  if (launcher == Launcher::ssh && !spec.exported) {
     const HostValues& values = schedulers_host_values();
     for (const std::string& entry : values.devices) std::erase(own.environment, entry);
     for (const std::string& entry : values.folders) {
