@@ -28,10 +28,11 @@ using ClaimAddress = std::pair<int, int>;
 // The whole name goes on with "PID/DESCRIPTOR/RANDOM".
 std::string announcement_prefix() { return concat("upmi/claim/", geteuid(), '/'); }
 
-// Launches heed each other only if their memfds have the same name.
-std::string memfd_name() {
+// Launches heed each other only if they have the same host name and group. The owner's pid keeps a
+// false announcement from presenting one claim as two, through a thread or a lock of that claim.
+std::string memfd_name(int owner) {
   constexpr std::size_t longest = 249;
-  return concat("upmi-claim/", host_name(), '/',
+  return concat("upmi-claim/", owner, '/', host_name(), '/',
                 environment_variable("UPMI_CLAIM_GROUP").value_or(""))
       .substr(0, longest);
 }
@@ -57,7 +58,7 @@ Descriptor find_claim(const ClaimAddress& address) {
   const std::string path = concat("/proc/", address.first, "/fd/", address.second);
   Descriptor file(open(path.c_str(), O_PATH | O_CLOEXEC));
   if (!file && errno == EMFILE) throw SystemError(concat("open ", path));
-  const std::string expected = concat("/memfd:", memfd_name(), " (deleted)");
+  const std::string expected = concat("/memfd:", memfd_name(address.first), " (deleted)");
   std::string name(expected.size() + 1, '\0');
   const ssize_t size = file ? readlink(path_of(file).c_str(), name.data(), name.size()) : 0;
   struct stat status {};
@@ -65,6 +66,18 @@ Descriptor find_claim(const ClaimAddress& address) {
                           fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode) &&
                           status.st_uid == geteuid();
   return is_genuine ? std::move(file) : Descriptor{};
+}
+
+// By their owners' pids, and open for reading. This process's own claim is among them.
+std::map<int, Descriptor> open_claims() {
+  std::map<int, Descriptor> claims;
+  for (const ClaimAddress& address : announced_claims()) {
+    const Descriptor file = find_claim(address);
+    if (!file) continue;
+    claims[address.first].reset(
+        check(open(path_of(file).c_str(), O_RDONLY | O_CLOEXEC), "open a claim"));
+  }
+  return claims;
 }
 
 // A line for each CPU or GPU: "cpu 3", "gpu 0000:07:00.0".
@@ -90,16 +103,15 @@ Claim decode_claim(int pid, std::string_view text) {
 
 std::vector<Claim> read_other_claims() {
   std::vector<Claim> claims;
-  for (const ClaimAddress& address : announced_claims()) {
-    const Descriptor file = find_claim(address);
-    if (!file || process::descends_from(getpid(), address.first)) continue;
-    claims.push_back(decode_claim(address.first, read_file(path_of(file))));
+  for (const auto& [owner, file] : open_claims()) {
+    if (!process::descends_from(getpid(), owner))
+      claims.push_back(decode_claim(owner, read_file(path_of(file))));
   }
   return claims;
 }
 
 OwnClaim::OwnClaim()
-    : memory_(check(memfd_create(memfd_name().c_str(), MFD_CLOEXEC), "create a memfd")),
+    : memory_(check(memfd_create(memfd_name(getpid()).c_str(), MFD_CLOEXEC), "create a memfd")),
       announcement_(check(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "create a socket")) {
   if (!process::proc_shows_own_processes()) throw SystemError("find this process in /proc", ENOENT);
   // Nobody can take a name in advance that ends in a random number.
@@ -118,17 +130,13 @@ OwnClaim::OwnClaim()
 // other's claim, so both need that lock. All lock in the same order, which rules out a deadlock.
 OwnClaim::Turn OwnClaim::take_turn() const {
   const auto deadline = std::chrono::steady_clock::now() + longest_wait_for_turn;
-  Turn turn;
-  for (const ClaimAddress& address : announced_claims()) {
-    const Descriptor file = find_claim(address);
-    if (!file) continue;
-    Descriptor lock(check(open(path_of(file).c_str(), O_RDONLY | O_CLOEXEC), "open a claim"));
+  Turn turn{open_claims()};
+  for (const auto& [owner, lock] : turn.locks) {
     while (flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && !turn.timed_out) {
       if (errno != EWOULDBLOCK) throw SystemError("lock a claim");
       std::this_thread::sleep_for(std::chrono::milliseconds{1});
       turn.timed_out = std::chrono::steady_clock::now() > deadline;
     }
-    turn.locks.push_back(std::move(lock));
   }
   return turn;
 }

@@ -6,6 +6,7 @@
 // /proc, and believe it only if it belongs to their own user.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "libupmi/base/system.hpp"
@@ -23,7 +24,7 @@ class OwnClaim {
  public:
   // While a turn lives, no other launch chooses its CPUs and GPUs.
   struct Turn {
-    std::vector<Descriptor> locks;
+    std::map<int, Descriptor> locks;  // By the pid of each claim's owner.
     bool timed_out = false;  // Another launch is stuck in its turn, and was not waited for.
   };
 

@@ -149,6 +149,20 @@ def test_another_users_claim_is_not_believed(spawn, start, unprivileged):
         assert outcome(start.run("-c", 1, *SHOW)) == (["0"], [])
 
 
+@pytest.mark.parametrize("alias", ["thread", "lock"])
+def test_a_claim_that_is_announced_twice_counts_once(start, upmi, alias):
+    """Anybody can announce the claim again, as a thread of its owner or a lock's holder sees it."""
+    job = start.spawn("-n", 2, upmi, "broker", "-n", 1, "-c", 1, "sh", "-c", "echo $PPID; sleep 600")
+    job.await_output("\n")
+    broker = job.stdout.strip()
+    descriptor = descriptor_of_claim(broker)[0]
+    thread = next(each for each in os.listdir(f"/proc/{broker}/task") if each != broker)
+    with open(f"/proc/{broker}/fd/{descriptor}") as lock, socket.socket(socket.AF_UNIX) as again:
+        address = f"{thread}/{descriptor}" if alias == "thread" else f"{os.getpid()}/{lock.fileno()}"
+        again.bind(f"\0upmi/claim/{os.geteuid()}/{address}/1")
+        assert outcome(start.run("-c", 1, *SHOW)) == (["1"], [])
+
+
 def test_an_announcement_of_another_kind_of_file_is_ignored(start, tmp_path):
     os.mkfifo(tmp_path / "fifo")
     with open(tmp_path / "fifo", "r+b", 0) as fifo, socket.socket(socket.AF_UNIX) as announcement:
@@ -211,6 +225,13 @@ def test_a_second_launch_takes_the_gpus_that_are_free(hold, start, machine, kind
         assert (gpus(result), said(result)) == (["1", "2"], [])
     result = start.run("-n", 3, *ONE_GPU, *SHOW)
     assert gpus(result) == ["0", "1", "2"] and "shares the GPUs of rank 2 with" in cause(result)
+
+
+def test_a_launch_after_one_that_took_every_core_is_told_the_cure(hold, start, machine):
+    machine(*[Device(NVIDIA, 0)] * 2)
+    hold("--gpus-per-rank=1")
+    result = start.run("--gpus-per-rank=1", *SHOW)
+    assert gpus(result) == ["1"] and "give each fewer cores with -c" in cause(result)
 
 
 def test_a_program_that_chooses_its_own_gpu_is_told_of_a_claim(hold, start, machine):
