@@ -73,6 +73,9 @@ PmiOffer offer_for(std::vector<Program>& programs) {
 void check_served(Program& program, PmiOffer offer) {
   const Needs needs = provide_for(program);
   if (offer != PmiOffer::pmi) program.is_launcher = false;  // The user wants it to have PMIx.
+  // One that also links libupmi or a libpmi may never call its Open MPI, and so may start. If it
+  // does call Open MPI, that must fail as it does behind a wrapper.
+  if (offer == PmiOffer::pmi && needs.pmix) program.links_mpi = false;
   const char* lacking = nullptr;
   if (offer == PmiOffer::pmi && needs.pmix && !needs.pmi) lacking = "PMIx, which --pmi=pmi";
   if (offer == PmiOffer::pmix && needs.mpich) lacking = "PMI, which --pmi=pmix";

@@ -51,7 +51,8 @@ std::optional<std::string_view> value_of(std::string_view variable,
 // that, the likeliest installation is the one whose tools are on the PATH, and then a
 // distribution's.
 std::string likely_open_mpi_of(const Program& program) {
-  if (program.links_mpi) return open_mpi_of(program);
+  if (std::string library = open_mpi_of(program); !library.empty() || program.links_mpi)
+    return library;
   constexpr std::size_t most_words = 16;
   Program candidate{.directory = program.directory, .environment = program.environment};
   for (std::size_t i = 1; i < std::min(program.argv.size(), most_words); ++i) {

@@ -190,9 +190,11 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
     set({concat(pmix_step_variable, '=', slurm_step_name(chosen))});
     set(host_.pmix->variables_for(plan_.id, place.rank));
   }
-  // Below a program that links an MPI, a program of another MPI is a child, and may run alone.
-  if (job_.spec.pmi != PmiOffer::none && (place.size > 1 || spawned) &&
-      !std::ranges::all_of(job_.spec.programs, &Program::links_mpi)) {
+  // Below a program that links an MPI, a program of another MPI is a child, and may run alone. That
+  // is not known of a spawned program, nor safe if PMIx was to be offered and could not be.
+  const bool lost_pmix = offers_pmix(job_.spec.pmi) && host_.pmix == nullptr;
+  const bool is_served = plan_.programs[appnum].links_mpi && !lost_pmix;
+  if (job_.spec.pmi != PmiOffer::none && (place.size > 1 || spawned) && !is_served) {
     if (host_.pmix == nullptr) set({mpi::no_pmix_variable});
     if (!offers_pmi(job_.spec.pmi)) set({mpi::no_pmi_variable});
   }

@@ -114,6 +114,27 @@ def test_a_hidden_mpich_without_pmi_fails_aloud(start, hello, library):
     assert library != "mpich" or "upmi-offers-this-job-no-PMI" in result.stderr
 
 
+@pytest.mark.parametrize("parent, child", [("mpich5", "openmpi"), ("openmpi", "mpich")])
+def test_a_spawned_program_of_another_mpi_fails_aloud(start, hello, parent, child):
+    result = start.run(hello(parent), "spawn-program", hello(child))
+    assert result.status != 0 and "size=" not in result.stdout
+    assert "upmi-offers-this-job-no-PMI" in result.stderr
+
+
+def test_open_mpi_beside_libupmi_fails_aloud_without_pmix(start, build_for, with_libupmi):
+    program = build_for("openmpi", "mpi_steps.c", "-Wl,--no-as-needed", *with_libupmi)
+    result = start.run("--pmi=pmi", "-n", 2, program)
+    assert (result.status != 0, result.stdout) == (True, "")
+    assert "upmi-offers-this-job-no-PMIx" in result.stderr
+
+
+def test_open_mpi_fails_aloud_where_pmix_cannot_be_had(run, upmi, hello, need):
+    need("root", "namespaces")
+    result = run("unshare", "--net", upmi, "start", "--pmi=both", "-n", 2, hello("openmpi5"))
+    assert (result.status != 0, result.stdout) == (True, "")
+    assert "upmi-offers-this-job-no-PMIx" in result.stderr
+
+
 def test_libupmi_still_finds_pmix_there(start, upmi):
     result = start.run("--pmi=pmix", "-n", 2, "env", upmi, "pmi", "info")
     assert (result.status, result.stdout.count("pmix")) == (0, 2)
@@ -194,8 +215,8 @@ def test_no_default_clashes_with_a_wrappers_setting(start, hello, script, how):
     assert (result.status, result.stdout) == (0, TOGETHER)
 
 
-@pytest.mark.parametrize("found_by", ["linking", "argument", "path"])
-def test_defaults_give_way_to_the_installations_file(start, compile_c, tmp_path, found_by):
+@pytest.mark.parametrize("found_by", ["linking", "argument", "path", "spawning"])
+def test_defaults_give_way_to_the_installations_file(start, hello, compile_c, tmp_path, found_by):
     """The installation is a stand-in, since the real ones are not ours to change."""
     for folder in "bin", "lib", "etc":
         (tmp_path / folder).mkdir()
@@ -210,6 +231,7 @@ def test_defaults_give_way_to_the_installations_file(start, compile_c, tmp_path,
         "linking": [program],
         "argument": ["env", "A=b", program],
         "path": ["-x", f"PATH={tmp_path}/bin:/usr/bin:/bin", "env"],
+        "spawning": [hello("openmpi"), "spawn-program", program],
     }[found_by]
     given = start.run(*argv).stdout
     assert "OMPI_MCA_osc_sm_backing_directory=" in given
