@@ -152,14 +152,15 @@ def test_another_users_claim_is_not_believed(spawn, start, unprivileged):
 @pytest.mark.parametrize("alias", ["thread", "lock"])
 def test_a_claim_that_is_announced_twice_counts_once(start, upmi, alias):
     """Anybody can announce the claim again, as a thread of its owner or a lock's holder sees it."""
-    job = start.spawn("-n", 2, upmi, "broker", "-n", 1, "-c", 1, "sh", "-c", "echo $PPID; sleep 600")
+    rank = "sh", "-c", "echo $PPID; exec sleep 600"
+    job = start.spawn("-n", 2, upmi, "broker", "-n", 1, "-c", 1, *rank)
     job.await_output("\n")
     broker = job.stdout.strip()
     descriptor = descriptor_of_claim(broker)[0]
     thread = next(each for each in os.listdir(f"/proc/{broker}/task") if each != broker)
     with open(f"/proc/{broker}/fd/{descriptor}") as lock, socket.socket(socket.AF_UNIX) as again:
-        address = f"{thread}/{descriptor}" if alias == "thread" else f"{os.getpid()}/{lock.fileno()}"
-        again.bind(f"\0upmi/claim/{os.geteuid()}/{address}/1")
+        pid, number = (thread, descriptor) if alias == "thread" else (os.getpid(), lock.fileno())
+        again.bind(f"\0upmi/claim/{os.geteuid()}/{pid}/{number}/1")
         assert outcome(start.run("-c", 1, *SHOW)) == (["1"], [])
 
 
