@@ -23,11 +23,15 @@ constexpr double crowded_above = 1.25;
 // On a busy host, even a thread that only wakes now and then waits long for a CPU. So a thread
 // counts only if it has had this part of the CPU time that the busiest has had.
 constexpr double least_work = 0.1;
+// Even the busiest thread may be idle, or starved by other jobs. So a thread must also work this
+// long, on average, between two sleeps.
+constexpr std::chrono::microseconds least_work_per_sleep{50};
 
 struct ThreadClock {
   int pid = 0;
   Duration read_at{};
   process::ThreadTimes times;
+  std::uint64_t sleeps = 0;
 };
 
 // By thread id, for the ranks and their descendants.
@@ -37,7 +41,8 @@ std::map<int, ThreadClock> read_thread_clocks(const std::vector<int>& ranks) {
     for (const int pid : process::family_of(rank)) {
       for (const int tid : process::numbered_entries(concat(pid, "/task"))) {
         try {
-          clocks[tid] = {pid, io::monotonic_now(), process::ThreadTimes::of({pid, tid})};
+          clocks[tid] = {pid, io::monotonic_now(), process::ThreadTimes::of({pid, tid}),
+                         process::ThreadStatus::of({pid, tid}).sleeps};
         } catch (const SystemError&) {
           continue;  // The thread has ended.
         }
@@ -109,9 +114,12 @@ ThreadWatch::Usage ThreadWatch::measure(const std::vector<int>& ranks) {
   for (const auto& [tid, now] : read_thread_clocks(ranks)) {
     const auto then = before.find(tid);
     if (then == before.end()) continue;
+    const Duration work = now.times.running - then->second.times.running;
+    const auto sleeps = static_cast<double>(now.sleeps - then->second.sleeps);
+    if (work < least_work_per_sleep * sleeps) continue;
     const std::chrono::duration<double> elapsed = now.read_at - then->second.read_at;
-    threads.push_back({now.pid, (now.times.running - then->second.times.running) / elapsed,
-                       (now.times.runnable - then->second.times.runnable) / elapsed});
+    threads.push_back(
+        {now.pid, work / elapsed, (now.times.runnable - then->second.times.runnable) / elapsed});
     busiest = std::max(busiest, threads.back().running);
   }
   Usage usage;

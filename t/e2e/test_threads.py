@@ -55,6 +55,7 @@ def test_other_jobs_get_no_notice_even_on_a_busy_host(start, pool):
     work = pool, PAST_A_MEASUREMENT
     jobs = [
         start.spawn("-n", 2, *cured, *work, 8),
+        start.spawn("-n", 2, *cured, *work, 16, "idle"),
         start.spawn("-n", 3, *work, 0),
         start.spawn("-n", 2, "--quiet", *work, 0),
         start.spawn(*cured, "sh", "-c", '"$@" & "$@" & "$@" & "$@"; wait', "sh", *work, 0),
