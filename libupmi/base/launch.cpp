@@ -14,7 +14,7 @@ namespace upmi {
 namespace {
 
 std::atomic<ino_t> kept_socket{0};
-std::atomic<bool> mpi_is_ruled_out{false};
+std::atomic<pid_t> process_without_mpi{0};
 
 // Why `fd` cannot be the launcher's socket, or null.
 const char* defect_of(int fd) {
@@ -121,6 +121,10 @@ bool came_with_slurm_job(const Variables& names, const Launch& launch) {
 
 // With one worker for each rank, the two launches are the same job.
 bool workers_are_the_ranks() {
+  // A wrapper of the rank may set LOCAL_WORLD_SIZE to the host's ranks. torchrun counts its own.
+  if (environment_variable("TORCHELASTIC_RUN_ID") && environment_number("LOCAL_WORLD_SIZE") > 1) {
+    return false;
+  }
   for (const Variables& names : launchers) {
     if (std::string_view(names.rank) == "RANK") continue;
     if (std::string_view(names.rank) == "SLURM_PROCID" && !in_slurm_step()) continue;
@@ -156,13 +160,11 @@ bool in_slurm_step() {
 
 bool pmi_server_is_slurms() {
   if (!environment_variable("PMI_JOBID") || !in_slurm_step()) return false;
-  // Hydra's proxies are tasks of srun, and pass its variables on.
+  // A launcher that runs as a task of srun, as Hydra's proxies and Flux do, passes its variables
+  // on.
   const int server = maker_of(environment_number("PMI_FD").value_or(-1));
-  try {
-    return !read_file(concat("/proc/", server, "/comm")).starts_with("hydra");
-  } catch (const SystemError&) {
-    return true;
-  }
+  const std::string name = read_proc_file(server, "comm");
+  return name.empty() || name.starts_with("slurmstepd");
 }
 
 bool pmix_server_is_ours() {
@@ -236,8 +238,8 @@ bool is_relay_of_this_process(int fd) {
   return maker_of(fd) == getpid() && fcntl(fd, F_GETOWN) == getpid();
 }
 
-void rule_out_mpi() { mpi_is_ruled_out = true; }
-bool may_load_mpi() { return !mpi_is_ruled_out; }
+void rule_out_mpi() { process_without_mpi = getpid(); }
+bool may_load_mpi() { return process_without_mpi != getpid(); }
 
 void require_same_socket(int fd, ino_t identity) {
   if (socket_identity(fd) == identity) return;

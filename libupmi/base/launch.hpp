@@ -71,7 +71,7 @@ bool could_be_inherited(int fd);
 bool is_relay_of_this_process(int fd);
 
 // Says that this process will start no MPI, as upmi's own programs know. Its clients then need no
-// relay, and send their finalize at once.
+// relay, and send their finalize at once. A forked child has to say so itself.
 void rule_out_mpi();
 bool may_load_mpi();
 

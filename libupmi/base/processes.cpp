@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
 #include <memory>
 
 #include "libupmi/base/system.hpp"
@@ -56,6 +57,11 @@ std::vector<int> ancestors_that_share(std::initializer_list<const char*> variabl
   return ancestors;
 }
 
+int launcher_that_set(std::initializer_list<const char*> variables) {
+  const std::vector<int> wrappers = ancestors_that_share(variables);
+  return wrappers.empty() ? getppid() : parent_of(wrappers.back());
+}
+
 std::vector<int> descriptors_of(int pid) {
   std::vector<int> descriptors;
   const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(concat("/proc/", pid, "/fd").c_str()),
@@ -78,6 +84,24 @@ std::vector<ino_t> sockets_of(int pid) {
     if (const auto socket = parse_number<ino_t>(take_until(rest, ']'))) sockets.push_back(*socket);
   }
   return sockets;
+}
+
+std::vector<TcpSocket> tcp_sockets_of(int pid) {
+  std::vector<TcpSocket> found;
+  const std::vector<ino_t> sockets = sockets_of(pid);
+  if (sockets.empty()) return found;
+  const std::string table = read_proc_file(pid, "net/tcp") + read_proc_file(pid, "net/tcp6");
+  for (const std::string_view row : split(table, '\n')) {
+    auto columns = split(row, ' ');
+    std::erase(columns, "");
+    if (columns.size() < 10) continue;
+    TcpSocket socket{.identity = parse_number<ino_t>(columns[9]).value_or(0)};
+    if (std::ranges::count(sockets, socket.identity) == 0) continue;
+    const std::string_view port = columns[2].substr(columns[2].find(':') + 1);
+    std::from_chars(port.data(), port.data() + port.size(), socket.peer_port, 16);
+    found.push_back(socket);
+  }
+  return found;
 }
 
 bool is_forked_copy() {

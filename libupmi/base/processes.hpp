@@ -32,10 +32,19 @@ class InitialEnvironment {
 // This process's ancestors, nearest first, for as long as they agree with it on these variables.
 std::vector<int> ancestors_that_share(std::initializer_list<const char*> variables);
 
+// The next ancestor above those, which has set the variables.
+int launcher_that_set(std::initializer_list<const char*> variables);
+
 std::vector<int> descriptors_of(int pid);
 
 // As socket_identity() gives them.
 std::vector<ino_t> sockets_of(int pid);
+
+struct TcpSocket {
+  ino_t identity = 0;
+  int peer_port = 0;  // 0 for a listening socket.
+};
+std::vector<TcpSocket> tcp_sockets_of(int pid);
 
 // Whether this process was forked, and has not called exec since.
 bool is_forked_copy();

@@ -88,8 +88,7 @@ std::string launchers_libpmix() {
   for (const auto folder : split(environment_variable("LD_LIBRARY_PATH").value_or(""), ':')) {
     if (access(concat(folder, '/', name).c_str(), F_OK) == 0) return {};
   }
-  const std::vector<int> wrappers = ancestors_that_share({"PMIX_NAMESPACE", "PMIX_RANK"});
-  const int launcher = wrappers.empty() ? getppid() : parent_of(wrappers.back());
+  const int launcher = launcher_that_set({"PMIX_NAMESPACE", "PMIX_RANK"});
   const std::string maps = read_proc_file(launcher, "maps");
   for (const std::string_view row : split(maps, '\n')) {
     if (row.substr(row.rfind('/') + 1).starts_with(name)) {

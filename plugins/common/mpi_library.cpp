@@ -100,7 +100,7 @@ MpiLibrary MpiLibrary::find() {
 
   const LibraryHandle library = find_mpich(paths);
   const bool is_static = PMPI_Initialized != nullptr && !is_loaded("libmpi");
-  MpiLibrary mpi;
+  MpiLibrary mpi{.is_present = library || is_static};
   if (library) {
     mpi.stage = ask_stage(function_in<int*>(library, "PMPI_Initialized"),
                           function_in<int*>(library, "PMPI_Finalized"));
@@ -108,7 +108,7 @@ MpiLibrary MpiLibrary::find() {
     mpi.stage = ask_stage(PMPI_Initialized, PMPI_Finalized);
   }
   const bool can_be_asked = library && mpi.stage == Stage::initialised;
-  mpi.speaks_pmi2 = ((library || is_static) && is_loaded("libpmi2.so")) ||
+  mpi.speaks_pmi2 = (mpi.is_present && is_loaded("libpmi2.so")) ||
                     (!mpi.has_started() && will_load_libpmi2(library)) ||
                     (environment_variable("MPIR_CVAR_PMI_VERSION") == "2" &&
                      (!can_be_asked || knows_version_variable(library)));

@@ -13,6 +13,7 @@ struct MpiLibrary {
 
   bool has_started() const { return stage != Stage::unused; }
 
+  bool is_present = false;
   Stage stage = Stage::unused;
   // Before MPI has started, this is what its settings and the loaded libraries ask for.
   bool speaks_pmi2 = false;

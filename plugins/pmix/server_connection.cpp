@@ -29,22 +29,6 @@ std::optional<int> peer_port(int fd) {
   return ntohs(peer.sin6_port);
 }
 
-bool is_connected_to(int pid, int port) {
-  const std::vector<ino_t> sockets = sockets_of(pid);
-  if (sockets.empty()) return false;
-  const std::string table = read_proc_file(pid, "net/tcp") + read_proc_file(pid, "net/tcp6");
-  return std::ranges::any_of(split(table, '\n'), [&](std::string_view row) {
-    auto columns = split(row, ' ');
-    std::erase(columns, "");
-    if (columns.size() < 10) return false;
-    const std::string_view remote = columns[2].substr(columns[2].find(':') + 1);
-    int remote_port = 0;
-    std::from_chars(remote.data(), remote.data() + remote.size(), remote_port, 16);
-    return remote_port == port &&
-           std::ranges::count(sockets, parse_number<ino_t>(columns[9]).value_or(0)) > 0;
-  });
-}
-
 // Returns false at the end of the stream.
 bool copy_some(int from, int to) {
   char bytes[4096];
@@ -121,7 +105,7 @@ std::optional<int> connected_ancestor() {
   const std::optional<int> port = server_port();
   if (!port) return std::nullopt;
   for (const int pid : ancestors_that_share({"PMIX_NAMESPACE", "PMIX_RANK"})) {
-    if (is_connected_to(pid, *port)) return pid;
+    if (std::ranges::count(tcp_sockets_of(pid), *port, &TcpSocket::peer_port) > 0) return pid;
   }
   return std::nullopt;
 }

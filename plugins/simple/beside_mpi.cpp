@@ -15,6 +15,8 @@
 namespace upmi::plugins::simple {
 namespace {
 
+constexpr auto rank_variables = {"PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK"};
+
 [[noreturn]] void refuse(std::string_view why) {
   throw Failure(UPMI_ENOMETHOD, "this launcher has one connection for each rank, and ", why);
 }
@@ -23,18 +25,33 @@ bool has_loaded_mpi(int pid) {
   return contains_any(read_proc_file(pid, "maps"), {"/libmpi.so", "/libmpich"});
 }
 
-// No launcher tells whether a rank has joined. A forked copy can ask the MPI library that it has
-// inherited. Any other process goes by whether an ancestor in this rank has loaded one.
+// An MPI library that is running shares memory with other ranks or a device, or listens for them.
+bool has_mpi_transport(int pid) {
+  if (contains_any(read_proc_file(pid, "maps"), {" rw-s "})) return true;
+  // Ranks inherit the socket on which Hydra listens.
+  const std::vector<ino_t> launchers_own = sockets_of(launcher_that_set(rank_variables));
+  return std::ranges::any_of(tcp_sockets_of(pid), [&](const TcpSocket& socket) {
+    return socket.peer_port == 0 && std::ranges::count(launchers_own, socket.identity) == 0;
+  });
+}
+
+// No launcher tells whether a rank has joined, so look for an ancestor in which MPI is running.
+// Loading MPI is not enough: LD_PRELOAD may have put it into every wrapper.
 void require_no_mpi_ancestor(bool mpi_has_started) {
-  if (mpi_has_started ? !is_forked_copy() : is_forked_copy() && has_loaded_mpi(getpid())) return;
+  const bool is_forked = is_forked_copy();
+  // This process has started MPI itself.
+  if (mpi_has_started && !is_forked) return;
+  // It has inherited an MPI library that says that it has not started.
+  if (!mpi_has_started && is_forked && has_loaded_mpi(getpid())) return;
   const int pmi_fd = environment_number("PMI_FD").value_or(-1);
-  for (const int pid : ancestors_that_share({"PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK"})) {
+  for (const int pid : ancestors_that_share(rank_variables)) {
     // An inner launcher may have given the same numbers, but not the same socket.
     if (could_be_inherited(pmi_fd) &&
         std::ranges::count(sockets_of(pid), socket_identity(pmi_fd)) == 0) {
       return;
     }
-    if (mpi_has_started || has_loaded_mpi(pid)) throw rank_is_taken_by(pid);
+    const bool has_mpi = mpi_has_started || has_loaded_mpi(pid);
+    if (has_mpi && has_mpi_transport(pid)) throw rank_is_taken_by(pid);
   }
 }
 

@@ -94,8 +94,7 @@ std::shared_ptr<Connection> claim_private(int connector, upmi_deadline deadline)
 
 // Needs the lock of the claims.
 bool relay_reaches_launcher(const Claims& own) {
-  return own.shared && own.shared->relay != nullptr && own.shared->is_intact() &&
-         !is_ready(own.shared->socket, POLLRDHUP, 0);
+  return own.shared && own.shared->relay != nullptr && own.shared->is_intact();
 }
 
 std::shared_ptr<Connection> claim_shared(std::optional<int> inherited, upmi_deadline deadline) {

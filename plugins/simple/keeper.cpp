@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -70,16 +71,32 @@ class SpawnFiles {
   std::vector<Descriptor> copies_;
 };
 
+// The keeper would be the child of such a process, and wait(2) would wait for it forever.
+bool adopts_orphans() {
+  int is_subreaper = 0;
+  prctl(PR_GET_CHILD_SUBREAPER, &is_subreaper);
+  return is_subreaper != 0 || getpid() == 1;
+}
+
+// A PID namespace that the launcher is outside of ends with the rank, and kills all its processes.
+bool has_own_pid_namespace(int launcher) {
+  return is_pair_from_another_process(launcher) && maker_of(launcher) == 0;
+}
+
 }  // namespace
 
 Keeper::Keeper(int launcher, int requests, const std::string& finalize) {
+  if (adopts_orphans() || has_own_pid_namespace(launcher)) {
+    throw Failure(UPMI_ESYSTEM, "no keeper can outlive this process");
+  }
   auto [ours, theirs] = socket_pair();
   SpawnFiles files;
   files.give(launcher, STDOUT_FILENO);
   files.give(theirs.get(), 3);
   files.give(requests, 4);
   files.withhold_the_rest();
-  const char* const arguments[] = {"upmi-keeper", "-c", keeper_script, "sh", finalize.c_str(), {}};
+  // BusyBox is a shell only under the name sh.
+  const char* const arguments[] = {"sh", "-c", keeper_script, "upmi-keeper", finalize.c_str(), {}};
   char* const no_variables[] = {nullptr};
   pid_t shell = 0;
   const int error = posix_spawn(&shell, "/bin/sh", files.get(), nullptr,

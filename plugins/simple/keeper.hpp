@@ -13,7 +13,8 @@ namespace upmi::plugins::simple {
 class Keeper {
  public:
   // Sends `finalize`. If that is empty, it passes on an abort that MPI has left in `requests`,
-  // which must not block. Throws SystemError if /bin/sh cannot be started.
+  // which must not block. Throws if /bin/sh cannot be started, or if the keeper would become this
+  // process's child or be killed with it.
   Keeper(int launcher, int requests, const std::string& finalize);
   Keeper(const Keeper&) = delete;
   Keeper& operator=(const Keeper&) = delete;

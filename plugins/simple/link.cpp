@@ -241,7 +241,9 @@ void Link::send_abort(std::string_view request) {
   channel_.send(request, UPMI_NO_DEADLINE);
   trace_request(request);
   // Hydra takes an exit for a failure of its own kind, and may act on that before the abort.
-  if (is_hydra) channel_.await_hang_up(deadline_after(std::chrono::seconds(3)));
+  // A relay would end with this process, before it has passed the abort on.
+  if (is_hydra || connection_->is_relayed)
+    channel_.await_hang_up(deadline_after(std::chrono::seconds(3)));
 }
 
 const wire::Fields& Link::request(std::string_view line, std::string_view reply_command,

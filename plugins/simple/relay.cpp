@@ -14,6 +14,7 @@
 #include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/pmi1.hpp"
 #include "libupmi/wire/pmi2.hpp"
+#include "plugins/common/mpi_library.hpp"
 #include "plugins/common/rank_claim.hpp"
 #include "plugins/simple/link.hpp"
 
@@ -129,6 +130,14 @@ std::string Relay::finalize_request() const {
   return version_ == 2 ? wire::pmi2::Frame("finalize").bytes() : wire::pmi1::line("finalize");
 }
 
+// Without a keeper, an _exit(2) would lose the finalize, and Hydra would end the other ranks. Only
+// an MPI library that is loaded and has yet to start is worth that risk.
+bool Relay::may_put_off_finalize() const {
+  if (exit_status_) return false;
+  return connection_->is_slurms || keeper_ ||
+         (mpi_ == Mpi::unseen && MpiLibrary::find().is_present);
+}
+
 void Relay::settle_finalize() {
   // A program that succeeds may leave the finalize to MPI, as it can without the relay.
   const bool is_owed = connection_->condition == Connection::Condition::open &&
@@ -143,7 +152,7 @@ void Relay::settle_finalize() {
       start_keeper(finalize_request());
     }
   }
-  if (!is_owed || !exit_status_) return;
+  if (!is_owed || may_put_off_finalize()) return;
   // Sent from here, it arrives before the next program of a script can begin.
   connection_->condition = Connection::Condition::spent;
   guarded(nullptr, [&] {
@@ -235,8 +244,8 @@ void Relay::handle(std::string_view request) {
   }
   if (connection_->condition != Connection::Condition::open) {
     throw Failure(UPMI_ESTATE,
-                  "a client of libupmi has ended the rank's only connection, or has "
-                  "left it in mid-request");
+                  "a client of libupmi has ended the rank's only connection, or has left it in "
+                  "mid-request; call MPI_Init before the last client's finalize");
   }
   if (is_unreadable) throw VersionRefused(version_);
   mpi_ = Mpi::in_session;

@@ -8,6 +8,7 @@
 //
 // The relay passes MPI's requests on, but answers its finalize, and under Slurm its init. The
 // launcher gets one finalize, when the process ends, if the clients and MPI have all finalized.
+// Where no keeper (keeper.hpp) can send it after _exit(2), it goes out as soon as it is owed.
 #pragma once
 
 #include <optional>
@@ -35,6 +36,7 @@ class Relay {
 
   std::string finalize_request() const;
   void start_keeper(const std::string& finalize);
+  bool may_put_off_finalize() const;
   void settle_finalize();
   bool has_unread_requests() const;
   void note_exit(int status);

@@ -2,12 +2,14 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <cstring>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "libupmi/wire/fast.hpp"
@@ -34,6 +36,9 @@ constexpr std::string_view first_barrier =
 
 struct Server {
   explicit Server(std::string_view greeting) {
+    // A relay lasts as long as its process, so only a Child may have one. ThreadSanitizer also
+    // allows no new thread in the child of a process that has several.
+    upmi::rule_out_mpi();
     int ends[2];
     REQUIRE(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
     near.reset(ends[0]);
@@ -237,6 +242,7 @@ TEST_CASE("a Slurm that ignores an init is told from one that is slow") {
   for (const char* name : {"PMI_JOBID", "SLURM_STEP_ID", "SLURM_STEP_NUM_TASKS"}) {
     server.environment.set(name, "2");
   }
+  prctl(PR_SET_NAME, "slurmstepd");
   const bool is_slow = GENERATE(true, false);
   const Child rank([] { const upmi::Client pmi; });
   server.await("cmd=get_maxes");

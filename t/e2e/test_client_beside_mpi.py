@@ -1,6 +1,7 @@
 """libupmi in one process with an MPI library, and with itself."""
 
 import subprocess
+import sys
 
 import pytest
 
@@ -167,6 +168,46 @@ def test_a_clients_finalize_does_not_hide_a_failure_from_hydra(pairing, program,
 def test_workers_are_refused_and_do_no_harm(pairing, program, order):
     result = run_two(pairing, program("mpich"), order)
     assert (result.status, result.stdout) == (0, BOTH_WORKED)
+
+
+@pytest.mark.parametrize("mpi", ["mpich5", "intel"])
+def test_so_are_those_of_other_mpi_libraries(run, program, mpi):
+    result = run(launcher_of(mpi), "-n", 2, program(mpi), "MWUum")
+    assert (result.status, result.stdout) == (0, BOTH_WORKED)
+
+
+@on("hydra")
+def test_a_parent_that_has_only_loaded_mpi_has_not_joined(pairing, program, loading):
+    assert run_two(pairing, program("mpich"), "KMUum").stdout == BOTH_WORKED
+    # As a profiler's library does, which links MPI.
+    wrapper = ["env", "LD_PRELOAD=libmpich.so.12", "sh", "-c", '"$@"; exit $?', "sh"]
+    assert run_two(pairing, *wrapper, *loading("mpich"), "Uu").stdout == "mpi=0 upmi=1\n"
+
+
+@on("hydra", "slurm-simple")
+def test_a_subreaper_gets_no_keeper_to_wait_for(pairing, program, loading):
+    result = run_two(pairing, *loading("mpich"), "RUuNLQ")
+    assert (result.status, result.stdout) == (0, "mpi=0 upmi=1\n")
+    result = run_two(pairing, program("mpich"), "RUuNMmLQ")
+    assert (result.status, result.stdout) == (0, BOTH_WORKED)
+
+
+@on("hydra")
+@pytest.mark.parametrize("wrapper", [[], ["sh", "-c", '"$@"; exit $?', "sh"]], ids=["pid1", "pid2"])
+def test_in_a_container_the_finalize_does_not_wait(pairing, loading, wrapper):
+    """The kernel would kill a keeper together with the rank."""
+    container = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc", *wrapper]
+    result = run_two(pairing, *container, *loading("mpich"), "UuLQ")
+    assert (result.status, result.stdout) == (0, "mpi=0 upmi=1\n")
+    assert "keep the first client" in run_two(pairing, *container, *loading("mpich"), "UuU").stdout
+    result = run_two(pairing, *container, *loading("mpich"), "UuM")
+    assert "call MPI_Init before the last client's finalize" in result.stderr
+
+
+def test_a_launcher_inside_a_task_of_srun_is_not_taken_for_slurm(slurm, source_dir, upmi):
+    inner = [sys.executable, source_dir / "t/e2e/programs/pmi1_launcher.py", 2]
+    result = slurm.run("srun", "--mpi=pmi2", "-n", 1, *inner, upmi, "pmi", "info")
+    assert (result.status, result.stdout.count("size=2 method=simple")) == (0, 2)
 
 
 def test_mpis_exit_does_not_overtake_its_abort(run, program):

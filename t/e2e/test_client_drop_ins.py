@@ -103,6 +103,22 @@ def test_they_share_the_connection_with_a_client_that_came_first(run, need, fold
     assert run("mpiexec.hydra", "-n", 2, sys.executable, "-c", code, env=env).status == 0
 
 
+def test_their_abort_passes_that_clients_relay(run, folder, source_dir, build_dir):
+    """On one CPU, the relay's thread often runs only once the aborting thread waits."""
+    code = f"""if True:
+        import ctypes, os, upmi
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        job = upmi.Client()
+        pmi = ctypes.CDLL("{folder}/libpmi.so.0")
+        assert pmi.PMI_Init(ctypes.byref(ctypes.c_int())) == 0
+        pmi.PMI_Abort(7, b"the cause")
+    """
+    launcher = [sys.executable, source_dir / "t/e2e/programs/pmi1_launcher.py", 1]
+    env = {"PYTHONPATH": build_dir / "libupmi/python"}
+    assert run(*launcher, sys.executable, "-c", code, env=env).stdout.startswith("abort 7")
+
+
 def test_they_spawn(start, folder, program):
     """The children get the launcher's environment, so that is where the path goes."""
     result = start.run("-n", 2, program, "spawn", env={"LD_LIBRARY_PATH": folder})

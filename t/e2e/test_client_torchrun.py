@@ -6,7 +6,8 @@ import peers
 
 CURE = "start the workers with upmi start --torch in place of torchrun"
 # What torchrun does, without the seconds that PyTorch takes to load. It passes the sockets on too.
-WORKERS = """for rank in $(seq 0 $(($1 - 1))); do
+WORKERS = """export TORCHELASTIC_RUN_ID=none
+for rank in $(seq 0 $(($1 - 1))); do
     RANK=$rank LOCAL_RANK=$rank WORLD_SIZE=$1 LOCAL_WORLD_SIZE=$1 "${@:2}" &
 done; wait"""
 
@@ -41,6 +42,11 @@ def test_so_are_those_of_the_real_torchrun(one_task, upmi):
     result = one_task(*torchrun, "--no_python", upmi, "pmi", "info")
     assert (result.status, result.stdout) == (1, "")
     assert CURE in result.stderr
+
+
+def test_a_worker_is_not_the_rank_that_has_its_number(start, script, upmi):
+    result = start.run("-n", 2, script("workers", WORKERS), 2, upmi, "pmi", "info")
+    assert (result.stdout, result.stderr.count(CURE)) == ("", 4)
 
 
 def test_the_cure_works(start, upmi):

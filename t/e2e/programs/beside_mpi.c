@@ -4,6 +4,8 @@
  *                         S opens sockets, in which nothing must arrive
  *                         P spawns through MPI; Q ends with _exit, and E with exec
  *                         W starts two workers, whose inits must be refused
+ *                         K forks, and goes on in the child
+ *                         R becomes a subreaper; N checks that there is no child to wait for
  *                         rank 1 alone: A aborts through MPI; F fails; L is late
  *                         C writes an abort to PMI_FD and crashes, as MPICH 5 does on an error
  *
@@ -17,6 +19,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -73,14 +76,22 @@ static int is_refused(void) {
   return upmi_init(NULL, &client, NULL) != UPMI_OK;
 }
 
+static void require_no_child(void) {
+  if (waitpid(-1, NULL, WNOHANG) >= 0) exit(11);
+}
+
+static void go_on_in_child(void) {
+  int status = 0;
+  if (fork() != 0) _exit(wait(&status) < 0 || status != 0);
+}
+
 static void start_workers(const char* program) {
   int status = 0;
   for (int execs = 0; execs <= 1; ++execs) {
     if (fork() == 0) _exit(execs ? execl(program, program, "worker", (char*)NULL) : !is_refused());
     if (wait(&status) < 0 || status != 0) exit(10);
   }
-  /* libupmi has started no child that a program could wait for in vain. */
-  if (waitpid(-1, &status, WNOHANG) >= 0) exit(11);
+  require_no_child();
 }
 
 int main(int argc, char** argv) {
@@ -104,6 +115,12 @@ int main(int argc, char** argv) {
       if (*letter == 'L') continue;
     } else if (*letter == 'W') {
       start_workers(argv[0]);
+    } else if (*letter == 'K') {
+      go_on_in_child();
+    } else if (*letter == 'R') {
+      prctl(PR_SET_CHILD_SUBREAPER, 1);
+    } else if (*letter == 'N') {
+      require_no_child();
     } else if (*letter == 'S') {
       for (; socket_count < 2 * PAIRS; socket_count += 2) {
         if (socketpair(AF_UNIX, SOCK_STREAM, 0, &sockets[socket_count]) != 0) return 7;
