@@ -37,12 +37,12 @@ bool has_mpi_transport(int pid) {
 
 // No launcher tells whether a rank has joined, so look for an ancestor in which MPI is running.
 // Loading MPI is not enough: LD_PRELOAD may have put it into every wrapper.
-void require_no_mpi_ancestor(bool mpi_has_started) {
+void require_no_mpi_ancestor(const MpiLibrary& mpi) {
   const bool is_forked = is_forked_copy();
   // This process has started MPI itself.
-  if (mpi_has_started && !is_forked) return;
+  if (mpi.has_started() && !is_forked) return;
   // It has inherited an MPI library that says that it has not started.
-  if (!mpi_has_started && is_forked && has_loaded_mpi(getpid())) return;
+  if (!mpi.has_started() && is_forked && has_loaded_mpi(getpid())) return;
   const int pmi_fd = environment_number("PMI_FD").value_or(-1);
   for (const int pid : ancestors_that_share(rank_variables)) {
     // An inner launcher may have given the same numbers, but not the same socket.
@@ -50,7 +50,9 @@ void require_no_mpi_ancestor(bool mpi_has_started) {
         std::ranges::count(sockets_of(pid), socket_identity(pmi_fd)) == 0) {
       return;
     }
-    const bool has_mpi = mpi_has_started || has_loaded_mpi(pid);
+    // MPICH 5 has no transport after MPI_Finalize, but keeps the connection.
+    if (mpi.stage == MpiLibrary::Stage::finalized) throw rank_is_taken_by(pid);
+    const bool has_mpi = mpi.has_started() || has_loaded_mpi(pid);
     if (has_mpi && has_mpi_transport(pid)) throw rank_is_taken_by(pid);
   }
 }
@@ -69,9 +71,9 @@ void require_not_closed_by_mpi() {
 void require_room_beside_mpi() {
   if (first_set({"PMI_FD", "PMI_PORT"}) == nullptr || has_connector() || has_relay()) return;
   require_not_closed_by_mpi();
-  const bool mpi_has_started = MpiLibrary::find().has_started();
-  require_no_mpi_ancestor(mpi_has_started);
-  if (mpi_has_started && !environment_variable("PMI_FD")) {
+  const MpiLibrary mpi = MpiLibrary::find();
+  require_no_mpi_ancestor(mpi);
+  if (mpi.has_started() && !environment_variable("PMI_FD")) {
     refuse("a second one to PMI_PORT would take MPI's; make the first client before MPI_Init");
   }
 }

@@ -176,6 +176,11 @@ def test_so_are_those_of_other_mpi_libraries(run, program, mpi):
     assert (result.status, result.stdout) == (0, BOTH_WORKED)
 
 
+def test_so_is_a_fork_after_the_finalize_of_mpich_5(run, program):
+    result = run(launcher_of("mpich5"), "-n", 2, program("mpich5"), "MmKU")
+    assert "has joined the job as this rank" in result.stdout
+
+
 @on("hydra")
 def test_a_parent_that_has_only_loaded_mpi_has_not_joined(pairing, program, loading):
     assert run_two(pairing, program("mpich"), "KMUum").stdout == BOTH_WORKED
