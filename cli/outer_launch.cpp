@@ -7,16 +7,23 @@
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/job/layout.hpp"
+#include "server/mpi/needs.hpp"
 #include "server/process/environment.hpp"
 
 namespace upmi::cli {
 namespace {
 
-// Whether the outer launcher started this very command, which all of its ranks then run. A script
-// or a program in between would have the launcher's variable too, and may know what it does.
-bool is_the_rank_itself(const Launch& outer) {
-  return process::look_up(process::initial_environment(getppid()), outer.variable) !=
-         environment_variable(outer.variable);
+// Whether the launcher that sets this variable started this very command, which all of its ranks
+// then run. A script or a program in between would have the variable too, and may know better.
+bool is_set_by_parent(const char* variable) {
+  return process::look_up(process::initial_environment(getppid()), variable) !=
+         environment_variable(variable);
+}
+
+// A plain tool such as hostname does the same in a job of any size.
+bool may_be_parallel(const Program& program) {
+  const mpi::Needs needs = mpi::needs_of(program);
+  return needs.pmi || needs.pmix || mpi::may_spawn(program);
 }
 
 std::string copies_and_cure(const Launch& outer, std::string_view job, bool is_local) {
@@ -38,15 +45,21 @@ std::vector<std::string> check_nested_start(const Request& request, const std::v
   const bool is_job_of_one = has_one_slot && spec.programs.size() == 1 &&
                              spec.programs.front().count == 0 && !slots_are_replaced(spec.layout);
   const bool is_local = std::ranges::all_of(hosts, &Host::is_here);
-  const bool is_repeated = outer.has_several_ranks() && is_the_rank_itself(outer);
-  if (is_repeated && is_job_of_one)
+  const bool is_repeated = outer.has_several_ranks() && is_set_by_parent(outer.variable);
+  const bool is_parallel = std::ranges::any_of(spec.programs, may_be_parallel);
+  if (is_repeated && is_job_of_one && is_parallel)
     throw UsageError(copies_and_cure(outer, "a job of one rank", is_local));
   if (!spec.rules.notice_after || outer.rank > 0) return {};
 
+  // Whoever types upmi start twice, and gives the inner one a size, means it.
+  const bool may_be_a_slip = is_job_of_one
+                                 ? is_repeated || (hosts.empty() && outer.has_several_ranks())
+                                 : is_repeated && !is_set_by_parent("UPMI_SIZE");
   const std::size_t nodes = allocation.nodes.hosts().size();
-  if (is_repeated || (is_job_of_one && hosts.empty() && outer.has_several_ranks()))
+  const bool leaves_nodes_out = nodes > 1 && hosts.empty();
+  if (may_be_a_slip && (is_parallel || !leaves_nodes_out))
     return {copies_and_cure(outer, "a job of its own", is_local)};
-  if (nodes < 2 || !hosts.empty()) return {};
+  if (!leaves_nodes_out) return {};
   return {concat("running on ", printable(host_name()), " alone, of the ", nodes, " hosts in this ",
                  allocation.scheduler, " allocation, since ", outer.variable,
                  " shows that another launcher started upmi; to spread, run it from the job's "

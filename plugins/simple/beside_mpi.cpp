@@ -69,7 +69,13 @@ void require_not_closed_by_mpi() {
 }
 
 void require_room_beside_mpi() {
-  if (first_set({"PMI_FD", "PMI_PORT"}) == nullptr || has_connector() || has_relay()) return;
+  if (first_set({"PMI_FD", "PMI_PORT"}) == nullptr || has_relay()) return;
+  if (has_connector()) {
+    // upmi's server would refuse a forked worker too, but only by ending the job.
+    if (is_forked_copy() && has_loaded_mpi(getppid()) && has_mpi_transport(getppid()))
+      throw rank_is_taken_by(getppid());
+    return;
+  }
   require_not_closed_by_mpi();
   const MpiLibrary mpi = MpiLibrary::find();
   require_no_mpi_ancestor(mpi);

@@ -45,6 +45,16 @@ Environment openmp_variables(const Topology& topology, const Cpus& cpus, CpuWish
   return variables;
 }
 
+bool openmp_binds(const Environment& chosen) {
+  const auto value_of = [&](const char* name) {
+    return process::look_up(chosen, name).value_or("");
+  };
+  if (const std::string_view policy = value_of("OMP_PROC_BIND"); !policy.empty())
+    return !starts_with_any(policy, {"f", "F"});
+  return !value_of("OMP_PLACES").empty() || !value_of("KMP_AFFINITY").empty() ||
+         !value_of("GOMP_CPU_AFFINITY").empty();
+}
+
 int threads_of(const Environment& ours, const Environment& chosen) {
   int most = 1;
   for (const std::string_view name : thread_variables) {

@@ -30,4 +30,7 @@ struct ThreadedRank {
 // Names some ranks that have more threads than CPUs, if there are any.
 std::optional<std::string> describe_crowding(std::span<const ThreadedRank> ranks);
 
+// Whether these variables have OpenMP bind its threads.
+bool openmp_binds(const process::Environment& chosen);
+
 }  // namespace upmi::bind

@@ -47,19 +47,11 @@ std::optional<std::string_view> value_of(std::string_view variable,
   return std::nullopt;
 }
 
-// A wrapper hides the library. One of its first arguments may be the path of the program. Failing
-// that, the likeliest installation is the one whose tools are on the PATH, and then a
-// distribution's.
+// A script hides the library. The likeliest installation is then the one whose tools are on the
+// PATH, and after that a distribution's.
 std::string likely_open_mpi_of(const Program& program) {
   if (std::string library = open_mpi_of(program); !library.empty() || program.links_mpi)
     return library;
-  constexpr std::size_t most_words = 16;
-  Program candidate{.directory = program.directory, .environment = program.environment};
-  for (std::size_t i = 1; i < std::min(program.argv.size(), most_words); ++i) {
-    if (!contains_any(program.argv[i], {"/"})) continue;
-    candidate.argv = {program.argv[i]};
-    if (std::string library = open_mpi_of(candidate); !library.empty()) return library;
-  }
   const auto tool = process::find_program("ompi_info", "", variable_for(program, "PATH"));
   return tool ? tool->path : "/usr/bin";
 }

@@ -1,5 +1,7 @@
 #include "server/supervisor/thread_watch.hpp"
 
+#include <sched.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
@@ -62,6 +64,13 @@ bool host_may_be_crowded() {
   return runnable == 0 || runnable - 1 > usable_cpus();
 }
 
+process::Environment environment_of_ranks(const Job& job) {
+  process::Environment environment = process::own_environment();
+  for (const Program& program : job.spec.programs)
+    process::assign(environment, program.environment);
+  return environment;
+}
+
 }  // namespace
 
 ThreadWatch::ThreadWatch(io::Loop& loop, const Job& job, const engine::Roster& roster,
@@ -89,7 +98,9 @@ void ThreadWatch::check() try {
     const bool is_broker = std::ranges::any_of(rank.sessions, &engine::Session::of_broker);
     if (rank.running() && !is_bound && !is_broker) unbound.push_back(rank.pid);
   }
-  if (unbound.empty() || !host_may_be_crowded()) return check_later();
+  // OpenMP binds the threads of each unbound rank to the same first CPUs, and leaves the rest idle.
+  const bool may_pile_up = unbound.size() > 1 && bind::openmp_binds(environment_of_ranks(job_));
+  if (unbound.empty() || !(may_pile_up || host_may_be_crowded())) return check_later();
   if (!measured_) measured_.emplace(loop_, [this] { judge(); });
   auto task = std::make_shared<std::packaged_task<Usage()>>([unbound] { return measure(unbound); });
   usage_ = task->get_future();
@@ -106,6 +117,7 @@ ThreadWatch::Usage ThreadWatch::measure(const std::vector<int>& ranks) {
   std::this_thread::sleep_for(measuring_time);
   struct Thread {
     int pid;
+    int tid;
     double running;
     double waiting;
   };
@@ -118,44 +130,51 @@ ThreadWatch::Usage ThreadWatch::measure(const std::vector<int>& ranks) {
     const auto sleeps = static_cast<double>(now.sleeps - then->second.sleeps);
     if (work < least_work_per_sleep * sleeps) continue;
     const std::chrono::duration<double> elapsed = now.read_at - then->second.read_at;
-    threads.push_back(
-        {now.pid, work / elapsed, (now.times.runnable - then->second.times.runnable) / elapsed});
+    threads.push_back({now.pid, tid, work / elapsed,
+                       (now.times.runnable - then->second.times.runnable) / elapsed});
     busiest = std::max(busiest, threads.back().running);
   }
   Usage usage;
   std::set<int> processes;
+  cpu_set_t allowed{};
   for (const Thread& thread : threads) {
     if (thread.running <= busiest * least_work) continue;
     processes.insert(thread.pid);
+    cpu_set_t own{};
+    sched_getaffinity(thread.tid, sizeof own, &own);
+    CPU_OR(&allowed, &allowed, &own);
     ++usage.threads;
     usage.running += thread.running;
     usage.running_or_waiting += std::min(thread.running + thread.waiting, 1.0);
   }
   usage.processes = static_cast<int>(processes.size());
+  usage.allowed_cpus = CPU_COUNT(&allowed);
   return usage;
 }
 
 void ThreadWatch::judge() {
   const Usage usage = usage_.get();
-  const int cpus = usable_cpus();
+  const bool is_piled_up = usage.allowed_cpus > 0 && usage.allowed_cpus < usable_cpus() &&
+                           usage.processes > 1 && bind::openmp_binds(environment_of_ranks(job_));
+  const int cpus = is_piled_up ? usage.allowed_cpus : usable_cpus();
   // Ranks may have widened their CPU masks. Fewer threads are no cure for too many processes.
   const bool crowded =
       usage.running_or_waiting > crowded_above * std::max<double>(cpus, usage.running);
-  if (!crowded || usage.processes > cpus) return check_later();
+  if (!crowded || usage.processes > usable_cpus()) return check_later();
+  const std::string advice =
+      is_piled_up ? "OpenMP binds every rank's threads to the same CPUs, so add --bind-to auto"
+                  : cure(usage.processes);
   // Bound ranks get their notice under the same topic, so that a job has only one.
   on_crowding_(
       {"threads", concat("on ", printable(roster_.host_name), ": the ranks run ", usage.threads,
                          " busy threads on ", cpus, cpus == 1 ? " CPU" : " CPUs",
-                         ", which can make them many times slower; ", cure(usage.processes))});
+                         ", which can make them many times slower; ", advice)});
 }
 
 std::string ThreadWatch::cure(int busy_processes) const {
   const int ranks = mpi::ranks_on_this_machine(job_, roster_.host);
   const int threads_each = std::max(usable_cpus() / std::max(ranks, busy_processes), 1);
-  process::Environment environment = process::own_environment();
-  for (const Program& program : job_.spec.programs)
-    process::assign(environment, program.environment);
-  const std::string settings = bind::settings_for_threads(threads_each, environment);
+  const std::string settings = bind::settings_for_threads(threads_each, environment_of_ranks(job_));
   if (!settings.empty()) return "set " + settings;
   return concat("tell the program to use ", threads_each,
                 threads_each == 1 ? " thread" : " threads",

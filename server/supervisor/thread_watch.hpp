@@ -23,6 +23,7 @@ class ThreadWatch {
  private:
   // Averages over a measurement, of the threads that have work to do.
   struct Usage {
+    int allowed_cpus = 0;  // Those on which any of these threads may run.
     int processes = 0;
     int threads = 0;
     double running = 0;

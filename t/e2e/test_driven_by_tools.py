@@ -102,7 +102,7 @@ def outer(request, need, upmi):
 
 
 def test_a_launcher_under_another_does_not_run_jobs_of_one(outer, upmi):
-    size = "printenv", "UPMI_SIZE"
+    size = "sh", "-c", "echo $UPMI_SIZE"
     result = outer(upmi, "start", *size)
     assert result.status != 0 and "a job of one rank" in result.stderr
     assert "1" not in result.stdout.splitlines()
@@ -111,6 +111,7 @@ def test_a_launcher_under_another_does_not_run_jobs_of_one(outer, upmi):
     assert (result.stdout, said(result)) == ("1\n1\n", [])
 
 
+@pytest.mark.parametrize("outer", ["srun", "mpirun", "hydra"], indirect=True)
 def test_nor_does_it_run_a_job_twice_without_a_word(outer, upmi):
     direct = [(upmi, "start", *options, "true") for options in (["-n", 2], ["-H", "localhost:2"])]
     for argv in *direct, ("sh", "-c", f"{upmi} start true; exit"):

@@ -95,7 +95,7 @@ def test_and_slurms(slurm, upmi, tmp_path):
         ("rank 0=a\n\nrank 1=c\n", "-H a,b -rf hosts", 'hosts:3: host "c" is not among'),
         ("rank 0=a\n", "-H a:0,b -rf hosts", 'hosts:1: host "a" has 0 slots'),
         ("x\n-host a:x y\n", "--app hosts --", "hosts:2: -host: slots must be"),
-        ("x\n-f absent y\n", "--app hosts --", 'hosts:2: cannot open "absent"'),
+        ("x\n-f absent y\n", "--app hosts --", 'hosts:2: cannot read "absent"'),
         ("x\n--mca orte_xml_output 1 y\n", "--app hosts --", "hosts:2: orte_xml_output is"),
         ("# many\n-NP 2 app\n", "--app hosts --", 'hosts:2: unknown option "-NP"; did you'),
     ],

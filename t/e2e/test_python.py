@@ -146,6 +146,23 @@ def test_nor_can_a_worker_of_an_mpi_rank(pairing, need, python, tmp_path):
     assert pairing.run(*python, "workers.py", "mpi", env=one_machine).status == 0
 
 
+def test_under_upmi_such_a_worker_does_not_end_the_job(start, need, python):
+    need("mpi4py")
+    code = """if True:
+        import os, upmi
+        from mpi4py import MPI
+        if os.fork() == 0:
+            try:
+                upmi.Client(timeout=20)
+            except upmi.Error as error:
+                os._exit("has joined the job as this rank" not in str(error))
+            os._exit(1)
+        assert os.wait()[1] == 0
+        MPI.COMM_WORLD.barrier()
+    """
+    assert start.run("-n", 2, *python, "-c", code).status == 0
+
+
 @on("hydra", "openmpi", "slurm-libpmi")
 def test_only_one_of_a_ranks_workers_can_join_for_it(pairing, python):
     code = """if True:

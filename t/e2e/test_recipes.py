@@ -52,7 +52,7 @@ ON_THIS_HOST = {
     "One rank under gdb or valgrind": (["gdb", "valgrind"], {"sum 2": 4, "exited normally": 1}),
     "Sharing an id between Python ranks": ([], {"b'id'": 2}),
     "Containers": (["namespaces"], {"sum 2": 2}),
-    "Coming from mpirun or Hydra": ([], {"0: sum 2": 1, "1: sum 2": 1}),
+    "Coming from mpirun or Hydra": ([], {"[1,0]<stdout>:sum 2": 1, "[1,1]<stdout>:sum 2": 1}),
 }
 
 

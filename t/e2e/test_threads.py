@@ -43,6 +43,13 @@ def test_too_many_threads_get_one_notice_with_a_cure(start, pool, tmp_path):
         assert "4 busy threads on 2 CPUs" in result.stderr
 
 
+def test_so_do_ranks_that_openmp_binds_to_the_same_cpu(start, pool, tmp_path):
+    job = start.spawn("-n", 2, pool, LONG, 0, env={"OMP_NUM_THREADS": 1, "OMP_PROC_BIND": "true"})
+    job.await_output("add --bind-to auto")
+    (tmp_path / "go").touch()
+    assert "2 busy threads on 1 CPU," in job.wait().stderr
+
+
 def test_a_job_on_several_brokers_gets_one_notice(start, upmi, pool, tmp_path):
     job = start.spawn("-n", 2, upmi, "broker", "-x", "OMP_NUM_THREADS=8", "-n", 2, pool, LONG, 0)
     job.await_output("set OMP_NUM_THREADS=1")
