@@ -57,9 +57,10 @@ Parameters Parameters::of_job(const Program* open_mpi_program,
                               std::span<const std::string> tune_files) {
   Parameters parameters;
   if (open_mpi_program != nullptr) {
-    const std::vector<std::string> paths = parameter_files(*open_mpi_program);
-    for (auto path = paths.rbegin(); path != paths.rend(); ++path)
-      parameters.add_file(mpi::read_parameter_file(*path), Parameter::Source::file);
+    std::vector<std::string> paths = parameter_files(*open_mpi_program);
+    std::ranges::reverse(paths);
+    for (const std::string& path : paths)
+      parameters.add_file(mpi::read_parameter_file(path), Parameter::Source::file);
   }
   for (const std::string& path : tune_files) {
     const mpi::ParameterFile file = mpi::read_tune_file(path);
