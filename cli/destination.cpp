@@ -103,7 +103,9 @@ class Chooser {
     for (const Host& host : hosts) {
       const bool is_slurms =
           allocation_.launcher == Launcher::slurm && nodes_.find(host.name) != nullptr;
-      if (!is_slurms && !is_here(host)) unknown.emplace_back(without_user(host.name));
+      if (is_slurms || is_here(host)) continue;
+      const auto [name, is_new] = looked_up_.emplace(without_user(host.name));
+      if (is_new) unknown.push_back(*name);
     }
     own_names_.merge(net::own_names_among(unknown));
   }
@@ -211,7 +213,8 @@ class Chooser {
   const Allocation& allocation_ = sources_.allocation();
   const HostIndex nodes_{allocation_.nodes.hosts()};
   const Host* own_node_ = nodes_.this_node();
-  std::set<std::string> own_names_;  // According to the name service.
+  std::set<std::string> looked_up_;  // The names that the name service has been asked about.
+  std::set<std::string> own_names_;  // Those of them that stand for this machine.
   HostOrder order_;
 };
 

@@ -46,8 +46,9 @@ std::vector<std::string> check_nested_start(const Request& request, const std::v
                              spec.programs.front().count == 0 && !slots_are_replaced(spec.layout);
   const bool is_local = std::ranges::all_of(hosts, &Host::is_here);
   const bool is_repeated = outer.has_several_ranks() && is_set_by_parent(outer.variable);
-  const bool is_parallel = std::ranges::any_of(spec.programs, may_be_parallel);
-  if (is_repeated && is_job_of_one && is_parallel)
+  // This reads the programs' files, which most tasks of a farm need not pay for.
+  const auto is_parallel = [&] { return std::ranges::any_of(spec.programs, may_be_parallel); };
+  if (is_repeated && is_job_of_one && is_parallel())
     throw UsageError(copies_and_cure(outer, "a job of one rank", is_local));
   if (!spec.rules.notice_after || outer.rank > 0) return {};
 
@@ -57,7 +58,7 @@ std::vector<std::string> check_nested_start(const Request& request, const std::v
                                  : is_repeated && !is_set_by_parent("UPMI_SIZE");
   const std::size_t nodes = allocation.nodes.hosts().size();
   const bool leaves_nodes_out = nodes > 1 && hosts.empty();
-  if (may_be_a_slip && (is_parallel || !leaves_nodes_out))
+  if (may_be_a_slip && (!leaves_nodes_out || is_parallel()))
     return {copies_and_cure(outer, "a job of its own", is_local)};
   if (!leaves_nodes_out) return {};
   return {concat("running on ", printable(host_name()), " alone, of the ", nodes, " hosts in this ",

@@ -30,7 +30,7 @@ void add_tune_files(Draft& draft, std::string_view paths) {
   for (const std::string_view path : split(paths, ',')) draft.tune_files.emplace_back(path);
 }
 
-// Parameters::with_options() finds it there.
+// The parameter becomes a variable of all ranks, from which Parameters::with_options() reads it.
 void set_parameter(Draft& draft, const Given& given, std::string_view prefix) {
   draft.common_environment.push_back(
       concat(prefix, assignment(given, given.value, given.second_value)));

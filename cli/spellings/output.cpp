@@ -7,7 +7,7 @@
 namespace upmi::cli::spellings {
 namespace {
 
-// Both by Format.
+// Each array has one pattern for each value of Format.
 constexpr std::string_view rank_labels[] = {"", "%r: ", "[%r] ", "[%j,%r]<%s>:", "[%j,%r]<%s>: "};
 constexpr std::string_view time_labels[] = {"", "", "%T : ", "%c", "[%c]"};
 

@@ -54,7 +54,7 @@ constexpr Translation job_switches[] = {
     {"orte_do_not_launch", "--dry-run", ""},
 };
 
-// The code below reads these by itself.
+// These parameters need rules of their own, which the apply functions below have.
 constexpr std::string_view default_file = "orte_default_hostfile";
 constexpr std::string_view default_list = "orte_default_dash_host";
 constexpr std::string_view default_slots = "orte_set_default_slots";
@@ -86,7 +86,7 @@ bool steers_launcher(std::string_view name) {
          name.ends_with("_forward_signals");
 }
 
-// Slurm itself sets the first for mpirun. upmi's own step is made like that anyway.
+// upmi's own Slurm step has these options anyway, so asking for them changes nothing.
 bool has_only_usual_srun_options(std::string_view words) {
   return std::ranges::all_of(split(words, ' '), [](std::string_view word) {
     return word.empty() || starts_with_any(word, {"--external-launcher", "--overlap", "--mpi=none",
