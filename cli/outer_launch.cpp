@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "libupmi/base/processes.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/job/layout.hpp"
 #include "server/mpi/needs.hpp"
-#include "server/process/environment.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -16,8 +16,7 @@ namespace {
 // Whether the launcher that sets this variable started this very command, which all of its ranks
 // then run. A script or a program in between would have the variable too, and may know better.
 bool is_set_by_parent(const char* variable) {
-  return process::look_up(process::initial_environment(getppid()), variable) !=
-         environment_variable(variable);
+  return InitialEnvironment(getppid()).value_of(variable) != environment_variable(variable);
 }
 
 // A plain tool such as hostname does the same in a job of any size.

@@ -90,10 +90,10 @@ class TaskStart {
   // a step that submitted the job. The process above it does, and so does its control group.
   bool is_no_step() const {
     if (!is_known()) return false;
-    const std::string title = read_proc_file(parent_of(task_), "cmdline");
+    const std::string title = read_proc(concat(parent_of(task_), "/cmdline"));
     const std::string job = concat("/job_", environment_variable("SLURM_JOB_ID").value_or(""));
     return (title.starts_with("slurmstepd") && contains_any(title, {".batch", ".interactive"})) ||
-           contains_any(read_proc_file(task_, "cgroup"),
+           contains_any(read_proc(concat(task_, "/cgroup")),
                         {job + "/step_batch", job + "/step_interactive"});
   }
 
@@ -163,7 +163,7 @@ bool pmi_server_is_slurms() {
   // A launcher that runs as a task of srun, as Hydra's proxies and Flux do, passes its variables
   // on.
   const int server = maker_of(environment_number("PMI_FD").value_or(-1));
-  const std::string name = read_proc_file(server, "comm");
+  const std::string name = read_proc(concat(server, "/comm"));
   return name.empty() || name.starts_with("slurmstepd");
 }
 

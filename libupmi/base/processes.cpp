@@ -5,42 +5,69 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <memory>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi {
-namespace {
 
-// A field of /proc/PID/stat, numbered as in proc(5).
-unsigned stat_field(int pid, std::size_t number) {
-  const std::string stat = read_proc_file(pid, "stat");
-  // Field 2 is the program's name in brackets, which may hold any character.
-  const std::size_t name_end = stat.rfind(')');
-  if (name_end == std::string::npos) return 0;
-  const auto fields = split(std::string_view(stat).substr(name_end), ' ');
-  return number - 2 < fields.size() ? parse_number<unsigned>(fields[number - 2]).value_or(0) : 0;
-}
-
-}  // namespace
-
-std::string read_proc_file(int pid, const char* file) try {
-  return read_file(concat("/proc/", pid, '/', file));
+std::string read_proc(const std::string& path) try {
+  return read_file("/proc/" + path);
 } catch (const SystemError&) {
   return {};
 }
 
-int parent_of(int pid) { return static_cast<int>(stat_field(pid, 4)); }
+std::string read_proc_link(const std::string& path) {
+  char target[PATH_MAX];
+  const ssize_t size = readlink(("/proc/" + path).c_str(), target, sizeof target);
+  return {target, size > 0 ? static_cast<std::size_t>(size) : 0};
+}
 
-InitialEnvironment::InitialEnvironment(int pid)
-    : entries_(concat('\0', read_proc_file(pid, "environ"))) {}
+std::vector<int> numbered_entries(const std::string& path) {
+  std::vector<int> numbers;
+  const auto close = [](DIR* opened) { closedir(opened); };
+  const std::unique_ptr<DIR, decltype(close)> directory(opendir(("/proc/" + path).c_str()));
+  while (const dirent* entry = directory ? readdir(directory.get()) : nullptr) {
+    if (const auto number = parse_number<int>(entry->d_name)) numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+Stat::Stat(const std::string& process) {
+  const std::string stat = read_proc(process + "/stat");
+  // Field 2 is the program's name in brackets, which may hold any character.
+  const std::size_t name_end = stat.rfind(") ");
+  if (name_end != std::string::npos) fields_ = trim(std::string_view(stat).substr(name_end + 2));
+}
+
+std::string Stat::text(StatField field) const {
+  const auto fields = split(fields_, ' ');
+  const auto index = static_cast<std::size_t>(field) - static_cast<std::size_t>(StatField::state);
+  return index < fields.size() ? std::string(fields[index]) : "";
+}
+
+std::int64_t Stat::number(StatField field) const {
+  return parse_number<std::int64_t>(text(field)).value_or(0);
+}
+
+int parent_of(int pid) { return static_cast<int>(Stat(concat(pid)).number(StatField::parent)); }
+
+InitialEnvironment::InitialEnvironment(int pid) {
+  const std::string text = read_proc(concat(pid, "/environ"));
+  for (std::string_view rest = text; !rest.empty();) entries_.emplace_back(take_until(rest, '\0'));
+}
+
+std::optional<std::string_view> InitialEnvironment::value_of(const char* name) const {
+  for (std::string_view entry : entries_) {
+    if (take_until(entry, '=') == name) return entry.empty() ? std::nullopt : std::optional(entry);
+  }
+  return std::nullopt;
+}
 
 bool InitialEnvironment::agrees_on(const char* name) const {
-  const std::string label = concat('\0', name, '=');
-  const std::size_t start = entries_.find(label);
-  const std::string_view value = start == std::string::npos ? "" : &entries_[start + label.size()];
-  return is_known() && value == environment_variable(name).value_or("");
+  return is_known() && value_of(name) == environment_variable(name);
 }
 
 bool InitialEnvironment::agrees_on(std::initializer_list<const char*> names) const {
@@ -62,23 +89,11 @@ int launcher_that_set(std::initializer_list<const char*> variables) {
   return wrappers.empty() ? getppid() : parent_of(wrappers.back());
 }
 
-std::vector<int> descriptors_of(int pid) {
-  std::vector<int> descriptors;
-  const std::unique_ptr<DIR, int (*)(DIR*)> folder(opendir(concat("/proc/", pid, "/fd").c_str()),
-                                                   closedir);
-  while (const dirent* entry = folder ? readdir(folder.get()) : nullptr) {
-    if (const auto fd = parse_number<int>(entry->d_name)) descriptors.push_back(*fd);
-  }
-  return descriptors;
-}
-
 std::vector<ino_t> sockets_of(int pid) {
   std::vector<ino_t> sockets;
-  for (const int fd : descriptors_of(pid)) {
+  for (const int fd : numbered_entries(concat(pid, "/fd"))) {
     // Unlike stat(), this never waits for a file system.
-    char target[64] = {};
-    if (readlink(concat("/proc/", pid, "/fd/", fd).c_str(), target, sizeof target - 1) < 0)
-      continue;
+    const std::string target = read_proc_link(concat(pid, "/fd/", fd));
     std::string_view rest = target;
     if (take_until(rest, '[') != "socket:") continue;
     if (const auto socket = parse_number<ino_t>(take_until(rest, ']'))) sockets.push_back(*socket);
@@ -90,7 +105,7 @@ std::vector<TcpSocket> tcp_sockets_of(int pid) {
   std::vector<TcpSocket> found;
   const std::vector<ino_t> sockets = sockets_of(pid);
   if (sockets.empty()) return found;
-  const std::string table = read_proc_file(pid, "net/tcp") + read_proc_file(pid, "net/tcp6");
+  const std::string table = read_proc(concat(pid, "/net/tcp")) + read_proc(concat(pid, "/net/tcp6"));
   for (const std::string_view row : split(table, '\n')) {
     auto columns = split(row, ' ');
     std::erase(columns, "");
@@ -105,8 +120,8 @@ std::vector<TcpSocket> tcp_sockets_of(int pid) {
 }
 
 bool is_forked_copy() {
-  constexpr unsigned pf_forknoexec = 0x40;
-  return (stat_field(getpid(), 9) & pf_forknoexec) != 0;
+  constexpr std::int64_t pf_forknoexec = 0x40;
+  return (Stat(concat(getpid())).number(StatField::flags) & pf_forknoexec) != 0;
 }
 
 }  // namespace upmi

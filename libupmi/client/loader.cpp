@@ -89,7 +89,7 @@ std::string launchers_libpmix() {
     if (access(concat(folder, '/', name).c_str(), F_OK) == 0) return {};
   }
   const int launcher = launcher_that_set({"PMIX_NAMESPACE", "PMIX_RANK"});
-  const std::string maps = read_proc_file(launcher, "maps");
+  const std::string maps = read_proc(concat(launcher, "/maps"));
   for (const std::string_view row : split(maps, '\n')) {
     if (row.substr(row.rfind('/') + 1).starts_with(name)) {
       return std::string(row.substr(std::min(row.find('/'), row.size())));

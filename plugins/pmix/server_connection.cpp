@@ -95,7 +95,7 @@ std::vector<ServerSocket> sockets_to_server() {
   std::vector<ServerSocket> sockets;
   const std::optional<int> port = server_port();
   if (!port) return sockets;
-  for (const int fd : descriptors_of(getpid())) {
+  for (const int fd : numbered_entries("self/fd")) {
     if (peer_port(fd) == port) sockets.push_back({fd, socket_identity(fd)});
   }
   return sockets;

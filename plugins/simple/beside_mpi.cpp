@@ -22,12 +22,12 @@ constexpr auto rank_variables = {"PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK"};
 }
 
 bool has_loaded_mpi(int pid) {
-  return contains_any(read_proc_file(pid, "maps"), {"/libmpi.so", "/libmpich"});
+  return contains_any(read_proc(concat(pid, "/maps")), {"/libmpi.so", "/libmpich"});
 }
 
 // An MPI library that is running shares memory with other ranks or a device, or listens for them.
 bool has_mpi_transport(int pid) {
-  if (contains_any(read_proc_file(pid, "maps"), {" rw-s "})) return true;
+  if (contains_any(read_proc(concat(pid, "/maps")), {" rw-s "})) return true;
   // Ranks inherit the socket on which Hydra listens.
   const std::vector<ino_t> launchers_own = sockets_of(launcher_that_set(rank_variables));
   return std::ranges::any_of(tcp_sockets_of(pid), [&](const TcpSocket& socket) {

@@ -54,7 +54,7 @@ class SpawnFiles {
     for (const int fd : {STDIN_FILENO, STDERR_FILENO}) {
       require(posix_spawn_file_actions_addopen(&actions_, fd, "/dev/null", O_RDWR, 0));
     }
-    for (const int fd : descriptors_of(getpid())) {
+    for (const int fd : numbered_entries("self/fd")) {
       // This fails for a number above the limit, such as valgrind's own.
       if (fd >= first_unused_fd) posix_spawn_file_actions_addclose(&actions_, fd);
     }

@@ -40,7 +40,7 @@ struct Memory {
 };
 
 std::uint64_t bytes_read_and_written(int pid) {
-  const std::string counts = process::read_proc(concat(pid, "/io")).value_or("");
+  const std::string counts = read_proc(concat(pid, "/io"));
   return process::number_after(counts, "rchar:").value_or(0) +
          process::number_after(counts, "wchar:").value_or(0);
 }

@@ -20,7 +20,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using process::Halt;
-using process::StatField;
 using process::ThreadStatus;
 
 constexpr std::size_t stack_bytes = std::size_t{32} << 10;
@@ -150,7 +149,7 @@ void Sampler::sample_all(Deadline deadline, Deadline hold_until, bool passive) {
   passive_ = passive;
   threads.clear();
   obstacle.reset();
-  const std::vector<int> tids = process::numbered_entries(concat(pid_, "/task"));
+  const std::vector<int> tids = numbered_entries(concat(pid_, "/task"));
   for (const int tid : tids) threads.push_back({{pid_, tid}});
   const auto is_gone = [&](const auto& each) { return std::ranges::count(tids, each.first) == 0; };
   std::erase_if(remembered_, is_gone);
@@ -203,7 +202,7 @@ bool Sampler::try_to_sample(Attempt& attempt, Deadline deadline) {
   if (passive_ && attempt.perf && (thread.capture = attempt.perf->take())) return true;
   if (thread.activity != Activity::running) return sample_sleeper(attempt, status, deadline);
 
-  const process::Stat stat(thread.id.folder());
+  const Stat stat(thread.id.folder());
   const Attempt::Reading current{now(), status, stat.number(StatField::user_time),
                                  stat.number(StatField::system_time)};
   const bool is_calm = attempt.is_calm(current);
@@ -275,7 +274,7 @@ bool Sampler::stop_and_capture(Thread& thread, const ThreadStatus& status, Deadl
 
 void Sampler::note_refusal(int error) {
   if (obstacle || process::is_dying(pid_)) return;
-  const std::string yama = process::read_proc("sys/kernel/yama/ptrace_scope").value_or("");
+  const std::string yama = read_proc("sys/kernel/yama/ptrace_scope");
   const int scope = parse_number<int>(trim(yama)).value_or(0);
   obstacle = {concat("tracing is forbidden (", error_text(error), "); ",
                      scope > 1 ? concat("kernel.yama.ptrace_scope is ", scope, ", and 1 would do")

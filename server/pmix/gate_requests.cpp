@@ -13,10 +13,7 @@ constexpr std::size_t largest_handshake = std::size_t{128} << 10;
 std::optional<OwnLibrary> library_of(int pid) {
   const auto path = process::mapped_file(pid, "libpmix.so");
   if (!path) return std::nullopt;
-  OwnLibrary own{*path};
-  const std::string variables = process::read_proc(concat(pid, "/environ")).value_or("");
-  for (const std::string_view entry : split(variables, '\0')) own.environment.emplace_back(entry);
-  return own;
+  return OwnLibrary{*path, InitialEnvironment(pid).entries()};
 }
 
 // The pid at the client's end of a connection, or 0 if it cannot be seen.

@@ -6,9 +6,6 @@
 #include <deque>
 #include <unordered_map>
 
-#include "libupmi/base/text.hpp"
-#include "server/process/proc.hpp"
-
 namespace upmi::process {
 
 std::string_view name_of(std::string_view entry) { return entry.substr(0, entry.find('=')); }
@@ -28,12 +25,6 @@ void assign(Environment& environment, const Environment& entries) {
   for (const std::string& entry : entries) {
     if (last[name_of(entry)] == &entry) environment.push_back(entry);
   }
-}
-
-Environment initial_environment(int pid) {
-  const std::string text = read_proc(concat(pid, "/environ")).value_or("");
-  const std::vector<std::string_view> entries = split(text, '\0');
-  return {entries.begin(), entries.end()};
 }
 
 // setenv() searches all variables for each one that it sets.

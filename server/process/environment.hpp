@@ -16,8 +16,6 @@ std::optional<std::string_view> look_up(const Environment& environment, std::str
 void assign(Environment& environment, const Environment& entries);
 
 Environment own_environment();
-// What that process was given when it began its program. Empty if it cannot be read.
-Environment initial_environment(int pid);
 void replace_own_environment(Environment environment);
 
 // As exec takes it: ends in a null pointer, and points into `words`.

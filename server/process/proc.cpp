@@ -1,6 +1,5 @@
 #include "server/process/proc.hpp"
 
-#include <dirent.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -8,8 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <climits>
-#include <memory>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
@@ -21,30 +18,7 @@ using enum StatField;
 
 std::string stat_field(int pid, StatField field) { return Stat(concat(pid)).text(field); }
 
-// `path` is relative to /proc. Empty if the link cannot be read.
-std::string read_proc_link(const std::string& path) {
-  char target[PATH_MAX];
-  const ssize_t size = readlink(("/proc/" + path).c_str(), target, sizeof target);
-  return {target, size > 0 ? static_cast<std::size_t>(size) : 0};
-}
-
 }  // namespace
-
-Stat::Stat(const std::string& process) {
-  const std::string stat = read_proc(process + "/stat").value_or("");
-  const std::size_t name_end = stat.rfind(") ");
-  if (name_end != std::string::npos) fields_ = trim(std::string_view(stat).substr(name_end + 2));
-}
-
-std::string Stat::text(StatField field) const {
-  const auto fields = split(fields_, ' ');
-  const auto index = static_cast<std::size_t>(field) - static_cast<std::size_t>(state);
-  return index < fields.size() ? std::string(fields[index]) : "";
-}
-
-std::int64_t Stat::number(StatField field) const {
-  return parse_number<std::int64_t>(text(field)).value_or(0);
-}
 
 std::optional<std::uint64_t> number_after(std::string_view table, std::string_view label,
                                           int base) {
@@ -57,29 +31,11 @@ std::optional<std::uint64_t> number_after(std::string_view table, std::string_vi
 
 bool proc_shows_own_processes() { return read_proc_link("self") == concat(getpid()); }
 
-std::optional<std::string> read_proc(const std::string& path) {
-  try {
-    return read_file("/proc/" + path);
-  } catch (const SystemError&) {
-    return std::nullopt;
-  }
-}
-
-std::vector<int> numbered_entries(const std::string& path) {
-  std::vector<int> numbers;
-  const auto close = [](DIR* opened) { closedir(opened); };
-  const std::unique_ptr<DIR, decltype(close)> directory(opendir(("/proc/" + path).c_str()));
-  while (const dirent* entry = directory ? readdir(directory.get()) : nullptr) {
-    if (const auto number = parse_number<int>(entry->d_name)) numbers.push_back(*number);
-  }
-  return numbers;
-}
-
 std::vector<int> listed_children(const std::string& process) {
   std::vector<int> pids;
   for (const int thread : numbered_entries(process + "/task")) {
     const std::string listed =
-        read_proc(concat(process, "/task/", thread, "/children")).value_or("");
+        read_proc(concat(process, "/task/", thread, "/children"));
     for (const std::string_view word : split(trim(listed), ' ')) {
       if (const auto pid = parse_number<int>(word)) pids.push_back(*pid);
     }
@@ -97,8 +53,6 @@ std::vector<int> family_of(int pid) {
   }
   return family;
 }
-
-int parent_of(int pid) { return static_cast<int>(Stat(concat(pid)).number(parent)); }
 
 bool descends_from(int pid, int ancestor) {
   while (pid > 1 && pid != ancestor) pid = parent_of(pid);
@@ -131,7 +85,7 @@ std::optional<std::vector<std::string>> open_files(int pid) {
 }
 
 std::vector<std::string> mapped_files(int pid) {
-  const std::string maps = read_proc(concat(pid, "/maps")).value_or("");
+  const std::string maps = read_proc(concat(pid, "/maps"));
   std::vector<std::string> paths;
   for (std::string_view line : split(maps, '\n')) {
     line.remove_prefix(std::min(line.find('/'), line.size()));
@@ -171,7 +125,7 @@ std::optional<Exit> exit_of_zombie(int pid) {
 }
 
 bool is_dumping_core(int pid) {
-  return contains_any(read_proc(concat(pid, "/status")).value_or(""), {"\nCoreDumping:\t1"});
+  return contains_any(read_proc(concat(pid, "/status")), {"\nCoreDumping:\t1"});
 }
 
 std::optional<CoreDump> core_dump_in_family(int pid) {
@@ -185,7 +139,7 @@ std::optional<CoreDump> core_dump_in_family(int pid) {
 }
 
 std::string command_name(int pid) {
-  return std::string(trim(read_proc(concat(pid, "/comm")).value_or("")));
+  return std::string(trim(read_proc(concat(pid, "/comm"))));
 }
 
 bool is_shell(int pid) { return is_path_of_shell(read_proc_link(concat(pid, "/exe"))); }

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "libupmi/base/processes.hpp"
 #include "server/job/verdict.hpp"
 
 namespace upmi::process {
@@ -15,35 +16,9 @@ namespace upmi::process {
 // False if /proc is missing, or belongs to another PID namespace.
 bool proc_shows_own_processes();
 
-// `path` is relative to /proc.
-std::optional<std::string> read_proc(const std::string& path);
-std::vector<int> numbered_entries(const std::string& path);
-
 // From the line that starts with `label`, in a file such as /proc/PID/status.
 std::optional<std::uint64_t> number_after(std::string_view table, std::string_view label,
                                           int base = 10);
-
-// As numbered in proc(5).
-enum class StatField : std::uint8_t {
-  state = 3,
-  parent = 4,
-  user_time = 14,
-  system_time = 15,
-  thread_count = 20,
-  exit_code = 52,
-};
-
-class Stat {
- public:
-  // "PID" or "PID/task/TID".
-  explicit Stat(const std::string& process);
-
-  std::string text(StatField field) const;
-  std::int64_t number(StatField field) const;
-
- private:
-  std::string fields_;
-};
 
 // Not every kernel keeps these lists.
 std::vector<int> listed_children(const std::string& process);
@@ -51,7 +26,6 @@ std::vector<int> listed_children(const std::string& process);
 // The process and its descendants, up to a few hundred.
 std::vector<int> family_of(int pid);
 
-int parent_of(int pid);
 bool descends_from(int pid, int ancestor);
 
 // Whether a process has begun to exit, so that a kill can no longer change its status.

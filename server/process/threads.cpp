@@ -29,7 +29,7 @@ bool waits_long(const ThreadId& thread, const Halt& halt) {
   // A poll that has been stopped goes on under another number, with the same arguments.
   const bool goes_on_polling =
       halt.call == SYS_restart_syscall &&
-      contains_any(read_proc(thread.folder() + "/wchan").value_or(""), {"poll"});
+      contains_any(read_proc(thread.folder() + "/wchan"), {"poll"});
   if (halt.call == SYS_poll || goes_on_polling) return is_long(2);
 #else
   (void)thread;
@@ -44,7 +44,7 @@ bool waits_long(const ThreadId& thread, const Halt& halt) {
 std::string ThreadId::folder() const { return concat(pid, "/task/", tid); }
 
 ThreadStatus ThreadStatus::of(const ThreadId& thread) {
-  const std::string status = read_proc(thread.folder() + "/status").value_or("");
+  const std::string status = read_proc(thread.folder() + "/status");
   constexpr std::string_view state_label = "\nState:\t";
   const std::size_t state = status.find(state_label);
   if (state == std::string::npos) return {};

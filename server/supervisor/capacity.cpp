@@ -16,7 +16,7 @@ namespace {
 constexpr rlim_t ceiling = rlim_t{1} << 30;
 
 rlim_t kernel_setting(const char* name) {
-  const std::string text = process::read_proc(concat("sys/kernel/", name)).value_or("");
+  const std::string text = read_proc(concat("sys/kernel/", name));
   return parse_number<rlim_t>(trim(text)).value_or(ceiling);
 }
 

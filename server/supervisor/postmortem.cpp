@@ -22,7 +22,7 @@ constexpr Duration count_interval = 10s;
 // Each line is "ID:CONTROLLERS:PATH". Version 2 names no controllers. A container may have only its
 // own group mounted, as the top one.
 std::optional<std::uint64_t> kills_in_own_cgroup() {
-  const std::string groups = process::read_proc("self/cgroup").value_or("");
+  const std::string groups = read_proc("self/cgroup");
   for (std::string_view line : split(groups, '\n')) {
     take_until(line, ':');
     const std::string_view controllers = take_until(line, ':');
@@ -59,7 +59,7 @@ std::string core_glob(std::string_view pattern, int pid, const std::string& dire
     glob += pattern[0] == 'p' ? concat(pid) : pattern[0] == '%' ? "%" : "*";
     pattern.remove_prefix(1);
   }
-  const bool adds_pid = process::read_proc("sys/kernel/core_uses_pid") == "1\n";
+  const bool adds_pid = read_proc("sys/kernel/core_uses_pid") == "1\n";
   return adds_pid && !has_pid ? concat(glob, '.', pid) : glob;
 }
 
@@ -81,7 +81,7 @@ std::string newest_match(const std::string& pattern, std::time_t not_before) {
 // `dumped` is nothing where a wrapper hides it.
 Death examine_crash(int pid, std::optional<bool> dumped, const std::string& directory,
                     std::time_t began) {
-  const std::string setting = process::read_proc("sys/kernel/core_pattern").value_or("");
+  const std::string setting = read_proc("sys/kernel/core_pattern");
   std::string_view pattern = trim(setting);
   const bool is_piped = pattern.starts_with('|') || pattern.starts_with('@');
   rlimit size{};
@@ -111,7 +111,7 @@ Death examine_crash(int pid, std::optional<bool> dumped, const std::string& dire
 }  // namespace
 
 Postmortem::Kills Postmortem::Kills::count() {
-  const std::string totals = process::read_proc("vmstat").value_or("");
+  const std::string totals = read_proc("vmstat");
   return {kills_in_own_cgroup(), process::number_after(totals, "oom_kill ").value_or(0)};
 }
 

@@ -18,7 +18,7 @@ using process::SignalTarget;
 
 // The child of this process from which `pid` descends, or 0.
 int child_above(int pid) {
-  while (pid > 1 && process::parent_of(pid) != getpid()) pid = process::parent_of(pid);
+  while (pid > 1 && parent_of(pid) != getpid()) pid = parent_of(pid);
   return pid > 1 ? pid : 0;
 }
 
@@ -157,7 +157,7 @@ bool SignalSender::any_left_of(ProcessId id) {
   std::vector<SignalTarget>& targets = ending.targets;
   // A child of ours counts until it is reaped, since its status is wanted.
   std::erase_if(targets, [](const SignalTarget& each) {
-    return process::has_ended(each.pid) && process::parent_of(each.pid) != getpid();
+    return process::has_ended(each.pid) && parent_of(each.pid) != getpid();
   });
   adopt_orphans(ending);
   for (SignalTarget& target : targets) {

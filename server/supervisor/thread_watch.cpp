@@ -41,7 +41,7 @@ std::map<int, ThreadClock> read_thread_clocks(const std::vector<int>& ranks) {
   std::map<int, ThreadClock> clocks;
   for (const int rank : ranks) {
     for (const int pid : process::family_of(rank)) {
-      for (const int tid : process::numbered_entries(concat(pid, "/task"))) {
+      for (const int tid : numbered_entries(concat(pid, "/task"))) {
         try {
           clocks[tid] = {pid, io::monotonic_now(), process::ThreadTimes::of({pid, tid}),
                          process::ThreadStatus::of({pid, tid}).sleeps};
@@ -56,7 +56,7 @@ std::map<int, ThreadClock> read_thread_clocks(const std::vector<int>& ranks) {
 
 // One cheap read, which spares a healthy job the measurement. The fourth field is "RUNNABLE/ALL".
 bool host_may_be_crowded() {
-  const std::string load = process::read_proc("loadavg").value_or("");
+  const std::string load = read_proc("loadavg");
   std::vector<std::string_view> fields = split(load, ' ');
   const int runnable =
       fields.size() < 4 ? 0 : parse_number<int>(take_until(fields[3], '/')).value_or(0);

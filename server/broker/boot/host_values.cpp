@@ -27,10 +27,10 @@ bool names_folder(std::string_view entry) {
 // The job's script is the furthest ancestor that began with the job's own variable.
 process::Environment environment_of_job_script(const char* job_variable) {
   process::Environment found;
-  for (int pid = getpid(); pid > 0; pid = process::parent_of(pid)) {
-    process::Environment initial = process::initial_environment(pid);
-    if (process::look_up(initial, job_variable) != environment_variable(job_variable)) break;
-    found = std::move(initial);
+  for (int pid = getpid(); pid > 0; pid = parent_of(pid)) {
+    const InitialEnvironment initial(pid);
+    if (initial.value_of(job_variable) != environment_variable(job_variable)) break;
+    found = initial.entries();
   }
   return found;
 }

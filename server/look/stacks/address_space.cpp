@@ -52,7 +52,7 @@ Module* Modules::find(const StackFrame& frame) {
 AddressSpace::AddressSpace(int pid, Modules& modules)
     : folder_(concat("/proc/", pid)),
       modules_(modules),
-      maps_(process::read_proc(concat(pid, "/maps")).value_or("")) {
+      maps_(read_proc(concat(pid, "/maps"))) {
   std::error_code ignored;
   program_ = std::filesystem::read_symlink(folder_ + "/exe", ignored);
   for (const std::string_view line : split(maps_, '\n')) {
