@@ -135,7 +135,7 @@ def test_open_mpi_fails_aloud_where_pmix_cannot_be_had(run, upmi, hello, need):
     assert "upmi-offers-this-job-no-PMIx" in result.stderr
 
 
-def test_libupmi_still_finds_pmix_there(start, upmi):
+def test_libupmi_behind_a_wrapper_finds_pmix(start, upmi):
     result = start.run("--pmi=pmix", "-n", 2, "env", upmi, "pmi", "info")
     assert (result.status, result.stdout.count("pmix")) == (0, 2)
 

@@ -56,7 +56,7 @@ def test_no_file_that_the_command_line_names_is_overwritten(start, tmp_path, wor
     assert "would overwrite" in result.stderr
 
 
-def test_nor_is_the_input(start, tmp_path):
+def test_the_file_of_standard_input_is_not_overwritten(start, tmp_path):
     (tmp_path / "data").write_text("precious")
     with open(tmp_path / "data") as data:
         assert start.run("--report=data", "cat", stdin=data).status == 2

@@ -74,7 +74,7 @@ def test_a_trap_on_exit_runs_after_the_program_has_saved(start, saves, tmp_path)
     assert [line for line in lines if line.startswith("1: ")][-2:] == [f"1: {SAVED}", "1: cleaned"]
 
 
-def test_a_helper_that_lives_on_does_not_keep_that_trap_from_running(start, saves, tmp_path):
+def test_a_trap_on_exit_runs_although_a_helper_lives_on(start, saves, tmp_path):
     helper = f"{sys.executable} -c 'import signal as s, time; s.signal(15, lambda *_: 0); "
     helper += "print(\"ready\"); time.sleep(600)'"
     script = f"trap 'echo cleaned; kill -9 $!' EXIT; {helper} & $0"
@@ -84,7 +84,7 @@ def test_a_helper_that_lives_on_does_not_keep_that_trap_from_running(start, save
     assert "cleaned" in let_them_save(job, tmp_path, 1).stdout
 
 
-def test_beside_it_a_trap_may_stop_the_program_in_its_own_way(start):
+def test_a_trap_on_term_beside_one_on_exit_may_stop_the_program_in_its_own_way(start):
     program = "sh -c 'echo ready; until [ -e stop ]; do sleep 0.05; done; echo saved'"
     script = f"trap : EXIT; trap 'touch stop; wait; exit 85' TERM; {program} & wait"
     job = start.spawn("bash", "-c", script)
@@ -139,7 +139,7 @@ def test_a_manager_that_signals_every_process_is_not_echoed(start, saves, tmp_pa
     let_them_save(job, tmp_path)
 
 
-def test_a_user_who_signals_both_of_upmis_processes_is(start, saves, tmp_path):
+def test_a_signal_to_both_of_upmis_processes_reaches_each_rank_once(start, saves, tmp_path):
     job = start.spawn("-n", 2, saves)
     job.await_output("ready", 2)
     start.place.control("kill", "-TERM", job.pid, *children(job.pid))
@@ -257,7 +257,7 @@ def test_on_one_slurm_node_ranks_keep_what_the_script_has_narrowed(slurm, upmi, 
 
 
 @pytest.mark.parametrize("feed", ["{} <list", "cat list | {}"])
-def test_and_take_no_input_that_they_do_not_read(slurm, upmi, tmp_path, feed):
+def test_on_one_slurm_node_ranks_take_no_input_that_they_do_not_read(slurm, upmi, tmp_path, feed):
     (tmp_path / "list").write_text("a\nb\nc\n")
     reader = f"{upmi} start -n 1 sh -c 'read y; printf $y'"
     loop = f"{{ read x; {upmi} start -n 1 echo $x; {reader}; cat; }}"

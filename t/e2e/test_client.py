@@ -60,7 +60,7 @@ def test_a_thread_can_abort_while_another_is_in_a_barrier(pairing, contract):
 
 
 @on("slurm-simple")
-def test_a_slow_server_does_not_miss_that_abort(pairing, contract):
+def test_a_slow_server_does_not_miss_an_abort_beside_a_barrier(pairing, contract):
     assert pairing.run(contract, "hold-up-server", "abort-beside-barrier").status != 0
 
 

@@ -171,12 +171,12 @@ def test_workers_are_refused_and_do_no_harm(pairing, program, order):
 
 
 @pytest.mark.parametrize("mpi", ["mpich5", "intel"])
-def test_so_are_those_of_other_mpi_libraries(run, program, mpi):
+def test_workers_are_refused_beside_other_mpi_libraries(run, program, mpi):
     result = run(launcher_of(mpi), "-n", 2, program(mpi), "MWUum")
     assert (result.status, result.stdout) == (0, BOTH_WORKED)
 
 
-def test_so_is_a_fork_after_the_finalize_of_mpich_5(run, program):
+def test_a_fork_after_the_finalize_of_mpich_5_is_refused(run, program):
     result = run(launcher_of("mpich5"), "-n", 2, program("mpich5"), "MmKU")
     assert "has joined the job as this rank" in result.stdout
 

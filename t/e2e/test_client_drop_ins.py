@@ -89,7 +89,7 @@ def test_init_and_finalize_may_race_other_calls(start, compile_c, source_dir, fo
     assert start.run("-n", 1, program, env={"MALLOC_PERTURB_": "85"}).status == 0
 
 
-def test_they_share_the_connection_with_a_client_that_came_first(run, need, folder, build_dir):
+def test_drop_ins_share_the_connection_with_a_client_that_came_first(run, need, folder, build_dir):
     need("hydra")
     code = f"""if True:
         import ctypes, upmi
@@ -103,7 +103,7 @@ def test_they_share_the_connection_with_a_client_that_came_first(run, need, fold
     assert run("mpiexec.hydra", "-n", 2, sys.executable, "-c", code, env=env).status == 0
 
 
-def test_their_abort_passes_that_clients_relay(run, folder, source_dir, build_dir):
+def test_a_drop_ins_abort_passes_a_clients_relay(run, folder, source_dir, build_dir):
     """On one CPU, the relay's thread often runs only once the aborting thread waits."""
     code = f"""if True:
         import ctypes, os, upmi

@@ -33,7 +33,7 @@ def test_workers_inside_a_rank_are_refused(one_task, script, upmi):
 
 
 @pytest.mark.parametrize("one_task", ["openmpi", "slurm-pmi2"], indirect=True)
-def test_so_are_those_of_the_real_torchrun(one_task, upmi):
+def test_workers_of_the_real_torchrun_are_refused(one_task, upmi):
     peers.need_extra("torch")
     torchrun = ["/usr/bin/python3", "-m", "torch.distributed.run", "--nproc_per_node=2"]
     # Debian's PyTorch 1.13 cannot parse its own defaults for these two under Python 3.11.
@@ -49,7 +49,7 @@ def test_a_worker_is_not_the_rank_that_has_its_number(start, script, upmi):
     assert (result.stdout, result.stderr.count(CURE)) == ("", 4)
 
 
-def test_the_cure_works(start, upmi):
+def test_workers_can_join_under_upmi_start_with_torch(start, upmi):
     result = start.run("--torch", "-n", 2, "sh", "-c", f"{upmi} pmi info; true")
     assert result.stdout.count("size=2 method=simple") == 2
 

@@ -112,7 +112,7 @@ def test_a_launcher_under_another_does_not_run_jobs_of_one(outer, upmi):
 
 
 @pytest.mark.parametrize("outer", ["srun", "mpirun", "hydra"], indirect=True)
-def test_nor_does_it_run_a_job_twice_without_a_word(outer, upmi):
+def test_a_launcher_under_another_says_when_it_runs_a_job_twice(outer, upmi):
     direct = [(upmi, "start", *options, "true") for options in (["-n", 2], ["-H", "localhost:2"])]
     for argv in *direct, ("sh", "-c", f"{upmi} start true; exit"):
         result = outer(*argv)

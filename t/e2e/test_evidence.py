@@ -64,22 +64,22 @@ class TestBackgroundJobs:
         assert (result.status, result.stdout, len(said(result))) == (0, "result\n" * 2, 1)
 
     @pytest.mark.parametrize("option, status", [("--exit-timeout=1s", 0), ("--timeout=2s", 124)])
-    def test_until_a_limit(self, launcher, option, status):
+    def test_a_limit_ends_the_wait(self, launcher, option, status):
         result = launcher.run(option, "-n", 2, "sh", "-c", self.LATE, may_leave=status == 0)
         assert result.status == status
         assert ("stopped reading the output" in result.stderr) == (status == 0)
 
     @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-    def test_or_a_signal_which_leaves_nothing(self, launcher, number):
+    def test_a_signal_ends_the_wait_and_leaves_nothing(self, launcher, number):
         job = launcher.spawn("-n", 2, "sh", "-c", self.LATE)
         job.await_output("holds the output of rank")
         os.kill(job.pid, number)
         assert job.wait().status != 0
 
-    def test_but_not_after_a_failure(self, start):
+    def test_there_is_no_wait_after_a_failure(self, start):
         assert start.run("--keep-going", "sh", "-c", self.LATE + " exit 3").status == 3
 
-    def test_nor_if_it_goes_elsewhere(self, start):
+    def test_there_is_no_wait_for_output_that_goes_elsewhere(self, start):
         result = start.run("sh", "-c", "sleep 600 >log 2>&1 &", may_leave=True)
         assert (result.status, result.stderr) == (0, "")
 

@@ -4,17 +4,12 @@ import random
 
 import pytest
 
-from messages import cause, replies, said, sorted_lines
+from messages import cause, homes, replies, said, sorted_lines
 from places import Launcher
 from test_spellings_maps import open_mpi_map
 
 LOCAL_PLACE = "sh", "-c", "echo $(hostname):$UPMI_LOCAL_RANK/$UPMI_LOCAL_SIZE"
 SLOTS = "a slots=2\nb slots=3\nc slots=2\n"
-
-
-def homes(result):
-    assert result.status == 0
-    return " ".join(line.split()[1] for line in result.stdout.splitlines())
 
 
 @pytest.fixture
@@ -78,7 +73,7 @@ def test_bare_names_get_the_schedulers_slots(place, tmp_path, text, expected):
     assert homes(place(text, "-f hosts", PBS_NODEFILE="nodes")) == expected
 
 
-def test_and_slurms(slurm, upmi, tmp_path):
+def test_bare_names_get_slurms_slots(slurm, upmi, tmp_path):
     (tmp_path / "hosts").write_text("NODE2\n")
     salloc = "salloc", "--quiet", "--nodelist=node[1-2]", "-N2", "--ntasks-per-node=2"
     result = slurm.run(*salloc, upmi, "start", "-f", "hosts", "printenv", "SLURMD_NODENAME")

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from messages import cause, said, sorted_lines
+from messages import cause, homes, said, sorted_lines
 
 SOURCES = ["--mca", "--prtemca", "variable", "--tune", "mca-params.conf", "named file"]
 
@@ -33,10 +33,6 @@ def with_parameter(start, tmp_path):
         return start.run(*options, *argv, env=env)
 
     return run
-
-
-def homes(result):
-    return " ".join(line.split()[1] for line in result.stdout.splitlines())
 
 
 @pytest.mark.parametrize("source", SOURCES)

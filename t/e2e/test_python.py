@@ -139,14 +139,14 @@ def test_a_worker_cannot_join_in_its_parents_name(pairing, python, tmp_path):
 
 
 @on("openmpi", "slurm-pmix")
-def test_nor_can_a_worker_of_an_mpi_rank(pairing, need, python, tmp_path):
+def test_a_worker_of_an_mpi_rank_cannot_join_in_its_name(pairing, need, python, tmp_path):
     need("mpi4py")
     (tmp_path / "workers.py").write_text(WORKERS)
     one_machine = {"OMPI_MCA_btl_tcp_if_include": "lo"}
     assert pairing.run(*python, "workers.py", "mpi", env=one_machine).status == 0
 
 
-def test_under_upmi_such_a_worker_does_not_end_the_job(start, need, python):
+def test_under_upmi_a_refused_worker_does_not_end_the_job(start, need, python):
     need("mpi4py")
     code = """if True:
         import os, upmi
@@ -206,7 +206,7 @@ def test_the_keeper_holds_no_pipe_and_ends_with_its_rank(pairing, python):
 
 @on("upmi", "openmpi")
 @pytest.mark.parametrize("imports", ["import upmi; from mpi4py import MPI", "import upmi"])
-def test_it_works_beside_mpi4py(pairing, need, python, imports):
+def test_a_client_works_beside_mpi4py(pairing, need, python, imports):
     need("mpi4py", "pmix")
     code = f"""if True:
         {imports}

@@ -43,7 +43,7 @@ def test_too_many_threads_get_one_notice_with_a_cure(start, pool, tmp_path):
         assert "4 busy threads on 2 CPUs" in result.stderr
 
 
-def test_so_do_ranks_that_openmp_binds_to_the_same_cpu(start, pool, tmp_path):
+def test_ranks_that_openmp_binds_to_the_same_cpu_get_a_notice(start, pool, tmp_path):
     job = start.spawn("-n", 2, pool, LONG, 0, env={"OMP_NUM_THREADS": 1, "OMP_PROC_BIND": "true"})
     job.await_output("add --bind-to auto")
     (tmp_path / "go").touch()

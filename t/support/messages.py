@@ -32,3 +32,9 @@ def replies(result: Outcome, rank: int) -> list[dict[str, str]]:
 
 def sorted_lines(result: Outcome) -> list[str]:
     return sorted(result.stdout.splitlines())
+
+
+def homes(result: Outcome) -> str:
+    """The host of each rank in a dry run that succeeded, with spaces between them."""
+    assert result.status == 0, result.stderr
+    return " ".join(line.split()[1] for line in result.stdout.splitlines())
