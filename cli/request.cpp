@@ -286,8 +286,8 @@ void Parser::protect_named_files() {
     spec_.named_files.push_back(spec_.report_path);
   }
   for (const std::string& pattern : {spec_.output.out_file, spec_.output.err_file}) {
-    if (pattern.empty() || !output::codes_in(pattern).empty()) continue;
-    require_not_named(spec_, output::expand(pattern, {}, {}), "the output");
+    if (const auto path = output::file_of_whole_job(pattern))
+      require_not_named(spec_, *path, "the output");
   }
 }
 

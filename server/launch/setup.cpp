@@ -36,26 +36,24 @@ std::string fresh_transport_key() {
   return text;
 }
 
-// The console opens these only when the other hosts are already starting their ranks.
-void check_output_files(const OutputOptions& options) {
-  for (const std::string& pattern : {options.out_file, options.err_file}) {
-    if (pattern.empty() || !output::codes_in(pattern).empty()) continue;
-    const std::string path = output::expand(pattern, {}, {});
-    const std::string folder = path.substr(0, path.rfind('/') + 1) + '.';
-    const bool is_folder = access(concat(path, "/.").c_str(), F_OK) == 0;
-    const bool can_write =
-        access(path.c_str(), W_OK) == 0 || (errno == ENOENT && access(folder.c_str(), W_OK) == 0);
-    if (can_write && !is_folder) continue;
-    const int error = is_folder ? EISDIR : errno;
-    throw UsageError(
-        concat(SystemError("create " + quote(path), error).what(), "; name another file"));
-  }
+// The console opens the file only when the other hosts are already starting their ranks.
+void require_writable(const std::string& path) {
+  const std::string folder = path.substr(0, path.rfind('/') + 1) + '.';
+  const bool is_folder = access(concat(path, "/.").c_str(), F_OK) == 0;
+  const bool can_write =
+      access(path.c_str(), W_OK) == 0 || (errno == ENOENT && access(folder.c_str(), W_OK) == 0);
+  if (can_write && !is_folder) return;
+  const int error = is_folder ? EISDIR : errno;
+  throw UsageError(
+      concat(SystemError("create " + quote(path), error).what(), "; name another file"));
 }
 
 }  // namespace
 
 Job make_job(JobSpec spec, Placed placed) {
-  check_output_files(spec.output);
+  for (const std::string& pattern : {spec.output.out_file, spec.output.err_file}) {
+    if (const auto path = output::file_of_whole_job(pattern)) require_writable(*path);
+  }
   spec.pmi = mpi::choose_offer(spec.programs, spec.pmi);
   Job job{.spec = std::move(spec),
           .placement = std::move(placed.placement),

@@ -166,15 +166,15 @@ Console::Console(io::Loop& loop, std::function<void()> on_change, const OutputOp
   for (const Stream stream : streams) {
     const std::string& pattern = stream == Stream::out ? options.out_file : options.err_file;
     std::shared_ptr<Writer>& writer = writers_[2 + index_of(stream)];
-    if (pattern.empty() || !codes_in(pattern).empty()) {
+    const std::optional<std::string> path = file_of_whole_job(pattern);
+    if (!path) {
       writer = writers_[index_of(stream)];
       continue;
     }
-    const std::string path = expand(pattern, {}, {});
-    Descriptor file = open_for_output(AT_FDCWD, path, O_TRUNC);
+    Descriptor file = open_for_output(AT_FDCWD, *path, O_TRUNC);
     const int fd = file.get();
-    if (!file) throw SystemError("create " + quote(path));
-    writer = writer_for(fd, quote(path), std::move(file));
+    if (!file) throw SystemError("create " + quote(*path));
+    writer = writer_for(fd, quote(*path), std::move(file));
   }
 }
 

@@ -73,6 +73,11 @@ std::string codes_in(std::string_view pattern) {
   return codes;
 }
 
+std::optional<std::string> file_of_whole_job(std::string_view pattern) {
+  if (pattern.empty() || !codes_in(pattern).empty()) return std::nullopt;
+  return expand(pattern, {}, {});
+}
+
 std::string as_pattern(std::string_view text) {
   std::string pattern;
   for (const char letter : text) pattern.append(letter == '%' ? 2 : 1, letter);

@@ -5,6 +5,7 @@
 //   %T the date and time in digits, %c the same as ctime(3) writes it
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -28,6 +29,9 @@ std::string codes_in(std::string_view pattern);
 inline bool has_code(std::string_view pattern, std::string_view letters) {
   return codes_in(pattern).find_first_of(letters) != std::string::npos;
 }
+
+// The path, if the pattern names one file for the whole job. The root writes such a file.
+std::optional<std::string> file_of_whole_job(std::string_view pattern);
 
 // The pattern that stands for this very text.
 std::string as_pattern(std::string_view text);

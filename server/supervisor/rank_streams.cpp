@@ -57,9 +57,8 @@ RankStreams::RankStreams(const Job& job, int host, output::PatternFacts facts)
   if (no_terminals_) terminals_ = {};
 
   patterns_ = {options.out_file, options.err_file};
-  // One file for the whole job is the root's to write.
   for (std::string& pattern : patterns_) {
-    if (output::codes_in(pattern).empty()) pattern.clear();
+    if (output::file_of_whole_job(pattern)) pattern.clear();
   }
   if (direct_) {
     make_output_directory(options.directory);
@@ -69,8 +68,8 @@ RankStreams::RankStreams(const Job& job, int host, output::PatternFacts facts)
   if (merged_) patterns_[index_of(Stream::err)].clear();
 
   for (const std::string& pattern : patterns_) {
-    for (int rank = 0; !pattern.empty() && rank < job.placement.size; ++rank) {
-      if (job.placement.host_of(rank) != host) continue;
+    if (pattern.empty()) continue;
+    for (const int rank : job.placement.ranks_on(host)) {
       require_not_named(job.spec, output::expand(pattern, {0, rank}, facts_), "the output");
     }
   }
