@@ -105,7 +105,8 @@ std::vector<TcpSocket> tcp_sockets_of(int pid) {
   std::vector<TcpSocket> found;
   const std::vector<ino_t> sockets = sockets_of(pid);
   if (sockets.empty()) return found;
-  const std::string table = read_proc(concat(pid, "/net/tcp")) + read_proc(concat(pid, "/net/tcp6"));
+  const std::string table =
+      read_proc(concat(pid, "/net/tcp")) + read_proc(concat(pid, "/net/tcp6"));
   for (const std::string_view row : split(table, '\n')) {
     auto columns = split(row, ' ');
     std::erase(columns, "");

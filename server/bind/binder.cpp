@@ -1,6 +1,5 @@
 #include "server/bind/binder.hpp"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,22 +8,14 @@
 #include "libupmi/base/text.hpp"
 #include "server/bind/hwloc.hpp"
 #include "server/job/errors.hpp"
+#include "server/process/affinity.hpp"
 
 namespace upmi::bind {
 namespace {
 
 Cpus inherited_cpus() {
-  // The kernel refuses a mask that is smaller than its own.
-  std::vector<cpu_set_t> mask(1);
-  const auto bytes = [&] { return mask.size() * sizeof(cpu_set_t); };
-  while (sched_getaffinity(0, bytes(), mask.data()) != 0) {
-    if (errno != EINVAL || mask.size() >= 1024) throw SystemError("read the inherited CPU set");
-    mask.resize(mask.size() * 2);
-  }
-  Cpus cpus;
-  for (std::size_t cpu = 0; cpu < bytes() * 8; ++cpu) {
-    if (CPU_ISSET_S(cpu, bytes(), mask.data())) cpus.push_back(static_cast<int>(cpu));
-  }
+  Cpus cpus = process::allowed_cpus();
+  if (cpus.empty()) throw SystemError("read the inherited CPU set");
   return cpus;
 }
 

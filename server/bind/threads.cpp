@@ -22,23 +22,32 @@ std::optional<int> parse_thread_count(std::string_view value) {
   return parse_number<int>(trim(take_until(value, ',')));
 }
 
+bool turns_binding_off(const Environment& chosen) {
+  return starts_with_any(process::look_up(chosen, "OMP_PROC_BIND").value_or(""), {"f", "F"});
+}
+
+bool has_any(const Environment& chosen, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(names, [&](std::string_view name) {
+    return !process::look_up(chosen, name).value_or("").empty();
+  });
+}
+
+bool names_places(const Environment& chosen) {
+  return has_any(chosen, {"OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"});
+}
+
 }  // namespace
 
 Environment openmp_variables(const Topology& topology, const Cpus& cpus, CpuWishes::OpenMp wanted,
                              const Environment& chosen) {
   if (wanted == CpuWishes::OpenMp::untold) return {};
-  const auto value_of = [&](const char* name) {
-    return process::look_up(chosen, name).value_or("");
-  };
   const CpuSet own(cpus);
   const auto cores = std::ranges::count_if(
       topology[Unit::core], [&](const Cpus& core) { return own.contains_any(core); });
   Environment variables;
-  if (value_of("OMP_NUM_THREADS").empty()) variables.push_back(concat("OMP_NUM_THREADS=", cores));
+  if (!has_any(chosen, {"OMP_NUM_THREADS"})) variables.push_back(concat("OMP_NUM_THREADS=", cores));
   // Places switch binding on, and the runtimes complain if they are told in two ways.
-  const bool user_places = !value_of("OMP_PLACES").empty() || !value_of("KMP_AFFINITY").empty() ||
-                           !value_of("GOMP_CPU_AFFINITY").empty() ||
-                           starts_with_any(value_of("OMP_PROC_BIND"), {"f", "F"});
+  const bool user_places = names_places(chosen) || turns_binding_off(chosen);
   if (wanted == CpuWishes::OpenMp::threads_and_places && !user_places) {
     variables.emplace_back("OMP_PLACES=cores");
   }
@@ -46,13 +55,7 @@ Environment openmp_variables(const Topology& topology, const Cpus& cpus, CpuWish
 }
 
 bool openmp_binds(const Environment& chosen) {
-  const auto value_of = [&](const char* name) {
-    return process::look_up(chosen, name).value_or("");
-  };
-  if (const std::string_view policy = value_of("OMP_PROC_BIND"); !policy.empty())
-    return !starts_with_any(policy, {"f", "F"});
-  return !value_of("OMP_PLACES").empty() || !value_of("KMP_AFFINITY").empty() ||
-         !value_of("GOMP_CPU_AFFINITY").empty();
+  return !turns_binding_off(chosen) && (names_places(chosen) || has_any(chosen, {"OMP_PROC_BIND"}));
 }
 
 int threads_of(const Environment& ours, const Environment& chosen) {

@@ -11,6 +11,7 @@ process_uses = [io_dep]
 process_lib = static_library(
   'upmi-process',
   files(
+    'affinity.cpp',
     'capture.cpp',
     'child_limits.cpp',
     'children.cpp',

@@ -34,8 +34,7 @@ bool proc_shows_own_processes() { return read_proc_link("self") == concat(getpid
 std::vector<int> listed_children(const std::string& process) {
   std::vector<int> pids;
   for (const int thread : numbered_entries(process + "/task")) {
-    const std::string listed =
-        read_proc(concat(process, "/task/", thread, "/children"));
+    const std::string listed = read_proc(concat(process, "/task/", thread, "/children"));
     for (const std::string_view word : split(trim(listed), ' ')) {
       if (const auto pid = parse_number<int>(word)) pids.push_back(*pid);
     }
@@ -138,9 +137,7 @@ std::optional<CoreDump> core_dump_in_family(int pid) {
   return CoreDump{*dumper, WTERMSIG(wait_status)};
 }
 
-std::string command_name(int pid) {
-  return std::string(trim(read_proc(concat(pid, "/comm"))));
-}
+std::string command_name(int pid) { return std::string(trim(read_proc(concat(pid, "/comm")))); }
 
 bool is_shell(int pid) { return is_path_of_shell(read_proc_link(concat(pid, "/exe"))); }
 

@@ -27,9 +27,8 @@ bool waits_long(const ThreadId& thread, const Halt& halt) {
   };
 #ifdef SYS_poll
   // A poll that has been stopped goes on under another number, with the same arguments.
-  const bool goes_on_polling =
-      halt.call == SYS_restart_syscall &&
-      contains_any(read_proc(thread.folder() + "/wchan"), {"poll"});
+  const bool goes_on_polling = halt.call == SYS_restart_syscall &&
+                               contains_any(read_proc(thread.folder() + "/wchan"), {"poll"});
   if (halt.call == SYS_poll || goes_on_polling) return is_long(2);
 #else
   (void)thread;

@@ -1,27 +1,17 @@
 #include "server/supervisor/rank_launcher.hpp"
 
 #include <algorithm>
-#include <climits>
 
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/sockets.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/process/affinity.hpp"
 #include "server/process/descriptor_limit.hpp"
 #include "server/supervisor/capacity.hpp"
 #include "server/supervisor/rank_sockets.hpp"
 
 namespace upmi::supervisor {
 namespace {
-
-std::vector<unsigned long> mask_of(const std::vector<int>& cpus) {
-  constexpr std::size_t bits = sizeof(unsigned long) * CHAR_BIT;
-  std::vector<unsigned long> mask;
-  for (const std::size_t cpu : cpus) {
-    mask.resize(std::max(mask.size(), cpu / bits + 1));
-    mask[cpu / bits] |= 1UL << cpu % bits;
-  }
-  return mask;
-}
 
 // Returns the rank's end.
 Descriptor open_socket(Descriptor& our_end) {
@@ -94,7 +84,8 @@ void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespac
   setup.streams = {input, out.get(), err.get()};
   setup.socket = socket.get();
   setup.connector = connector_.get();
-  const auto mask = mask_of(started.share != nullptr ? started.share->cpus : bind::Cpus{});
+  const auto mask =
+      process::cpu_mask_of(started.share != nullptr ? started.share->cpus : bind::Cpus{});
   setup.cpu_mask = mask;
   setup.limits = process::child_limits();
   started.pid = cloner.start(setup);

@@ -1,7 +1,5 @@
 #include "server/supervisor/thread_watch.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -11,6 +9,7 @@
 #include "libupmi/base/waiting.hpp"
 #include "server/bind/threads.hpp"
 #include "server/mpi/variables.hpp"
+#include "server/process/affinity.hpp"
 #include "server/process/proc.hpp"
 #include "server/process/threads.hpp"
 
@@ -136,19 +135,17 @@ ThreadWatch::Usage ThreadWatch::measure(const std::vector<int>& ranks) {
   }
   Usage usage;
   std::set<int> processes;
-  cpu_set_t allowed{};
+  std::set<int> allowed;
   for (const Thread& thread : threads) {
     if (thread.running <= busiest * least_work) continue;
     processes.insert(thread.pid);
-    cpu_set_t own{};
-    sched_getaffinity(thread.tid, sizeof own, &own);
-    CPU_OR(&allowed, &allowed, &own);
+    for (const int cpu : process::allowed_cpus(thread.tid)) allowed.insert(cpu);
     ++usage.threads;
     usage.running += thread.running;
     usage.running_or_waiting += std::min(thread.running + thread.waiting, 1.0);
   }
   usage.processes = static_cast<int>(processes.size());
-  usage.allowed_cpus = CPU_COUNT(&allowed);
+  usage.allowed_cpus = static_cast<int>(allowed.size());
   return usage;
 }
 

@@ -1,6 +1,5 @@
 #include "server/broker/boot/login_environment.hpp"
 
-#include <sched.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -14,6 +13,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/broker/boot/host_values.hpp"
 #include "server/hosts/slurm_step.hpp"
+#include "server/process/affinity.hpp"
 #include "server/process/child_limits.hpp"
 #include "server/process/environment.hpp"
 
@@ -32,23 +32,6 @@ std::string working_directory() {
   const std::unique_ptr<char, decltype(&std::free)> name(get_current_dir_name(), std::free);
   if (!name) throw SystemError("find the working directory");
   return name.get();
-}
-
-// Empty on a host with more CPUs than a cpu_set_t holds.
-std::vector<int> own_cpus() {
-  cpu_set_t set{};
-  sched_getaffinity(0, sizeof set, &set);
-  std::vector<int> cpus;
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (CPU_ISSET(cpu, &set)) cpus.push_back(cpu);
-  }
-  return cpus;
-}
-
-void keep_to_cpus(const std::vector<int>& cpus) {
-  cpu_set_t set{};
-  for (const int cpu : cpus) CPU_SET(cpu, &set);
-  sched_setaffinity(0, sizeof set, &set);
 }
 
 }  // namespace
@@ -75,7 +58,7 @@ LoginEnvironment own_login_environment(const Cluster& cluster, const JobSpec& sp
   if (cluster.is_own_slurm_node()) {
     own.kept_environment = process::own_environment();
     std::erase_if(own.kept_environment, [](const auto& each) { return each.starts_with("SLURM"); });
-    own.kept_cpus = own_cpus();
+    own.kept_cpus = process::allowed_cpus();
     own.kept_niceness = getpriority(PRIO_PROCESS, 0);
   }
   if (own.after_srun) {
@@ -101,7 +84,7 @@ supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec) 
       over.push_back(entry);
   }
   process::assign(over, login.kept_environment);
-  if (!login.kept_cpus.empty()) keep_to_cpus(login.kept_cpus);
+  if (!login.kept_cpus.empty()) process::keep_to_cpus(login.kept_cpus);
   if (login.kept_niceness > 0) setpriority(PRIO_PROCESS, 0, login.kept_niceness);
   over.push_back("PWD=" + login.directory);
   process::assign(under, over);

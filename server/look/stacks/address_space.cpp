@@ -50,9 +50,7 @@ Module* Modules::find(const StackFrame& frame) {
 }
 
 AddressSpace::AddressSpace(int pid, Modules& modules)
-    : folder_(concat("/proc/", pid)),
-      modules_(modules),
-      maps_(read_proc(concat(pid, "/maps"))) {
+    : folder_(concat("/proc/", pid)), modules_(modules), maps_(read_proc(concat(pid, "/maps"))) {
   std::error_code ignored;
   program_ = std::filesystem::read_symlink(folder_ + "/exe", ignored);
   for (const std::string_view line : split(maps_, '\n')) {
