@@ -44,7 +44,7 @@ void Judge::on(const Fault& fault) {
   if (cause.kind == CauseKind::own_verdict) {
     evidence_.inner_verdict = cause;
     move_on(JudgeEvent::leader_left, cause);
-  } else if (fault.ends_job && warned_ && phase_ == JudgePhase::running &&
+  } else if (fault.ends_job && warned_at_ && phase_ == JudgePhase::running &&
              rules::may_answer_warning(cause)) {
     move_on(JudgeEvent::leader_left, cause);
   } else if (fault.ends_job) {
@@ -110,7 +110,7 @@ void Judge::on(const Signalled& signalled) {
     first_ctrl_c_at_ = outbox_.now;
     explain_wait_at_ = outbox_.now + limits::announcement_delay;
   }
-  warned_ |= !is_terminating(signal);
+  if (!is_terminating(signal)) warned_at_ = outbox_.now;
   if (ranks_may_go_on()) outbox_.down.emplace_back(Forward{signal});
   if (!is_terminating(signal)) return;
   move_on(JudgeEvent::interrupted,
@@ -300,9 +300,12 @@ bool Judge::was_terminated() const {
 
 std::optional<Duration> Judge::time_to_wind_down() const {
   if (evidence_.trigger.kind == CauseKind::own_verdict) return limits::inner_job_wait;
-  // The warning may have come days ago, and have nothing to do with this rank's exit.
-  if (evidence_.trigger.kind != CauseKind::interrupted)
-    return rules_.kill_after.value_or(default_kill_after);
+  if (evidence_.trigger.kind != CauseKind::interrupted) {
+    if (rules_.kill_after) return rules_.kill_after;
+    const Time end = std::min(warned_at_.value_or(outbox_.now) + limits::saving_after_warning,
+                              rules_.timeout.value_or(never));
+    return std::max<Duration>(end - outbox_.now, default_kill_after);
+  }
   if (time_to_exit() || !rules_.timeout) return time_to_exit();
   return std::max<Duration>(*rules_.timeout - outbox_.now, default_kill_after);
 }

@@ -88,7 +88,7 @@ class Judge {
   Watch watch_;
   SignalCounter signals_;
   std::optional<Time> first_ctrl_c_at_;
-  bool warned_ = false;  // A warning signal has been passed on.
+  std::optional<Time> warned_at_;  // When a warning signal was last passed on.
   Time explain_wait_at_ = never;
   Time look_for_finalizers_at_ = never;
   bool suspended_ = false;

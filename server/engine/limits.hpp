@@ -63,6 +63,9 @@ constexpr std::chrono::seconds locate{10};
 constexpr std::chrono::seconds look_before_kill{1};
 // How often the survivors are looked at during --grace.
 constexpr std::chrono::seconds finalizer_look_pause{5};
+// How long after a scheduler's warning ranks may go on saving, although another rank has failed.
+// There is a limit because the failure may have nothing to do with the warning.
+constexpr std::chrono::minutes saving_after_warning{10};
 // How long brokers may outlive broker 0, which exits last unless one is stopped or cut off.
 constexpr std::chrono::seconds inner_job_wait{1};
 

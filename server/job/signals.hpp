@@ -1,6 +1,7 @@
 // What each signal means to a job, and the routes by which a signal reaches upmi.
 #pragma once
 
+#include <algorithm>
 #include <csignal>
 #include <cstdint>
 
@@ -18,6 +19,7 @@ constexpr bool is_job_control(int signal) { return signal == SIGTSTP || signal =
 
 // Schedulers warn a job with these. They are passed on, and upmi gives them no meaning.
 constexpr int warning_signals[] = {SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGURG};
+constexpr bool is_warning(int signal) { return std::ranges::count(warning_signals, signal) > 0; }
 
 // One signal may reach a host by several routes, and must still count once.
 enum class SignalRoute : std::uint8_t {

@@ -1,6 +1,7 @@
 #include "server/process/filters.hpp"
 
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,18 +10,22 @@
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/process/proc.hpp"
+#include "server/process/threads.hpp"
 
 namespace upmi::process {
 namespace {
 
 std::string link_to(int pid, int fd) { return concat("/proc/", pid, "/fd/", fd); }
 
-// The link's own mode tells which end of the pipe it is.
+// The link's own mode tells which end of a pipe the descriptor is.
+bool is_open_for(mode_t access, int pid, int fd) {
+  struct stat link {};
+  return lstat(link_to(pid, fd).c_str(), &link) == 0 && (link.st_mode & access) != 0;
+}
+
 std::optional<int> input_descriptor(int pid) {
   const auto reads_a_pipe = [&](int fd) {
-    struct stat link {};
-    return lstat(link_to(pid, fd).c_str(), &link) == 0 && (link.st_mode & S_IRUSR) != 0 &&
-           pipe_behind(pid, fd);
+    return is_open_for(S_IRUSR, pid, fd) && pipe_behind(pid, fd);
   };
   if (!is_shell(pid))
     return reads_a_pipe(STDIN_FILENO) ? std::optional(STDIN_FILENO) : std::nullopt;
@@ -41,6 +46,20 @@ std::optional<ino_t> pipe_behind(int pid, int fd) {
 std::optional<ino_t> input_pipe_of(int pid) {
   const auto fd = input_descriptor(pid);
   return fd ? pipe_behind(pid, *fd) : std::nullopt;
+}
+
+// Compares names, since stat(2) on one of the writer's files could wait for a file system.
+bool feeds_input_of(int writer, int reader) {
+  const std::string input = read_proc_link(concat(reader, "/fd/", STDIN_FILENO));
+  return std::ranges::any_of(numbered_entries(concat(writer, "/fd")), [&](int fd) {
+    return fd > STDERR_FILENO && read_proc_link(concat(writer, "/fd/", fd)) == input &&
+           is_open_for(S_IWUSR, writer, fd);
+  });
+}
+
+// Opening a file on a disk is an uninterruptible sleep.
+bool is_opening_named_pipe(int pid) {
+  return main_halt(pid).call == SYS_openat && ThreadStatus::of({pid, pid}).state == 'S';
 }
 
 bool is_common_filter(int pid) {

@@ -116,6 +116,8 @@ bool has_ended(int pid) {
   return letter.empty() || (letter == "Z" && stat_field(pid, thread_count) == "1");
 }
 
+bool is_running_or_unreaped(int pid) { return !has_ended(pid) || parent_of(pid) == getpid(); }
+
 std::optional<Exit> exit_of_zombie(int pid) {
   const Stat stat(concat(pid));
   if (stat.text(state) != "Z") return std::nullopt;

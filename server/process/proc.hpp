@@ -34,6 +34,9 @@ bool is_dying(int pid);
 // Whether its parent can have its status. A large process takes seconds from dying to this.
 bool has_ended(int pid);
 
+// False once the process has ended and, if it is a child of this process, has been reaped.
+bool is_running_or_unreaped(int pid);
+
 // For a process that has ended, and that its parent has yet to reap.
 std::optional<Exit> exit_of_zombie(int pid);
 

@@ -5,9 +5,9 @@
 
 #include <algorithm>
 #include <csignal>
+#include <functional>
 #include <map>
 
-#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/process/filters.hpp"
 #include "server/process/proc.hpp"
@@ -15,13 +15,6 @@
 
 namespace upmi::process {
 namespace {
-
-// The system call in which the main thread sleeps, if the kernel tells.
-Halt main_halt(int pid) try {
-  return Halt::of({pid, pid}).value_or(Halt{});
-} catch (const SystemError&) {
-  return {};
-}
 
 class SignalWalk {
  public:
@@ -47,7 +40,9 @@ class SignalWalk {
     std::vector<SignalTarget> targets;
     for (const Member& member : members_) {
       targets.push_back(member.target);
-      targets.back().is_skipped |= is_filter(member.target, outputs);
+      targets.back().is_opening_pipe = awaits_checkpoint(member.target);
+      targets.back().is_skipped |=
+          targets.back().is_opening_pipe || is_filter(member.target, outputs);
       targets.back().is_helper =
           has_foreground_program && member.in_background && member.target.pid != program_;
     }
@@ -73,8 +68,10 @@ class SignalWalk {
     target.handles_signal = target.is_shell ? has_trap(target, status)
                                             : !target.is_skipped && handles(target.pid, status);
     // A script starts its background jobs with SIGINT and SIGQUIT ignored. Many programs then
-    // choose for themselves about SIGINT, and bash does about SIGQUIT.
-    member.in_background = status.ignores(target.is_shell ? SIGINT : SIGQUIT);
+    // choose for themselves about SIGINT. Shells do about SIGQUIT, and so do the runtimes of
+    // Fortran and Java, which catch it to print a backtrace.
+    const bool chose_about_quit = target.is_shell || status.catches(SIGQUIT);
+    member.in_background = status.ignores(chose_about_quit ? SIGINT : SIGQUIT);
     target.is_worth_awaiting = !member.in_background || !status.ignores(signal_);
     if (member.in_background && target.guardian == 0 && guards(member.trapping_shell, target))
       target.guardian = member.trapping_shell;
@@ -118,15 +115,37 @@ class SignalWalk {
                                         main_halt(pid).call == SYS_rt_sigtimedwait);
   }
 
+  // Whether `holds` is true of a program other than `reader` that handles the signal.
+  bool any_program_beside(const SignalTarget& reader, const std::function<bool(int)>& holds) const {
+    return std::ranges::any_of(members_, [&](const Member& each) {
+      const SignalTarget& program = each.target;
+      return program.handles_signal && !program.is_shell && program.pid != reader.pid &&
+             holds(program.pid);
+    });
+  }
+
+  // A program may open a named pipe only when it saves its work.
+  bool awaits_checkpoint(const SignalTarget& reader) const {
+    return reader.pid != program_ && any_program_beside(reader, [](int) { return true; }) &&
+           is_opening_named_pipe(reader.pid);
+  }
+
   bool is_filter(const SignalTarget& reader, const std::map<ino_t, bool>& outputs) const {
-    if (outputs.empty() || reader.pid == program_) return false;
-    const auto input = outputs.find(pipe_behind(reader.pid, STDIN_FILENO).value_or(0));
-    if (input == outputs.end()) return false;
+    if (members_.size() == 1 || reader.pid == program_) return false;
+    const auto pipe = pipe_behind(reader.pid, STDIN_FILENO);
+    if (!pipe) return false;
+    // A program may also save its work through a pipe of its own, as with >(gzip >file).
+    const auto output = outputs.find(*pipe);
+    const bool is_fed_by_program =
+        output != outputs.end() ? output->second : any_program_beside(reader, [&](int writer) {
+          return feeds_input_of(writer, reader.pid);
+        });
+    if (output == outputs.end() && !is_fed_by_program) return false;
     // sort and the compressors have a handler, but only to remove their files.
     if (reader.handles_signal) return is_common_filter(reader.pid);
     const Halt halt = main_halt(reader.pid);
     const bool awaits_input = halt.call == SYS_read && halt.arguments[0] == STDIN_FILENO;
-    return awaits_input || input->second || is_common_filter(reader.pid);
+    return awaits_input || is_fed_by_program || is_common_filter(reader.pid);
   }
 
   int signal_;

@@ -21,6 +21,8 @@ struct SignalTarget {
   // It ends by itself: a filter such as tee with its input, and timeout(1) with its child. timeout
   // would also pass the signal on twice, and to every process below it.
   bool is_skipped = false;
+  // It is skipped because it waits for a program to open a named pipe, which may never happen.
+  bool is_opening_pipe = false;
   // A background job that ignores the signal, as all do with SIGINT, is not going to end.
   bool is_worth_awaiting = true;
   // The process above this one that handles the signal, or 0. While that process lives, it decides

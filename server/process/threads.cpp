@@ -104,6 +104,12 @@ bool Halt::awaits_child() const {
 
 bool Halt::awaits_wakeup() const { return call == SYS_futex && arguments[3] == 0; }
 
+Halt main_halt(int pid) try {
+  return Halt::of({pid, pid}).value_or(Halt{});
+} catch (const SystemError&) {
+  return {};
+}
+
 bool only_waits(int pid) try {
   const std::vector<int> threads = numbered_entries(concat(pid, "/task"));
   return !threads.empty() && std::ranges::all_of(threads, [&](int tid) {

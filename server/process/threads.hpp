@@ -64,6 +64,9 @@ struct Halt {
   bool operator==(const Halt&) const = default;
 };
 
+// Where the main thread sleeps. Its call is `no_call` if it runs, or if the kernel does not tell.
+Halt main_halt(int pid);
+
 // Whether all its threads sleep until another thread or a descriptor wakes them, and no timer soon
 // will.
 bool only_waits(int pid);

@@ -37,14 +37,16 @@ void Ranks::read_all(ProcessId id) {
   if (pmix::Gate* gate = streams_.queue.gate()) gate->read_all(id);
 }
 
+SignalSender::Recipient Ranks::recipient(ProcessId id, bool is_running) const {
+  const engine::Process& rank = engine_.process(id);
+  return {id, rank.pid, is_running, rank.unfinalized() ? rank.speaker : 0};
+}
+
 std::vector<SignalSender::Recipient> Ranks::recipients() const {
   std::vector<SignalSender::Recipient> all;
-  const auto add = [&](ProcessId id, bool is_running) {
-    const engine::Process& rank = engine_.process(id);
-    all.push_back({id, rank.pid, is_running, rank.unfinalized() ? rank.speaker : 0});
-  };
-  for (const auto& [pid, id] : running_) add(id, true);
-  for (const auto& [id, rank] : lingering_) add(id, false);
+  all.reserve(running_.size() + lingering_.size());
+  for (const auto& [pid, id] : running_) all.push_back(recipient(id, true));
+  for (const auto& [id, rank] : lingering_) all.push_back(recipient(id, false));
   return all;
 }
 
@@ -139,10 +141,13 @@ bool Ranks::exited(int pid, const Exit& exit) {
   const auto rank = running_.extract(pid);
   if (rank.empty()) {
     sender_.note_exit(pid, exit);
+    for (auto& [id, wrapper] : lingering_) {
+      if (wrapper.survivor == pid && exit.status() != 0) wrapper.exit = exit;
+    }
     return false;
   }
   examine(rank.mapped(), exit);
-  const Lingering reaped{exit, io::monotonic_now()};
+  const Lingering reaped{exit, io::monotonic_now(), survivor_of_warning(rank.mapped(), exit)};
   if (lingers(rank.mapped(), reaped)) {
     lingering_.emplace(rank.mapped(), reaped);
   } else {
@@ -151,12 +156,19 @@ bool Ranks::exited(int pid, const Exit& exit) {
   return true;
 }
 
+// A scheduler that signals every process kills the wrappers that have no trap for its warning.
+int Ranks::survivor_of_warning(ProcessId id, const Exit& exit) const {
+  return is_warning(exit.signal) ? SignalSender::find_survivor(recipient(id, false), exit.signal)
+                                 : 0;
+}
+
 bool Ranks::lingers(ProcessId id, const Lingering& rank) {
   // A wrapper often dies before the program in it has saved its work.
   if (is_cleaning_up_after_signal()) return !was_asked_to_end_ || sender_.any_left_of(id);
+  if (engine_.phase() != engine::HostPhase::running) return false;
+  if (rank.survivor != 0) return process::is_running_or_unreaped(rank.survivor);
   // The scheduler may be signalling every process, and not have come to upmi yet.
-  return engine_.phase() == engine::HostPhase::running && is_end_by_signal(rank.exit) &&
-         io::monotonic_now() - rank.since < signal_skew_;
+  return is_end_by_signal(rank.exit) && io::monotonic_now() - rank.since < signal_skew_;
 }
 
 void Ranks::examine(ProcessId id, const Exit& exit) {

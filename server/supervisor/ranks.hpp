@@ -59,6 +59,7 @@ class Ranks {
   struct Lingering {
     Exit exit;
     Duration since{};
+    int survivor = 0;  // The program of a wrapper that has died of a scheduler's warning.
   };
 
   void read_all(engine::ProcessId id);
@@ -66,7 +67,9 @@ class Ranks {
   bool is_cleaning_up_after_signal() const {
     return engine_.phase() == engine::HostPhase::winding_down || engine_.in_grace();
   }
+  SignalSender::Recipient recipient(engine::ProcessId id, bool is_running) const;
   std::vector<SignalSender::Recipient> recipients() const;
+  int survivor_of_warning(engine::ProcessId id, const Exit& exit) const;
   void kill_one(int pid);
   void find_dumpers();
   void examine(engine::ProcessId id, const Exit& exit);

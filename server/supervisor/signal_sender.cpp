@@ -8,6 +8,7 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/process/children.hpp"
+#include "server/process/filters.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::supervisor {
@@ -84,16 +85,32 @@ void SignalSender::send_to(const Recipient& rank, const std::vector<int>& roots,
       process::find_signal_targets(roots, order.signal, rank.program);
   if (is_terminating(order.signal) && !endings_.contains(rank.id)) {
     order_ = order;
+    is_handled_ |= std::ranges::any_of(targets, [](const SignalTarget& each) {
+      return !each.is_skipped && (each.handles_signal || each.has_exit_trap);
+    });
     return add_targets(endings_[rank.id] = {rank.group}, targets);
   }
   // Any other signal is not meant to end anything, so it spares wrappers that would die of it.
   if (order.already_sent) return;
-  std::erase_if(targets, [](const SignalTarget& each) {
-    return !each.handles_signal || each.is_skipped || each.guardian != 0;
-  });
-  for (const SignalTarget& target : targets) kill(target.pid, order.signal);
-  if (targets.empty() && rank.is_running && !endings_.contains(rank.id))
-    kill(rank.group, order.signal);
+  std::erase_if(targets,
+                [](const SignalTarget& each) { return each.is_skipped || each.guardian != 0; });
+  bool is_handled = false;
+  for (const SignalTarget& target : targets) {
+    if (target.handles_signal) kill(target.pid, order.signal);
+    is_handled |= target.handles_signal;
+  }
+  if (is_handled || !rank.is_running || endings_.contains(rank.id)) return;
+  // A script's trap on EXIT may hide one for this signal, also below timeout(1).
+  const auto script = std::ranges::find_if(targets, &SignalTarget::has_exit_trap);
+  kill(script != targets.end() ? script->pid : rank.group, order.signal);
+}
+
+int SignalSender::find_survivor(const Recipient& rank, int signal) {
+  if (!process::proc_shows_own_processes()) return 0;
+  const std::vector<SignalTarget> targets =
+      process::find_signal_targets(roots_of({&rank, 1})[rank.id], signal, rank.program);
+  const auto survivor = std::ranges::find_if(targets, is_saving);
+  return survivor == targets.end() ? 0 : survivor->pid;
 }
 
 void SignalSender::add_targets(Ending& ending, const std::vector<SignalTarget>& targets) {
@@ -148,7 +165,10 @@ void SignalSender::adopt_orphans(Ending& ending) {
     return known_.contains(pid) ||
            (of_strays ? getsid(pid) != getsid(0) : getpgid(pid) != ending.group);
   });
-  add_targets(ending, process::find_signal_targets(orphans, order_.signal, 0));
+  std::vector<SignalTarget> targets = process::find_signal_targets(orphans, order_.signal, 0);
+  // A handler may have started them on purpose, say to copy a checkpoint. They are only awaited.
+  for (SignalTarget& target : targets) target.is_skipped |= is_handled_;
+  add_targets(ending, targets);
 }
 
 bool SignalSender::any_left_of(ProcessId id) {
@@ -156,9 +176,8 @@ bool SignalSender::any_left_of(ProcessId id) {
   Ending& ending = endings_.at(id);
   std::vector<SignalTarget>& targets = ending.targets;
   // A child of ours counts until it is reaped, since its status is wanted.
-  std::erase_if(targets, [](const SignalTarget& each) {
-    return process::has_ended(each.pid) && parent_of(each.pid) != getpid();
-  });
+  std::erase_if(
+      targets, [](const SignalTarget& each) { return !process::is_running_or_unreaped(each.pid); });
   adopt_orphans(ending);
   for (SignalTarget& target : targets) {
     if (target.guardian == 0 || std::ranges::count(targets, target.guardian, &SignalTarget::pid))
@@ -166,7 +185,10 @@ bool SignalSender::any_left_of(ProcessId id) {
     target.guardian = 0;
     ask_to_end(target);
   }
-  return std::ranges::any_of(targets, &SignalTarget::is_worth_awaiting);
+  return std::ranges::any_of(targets, [](const SignalTarget& each) {
+    return each.is_worth_awaiting &&
+           !(each.is_opening_pipe && process::is_opening_named_pipe(each.pid));
+  });
 }
 
 void SignalSender::note_exit(int pid, const Exit& exit) {

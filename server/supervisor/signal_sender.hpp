@@ -28,6 +28,9 @@ class SignalSender {
   enum class Strays : std::uint8_t { included, left_out };
   void send(std::span<const Recipient> ranks, const engine::SignalRanks& order, Strays strays);
 
+  // For a rank that has died of this signal: a program of the rank that handles it, or 0.
+  static int find_survivor(const Recipient& rank, int signal);
+
   // Lets held shells go on once their programs have ended. Returns whether any is still held.
   bool release_shells();
   // For a rank that has exited, or for `no_rank`: whether a process of it is still ending. Also
@@ -55,6 +58,7 @@ class SignalSender {
   void adopt_orphans(Ending& ending);
 
   engine::SignalRanks order_;  // What has asked the ranks to end.
+  bool is_handled_ = false;    // Whether any process had a handler or a trap for that signal.
   std::map<engine::ProcessId, Ending> endings_;
   std::set<int> known_;  // Every process that has been a target.
 };

@@ -1,6 +1,8 @@
 """A program that saves its work on a signal gets that signal once, and the time that it needs."""
 
+import gzip
 import os
+from pathlib import Path
 import signal
 import sys
 
@@ -24,6 +26,8 @@ WRAPPERS = {
     "deaf-to-ctrl-c": 'trap "" INT; trap : TERM USR1; "$@"; exit $?',
     "exit-trap": 'trap : EXIT; "$@"; exit $?',
     "forwarding-trap": "trap 'kill $!' TERM; trap 'kill -USR1 $!' USR1; \"$@\" & wait; wait $!",
+    "forwarding-to-fortran": "trap 'kill $!' TERM; trap 'kill -USR1 $!' USR1; "
+    + 'CATCH_QUIT=1 "$@" & wait; wait $!',
     "monitored": 'sh -c "trap \\"exit 1\\" TERM; sleep 600 & wait" & "$@"; exit $?',
     "tee": 'set -o pipefail; "$@" | tee log',
     "compressor": 'set -o pipefail; "$@" | tee /dev/stderr | gzip >log.$UPMI_RANK.gz',
@@ -38,6 +42,10 @@ WRAPPERS = {
 @pytest.fixture
 def saves(compile_c):
     return compile_c("saves.c")
+
+
+def is_asleep(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("S")
 
 
 def let_them_save(job, folder, ranks=2):
@@ -99,6 +107,47 @@ def test_a_filter_has_as_long_as_its_program(start, saves, tmp_path):
     job.await_output("ready", 2)
     os.kill(job.pid, signal.SIGTERM)
     assert let_them_save(job, tmp_path).stdout.count("uploaded") == 2
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "exec 5> >(gzip >saved.gz); CHECKPOINT=/dev/fd/5 $0; exit $?",
+        "mkfifo pipe; gzip <pipe >saved.gz & CHECKPOINT=pipe $0; exit $?",
+        "mkfifo pipe; cat pipe | gzip >saved.gz & CHECKPOINT=pipe $0; exit $?",
+    ],
+)
+def test_a_checkpoint_may_go_through_a_compressor(start, saves, tmp_path, script):
+    job = start.spawn("bash", "-c", script, saves)
+    job.await_output("ready")
+    eventually(lambda: all(map(is_asleep, descendants(job.pid))), "the compressor to wait")
+    os.kill(job.pid, signal.SIGTERM)
+    assert let_them_save(job, tmp_path, 1).status == 85
+    assert gzip.decompress((tmp_path / "saved.gz").read_bytes()) == b"state"
+
+
+def test_a_named_pipe_that_is_never_opened_is_not_waited_for(start, saves, tmp_path):
+    job = start.spawn("--kill-after=60m", "bash", "-c", "mkfifo pipe; cat pipe & $0; true", saves)
+    job.await_output("ready")
+    eventually(lambda: all(map(is_asleep, descendants(job.pid))), "cat to wait")
+    os.kill(job.pid, signal.SIGTERM)
+    assert let_them_save(job, tmp_path, 1).status == 85
+
+
+def test_what_a_script_starts_after_the_signal_gets_to_finish(start, saves, tmp_path):
+    script = "trap : TERM; $0; (sleep 1; echo copied) & exit 85"
+    job = start.spawn("bash", "-c", script, saves)
+    job.await_output("ready")
+    os.kill(job.pid, signal.SIGTERM)
+    assert "copied" in let_them_save(job, tmp_path, 1).stdout
+
+
+def test_a_warning_reaches_a_script_with_two_traps_below_timeout(start):
+    script = "trap : EXIT; trap 'kill $!; exit 85' USR1; sleep 600 & echo ready; wait"
+    job = start.spawn("timeout", 600, "bash", "-c", script)
+    job.await_output("ready")
+    os.kill(job.pid, signal.SIGUSR1)
+    assert job.wait().status == 85
 
 
 def test_a_program_in_the_background_of_a_rank_that_is_gone_saves_too(start, saves, tmp_path):
@@ -230,6 +279,13 @@ class TestUnderSlurm:
     def test_a_warning_reaches_each_rank_once(self, slurm, submit, nodes):
         slurm.control("scancel", "--signal=USR1", submit(nodes, "{} start {} 2"))
         assert self.signals_seen(slurm) == ["1", "1"]
+
+    @pytest.mark.parametrize("nodes", [1, 2])
+    def test_a_warning_spares_a_program_in_a_wrapper(self, slurm, submit, tmp_path, nodes):
+        script = "{} start bash -c '$0 2; exit $?' {}; echo status $?"
+        slurm.control("scancel", "--signal=USR1", submit(nodes, script))
+        assert self.signals_seen(slurm) == ["1", "1"]
+        assert "status 85" in (tmp_path / "log").read_text()
 
     @pytest.mark.parametrize("nodes", [1, 2])
     @pytest.mark.parametrize("script", ["exec {} start {} 2", "{} start {} 2; true"])

@@ -92,6 +92,18 @@ TEST_CASE("after a warning, the first rank to exit does not cut the others' savi
   CHECK(job.status == exit.status());
 }
 
+TEST_CASE("in a scheduler's job, the others then have until 10 minutes after the warning") {
+  const auto [first_exit, limit] = GENERATE(std::pair(1s, 600s), std::pair(3600s, 3630s));
+  test::Bench job(2, under_scheduler);
+  job.signal(SIGUSR1);
+  job.advance(first_exit);
+  job.exit(0, {85});
+  job.advance(limit - 1s);
+  CHECK(job.is_running(1));
+  job.advance(limit);
+  CHECK(job.status == 85);
+}
+
 TEST_CASE("a lost host has not saved, whatever the other ranks say") {
   test::Bench job(1);
   job.signal(SIGTERM);
