@@ -104,9 +104,11 @@ bool names_any(const ElfFile& file, std::initializer_list<std::string_view> symb
 }
 
 // Such as gzip, tar or ls, which would then refuse to write, or write something else. Shells,
-// interpreters and wrappers may ask too, but the programs that they run need the terminal.
+// interpreters and wrappers may ask too, but the programs that they run need the terminal. So does
+// a user's own program, which asks for the sake of colours or a prompt.
 bool is_tool_that_asks_for_terminal(const Program& program, const LinkedFile& file) {
-  if (!file.elf.names_symbol("isatty") || file.elf.names_symbol("dlopen") ||
+  if (!starts_with_any(file.path, {"/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"}) ||
+      !file.elf.names_symbol("isatty") || file.elf.names_symbol("dlopen") ||
       process::is_path_of_shell(file.path)) {
     return false;
   }
@@ -117,6 +119,13 @@ bool is_tool_that_asks_for_terminal(const Program& program, const LinkedFile& fi
   };
   return !names_any(file.elf, {"execv", "execl", "posix_spawn"}) ||
          std::none_of(program.argv.begin() + 1, program.argv.end(), is_program);
+}
+
+// nohup would take a terminal's output to nohup.out.
+bool runs_nohup(const Program& program) {
+  return std::ranges::any_of(program.argv, [](std::string_view word) {
+    return word.substr(word.rfind('/') + 1) == "nohup";
+  });
 }
 
 Needs needs_of_static(const ElfFile& file) {
@@ -200,7 +209,7 @@ Needs needs_of(const Program& program) {
     return {.pmi = true, .launcher = true, .plain_output = true};
   if (found->elf.is_static()) return needs_of_static(found->elf);
   if (is_upmi_command(found->path)) return {.pmi = true, .plain_output = true};
-  const bool is_tool = is_tool_that_asks_for_terminal(program, *found);
+  const bool is_tool = is_tool_that_asks_for_terminal(program, *found) || runs_nohup(program);
   Needs needs = needs_of_libraries(program, std::move(*found));
   needs.plain_output = is_tool && !needs.pmi && !needs.pmix;
   return needs;

@@ -102,6 +102,15 @@ def test_a_tool_that_refuses_a_terminal_gets_none(launcher, tmp_path):
     assert gzip.decompress(launcher.run("-n", 1, "gzip", "-c", "data").raw_stdout) == noise(MIB)
 
 
+def test_nohup_leaves_the_output_where_it_belongs(start, tmp_path):
+    assert start.run("-n", 2, "env", "nohup", "echo", "up").stdout == "up\nup\n"
+    assert not (tmp_path / "nohup.out").exists()
+
+
+def test_a_users_program_that_asks_for_a_terminal_loses_no_line_in_a_crash(start, compile_c):
+    assert start.run(compile_c("asks_for_terminal.c")).stdout == "result\n"
+
+
 def test_with_no_pty_no_rank_gets_a_terminal(launcher):
     script = "test -t 1 || echo $TERM"
     result = launcher.run("--no-pty", "-n", 1, "sh", "-c", script, env={"TERM": "xterm"})
