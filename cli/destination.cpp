@@ -68,6 +68,7 @@ class Chooser {
       order_ = order_by_programs(request_, sources_, hosts);
     } else {
       order_ = by_rank ? order_by_mentions(pool) : order_by_slots(pool);
+      if (order_.hosts.empty() && request_.host_defaults.slots) order_.hosts = hosts;
       with_default_slots(order_.hosts);
     }
     order_.notices.insert(order_.notices.end(), notices.begin(), notices.end());

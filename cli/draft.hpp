@@ -17,7 +17,6 @@ struct Segment {
   Program program;
   Asked asked;
   std::vector<HostSource> hosts;
-  std::string place;  // As in a Draft.
   // It is the first on the command line, so some of its options hold for all programs.
   bool is_common = true;
   bool inherits_none = false;  // Its `asked.bound` is the common --bind-to none.

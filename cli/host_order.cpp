@@ -16,7 +16,7 @@ class Numbering {
   explicit Numbering(std::vector<Host>& hosts) : hosts_(hosts) {}
 
   int add(const Host& host) {
-    const std::string key = is_this_host(host.name) ? "" : host_key(host.name);
+    const std::string key = host.port == 0 && is_this_host(host.name) ? "" : host_key(host.name);
     const auto [entry, is_new] = numbers_.emplace(key, static_cast<int>(hosts_.size()));
     if (is_new && hosts_.size() == max_hosts) {
       throw UsageError(concat("there are more than the limit of ", max_hosts, " hosts"));

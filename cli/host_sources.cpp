@@ -108,7 +108,7 @@ const HostList& HostSources::default_hosts() {
   if (default_hosts_) return *default_hosts_;
   HostList& hosts = default_hosts_.emplace();
   const HostDefaults& defaults = request_.host_defaults;
-  if (defaults.list) {
+  if (defaults.list && defaults.list->text != "none") {
     hosts.add_list(defaults.list->text, defaults.list->origin);
   } else if (defaults.file && defaults.file->text != "none") {
     // The file that Open MPI installs holds only comments.

@@ -52,9 +52,8 @@ std::vector<std::string> check_nested_start(const Request& request, const std::v
   if (!spec.rules.notice_after || outer.rank > 0) return {};
 
   // Whoever types upmi start twice, and gives the inner one a size, means it.
-  const bool may_be_a_slip = is_job_of_one
-                                 ? is_repeated || (hosts.empty() && outer.has_several_ranks())
-                                 : is_repeated && !is_set_by_parent("UPMI_SIZE");
+  const bool may_be_a_slip = is_job_of_one ? is_repeated || (is_local && outer.has_several_ranks())
+                                           : is_repeated && !is_set_by_parent("UPMI_SIZE");
   const std::size_t nodes = allocation.nodes.hosts().size();
   const bool leaves_nodes_out = nodes > 1 && hosts.empty();
   if (may_be_a_slip && (!leaves_nodes_out || is_parallel()))

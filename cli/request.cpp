@@ -96,7 +96,7 @@ void Parser::end_segment() {
   } else if (segment.short_c) {
     draft_.set_cpus(std::min(*segment.short_c, most_cpus));
   }
-  segment.place = draft_.place;
+  segment.program.place = draft_.place;
   if (segment.is_common) common_ = segment;
   if (!segment.program.argv.empty()) segments_.push_back(std::move(segment));
   const auto& bound = common_.asked.bound;
@@ -226,16 +226,21 @@ void Parser::settle_wishes() {
     const auto unit =
         draft_.rank_file_is_physical ? std::nullopt : std::optional(segments_.front().asked.cpu());
     RankFile file = parse_rank_file(read_text_file(draft_.rank_file), draft_.rank_file, unit);
+    for (std::size_t rank = 0; rank < file.cpus.size(); ++rank)
+      file.cpus[rank].line = file.hosts[rank].line;
     draft_.request.rank_file = draft_.rank_file;
     draft_.request.rank_hosts = std::move(file.hosts);
     for (Segment& each : segments_) {
       const bool unbound = each.asked.bound && each.asked.bound->way == CpuWishes::Way::unbound;
-      if (!unbound) each.asked.bound = {.way = CpuWishes::Way::list_by_rank, .lists = file.cpus};
+      if (!unbound)
+        each.asked.bound = {
+            .way = CpuWishes::Way::list_by_rank, .lists = file.cpus, .rank_file = draft_.rank_file};
     }
   }
   for (Segment& each : segments_) {
     Wishes& wishes = each.program.wishes;
-    at_place(each.place, [&] { wishes = to_wishes(each.asked, slurm_cpus_per_task()); });
+    wishes =
+        at_place(each.program.place, [&] { return to_wishes(each.asked, slurm_cpus_per_task()); });
     if (each.asked.near_gpus && each.asked.gpus == 1 && &each == &segments_.front()) {
       draft_.request.notices.emplace_back(
           "with --near-gpus, --gpus-per-rank hides no GPU; without it, ranks are near their GPUs "

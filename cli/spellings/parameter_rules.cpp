@@ -5,6 +5,7 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/allocation.hpp"
+#include "server/hosts/text_file.hpp"
 
 namespace upmi::cli::spellings {
 namespace {
@@ -83,7 +84,7 @@ bool steers_launcher(std::string_view name) {
   }
   return starts_with_any(name, {"rmaps", "ras_", "plm_", "hwloc_", "odls_", "iof_", "state_base_",
                                 "oob_tcp_static_"}) ||
-         name.ends_with("_forward_signals");
+         name.ends_with("_forward_signals") || name == "opal_set_max_sys_limits";
 }
 
 // upmi's own Slurm step has these options anyway, so asking for them changes nothing.
@@ -127,6 +128,7 @@ std::string_view advice_for(std::string_view name) {
       {"mem_alloc_policy", "put numactl in front of the program"},
       {"exit_without_sync", "--keep-going lets a rank exit early"},
       {"_ports", "--port-range bounds upmi's ports"},
+      {"sys_limits", "ranks inherit the limits that ulimit sets"},
       {"libpath", "-x LD_LIBRARY_PATH=... sets the path"},
       {"xml", "--report writes JSON"},
       {"display", "--report-bindings shows the map"},
@@ -155,6 +157,18 @@ void refuse_unhonoured(const Parameters& parameters) {
   }
 }
 
+// False if the parameter is not set.
+bool is_switched_on(const Parameter* parameter) {
+  if (parameter == nullptr) return false;
+  const auto& [origin, text] = parameter->setting;
+  if (!is_on(text)) return false;
+  if (const auto number = parse_number<int>(text)) return *number != 0;
+  constexpr std::string_view ons[] = {"t", "true", "y", "yes", "on", "enable", "enabled"};
+  if (std::ranges::count(ons, lower_case(text)) > 0) return true;
+  throw UsageError(
+      concat(origin, " is a switch, and cannot be ", quote(text, 80), "; write 1 or 0"));
+}
+
 void translate(const Parameter* parameter, const Translation& rule, const OptionTable& options) {
   if (parameter == nullptr) return;
   const auto& [origin, text] = parameter->setting;
@@ -162,6 +176,7 @@ void translate(const Parameter* parameter, const Translation& rule, const Option
   const std::size_t mark = value.find('*');
   // A count of 0 is Open MPI's way to say that there is none.
   if (rule.value != "*" && !is_on(text)) return;
+  if (mark == std::string::npos && !is_switched_on(parameter)) return;
   if (mark != std::string::npos) value.replace(mark, 1, text);
   find_option(options, rule.option)->apply({origin, value});
 }
@@ -194,11 +209,10 @@ void apply_host_parameters(const Parameters& parameters, Request& request) {
   request.host_defaults = {
       setting_of(parameters.find(default_file)), setting_of(parameters.find(default_list)),
       setting_of(parameters.find(default_slots)), text_of("ras"), text_of("plm")};
+  if (text_of(default_slots) == "cores") request.host_defaults.slots.reset();  // Its default.
   // Open MPI's component for ssh is also the one that runs qrsh.
-  const Parameter* no_qrsh = parameters.find(avoids_qrsh);
   if (first_set({"PE_HOSTFILE"}) != nullptr)
-    request.host_defaults.starters =
-        no_qrsh != nullptr && is_on(no_qrsh->setting.text) ? "rsh" : "";
+    request.host_defaults.starters = is_switched_on(parameters.find(avoids_qrsh)) ? "rsh" : "";
 
   if (!request.ssh_agent) request.ssh_agent = setting_of(parameters.find(ssh_agent));
   const Parameter* words = parameters.find(ssh_options);
@@ -207,7 +221,7 @@ void apply_host_parameters(const Parameters& parameters, Request& request) {
     request.ssh_options = words->setting;
   }
   const Parameter* required = parameters.find(needs_allocation);
-  if (required != nullptr && is_on(required->setting.text) && scheduler_job_variable() == nullptr) {
+  if (is_switched_on(required) && scheduler_job_variable() == nullptr) {
     throw UsageError(concat(required->setting.origin,
                             " allows jobs only inside an allocation; ask the scheduler for one"));
   }
@@ -232,7 +246,7 @@ void apply_job_parameters(const Parameters& parameters, const OptionTable& optio
     apply(login_limit);
   }
   if (const Parameter* ends = parameters.find(ends_on_failure))
-    rules.keep_going |= !is_on(ends->setting.text);
+    rules.keep_going |= !is_switched_on(ends);
 }
 
 Typed apply_program_parameters(const Parameters& parameters, const OptionTable& options,
@@ -245,7 +259,7 @@ Typed apply_program_parameters(const Parameters& parameters, const OptionTable& 
   translate_all(parameters, qualifiers, options);
   if (!draft.asked().may_share) translate_all(parameters, {&within_slots, 1}, options);
   if (const Parameter* physical = parameters.find(physical_cpus))
-    draft.rank_file_is_physical = is_on(physical->setting.text);
+    draft.rank_file_is_physical = is_switched_on(physical);
   return typed;
 }
 

@@ -16,8 +16,17 @@ namespace {
 
 constexpr std::size_t prefix_size = std::string_view("OMPI_MCA_").size();
 
+// Open MPI also takes a framework's parameter with its project in front, as in
+// orte_rmaps_base_bynode. The project's own parameters are known here by their names in Open MPI 4.
 std::string common_name(std::string_view name) {
-  return name.starts_with("prte_") ? concat("orte_", name.substr(5)) : std::string(name);
+  if (!starts_with_any(name, {"orte_", "prte_", "opal_"})) return std::string(name);
+  const std::string_view rest = name.substr(5);
+  if (starts_with_any(rest,
+                      {"rmaps_", "ras_", "plm_", "hwloc_", "odls_", "iof_", "oob_", "state_"}) ||
+      rest == "rmaps" || rest == "ras" || rest == "plm") {
+    return std::string(rest);
+  }
+  return name.starts_with("prte_") ? concat("orte_", rest) : std::string(name);
 }
 
 // mpirun hands its options to its ranks as variables, and upmi its parameters. In a rank they have

@@ -337,7 +337,12 @@ std::vector<Cpus> as_listed(const Topology& topology, const CpuWishes& wishes,
   for (const auto& [rank, local_rank] : ranks) {
     std::size_t index = wishes.way == Way::list_by_rank ? rank : local_rank;
     if (wishes.way == Way::lists_in_turn && !wishes.lists.empty()) index %= wishes.lists.size();
-    chosen.push_back(index < wishes.lists.size() ? resolve(topology, wishes.lists[index]) : Cpus{});
+    Cpus& cpus = chosen.emplace_back();
+    if (index >= wishes.lists.size()) continue;
+    const CpuList& list = wishes.lists[index];
+    const std::string place =
+        wishes.rank_file.empty() ? "" : concat(printable(wishes.rank_file), ':', list.line, ": ");
+    cpus = at_place(place, [&] { return resolve(topology, list); });
   }
   return chosen;
 }

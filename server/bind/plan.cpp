@@ -40,8 +40,10 @@ class Planner {
   Plan plan() {
     for (const Group& group : groups()) {
       const Load before = cpu_load_;
-      give_cpus(topology_, wishes_of(group), group, cpu_load_);
-      for (const Demand& demand : demands_) give_gpus(demand, group);
+      at_place(ranks_[group.front()].demand->place,
+               [&] { give_cpus(topology_, wishes_of(group), group, cpu_load_); });
+      for (const Demand& demand : demands_)
+        at_place(demand.place, [&] { give_gpus(demand, group); });
       if (std::ranges::any_of(group, [&](int each) { return is_pulled(each); }))
         follow_gpus(group, before);
     }

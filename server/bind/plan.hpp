@@ -18,6 +18,7 @@ struct Demand {
   const Wishes& wishes;
   const process::Environment& environment;
   std::vector<int> ranks;
+  std::string_view place;  // Program::place
 };
 
 struct Share {

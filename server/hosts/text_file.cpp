@@ -48,12 +48,6 @@ void for_each_line(std::string_view text, std::string_view file_name,
   }
 }
 
-void at_place(std::string_view place, const std::function<void()>& action) try {
-  action();
-} catch (const UsageError& error) {
-  throw UsageError(concat(place, error.what()));
-}
-
 std::string lower_case(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower)

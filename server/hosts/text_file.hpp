@@ -18,9 +18,6 @@ std::string read_text_file(const std::string& path);
 void for_each_line(std::string_view text, std::string_view file_name,
                    const std::function<void(std::string_view, std::size_t)>& take);
 
-// Runs `action`. A UsageError from it is thrown on with `place` in front.
-void at_place(std::string_view place, const std::function<void()>& action);
-
 std::string lower_case(std::string_view text);
 
 }  // namespace upmi

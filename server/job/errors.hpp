@@ -4,6 +4,7 @@
 #include <exception>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace upmi {
 
@@ -23,6 +24,17 @@ struct StartError : std::runtime_error {
 struct UsageError : StartError {
   explicit UsageError(const std::string& text) : StartError(usage_status, text) {}
 };
+
+// Returns what `action` does. A StartError from it is thrown on with `place` in front, which is
+// empty or has the form "FILE:LINE: ".
+template <class Action>
+auto at_place(std::string_view place, const Action& action) try {
+  return action();
+} catch (const UsageError& error) {
+  throw UsageError(std::string(place) + error.what());
+} catch (const StartError& error) {
+  throw StartError(error.status, std::string(place) + error.what());
+}
 
 // A StartError's own status, and 1 for any other error.
 inline int status_of(const std::exception& error) {

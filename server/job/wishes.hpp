@@ -46,9 +46,10 @@ struct CpuList {
   std::vector<CpuRange> ranges;
   // The numbers count these, in hwloc's order. Without a unit they are the system's own.
   std::optional<Unit> unit;
+  std::size_t line = 0;  // In CpuWishes::rank_file.
 
   bool operator==(const CpuList&) const = default;
-  auto fields() { return std::tie(ranges, unit); }
+  auto fields() { return std::tie(ranges, unit, line); }
 };
 
 // The part of its host in which each rank looks for its units.
@@ -99,14 +100,15 @@ struct CpuWishes {
   // The ranks are then numbered anew, so that these take turns. Cores thus give the host's order.
   std::optional<Unit> rank_by;
   std::vector<CpuList> lists;
+  std::string rank_file;  // The source of `lists`, if they come from a file.
   std::optional<CpuList> within;
   OpenMp openmp = OpenMp::untold;
   bool if_supported = false;  // If it cannot be done, the ranks run unbound.
 
   bool operator==(const CpuWishes&) const = default;
   auto fields() {
-    return std::tie(way, unit, count, when_full, spread, widen_to, rank_by, lists, within, openmp,
-                    if_supported);
+    return std::tie(way, unit, count, when_full, spread, widen_to, rank_by, lists, rank_file,
+                    within, openmp, if_supported);
   }
 };
 

@@ -32,7 +32,7 @@ std::vector<std::string> preview_bindings(const JobSpec& spec, const Placement& 
       const int appnum = appnum_of(spec.programs, rank);
       const Wishes& wishes = spec.programs[appnum].wishes;
       if (demands.empty() || &demands.back().wishes != &wishes)
-        demands.push_back({wishes, environments[appnum]});
+        demands.push_back({wishes, environments[appnum], {}, spec.programs[appnum].place});
       demands.back().ranks.push_back(rank);
     }
     const std::string where = concat("on ", printable(names[host]), ": ");

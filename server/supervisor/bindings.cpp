@@ -13,8 +13,9 @@ void Bindings::add(const engine::Namespace& nspace,
   for (engine::ProcessId id = nspace.first; id < nspace.end(); ++id) {
     const engine::Process& process = engine_.process(id);
     if (std::exchange(last_appnum, process.appnum) != process.appnum) {
-      demands.push_back({nspace.plan.programs.at(process.appnum).wishes,
-                         commands[process.appnum].value().environment});
+      const Program& program = nspace.plan.programs.at(process.appnum);
+      demands.push_back(
+          {program.wishes, commands[process.appnum].value().environment, {}, program.place});
     }
     demands.back().ranks.push_back(process.id.rank);
   }

@@ -22,8 +22,10 @@ std::vector<std::optional<process::Command>> StartQueue::prepare_commands(
     const int appnum = setup_.engine.process(id).appnum;
     const Program& program = nspace.plan.programs.at(appnum);
     if (commands[appnum]) continue;
-    commands[appnum] =
-        process::Command::prepare(program, program_environment(setup_.job, program, inherited));
+    commands[appnum] = at_place(program.place, [&] {
+      return process::Command::prepare(program,
+                                       program_environment(setup_.job, program, inherited));
+    });
     if (mpi::asks_for_fault_tolerance(commands[appnum]->environment)) {
       setup_.engine.remark(
           {"fault tolerance", concat("mpi_ft_enable asks for ", no_fault_tolerance)});

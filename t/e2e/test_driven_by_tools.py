@@ -114,7 +114,8 @@ def test_a_launcher_under_another_does_not_run_jobs_of_one(outer, upmi):
 @pytest.mark.parametrize("outer", ["srun", "mpirun", "hydra"], indirect=True)
 def test_a_launcher_under_another_says_when_it_runs_a_job_twice(outer, upmi):
     direct = [(upmi, "start", *options, "true") for options in (["-n", 2], ["-H", "localhost:2"])]
-    for argv in *direct, ("sh", "-c", f"{upmi} start true; exit"):
+    scripts = [("sh", "-c", f"{upmi} start {hosts} true; exit") for hosts in ("", "-H localhost")]
+    for argv in direct + scripts:
         result = outer(*argv)
         assert result.status == 0 and len(said(result)) == 1 and "upmi broker" in cause(result)
     assert sorted_lines(outer("sh", "-c", f"{upmi} start -n 1 echo up 2>&1; exit")) == ["up", "up"]

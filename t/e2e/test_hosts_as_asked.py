@@ -89,6 +89,9 @@ def test_bare_names_get_slurms_slots(slurm, upmi, tmp_path):
         ("a\nb port=x\n", "-f hosts", "hosts:2: port must be"),
         ("rank 0=a\n\nrank 1=c\n", "-H a,b -rf hosts", 'hosts:3: host "c" is not among'),
         ("rank 0=a\n", "-H a:0,b -rf hosts", 'hosts:1: host "a" has 0 slots'),
+        ("\nrank 0=a slot=9999\n", "-rf hosts", "hosts:2: cannot bind to number 9999"),
+        ("true\n-c 9999 true\n", "--app hosts --", "hosts:2: cannot bind 1 rank"),
+        ("true\n-wdir absent true\n", "--app hosts --", "hosts:2: cannot enter"),
         ("x\n-host a:x y\n", "--app hosts --", "hosts:2: -host: slots must be"),
         ("x\n-f absent y\n", "--app hosts --", 'hosts:2: cannot read "absent"'),
         ("x\n--mca orte_xml_output 1 y\n", "--app hosts --", "hosts:2: orte_xml_output is"),
@@ -101,6 +104,18 @@ def test_an_error_names_the_file_and_the_line(start, tmp_path, text, options, wo
     result = start.run("--launcher=local", *options.split(), *program)
     assert result.status == 2 and words in cause(result)
     assert not (tmp_path / "started").exists()
+
+
+def test_a_program_that_is_missing_has_its_line_named(start, tmp_path):
+    (tmp_path / "programs").write_text("true\n./absent\n")
+    result = start.run("--app", "programs")
+    assert result.status == 127 and 'programs:2: cannot run "./absent"' in cause(result)
+
+
+def test_programs_keep_hosts_apart_that_differ_in_their_ports(place):
+    options = "-f hosts -n 1 -host localhost x : -n 1 -host 127.0.0.1"
+    result = place("localhost port=2201\n127.0.0.1 port=2202\n", options)
+    assert homes(result) == "localhost 127.0.0.1"
 
 
 def test_a_long_file_in_turns_still_has_a_mapping(start, probe, tmp_path):

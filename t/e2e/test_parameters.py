@@ -1,6 +1,7 @@
 """Each parameter of Open MPI's launcher is honoured or refused by name, wherever it is set."""
 
 import re
+import socket
 
 import pytest
 
@@ -51,6 +52,8 @@ def test_every_source_counts(with_parameter, program, tmp_path, source):
         ("orte_default_dash_host", "a,b:2", "", "a b b"),
         ("orte_default_dash_host", "a,b:2", "-host +n1", "b b"),
         ("orte_set_default_slots", "2", "-H a,b", "a a b b"),
+        ("orte_set_default_slots", "cores", "-H a,b", "a b"),
+        ("orte_rmaps_base_mapping_policy", "node", "-H a:2,b:2", "a b a b"),
         ("rmaps_base_bynode", "true", "-H a:2,b:2", "a b a b"),
         ("rmaps_base_bynode", "false", "-H a:2,b:2", "a a b b"),
         ("rmaps_base_bynode", "1", "-H a:2,b:2 --map-by slot", "a a b b"),
@@ -77,6 +80,25 @@ def test_the_stronger_source_wins(start, tmp_path, variable, options, hosts):
     (tmp_path / "tuned").write_text("rmaps_base_mapping_policy = node\n")
     env = dict([f"OMPI_MCA_{variable}".split("=")])
     assert homes(start.run("--dry-run", "-H", "a:2,b:2", *options.split(), "x", env=env)) == hosts
+
+
+def test_default_hosts_and_slots_hold_for_a_job_with_no_hosts(with_parameter):
+    result = with_parameter("variable", "orte_default_dash_host", "none", "--dry-run", "x")
+    assert homes(result) == socket.gethostname()
+    result = with_parameter("variable", "orte_set_default_slots", "3", "printenv", "UPMI_SIZE")
+    assert result.stdout == "3\n" * 3
+
+
+@pytest.mark.parametrize(
+    "name, value, words",
+    [
+        ("orte_do_not_launch", "0 # off", 'cannot be "0 # off"; write 1 or 0'),
+        ("opal_set_max_sys_limits", "stacksize:unlimited", "ulimit"),
+    ],
+)
+def test_a_value_that_cannot_be_honoured_is_refused(with_parameter, name, value, words):
+    result = with_parameter("variable", name, value, "true")
+    assert result.status == 2 and words in cause(result)
 
 
 def test_parameters_choose_among_schedulers(start, script, tmp_path):
