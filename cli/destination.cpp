@@ -68,7 +68,10 @@ class Chooser {
       order_ = order_by_programs(request_, sources_, hosts);
     } else {
       order_ = by_rank ? order_by_mentions(pool) : order_by_slots(pool);
-      if (order_.hosts.empty() && request_.host_defaults.slots) order_.hosts = hosts;
+      const bool slots_give_size =
+          std::ranges::count(request_.spec.programs, 0, &Program::count) > 0;
+      if (order_.hosts.empty() && request_.host_defaults.slots && slots_give_size)
+        order_.hosts = hosts;
       with_default_slots(order_.hosts);
     }
     order_.notices.insert(order_.notices.end(), notices.begin(), notices.end());

@@ -138,8 +138,9 @@ std::vector<std::string> HostSources::apply_default_slots(std::vector<Host>& hos
     if (open_mpis && host.slots == 0) {
       host.slots = slot_count(open_mpis->text).value_or(0);
       if (host.slots == 0) {
-        throw UsageError(concat(open_mpis->origin, " needs a number of slots, not ",
-                                quote(open_mpis->text), "; give one with --ppn"));
+        throw UsageError(
+            concat(open_mpis->origin, " needs a number of slots, not ", quote(open_mpis->text),
+                   "; give one with --ppn, or use an option such as --map-by ppr:1:core"));
       }
     }
     if (!intels_applies || (host.slots != 0 && !request_.host_sources.empty())) continue;

@@ -53,8 +53,11 @@ void for_each_program_line(std::string_view text, std::string_view file_name,
       joined.back() = ' ';
       return;
     }
-    const auto words = split_shell_words(std::exchange(joined, {}));
+    auto words = split_shell_words(std::exchange(joined, {}));
     if (!words) throw UsageError("a quote is left open; close it");
+    // The end of a line separates programs anyway, so a colon there adds nothing.
+    if (!words->empty() && words->back() == ":") words->pop_back();
+    if (!words->empty() && words->front() == ":") words->erase(words->begin());
     if (!words->empty()) take(std::vector<std::string_view>(words->begin(), words->end()), number);
   });
 }

@@ -193,6 +193,7 @@ void Parser::settle_parameters(const OptionTable& options) {
   const auto common = spellings::Parameters::of_job(of_open_mpi, draft_.tune_files);
   // mpirun gathers the slots of a host that is named in turns, and so does torchrun.
   draft_.request.fills_each_host |= of_open_mpi != nullptr || spec_.torch;
+  spec_.layout.shares_excess = of_open_mpi != nullptr;
   spellings::apply_job_parameters(
       common.with_options(segments_.front().program.environment, draft_.parameter_places), options,
       draft_);

@@ -209,7 +209,6 @@ void apply_host_parameters(const Parameters& parameters, Request& request) {
   request.host_defaults = {
       setting_of(parameters.find(default_file)), setting_of(parameters.find(default_list)),
       setting_of(parameters.find(default_slots)), text_of("ras"), text_of("plm")};
-  if (text_of(default_slots) == "cores") request.host_defaults.slots.reset();  // Its default.
   // Open MPI's component for ssh is also the one that runs qrsh.
   if (first_set({"PE_HOSTFILE"}) != nullptr)
     request.host_defaults.starters = is_switched_on(parameters.find(avoids_qrsh)) ? "rsh" : "";

@@ -111,9 +111,17 @@ Placement place_in_turns(std::span<const HostChoice> listed, std::vector<int> le
   return placement;
 }
 
+// The first hosts get one more, if the ranks do not share out evenly.
+std::vector<int> with_excess(std::vector<int> slots, int excess) {
+  const int hosts = static_cast<int>(slots.size());
+  for (int host = 0; host < hosts; ++host)
+    slots[host] += excess / hosts + (host < excess % hosts ? 1 : 0);
+  return slots;
+}
+
 // The hosts are numbered from 0.
 Placement place_on(std::span<const Room> hosts, int size, const Layout& layout) {
-  const std::vector<int> slots = slots_of(hosts);
+  std::vector<int> slots = slots_of(hosts);
   const int total = slot_total(slots, layout);
   const bool none_given =
       layout.ranks_per_host == 0 && std::ranges::count(slots, 0) == std::ssize(slots);
@@ -126,6 +134,9 @@ Placement place_on(std::span<const Room> hosts, int size, const Layout& layout) 
       !slots_are_replaced(layout)) {
     return place_in_turns(layout.turns, capacities(slots, layout), size);
   }
+  if (layout.shares_excess && size > total && layout.map_by == MapBy::block &&
+      !slots_are_replaced(layout))
+    slots = with_excess(capacities(slots, layout), size - total);
   Placement placement = place(size, slots, layout);
   if (layout.map_by == MapBy::span) {
     const bool unlimited = none_given || size > total;

@@ -83,13 +83,14 @@ struct Layout {
   int ranks_per_unit = 0;        // Replaces the slots too.
   std::optional<MapBy> rank_by;  // The hosts keep their numbers of ranks, but take other turns.
   bool within_slots = false;     // More ranks than slots are refused.
+  bool shares_excess = false;    // Ranks beyond the slots are shared out evenly, as by mpirun.
   std::vector<int> listed;       // The host of each rank, if the user gave them all.
   // The order in which MapBy::block fills the slots, if not host by host.
   std::vector<HostChoice> turns;
 
   auto fields() {
-    return std::tie(ranks_per_host, map_by, unit, ranks_per_unit, rank_by, within_slots, listed,
-                    turns);
+    return std::tie(ranks_per_host, map_by, unit, ranks_per_unit, rank_by, within_slots,
+                    shares_excess, listed, turns);
   }
 };
 

@@ -112,6 +112,12 @@ def test_a_program_that_is_missing_has_its_line_named(start, tmp_path):
     assert result.status == 127 and 'programs:2: cannot run "./absent"' in cause(result)
 
 
+@pytest.mark.parametrize("text", ["echo a :\necho b\n", "echo a\n: echo b\n"])
+def test_a_file_of_programs_may_have_a_colon_between_its_lines(start, tmp_path, text):
+    (tmp_path / "programs").write_text(text)
+    assert sorted_lines(start.run("-configfile", "programs")) == ["a", "b"]
+
+
 def test_programs_keep_hosts_apart_that_differ_in_their_ports(place):
     options = "-f hosts -n 1 -host localhost x : -n 1 -host 127.0.0.1"
     result = place("localhost port=2201\n127.0.0.1 port=2202\n", options)
@@ -214,7 +220,10 @@ def job_for_open_mpi(dice):
         slots = {name: dice.randint(1, 2) for name in dice.sample(names, 2)}
         options += ["-host", ",".join(f"{name}:{count}" for name, count in slots.items())]
     options += dice.choice([[], [], ["--map-by", "slot"], ["--map-by", "node"]])
-    return lines, options + ["-n", dice.randint(1, sum(slots.values()))]
+    total = sum(slots.values())
+    if all(slots.values()) and dice.random() < 0.3:
+        return lines, options + ["--oversubscribe", "-n", dice.randint(total + 1, 3 * total)]
+    return lines, options + ["-n", dice.randint(1, total)]
 
 
 @pytest.mark.parametrize("seed", range(4))

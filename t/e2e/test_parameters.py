@@ -52,7 +52,6 @@ def test_every_source_counts(with_parameter, program, tmp_path, source):
         ("orte_default_dash_host", "a,b:2", "", "a b b"),
         ("orte_default_dash_host", "a,b:2", "-host +n1", "b b"),
         ("orte_set_default_slots", "2", "-H a,b", "a a b b"),
-        ("orte_set_default_slots", "cores", "-H a,b", "a b"),
         ("orte_rmaps_base_mapping_policy", "node", "-H a:2,b:2", "a b a b"),
         ("rmaps_base_bynode", "true", "-H a:2,b:2", "a b a b"),
         ("rmaps_base_bynode", "false", "-H a:2,b:2", "a a b b"),
@@ -93,6 +92,7 @@ def test_default_hosts_and_slots_hold_for_a_job_with_no_hosts(with_parameter):
     "name, value, words",
     [
         ("orte_do_not_launch", "0 # off", 'cannot be "0 # off"; write 1 or 0'),
+        ("orte_set_default_slots", "cores", "--map-by ppr:1:core"),
         ("opal_set_max_sys_limits", "stacksize:unlimited", "ulimit"),
     ],
 )
