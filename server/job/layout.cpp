@@ -134,9 +134,11 @@ Placement place_on(std::span<const Room> hosts, int size, const Layout& layout) 
       !slots_are_replaced(layout)) {
     return place_in_turns(layout.turns, capacities(slots, layout), size);
   }
-  if (layout.shares_excess && size > total && layout.map_by == MapBy::block &&
-      !slots_are_replaced(layout))
-    slots = with_excess(capacities(slots, layout), size - total);
+  if (layout.shares_excess && size > total && !slots_are_replaced(layout)) {
+    // When it deals ranks out in turn, mpirun no longer heeds the slots at all.
+    slots = layout.map_by == MapBy::block ? with_excess(capacities(slots, layout), size - total)
+                                          : std::vector(slots.size(), size);
+  }
   Placement placement = place(size, slots, layout);
   if (layout.map_by == MapBy::span) {
     const bool unlimited = none_given || size > total;
