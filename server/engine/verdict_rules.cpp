@@ -153,7 +153,7 @@ bool exit_ends_job(const Process& process, bool keep_going) {
 
 bool may_answer_warning(const Cause& failure) {
   return failure.kind == CauseKind::unfinalized || failure.kind == CauseKind::deserted ||
-         (failure.kind == CauseKind::failed && failure.status < signal_status_base);
+         (failure.kind == CauseKind::failed && !is_sudden_death(failure.status));
 }
 
 Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,

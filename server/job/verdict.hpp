@@ -47,6 +47,17 @@ inline bool is_end_by_signal(const Exit& exit) {
   return is_terminating(exit.status() - signal_status_base);
 }
 
+// Whether the process died of a warning signal, or is a shell that such a signal interrupted.
+inline bool is_end_by_warning(const Exit& exit) {
+  return is_warning(exit.status() - signal_status_base);
+}
+
+// Whether the status tells of a crash or of SIGKILL, and so cannot be an answer to a warning.
+constexpr bool is_sudden_death(int status) {
+  const int signal = status - signal_status_base;
+  return signal == SIGKILL || (is_crash_signal(signal) && !is_warning(signal));
+}
+
 enum class CauseKind : std::uint8_t {
   none,
   aborted,

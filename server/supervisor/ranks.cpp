@@ -52,6 +52,7 @@ std::vector<SignalSender::Recipient> Ranks::recipients() const {
 
 void Ranks::signal(const engine::SignalRanks& order) {
   was_asked_to_end_ |= is_terminating(order.signal);
+  if (is_warning(order.signal)) last_warning_ = order.signal;
   sender_.send(recipients(), order, SignalSender::Strays::included);
 }
 
@@ -142,7 +143,8 @@ bool Ranks::exited(int pid, const Exit& exit) {
   if (rank.empty()) {
     sender_.note_exit(pid, exit);
     for (auto& [id, wrapper] : lingering_) {
-      if (wrapper.survivor == pid && exit.status() != 0) wrapper.exit = exit;
+      if (wrapper.survivor == pid && is_end_by_warning(wrapper.exit) && exit.status() != 0)
+        wrapper.exit = exit;
     }
     return false;
   }
@@ -156,19 +158,31 @@ bool Ranks::exited(int pid, const Exit& exit) {
   return true;
 }
 
-// A scheduler that signals every process kills the wrappers that have no trap for its warning.
+// A scheduler that signals every process kills the wrappers that have no trap for its warning. A
+// wrapper with a trap often passes the warning on, and then exits without waiting.
 int Ranks::survivor_of_warning(ProcessId id, const Exit& exit) const {
-  return is_warning(exit.signal) ? SignalSender::find_survivor(recipient(id, false), exit.signal)
-                                 : 0;
+  const int warning = is_end_by_warning(exit) ? exit.status() - signal_status_base : last_warning_;
+  if (warning == 0 || exit.status() == 0 || is_sudden_death(exit.status())) return 0;
+  const int survivor = SignalSender::find_survivor(recipient(id, false), warning);
+  return survivor != 0 ? survivor : SignalSender::find_survivor(recipient(id, false), SIGTERM);
+}
+
+// Unless the warning itself has ended the wrapper, the survivor may be a mere monitor.
+Duration Ranks::time_for_survivor(const Exit& exit) const {
+  return kill_after_.value_or(is_end_by_warning(exit)
+                                  ? Duration{engine::limits::saving_after_warning}
+                                  : Duration{default_kill_after});
 }
 
 bool Ranks::lingers(ProcessId id, const Lingering& rank) {
   // A wrapper often dies before the program in it has saved its work.
   if (is_cleaning_up_after_signal()) return !was_asked_to_end_ || sender_.any_left_of(id);
   if (engine_.phase() != engine::HostPhase::running) return false;
-  if (rank.survivor != 0) return process::is_running_or_unreaped(rank.survivor);
+  const Duration waited = io::monotonic_now() - rank.since;
+  if (rank.survivor != 0)
+    return waited < time_for_survivor(rank.exit) && process::is_running_or_unreaped(rank.survivor);
   // The scheduler may be signalling every process, and not have come to upmi yet.
-  return is_end_by_signal(rank.exit) && io::monotonic_now() - rank.since < signal_skew_;
+  return is_end_by_signal(rank.exit) && waited < signal_skew_;
 }
 
 void Ranks::examine(ProcessId id, const Exit& exit) {

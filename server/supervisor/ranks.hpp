@@ -25,9 +25,12 @@ class Ranks {
     output::OutputRelay& err;
   };
 
-  // `signal_skew` is as in SignalInbox.
-  Ranks(io::Loop& loop, engine::Engine& engine, Streams streams, Duration signal_skew)
-      : engine_(engine), streams_(streams), postmortem_(loop), signal_skew_(signal_skew) {}
+  Ranks(io::Loop& loop, engine::Engine& engine, Streams streams, const Rules& rules)
+      : engine_(engine),
+        streams_(streams),
+        postmortem_(loop),
+        kill_after_(rules.kill_after),
+        signal_skew_(engine::limits::signal_skew_for(rules)) {}
 
   void add(std::span<StartedRank> batch);
 
@@ -59,7 +62,7 @@ class Ranks {
   struct Lingering {
     Exit exit;
     Duration since{};
-    int survivor = 0;  // The program of a wrapper that has died of a scheduler's warning.
+    int survivor = 0;  // Its program, which may still be saving its work after a warning.
   };
 
   void read_all(engine::ProcessId id);
@@ -70,6 +73,7 @@ class Ranks {
   SignalSender::Recipient recipient(engine::ProcessId id, bool is_running) const;
   std::vector<SignalSender::Recipient> recipients() const;
   int survivor_of_warning(engine::ProcessId id, const Exit& exit) const;
+  Duration time_for_survivor(const Exit& exit) const;
   void kill_one(int pid);
   void find_dumpers();
   void examine(engine::ProcessId id, const Exit& exit);
@@ -85,9 +89,11 @@ class Ranks {
   bool spares_dumpers_ = true;
   bool looked_for_dumpers_ = false;
 
-  Duration signal_skew_;
+  std::optional<Duration> kill_after_;
+  Duration signal_skew_;  // As in SignalInbox.
   SignalSender sender_;
   bool was_asked_to_end_ = false;
+  int last_warning_ = 0;
   std::map<engine::ProcessId, Lingering> lingering_;
 };
 

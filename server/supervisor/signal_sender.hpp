@@ -28,7 +28,8 @@ class SignalSender {
   enum class Strays : std::uint8_t { included, left_out };
   void send(std::span<const Recipient> ranks, const engine::SignalRanks& order, Strays strays);
 
-  // For a rank that has died of this signal: a program of the rank that handles it, or 0.
+  // For a rank that has exited: a program that it has left behind and that handles the signal, or
+  // 0.
   static int find_survivor(const Recipient& rank, int signal);
 
   // Lets held shells go on once their programs have ended. Returns whether any is still held.

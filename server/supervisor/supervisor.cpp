@@ -50,8 +50,7 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
               [this] { tell([this](Engine&) { queue_.gate()->serve(); }); },
               std::bind_front(&Supervisor::print, this),
               [this](std::string_view text) { carry_out(engine::Notice{std::string(text)}); }}),
-      ranks_(loop, engine_, {sockets_, queue_, out_, err_},
-             engine::limits::signal_skew_for(job.spec.rules)),
+      ranks_(loop, engine_, {sockets_, queue_, out_, err_}, job.spec.rules),
       aftermath_(loop, {setup_.host_name, setup_.inputs, sink, out_, err_,
                         [this](const Remark& remark) {
                           tell([&](Engine& engine) { engine.remark(remark); });

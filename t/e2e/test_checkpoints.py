@@ -142,6 +142,21 @@ def test_what_a_script_starts_after_the_signal_gets_to_finish(start, saves, tmp_
     assert "copied" in let_them_save(job, tmp_path, 1).stdout
 
 
+@pytest.mark.parametrize("trap", ["kill $!", "kill $!; exit 85"])
+def test_a_script_may_pass_a_warning_on_and_exit_without_waiting(start, saves, tmp_path, trap):
+    job = start.spawn("-n", 2, "bash", "-c", f"trap '{trap}' USR1; $0 & wait $!", saves)
+    job.await_output("ready", 2)
+    os.kill(job.pid, signal.SIGUSR1)
+    assert let_them_save(job, tmp_path).status == 85
+
+
+def test_a_program_that_outlives_its_script_after_a_warning_has_no_more_than_kill_after(start, saves):
+    job = start.spawn("--kill-after=1s", "bash", "-c", "trap 'exit 3' USR1; $0 & wait", saves)
+    job.await_output("ready")
+    os.kill(job.pid, signal.SIGUSR1)
+    assert job.wait().status == 3
+
+
 def test_a_warning_reaches_a_script_with_two_traps_below_timeout(start):
     script = "trap : EXIT; trap 'kill $!; exit 85' USR1; sleep 600 & echo ready; wait"
     job = start.spawn("timeout", 600, "bash", "-c", script)

@@ -82,7 +82,8 @@ TEST_CASE("a crash, a lost host and --timeout limit their time too") {
 
 TEST_CASE("after a warning, the first rank to exit does not cut the others' saving short") {
   const auto [exit, waits] =
-      GENERATE(std::pair(Exit{85}, true), std::pair(Exit{0, SIGSEGV}, false));
+      GENERATE(std::pair(Exit{85}, true), std::pair(Exit{0, SIGTERM}, true),
+               std::pair(Exit{0, SIGSEGV}, false), std::pair(Exit{0, SIGKILL}, false));
   test::Bench job(2);
   job.signal(SIGUSR1);
   job.exit(0, exit);
