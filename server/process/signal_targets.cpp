@@ -40,7 +40,7 @@ class SignalWalk {
     std::vector<SignalTarget> targets;
     for (const Member& member : members_) {
       targets.push_back(member.target);
-      targets.back().is_opening_pipe = awaits_checkpoint(member.target);
+      targets.back().is_opening_pipe = awaits_checkpoint(member);
       targets.back().is_skipped |=
           targets.back().is_opening_pipe || is_filter(member.target, outputs);
       targets.back().is_helper =
@@ -124,9 +124,11 @@ class SignalWalk {
     });
   }
 
-  // A program may open a named pipe only when it saves its work.
-  bool awaits_checkpoint(const SignalTarget& reader) const {
-    return reader.pid != program_ && any_program_beside(reader, [](int) { return true; }) &&
+  // A program may open a named pipe only when it saves its work. The reader is a background job.
+  bool awaits_checkpoint(const Member& member) const {
+    const SignalTarget& reader = member.target;
+    return member.in_background && !reader.handles_signal && reader.pid != program_ &&
+           any_program_beside(reader, [](int) { return true; }) &&
            is_opening_named_pipe(reader.pid);
   }
 
@@ -136,16 +138,14 @@ class SignalWalk {
     if (!pipe) return false;
     // A program may also save its work through a pipe of its own, as with >(gzip >file).
     const auto output = outputs.find(*pipe);
-    const bool is_fed_by_program =
-        output != outputs.end() ? output->second : any_program_beside(reader, [&](int writer) {
-          return feeds_input_of(writer, reader.pid);
-        });
-    if (output == outputs.end() && !is_fed_by_program) return false;
+    const auto feeds_reader = [&](int writer) { return feeds_input_of(writer, reader.pid); };
+    if (output == outputs.end() && !any_program_beside(reader, feeds_reader)) return false;
+    const bool takes_programs_output = output != outputs.end() && output->second;
     // sort and the compressors have a handler, but only to remove their files.
     if (reader.handles_signal) return is_common_filter(reader.pid);
     const Halt halt = main_halt(reader.pid);
     const bool awaits_input = halt.call == SYS_read && halt.arguments[0] == STDIN_FILENO;
-    return awaits_input || is_fed_by_program || is_common_filter(reader.pid);
+    return awaits_input || takes_programs_output || is_common_filter(reader.pid);
   }
 
   int signal_;

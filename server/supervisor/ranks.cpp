@@ -161,10 +161,14 @@ bool Ranks::exited(int pid, const Exit& exit) {
 // A scheduler that signals every process kills the wrappers that have no trap for its warning. A
 // wrapper with a trap often passes the warning on, and then exits without waiting.
 int Ranks::survivor_of_warning(ProcessId id, const Exit& exit) const {
-  const int warning = is_end_by_warning(exit) ? exit.status() - signal_status_base : last_warning_;
-  if (warning == 0 || exit.status() == 0 || is_sudden_death(exit.status())) return 0;
+  if (exit.status() == 0 || is_sudden_death(exit.status())) return 0;
+  // The wrapper may die of the warning before the scheduler has come to upmi.
+  const int warning = is_warning(exit.signal) ? exit.signal : last_warning_;
+  if (warning == 0) return 0;
   const int survivor = SignalSender::find_survivor(recipient(id, false), warning);
-  return survivor != 0 ? survivor : SignalSender::find_survivor(recipient(id, false), SIGTERM);
+  if (survivor != 0 || last_warning_ == 0) return survivor;
+  // A trap may have passed the warning on as SIGTERM.
+  return SignalSender::find_survivor(recipient(id, false), SIGTERM);
 }
 
 // Unless the warning itself has ended the wrapper, the survivor may be a mere monitor.

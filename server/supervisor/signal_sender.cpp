@@ -171,6 +171,22 @@ void SignalSender::adopt_orphans(Ending& ending) {
   add_targets(ending, targets);
 }
 
+// Passes the signal on to the processes whose guardian has ended, and to what they have started
+// since the first walk.
+void SignalSender::end_wards(Ending& ending) {
+  std::vector<int> wards;
+  for (SignalTarget& target : ending.targets) {
+    if (target.guardian == 0 ||
+        std::ranges::count(ending.targets, target.guardian, &SignalTarget::pid))
+      continue;
+    target.guardian = 0;
+    if (!target.is_skipped) wards.push_back(target.pid);
+  }
+  const std::vector<SignalTarget> families = process::find_signal_targets(wards, order_.signal, 0);
+  for (const int pid : wards) ask_to_end({.pid = pid});
+  add_targets(ending, families);
+}
+
 bool SignalSender::any_left_of(ProcessId id) {
   if (!endings_.contains(id)) return false;
   Ending& ending = endings_.at(id);
@@ -179,12 +195,7 @@ bool SignalSender::any_left_of(ProcessId id) {
   std::erase_if(
       targets, [](const SignalTarget& each) { return !process::is_running_or_unreaped(each.pid); });
   adopt_orphans(ending);
-  for (SignalTarget& target : targets) {
-    if (target.guardian == 0 || std::ranges::count(targets, target.guardian, &SignalTarget::pid))
-      continue;
-    target.guardian = 0;
-    ask_to_end(target);
-  }
+  end_wards(ending);
   return std::ranges::any_of(targets, [](const SignalTarget& each) {
     return each.is_worth_awaiting &&
            !(each.is_opening_pipe && process::is_opening_named_pipe(each.pid));

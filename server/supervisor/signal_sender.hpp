@@ -57,6 +57,7 @@ class SignalSender {
   void add_targets(Ending& ending, const std::vector<process::SignalTarget>& targets);
   void ask_to_end(const process::SignalTarget& target) const;
   void adopt_orphans(Ending& ending);
+  void end_wards(Ending& ending);
 
   engine::SignalRanks order_;  // What has asked the ranks to end.
   bool is_handled_ = false;    // Whether any process had a handler or a trap for that signal.

@@ -134,6 +134,38 @@ def test_a_named_pipe_that_is_never_opened_is_not_waited_for(start, saves, tmp_p
     assert let_them_save(job, tmp_path, 1).status == 85
 
 
+def test_a_script_that_waits_for_a_named_pipe_gets_the_signal(start, saves, tmp_path):
+    script = "trap 'kill $!; wait $!; exit $?' TERM; mkfifo pipe; $0 & read command <pipe"
+    job = start.spawn("bash", "-c", script, saves)
+    job.await_output("ready")
+    eventually(lambda: all(map(is_asleep, descendants(job.pid))), "the script to wait")
+    os.kill(job.pid, signal.SIGTERM)
+    assert let_them_save(job, tmp_path, 1).status == 85
+
+
+def test_a_child_that_leaves_its_parents_pipe_unread_is_no_filter(start):
+    driver = "import subprocess as s; child = s.Popen(['sleep', '600'], stdin=s.PIPE)\n"
+    driver += "print('ready'); child.wait()"
+    job = start.spawn("--kill-after=60m", sys.executable, "-c", driver)
+    job.await_output("ready")
+    os.kill(job.pid, signal.SIGINT)
+    assert job.wait().status == 130
+
+
+def test_a_monitors_latest_child_ends_with_the_monitor(start, saves, tmp_path):
+    monitor = "(until [ -e signalled ]; do sleep 0.02; done; sleep 600; true) &"
+    script = f"trap 'touch signalled; kill $!; wait $!; exit $?' TERM; {monitor} $0 & wait"
+    job = start.spawn("--kill-after=60m", "bash", "-c", script, saves)
+    job.await_output("ready")
+    os.kill(job.pid, signal.SIGTERM)
+    assert let_them_save(job, tmp_path, 1).status == 85
+
+
+def test_a_programs_own_alarm_is_no_warning(start, saves):
+    script = "$0 >log & until [ -s log ]; do sleep 0.02; done; sh -c 'kill -ALRM $$'; exit $?"
+    assert start.run("--kill-after=60m", "sh", "-c", script, saves).status == 128 + signal.SIGALRM
+
+
 def test_what_a_script_starts_after_the_signal_gets_to_finish(start, saves, tmp_path):
     script = "trap : TERM; $0; (sleep 1; echo copied) & exit 85"
     job = start.spawn("bash", "-c", script, saves)
