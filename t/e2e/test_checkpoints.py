@@ -182,7 +182,7 @@ def test_a_script_may_pass_a_warning_on_and_exit_without_waiting(start, saves, t
     assert let_them_save(job, tmp_path).status == 85
 
 
-def test_a_program_that_outlives_its_script_after_a_warning_has_no_more_than_kill_after(start, saves):
+def test_kill_after_limits_a_program_that_outlives_its_warned_script(start, saves):
     job = start.spawn("--kill-after=1s", "bash", "-c", "trap 'exit 3' USR1; $0 & wait", saves)
     job.await_output("ready")
     os.kill(job.pid, signal.SIGUSR1)

@@ -76,6 +76,16 @@ class TestBackgroundJobs:
         os.kill(job.pid, number)
         assert job.wait().status != 0
 
+    def test_a_job_that_is_slow_to_exit_is_waited_for(self, start):
+        """Its descriptors leave /proc before the kernel has freed its file and closed its output.
+
+        Each SIGCHLD makes the supervisor look for background jobs again.
+        """
+        job = "import os, time; os.posix_fallocate(os.memfd_create('m'), 0, 2**28); time.sleep(0.3)"
+        looks = "exec >/dev/null 2>&1; while kill -0 $job && kill -CHLD $PPID; do :; done"
+        result = start.run("sh", "-c", f'/usr/bin/python3 -c "{job}" & job=$!; ({looks}) &')
+        assert (result.status, "stopped reading" in result.stderr) == (0, False)
+
     def test_there_is_no_wait_after_a_failure(self, start):
         assert start.run("--keep-going", "sh", "-c", self.LATE + " exit 3").status == 3
 
