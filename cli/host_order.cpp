@@ -113,7 +113,7 @@ HostOrder order_by_rank_file(const Request& request, const std::vector<Host>& po
   std::unordered_map<std::string_view, int> numbers;
   for (const RankHost& rank : request.rank_hosts) {
     if (!numbers.contains(rank.name)) {
-      at_place(concat(printable(request.rank_file), ':', rank.line, ": "), [&] {
+      at_place(place_of_line(request.rank_file, rank.line), [&] {
         const Host host = find_named(rank.name, pool, index, !request.host_sources.empty());
         if (host.slots == no_room)
           throw UsageError(concat("host ", quote(host.name), " has 0 slots; name another"));

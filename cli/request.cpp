@@ -132,7 +132,7 @@ void Parser::parse_program_file(const Command& command) {
   }
   const Command look_ahead = without_actions(command);
   for_each_program_line(read_text_file(path), path, [&](Arguments words, std::size_t line) {
-    draft_.place = concat(printable(path), ':', line, ": ");
+    draft_.place = place_of_line(path, line);
     const bool has_program = !look_ahead.parse_until_operand(words).empty();
     const Program& common = common_.program;
     const auto before = std::tuple(common.count, common.directory);

@@ -157,7 +157,7 @@ void refuse_unhonoured(const Parameters& parameters) {
   }
 }
 
-// False if the parameter is not set.
+// False if the parameter is not set. Throws UsageError for a value that is neither on nor off.
 bool is_switched_on(const Parameter* parameter) {
   if (parameter == nullptr) return false;
   const auto& [origin, text] = parameter->setting;
@@ -174,10 +174,13 @@ void translate(const Parameter* parameter, const Translation& rule, const Option
   const auto& [origin, text] = parameter->setting;
   std::string value(rule.value);
   const std::size_t mark = value.find('*');
-  // A count of 0 is Open MPI's way to say that there is none.
-  if (rule.value != "*" && !is_on(text)) return;
-  if (mark == std::string::npos && !is_switched_on(parameter)) return;
-  if (mark != std::string::npos) value.replace(mark, 1, text);
+  if (mark == std::string::npos) {
+    if (!is_switched_on(parameter)) return;
+  } else {
+    // A count of 0 is Open MPI's way to say that there is none.
+    if (rule.value != "*" && !is_on(text)) return;
+    value.replace(mark, 1, text);
+  }
   find_option(options, rule.option)->apply({origin, value});
 }
 

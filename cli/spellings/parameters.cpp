@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t prefix_size = std::string_view("OMPI_MCA_").size();
 
 // Open MPI also takes a framework's parameter with its project in front, as in
-// orte_rmaps_base_bynode. The project's own parameters are known here by their names in Open MPI 4.
+// orte_rmaps_base_bynode. Any other prte_ parameter gets its name in Open MPI 4, with orte_.
 std::string common_name(std::string_view name) {
   if (!starts_with_any(name, {"orte_", "prte_", "opal_"})) return std::string(name);
   const std::string_view rest = name.substr(5);

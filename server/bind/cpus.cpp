@@ -341,7 +341,7 @@ std::vector<Cpus> as_listed(const Topology& topology, const CpuWishes& wishes,
     if (index >= wishes.lists.size()) continue;
     const CpuList& list = wishes.lists[index];
     const std::string place =
-        wishes.rank_file.empty() ? "" : concat(printable(wishes.rank_file), ':', list.line, ": ");
+        wishes.rank_file.empty() ? "" : place_of_line(wishes.rank_file, list.line);
     cpus = at_place(place, [&] { return resolve(topology, list); });
   }
   return chosen;

@@ -18,7 +18,7 @@ struct Demand {
   const Wishes& wishes;
   const process::Environment& environment;
   std::vector<int> ranks;
-  std::string_view place;  // Program::place
+  std::string_view place;  // The program's line in a file, as in Program.
 };
 
 struct Share {

@@ -301,6 +301,7 @@ bool Judge::was_terminated() const {
 std::optional<Duration> Judge::time_to_wind_down() const {
   if (evidence_.trigger.kind == CauseKind::own_verdict) return limits::inner_job_wait;
   if (evidence_.trigger.kind != CauseKind::interrupted) {
+    // A rank has failed after a warning signal.
     if (rules_.kill_after) return rules_.kill_after;
     const Time end = std::min(warned_at_.value_or(outbox_.now) + limits::saving_after_warning,
                               rules_.timeout.value_or(never));

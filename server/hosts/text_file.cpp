@@ -32,9 +32,9 @@ std::string read_text_file(const std::string& path) try {
 
 void for_each_line(std::string_view text, std::string_view file_name,
                    const std::function<void(std::string_view, std::size_t)>& take) {
-  const std::string name = printable(file_name);
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
-    throw UsageError(concat(name, ":1: the file is in UTF-16; save it as UTF-8 or ASCII"));
+    throw UsageError(place_of_line(file_name, 1) +
+                     "the file is in UTF-16; save it as UTF-8 or ASCII");
   }
   for (std::size_t number = 1; !text.empty(); ++number) {
     std::string_view line = take_line(text);
@@ -43,7 +43,7 @@ void for_each_line(std::string_view text, std::string_view file_name,
     try {
       take(line, number);
     } catch (const UsageError& error) {
-      throw UsageError(concat(name, ':', number, ": ", error.what()));
+      throw UsageError(place_of_line(file_name, number) + error.what());
     }
   }
 }

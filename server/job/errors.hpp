@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "libupmi/base/text.hpp"
+
 namespace upmi {
 
 constexpr int usage_status = 2;
@@ -25,8 +27,13 @@ struct UsageError : StartError {
   explicit UsageError(const std::string& text) : StartError(usage_status, text) {}
 };
 
-// Returns what `action` does. A StartError from it is thrown on with `place` in front, which is
-// empty or has the form "FILE:LINE: ".
+// "FILE:LINE: ", with which an error about that line begins.
+inline std::string place_of_line(std::string_view file, std::size_t line) {
+  return concat(printable(file), ':', line, ": ");
+}
+
+// Returns the result of `action`. A StartError from `action` is thrown on with `place` in front.
+// `place` comes from place_of_line(), or is empty.
 template <class Action>
 auto at_place(std::string_view place, const Action& action) try {
   return action();

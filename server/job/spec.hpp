@@ -29,7 +29,7 @@ struct Program {
   // Only on a terminal would it write line by line, and so lose no output in a crash.
   bool wants_terminal = true;
   bool links_mpi = false;  // Then any other MPI program among its processes is a child, not a rank.
-  std::string place;       // For at_place(): its line in a file of programs, if it has one.
+  std::string place;       // "FILE:LINE: " for errors, if a file of programs names the program.
 
   auto fields() {
     return std::tie(count, argv, directory, environment, search_path, hosts, own_hosts, wishes,

@@ -46,7 +46,7 @@ struct CpuList {
   std::vector<CpuRange> ranges;
   // The numbers count these, in hwloc's order. Without a unit they are the system's own.
   std::optional<Unit> unit;
-  std::size_t line = 0;  // In CpuWishes::rank_file.
+  std::size_t line = 0;  // For errors: the line of CpuWishes::rank_file that has this list.
 
   bool operator==(const CpuList&) const = default;
   auto fields() { return std::tie(ranges, unit, line); }

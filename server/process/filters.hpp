@@ -12,8 +12,7 @@ std::optional<ino_t> pipe_behind(int pid, int fd);
 // The pipe that is its standard input, or is about to be in a shell that has just forked.
 std::optional<ino_t> input_pipe_of(int pid);
 
-// Whether `writer` has, beside its standard streams, the pipe that is the standard input of
-// `reader`.
+// Whether `writer` has a descriptor above 2 that writes to the standard input of `reader`.
 bool feeds_input_of(int writer, int reader);
 // Whether the process sleeps in open(2), as it does until a named pipe's other end is opened.
 bool is_opening_named_pipe(int pid);

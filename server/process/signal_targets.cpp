@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <functional>
 #include <map>
 
 #include "libupmi/base/text.hpp"
@@ -67,14 +66,15 @@ class SignalWalk {
     target.is_skipped = command_name(target.pid) == "timeout";
     target.handles_signal = target.is_shell ? has_trap(target, status)
                                             : !target.is_skipped && handles(target.pid, status);
-    // A script starts its background jobs with SIGINT and SIGQUIT ignored. Many programs then
-    // choose for themselves about SIGINT. Shells do about SIGQUIT, and so do the runtimes of
-    // Fortran and Java, which catch it to print a backtrace.
-    const bool chose_about_quit = target.is_shell || status.catches(SIGQUIT);
-    member.in_background = status.ignores(chose_about_quit ? SIGINT : SIGQUIT);
+    // A script starts its background jobs with SIGINT and SIGQUIT ignored. SIGQUIT is the better
+    // mark, since many programs set SIGINT themselves. But shells reset SIGQUIT, and the runtimes
+    // of Fortran and Java catch it to print a backtrace.
+    const bool has_reset_quit = target.is_shell || status.catches(SIGQUIT);
+    member.in_background = status.ignores(has_reset_quit ? SIGINT : SIGQUIT);
     target.is_worth_awaiting = !member.in_background || !status.ignores(signal_);
     if (member.in_background && target.guardian == 0 && guards(member.trapping_shell, target))
       target.guardian = member.trapping_shell;
+    if (target.handles_signal && !target.is_shell) handling_programs_.push_back(target.pid);
     members_.push_back(member);
   }
 
@@ -115,21 +115,12 @@ class SignalWalk {
                                         main_halt(pid).call == SYS_rt_sigtimedwait);
   }
 
-  // Whether `holds` is true of a program other than `reader` that handles the signal.
-  bool any_program_beside(const SignalTarget& reader, const std::function<bool(int)>& holds) const {
-    return std::ranges::any_of(members_, [&](const Member& each) {
-      const SignalTarget& program = each.target;
-      return program.handles_signal && !program.is_shell && program.pid != reader.pid &&
-             holds(program.pid);
-    });
-  }
-
-  // A program may open a named pipe only when it saves its work. The reader is a background job.
+  // Whether this is a background job such as `gzip <fifo &`, whose named pipe a program may open
+  // later to write its checkpoint.
   bool awaits_checkpoint(const Member& member) const {
     const SignalTarget& reader = member.target;
     return member.in_background && !reader.handles_signal && reader.pid != program_ &&
-           any_program_beside(reader, [](int) { return true; }) &&
-           is_opening_named_pipe(reader.pid);
+           !handling_programs_.empty() && is_opening_named_pipe(reader.pid);
   }
 
   bool is_filter(const SignalTarget& reader, const std::map<ino_t, bool>& outputs) const {
@@ -138,8 +129,11 @@ class SignalWalk {
     if (!pipe) return false;
     // A program may also save its work through a pipe of its own, as with >(gzip >file).
     const auto output = outputs.find(*pipe);
-    const auto feeds_reader = [&](int writer) { return feeds_input_of(writer, reader.pid); };
-    if (output == outputs.end() && !any_program_beside(reader, feeds_reader)) return false;
+    const auto feeds_reader = [&](int writer) {
+      return writer != reader.pid && feeds_input_of(writer, reader.pid);
+    };
+    if (output == outputs.end() && std::ranges::none_of(handling_programs_, feeds_reader))
+      return false;
     const bool takes_programs_output = output != outputs.end() && output->second;
     // sort and the compressors have a handler, but only to remove their files.
     if (reader.handles_signal) return is_common_filter(reader.pid);
@@ -151,6 +145,7 @@ class SignalWalk {
   int signal_;
   int program_;
   std::vector<Member> members_;
+  std::vector<int> handling_programs_;  // The members that handle the signal and are no shells.
 };
 
 }  // namespace

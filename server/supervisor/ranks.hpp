@@ -62,7 +62,7 @@ class Ranks {
   struct Lingering {
     Exit exit;
     Duration since{};
-    int survivor = 0;  // Its program, which may still be saving its work after a warning.
+    int survivor = 0;  // The pid of a program that may still be saving after a warning, or 0.
   };
 
   void read_all(engine::ProcessId id);

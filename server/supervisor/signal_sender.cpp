@@ -85,7 +85,7 @@ void SignalSender::send_to(const Recipient& rank, const std::vector<int>& roots,
       process::find_signal_targets(roots, order.signal, rank.program);
   if (is_terminating(order.signal) && !endings_.contains(rank.id)) {
     order_ = order;
-    is_handled_ |= std::ranges::any_of(targets, [](const SignalTarget& each) {
+    ending_has_handler_ |= std::ranges::any_of(targets, [](const SignalTarget& each) {
       return !each.is_skipped && (each.handles_signal || each.has_exit_trap);
     });
     return add_targets(endings_[rank.id] = {rank.group}, targets);
@@ -100,7 +100,7 @@ void SignalSender::send_to(const Recipient& rank, const std::vector<int>& roots,
     is_handled |= target.handles_signal;
   }
   if (is_handled || !rank.is_running || endings_.contains(rank.id)) return;
-  // A script's trap on EXIT may hide one for this signal, also below timeout(1).
+  // A script with a trap on EXIT may trap this signal too, which /proc does not show.
   const auto script = std::ranges::find_if(targets, &SignalTarget::has_exit_trap);
   kill(script != targets.end() ? script->pid : rank.group, order.signal);
 }
@@ -166,24 +166,25 @@ void SignalSender::adopt_orphans(Ending& ending) {
            (of_strays ? getsid(pid) != getsid(0) : getpgid(pid) != ending.group);
   });
   std::vector<SignalTarget> targets = process::find_signal_targets(orphans, order_.signal, 0);
-  // A handler may have started them on purpose, say to copy a checkpoint. They are only awaited.
-  for (SignalTarget& target : targets) target.is_skipped |= is_handled_;
+  // A handler may have started the orphans, say to copy a checkpoint. So they get no signal.
+  for (SignalTarget& target : targets) target.is_skipped |= ending_has_handler_;
   add_targets(ending, targets);
 }
 
 // Passes the signal on to the processes whose guardian has ended, and to what they have started
 // since the first walk.
-void SignalSender::end_wards(Ending& ending) {
-  std::vector<int> wards;
+void SignalSender::end_unguarded(Ending& ending) {
+  std::vector<int> unguarded;
   for (SignalTarget& target : ending.targets) {
     if (target.guardian == 0 ||
         std::ranges::count(ending.targets, target.guardian, &SignalTarget::pid))
       continue;
     target.guardian = 0;
-    if (!target.is_skipped) wards.push_back(target.pid);
+    if (!target.is_skipped) unguarded.push_back(target.pid);
   }
-  const std::vector<SignalTarget> families = process::find_signal_targets(wards, order_.signal, 0);
-  for (const int pid : wards) ask_to_end({.pid = pid});
+  const std::vector<SignalTarget> families =
+      process::find_signal_targets(unguarded, order_.signal, 0);
+  for (const int pid : unguarded) ask_to_end({.pid = pid});
   add_targets(ending, families);
 }
 
@@ -195,7 +196,7 @@ bool SignalSender::any_left_of(ProcessId id) {
   std::erase_if(
       targets, [](const SignalTarget& each) { return !process::is_running_or_unreaped(each.pid); });
   adopt_orphans(ending);
-  end_wards(ending);
+  end_unguarded(ending);
   return std::ranges::any_of(targets, [](const SignalTarget& each) {
     return each.is_worth_awaiting &&
            !(each.is_opening_pipe && process::is_opening_named_pipe(each.pid));

@@ -28,8 +28,7 @@ class SignalSender {
   enum class Strays : std::uint8_t { included, left_out };
   void send(std::span<const Recipient> ranks, const engine::SignalRanks& order, Strays strays);
 
-  // For a rank that has exited: a program that it has left behind and that handles the signal, or
-  // 0.
+  // Returns a program that handles `signal` and has outlived its rank, or 0 if there is none.
   static int find_survivor(const Recipient& rank, int signal);
 
   // Lets held shells go on once their programs have ended. Returns whether any is still held.
@@ -57,10 +56,10 @@ class SignalSender {
   void add_targets(Ending& ending, const std::vector<process::SignalTarget>& targets);
   void ask_to_end(const process::SignalTarget& target) const;
   void adopt_orphans(Ending& ending);
-  void end_wards(Ending& ending);
+  void end_unguarded(Ending& ending);
 
-  engine::SignalRanks order_;  // What has asked the ranks to end.
-  bool is_handled_ = false;    // Whether any process had a handler or a trap for that signal.
+  engine::SignalRanks order_;        // What has asked the ranks to end.
+  bool ending_has_handler_ = false;  // Whether any process had a handler or a trap for that signal.
   std::map<engine::ProcessId, Ending> endings_;
   std::set<int> known_;  // Every process that has been a target.
 };
