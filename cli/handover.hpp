@@ -15,8 +15,6 @@ struct Handover {
   Cluster cluster;
   JobSpec spec;
   TreeOptions tree;
-
-  auto fields() { return std::tie(cluster, spec, tree); }
 };
 
 // Runs "upmi-broker start FD ARGUMENTS". FD holds what they came to, because a file that they name

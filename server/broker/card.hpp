@@ -3,7 +3,6 @@
 
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <vector>
 
 namespace upmi::broker {
@@ -17,8 +16,6 @@ struct Card {
   std::string public_key;
   std::string network;    // Its network_id().
   bool is_local = false;  // The endpoints can be reached only within that network.
-
-  auto fields() { return std::tie(host, endpoints, public_key, network, is_local); }
 };
 
 }  // namespace upmi::broker

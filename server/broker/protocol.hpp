@@ -14,7 +14,6 @@ namespace upmi::broker {
 // Up: this broker and all below it are linked. Their machines come along, by number.
 struct Ready {
   std::vector<std::pair<int, Machine>> hosts;
-  auto fields() { return std::tie(hosts); }
 };
 
 // Up: whole lines. A child keeps only so many bytes on their way, until it gets Credit for them.
@@ -23,25 +22,21 @@ struct Output {
   std::string bytes;
   std::uint64_t turn = 0;  // Changes where the last line was left open, and another's words follow.
   bool only_notices = false;  // So the job loses nothing if they cannot be written.
-  auto fields() { return std::tie(stream, bytes, turn, only_notices); }
 };
 
 struct Credit {
   output::Stream stream = output::Stream::out;
   std::size_t bytes = 0;
-  auto fields() { return std::tie(stream, bytes); }
 };
 
 // Down, to the hosts of the ranks that read standard input; empty at its end. The next piece is
 // sent after InputTaken.
 struct Input {
   std::string bytes;
-  auto fields() { return std::tie(bytes); }
 };
 
 struct InputTaken {
   std::uint64_t pieces = 0;  // In all, by the fastest rank.
-  auto fields() { return std::tie(pieces); }
 };
 
 // What a login does not bring along.
@@ -60,30 +55,22 @@ struct LoginEnvironment {
   // Variables that name folders of the launcher's host. Another host takes one only if it has no
   // value of its own, and has that folder too.
   std::vector<std::string> folders;
-  auto fields() {
-    return std::tie(environment, directory, file_mode_mask, limits, after_srun, kept_environment,
-                    kept_cpus, kept_niceness, folders);
-  }
 };
 
 // Down, once the whole tree is linked. Without a job, everyone shuts down.
 struct Start {
   std::optional<Job> job;
   std::optional<LoginEnvironment> login;
-  auto fields() { return std::tie(job, login); }
 };
 
 // Up, last of all: no more output will come. Says why, if some was lost.
 struct Done {
   std::optional<Cause> loss;
   std::optional<std::int64_t> input_offset;  // Only for a SharedInput.
-  auto fields() { return std::tie(loss, input_offset); }
 };
 
 // Down: the child may exit.
-struct Goodbye {
-  auto fields() { return std::tie(); }
-};
+struct Goodbye {};
 
 using Upward = std::variant<Ready, engine::Up, Output, InputTaken, Done>;
 using Downward = std::variant<Start, engine::Down, Credit, Input, Goodbye>;

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -22,55 +21,47 @@ struct Contribution {
   std::string pmix;
 
   std::size_t size() const { return puts.size() + ring.size() + pmix.size(); }
-  auto fields() { return std::tie(puts, ring, pmix); }
 };
 
 // Up: the first rank has entered, or the first that brings a timeout.
 struct Waiting {
   BarrierId barrier;
   std::optional<Duration> timeout;
-  auto fields() { return std::tie(barrier, timeout); }
 };
 
 // Down: somebody waits in this barrier, so say if one of its members leaves.
 struct Opened {
   BarrierId barrier;
-  auto fields() { return std::tie(barrier); }
 };
 
 // A member of an open barrier will never enter it. Goes up, and then down to those who wait.
 struct Departure {
   BarrierId missed;
   RankId rank;
-  auto fields() { return std::tie(missed, rank); }
 };
 
 // Up: every member below has entered.
 struct Arrived {
   BarrierId barrier;
   Contribution data;
-  auto fields() { return std::tie(barrier, data); }
 };
 
 struct Fault {
   Cause cause;
   bool ends_job = true;
   bool is_lost_output = false;  // A failure of the launcher's that still allows --grace.
-  auto fields() { return std::tie(cause, ends_job, is_lost_output); }
 };
 
 // Up: a host has been lost, and no rank has ever been placed on it or below it.
 struct SpareLost {
   int host = 0;
   Cause cause;
-  auto fields() { return std::tie(host, cause); }
 };
 
 // Up: a signal reached the launcher. One signal may arrive from several sources.
 struct Signalled {
   int signal = 0;
   int source = 0;
-  auto fields() { return std::tie(signal, source); }
 };
 
 // Up, in answer to RollCall.
@@ -81,7 +72,6 @@ struct Absent {
   Members ranks;
   std::vector<std::string> details;
   std::optional<Duration> longest_wait;  // Of the living ranks that are in the barrier, if any are.
-  auto fields() { return std::tie(serial, ranks, details, longest_wait); }
 };
 
 // Up, in answer to Census.
@@ -90,20 +80,17 @@ struct Headcount {
   bool anyone_at_work = false;
   std::uint64_t steps = 0;     // Grows whenever a rank begins or ends a wait.
   std::optional<Cause> stuck;  // What to say if nobody is at work.
-  auto fields() { return std::tie(serial, anyone_at_work, steps, stuck); }
 };
 
 // Up, in answer to Launch.
 struct Launched {
   int nspace = 0;
   std::string error;
-  auto fields() { return std::tie(nspace, error); }
 };
 
 // Up: every rank of the namespace below has exited.
 struct AllExited {
   int nspace = 0;
-  auto fields() { return std::tie(nspace); }
 };
 
 // The occasions on which the job waits for its processes to end by themselves.
@@ -113,13 +100,10 @@ enum class Respite : std::uint8_t { after_success, after_signal, grace, last = g
 // waits in a barrier that cannot complete, and the background jobs that matter have ended.
 struct Idle {
   Respite respite = Respite::after_success;
-  auto fields() { return std::tie(respite); }
 };
 
 // Up, in answer to Freeze.
-struct Frozen {
-  auto fields() { return std::tie(); }
-};
+struct Frozen {};
 
 // A rank that failed before anything was killed. One failure often causes another, so the
 // suspects are ranked by how they stood when the job froze: see verdict_rules.hpp.
@@ -136,8 +120,6 @@ struct Suspect {
   Cause cause;
   Standing standing = Standing::present;
   bool seen_first = false;  // It was for this rank that the judge ended the job.
-
-  auto fields() { return std::tie(cause, standing, seen_first); }
 };
 
 // Up, in answer to End, once nothing is left running.
@@ -148,7 +130,6 @@ struct Summary {
   std::vector<std::string> remarks;
   std::vector<RankRecord> ranks;
   bool any_started = false;
-  auto fields() { return std::tie(suspect, absent, killed, remarks, ranks, any_started); }
 };
 
 // What a look for the watch has proved about the ranks' calls. A call counts only from a moment
@@ -159,13 +140,11 @@ struct Findings {
     RankId rank;
     std::string host;
     std::string call;
-    auto fields() { return std::tie(age, rank, host, call); }
   };
   // What stands in the way of proof, and will go on doing so.
   struct Obstacle {
     std::string text;
     bool is_chosen = false;  // By the user, as a debugger is. It is no news to them.
-    auto fields() { return std::tie(text, is_chosen); }
   };
 
   // One that is outside a call, has returned from one, or cannot be seen.
@@ -178,15 +157,11 @@ struct Findings {
   std::optional<Obstacle> obstacle;
 
   void add(Findings other);
-  auto fields() {
-    return std::tie(at_work, still_for, any_unconfirmed, any_awaits_peer, longest, obstacle);
-  }
 };
 
 // Up, at once and for one link only: this host has got the Look, so its Sighting is worth a wait.
 struct Looking {
   std::uint32_t serial = 0;
-  auto fields() { return std::tie(serial); }
 };
 
 // Up, in answer to Look.
@@ -195,7 +170,6 @@ struct Sighting {
   Whereabouts where;
   Findings findings;
   RankSet silent_hosts;
-  auto fields() { return std::tie(serial, where, findings, silent_hosts); }
 };
 
 using Up =
@@ -207,45 +181,38 @@ struct Release {
   Contribution data;
   bool timed_out = false;
   std::uint32_t serial = 0;  // Counts the PMIx groups that the job has constructed.
-  auto fields() { return std::tie(barrier, data, timed_out, serial); }
 };
 
 // Down, to the host of the rank whose data is to be read.
 struct Fetch {
   int host = 0;
   Request request;
-  auto fields() { return std::tie(host, request); }
 };
 
 // Down: a namespace has been spawned.
 struct Launch {
   NamespacePlan plan;
-  auto fields() { return std::tie(plan); }
 };
 
 // Down: the spawn has failed, so kill its ranks. Their fate does not count. Also an action.
 struct Disown {
   int nspace = 0;
-  auto fields() { return std::tie(nspace); }
 };
 
 // Down: the namespace has finished, and nobody needs it any more. Also an action.
 struct Forget {
   int nspace = 0;
-  auto fields() { return std::tie(nspace); }
 };
 
 // Down: is any rank still at work, and not just waiting for others?
 struct Census {
   std::uint32_t serial = 0;
   bool crossed = false;  // One namespace has several barriers open that each wait for all of it.
-  auto fields() { return std::tie(serial, crossed); }
 };
 
 struct RollCall {
   std::uint32_t serial = 0;
   BarrierId barrier;
-  auto fields() { return std::tie(serial, barrier); }
 };
 
 // Down: where are the ranks?
@@ -254,7 +221,6 @@ struct Look {
   struct Timing {
     Duration pause{};       // The longest between two such looks.
     bool thorough = false;  // Also see whether the ranks move data.
-    auto fields() { return std::tie(pause, thorough); }
   };
 
   std::uint32_t serial = 0;
@@ -263,39 +229,32 @@ struct Look {
   bool before_kill = false;  // Each host kills only once it has looked.
   // The user did not ask for it. So it stops no thread, which a program or a debugger could notice.
   bool passive = false;
-  auto fields() { return std::tie(serial, view, timing, before_kill, passive); }
 };
 
 // Down: pass this signal to the ranks.
 struct Forward {
   int signal = 0;
-  auto fields() { return std::tie(signal); }
 };
 
 // Down: a respite begins that no signal tells of. Answer with Idle.
 struct Drain {
   Respite respite = Respite::after_success;
-  auto fields() { return std::tie(respite); }
 };
 
 // Down: note who has failed so far. Nobody kills until all hosts have, or a rank that fails on
 // losing a killed peer could take the blame.
 struct Freeze {
   Cause trigger;
-  auto fields() { return std::tie(trigger); }
 };
 
 struct End {
   bool kill = false;
   bool with_grace = false;  // If --grace asks for any. A second End without it ends the grace.
   bool launcher_lost = false;
-  auto fields() { return std::tie(kill, with_grace, launcher_lost); }
 };
 
 // Down, after End: wait no longer for --grace, core files or output. Also an action.
-struct Hurry {
-  auto fields() { return std::tie(); }
-};
+struct Hurry {};
 
 using Down = std::variant<Opened, Release, Departure, Answer, Fetch, Launch, Disown, Forget,
                           RollCall, Census, Forward, Freeze, End, Hurry, Look, Drain>;

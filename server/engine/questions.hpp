@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -18,8 +17,6 @@ struct Name {
   std::string value;
   bool packed = false;  // The value is in libpmix's packing. Otherwise it is text.
   RankId publisher;
-
-  auto fields() { return std::tie(key, value, packed, publisher); }
 };
 
 enum class Persistence : std::uint8_t { job, nspace, first_read, last = first_read };
@@ -30,18 +27,15 @@ struct Publish {
   // Open MPI's own launcher takes a key twice, and ranks that connect to one port at the same time
   // rely on that. The oldest is found first.
   bool may_repeat = false;
-  auto fields() { return std::tie(names, persistence, may_repeat); }
 };
 
 struct Lookup {
   std::vector<std::string> keys;
   std::size_t awaited = 0;  // The answer waits until that many have been published.
-  auto fields() { return std::tie(keys, awaited); }
 };
 
 struct Unpublish {
   std::vector<std::string> keys;  // None: all that the asker has published.
-  auto fields() { return std::tie(keys); }
 };
 
 struct Spawn {
@@ -53,11 +47,6 @@ struct Spawn {
   std::uint32_t pmix_generation = 0;
   std::string initial_keys;
   bool awaited = false;
-
-  auto fields() {
-    return std::tie(programs, unheeded, fails_only_at_root, parents_kvsname, pmix_generation,
-                    initial_keys, awaited);
-  }
 };
 
 // Is answered once the owner has committed its data to PMIx.
@@ -66,13 +55,10 @@ struct Read {
   std::uint32_t generation = 0;
   bool with_data = false;          // Otherwise the asker's libpmix has it by then, or asks for it.
   std::uint32_t commits_seen = 0;  // The asker has had these, and they lacked its key.
-  auto fields() { return std::tie(owner, generation, with_data, commits_seen); }
 };
 
 // The asker of the lookup with this ticket has left.
-struct Withdraw {
-  auto fields() { return std::tie(); }
-};
+struct Withdraw {};
 
 using Question = std::variant<Publish, Lookup, Unpublish, Spawn, Read, Withdraw>;
 
@@ -86,7 +72,6 @@ struct Patience {
   static Patience of(std::optional<Duration> timeout) {
     return {timeout, timeout && *timeout <= std::chrono::minutes{1}};
   }
-  auto fields() { return std::tie(timeout, polls); }
 };
 
 enum class Outcome : std::uint8_t {
@@ -108,8 +93,6 @@ struct Answer {
   std::vector<Name> names;
   int nspace = 0;             // The one that was spawned.
   std::uint32_t commits = 0;  // How many the rank that was read has made.
-
-  auto fields() { return std::tie(host, ticket, outcome, text, names, nspace, commits); }
 };
 
 struct Request {
@@ -137,8 +120,6 @@ struct Request {
     wait.name = lookup->keys.front();
     return wait;
   }
-
-  auto fields() { return std::tie(host, ticket, asker, question, patience); }
 };
 
 }  // namespace upmi::engine

@@ -18,7 +18,6 @@ struct RankId {
   int rank = 0;
 
   auto operator<=>(const RankId&) const = default;  // NOLINT(modernize-use-nullptr)
-  auto fields() { return std::tie(nspace, rank); }
 };
 
 // Ranks of any number of namespaces.
@@ -86,9 +85,6 @@ struct BarrierId {
   std::vector<int> namespaces() const;
 
   auto operator<=>(const BarrierId&) const = default;  // NOLINT(modernize-use-nullptr)
-  auto fields() {
-    return std::tie(nspace, protocol, generation, number, kind, name, members, attempt);
-  }
 };
 
 std::string describe(const RankId& id);

@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "server/job/spec.hpp"
@@ -15,8 +14,6 @@ namespace upmi {
 struct Survey {
   bool units = false;
   std::optional<int> rendezvous;  // All give their addresses, and this broker keeps a port free.
-
-  auto fields() { return std::tie(units, rendezvous); }
 };
 
 struct TreeOptions {
@@ -26,8 +23,6 @@ struct TreeOptions {
   Duration host_timeout = std::chrono::minutes{5};      // As long as Slurm waits for a node.
   Duration connect_timeout = std::chrono::seconds{30};  // For each login, and for wire-up.
   Survey survey;
-
-  auto fields() { return std::tie(fanout, tcp, network, host_timeout, connect_timeout, survey); }
 };
 
 struct Host {
@@ -35,8 +30,6 @@ struct Host {
   int slots = 0;         // 0: the user gave none.
   int port = 0;          // Of its sshd. 0: ssh decides.
   bool is_here = false;  // It needs no login.
-
-  auto fields() { return std::tie(name, slots, port, is_here); }
 };
 
 enum class Launcher : std::uint8_t {
@@ -58,7 +51,6 @@ struct Cluster {
   bool is_own_slurm_node() const {
     return launcher == Launcher::slurm && hosts.size() == 1 && hosts.front().is_here;
   }
-  auto fields() { return std::tie(launcher, hosts, ssh_command, remote_upmi, ssh_origin); }
 };
 
 inline bool is_ssh(const std::vector<std::string>& command) {
@@ -69,8 +61,6 @@ inline bool is_ssh(const std::vector<std::string>& command) {
 struct SoftLimit {
   int resource = 0;
   std::uint64_t value = 0;
-
-  auto fields() { return std::tie(resource, value); }
 };
 
 // What a host says of itself before the job is planned.
@@ -85,10 +75,6 @@ struct Machine {
   int free_port = 0;
   // Equal for brokers of one user on one machine, whatever names led to it.
   std::string identity;
-
-  auto fields() {
-    return std::tie(name, most_processes, most_descriptors, units, addresses, free_port, identity);
-  }
 };
 
 }  // namespace upmi

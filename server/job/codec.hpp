@@ -1,5 +1,6 @@
-// The encoding of what upmi's processes send each other. A type takes part by listing its fields().
+// The encoding of what upmi's processes send each other.
 //
+// A plain struct travels whole, member by member. Any other type lists what travels in fields().
 // Numbers are varints, and lists and texts start with their length. Brokers of different releases
 // refuse each other at bootstrap, so the encoding has no room for change.
 #pragma once
@@ -39,20 +40,45 @@ consteval std::size_t count_members() {
   }
 }
 
-// A member that fields() leaves out would work on one host, and be lost on the way to the others.
-// So a type must list them all, or say in `local_fields` how many stay behind.
+// Returns references to the members of `value` that travel. It may be const.
 template <class T>
-consteval bool lists_every_member() {
-  using Fields = decltype(std::declval<T&>().fields());
-  if constexpr (!std::is_aggregate_v<T>) {
-    // The members of a class cannot be counted, but if it has only one, that is all of its size.
-    return std::tuple_size_v<Fields> == 1 && sizeof(std::tuple_element_t<0, Fields>) == sizeof(T);
-  } else if constexpr (requires { T::local_fields; }) {
-    return std::tuple_size_v<Fields> + T::local_fields == count_members<T>();
+auto fields_of(T& value) {
+  using Plain = std::remove_const_t<T>;
+  if constexpr (HasFields<Plain>) {
+    // fields() serves both directions; nothing is written through it for a const value.
+    return const_cast<Plain&>(value).fields();
   } else {
-    return std::tuple_size_v<Fields> == count_members<T>();
+    constexpr std::size_t count = count_members<Plain>();
+    static_assert(count <= 16, "add a line below for a struct of this size");
+    // A structured binding needs a name for each member.
+#define UPMI_BIND(size, ...)       \
+  if constexpr (count == (size)) { \
+    auto& [__VA_ARGS__] = value;   \
+    return std::tie(__VA_ARGS__);  \
+  }
+    if constexpr (count == 0) return std::tuple();
+    UPMI_BIND(1, a)
+    UPMI_BIND(2, a, b)
+    UPMI_BIND(3, a, b, c)
+    UPMI_BIND(4, a, b, c, d)
+    UPMI_BIND(5, a, b, c, d, e)
+    UPMI_BIND(6, a, b, c, d, e, f)
+    UPMI_BIND(7, a, b, c, d, e, f, g)
+    UPMI_BIND(8, a, b, c, d, e, f, g, h)
+    UPMI_BIND(9, a, b, c, d, e, f, g, h, i)
+    UPMI_BIND(10, a, b, c, d, e, f, g, h, i, j)
+    UPMI_BIND(11, a, b, c, d, e, f, g, h, i, j, k)
+    UPMI_BIND(12, a, b, c, d, e, f, g, h, i, j, k, l)
+    UPMI_BIND(13, a, b, c, d, e, f, g, h, i, j, k, l, m)
+    UPMI_BIND(14, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
+    UPMI_BIND(15, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o)
+    UPMI_BIND(16, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
+#undef UPMI_BIND
   }
 }
+
+template <class T>
+concept Record = HasFields<T> || std::is_aggregate_v<T>;
 
 class Encoder {
  public:
@@ -92,12 +118,9 @@ class Encoder {
     put(choice.index());
     std::visit([this](const auto& value) { this->put(value); }, choice);
   }
-  template <HasFields T>
+  template <Record T>
   void put(const T& value) {
-    static_assert(lists_every_member<T>(), "add the new member to fields()");
-    // fields() serves both directions; nothing is written through it here.
-    std::apply([&](const auto&... field) { (this->put(field), ...); },
-               const_cast<T&>(value).fields());
+    std::apply([&](const auto&... field) { (this->put(field), ...); }, fields_of(value));
   }
 };
 
@@ -167,9 +190,9 @@ class Decoder {
     std::size_t each = 0;
     return get(index) && ((each++ == index && get(choice.template emplace<Ts>())) || ...);
   }
-  template <HasFields T>
+  template <Record T>
   bool get(T& value) {
-    return std::apply([&](auto&... field) { return (this->get(field) && ...); }, value.fields());
+    return std::apply([&](auto&... field) { return (this->get(field) && ...); }, fields_of(value));
   }
 };
 

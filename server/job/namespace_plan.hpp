@@ -24,11 +24,6 @@ struct NamespacePlan {
   bool awaited = false;      // Its parent waits for it inside MPI, so its ranks have to initialise.
 
   static NamespacePlan as_launched(const Job& job) { return {0, job.placement, job.spec.programs}; }
-
-  auto fields() {
-    return std::tie(id, placement, programs, parent, parents_kvsname, pmix_generation, initial_keys,
-                    awaited);
-  }
 };
 
 }  // namespace upmi

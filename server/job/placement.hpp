@@ -5,7 +5,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "server/job/wishes.hpp"
@@ -19,8 +18,6 @@ struct Block {
   int first_host = 0;
   int host_count = 0;
   int ranks_per_host = 0;
-
-  auto fields() { return std::tie(first_host, host_count, ranks_per_host); }
 };
 
 // `rounds` are dealt out in order, and again from the start until all ranks have a host.
@@ -45,8 +42,6 @@ struct Placement {
   std::vector<int> hosts() const;
   // PMI_process_mapping, unless it is too long for an MPI library to read.
   std::optional<std::string> mapping() const;
-
-  auto fields() { return std::tie(size, rounds); }
 };
 
 // Where one rank stands in its namespace, and among that namespace's ranks on its host.
@@ -72,7 +67,6 @@ struct HostChoice {
   int slots = 0;  // 0: the user gave none.
 
   bool operator==(const HostChoice&) const = default;
-  auto fields() { return std::tie(host, slots); }
 };
 
 struct Layout {
@@ -87,11 +81,6 @@ struct Layout {
   std::vector<int> listed;       // The host of each rank, if the user gave them all.
   // The order in which MapBy::block fills the slots, if not host by host.
   std::vector<HostChoice> turns;
-
-  auto fields() {
-    return std::tie(ranks_per_host, map_by, unit, ranks_per_unit, rank_by, within_slots,
-                    shares_excess, listed, turns);
-  }
 };
 
 // `slots` has an entry for each host, 0 where the user gave none. If all are 0 the ranks are

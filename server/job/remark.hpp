@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <tuple>
 
 namespace upmi {
 
@@ -9,8 +8,6 @@ namespace upmi {
 struct Remark {
   std::string topic;
   std::string text;
-
-  auto fields() { return std::tie(topic, text); }
 };
 
 }  // namespace upmi

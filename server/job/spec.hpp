@@ -30,11 +30,6 @@ struct Program {
   bool wants_terminal = true;
   bool links_mpi = false;  // Then any other MPI program among its processes is a child, not a rank.
   std::string place;       // "FILE:LINE: " for errors, if a file of programs names the program.
-
-  auto fields() {
-    return std::tie(count, argv, directory, environment, search_path, hosts, own_hosts, wishes,
-                    is_launcher, wants_terminal, links_mpi, place);
-  }
 };
 
 enum class PmiOffer : std::uint8_t { automatic, pmi, pmix, both, none, last = none };
@@ -62,27 +57,17 @@ struct Rules {
   // After a failure that does not end the job, and for background jobs after a success.
   std::optional<Duration> exit_timeout;
   bool in_scheduler_job = false;
-
-  auto fields() {
-    return std::tie(keep_going, timeout, barrier_timeout, deadlock_timeout, wait_timeout,
-                    notice_after, deadlock_notice_after, kill_after, grace, exit_timeout,
-                    in_scheduler_job);
-  }
 };
 
 struct PortRange {
   int low = 0;  // 0: any port.
   int high = 0;
-
-  auto fields() { return std::tie(low, high); }
 };
 
 // Where the user wants TCP to go.
 struct Network {
   std::string interface;  // A name or a CIDR.
   PortRange ports;
-
-  auto fields() { return std::tie(interface, ports); }
 };
 
 // Patterns are as in server/output/pattern.hpp.
@@ -95,10 +80,6 @@ struct OutputOptions {
   std::string err_file;
   bool files_are_copies = false;
   bool no_terminals = false;  // Even a program that wants one gets a pipe or its file.
-
-  auto fields() {
-    return std::tie(label, merged, directory, out_file, err_file, files_are_copies, no_terminals);
-  }
 };
 
 // As JobSpec::stdin_rank: each rank gets a copy of standard input.
@@ -121,11 +102,6 @@ struct JobSpec {
   std::string memory_kinds;              // For MPI's mpi_memory_alloc_kinds.
   // The only variables of the launcher's own that cross a login, if not all do.
   std::optional<std::vector<std::string>> exported;
-
-  auto fields() {
-    return std::tie(programs, layout, rules, pmi, network, output, trace, report_bindings, torch,
-                    stdin_rank, report_path, named_files, universe, memory_kinds, exported);
-  }
 };
 
 // Those of that host's ranks that get standard input.
@@ -141,8 +117,6 @@ std::string fresh_job_name();
 struct Terminal {
   int rows = 0;
   int columns = 0;
-
-  auto fields() { return std::tie(rows, columns); }
 };
 
 // The launcher's standard input, for a broker on the same host to open through /proc. A relay would
@@ -150,16 +124,12 @@ struct Terminal {
 struct SharedInput {
   int pid = 0;
   std::int64_t offset = 0;
-
-  auto fields() { return std::tie(pid, offset); }
 };
 
 // Where rank 0 of a PyTorch job opens its store.
 struct Rendezvous {
   std::string address;
   int port = 0;
-
-  auto fields() { return std::tie(address, port); }
 };
 
 // Everything that is decided once, by the root, and then holds on all hosts.
@@ -183,7 +153,6 @@ struct Job {
   std::vector<std::string> host_labels;  // As the user calls the hosts.
   std::vector<std::string> machine_names;
   std::vector<int> slots;
-  static constexpr std::size_t local_fields = 3;
 
   auto fields() {
     return std::tie(spec, placement, name, universe, host_names, transport_key, out_terminal,

@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <vector>
 
 #include "server/job/barrier.hpp"
@@ -39,7 +38,6 @@ struct Exit {
 
   int status() const { return signal != 0 ? signal_status_base + signal : code; }
   bool operator==(const Exit&) const = default;
-  auto fields() { return std::tie(code, signal, dumped_core); }
 };
 
 // Whether it died of a signal that ends jobs, or is a shell that reports such a death.
@@ -93,8 +91,6 @@ struct Death {
   bool out_of_memory = false;
   std::string core_file;  // Empty if none was found.
   std::string text;       // One printable line.
-
-  auto fields() { return std::tie(pid, out_of_memory, core_file, text); }
 };
 
 struct Cause {
@@ -105,8 +101,6 @@ struct Cause {
   std::optional<RankId> rank;
   std::optional<BarrierId> barrier;  // The one that could not complete.
   std::optional<Death> death;
-
-  auto fields() { return std::tie(kind, status, text, host, rank, barrier, death); }
 };
 
 // Ranks that the launcher killed at the same point.
@@ -115,8 +109,6 @@ struct Killed {
   std::optional<BarrierId> waiting_in;
   bool within_grace = false;  // SIGTERM was enough.
   RankSet ranks;
-
-  auto fields() { return std::tie(nspace, waiting_in, within_grace, ranks); }
 };
 
 // Times count from the start of the job on the rank's host.
@@ -131,11 +123,6 @@ struct RankRecord {
   std::optional<Duration> first_barrier_at;
   std::optional<Duration> exited_at;
   Binding binding;
-
-  auto fields() {
-    return std::tie(id, host, pid, exit, killed, spawned_at, init_at, first_barrier_at, exited_at,
-                    binding);
-  }
 };
 
 struct Verdict {

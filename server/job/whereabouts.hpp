@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "server/job/barrier.hpp"
@@ -22,7 +21,6 @@ struct StackFrame {
   bool in_program = false;  // Not in a library.
 
   auto operator<=>(const StackFrame&) const = default;  // NOLINT(modernize-use-nullptr)
-  auto fields() { return std::tie(function, module, build, address, file, line, in_program); }
 };
 
 // Whether a reader would take the two for the same, as with two addresses of one line.
@@ -54,9 +52,6 @@ struct Place {
   std::int64_t unlisted = 0;  // How many more there are, too scattered to be listed.
 
   std::int64_t size() const;
-  auto fields() {
-    return std::tie(activity, call, frames, other_thread, pid, host, ranks, unlisted);
-  }
 };
 
 // How much of it somebody wants to see.
@@ -67,7 +62,6 @@ struct View {
   bool all_threads = false;
 
   bool includes(const RankId& rank) const { return !ranks || ranks->contains(rank); }
-  auto fields() { return std::tie(ranks, one_by_one, whole_stacks, all_threads); }
 };
 
 struct Whereabouts {
@@ -84,8 +78,6 @@ struct Whereabouts {
 
   // Once lines have been looked up: merges the places that read alike, and puts the rarest first.
   void settle();
-
-  auto fields() { return std::tie(places, notes); }
 };
 
 // "rank 2 on node1" or "ranks 0-1,3".

@@ -6,7 +6,6 @@
 #include <limits>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
 namespace upmi {
@@ -39,7 +38,6 @@ struct CpuRange {
   std::optional<int> package;  // The numbers count from the start of this one.
 
   bool operator==(const CpuRange&) const = default;
-  auto fields() { return std::tie(first, last, package); }
 };
 
 struct CpuList {
@@ -49,7 +47,6 @@ struct CpuList {
   std::size_t line = 0;  // For errors: the line of CpuWishes::rank_file that has this list.
 
   bool operator==(const CpuList&) const = default;
-  auto fields() { return std::tie(ranges, unit, line); }
 };
 
 // The part of its host in which each rank looks for its units.
@@ -69,7 +66,6 @@ struct Spread {
   Style style = Style::dealt;
 
   bool operator==(const Spread&) const = default;
-  auto fields() { return std::tie(over, width, ranks_each, style); }
 };
 
 struct CpuWishes {
@@ -106,10 +102,6 @@ struct CpuWishes {
   bool if_supported = false;  // If it cannot be done, the ranks run unbound.
 
   bool operator==(const CpuWishes&) const = default;
-  auto fields() {
-    return std::tie(way, unit, count, when_full, spread, widen_to, rank_by, lists, rank_file,
-                    within, openmp, if_supported);
-  }
 };
 
 struct GpuWishes {
@@ -125,8 +117,6 @@ struct GpuWishes {
   bool by_local_rank = false;  // Instead of the nearest.
   bool hides_others = true;
   Pull pull = Pull::never;
-
-  auto fields() { return std::tie(count, by_local_rank, hides_others, pull); }
 };
 
 struct Wishes {
@@ -137,16 +127,12 @@ struct Wishes {
   bool any() const { return cpus.way != CpuWishes::Way::unbound || gpus.count; }
   // Spawned ranks have no place in a list, and are not refused for want of a free core.
   Wishes for_children() const;
-
-  auto fields() { return std::tie(cpus, gpus, inherited); }
 };
 
 // What a rank was given, as it is reported.
 struct Binding {
   std::string cpus;  // "0-3,64-67". Empty if it is not bound.
   std::string gpus;  // "4,5". Empty unless it sees only these.
-
-  auto fields() { return std::tie(cpus, gpus); }
 };
 
 }  // namespace upmi

@@ -40,8 +40,6 @@ struct JobListing {
   Duration age{};
   std::vector<std::string> command;
   bool carries_brokers = false;  // Its ranks run a job of their own, which is the one to ask.
-
-  auto fields() { return std::tie(size, hosts, age, command, carries_brokers); }
 };
 
 // After the version and the listing, the asker may send a View. It gets this.

@@ -31,8 +31,6 @@ struct Capture {
   Registers registers;
   std::uint64_t stack_address = 0;
   std::string stack;
-
-  auto fields() { return std::tie(program_counter, registers, stack_address, stack); }
 };
 
 struct Stack {
@@ -41,45 +39,37 @@ struct Stack {
     // Where the thread will go on, when the frames inside this one have returned.
     std::uint64_t program_counter = 0;
     std::uint64_t stack_pointer = 0;
-    auto fields() { return std::tie(frame, program_counter, stack_pointer); }
   };
 
   std::vector<Entry> entries;  // The innermost comes first.
   bool complete = false;
-
-  auto fields() { return std::tie(entries, complete); }
 };
 
 // Comes with a descriptor of the process's memory, and has no answer of its own.
 struct Unwind {
   int pid = 0;
   std::vector<Capture> threads;
-  auto fields() { return std::tie(pid, threads); }
 };
 
 struct CollectStacks {
   using Answer = std::vector<std::vector<Stack>>;  // For each Unwind since the last time.
-  auto fields() { return std::tie(); }
 };
 
 struct PythonStacks {
   std::vector<std::pair<int, std::vector<StackFrame>>> by_thread;
   std::string why_none;
-  auto fields() { return std::tie(by_thread, why_none); }
 };
 
 struct AskPython {
   using Answer = std::vector<PythonStacks>;
   std::vector<int> pids;
   Duration limit{};
-  auto fields() { return std::tie(pids, limit); }
 };
 
 struct FindLines {
   // A frame becomes several where functions were inlined. Its `build` is 0 from then on.
   using Answer = std::vector<std::vector<StackFrame>>;
   std::vector<StackFrame> frames;
-  auto fields() { return std::tie(frames); }
 };
 
 using Request = std::variant<Unwind, CollectStacks, AskPython, FindLines>;

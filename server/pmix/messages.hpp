@@ -34,10 +34,6 @@ struct Setup {
   std::vector<std::string> host_names;  // By host number; no two are alike.
   int universe = 0;
   std::string transport_key;
-
-  auto fields() {
-    return std::tie(release, job, directory, host, host_names, universe, transport_key);
-  }
 };
 
 // Is answered with Added.
@@ -49,21 +45,14 @@ struct AddNamespace {
   int first_node_rank = 0;
   bool oversubscribed = false;
   std::vector<std::vector<int>> cpus;  // By local rank; empty if the ranks are not bound.
-
-  auto fields() {
-    return std::tie(nspace, placement, programs, parent, first_node_rank, oversubscribed, cpus);
-  }
 };
 
 struct DropNamespace {
   int nspace = 0;
-  auto fields() { return std::tie(nspace); }
 };
 
 // Comes with a socket, on which a handshake follows.
-struct NewClient {
-  auto fields() { return std::tie(); }
-};
+struct NewClient {};
 
 // Ends the collective that Collected told of.
 struct Complete {
@@ -71,7 +60,6 @@ struct Complete {
   bool timed_out = false;
   std::string data;
   std::uint32_t serial = 0;
-  auto fields() { return std::tie(call, timed_out, data, serial); }
 };
 
 // Is answered with Fetched, whose answer has this host and ticket.
@@ -79,7 +67,6 @@ struct Fetch {
   RankId owner;
   int host = 0;
   std::uint64_t ticket = 0;
-  auto fields() { return std::tie(owner, host, ticket); }
 };
 
 // The ticket of an Answer is the call of its Asked.
@@ -88,19 +75,16 @@ using ToLibrary =
 
 struct Added {
   std::string version;  // Of libpmix.
-  auto fields() { return std::tie(version); }
 };
 
 struct Failed {
   std::string why;
-  auto fields() { return std::tie(why); }
 };
 
 // This host's data for the one collective that the gate has passed on.
 struct Collected {
   std::uint64_t call = 0;
   std::string data;
-  auto fields() { return std::tie(call, data); }
 };
 
 struct Asked {
@@ -108,18 +92,15 @@ struct Asked {
   RankId asker;  // libpmix does not say who has asked for a read.
   engine::Question question;
   std::optional<Duration> timeout;
-  auto fields() { return std::tie(call, asker, question, timeout); }
 };
 
 struct Fetched {
   engine::Answer answer;
-  auto fields() { return std::tie(answer); }
 };
 
 struct Unserved {
   RankId asker;
   std::string what;
-  auto fields() { return std::tie(asker, what); }
 };
 
 using FromLibrary = std::variant<Added, Failed, Collected, Asked, Fetched, Unserved>;

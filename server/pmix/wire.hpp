@@ -31,7 +31,6 @@ enum class Packing : std::uint8_t { fixed, squashed };
 struct Proc {
   std::string nspace;
   std::uint32_t rank = 0;
-  auto fields() { return std::tie(nspace, rank); }
 };
 
 struct Handshake {

@@ -7,6 +7,7 @@
 #include "cli/request.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/job/codec.hpp"
 #include "t/support/catch.hpp"
 
 using namespace upmi;
@@ -183,10 +184,10 @@ TEST_CASE("start and broker fill in the same job") {
                  .stdin_rank = std::nullopt,
                  .report_path = "r"};
   JobSpec spec = request.spec;
-  CHECK((spec.rules.fields() == wanted.rules.fields()));
+  CHECK((encode(spec.rules) == encode(wanted.rules)));
   CHECK((std::tie(spec.pmi, spec.trace, spec.stdin_rank) ==
          std::tie(wanted.pmi, wanted.trace, wanted.stdin_rank)));
-  CHECK((spec.output.fields() == wanted.output.fields()));
+  CHECK((encode(spec.output) == encode(wanted.output)));
   CHECK(spec.programs.at(0).wishes.cpus.unit == Unit::numa);
   CHECK(spec.report_path == wanted.report_path);
   CHECK(spec.layout.ranks_per_host == 5);

@@ -158,17 +158,17 @@ TEST_CASE("the report keeps a rank's text as text, and lists ranks that were nev
   CHECK_THAT(report, Contains(R"("spawn": null, "init": 0.001500,)"));
 }
 
-TEST_CASE("the brokers' codec notices a member that fields() leaves out") {
-  struct Whole {
+TEST_CASE("the codec carries every member of a plain struct") {
+  struct Plain {
     int number = 0;
     std::optional<std::string> text;
-    auto fields() { return std::tie(number, text); }
   };
-  struct Forgetful {
-    int number = 0;
-    std::optional<std::string> text;
-    auto fields() { return std::tie(number); }
-  };
-  STATIC_REQUIRE(lists_every_member<Whole>());
-  STATIC_REQUIRE_FALSE(lists_every_member<Forgetful>());
+  const Plain copy = decode<Plain>(encode(Plain{7, "seven"})).value();
+  CHECK(copy.number == 7);
+  CHECK(copy.text == "seven");
+}
+
+// A member that Job::fields() leaves out would work on one host, and be lost on the others.
+TEST_CASE("all of a job travels, except the root's three lists of hosts") {
+  STATIC_REQUIRE(std::tuple_size_v<decltype(Job().fields())> + 3 == count_members<Job>());
 }

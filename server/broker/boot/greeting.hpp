@@ -25,7 +25,6 @@ namespace upmi::broker {
 struct Greeting {
   std::string slurm_node;
   std::string network;  // Its network_id(), which tells the root whether all are on one machine.
-  auto fields() { return std::tie(slurm_node, network); }
 };
 
 struct Assignment {
@@ -35,25 +34,20 @@ struct Assignment {
   std::string host;
   TreeOptions options;
   Reach reach = Reach::elsewhere;  // Decides which addresses it listens on.
-  auto fields() { return std::tie(slurm_node, self, brokers, host, options, reach); }
 };
 
 // A broker's own card on the way in, and a neighbour's on the way out.
 struct Introduction {
   int broker = 0;
   Card card;
-  auto fields() { return std::tie(broker, card); }
 };
 
 // All of a broker's neighbours listen, and it has their cards.
-struct Go {
-  auto fields() { return std::tie(); }
-};
+struct Go {};
 
 struct BootFailure {
   std::string text;
   std::string host;  // Empty if unknown.
-  auto fields() { return std::tie(text, host); }
 };
 
 using BootMessage = std::variant<Greeting, Assignment, Introduction, Go, BootFailure>;
