@@ -20,13 +20,9 @@ class BranchRun final : public JobRun {
   void signalled(int signal, SignalRoute route) override { supervisor_.signalled(signal, route); }
 
   void front_lost() override {
-    supervisor_.fail(host_lost(position().self, position().host, "it was killed"));
-    // The ranks may be winding down with no limit, and whoever killed the front wants them gone.
-    supervisor_.tell([](Engine& engine) {
-      if (engine.phase() != engine::HostPhase::winding_down) return;
-      engine.from_parent(engine::End{.kill = true});
-      engine.from_parent(engine::Hurry{});
-    });
+    supervisor_.report(engine::Fact::host_lost,
+                       host_lost(position().self, position().host, "it was killed"));
+    supervisor_.tell([](Engine& engine) { engine.ending().front_killed(); });
   }
 
   int finish(ReportFile& /*report*/) override {
@@ -85,9 +81,7 @@ class BranchRun final : public JobRun {
     parent_ = parent_ == Parent::listening ? Parent::lost : Parent::said_goodbye;
     parent_loss_ = cause.text;
     uplink_.cut();
-    supervisor_.tell([](Engine& engine) {
-      engine.from_parent(engine::End{.kill = true, .with_grace = true, .launcher_lost = true});
-    });
+    supervisor_.tell([](Engine& engine) { engine.lose_parent(); });
   }
 
   Uplink uplink_;

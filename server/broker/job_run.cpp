@@ -23,8 +23,10 @@ JobRun::Supervisor::Setup JobRun::supervisor_setup() {
 JobRun::Supervisor::Hooks JobRun::supervisor_hooks() {
   const auto to_children = [this, &links = setup_.links](engine::ToChildren down) {
     // A job that is being killed has nothing left to lose, and its verdict should not wait long.
-    if (const auto* end = std::get_if<engine::End>(&down.message); end != nullptr && end->kill)
-      links.lower_patience(end->with_grace ? setup_.job.spec.rules.grace : Duration{});
+    const auto* order = std::get_if<engine::Order>(&down.message);
+    if (order != nullptr && order->kills()) {
+      links.lower_patience(order->allows_grace() ? setup_.job.spec.rules.grace : Duration{});
+    }
     const std::string bytes = encode_downward(std::move(down.message));
     if (down.only) return links.send(*down.only, bytes);
     links.send_to_children(bytes);

@@ -112,7 +112,7 @@ void Embedded::advance(milliseconds now) {
   if (!epoch_) epoch_ = now;
   now_ = std::max<engine::Time>(now_, std::clamp(now - *epoch_, milliseconds{}, longest));
   engine_.advance(now_);
-  if (inspecting_) engine_.inspected();
+  if (inspecting_) engine_.ending().inspected();
   inspecting_ = false;
   act();
 }
@@ -129,7 +129,8 @@ void Embedded::end(int status, std::string_view reason) {
   if (status < 0 || status > 255) {
     throw Failure(UPMI_EINVAL, "the status ", status, " is not between 0 and 255");
   }
-  engine_.fail({CauseKind::launcher_failed, status, printable(reason)});
+  engine_.report(engine::Fact::launcher_failed,
+                 {CauseKind::launcher_failed, status, printable(reason)});
   act();
 }
 
@@ -152,8 +153,8 @@ void Embedded::act() {
       // Until the next advance(), the launcher reports what else its last wait has brought.
       [&](const engine::Inspect&) { inspecting_ = true; },
       [&](const engine::Kill& order) { kill(order); },
-      [&](const engine::AwaitBackground& order) { engine_.idle(order.respite); },
-      [&](const engine::CleanUp&) { engine_.cleaned_up(); },
+      [&](const engine::AwaitBackground& order) { engine_.ending().idle(order.respite); },
+      [&](const engine::CleanUp&) { engine_.ending().cleaned_up(); },
       [&](const engine::Notice& notice) {
         if (options_.notice != nullptr) options_.notice(options_.context, notice.text.c_str());
       },

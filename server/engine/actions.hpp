@@ -60,8 +60,8 @@ class Platform {
   virtual bool is_started_by(int pid, int parent, int rank_pid) = 0;
   // The path of hwloc's description of this host.
   virtual std::optional<std::string> topology_file() = 0;
-  // Whether LookAt and Locate are obeyed.
-  virtual bool can_look() const { return false; }
+  // Whether SampleStacks and FindLines are obeyed.
+  virtual bool can_sample_stacks() const { return false; }
 };
 
 struct Reply {
@@ -71,7 +71,7 @@ struct Reply {
   int connection = 0;  // Its number.
 };
 
-// This host's members are all in the PMIx barrier. Call Engine::pmix_collected() with their data.
+// This host's members are all in the PMIx barrier. Call pmix().collected() with their data.
 struct Collect {
   BarrierId barrier;
 };
@@ -85,7 +85,7 @@ struct AnswerPmix {
   Answer answer;
 };
 
-// Get the owner's data from libpmix, and call Engine::pmix_fetched().
+// Get the owner's data from libpmix, and call pmix().fetched().
 struct FetchData {
   Request request;
 };
@@ -102,13 +102,15 @@ struct SignalRanks {
   bool already_sent = false;  // By the scheduler, to every process.
 };
 
-// Wait for the processes that ranks have left running, then call Engine::idle(). After a success,
-// those are the ones that can still write output. Otherwise, the ones that were asked to end.
+// Wait for the processes that ranks have left running, then call ending().idle(). After a
+// success, those are the ones that can still write output. Otherwise, the ones that were asked to
+// end.
 struct AwaitBackground {
   Respite respite = Respite::after_success;
 };
 
-// Start no more ranks. Report what they have sent, and who is dying, then call inspected().
+// Start no more ranks. Report what they have sent, and who is dying, then call
+// ending().inspected().
 struct Inspect {};
 
 // Under --grace. A Kill follows when that is over.
@@ -122,13 +124,17 @@ struct Kill {
   std::vector<ProcessId> spared;
 };
 
-// All ranks have exited. Kill what they left behind if asked to, then call cleaned_up().
+// The user will wait no longer for core files, filters or a reader of the output.
+struct Hurry {};
+
+// All ranks have exited. Kill what they left behind if asked to, then call ending().cleaned_up().
 struct CleanUp {
   bool kill_strays = false;
 };
 
-// Look at these ranks, then call Engine::looked(). For the watch, forget all others.
-struct LookAt {
+// Sample these ranks' stacks, then call stacks().sampled(). After a query with `timing`, the calls
+// of all other ranks need no longer be timed.
+struct SampleStacks {
   struct Subject {
     RankId rank;
     int pid = 0;
@@ -136,32 +142,32 @@ struct LookAt {
     std::string wait;  // The barrier or question that holds it, in words. Empty if none does.
   };
 
-  Look look;
+  StackQuery query;
   std::vector<Subject> subjects;
 
-  // The sighting if none of the subjects could be looked at.
-  Sighting unanswered(const std::string& host) const {
-    Sighting sighting{look.serial};
+  // The report if none of the subjects could be sampled.
+  StackReport unanswered(const std::string& host) const {
+    StackReport report{query.serial};
     for (const Subject& each : subjects) {
-      sighting.findings.add({.at_work = each.rank});
-      if (look.timing) continue;
-      sighting.where.add({.activity = Activity::silent,
-                          .pid = look.view.one_by_one ? each.pid : 0,
-                          .host = host,
-                          .ranks = Members(each.rank)});
+      report.calls.add({.at_work = each.rank});
+      if (query.timing) continue;
+      report.where.add({.activity = Activity::silent,
+                        .pid = query.view.one_by_one ? each.pid : 0,
+                        .host = host,
+                        .ranks = Members(each.rank)});
     }
-    return sighting;
+    return report;
   }
 };
 
-// Look up the frames' files and lines, then call Engine::located().
-struct Locate {
+// Look up the frames' files and lines, then call stacks().lines_found().
+struct FindLines {
   std::uint32_t serial = 0;
   Whereabouts where;
 };
 
 // On the root: the answer to Engine::ask_where().
-struct Tell {
+struct TellWhere {
   std::uint32_t serial = 0;
   Whereabouts where;
 };
@@ -187,24 +193,17 @@ struct Conclude {
 
 using Action =
     std::variant<Reply, Collect, ReleasePmix, AnswerPmix, FetchData, StartNamespace, Disown, Forget,
-                 SignalRanks, AwaitBackground, Inspect, Terminate, Kill, Hurry, CleanUp, LookAt,
-                 Locate, Tell, Notice, ToParent, ToChildren, Conclude>;
+                 SignalRanks, AwaitBackground, Inspect, Terminate, Kill, Hurry, CleanUp,
+                 SampleStacks, FindLines, TellWhere, Notice, ToParent, ToChildren, Conclude>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {
   std::deque<Action> actions;
-  std::deque<Up> up;             // From the tracker.
-  std::deque<Down> down;         // From the judge.
-  std::deque<Sighting> sighted;  // From the lookout, which has merged them already.
-  Time now{};                    // Without the time that the job spent suspended.
-  bool raised = false;
+  std::deque<Up> up;      // From this host's parts, for its reducer.
+  std::deque<Down> down;  // From the judge.
+  Time now{};             // Without the time that the job spent suspended.
 
-  // Only the first fault that ends the job is passed on; the inquest finds the others.
-  void raise(Cause cause, bool ends_job = true) {
-    if (raised && cause.kind != CauseKind::own_verdict) return;
-    raised |= ends_job;
-    up.emplace_back(Fault{std::move(cause), ends_job});
-  }
+  void report(Fact fact, Cause cause) { up.emplace_back(Fault{fact, std::move(cause)}); }
 };
 
 }  // namespace upmi::engine

@@ -68,7 +68,7 @@ void Barriers::doom(const Departure& departure) {
 void Barriers::check_waiter(const Process& process, const BarrierId& barrier, const Local& local) {
   const Wait* wait = local.deserter ? process.entry_to(barrier) : nullptr;
   if (wait != nullptr && process.is_held_by(*wait)) {
-    outbox_.raise(rules::judge_wait(barrier, *local.deserter));
+    outbox_.report(Fact::rank_deserted, rules::judge_wait(barrier, *local.deserter));
   }
 }
 

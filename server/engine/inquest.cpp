@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "server/engine/limits.hpp"
-#include "server/engine/reducer.hpp"
 
 namespace upmi::engine {
 
@@ -36,8 +35,14 @@ void Inquest::freeze(Time now) {
   }
 }
 
-std::vector<ProcessId> Inquest::worth_sparing() const {
+void Inquest::begin_sparing(Time now) {
+  spares_until_ = now + limits::exit_grace;
+  if (spared().empty()) stop_sparing();
+}
+
+std::vector<ProcessId> Inquest::spared() const {
   std::vector<ProcessId> spared;
+  if (spares_until_ == never) return spared;
   for (std::size_t id = 0; id < examined(); ++id) {
     const Finding& finding = findings_[id];
     if (finding.left && !finding.gone && !finding.complained && roster_.processes[id].running()) {
@@ -86,7 +91,7 @@ void Inquest::add_record(std::vector<RankRecord>& records, const Process& proces
 }
 
 Summary Inquest::summarize() const {
-  Summary summary{.absent = absent_, .ranks = past_records_};
+  Summary summary{.absent = absent_, .remarks = remarks_, .ranks = past_records_};
   const Process* suspected = nullptr;
   for (std::size_t id = 0; id < examined(); ++id) {
     const Process& process = roster_.processes[id];
@@ -105,8 +110,8 @@ Summary Inquest::summarize() const {
       const bool in_time = finding.terminated && !finding.outlived_grace;
       // The watch's verdicts name the ranks' calls, beside which a barrier's number only misleads.
       const bool names_wait = !in_time && !is_from_watch(trigger_.kind);
-      killed_like(summary.killed,
-                  {process.id.nspace, names_wait ? finding.waiting_in : std::nullopt, in_time})
+      summary
+          .killed_like({process.id.nspace, names_wait ? finding.waiting_in : std::nullopt, in_time})
           .add(process.id.rank);
     }
     // After a signal nobody is blamed, and nobody else prints an abort's message.

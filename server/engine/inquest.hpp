@@ -1,4 +1,4 @@
-// One host's part in ending a job: who had failed before the kill, and who merely died of it.
+// Finds out which of a host's ranks had failed before the kill, and which merely died of it.
 #pragma once
 
 #include <vector>
@@ -7,6 +7,7 @@
 
 namespace upmi::engine {
 
+// Owned by HostEnding, which calls the methods in the order in which they stand here.
 class Inquest {
  public:
   // `with_records`: the summary tells the fate of every rank.
@@ -15,7 +16,7 @@ class Inquest {
   // Before the namespace is forgotten.
   void keep_records(const Namespace& finished);
 
-  // Says why the job is being ended. A job that ends without a Freeze has no trigger.
+  // Says why the job is being ended. A job that ends without an order to freeze has no trigger.
   void open(Cause trigger) { trigger_ = std::move(trigger); }
 
   // Before freeze(): this process is exiting, so its status will be its own.
@@ -24,11 +25,17 @@ class Inquest {
   // What happens after this may be our own doing, and is nobody's fault.
   void freeze(Time now);
 
-  // Those whose own exit status is worth a short wait.
-  std::vector<ProcessId> worth_sparing() const;
-  // Returns those that it is news for. `gently`: their grace begins.
+  // A rank that has just left PMI is spared for a moment, since its own status is the better cause.
+  void begin_sparing(Time now);
+  std::vector<ProcessId> spared() const;
+  Time spares_until() const { return spares_until_; }
+  void stop_sparing() { spares_until_ = never; }
+
+  // Returns the ranks that had not been struck before. `gently` means that their grace begins.
   Terminate note_killed(const std::vector<ProcessId>& spared, bool gently);
   void note_grace_over();
+  // Lines for the verdict, about what the ranks left behind.
+  void note_remarks(std::vector<std::string> remarks) { remarks_ = std::move(remarks); }
 
   // Once all have exited.
   Summary summarize() const;
@@ -45,6 +52,8 @@ class Inquest {
   Cause trigger_;
   std::vector<Finding> findings_;
   Members absent_;
+  Time spares_until_ = never;
+  std::vector<std::string> remarks_;
 };
 
 }  // namespace upmi::engine

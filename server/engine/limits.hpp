@@ -54,15 +54,14 @@ constexpr Duration signal_skew_for(const Rules& rules) {
 }
 // How long a silent host may hold up the kill on the others.
 constexpr std::chrono::milliseconds freeze_wait{250};
-// How long a look waits: for a host to say that it has begun, for the ranks, and for their lines.
-constexpr std::chrono::seconds look_begun{1};
-constexpr std::chrono::seconds look{6};
-constexpr std::chrono::seconds locate{10};
-// After a time limit, a host that is still looking holds up the kill on the others this much
-// longer.
-constexpr std::chrono::seconds look_before_kill{1};
-// How often the survivors are looked at during --grace.
-constexpr std::chrono::seconds finalizer_look_pause{5};
+// How long a stack query waits: for a host to confirm it, for the samples, and for their lines.
+constexpr std::chrono::seconds query_receipt{1};
+constexpr std::chrono::seconds sampling{6};
+constexpr std::chrono::seconds finding_lines{10};
+// A host waits this much longer for a stack report than whoever has to send that report.
+constexpr std::chrono::milliseconds level_margin{500};
+// How often the survivors' stacks are sampled during --grace.
+constexpr std::chrono::seconds finalizer_query_pause{5};
 // How long after a scheduler's warning ranks may go on saving, although another rank has failed.
 // There is a limit because the failure may have nothing to do with the warning.
 constexpr std::chrono::minutes saving_after_warning{10};

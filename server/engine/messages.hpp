@@ -1,4 +1,5 @@
-// What trackers and the judge tell each other. Each link keeps them in order.
+// What the hosts of a job tell each other. Up is towards the root. Each link keeps its messages in
+// order. An answer that has an add() is merged with the others on its way up: see gather.hpp.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "libupmi/base/overloaded.hpp"
+#include "server/engine/ending.hpp"
 #include "server/engine/questions.hpp"
 #include "server/job/namespace_plan.hpp"
 #include "server/job/verdict.hpp"
@@ -44,18 +46,15 @@ struct Departure {
 struct Arrived {
   BarrierId barrier;
   Contribution data;
+
+  void add(Arrived other);
 };
 
+// Up: something has gone wrong. The root decides what follows.
 struct Fault {
+  Fact fact = Fact::launcher_failed;
   Cause cause;
-  bool ends_job = true;
-  bool is_lost_output = false;  // A failure of the launcher's that still allows --grace.
-};
-
-// Up: a host has been lost, and no rank has ever been placed on it or below it.
-struct SpareLost {
-  int host = 0;
-  Cause cause;
+  int host = 0;  // The lost host, for Fact::spare_host_lost.
 };
 
 // Up: a signal reached the launcher. One signal may arrive from several sources.
@@ -72,6 +71,8 @@ struct Absent {
   Members ranks;
   std::vector<std::string> details;
   std::optional<Duration> longest_wait;  // Of the living ranks that are in the barrier, if any are.
+
+  void add(Absent other);
 };
 
 // Up, in answer to Census.
@@ -80,17 +81,23 @@ struct Headcount {
   bool anyone_at_work = false;
   std::uint64_t steps = 0;     // Grows whenever a rank begins or ends a wait.
   std::optional<Cause> stuck;  // What to say if nobody is at work.
+
+  void add(Headcount other);
 };
 
 // Up, in answer to Launch.
 struct Launched {
   int nspace = 0;
   std::string error;
+
+  void add(Launched other);
 };
 
 // Up: every rank of the namespace below has exited.
 struct AllExited {
   int nspace = 0;
+
+  void add(AllExited /*other*/) {}
 };
 
 // The occasions on which the job waits for its processes to end by themselves.
@@ -100,10 +107,14 @@ enum class Respite : std::uint8_t { after_success, after_signal, grace, last = g
 // waits in a barrier that cannot complete, and the background jobs that matter have ended.
 struct Idle {
   Respite respite = Respite::after_success;
+
+  void add(Idle /*other*/) {}
 };
 
-// Up, in answer to Freeze.
-struct Frozen {};
+// Up, in answer to the order to freeze: the evidence is fixed.
+struct Frozen {
+  void add(Frozen /*other*/) {}
+};
 
 // A rank that failed before anything was killed. One failure often causes another, so the
 // suspects are ranked by how they stood when the job froze: see verdict_rules.hpp.
@@ -122,7 +133,7 @@ struct Suspect {
   bool seen_first = false;  // It was for this rank that the judge ended the job.
 };
 
-// Up, in answer to End, once nothing is left running.
+// Up, last of all, once nothing is left running.
 struct Summary {
   std::optional<Suspect> suspect;
   Members absent;
@@ -130,11 +141,16 @@ struct Summary {
   std::vector<std::string> remarks;
   std::vector<RankRecord> ranks;
   bool any_started = false;
+
+  void add(Summary other);
+  // The ranks of the entry of `killed` that has all else in common with `kind`. Adds the entry if
+  // it is missing.
+  RankSet& killed_like(const Killed& kind);
 };
 
-// What a look for the watch has proved about the ranks' calls. A call counts only from a moment
+// What samples have proved about the ranks' MPI calls. A call counts only from a moment
 // since which it cannot have returned.
-struct Findings {
+struct CallTimes {
   struct LongCall {
     Duration age{};
     RankId rank;
@@ -147,35 +163,38 @@ struct Findings {
     bool is_chosen = false;  // By the user, as a debugger is. It is no news to them.
   };
 
-  // One that is outside a call, has returned from one, or cannot be seen.
+  // A rank that is outside a call, has returned from a call, or cannot be sampled.
   std::optional<RankId> at_work;
-  // These three are about all other ranks, if there are any.
-  std::optional<Duration> still_for;  // The least time for which one has done nothing.
-  bool any_unconfirmed = false;       // One was not in its call at the look before.
+  // The next three are about all other ranks, if there are any.
+  std::optional<Duration> still_for;  // The least time for which a rank has done nothing.
+  bool any_unconfirmed = false;       // Some rank was not in its call at the sample before.
   bool any_awaits_peer = false;       // Not all are in MPI_Finalize or in PMI.
   std::optional<LongCall> longest;
   std::optional<Obstacle> obstacle;
 
-  void add(Findings other);
+  void add(CallTimes other);
 };
 
-// Up, at once and for one link only: this host has got the Look, so its Sighting is worth a wait.
-struct Looking {
+// Up, at once and for one link only: this host has the query, so its StackReport is worth a wait.
+struct QueryReceived {
   std::uint32_t serial = 0;
 };
 
-// Up, in answer to Look.
-struct Sighting {
+// Up, in answer to StackQuery.
+struct StackReport {
   std::uint32_t serial = 0;
   Whereabouts where;
-  Findings findings;
+  CallTimes calls;
   RankSet silent_hosts;
+
+  void add(StackReport other);
 };
 
 using Up =
     std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent, Headcount,
-                 Launched, AllExited, Frozen, Summary, Remark, SpareLost, Looking, Sighting, Idle>;
+                 Launched, AllExited, Frozen, Summary, Remark, QueryReceived, StackReport, Idle>;
 
+// Down: every member has entered the barrier, or the barrier's own timeout has passed.
 struct Release {
   BarrierId barrier;
   Contribution data;
@@ -210,23 +229,24 @@ struct Census {
   bool crossed = false;  // One namespace has several barriers open that each wait for all of it.
 };
 
+// Down: which members have yet to enter this barrier?
 struct RollCall {
   std::uint32_t serial = 0;
   BarrierId barrier;
 };
 
 // Down: where are the ranks?
-struct Look {
-  // A look for the watch lists no places. It times the ranks' calls.
+struct StackQuery {
+  // A query of the HangWatch lists no places. It times the ranks' calls.
   struct Timing {
-    Duration pause{};       // The longest between two such looks.
+    Duration pause{};       // The longest between two such queries.
     bool thorough = false;  // Also see whether the ranks move data.
   };
 
   std::uint32_t serial = 0;
   View view;
   std::optional<Timing> timing;
-  bool before_kill = false;  // Each host kills only once it has looked.
+  bool for_verdict = false;  // The job is ending, and no host is frozen until it has sampled.
   // The user did not ask for it. So it stops no thread, which a program or a debugger could notice.
   bool passive = false;
 };
@@ -236,27 +256,21 @@ struct Forward {
   int signal = 0;
 };
 
-// Down: a respite begins that no signal tells of. Answer with Idle.
-struct Drain {
-  Respite respite = Respite::after_success;
-};
+// Down: the job has entered a new phase, so each host is to move on too.
+struct Order {
+  HostEvent event = HostEvent::kill;
+  Cause trigger;  // Why the job is ending. Only for HostEvent::freeze.
 
-// Down: note who has failed so far. Nobody kills until all hosts have, or a rank that fails on
-// losing a killed peer could take the blame.
-struct Freeze {
-  Cause trigger;
+  bool allows_grace() const {
+    return event == HostEvent::terminate || event == HostEvent::go_alone;
+  }
+  bool kills() const {
+    return allows_grace() || event == HostEvent::kill || event == HostEvent::abandon ||
+           event == HostEvent::hurry;
+  }
 };
-
-struct End {
-  bool kill = false;
-  bool with_grace = false;  // If --grace asks for any. A second End without it ends the grace.
-  bool launcher_lost = false;
-};
-
-// Down, after End: wait no longer for --grace, core files or output. Also an action.
-struct Hurry {};
 
 using Down = std::variant<Opened, Release, Departure, Answer, Fetch, Launch, Disown, Forget,
-                          RollCall, Census, Forward, Freeze, End, Hurry, Look, Drain>;
+                          RollCall, Census, Forward, Order, StackQuery>;
 
 }  // namespace upmi::engine

@@ -50,10 +50,10 @@ std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
     return std::nullopt;
   }
   if (absent.ranks.empty() || (!absent.longest_wait && !is_start)) return std::nullopt;
-  looks_.announce({concat(describe(open->first), " has been open for ", describe_age(age),
-                          "; still waiting for ", describe(absent.ranks)),
-                   absent.details, absent.ranks,
-                   [this, barrier = open->first] { return open_.contains(barrier); }});
+  queries_.announce({concat(describe(open->first), " has been open for ", describe_age(age),
+                            "; still waiting for ", describe(absent.ranks)),
+                     absent.details, absent.ranks,
+                     [this, barrier = open->first] { return open_.contains(barrier); }});
   return std::nullopt;
 }
 

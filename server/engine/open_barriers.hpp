@@ -4,15 +4,15 @@
 #include <map>
 #include <optional>
 
-#include "server/engine/looks.hpp"
+#include "server/engine/stack_queries.hpp"
 #include "server/engine/wait_clock.hpp"
 
 namespace upmi::engine {
 
 class OpenBarriers {
  public:
-  OpenBarriers(const Rules& rules, Looks& looks, Outbox& outbox)
-      : rules_(rules), looks_(looks), outbox_(outbox) {}
+  OpenBarriers(const Rules& rules, StackQueries& queries, Outbox& outbox)
+      : rules_(rules), queries_(queries), outbox_(outbox) {}
 
   // `gone` is a member whose namespace has been forgotten, so that no host can speak for it.
   void hear(const Waiting& waiting, std::optional<RankId> gone);
@@ -51,7 +51,7 @@ class OpenBarriers {
   };
 
   const Rules& rules_;
-  Looks& looks_;
+  StackQueries& queries_;
   Outbox& outbox_;
   std::map<BarrierId, Open> open_;
   Time next_due_ = never;  // No clock is due earlier.

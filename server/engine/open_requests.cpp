@@ -84,7 +84,7 @@ std::optional<Cause> OpenRequests::advance() {
     // One line stands for all that began to wait at about the same time.
     if (due == WaitClock::Due::notice && outbox_.now >= quiet_until_) {
       quiet_until_ = outbox_.now + (outbox_.now - clock.since()) * 3 / 4;
-      looks_.announce(
+      queries_.announce(
           {.headline = concat(describe(request.asker), " has waited for ",
                               describe_age(outbox_.now - clock.since()), " in ", wait()),
            .still_holds = [this, key = each->first] { return held_.contains(key); }});

@@ -5,17 +5,17 @@
 #include <map>
 #include <optional>
 
-#include "server/engine/looks.hpp"
 #include "server/engine/names.hpp"
 #include "server/engine/roster.hpp"
+#include "server/engine/stack_queries.hpp"
 #include "server/engine/wait_clock.hpp"
 
 namespace upmi::engine {
 
 class OpenRequests {
  public:
-  OpenRequests(const Rules& rules, const Roster& roster, Looks& looks, Outbox& outbox)
-      : rules_(rules), roster_(roster), looks_(looks), outbox_(outbox) {}
+  OpenRequests(const Rules& rules, const Roster& roster, StackQueries& queries, Outbox& outbox)
+      : rules_(rules), roster_(roster), queries_(queries), outbox_(outbox) {}
 
   // Any question but a spawn.
   void serve(const Request& request);
@@ -44,7 +44,7 @@ class OpenRequests {
 
   const Rules& rules_;
   const Roster& roster_;
-  Looks& looks_;
+  StackQueries& queries_;
   Outbox& outbox_;
   Names names_;
   std::map<Key, Held> held_;

@@ -24,7 +24,6 @@ bool PmiService::serve_pmi1(ConnectionId id) {
       return true;
     }
     connection(id).batch_left = *size;
-    connection(id).used_fast_path = true;
     enter_barrier({id, false, std::string(command)});
   } else if (command == "get_maxes") {
     send(id, line("maxes", "rc", 0, "kvsname_max", limits::advertised_name, "keylen_max",
@@ -53,7 +52,6 @@ bool PmiService::serve_pmi1_init(ConnectionId id) {
   Process& sender = process(id);
   // A second init in one session may come from a second library, which has mapped nothing.
   connection(id).mapped_version = 0;
-  connection(id).used_fast_path = false;
   connection(id).pmi2 = *version == 2;
   tracker_.init(id, sender_);
   if (sender.complaint) return true;
@@ -68,10 +66,8 @@ bool PmiService::serve_pmi1_init(ConnectionId id) {
   return true;
 }
 
-// An older libupmi does not say that it is one, and shows it only by taking the fast path.
 void PmiService::serve_pmi1_finalize(ConnectionId id) {
-  const std::optional<int> said = fields_.number(fast::runtime_field);
-  if (said ? *said != 0 : connection(id).used_fast_path) tracker_.note_runtime(id);
+  if (fields_.number(fast::runtime_field).value_or(0) != 0) tracker_.note_runtime(id);
   tracker_.finalize(id);
   send(id, line("finalize_ack", "rc", 0));
 }
@@ -108,10 +104,11 @@ void PmiService::release_pmi1(const Held& request) {
         line(fast::barrier_reply, "rc", 0, "keep", update.keep, "segments", update.segments.size());
     send(id, std::move(reply), std::move(update.segments));
   } catch (const std::runtime_error& error) {
-    outbox_.raise({CauseKind::launcher_failed, 1,
-                   concat("on ", printable(roster_.host_name), ": ", error.what(),
-                          "; UPMI_FAST_PATH=0 does without shared memory"),
-                   roster_.host_name});
+    outbox_.report(Fact::launcher_failed,
+                   {CauseKind::launcher_failed, 1,
+                    concat("on ", printable(roster_.host_name), ": ", error.what(),
+                           "; UPMI_FAST_PATH=0 does without shared memory"),
+                    roster_.host_name});
   }
 }
 

@@ -230,7 +230,8 @@ void PmiService::check_starvation() {
     if (checked == where) continue;
     checked = where;
     if (anyone_may_put(wait.id, waits)) continue;
-    return outbox_.raise(
+    return outbox_.report(
+        Fact::ranks_stuck,
         roster_.accuse(waiter, CauseKind::starved, 1,
                        concat("waits for the node attribute ", quote(wait.key),
                               ", and every other rank of its host is gone or waiting too")));

@@ -59,7 +59,6 @@ class PmiService {
     std::uint64_t mapped_version = 0;
     std::size_t open_requests = 0;
     bool spawning = false;
-    bool used_fast_path = false;
     Held barrier;
     std::unique_ptr<SpawnRequest> spawn;
   };

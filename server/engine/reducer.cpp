@@ -1,127 +1,72 @@
 #include "server/engine/reducer.hpp"
 
 #include <algorithm>
-#include <iterator>
 
-#include "libupmi/base/text.hpp"
 #include "server/engine/limits.hpp"
 #include "server/engine/tracker.hpp"
-#include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
-namespace {
-
-template <class Sequence>
-void join(Sequence& into, Sequence& from) {
-  if (into.empty()) return into.swap(from);
-  into.insert(into.end(), std::make_move_iterator(from.begin()),
-              std::make_move_iterator(from.end()));
-}
-
-void join_lines(std::vector<std::string>& into, std::vector<std::string>& from) {
-  join(into, from);
-  if (into.size() > Absent::max_details) into.resize(Absent::max_details);
-}
-
-void join_answer(Absent& into, Absent& from) {
-  into.ranks.add(from.ranks);
-  into.longest_wait = std::max(into.longest_wait, from.longest_wait);
-  join_lines(into.details, from.details);
-}
-
-void join_answer(Headcount& into, Headcount& from) {
-  into.anyone_at_work |= from.anyone_at_work;
-  into.steps += from.steps;
-  if (from.stuck && (!into.stuck || from.stuck->rank < into.stuck->rank)) {
-    into.stuck = std::move(from.stuck);
-  }
-}
-
-void join_answer(Launched& into, Launched& from) {
-  if (into.error.empty()) into.error = std::move(from.error);
-}
-
-void join_answer(AllExited& /*into*/, AllExited& /*from*/) {}
-
-void join_answer(Idle& /*into*/, Idle& /*from*/) {}
-
-void join_summary(Summary& into, Summary& from) {
-  if (from.suspect &&
-      (!into.suspect || rules::outranks_across_hosts(*from.suspect, *into.suspect))) {
-    into.suspect = std::move(from.suspect);
-  }
-  into.absent.add(from.absent);
-  for (const Killed& each : from.killed) {
-    killed_like(into.killed, each).add(each.ranks);
-  }
-  join_lines(into.remarks, from.remarks);
-  join(into.ranks, from.ranks);
-  into.any_started |= from.any_started;
-}
-
-}  // namespace
-
-RankSet& killed_like(std::vector<Killed>& killed, const Killed& kind) {
-  for (Killed& each : killed) {
-    if (each.nspace == kind.nspace && each.waiting_in == kind.waiting_in &&
-        each.within_grace == kind.within_grace) {
-      return each.ranks;
-    }
-  }
-  killed.push_back({kind.nspace, kind.waiting_in, kind.within_grace});
-  return killed.back().ranks;
-}
 
 Reducer::Reducer(const TreeShape& tree, const Roster& roster)
-    : tree_(tree), roster_(roster), branches_(1 + tree.child_count(roster.host)) {
+    : tree_(tree),
+      roster_(roster),
+      living_(tree.self_and_children(roster.host)),
+      summary_(std::in_place, Summary{}, living_) {
   add_namespace(roster.namespaces.at(0));
 }
 
 std::vector<Up> Reducer::merge(int branch, Up message) {
   std::vector<Up> ready;
-  if (lost_.contains(branch)) return ready;
-  std::visit(Overloaded{
-                 [&](Waiting& waiting) { merge_waiting(std::move(waiting), ready); },
-                 [&](Arrived& arrived) { merge_arrival(branch, std::move(arrived), ready); },
-                 [&](Departure& departure) {
-                   OpenBarrier* open = find_open(departure.missed);
-                   if (open != nullptr && !std::exchange(open->doomed, true)) {
-                     ready.emplace_back(std::move(departure));
-                   }
-                 },
-                 [&](Fault& fault) {
-                   if (is_news(fault)) ready.emplace_back(std::move(fault));
-                 },
-                 [&](Remark& remark) {
-                   if (topics_.insert(remark.topic).second) ready.emplace_back(std::move(remark));
-                 },
-                 [&](Absent& each) { merge_answer(branch, each.serial, each); },
-                 [&](Headcount& each) { merge_answer(branch, each.serial, each); },
-                 [&](Launched& each) { merge_answer(branch, each.nspace, each); },
-                 [&](AllExited& each) { merge_answer(branch, each.nspace, each); },
-                 [&](Idle& each) { merge_answer(branch, static_cast<int>(each.respite), each); },
-                 [&](Frozen& /*frozen*/) { frozen_.heard.insert(branch); },
-                 [&](Summary& summary) {
-                   if (summary_.heard.insert(branch).second) join_summary(summary_.merged, summary);
-                 },
-                 [&](auto& other) { ready.emplace_back(std::move(other)); },
-             },
-             message);
+  if (!living_.contains(branch)) return ready;
+  const Overloaded by_kind{
+      [&](Waiting& waiting) { merge_waiting(std::move(waiting), ready); },
+      [&](Arrived& arrived) { merge_arrival(branch, std::move(arrived), ready); },
+      [&](Departure& departure) {
+        OpenBarrier* open = find_open(departure.missed);
+        if (open != nullptr && !std::exchange(open->doomed, true)) {
+          ready.emplace_back(std::move(departure));
+        }
+      },
+      [&](Fault& fault) {
+        if (is_news(fault)) ready.emplace_back(std::move(fault));
+      },
+      [&](Remark& remark) {
+        if (topics_.insert(remark.topic).second) ready.emplace_back(std::move(remark));
+      },
+      [&](Absent& each) { merge_answer(branch, each.serial, each); },
+      [&](Headcount& each) { merge_answer(branch, each.serial, each); },
+      [&](Launched& each) { merge_answer(branch, each.nspace, each); },
+      [&](AllExited& each) { merge_answer(branch, each.nspace, each); },
+      [&](Idle& each) { merge_answer(branch, static_cast<int>(each.respite), each); },
+      [&](Frozen& each) { merge_answer(branch, 0, each); },
+      [&](Summary& each) {
+        if (summary_) summary_->add(branch, std::move(each));
+      },
+      [&](auto& other) { ready.emplace_back(std::move(other)); },
+  };
+  std::visit(by_kind, message);
   pass_on_complete_rounds(ready);
   return ready;
 }
 
 std::vector<Up> Reducer::lose(int branch) {
+  living_.erase(branch);
+  const auto give_up_in = [&](auto& rounds) {
+    for (auto& [round, answers] : rounds) answers.give_up_on(branch);
+  };
+  std::apply([&](auto&... rounds) { (give_up_in(rounds), ...); }, rounds_);
+  if (summary_) summary_->give_up_on(branch);
   std::vector<Up> ready;
-  lost_.insert(branch);
   pass_on_complete_rounds(ready);
   return ready;
 }
 
-// The first fault of each kind is all that the judge can use, but for a few more to announce.
+// Of the faults that end a job, the root can use only the first of each kind.
 bool Reducer::is_news(const Fault& fault) {
-  const int wanted = fault.ends_job ? 1 : limits::announced_failures + 1;
-  int& passed_on = faults_[{fault.cause.kind, fault.ends_job}];
+  const Reaction reaction = reaction_to(fault.fact, {.keep_going = roster_.keep_going});
+  if (reaction == Reaction::announce) return true;
+  const int wanted = reaction == Reaction::tolerate ? limits::announced_failures + 1 : 1;
+  int& passed_on = faults_passed_on_[{fault.fact, fault.cause.kind}];
   if (passed_on == wanted) return false;
   ++passed_on;
   return true;
@@ -129,8 +74,10 @@ bool Reducer::is_news(const Fault& fault) {
 
 Reducer::OpenBarrier* Reducer::find_open(const BarrierId& barrier) {
   if (roster_.is_stale(barrier)) return nullptr;
-  const auto [open, is_new] = barriers_.try_emplace(barrier);
-  if (is_new) open->second.expected = branches_of(barrier).size();
+  auto open = barriers_.find(barrier);
+  if (open == barriers_.end()) {
+    open = barriers_.emplace(barrier, OpenBarrier{{Arrived{barrier}, branches_of(barrier)}}).first;
+  }
   return &open->second;
 }
 
@@ -179,18 +126,15 @@ void Reducer::merge_waiting(Waiting waiting, std::vector<Up>& ready) {
 void Reducer::merge_arrival(int branch, Arrived arrived, std::vector<Up>& ready) {
   OpenBarrier* open = find_open(arrived.barrier);
   if (open == nullptr) return;
-  Contribution& data = open->data;
-  if (data.size() + arrived.data.size() > limits::store) {
-    ready.emplace_back(Fault{store_overflow("the way between hosts")});
+  Arrived& merged = open->arrivals.merged();
+  if (merged.data.size() + arrived.data.size() > limits::store) {
+    ready.emplace_back(Fault{Fact::store_overflowed, store_overflow("the way between hosts")});
     return;
   }
-  open->heard.insert(branch);
-  join(data.puts, arrived.data.puts);
-  join(data.ring, arrived.data.ring);
-  join(data.pmix, arrived.data.pmix);
-  if (open->heard.size() < open->expected) return;
-  ready.emplace_back(Arrived{arrived.barrier, std::move(data)});
-  barriers_.erase(arrived.barrier);
+  open->arrivals.add(branch, std::move(arrived));
+  if (!open->arrivals.is_complete()) return;
+  auto complete = barriers_.extract(merged.barrier);
+  ready.emplace_back(std::move(complete.mapped().arrivals.merged()));
 }
 
 void Reducer::drop_what_is_over() {
@@ -202,35 +146,30 @@ void Reducer::drop_what_is_over() {
 }
 
 template <class Message>
-void Reducer::merge_answer(int branch, std::int64_t serial, Message message) {
-  Round<Message>& round = std::get<Rounds<Message>>(rounds_)[serial];
-  if (round.heard.empty()) {
-    round.merged = std::move(message);
-  } else {
-    join_answer(round.merged, message);
+void Reducer::merge_answer(int branch, std::int64_t round, Message& answer) {
+  auto& rounds = std::get<Rounds<Message>>(rounds_);
+  if (const auto open = rounds.find(round); open != rounds.end()) {
+    return open->second.add(branch, std::move(answer));
   }
-  round.heard.insert(branch);
-}
-
-template <class Message>
-bool Reducer::complete(Round<Message>& round, std::vector<Up>& ready) {
-  if (round.passed_on || round.heard.empty()) return false;
-  round.heard.insert(lost_.begin(), lost_.end());
-  if (round.heard.size() < branches_) return false;
-  round.passed_on = true;
-  ready.emplace_back(std::move(round.merged));
-  return true;
+  // The first answer opens the round.
+  rounds.emplace(round, Gather(std::move(answer), living_)).first->second.give_up_on(branch);
 }
 
 void Reducer::pass_on_complete_rounds(std::vector<Up>& ready) {
   const auto pass_on = [&](auto& rounds) {
     for (auto each = rounds.begin(); each != rounds.end();) {
-      each = complete(each->second, ready) ? rounds.erase(each) : std::next(each);
+      if (each->second.is_complete()) {
+        ready.emplace_back(std::move(each->second.merged()));
+        each = rounds.erase(each);
+      } else {
+        ++each;
+      }
     }
   };
   std::apply([&](auto&... rounds) { (pass_on(rounds), ...); }, rounds_);
-  complete(frozen_, ready);
-  complete(summary_, ready);
+  if (!summary_ || !summary_->is_complete()) return;
+  ready.emplace_back(std::move(summary_->merged()));
+  summary_.reset();
 }
 
 }  // namespace upmi::engine

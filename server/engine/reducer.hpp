@@ -1,87 +1,73 @@
-// One host's place in the tree: merges what its tracker and its children send up.
+// One host's place in the tree: merges what its own ranks and its children send up.
 #pragma once
 
 #include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
+#include <tuple>
 #include <vector>
 
+#include "server/engine/gather.hpp"
 #include "server/engine/roster.hpp"
 #include "server/engine/tree_shape.hpp"
 
 namespace upmi::engine {
 
-// Branch 0 is this host's tracker; the others are its children, in order.
+// Owned by the Engine. It makes the traffic on a link independent of the number of ranks below. A
+// *branch* is this host by itself, or a child with all hosts below it, and has that host's number.
 class Reducer {
  public:
   Reducer(const TreeShape& tree, const Roster& roster);
 
   // Both return what is now ready to go up.
   std::vector<Up> merge(int branch, Up message);
-  // A lost branch answers every question but a barrier, with nothing.
+  // Only barriers go on waiting for a lost branch.
   std::vector<Up> lose(int branch);
 
   void add_namespace(const Namespace& nspace);
-  // These two name a branch by its first host, which is this one or a child.
-  std::set<int> branches_of(const BarrierId& barrier) const;
-  bool has_had_ranks(int child) const { return ever_used_.contains(child); }
-
-  // Once the roster knows that a barrier has timed out, or has forgotten a namespace.
+  // Call once the roster knows that a barrier has timed out, or has forgotten a namespace.
   void drop_what_is_over();
 
-  // Whether it has sent its summary, after which it may go.
-  bool has_finished(int branch) const { return summary_.heard.contains(branch); }
+  std::set<int> branches_of(const BarrierId& barrier) const;
+  bool has_had_ranks(int branch) const { return ever_used_.contains(branch); }
+  // Whether the branch has sent its summary, after which it may go.
+  bool has_finished(int branch) const { return !summary_ || !summary_->awaits(branch); }
 
  private:
-  // Answers being collected into one.
-  template <class Message>
-  struct Round {
-    std::set<int> heard;
-    Message merged;
-    bool passed_on = false;
-  };
-
   struct OpenBarrier {
-    std::size_t expected = 0;  // The branches that have members.
-    std::set<int> heard;
-    Contribution data;
+    Gather<Arrived> arrivals;
     bool announced = false;
     bool has_timeout = false;
     bool doomed = false;
   };
 
-  // Null if the message has crossed the barrier's timeout.
+  // By a serial number, a namespace or a respite.
+  template <class Message>
+  using Rounds = std::map<std::int64_t, Gather<Message>>;
+
+  // Returns null if the message has crossed the news of the barrier's timeout.
   OpenBarrier* find_open(const BarrierId& barrier);
   void add_branch_of(int host, std::set<int>& branches) const;
   void merge_waiting(Waiting waiting, std::vector<Up>& ready);
   void merge_arrival(int branch, Arrived arrived, std::vector<Up>& ready);
   template <class Message>
-  void merge_answer(int branch, std::int64_t serial, Message message);
+  void merge_answer(int branch, std::int64_t round, Message& answer);
   bool is_news(const Fault& fault);
-  template <class Message>
-  bool complete(Round<Message>& round, std::vector<Up>& ready);
   void pass_on_complete_rounds(std::vector<Up>& ready);
 
   TreeShape tree_;
   const Roster& roster_;
-  std::size_t branches_;
-  std::map<int, std::set<int>> branches_by_namespace_;
+  std::set<int> living_;
   std::set<int> ever_used_;
-  std::set<int> lost_;
-  std::map<std::pair<CauseKind, bool>, int> faults_;
-  std::set<std::string> topics_;
+  std::map<int, std::set<int>> branches_by_namespace_;
+  std::map<std::pair<Fact, CauseKind>, int> faults_passed_on_;
+  std::set<std::string> topics_;  // Of the remarks that have gone up.
   std::map<BarrierId, OpenBarrier> barriers_;
-  // By serial number or by namespace.
-  template <class Message>
-  using Rounds = std::map<std::int64_t, Round<Message>>;
-  std::tuple<Rounds<Absent>, Rounds<Headcount>, Rounds<Launched>, Rounds<AllExited>, Rounds<Idle>>
+  std::tuple<Rounds<Absent>, Rounds<Headcount>, Rounds<Launched>, Rounds<AllExited>, Rounds<Idle>,
+             Rounds<Frozen>>
       rounds_;
-  Round<Frozen> frozen_;
-  Round<Summary> summary_;
+  std::optional<Gather<Summary>> summary_;  // Empty once it has gone up.
 };
-
-// The ranks of the entry that has all else in common with `kind`. It is added if it is missing.
-RankSet& killed_like(std::vector<Killed>& killed, const Killed& kind);
 
 }  // namespace upmi::engine

@@ -30,7 +30,8 @@ std::optional<Protocol> Requests::take(const Answer& answer) {
   if (answer.outcome == Outcome::deserted && wait->in.kind == WaitKind::read &&
       !open.mapped().polls) {
     const auto& [nspace, owner] = *wait->in.members.begin();
-    outbox_.raise(rules::judge_wait(wait->in, {nspace, owner.ranges().front().first}));
+    outbox_.report(Fact::rank_deserted,
+                   rules::judge_wait(wait->in, {nspace, owner.ranges().front().first}));
     // An error would only make the asker fail too.
     return std::nullopt;
   }

@@ -23,7 +23,6 @@ struct Session {
   bool waiting = false;  // In a barrier of its whole namespace.
   bool closed = false;
   bool of_broker = false;
-  bool excused = false;  // An MPI library's finalize has stood for its own.
   std::uint32_t commits = 0;
   std::uint32_t generation = 0;
   std::uint32_t barrier = 0;  // The one that it waits in, or would enter next.
@@ -79,11 +78,6 @@ struct Process {
 
   bool running() const { return started && !exit; }
   bool unfinalized() const { return std::ranges::any_of(sessions, &Session::active); }
-  // Whether it may not exit yet, even with status 0.
-  bool owes_finalize() const {
-    return std::ranges::any_of(sessions,
-                               [](const Session& each) { return each.active() && !each.excused; });
-  }
   bool finalized() const { return init_at && !unfinalized(); }
 
   // Of its whole namespace.
@@ -116,6 +110,7 @@ struct Roster {
   std::deque<Process> processes;        // Grows without moving anyone.
   // How often each barrier has timed out, for those that have. The keys have attempt 0.
   std::map<BarrierId, std::uint32_t> attempts;
+  std::size_t running = 0;  // Processes that have started and not exited.
   std::uint64_t signs = 0;
   std::uint64_t steps = 0;  // Counts the waits that have begun or ended.
 

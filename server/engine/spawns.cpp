@@ -91,9 +91,10 @@ void Spawns::refuse(const Request& request, const std::string& why) {
   const auto parents = running_.find(request.asker.nspace);
   if (std::get<Spawn>(request.question).fails_only_at_root && parents != running_.end() &&
       parents->second.size > 1) {
-    return outbox_.raise({CauseKind::not_started, 1,
-                          text + "; this MPI would leave the other ranks waiting, so the job ends",
-                          "", request.asker});
+    return outbox_.report(Fact::start_failed,
+                          {CauseKind::not_started, 1,
+                           text + "; this MPI would leave the other ranks waiting, so the job ends",
+                           "", request.asker});
   }
   outbox_.actions.emplace_back(Notice{std::move(text)});
   outbox_.down.emplace_back(request.answer(Outcome::refused, why));

@@ -159,14 +159,7 @@ void Tracker::finalize(ConnectionId id) {
   }
   session.state = Session::State::finalized;
   session.waiting = false;
-  Process& process = roster_.processes[id.process];
-  // Programs from when libupmi shared PMI_FD with MPI leave the one finalize to MPI_Finalize.
-  if (&session == &process.on(Protocol::pmi)) {
-    for (Session& other : process.sessions) {
-      other.excused |= other.protocol == Protocol::pmi && other.open();
-    }
-  }
-  note_left(process, session.protocol);
+  note_left(roster_.processes[id.process], session.protocol);
 }
 
 // Brokers notice the loss of one another, and know better what to say about it.
@@ -188,7 +181,8 @@ void Tracker::put(ConnectionId id, const wire::fast::Record& record) {
                                   " bytes for a key and ", limits::value, " for a value"));
   }
   if (record.key == own_verdict_key && process.id == RankId{}) process.gives_own_verdict = true;
-  if (!generation_of(id).store.stage(record)) outbox_.raise(store_overflow(roster_.host_name));
+  if (generation_of(id).store.stage(record)) return;
+  outbox_.report(Fact::store_overflowed, store_overflow(roster_.host_name));
 }
 
 void Tracker::enter_barrier(ConnectionId id) {
@@ -224,7 +218,7 @@ std::vector<ConnectionId> Tracker::release(const Release& release) {
   std::vector<ConnectionId> released = barriers_.release(release);
   if (release.barrier.protocol != Protocol::pmi || released.empty()) return released;
   if (generation_of(released.front()).store.publish(release.data.puts)) return released;
-  outbox_.raise(store_overflow(roster_.host_name));
+  outbox_.report(Fact::store_overflowed, store_overflow(roster_.host_name));
   return {};
 }
 
@@ -240,9 +234,9 @@ void Tracker::complain(Process& process, Cause cause) {
   if (process.complaint || process.disowned) return;
   roster_.note_sign(process);
   process.complaint = std::make_unique<Cause>(cause);
-  if (roster_.ending_signal == 0) return outbox_.raise(std::move(cause));
+  if (roster_.ending_signal == 0) return outbox_.report(Fact::rank_aborted, std::move(cause));
   // The job is ending anyway. No barrier must wait for this rank while the others save their work.
-  outbox_.up.emplace_back(Fault{std::move(cause), false});
+  outbox_.report(Fact::rank_answered_signal, std::move(cause));
   disconnect_all(process);
 }
 
@@ -291,12 +285,13 @@ void Tracker::exited(Process& process, const Exit& exit) {
 void Tracker::report_failure(const Process& process) {
   if (roster_.ending_signal != 0) {
     if (auto cause = rules::judge_exit_after(roster_.ending_signal, roster_, process)) {
-      outbox_.up.emplace_back(Fault{std::move(*cause), false});
+      outbox_.report(Fact::rank_answered_signal, std::move(*cause));
     }
     if (!process.gives_own_verdict) return;
   }
   if (auto cause = rules::judge_exit(roster_, process)) {
-    outbox_.raise(std::move(*cause), rules::exit_ends_job(process, roster_.keep_going));
+    const Fact fact = rules::fact_of_exit(process, *cause);
+    outbox_.report(fact, std::move(*cause));
   }
 }
 

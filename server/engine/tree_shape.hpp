@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <set>
 
 namespace upmi::engine {
 
@@ -19,6 +20,12 @@ struct TreeShape {
     return static_cast<int>(std::min<std::int64_t>(std::int64_t{host} * fanout + 1, hosts));
   }
   int child_count(int host) const { return first_child(host + 1) - first_child(host); }
+
+  std::set<int> self_and_children(int host) const {
+    std::set<int> all{host};
+    for (int child = first_child(host); child < first_child(host + 1); ++child) all.insert(child);
+    return all;
+  }
 
   // The child of `host` on the way to `target`, or -1 if that is not below it.
   int next_hop(int host, int target) const {

@@ -15,7 +15,7 @@ bool is_crash(const Exit& exit) {
 
 // The process that was started hides the end of the program inside it.
 bool hides_an_end(const Process& process) {
-  return process.wrapped && process.owes_finalize() && process.exit && process.exit->status() == 0;
+  return process.wrapped && process.unfinalized() && process.exit && process.exit->status() == 0;
 }
 
 // Its peers use it without PMI, and nothing else would tell them. A wrapper passes the signal on as
@@ -94,14 +94,14 @@ Cause core_dump(const Roster& roster, const Process& process, int signal) {
 
 }  // namespace
 
-//   The rank                       and exits with   Cause                  Ends the job
+//   The rank                       and exits with   Cause
 //   has finalized                  0                none
-//   has finalized libupmi          a signal         failed                 unless --keep-going
-//   has finalized                  another status   failed_after_finalize  after --exit-timeout
-//   has not                        another status   failed                 unless --keep-going
-//   is spawned, never initialised  0                deserted               yes
-//   is spawned, did not finalize   0                unfinalized            yes
-//   did not finalize               0                unfinalized            if must_finalize()
+//   has finalized libupmi          a signal         failed
+//   has finalized                  another status   failed_after_finalize
+//   has not                        another status   failed
+//   is spawned, never initialised  0                deserted
+//   is spawned, did not finalize   0                unfinalized
+//   did not finalize               0                unfinalized, if must_finalize()
 //   never initialised              0                none
 //
 // "Spawned" means here that its parent waits for it outside PMI. A rank that ran a job of its own
@@ -125,12 +125,12 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process) {
         process, CauseKind::deserted, 1,
         what + " without initialising, while the rank that spawned it waits for it");
   }
-  if (process.awaited && process.owes_finalize()) {
+  if (process.awaited && process.unfinalized()) {
     return roster.accuse(
         process, CauseKind::unfinalized, 1,
         what + " without finalizing, while the rank that spawned it may wait for it");
   }
-  if (!process.owes_finalize() || !must_finalize(roster, process)) return std::nullopt;
+  if (!process.unfinalized() || !must_finalize(roster, process)) return std::nullopt;
   if (hides_an_end(process)) {
     return roster.accuse(process, CauseKind::unfinalized, 1,
                          concat("died inside its wrapper without finalizing", wrapper_advice));
@@ -147,13 +147,12 @@ std::optional<Cause> judge_exit_after(int signal, const Roster& roster, const Pr
   return roster.accuse(process, CauseKind::failed, exit.status(), describe(exit));
 }
 
-bool exit_ends_job(const Process& process, bool keep_going) {
-  return (!process.finalized() || crashed_in_runtime(process)) && (!keep_going || process.awaited);
-}
-
-bool may_answer_warning(const Cause& failure) {
-  return failure.kind == CauseKind::unfinalized || failure.kind == CauseKind::deserted ||
-         (failure.kind == CauseKind::failed && !is_sudden_death(failure.status));
+Fact fact_of_exit(const Process& process, const Cause& failure) {
+  if (failure.kind == CauseKind::own_verdict) return Fact::inner_job_ended;
+  if (failure.kind == CauseKind::failed_after_finalize) return Fact::rank_failed_after_finalize;
+  const bool crashed = is_sudden_death(failure.status);
+  if (process.awaited) return crashed ? Fact::awaited_rank_crashed : Fact::rank_deserted;
+  return crashed ? Fact::rank_crashed : Fact::rank_exited;
 }
 
 Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,
@@ -249,25 +248,29 @@ void Evidence::tolerate(const Cause& failure) {
 }
 
 // The inquest looks into the ranks' faults, so only the first fault of another kind is kept.
-void Evidence::note_while_ending(const Cause& fault, bool all_frozen) {
+void Evidence::note_while_ending(const Cause& fault) {
   if (mishap || concerns_a_rank(fault) || fault.kind == trigger.kind) return;
   mishap = fault;
   // A host that never answered the freeze was lost before anything was killed.
-  mishap_came_first = !all_frozen && fault.kind == CauseKind::host_lost;
+  mishap_came_first = !all_hosts_froze && fault.kind == CauseKind::host_lost;
 }
 
 // The first rule that applies decides.
 Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect) {
-  auto [trigger, tolerated, inner_verdict, mishap, mishap_came_first, answer_to_signal] = evidence;
+  Cause trigger = evidence.trigger;
+  const std::optional<Cause>& tolerated = evidence.tolerated;
+  const std::optional<Cause>& mishap = evidence.mishap;
   // Ranks that handle a signal tell by their status what is to happen next, such as a requeue.
   // The ranks of a lost host have not answered.
-  if (answer_to_signal && trigger.kind == CauseKind::interrupted &&
+  if (evidence.answer_to_signal && trigger.kind == CauseKind::interrupted &&
       !(mishap && mishap->kind == CauseKind::host_lost)) {
-    trigger.status = answer_to_signal->status;
+    trigger.status = evidence.answer_to_signal->status;
   }
 
   // 1. Rank 0 has explained this very status already, so a second verdict would only confuse.
-  if (inner_verdict && inner_verdict->status == trigger.status) return *inner_verdict;
+  if (const auto& inner = evidence.inner_verdict; inner && inner->status == trigger.status) {
+    return *inner;
+  }
 
   // 2. Nothing ended the job. It still fails if a rank did, or if something was lost at the end.
   if (trigger.kind == CauseKind::none) return tolerated.value_or(mishap.value_or(trigger));
@@ -277,7 +280,7 @@ Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect) {
   if (!concerns_a_rank(trigger)) return trigger;
 
   // 4. Ranks fail on losing their peers long before a silent host counts as lost.
-  if (mishap && mishap_came_first) return *mishap;
+  if (mishap && evidence.mishap_came_first) return *mishap;
 
   // 5. Under --keep-going, the others failed for want of the rank that failed first.
   if (tolerated && tolerated->kind == CauseKind::failed) {

@@ -1,6 +1,6 @@
 // The rules of the verdict: what counts as a fault, and who takes the blame when there are several.
 //
-// These functions only decide. The tracker, the inquest, the reducer and the judge collect the
+// These functions only decide. The tracker, the inquest, the reducer and JobEnding collect the
 // facts, and act on the answers.
 #pragma once
 
@@ -19,21 +19,17 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process);
 // The same for a process that was asked to end with `signal`. To die of that signal is no failure.
 std::optional<Cause> judge_exit_after(int signal, const Roster& roster, const Process& process);
 
-// Whether such a failure ends the job, or only decides its status.
-bool exit_ends_job(const Process& process, bool keep_going);
+// The row of ending.hpp's table for a failure that judge_exit() has found.
+Fact fact_of_exit(const Process& process, const Cause& failure);
 
-// Whether this failure may be that of a rank that has saved its work after a warning signal, and
-// exited. The other ranks may then still be saving theirs.
-bool may_answer_warning(const Cause& failure);
-
-// An abort always ends the job. So does a broken protocol, for which the status is 1.
+// The cause for an abort. An abort with no code has the status 1.
 Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,
                   std::string_view message);
 
-// A living rank waits for one that has left. That ends the job.
+// A living rank waits for a rank that has left.
 Cause judge_wait(const BarrierId& barrier, const RankId& deserter);
 
-// This process waits, and so do all others. That ends the job too.
+// This process waits, and so do all others.
 Cause judge_standstill(const Roster& roster, const Process& process, const BarrierId& wait);
 
 // --- The order of blame.
@@ -87,10 +83,12 @@ struct Evidence {
   std::optional<Cause> inner_verdict;  // Rank 0 ran a job of its own, and has told its verdict.
   std::optional<Cause> mishap;         // A host or the output was lost while the job was ending.
   bool mishap_came_first = false;
+  bool all_hosts_froze = false;
   std::optional<Cause> answer_to_signal;  // The first rank's failure after a signal that ends it.
+  Whereabouts where;                      // After a time limit.
 
   void tolerate(const Cause& failure);
-  void note_while_ending(const Cause& fault, bool all_frozen);
+  void note_while_ending(const Cause& fault);
 };
 
 // By the judge: the cause of the verdict. `suspect` is the likeliest of the whole job.

@@ -1,6 +1,7 @@
 // A job as the user asked for it, and as every host is told to run it.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -57,6 +58,11 @@ struct Rules {
   // After a failure that does not end the job, and for background jobs after a success.
   std::optional<Duration> exit_timeout;
   bool in_scheduler_job = false;
+
+  // How long ranks have to exit after a SIGTERM that was passed on to them.
+  std::optional<Duration> time_after_sigterm() const {
+    return kill_after ? std::max(*kill_after, grace) : kill_after;
+  }
 };
 
 struct PortRange {

@@ -59,7 +59,7 @@ Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {
   hooks.conclude = [this](Verdict verdict) { verdict_ = std::move(verdict); };
   hooks.ranks_gone = [this] { check_patience(); };
   hooks.hurried = [this] { hurry(); };
-  hooks.tell_where = [this](engine::Tell tell) {
+  hooks.tell_where = [this](engine::TellWhere tell) {
     replies_.extract(tell.serial).mapped()(std::move(tell.where));
   };
   return hooks;
@@ -83,7 +83,7 @@ void Root::ask_where(View view, std::function<void(WhereAnswer)> reply) {
 void Root::console_changed() {
   // If the job is ending anyway, ranks that are cleaning up may go on without their output.
   if (const auto loss = console_.loss(); loss && !leaving_) {
-    supervisor_.tell([&](engine::Engine& engine) { engine.lose_output(*loss); });
+    supervisor_.report(engine::Fact::output_lost, *loss);
   }
   remote_.console_has_room();
   supervisor_.output_has_room();
@@ -103,7 +103,7 @@ void Root::front_lost() {
                     concat("the launcher on ", printable(host), " was killed"), host};
   leave(cause);
   hurry();
-  supervisor_.fail(cause);
+  supervisor_.report(engine::Fact::launcher_failed, cause);
 }
 
 void Root::leave(Cause why) {

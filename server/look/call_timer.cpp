@@ -13,7 +13,7 @@ namespace upmi::look {
 namespace {
 
 using namespace std::chrono_literals;
-using engine::Findings;
+using engine::CallTimes;
 using Kind = Call::Kind;
 
 // Polling touches the same few pages again and again. A transfer goes on to others.
@@ -77,14 +77,14 @@ bool is_idle(const Thread& thread, const Call& call, bool passive) {
 
 }  // namespace
 
-Findings CallTimer::update(Sampler& sampler, const Occasion& occasion) {
+CallTimes CallTimer::update(Sampler& sampler, const Occasion& occasion) {
   const Deadline moment = now();
   // If upmi was suspended together with the ranks, that time is not theirs.
   const Duration step =
       std::min(std::chrono::duration_cast<Duration>(moment - last_look_.value_or(moment)),
                2 * occasion.timing.pause);
 
-  Findings findings{.obstacle = sampler.obstacle};
+  CallTimes calls{.obstacle = sampler.obstacle};
   bool at_work = sampler.obstacle.has_value();
   std::map<int, std::uint64_t> sleeps;
   for (const Thread& thread : sampler.threads) {
@@ -94,12 +94,12 @@ Findings CallTimer::update(Sampler& sampler, const Occasion& occasion) {
                          thread.activity == Activity::sleeping ||
                          thread.activity == Activity::in_io;
     if (can_act && is_timed(call, occasion.in_barrier) && !sampler.obstacle) {
-      at_work |= !follow(sampler, thread, call, occasion, step, findings);
+      at_work |= !follow(sampler, thread, call, occasion, step, calls);
       at_work |= !only_waits_in(thread, call);
-      findings.any_awaits_peer |= call.kind == Kind::with_peers;
+      calls.any_awaits_peer |= call.kind == Kind::with_peers;
     } else {
       at_work |= calls_.erase(thread.id.tid) > 0;
-      at_work |= !is_idle(thread, call, occasion.passive) && !sleeps_on(sampler, thread, findings);
+      at_work |= !is_idle(thread, call, occasion.passive) && !sleeps_on(sampler, thread, calls);
     }
   }
   at_work |=
@@ -110,38 +110,38 @@ Findings CallTimer::update(Sampler& sampler, const Occasion& occasion) {
 
   if (at_work || !occasion.timing.thorough) traffic_.reset();
   if (at_work) {
-    findings.at_work = occasion.rank;
+    calls.at_work = occasion.rank;
   } else {
-    findings.still_for = Duration{};
+    calls.still_for = Duration{};
   }
   try {
     const bool is_thorough = !at_work && occasion.timing.thorough;
-    const bool is_still = is_thorough && !moves_data(sampler.pid()) && !findings.any_unconfirmed;
+    const bool is_still = is_thorough && !moves_data(sampler.pid()) && !calls.any_unconfirmed;
     still_for_ = is_still ? still_for_ + step : Duration{};
     if (is_thorough && !is_still) note_times(sampler);
-    if (is_still && has_had_its_turns(sampler)) findings.still_for = still_for_;
+    if (is_still && has_had_its_turns(sampler)) calls.still_for = still_for_;
   } catch (const SystemError& error) {
     traffic_.reset();
-    if (!is_passing(error)) findings.obstacle = {error.what()};
+    if (!is_passing(error)) calls.obstacle = {error.what()};
   }
-  return findings;
+  return calls;
 }
 
 bool CallTimer::follow(Sampler& sampler, const Thread& thread, const Call& call,
-                       const Occasion& occasion, Duration step, Findings& findings) {
+                       const Occasion& occasion, Duration step, CallTimes& calls) {
   const Stack::Entry& caller = thread.stack.entries[call.caller];
   const ReturnPoint return_to{caller.program_counter, caller.stack_pointer};
   const auto [entry, is_new] = calls_.try_emplace(thread.id.tid);
   Timed& timed = entry->second;
   if (!is_new && timed.return_to == return_to && !timed.breakpoint->may_have_fired()) {
     timed.age = timed.age ? *timed.age + step : Duration{};
-    findings.any_unconfirmed |= timed.age == Duration{};
-    findings.add({.longest = {{*timed.age, occasion.rank, occasion.host, call.name}}});
+    calls.any_unconfirmed |= timed.age == Duration{};
+    calls.add({.longest = {{*timed.age, occasion.rank, occasion.host, call.name}}});
     return true;
   }
 
   timed = {return_to};
-  findings.any_unconfirmed = true;
+  calls.any_unconfirmed = true;
   try {
     const auto tracer = occasion.may_stay_attached ? sampler.tracer_of(thread.id.tid) : nullptr;
     timed.breakpoint =
@@ -150,7 +150,7 @@ bool CallTimer::follow(Sampler& sampler, const Thread& thread, const Call& call,
   } catch (const SystemError& error) {
     calls_.erase(entry);
     if (occasion.may_stay_attached && !is_passing(error)) {
-      findings.obstacle = {error.what()};
+      calls.obstacle = {error.what()};
     }
     return false;
   }
@@ -158,7 +158,7 @@ bool CallTimer::follow(Sampler& sampler, const Thread& thread, const Call& call,
 
 // Whether a thread of the program has slept since the last look, and only another of its process
 // can wake it: in pthread_join, in an OpenMP barrier, or waiting for work.
-bool CallTimer::sleeps_on(const Sampler& sampler, const Thread& thread, Findings& findings) const {
+bool CallTimer::sleeps_on(const Sampler& sampler, const Thread& thread, CallTimes& calls) const {
   if (thread.activity != Activity::sleeping || !thread.halt || !thread.halt->awaits_wakeup() ||
       std::ranges::any_of(thread.stack.entries, is_gpu_driver, &Stack::Entry::frame)) {
     return false;
@@ -171,7 +171,7 @@ bool CallTimer::sleeps_on(const Sampler& sampler, const Thread& thread, Findings
   // So can a handler, and /proc does not show whether an alarm is set.
   if (process::ThreadStatus::of(thread.id).catches(SIGALRM)) return false;
   const auto before = sleeps_.find(thread.id.tid);
-  findings.any_unconfirmed |= before == sleeps_.end();
+  calls.any_unconfirmed |= before == sleeps_.end();
   return before == sleeps_.end() || before->second == thread.sleeps;
 }
 

@@ -18,7 +18,7 @@ namespace upmi::look {
 class CallTimer {
  public:
   struct Occasion {
-    engine::Look::Timing timing;
+    engine::StackQuery::Timing timing;
     RankId rank;
     std::string host;
     bool in_barrier = false;
@@ -28,7 +28,7 @@ class CallTimer {
   };
 
   // After the threads' stacks are known.
-  engine::Findings update(Sampler& sampler, const Occasion& occasion);
+  engine::CallTimes update(Sampler& sampler, const Occasion& occasion);
 
  private:
   struct Timed {
@@ -40,8 +40,8 @@ class CallTimer {
 
   // Returns whether the thread has not moved on since the last look.
   bool follow(Sampler& sampler, const Thread& thread, const Call& call, const Occasion& occasion,
-              Duration step, engine::Findings& findings);
-  bool sleeps_on(const Sampler& sampler, const Thread& thread, engine::Findings& findings) const;
+              Duration step, engine::CallTimes& calls);
+  bool sleeps_on(const Sampler& sampler, const Thread& thread, engine::CallTimes& calls) const;
   // These three throw SystemError if the kernel does not tell.
   bool moves_data(int pid);
   bool has_had_its_turns(const Sampler& sampler) const;

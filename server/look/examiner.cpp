@@ -36,7 +36,7 @@ bool only_wraps(int pid) try {
 }
 
 // The one that speaks PMI, or else the one that the rank's wrappers are waiting for.
-int program_of(const engine::LookAt::Subject& rank) {
+int program_of(const engine::SampleStacks::Subject& rank) {
   if (rank.speaker == rank.pid) return rank.pid;
   if (rank.speaker != 0 && process::descends_from(rank.speaker, getpid())) return rank.speaker;
   int pid = rank.pid;
@@ -66,10 +66,10 @@ struct Examiner::Subject {
     if (kill(pid, 0) == 0) sampler->obstacle = {"/proc does not show it; mount one that does"};
   }
 
-  engine::LookAt::Subject rank;
+  engine::SampleStacks::Subject rank;
   std::unique_ptr<Sampler> sampler;
   CallTimer timer;
-  engine::Findings findings;
+  engine::CallTimes calls;
 };
 
 Examiner::Subjects Examiner::for_each(const Subjects& subjects, std::function<void(Subject&)> work,
@@ -92,18 +92,18 @@ Examiner::Subjects Examiner::for_each(const Subjects& subjects, std::function<vo
   return done;
 }
 
-Examiner::Subjects Examiner::choose(const engine::LookAt& order) {
+Examiner::Subjects Examiner::choose(const engine::SampleStacks& order) {
   std::erase_if(abandoned_, [](const auto& each) { return each.second.expired(); });
   std::map<RankId, std::shared_ptr<Subject>> chosen;
   Subjects subjects;
-  for (const engine::LookAt::Subject& rank : order.subjects) {
+  for (const engine::SampleStacks::Subject& rank : order.subjects) {
     if (abandoned_.contains(rank.rank)) continue;
     auto known = subjects_.extract(rank.rank);
     subjects.push_back(known ? std::move(known.mapped()) : std::make_shared<Subject>());
     subjects.back()->rank = rank;
     chosen.emplace(rank.rank, subjects.back());
   }
-  if (!order.look.timing) chosen.merge(subjects_);
+  if (!order.query.timing) chosen.merge(subjects_);
   subjects_ = std::move(chosen);
   return subjects;
 }
@@ -114,14 +114,14 @@ void Examiner::let_go() {
   }
 }
 
-engine::Sighting Examiner::look(const engine::LookAt& order) {
-  const engine::Look& look = order.look;
+engine::StackReport Examiner::look(const engine::SampleStacks& order) {
+  const engine::StackQuery& look = order.query;
   const Deadline began = now();
   helper_.check_on_it();
-  const Deadline deadline = began + engine::limits::look;
+  const Deadline deadline = began + engine::limits::sampling;
   const bool is_crowded = std::ssize(order.subjects) > crowd_per_cpu * usable_cpus();
   const auto sampling = is_crowded         ? sampling_in_crowd
-                        : look.before_kill ? sampling_before_kill
+                        : look.for_verdict ? sampling_before_kill
                                            : usual_sampling;
   std::string trouble;
   const Subjects seen = take_stacks(
@@ -129,25 +129,25 @@ engine::Sighting Examiner::look(const engine::LookAt& order) {
       trouble);
   if (is_crowded) held_ = seen;
 
-  engine::LookAt missed = order;
+  engine::SampleStacks missed = order;
   std::erase_if(missed.subjects, [&](const auto& each) { return subjects_.contains(each.rank); });
-  engine::Sighting sighting = missed.unanswered(host_);
+  engine::StackReport report = missed.unanswered(host_);
   if (look.timing) {
-    sighting.findings.add(time_calls(seen, look, deadline));
+    report.calls.add(time_calls(seen, look, deadline));
     if (const auto why = seen.empty() ? std::nullopt : Helper::why_missing()) {
-      sighting.findings.obstacle = {concat("on ", host_, ", ", *why), true};
+      report.calls.obstacle = {concat("on ", host_, ", ", *why), true};
     }
   } else {
-    sighting.where.add(list_places(seen, look.view, deadline));
+    report.where.add(list_places(seen, look.view, deadline));
     if (!trouble.empty())
-      sighting.where.note({"stacks", concat("no stacks on ", host_, ": ", trouble)});
+      report.where.note({"stacks", concat("no stacks on ", host_, ": ", trouble)});
   }
   // Whoever asks for pids is about to attach a debugger, which our breakpoints may keep out.
   if (look.view.one_by_one) {
     debuggers_welcome_until_ = now() + time_to_attach_debugger;
     for (const auto& subject : seen) subject->sampler->detach();
   }
-  return sighting;
+  return report;
 }
 
 Examiner::Subjects Examiner::take_stacks(Subjects subjects, const Schedule& schedule,
@@ -208,8 +208,8 @@ void Examiner::unwind(const Subjects& subjects, Deadline deadline) {
   }
 }
 
-engine::Findings Examiner::time_calls(const Subjects& subjects, const engine::Look& look,
-                                      Deadline deadline) {
+engine::CallTimes Examiner::time_calls(const Subjects& subjects, const engine::StackQuery& look,
+                                       Deadline deadline) {
   const CallTimer::Occasion common{
       .timing = look.timing.value(),
       .host = host_,
@@ -220,19 +220,19 @@ engine::Findings Examiner::time_calls(const Subjects& subjects, const engine::Lo
     CallTimer::Occasion occasion = common;
     occasion.rank = subject.rank.rank;
     occasion.in_barrier = !subject.rank.wait.empty();
-    subject.findings = subject.timer.update(*subject.sampler, occasion);
+    subject.calls = subject.timer.update(*subject.sampler, occasion);
   };
   for_each(subjects, update, deadline);
-  engine::Findings all;
+  engine::CallTimes all;
   for (const auto& subject : subjects) {
     if (!subjects_.contains(subject->rank.rank)) {
       all.add({.at_work = subject->rank.rank});
       continue;
     }
-    if (auto& obstacle = subject->findings.obstacle) {
+    if (auto& obstacle = subject->calls.obstacle) {
       obstacle->text = concat(name_of(subject->rank.rank), ": ", obstacle->text);
     }
-    all.add(std::move(subject->findings));
+    all.add(std::move(subject->calls));
   }
   return all;
 }
@@ -288,7 +288,8 @@ Whereabouts Examiner::locate(Whereabouts where, Deadline asked_at) try {
     question.frames.insert(question.frames.end(), place.frames.begin(), place.frames.end());
   }
   const std::size_t count = question.frames.size();
-  FindLines::Answer found = helper_.ask(std::move(question), asked_at + engine::limits::locate);
+  FindLines::Answer found =
+      helper_.ask(std::move(question), asked_at + engine::limits::finding_lines);
   found.resize(count);
   auto next = found.begin();
   for (Place& place : where.places) {

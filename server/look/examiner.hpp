@@ -15,7 +15,7 @@ class Examiner {
   Examiner(std::string host_name, std::atomic<int>& helper_pid)
       : host_(std::move(host_name)), helper_(helper_pid) {}
 
-  engine::Sighting look(const engine::LookAt& order);
+  engine::StackReport look(const engine::SampleStacks& order);
   // After each look, once its sighting is on its way.
   void let_go();
   Whereabouts locate(Whereabouts where, Deadline asked_at);
@@ -35,12 +35,12 @@ class Examiner {
   // As side_by_side(). Returns those that are done, and abandons the others.
   Subjects for_each(const Subjects& subjects, std::function<void(Subject&)> work,
                     Deadline deadline);
-  Subjects choose(const engine::LookAt& order);
+  Subjects choose(const engine::SampleStacks& order);
   // Returns those that have answered. Leaves `trouble` if their stacks could not be made.
   Subjects take_stacks(Subjects subjects, const Schedule& schedule, std::string& trouble);
   void unwind(const Subjects& subjects, Deadline deadline);
-  engine::Findings time_calls(const Subjects& subjects, const engine::Look& look,
-                              Deadline deadline);
+  engine::CallTimes time_calls(const Subjects& subjects, const engine::StackQuery& look,
+                               Deadline deadline);
   Whereabouts list_places(const Subjects& subjects, const View& view, Deadline deadline);
   std::map<int, PythonStacks> ask_python(const Subjects& subjects, Deadline deadline);
   std::string name_of(const RankId& rank) const;

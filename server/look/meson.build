@@ -11,7 +11,7 @@ look_lib = static_library(
     'cut_transfer.cpp',
     'examiner.cpp',
     'helper.cpp',
-    'looker.cpp',
+    'stack_sampler.cpp',
     'perf_sample.cpp',
     'places.cpp',
     'sampler.cpp',

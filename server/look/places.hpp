@@ -8,7 +8,8 @@ namespace upmi::look {
 
 bool runs_python(const std::vector<Thread>& threads);
 
-// Each is a copy of `rank`, filled in. `wait` is as in LookAt, and stands in for a missing stack.
+// Each is a copy of `rank`, filled in. `wait` is as in SampleStacks, and stands in for a missing
+// stack.
 std::vector<Place> places_of(const Place& rank, const std::vector<Thread>& threads,
                              const PythonStacks& python, const View& view, const std::string& wait);
 

@@ -15,7 +15,7 @@
 
 namespace upmi::look {
 
-using Obstacle = engine::Findings::Obstacle;
+using Obstacle = engine::CallTimes::Obstacle;
 
 struct Thread {
   process::ThreadId id;

@@ -115,7 +115,7 @@ void Collectives::enter_waiting_calls(Connection& from) {
   for (auto call = from.calls.begin(); call != from.calls.end(); ++call) {
     const auto is_alike = [&](const Call& earlier) { return earlier.wanted == call->wanted; };
     if (call->entered || std::any_of(from.calls.begin(), call, is_alike)) continue;
-    const auto barrier = engine_.pmix_enter(from.process, call->wanted, call->timeout);
+    const auto barrier = engine_.pmix().enter(from.process, call->wanted, call->timeout);
     if (!barrier) return;
     call->entered = true;
     Open& open = open_[*barrier];
@@ -151,7 +151,7 @@ void Collectives::pass_on(const BarrierId& barrier, Open& open) {
 void Collectives::collect(const BarrierId& barrier) {
   const auto open = open_.find(barrier);
   if (open == open_.end()) return;
-  if (!open->second.moves_data) return engine_.pmix_collected(barrier, "");
+  if (!open->second.moves_data) return engine_.pmix().collected(barrier, "");
   collecting_.push_back(barrier);
   collect_next();
 }
@@ -170,7 +170,7 @@ void Collectives::end_collection(std::string data) {
   if (open_.at(barrier).timed_out) {
     release({.barrier = barrier, .timed_out = true});
   } else {
-    engine_.pmix_collected(barrier, std::move(data));
+    engine_.pmix().collected(barrier, std::move(data));
   }
   collect_next();
 }

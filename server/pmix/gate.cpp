@@ -97,7 +97,7 @@ void Gate::serve_upstream(Connection& connection) {
     if (connection.commits.erase(wire::tag_of(message)) > 0) {
       connection.library->committed.add(connection.rank);
       connection.library->replies.note_commit();
-      if (connection.in_session) engine_.pmix_committed(connection.process);
+      if (connection.in_session) engine_.pmix().committed(connection.process);
     }
     if (questions_.take_reply(connection, message)) continue;
     connection.client.send(std::string(message));
@@ -144,7 +144,7 @@ void Gate::serve_library(Library& library) {
             },
             [&](Fetched& fetched) {
               if (fetching_.erase({fetched.answer.host, fetched.answer.ticket}) == 0) return;
-              engine_.pmix_fetched(std::move(fetched.answer));
+              engine_.pmix().fetched(std::move(fetched.answer));
             },
             [&](Unserved& unserved) {
               engine_.remark({"PMIx " + unserved.what,
@@ -183,7 +183,7 @@ void Gate::fetch(const engine::Request& request) {
   const auto& read = std::get<engine::Read>(request.question);
   Library* library = libraries_.find(read.generation);
   if (library == nullptr || !library->committed.contains(read.owner)) {
-    return engine_.pmix_fetched(request.answer(engine::Outcome::not_found));
+    return engine_.pmix().fetched(request.answer(engine::Outcome::not_found));
   }
   fetching_[{request.host, request.ticket}] = library;
   library->send(Fetch{read.owner, request.host, request.ticket});
@@ -241,7 +241,8 @@ void Gate::stop() {
 
 void Gate::fail(std::string_view what) {
   const std::string& host = engine_.roster().host_name;
-  engine_.fail({CauseKind::launcher_failed, 1, concat("on ", printable(host), ": ", what), host});
+  engine_.report(engine::Fact::launcher_failed,
+                 {CauseKind::launcher_failed, 1, concat("on ", printable(host), ": ", what), host});
 }
 
 }  // namespace upmi::pmix

@@ -55,7 +55,7 @@ bool Gate::read_client(Connection& connection) {
 
 void Gate::reject(Connection& connection, std::string_view what) {
   connection.muted = true;
-  if (connection.in_session) return engine_.pmix_rejected(connection.process, what);
+  if (connection.in_session) return engine_.pmix().rejected(connection.process, what);
   connection.client.close();
 }
 
@@ -78,7 +78,7 @@ void Gate::greet(Connection& connection, std::string_view message) {
   // The end of the rank's last program may still be unread.
   read_all(process->index);
   const int speaker = speaker_of(*process, connection.clients_socket);
-  if (sessions_.contains(process->index) || engine_.is_helper(process->index, speaker)) {
+  if (sessions_.contains(process->index) || engine_.pmix().is_helper(process->index, speaker)) {
     engine_.remark(
         {"PMIx helper", concat(describe(process->id), " on ", printable(engine_.roster().host_name),
                                ' ', engine::helper_refusal(speaker, "PMIx"))});
@@ -87,7 +87,7 @@ void Gate::greet(Connection& connection, std::string_view message) {
   connection.version = handshake->version;
   if (!handshake->packing) {
     connection.muted = true;
-    return engine_.pmix_rejected(
+    return engine_.pmix().rejected(
         process->index, concat("has libpmix ", printable(handshake->version, 64),
                                ", and packs its messages in a way that upmi does not know; use "
                                "version 2.1 or later, and leave its PMIX_ variables as they are"));
@@ -98,7 +98,7 @@ void Gate::greet(Connection& connection, std::string_view message) {
 
 void Gate::admit(Connection& connection, const engine::Process& process, int speaker,
                  std::string_view message) {
-  engine_.pmix_connected(process.index, speaker);
+  engine_.pmix().connected(process.index, speaker);
   // The job is ending, and the program only has to wait for that.
   connection.muted = !process.on(Protocol::pmix).open();
   if (connection.muted) return;
@@ -129,19 +129,19 @@ void Gate::take_request(Connection& connection, std::string_view message) {
   switch (request->kind) {
     case abort:
       // Open MPI 4 says "N/A" where Open MPI 5 says nothing.
-      engine_.pmix_aborted(connection.process, request->code,
-                           request->text == "N/A" ? "" : request->text);
+      engine_.pmix().aborted(connection.process, request->code,
+                             request->text == "N/A" ? "" : request->text);
       return connection.reply(message, wire::Status::success);
     case commit:
       // Each key that libupmi puts begins like this.
       if (contains_any(message, {"upmi1."})) {
-        engine_.pmix_serves_runtime(connection.process, contains_any(message, {own_verdict_key}));
+        engine_.pmix().serves_runtime(connection.process, contains_any(message, {own_verdict_key}));
       }
       connection.commits.insert(wire::tag_of(message));
       return connection.pass_on(std::string(message));
     case finalize:
       leave_session(connection);
-      engine_.pmix_finalized(connection.process);
+      engine_.pmix().finalized(connection.process);
       return connection.pass_on(std::string(message));
     case get:
       return questions_.get(connection, message, *request);

@@ -51,7 +51,7 @@ void Questions::await_commit(Connection& reader, std::uint32_t tag) {
   if (left.timeout)
     *left.timeout = std::max(*left.timeout - (io::monotonic_now() - get.since), Duration{1});
   const engine::Read wanted{get.owner, reader.generation, false, get.commits_seen};
-  open_[engine_.pmix_ask(reader.process, wanted, left)] = {reader.library, 0, reader.number, tag};
+  open_[engine_.pmix().ask(reader.process, wanted, left)] = {reader.library, 0, reader.number, tag};
 }
 
 bool Questions::take_reply(Connection& to, std::string_view reply) {
@@ -93,7 +93,7 @@ void Questions::ask(Library& library, Asked asked) {
   }
   if (asker == nullptr) return library.send(engine::Answer{0, asked.call, Outcome::not_found});
   const auto ticket =
-      engine_.pmix_ask(asker->index, std::move(asked.question), Patience::of(asked.timeout));
+      engine_.pmix().ask(asker->index, std::move(asked.question), Patience::of(asked.timeout));
   open_[ticket] = {&library, asked.call};
 }
 

@@ -14,7 +14,7 @@ class LinuxPlatform : public engine::Platform {
   bool is_blocked(int pid, const BarrierId& wait, bool crossed) override;
   bool is_started_by(int pid, int parent, int rank_pid) override;
   std::optional<std::string> topology_file() override;
-  bool can_look() const override { return true; }
+  bool can_sample_stacks() const override { return true; }
 
   // Is made when it is first needed, and removed with the platform. Throws SystemError.
   const std::string& scratch_folder();

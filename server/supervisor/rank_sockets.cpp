@@ -87,7 +87,8 @@ void RankSockets::accept_some() {
     if (rank == nullptr || !rank->running()) continue;
     if (got.attached.empty() && got.lost_attached) {
       const SystemError error(concat("take a connection from ", describe(rank->id)), EMFILE);
-      engine_.fail({CauseKind::launcher_failed, 1, explain(error), engine_.roster().host_name});
+      engine_.report(engine::Fact::launcher_failed,
+                     {CauseKind::launcher_failed, 1, explain(error), engine_.roster().host_name});
     }
     const int maker = got.attached.size() == 1 ? maker_of(got.attached.front().get()) : 0;
     if (maker == 0) continue;

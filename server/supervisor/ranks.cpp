@@ -123,7 +123,7 @@ void Ranks::find_dying() {
   find_dumpers();
   for (const auto& [pid, id] : running_) {
     if (const auto dumper = dumpers_.find(pid); dumper != dumpers_.end()) {
-      engine_.found_dying(id, dumper->second.signal);
+      engine_.ending().found_dying(id, dumper->second.signal);
       continue;
     }
     const bool dying = process::is_dying(pid);
@@ -132,7 +132,7 @@ void Ranks::find_dying() {
     const bool pmix_ends = !dying && pmix.open() && pmix.speaker != 0 && pmix.speaker != pid &&
                            process::is_dying(pmix.speaker);
     if (dying || pmi_ends || pmix_ends) read_all(id);
-    if (dying) engine_.found_dying(id);
+    if (dying) engine_.ending().found_dying(id);
     if (pmi_ends) streams_.sockets.hang_up_speaker(id);
     if (pmix_ends && pmix.open()) engine_.hang_up({id, Protocol::pmix});
   }
@@ -181,7 +181,7 @@ Duration Ranks::time_for_survivor(const Exit& exit) const {
 bool Ranks::lingers(ProcessId id, const Lingering& rank) {
   // A wrapper often dies before the program in it has saved its work.
   if (is_cleaning_up_after_signal()) return !was_asked_to_end_ || sender_.any_left_of(id);
-  if (engine_.phase() != engine::HostPhase::running) return false;
+  if (!engine_.ending().is_running()) return false;
   const Duration waited = io::monotonic_now() - rank.since;
   if (rank.survivor != 0)
     return waited < time_for_survivor(rank.exit) && process::is_running_or_unreaped(rank.survivor);

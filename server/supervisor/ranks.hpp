@@ -68,7 +68,7 @@ class Ranks {
   void read_all(engine::ProcessId id);
   bool lingers(engine::ProcessId id, const Lingering& rank);
   bool is_cleaning_up_after_signal() const {
-    return engine_.phase() == engine::HostPhase::winding_down || engine_.in_grace();
+    return engine_.ending().is_winding_down() || engine_.ending().in_grace();
   }
   SignalSender::Recipient recipient(engine::ProcessId id, bool is_running) const;
   std::vector<SignalSender::Recipient> recipients() const;

@@ -58,7 +58,7 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
                         std::bind_front(&Supervisor::is_own_helper, this)}),
       thread_watch_(loop, job, engine_.roster(),
                     [this](const Remark& remark) {
-                      if (engine_.phase() == engine::HostPhase::running)
+                      if (engine_.ending().is_running())
                         tell([&](Engine& engine) { engine.remark(remark); });
                     }),
       starting_(loop, [this] { tell([this](Engine&) { start_some(); }); }),
@@ -101,7 +101,7 @@ void Supervisor::act() {
     std::visit([this](auto& each) { carry_out(each); }, *action);
   }
   acting_ = false;
-  if (engine_.phase() != engine::HostPhase::running) starting_.stop();
+  if (!engine_.ending().is_running()) starting_.stop();
   // A timer that is early does no harm, so a stream of barriers need not move it.
   const engine::Time due = engine_.deadline().value_or(engine::never);
   if (due < armed_for_) {
@@ -125,7 +125,7 @@ void Supervisor::queue_namespace(int nspace) try {
 }
 
 void Supervisor::start_some() {
-  if (engine_.phase() != engine::HostPhase::running) return;
+  if (!engine_.ending().is_running()) return;
   if (!prepared_) return queue_namespace(0);
   const std::optional<int> nspace = queue_.next();
   if (!nspace) {
@@ -145,11 +145,12 @@ void Supervisor::give_up(int nspace, const std::exception& error) {
   std::string why = explain(error);
   if (setup_.tree.hosts > 1) why = concat("on ", printable(setup_.host_name), ": ", why);
   if (nspace != 0) return engine_.launched(nspace, why);
-  engine_.fail({CauseKind::not_started, status_of(error), why, setup_.host_name});
+  engine_.report(engine::Fact::start_failed,
+                 {CauseKind::not_started, status_of(error), why, setup_.host_name});
 }
 
 void Supervisor::go_on_starting() {
-  if (!suspended_ && engine_.phase() == engine::HostPhase::running) starting_.start();
+  if (!suspended_ && engine_.ending().is_running()) starting_.start();
 }
 
 void Supervisor::await_file(const std::string& path) {
@@ -165,8 +166,8 @@ void Supervisor::signalled(int signal, SignalRoute route) {
   tell([&](Engine& engine) { engine.signalled(signal, route); });
 }
 
-void Supervisor::fail(const Cause& cause) {
-  tell([&](Engine& engine) { engine.fail(cause); });
+void Supervisor::report(engine::Fact fact, const Cause& cause) {
+  tell([&](Engine& engine) { engine.report(fact, cause); });
 }
 
 void Supervisor::reap() {
@@ -197,7 +198,7 @@ void Supervisor::check_stragglers() {
     const bool remains = awaited_background_ == engine::Respite::after_success
                              ? has_background_job(io::monotonic_now() - awaiting_background_since_)
                              : ranks_.any_stray_is_ending();
-    if (!remains) engine_.idle(std::exchange(awaited_background_, std::nullopt).value());
+    if (!remains) engine_.ending().idle(std::exchange(awaited_background_, std::nullopt).value());
   }
   if (any_lingers || awaited_background_) stragglers_.start(straggler_interval);
 }
@@ -220,7 +221,7 @@ bool Supervisor::has_background_job(Duration waited) {
 }
 
 bool Supervisor::is_own_helper(int pid) {
-  return (looker_ && looker_->helper_pid() == pid) ||
+  return (sampler_ && sampler_->helper_pid() == pid) ||
          (queue_.gate() != nullptr && queue_.gate()->has_started(pid));
 }
 
@@ -242,7 +243,7 @@ void Supervisor::carry_out(const engine::ReleasePmix& release) {
 
 void Supervisor::carry_out(const engine::FetchData& fetch) {
   if (queue_.gate() != nullptr) return queue_.gate()->fetch(fetch.request);
-  engine_.pmix_fetched(fetch.request.answer(engine::Outcome::not_found));
+  engine_.pmix().fetched(fetch.request.answer(engine::Outcome::not_found));
 }
 
 void Supervisor::carry_out(const engine::Disown& disown) {
@@ -271,7 +272,7 @@ void Supervisor::carry_out(const engine::Inspect& /*inspect*/) {
   }
   collect_exits();
   ranks_.find_dying();
-  engine_.inspected();
+  engine_.ending().inspected();
 }
 
 void Supervisor::carry_out(const engine::Terminate& terminate) {
@@ -283,7 +284,8 @@ void Supervisor::carry_out(const engine::Kill& kill) {
   sockets_.stop();
   segments_.note_those_in_use();
   if (!killing_since_) killing_since_ = io::monotonic_now();
-  if (io::monotonic_now() - *killing_since_ >= limits::core_dump) ranks_.stop_sparing();
+  if (engine_.ending().is_hurried() || io::monotonic_now() - *killing_since_ >= limits::core_dump)
+    ranks_.stop_sparing();
   ranks_.kill(kill.spared);
   // A rank that is spared, because its wrapper has closed PMI_FD, can say so once it is refused.
   const auto is_outside = [&](engine::ProcessId id) { return !engine_.process(id).init_at; };
@@ -322,6 +324,7 @@ void Supervisor::check_unkillable() {
 void Supervisor::carry_out(const engine::CleanUp& clean_up) {
   unkillable_.stop();
   dumpers_.stop();
+  if (engine_.ending().is_hurried()) aftermath_.hurry();
   if (awaited_background_ == engine::Respite::after_success) awaited_background_.reset();
   if (queue_.gate() != nullptr) queue_.gate()->stop();
   // A host without ranks may have other children: its ssh logins.
@@ -333,34 +336,34 @@ void Supervisor::carry_out(const engine::CleanUp& clean_up) {
 }
 
 void Supervisor::cleaned_up(std::vector<std::string> remarks) {
-  engine_.cleaned_up(std::move(remarks));
+  engine_.ending().cleaned_up(std::move(remarks));
   hooks_.ranks_gone();
   aftermath_.drain_output();
 }
 
-look::Looker* Supervisor::looker() try {
-  if (looker_) return &*looker_;
-  const auto looked = [this](engine::Sighting sighting) {
-    tell([&](Engine& engine) { engine.looked(std::move(sighting)); });
+look::StackSampler* Supervisor::looker() try {
+  if (sampler_) return &*sampler_;
+  const auto looked = [this](engine::StackReport report) {
+    tell([&](Engine& engine) { engine.stacks().sampled(std::move(report)); });
   };
   const auto located = [this](std::uint32_t serial, Whereabouts where) {
-    tell([&](Engine& engine) { engine.located(serial, std::move(where)); });
+    tell([&](Engine& engine) { engine.stacks().lines_found(serial, std::move(where)); });
   };
-  return &looker_.emplace(loop_, setup_.host_name, look::Looker::Hooks{looked, located});
+  return &sampler_.emplace(loop_, setup_.host_name, look::StackSampler::Hooks{looked, located});
 } catch (const std::runtime_error&) {
   return nullptr;
 }
 
 // Most hosts of most jobs never have a rank to look at.
-void Supervisor::carry_out(engine::LookAt& order) {
-  if (order.subjects.empty() && !looker_) return engine_.looked({order.look.serial});
-  if (look::Looker* own = looker()) return own->carry_out(std::move(order));
-  engine_.looked(order.unanswered(setup_.host_name));
+void Supervisor::carry_out(engine::SampleStacks& order) {
+  if (order.subjects.empty() && !sampler_) return engine_.stacks().sampled({order.query.serial});
+  if (look::StackSampler* own = looker()) return own->carry_out(std::move(order));
+  engine_.stacks().sampled(order.unanswered(setup_.host_name));
 }
 
-void Supervisor::carry_out(engine::Locate& order) {
-  if (look::Looker* own = looker()) return own->carry_out(std::move(order));
-  engine_.located(order.serial, std::move(order.where));
+void Supervisor::carry_out(engine::FindLines& order) {
+  if (look::StackSampler* own = looker()) return own->carry_out(std::move(order));
+  engine_.stacks().lines_found(order.serial, std::move(order.where));
 }
 
 // A trace or a log cannot wait for a reader that has stalled, and must not pile up either.

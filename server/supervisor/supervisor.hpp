@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "server/engine/engine.hpp"
-#include "server/look/looker.hpp"
+#include "server/look/stack_sampler.hpp"
 #include "server/mpi/segments.hpp"
 #include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/linux_platform.hpp"
@@ -35,7 +35,7 @@ class Supervisor {
     std::function<void(Verdict)> conclude;
     std::function<void()> ranks_gone = [] {};
     std::function<void()> hurried = [] {};
-    std::function<void(engine::Tell)> tell_where;
+    std::function<void(engine::TellWhere)> tell_where;
     std::function<void(engine::Up)> to_parent;
     std::function<void(engine::ToChildren)> to_children;
     std::function<void(int pid, const Exit&)> other_child_exited;
@@ -53,13 +53,15 @@ class Supervisor {
   }
 
   void signalled(int signal, SignalRoute route);
-  void fail(const Cause& cause);
+  void report(engine::Fact fact, const Cause& cause);
   void reap();
   void output_has_room();
   const engine::Roster& roster() const { return engine_.roster(); }
-  bool ranks_gone() const { return engine_.phase() == engine::HostPhase::done; }
+  bool ranks_gone() const { return engine_.ending().phase() >= engine::HostPhase::reporting; }
   // Whether the ranks are gone, and the sink has all that they wrote.
-  bool output_passed_on() const { return aftermath_.output_passed_on(); }
+  bool output_passed_on() const {
+    return engine_.ending().phase() == engine::HostPhase::done && aftermath_.output_passed_on();
+  }
 
  private:
   output::PatternFacts pattern_facts(const Job& job) const;
@@ -80,16 +82,16 @@ class Supervisor {
   void carry_out(const engine::Kill& kill);
   void carry_out(const engine::Hurry& hurry);
   void carry_out(const engine::CleanUp& clean_up);
-  void carry_out(engine::LookAt& order);
-  void carry_out(engine::Locate& order);
-  void carry_out(engine::Tell& tell) { hooks_.tell_where(std::move(tell)); }
+  void carry_out(engine::SampleStacks& order);
+  void carry_out(engine::FindLines& order);
+  void carry_out(engine::TellWhere& tell) { hooks_.tell_where(std::move(tell)); }
   void carry_out(const engine::Notice& notice);
   void carry_out(engine::ToParent& up) { hooks_.to_parent(std::move(up.message)); }
   void carry_out(engine::ToChildren& down) { hooks_.to_children(std::move(down)); }
   void carry_out(engine::Conclude& end) { hooks_.conclude(std::move(end.verdict)); }
 
   // Null if this process has no room for one.
-  look::Looker* looker();
+  look::StackSampler* looker();
   void queue_namespace(int nspace);
   void start_some();
   void give_up(int nspace, const std::exception& error);
@@ -123,7 +125,7 @@ class Supervisor {
   Aftermath aftermath_;
   ThreadWatch thread_watch_;
   mpi::Segments segments_;
-  std::optional<look::Looker> looker_;
+  std::optional<look::StackSampler> sampler_;
   io::IdleTask starting_;
   io::Timer deadline_;
   io::Timer unkillable_;

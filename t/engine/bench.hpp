@@ -67,7 +67,7 @@ class Bench {
         [&](const engine::Reply& reply) {
           replies_[{reply.process, reply.connection}] += reply.bytes;
         },
-        [&](const engine::Collect& each) { engine.pmix_collected(each.barrier, "cards"); },
+        [&](const engine::Collect& each) { engine.pmix().collected(each.barrier, "cards"); },
         [&](const engine::ReleasePmix& each) {
           fences.push_back(each.release.timed_out ? "timed out" : each.release.data.pmix);
         },
@@ -80,8 +80,8 @@ class Bench {
         },
         [&](const engine::Notice& notice) { append(notices, notice.text, '\n'); },
         [&](const engine::Inspect&) {
-          for (const int id : dumping) engine.found_dying(id, core_signal);
-          engine.inspected();
+          for (const int id : dumping) engine.ending().found_dying(id, core_signal);
+          engine.ending().inspected();
         },
         [&](const engine::Terminate& order) {
           terminated.insert(terminated.end(), order.others.begin(), order.others.end());
@@ -96,9 +96,9 @@ class Bench {
           }
         },
         [&](const engine::AwaitBackground& order) {
-          if (!has_background_job) engine.idle(order.respite);
+          if (!has_background_job) engine.ending().idle(order.respite);
         },
-        [&](const engine::CleanUp&) { engine.cleaned_up(); },
+        [&](const engine::CleanUp&) { engine.ending().cleaned_up(); },
         [&](const engine::Conclude& end) {
           status = end.verdict.cause.status;
           for (const std::string& line : describe(end.verdict)) append(text, line, '\n');

@@ -13,13 +13,13 @@ namespace {
 struct PmixJob : test::Bench {
   explicit PmixJob(int size, const Rules& rules = {})
       : Bench(test::job_of(size, rules, PmiOffer::both), size) {
-    for (int id = 0; id < size; ++id) engine.pmix_connected(id, 0);
+    for (int id = 0; id < size; ++id) engine.pmix().connected(id, 0);
   }
 
   // Nothing, while the question is held.
   std::optional<engine::Answer> ask(int id, engine::Question question,
                                     std::optional<Duration> timeout = {}) {
-    const auto ticket = engine.pmix_ask(id, std::move(question), engine::Patience::of(timeout));
+    const auto ticket = engine.pmix().ask(id, std::move(question), engine::Patience::of(timeout));
     act();
     const auto answer = std::ranges::find(answers, ticket, &engine::Answer::ticket);
     return answer == answers.end() ? std::nullopt : std::optional(*answer);
@@ -51,7 +51,7 @@ TEST_CASE("PMIx and PMI share the published names, as far as they are text") {
 TEST_CASE("a name that lasts until its first read is not used up by a rank that has left") {
   PmixJob job(3);
   CHECK_FALSE(job.ask(1, engine::Lookup{{"s"}, 1}));
-  job.engine.pmix_finalized(1);
+  job.engine.pmix().finalized(1);
   job.ask(0, engine::Publish{{{"s", "p"}}, engine::Persistence::first_read});
   CHECK(job.ask(2, engine::Lookup{{"s"}}).value().outcome == Outcome::done);
   CHECK(job.ask(2, engine::Lookup{{"s"}}).value().outcome == Outcome::not_found);

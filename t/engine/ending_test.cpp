@@ -103,7 +103,7 @@ TEST_CASE("only a second Ctrl-C cuts the grace short") {
 
 TEST_CASE("output that cannot be written leaves the ranks their grace") {
   test::Bench job(1, {.grace = 1h});
-  job.engine.lose_output({CauseKind::launcher_failed, 1, "no space"});
+  job.engine.report(engine::Fact::output_lost, {CauseKind::launcher_failed, 1, "no space"});
   job.act();
   CHECK(job.terminated == std::vector{0});
   CHECK(job.is_running(0));
@@ -112,7 +112,8 @@ TEST_CASE("output that cannot be written leaves the ranks their grace") {
 TEST_CASE("the loss of the launcher cuts the grace short") {
   test::Bench job(2, {.grace = 1h});
   job.exit(0, {3});
-  job.engine.fail({CauseKind::launcher_failed, 1, "the launcher was killed"});
+  job.engine.report(engine::Fact::launcher_failed,
+                    {CauseKind::launcher_failed, 1, "the launcher was killed"});
   job.act();
   CHECK(job.status == 3);
 }

@@ -77,7 +77,7 @@ TEST_CASE("too many clients at once end the job") {
   CHECK_THAT(job.text, Contains("more than 256 clients"));
 }
 
-TEST_CASE("MPI_Finalize stands for that of a client beside it") {
+TEST_CASE("a client beside MPI has to finalize by itself") {
   const bool mpi_finalizes = GENERATE(true, false);
   Bench job(2);
   job.init_all();
@@ -87,7 +87,7 @@ TEST_CASE("MPI_Finalize stands for that of a client beside it") {
   }
   job.exit(0);
   if (job.is_running(1)) job.exit(1);
-  CHECK(job.status == (mpi_finalizes ? 0 : 1));
+  CHECK(job.status == 1);
 }
 
 TEST_CASE("a failure with a client still open ends the job, also after MPI_Finalize") {

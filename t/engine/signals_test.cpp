@@ -72,7 +72,7 @@ TEST_CASE("a crash, a lost host and --timeout limit their time too") {
   test::Bench job(2, rules);
   job.signal(SIGTERM, SignalRoute::every_process);
   if (event == 1) job.exit(1, {0, SIGSEGV});
-  if (event == 2) job.engine.fail({CauseKind::host_lost, 1, "lost"});
+  if (event == 2) job.engine.report(engine::Fact::host_lost, {CauseKind::host_lost, 1, "lost"});
   job.act();
   job.advance(29s);
   CHECK(job.is_running(0));
@@ -108,7 +108,7 @@ TEST_CASE("in a scheduler's job, the others then have until 10 minutes after the
 TEST_CASE("a lost host has not saved, whatever the other ranks say") {
   test::Bench job(1);
   job.signal(SIGTERM);
-  job.engine.fail({CauseKind::host_lost, 1, "lost"});
+  job.engine.report(engine::Fact::host_lost, {CauseKind::host_lost, 1, "lost"});
   job.exit(0, {85});
   CHECK(job.status == 143);
 }

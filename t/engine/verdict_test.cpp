@@ -348,8 +348,8 @@ TEST_CASE("with --keep-going a failure is told at once") {
 TEST_CASE("ranks get no time to clean up once the launcher has been killed") {
   Bench job(2);
   job.engine.signalled(SIGTERM, SignalRoute::front);
-  job.engine.fail({CauseKind::output_closed, 141});
-  job.engine.fail({CauseKind::launcher_failed, 1, "killed"});
+  job.engine.report(engine::Fact::output_lost, {CauseKind::output_closed, 141});
+  job.engine.report(engine::Fact::launcher_failed, {CauseKind::launcher_failed, 1, "killed"});
   job.act();
   CHECK_FALSE(job.is_running(0));
 }

@@ -51,7 +51,7 @@ class Hosts {
 
   std::map<int, Time> stuck_since;  // By rank. The others are at work.
   std::string call = "MPI_Recv";
-  std::optional<Findings::Obstacle> obstacle;
+  std::optional<CallTimes::Obstacle> obstacle;
   int silent = -1;      // This host gets no message.
   int never_done = -1;  // This host's looks do not end.
 
@@ -63,7 +63,7 @@ class Hosts {
   std::optional<Verdict> verdict;
 
  private:
-  Findings time_call(const LookAt::Subject& subject, bool thorough) {
+  CallTimes time_call(const SampleStacks::Subject& subject, bool thorough) {
     const int rank = subject.rank.rank;
     touched.insert(rank);
     if (!stuck_since.contains(rank) || stuck_since[rank] > now || obstacle) {
@@ -79,51 +79,51 @@ class Hosts {
             .longest = {{now - confirmed_at, subject.rank, "somewhere", call}}};
   }
 
-  Sighting see(int host, const LookAt& order) {
-    Sighting sighting{order.look.serial};
-    for (const LookAt::Subject& subject : order.subjects) {
-      if (order.look.timing) {
-        sighting.findings.add(time_call(subject, order.look.timing->thorough));
+  StackReport see(int host, const SampleStacks& order) {
+    StackReport report{order.query.serial};
+    for (const SampleStacks::Subject& subject : order.subjects) {
+      if (order.query.timing) {
+        report.calls.add(time_call(subject, order.query.timing->thorough));
         continue;
       }
       REQUIRE(!killed_at.contains(host));
       const bool stuck = stuck_since.contains(subject.rank.rank);
-      sighting.where.add({.activity = stuck ? Activity::waiting : Activity::running,
-                          .call = stuck ? call : "",
-                          .frames = {{.function = "step", .module = "/app", .build = 1}},
-                          .host = job_.host_labels[host],
-                          .ranks = Members(subject.rank)});
+      report.where.add({.activity = stuck ? Activity::waiting : Activity::running,
+                        .call = stuck ? call : "",
+                        .frames = {{.function = "step", .module = "/app", .build = 1}},
+                        .host = job_.host_labels[host],
+                        .ranks = Members(subject.rank)});
     }
-    return sighting;
+    return report;
   }
 
   void obey(int host, Action& action) {
     Engine& engine = engines_[host];
     std::visit(Overloaded{
-                   [&](LookAt& order) {
-                     if (host != never_done) engine.looked(see(host, order));
+                   [&](SampleStacks& order) {
+                     if (host != never_done) engine.stacks().sampled(see(host, order));
                    },
-                   [&](Locate& order) {
+                   [&](FindLines& order) {
                      REQUIRE(host <= 1);
                      for (Place& place : order.where.places) {
                        for (StackFrame& frame : place.frames)
                          frame = {"step", "/app", 0, 0, "a.c", 7};
                      }
-                     engine.located(order.serial, order.where);
+                     engine.stacks().lines_found(order.serial, order.where);
                    },
                    [&](ToParent& up) { engines_[host - 1].from_child(host, up.message); },
                    [&](ToChildren& down) {
                      if (host + 1 != silent) engines_[host + 1].from_parent(down.message);
                    },
-                   [&](Inspect&) { engine.inspected(); },
+                   [&](Inspect&) { engine.ending().inspected(); },
                    [&](Kill&) {
                      killed_at[host] = now;
                      for (const int id : {0, 1}) engine.exited(id, {0, SIGKILL});
                    },
-                   [&](AwaitBackground& order) { engine.idle(order.respite); },
-                   [&](CleanUp&) { engine.cleaned_up(); },
+                   [&](AwaitBackground& order) { engine.ending().idle(order.respite); },
+                   [&](CleanUp&) { engine.ending().cleaned_up(); },
                    [&](Notice& notice) { append(notices, notice.text, '\n'); },
-                   [&](Tell& tell) { told = tell.where; },
+                   [&](TellWhere& tell) { told = tell.where; },
                    [&](Conclude& end) { verdict = end.verdict; },
                    [](auto&) {},
                },
@@ -244,11 +244,11 @@ TEST_CASE("a silent host that has no rank rules out nothing") {
   CHECK_THAT(hosts.notices, Contains("deadlock") && !Contains("no answer"));
 }
 
-TEST_CASE("a host whose look does not end delays the kill on the others by a second") {
+TEST_CASE("a host whose sampling does not end delays the kill only by the limit on sampling") {
   Hosts hosts({.timeout = 5s});
   hosts.never_done = 1;
   hosts.run_for(1min);
-  CHECK((hosts.killed_at[0] <= 6250ms && hosts.killed_at[2] <= 6250ms && hosts.now < 12s));
+  CHECK((hosts.killed_at[0] <= 11750ms && hosts.killed_at[2] <= 11750ms && hosts.now < 12s));
   CHECK_THAT(text_of(hosts.verdict.value_or(Verdict{}).where),
              Contains("ranks 2-3 on b: no answer"));
 }

@@ -75,12 +75,12 @@ class Host {
         [](const Reply& reply) { require(is_one_reply(reply.bytes), "replies are well-formed"); },
         [](const Notice& notice) { require(is_printable(notice.text), "notices are printable"); },
         [&](const StartNamespace& each) { spawn(each.nspace); },
-        [&](const Inspect&) { engine_.inspected(); },
+        [&](const Inspect&) { engine_.ending().inspected(); },
         [&](const Kill&) {
           for (ProcessId id = 0; id < processes(); ++id) exit(id, {.signal = SIGKILL});
         },
-        [&](const AwaitBackground& order) { engine_.idle(order.respite); },
-        [&](const CleanUp&) { engine_.cleaned_up(); },
+        [&](const AwaitBackground& order) { engine_.ending().idle(order.respite); },
+        [&](const CleanUp&) { engine_.ending().cleaned_up(); },
         [&](const Conclude& end) {
           ++verdicts_;
           for (const std::string& line : describe(end.verdict)) {

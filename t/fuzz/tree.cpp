@@ -26,13 +26,15 @@ std::optional<Message> read(std::string_view bytes) {
 
 void drain(Engine& engine) {
   while (const auto action = engine.next()) {
-    if (std::holds_alternative<Inspect>(*action)) engine.inspected();
-    if (const auto* order = std::get_if<AwaitBackground>(&*action)) engine.idle(order->respite);
-    if (std::holds_alternative<CleanUp>(*action)) engine.cleaned_up();
-    if (const auto* order = std::get_if<LookAt>(&*action)) engine.looked(order->unanswered("host"));
-    if (const auto* order = std::get_if<Locate>(&*action))
-      engine.located(order->serial, order->where);
-    if (const auto* tell = std::get_if<Tell>(&*action)) {
+    if (std::holds_alternative<Inspect>(*action)) engine.ending().inspected();
+    if (const auto* order = std::get_if<AwaitBackground>(&*action))
+      engine.ending().idle(order->respite);
+    if (std::holds_alternative<CleanUp>(*action)) engine.ending().cleaned_up();
+    if (const auto* order = std::get_if<SampleStacks>(&*action))
+      engine.stacks().sampled(order->unanswered("host"));
+    if (const auto* order = std::get_if<FindLines>(&*action))
+      engine.stacks().lines_found(order->serial, order->where);
+    if (const auto* tell = std::get_if<TellWhere>(&*action)) {
       for (const std::string& line : describe_briefly(tell->where)) {
         require(line.find_first_of("\n\x1b") == line.npos, "names from programs stay text");
       }

@@ -21,7 +21,7 @@ class MemoryPlatform final : public engine::Platform {
   }
   bool is_started_by(int /*pid*/, int parent, int rank_pid) override { return parent == rank_pid; }
   std::optional<std::string> topology_file() override { return "/topology.xml"; }
-  bool can_look() const override { return looks_; }
+  bool can_sample_stacks() const override { return looks_; }
 
  private:
   class Copy final : public engine::SharedBytes {

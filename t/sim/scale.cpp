@@ -111,20 +111,20 @@ class Cluster {
   }
 
   // A few ranks, spread over the job, are each in a place of their own.
-  Sighting look(const LookAt& order, int host) const {
+  StackReport look(const SampleStacks& order, int host) const {
     const int spacing = job_.placement.size / work_.places;
-    Sighting sighting{order.look.serial};
-    for (const LookAt::Subject& each : order.subjects) {
+    StackReport report{order.query.serial};
+    for (const SampleStacks::Subject& each : order.subjects) {
       const int own = each.rank.rank % spacing == 0 ? each.rank.rank / spacing : 0;
       const StackFrame frame{"exchange_halo", "/home/user/solver/build/solver", 1,
                              static_cast<std::uint64_t>(0x1000 + own % work_.places)};
-      sighting.where.add({.activity = Activity::waiting,
-                          .call = "MPI_Allreduce",
-                          .frames = {4, frame},
-                          .host = concat("host", host),
-                          .ranks = Members(each.rank)});
+      report.where.add({.activity = Activity::waiting,
+                        .call = "MPI_Allreduce",
+                        .frames = {4, frame},
+                        .host = concat("host", host),
+                        .ranks = Members(each.rank)});
     }
-    return sighting;
+    return report;
   }
 
   void launch(int number) {
@@ -171,14 +171,14 @@ class Cluster {
     std::vector<Parcel<Down>> going_down;
     const Overloaded obey{
         [&](const Reply& reply) { answer(*host.engine, reply); },
-        [&](const Inspect&) { host.engine->inspected(); },
+        [&](const Inspect&) { host.engine->ending().inspected(); },
         [&](const Kill&) {
           for (ProcessId id = 0; id < std::ssize(host.ranks); ++id) {
             if (host.engine->process(id).running()) host.engine->exited(id, {.signal = SIGKILL});
           }
         },
-        [&](const LookAt& order) { host.engine->looked(look(order, number)); },
-        [&](const Locate& order) {
+        [&](const SampleStacks& order) { host.engine->stacks().sampled(look(order, number)); },
+        [&](const FindLines& order) {
           Whereabouts where = order.where;
           for (Place& place : where.places) {
             for (StackFrame& frame : place.frames) {
@@ -187,11 +187,11 @@ class Cluster {
               frame.line = static_cast<int>(frame.address);
             }
           }
-          host.engine->located(order.serial, std::move(where));
+          host.engine->stacks().lines_found(order.serial, std::move(where));
         },
-        [&](const Tell& tell) { places_told_ = static_cast<int>(tell.where.places.size()); },
-        [&](const AwaitBackground& order) { host.engine->idle(order.respite); },
-        [&](const CleanUp&) { host.engine->cleaned_up(); },
+        [&](const TellWhere& tell) { places_told_ = static_cast<int>(tell.where.places.size()); },
+        [&](const AwaitBackground& order) { host.engine->ending().idle(order.respite); },
+        [&](const CleanUp&) { host.engine->ending().cleaned_up(); },
         [&](const ToParent& up) {
           const Charge to_nobody(nullptr);
           in_flight_.emplace_back(number, up.message);

@@ -49,7 +49,7 @@ void Tree::tell(Host& host, Duration delay, Event event) {
 void Tree::drain(Host& host) {
   const Overloaded act{
       [](Hurry&) {},
-      [&](AwaitBackground& order) { host.engine->idle(order.respite); },
+      [&](AwaitBackground& order) { host.engine->ending().idle(order.respite); },
       [&](Notice& notice) { trace("notice: ", notice.text); },
       [&](ToParent& up) { send_up(host, up.message); },
       [&](ToChildren& down) {
@@ -108,7 +108,7 @@ void Tree::cut(Host& child, Duration time_to_notice) {
   child.cut_off = true;
   tell(child, time_to_notice + random_.up_to(spread), [&] {
     trace("host ", child.number, " misses its parent");
-    child.engine->from_parent(End{true});
+    child.engine->lose_parent();
   });
   tell(parent, time_to_notice + random_.up_to(spread), [&] {
     trace("host ", parent.number, " misses host ", child.number);

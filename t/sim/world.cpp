@@ -49,7 +49,7 @@ void World::obey(Host& host, Action action) {
         tell(host, a_moment(), [&] { inspect(host); });
       },
       [&](const Kill& order) { kill(host, order.spared); },
-      [&](const CleanUp&) { tell(host, a_moment(), [&] { host.engine->cleaned_up(); }); },
+      [&](const CleanUp&) { tell(host, a_moment(), [&] { host.engine->ending().cleaned_up(); }); },
       [](const auto&) { expect(false, "the engine asks for something that no rank wanted"); },
   };
   std::visit(act, action);
@@ -81,10 +81,10 @@ void World::inspect(Host& host) {
   read(host, local(host).input.size());
   for (std::size_t id = 0; id < local(host).started; ++id) {
     const Rank& rank = *local(host).ranks[id];
-    if (!rank.alive && !rank.reaped) host.engine->found_dying(rank.id);
+    if (!rank.alive && !rank.reaped) host.engine->ending().found_dying(rank.id);
   }
   oracle_.inspected(host.number);
-  host.engine->inspected();
+  host.engine->ending().inspected();
 }
 
 void World::kill(Host& host, const std::vector<ProcessId>& spared) {

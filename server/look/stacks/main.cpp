@@ -47,7 +47,7 @@ void serve() {
     const auto request = decode<Request>(*bytes);
     if (!request) return;
     // By then the supervisor has given up on this process.
-    alarm(2 * engine::limits::locate.count());
+    alarm(2 * engine::limits::finding_lines.count());
     std::visit(obey, *request);
     alarm(0);
   }

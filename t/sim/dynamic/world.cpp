@@ -51,20 +51,21 @@ void World::obey(Host& host, Action action) {
       // A byte for each member.
       [&](const Collect& order) {
         const std::string data(engine.roster().members_of(order.barrier).size(), '*');
-        tell(host, a_moment(), [&, order, data] { engine.pmix_collected(order.barrier, data); });
+        tell(host, a_moment(), [&, order, data] { engine.pmix().collected(order.barrier, data); });
       },
       [&](const ReleasePmix& order) { release(host, order.release); },
       [&](const AnswerPmix& order) { answer(host, order.answer); },
       [&](const FetchData& order) {
         tell(host, a_moment(),
-             [&, order] { engine.pmix_fetched(order.request.answer(Outcome::done)); });
+             [&, order] { engine.pmix().fetched(order.request.answer(Outcome::done)); });
       },
       [&](const Inspect&) {
         host.starting = false;
         for (const Rank& rank : ranks_) {
-          if (rank.host == &host && !rank.alive && !rank.reaped) engine.found_dying(rank.id);
+          if (rank.host == &host && !rank.alive && !rank.reaped)
+            engine.ending().found_dying(rank.id);
         }
-        engine.inspected();
+        engine.ending().inspected();
       },
       [&](const Kill& order) {
         host.starting = false;
@@ -74,7 +75,7 @@ void World::obey(Host& host, Action action) {
           return true;
         });
       },
-      [&](const CleanUp&) { tell(host, a_moment(), [&] { engine.cleaned_up(); }); },
+      [&](const CleanUp&) { tell(host, a_moment(), [&] { engine.ending().cleaned_up(); }); },
       [](const auto&) { expect(false, "the engine asks for something that no rank wanted"); },
   };
   std::visit(act, action);

@@ -79,13 +79,13 @@ void World::speak(Who who, const Step& step) {
   Rank& rank = ranks_[who];
   Engine& engine = *rank.host->engine;
   const auto ask = [&](Question question) {
-    rank.ticket = engine.pmix_ask(rank.id, std::move(question));
+    rank.ticket = engine.pmix().ask(rank.id, std::move(question));
   };
   switch (step.what) {
     case Do::meet: {
       BarrierId wanted{.kind = step.kind};
       for (const Who member : step.others) wanted.members.add(id_of(member));
-      rank.barrier = engine.pmix_enter(rank.id, wanted, step.timeout);
+      rank.barrier = engine.pmix().enter(rank.id, wanted, step.timeout);
       return;
     }
     case Do::publish:
@@ -103,13 +103,13 @@ void World::speak(Who who, const Step& step) {
                          .hosts = family.host ? name_of_host(*family.host) : ""}}});
     }
     case Do::init:
-      engine.pmix_connected(rank.id, 1000 + who);
+      engine.pmix().connected(rank.id, 1000 + who);
       break;
     case Do::commit:
-      engine.pmix_committed(rank.id);
+      engine.pmix().committed(rank.id);
       break;
     case Do::finalize:
-      engine.pmix_finalized(rank.id);
+      engine.pmix().finalized(rank.id);
       break;
     default:
       if (engine.process(rank.id).init_at) engine.hang_up({rank.id, Protocol::pmix});

@@ -1,4 +1,4 @@
-#include "server/engine/looks.hpp"
+#include "server/engine/stack_queries.hpp"
 
 #include <algorithm>
 
@@ -31,35 +31,35 @@ bool is_usual_ending(const Whereabouts& where, const Members& awaited) {
 
 }  // namespace
 
-std::uint32_t Looks::begin(Look look, Then then) {
-  look.serial = ++serial_;
-  under_way_.emplace(serial_, std::pair(look.view, std::move(then)));
-  outbox_.down.emplace_back(std::move(look));
+std::uint32_t StackQueries::begin(StackQuery query, Then then) {
+  query.serial = ++serial_;
+  under_way_.emplace(serial_, std::pair(query.view, std::move(then)));
+  outbox_.down.emplace_back(std::move(query));
   return serial_;
 }
 
-void Looks::hear(Sighting sighting) {
-  auto look = under_way_.extract(sighting.serial);
-  if (look.empty()) return;
-  const auto& [view, then] = look.mapped();
-  add_silent_ranks(sighting, view);
-  sighting.where.settle();
-  then(std::move(sighting));
+void StackQueries::hear(StackReport report) {
+  auto query = under_way_.extract(report.serial);
+  if (query.empty()) return;
+  const auto& [view, then] = query.mapped();
+  add_silent_ranks(report, view);
+  report.where.settle();
+  then(std::move(report));
 }
 
-void Looks::add_silent_ranks(Sighting& sighting, const View& view) const {
-  if (sighting.silent_hosts.empty()) return;
+void StackQueries::add_silent_ranks(StackReport& report, const View& view) const {
+  if (report.silent_hosts.empty()) return;
   std::map<int, Members> by_host;
   for (const auto& [id, nspace] : roster_.namespaces) {
     for (int rank = 0; rank < nspace.size(); ++rank) {
       const int host = nspace.plan.placement.host_of(rank);
-      if (sighting.silent_hosts.contains(host) && view.includes({id, rank})) {
+      if (report.silent_hosts.contains(host) && view.includes({id, rank})) {
         by_host[host].add({id, rank});
       }
     }
   }
   // A spare host that is lost stays silent for good.
-  if (by_host.empty()) sighting.silent_hosts = {};
+  if (by_host.empty()) report.silent_hosts = {};
   constexpr std::size_t most_named = 16;
   std::string names;
   std::size_t named = 0;
@@ -67,22 +67,22 @@ void Looks::add_silent_ranks(Sighting& sighting, const View& view) const {
     const bool known = host < std::ssize(host_names_);
     const std::string name = known ? host_names_[host] : concat("host ", host);
     if (++named <= most_named) append(names, names.empty() ? "" : ", ", printable(name));
-    sighting.where.add({.activity = Activity::silent, .host = name, .ranks = std::move(ranks)});
+    report.where.add({.activity = Activity::silent, .host = name, .ranks = std::move(ranks)});
   }
   if (named > most_named) append(names, " and ", named - most_named, " more hosts");
-  if (named > 1) sighting.where.note({"silent", "no answer came from " + names});
+  if (named > 1) report.where.note({"silent", "no answer came from " + names});
 }
 
-void Looks::announce(News news) {
+void StackQueries::announce(News news) {
   if (!possible_) return print(std::move(news), {});
-  begin({.passive = passive_}, [this, news = std::move(news)](Sighting sighting) {
-    if (announcing_ && news.still_holds() && !is_usual_ending(sighting.where, news.awaited)) {
-      print(news, std::move(sighting.where));
+  begin({.passive = passive_}, [this, news = std::move(news)](StackReport report) {
+    if (announcing_ && news.still_holds() && !is_usual_ending(report.where, news.awaited)) {
+      print(news, std::move(report.where));
     }
   });
 }
 
-void Looks::print(News news, Whereabouts where) {
+void StackQueries::print(News news, Whereabouts where) {
   outbox_.actions.emplace_back(Notice{std::move(news.headline)});
   // A rank that is alone in its place gets one line, not two.
   for (std::string& detail : news.details) {

@@ -1,4 +1,4 @@
-#include "server/look/looker.hpp"
+#include "server/look/stack_sampler.hpp"
 
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -34,9 +34,9 @@ void ask_for_short_turns() {
 }  // namespace
 
 // What the loop and the thread share.
-struct Looker::Desk {
-  using Order = std::variant<engine::LookAt, engine::Locate>;
-  using Result = std::variant<engine::Sighting, engine::Locate>;
+struct StackSampler::Desk {
+  using Order = std::variant<engine::SampleStacks, engine::FindLines>;
+  using Result = std::variant<engine::StackReport, engine::FindLines>;
 
   void post(Order order) {
     const std::lock_guard lock(mutex);
@@ -46,17 +46,17 @@ struct Looker::Desk {
 
   static Result carry_out(const Order& order, Deadline asked_at, Examiner& examiner,
                           const std::string& host_name) {
-    const auto* lines = std::get_if<engine::Locate>(&order);
+    const auto* lines = std::get_if<engine::FindLines>(&order);
     try {
-      const auto* look = std::get_if<engine::LookAt>(&order);
+      const auto* look = std::get_if<engine::SampleStacks>(&order);
       // It has queued for so long that the engine has given up on it.
-      if (look != nullptr && now() > asked_at + engine::limits::look)
+      if (look != nullptr && now() > asked_at + engine::limits::sampling)
         return look->unanswered(host_name);
       if (look != nullptr) return examiner.look(*look);
-      return engine::Locate{lines->serial, examiner.locate(lines->where, asked_at)};
+      return engine::FindLines{lines->serial, examiner.locate(lines->where, asked_at)};
     } catch (const std::exception&) {
       examiner.rest();
-      if (lines == nullptr) return std::get<engine::LookAt>(order).unanswered(host_name);
+      if (lines == nullptr) return std::get<engine::SampleStacks>(order).unanswered(host_name);
       return *lines;
     }
   }
@@ -94,7 +94,7 @@ struct Looker::Desk {
   bool closed = false;
 };
 
-Looker::Looker(io::Loop& loop, std::string host_name, Hooks hooks)
+StackSampler::StackSampler(io::Loop& loop, std::string host_name, Hooks hooks)
     : hooks_(std::move(hooks)),
       doorbell_(loop, [this] { deliver(); }),
       desk_(std::make_shared<Desk>()) {
@@ -102,27 +102,27 @@ Looker::Looker(io::Loop& loop, std::string host_name, Hooks hooks)
   std::thread([desk = desk_, host = std::move(host_name)] { desk->serve(host); }).detach();
 }
 
-Looker::~Looker() {
+StackSampler::~StackSampler() {
   const std::lock_guard lock(desk_->mutex);
   desk_->closed = true;
   desk_->changed.notify_one();
 }
 
-void Looker::carry_out(engine::LookAt order) { desk_->post(std::move(order)); }
+void StackSampler::carry_out(engine::SampleStacks order) { desk_->post(std::move(order)); }
 
-void Looker::carry_out(engine::Locate order) { desk_->post(std::move(order)); }
+void StackSampler::carry_out(engine::FindLines order) { desk_->post(std::move(order)); }
 
-int Looker::helper_pid() const { return desk_->helper_pid; }
+int StackSampler::helper_pid() const { return desk_->helper_pid; }
 
-void Looker::deliver() {
+void StackSampler::deliver() {
   std::unique_lock lock(desk_->mutex);
   std::deque<Desk::Result> results = std::exchange(desk_->results, {});
   lock.unlock();
   for (Desk::Result& result : results) {
-    if (auto* lines = std::get_if<engine::Locate>(&result)) {
+    if (auto* lines = std::get_if<engine::FindLines>(&result)) {
       hooks_.located(lines->serial, std::move(lines->where));
     } else {
-      hooks_.looked(std::move(std::get<engine::Sighting>(result)));
+      hooks_.looked(std::move(std::get<engine::StackReport>(result)));
     }
   }
 }

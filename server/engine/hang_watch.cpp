@@ -1,4 +1,4 @@
-#include "server/engine/watch.hpp"
+#include "server/engine/hang_watch.hpp"
 
 #include <algorithm>
 
@@ -18,7 +18,7 @@ std::string deadlock_text(Duration limit) {
   return "deadlock: every rank has been in one MPI call for " + format_duration(limit);
 }
 
-Cause waited_too_long(const Findings::LongCall& call, Duration limit) {
+Cause waited_too_long(const CallTimes::LongCall& call, Duration limit) {
   return {CauseKind::wait_timeout, timeout_status,
           concat(describe(call.rank), " on ", printable(call.host), " has been in one ",
                  printable(call.call), " for ", format_duration(limit), " (--wait-timeout)"),
@@ -27,56 +27,56 @@ Cause waited_too_long(const Findings::LongCall& call, Duration limit) {
 
 }  // namespace
 
-Watch::Watch(const Job& job, Looks& looks, Outbox& outbox, std::function<void(Cause)> end_job)
-    : rules_(job.spec.rules), looks_(looks), outbox_(outbox), end_job_(std::move(end_job)) {
-  if (!looks_.possible() || (!deadlock_limit() && !rules_.wait_timeout)) return;
+HangWatch::HangWatch(const Job& job, StackQueries& queries, Outbox& outbox,
+                     std::function<void(Cause)> end_job)
+    : rules_(job.spec.rules), queries_(queries), outbox_(outbox), end_job_(std::move(end_job)) {
+  if (!queries_.possible() || (!deadlock_limit() && !rules_.wait_timeout)) return;
   due_ = pause();
   witnesses_.add({0, 0});
   witnesses_.add({0, job.placement.size - 1});
 }
 
-std::optional<Duration> Watch::deadlock_limit() const {
+std::optional<Duration> HangWatch::deadlock_limit() const {
   return least(rules_.deadlock_timeout, rules_.deadlock_notice_after);
 }
 
-Duration Watch::pause() const {
+Duration HangWatch::pause() const {
   const Duration limit = least(deadlock_limit(), rules_.wait_timeout).value_or(never);
   return std::clamp(limit / 6, shortest_pause, longest_pause);
 }
 
-void Watch::advance() {
+void HangWatch::advance() {
   if (outbox_.now < due_) return;
   due_ = never;
   const bool of_all = suspicious_ || rules_.wait_timeout;
-  Look look{.timing = {{pause(), suspicious_}}, .passive = looks_.passive()};
-  if (!of_all) look.view.ranks = witnesses_;
-  looks_.begin(std::move(look), [this, of_all, began = outbox_.now](const Sighting& sighting) {
-    hear(sighting, of_all, outbox_.now - began);
+  StackQuery query{.timing = {{pause(), suspicious_}}, .passive = queries_.passive()};
+  if (!of_all) query.view.ranks = witnesses_;
+  queries_.begin(std::move(query), [this, of_all, began = outbox_.now](const StackReport& report) {
+    hear(report, of_all, outbox_.now - began);
   });
 }
 
-void Watch::hear(const Sighting& sighting, bool of_all, Duration took) {
-  const Findings& findings = sighting.findings;
-  mention(findings.obstacle);
+void HangWatch::hear(const StackReport& report, bool of_all, Duration took) {
+  const CallTimes& calls = report.calls;
+  mention(calls.obstacle);
   Duration next = pause();
   // The others wait for as long as the user holds a rank in a debugger.
-  if (findings.obstacle && findings.obstacle->is_chosen) debugged_at_ = outbox_.now;
-  if (findings.longest && rules_.wait_timeout) {
+  if (calls.obstacle && calls.obstacle->is_chosen) debugged_at_ = outbox_.now;
+  if (calls.longest && rules_.wait_timeout) {
     const Duration left =
-        *rules_.wait_timeout - std::min(findings.longest->age, outbox_.now - debugged_at_);
-    if (left <= Duration{})
-      return end_job_(waited_too_long(*findings.longest, *rules_.wait_timeout));
+        *rules_.wait_timeout - std::min(calls.longest->age, outbox_.now - debugged_at_);
+    if (left <= Duration{}) return end_job_(waited_too_long(*calls.longest, *rules_.wait_timeout));
     next = std::min(next, left);
   }
 
-  if (findings.at_work) {
+  if (calls.at_work) {
     suspicious_ = false;
-    if (of_all) witnesses_ = Members(*findings.at_work);
-  } else if (!sighting.silent_hosts.empty() || !deadlock_limit()) {
+    if (of_all) witnesses_ = Members(*calls.at_work);
+  } else if (!report.silent_hosts.empty() || !deadlock_limit()) {
     // Nothing can be concluded.
   } else if (suspicious_) {
-    next = std::min(next, weigh_deadlock(findings, took));
-  } else if (!findings.any_unconfirmed) {
+    next = std::min(next, weigh_deadlock(calls, took));
+  } else if (!calls.any_unconfirmed) {
     suspicious_ = true;
     next = {};
   }
@@ -85,32 +85,33 @@ void Watch::hear(const Sighting& sighting, bool of_all, Duration took) {
     due_ = outbox_.now + std::max(next, shortest_pause);
   } else {
     // The hosts may let go of their ranks.
-    looks_.begin({.view = {Members{}}, .timing = Look::Timing{}}, [](const Sighting&) {});
+    queries_.begin({.view = {Members{}}, .timing = StackQuery::Timing{}},
+                   [](const StackReport&) {});
   }
 }
 
-Duration Watch::weigh_deadlock(const Findings& findings, Duration took) {
-  if (!findings.still_for) return pause();
-  if (findings.any_unconfirmed) return pause() / 10;
-  // The hosts looked at different moments. For this long, all ranks were still at once.
-  const Duration still = *findings.still_for - took;
+Duration HangWatch::weigh_deadlock(const CallTimes& calls, Duration took) {
+  if (!calls.still_for) return pause();
+  if (calls.any_unconfirmed) return pause() / 10;
+  // The hosts sampled at different moments. For this long, all ranks were still at once.
+  const Duration still = *calls.still_for - took;
   const auto needed = [&](Duration limit) {
-    return findings.any_awaits_peer ? limit : std::max(limit, least_limit_without_peers);
+    return calls.any_awaits_peer ? limit : std::max(limit, least_limit_without_peers);
   };
   if (rules_.deadlock_timeout && still >= needed(*rules_.deadlock_timeout)) {
     end_job_({CauseKind::deadlock, timeout_status,
               deadlock_text(needed(*rules_.deadlock_timeout)) + " (--deadlock-timeout)"});
   } else if (rules_.deadlock_notice_after && still >= needed(*rules_.deadlock_notice_after)) {
-    looks_.announce({deadlock_text(needed(*rules_.deadlock_notice_after))});
+    queries_.announce({deadlock_text(needed(*rules_.deadlock_notice_after))});
     rules_.deadlock_notice_after.reset();
   }
   return needed(deadlock_limit().value_or(Duration{})) - still + took;
 }
 
-// A rank that is just exiting can seem out of reach, so an obstacle must outlast a look. A user
-// who set no limit does not hear of it: many kernels deny what a passive look needs.
-void Watch::mention(const std::optional<Findings::Obstacle>& obstacle) {
-  if (!obstacle || looks_.passive()) return hindered_since_.reset();
+// A rank that is just exiting can seem out of reach, so an obstacle must outlast a query. A user
+// who set no limit does not hear of it: many kernels deny what a passive query needs.
+void HangWatch::mention(const std::optional<CallTimes::Obstacle>& obstacle) {
+  if (!obstacle || queries_.passive()) return hindered_since_.reset();
   if (!hindered_since_) hindered_since_ = outbox_.now;
   if (obstacle_mentioned_ || outbox_.now - *hindered_since_ < 2 * pause()) return;
   obstacle_mentioned_ = true;

@@ -1,4 +1,4 @@
-// The judge's looks at the ranks: why it asked for each, and what it does with the sighting.
+// The root's part in stack queries: sends each one down, and hands the report to whoever asked.
 #pragma once
 
 #include <functional>
@@ -9,11 +9,12 @@
 
 namespace upmi::engine {
 
-class Looks {
+// Owned by the Judge, and shared by its parts.
+class StackQueries {
  public:
-  using Then = std::function<void(Sighting)>;
+  using Then = std::function<void(StackReport)>;
 
-  Looks(const Job& job, const Roster& roster, Outbox& outbox, bool possible)
+  StackQueries(const Job& job, const Roster& roster, Outbox& outbox, bool possible)
       : host_names_(job.host_labels),
         roster_(roster),
         outbox_(outbox),
@@ -21,12 +22,12 @@ class Looks {
         passive_(!job.spec.rules.deadlock_timeout && !job.spec.rules.wait_timeout) {}
 
   bool possible() const { return possible_; }
-  // For the looks that the judge begins by itself, unless the user has set a limit on MPI calls.
+  // Whether the judge's own queries must not stop threads. A limit on MPI calls allows that.
   bool passive() const { return passive_; }
 
-  // Returns the look's serial. `then` gets the settled places of the whole job.
-  std::uint32_t begin(Look look, Then then);
-  void hear(Sighting sighting);
+  // Returns the query's serial. `then` gets the settled places of the whole job.
+  std::uint32_t begin(StackQuery query, Then then);
+  void hear(StackReport report);
 
   struct News {
     std::string headline;
@@ -34,14 +35,14 @@ class Looks {
     Members awaited;
     std::function<bool()> still_holds = [] { return true; };
   };
-  // Prints it with the ranks' places, once they are known.
+  // Prints the news with the ranks' places, once they are known.
   void announce(News news);
   // The job is ending, and its verdict will say what there is to say.
   void stop_announcing() { announcing_ = false; }
 
  private:
   void print(News news, Whereabouts where);
-  void add_silent_ranks(Sighting& sighting, const View& view) const;
+  void add_silent_ranks(StackReport& report, const View& view) const;
 
   std::vector<std::string> host_names_;
   const Roster& roster_;

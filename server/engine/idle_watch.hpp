@@ -8,11 +8,11 @@
 
 namespace upmi::engine {
 
-// A rank that has saved its work and called MPI_Finalize may wait there for a rank that is dead.
-// Such a rank is *stranded*: more time is of no use to it.
-class RespiteWatch {
+// Owned by HostEnding. A rank that has saved its work and called MPI_Finalize may wait there for
+// a rank that is dead. Such a rank is *stranded*: more time is of no use to it.
+class IdleWatch {
  public:
-  RespiteWatch(const Roster& roster, const Barriers& barriers, Outbox& outbox)
+  IdleWatch(const Roster& roster, const Barriers& barriers, Outbox& outbox)
       : roster_(roster), barriers_(barriers), outbox_(outbox) {}
 
   // A rank that is in a barrier already may be saving its work in a signal handler. It counts as

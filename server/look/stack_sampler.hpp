@@ -9,23 +9,23 @@
 
 namespace upmi::look {
 
-class Looker {
+class StackSampler {
  public:
   // The loop calls these, once for each order.
   struct Hooks {
-    std::function<void(engine::Sighting)> looked;
+    std::function<void(engine::StackReport)> looked;
     std::function<void(std::uint32_t serial, Whereabouts)> located;
   };
 
   // Throws std::runtime_error.
-  Looker(io::Loop& loop, std::string host_name, Hooks hooks);
-  Looker(const Looker&) = delete;
-  Looker& operator=(const Looker&) = delete;
+  StackSampler(io::Loop& loop, std::string host_name, Hooks hooks);
+  StackSampler(const StackSampler&) = delete;
+  StackSampler& operator=(const StackSampler&) = delete;
   // Does not wait for the thread, which ends with the order that it is at.
-  ~Looker();
+  ~StackSampler();
 
-  void carry_out(engine::LookAt order);
-  void carry_out(engine::Locate order);
+  void carry_out(engine::SampleStacks order);
+  void carry_out(engine::FindLines order);
 
   // Of its helper, which is this process's child, but no rank's.
   int helper_pid() const;
