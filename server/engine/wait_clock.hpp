@@ -27,7 +27,9 @@ class WaitClock {
     overdue_ = limit_ && now >= since_ + *limit_;
     if (overdue_) return Due::barrier_timeout;
     if (!next_notice_ || now < since_ + *next_notice_) return Due::nothing;
-    next_notice_ = std::max({2 * *next_notice_, now - since_, Duration{1000}});
+    // A root that was held up gives one notice for all that it has missed.
+    while (now >= since_ + *next_notice_)
+      next_notice_ = std::max(2 * *next_notice_, Duration{1000});
     return Due::notice;
   }
 

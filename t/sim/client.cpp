@@ -40,7 +40,7 @@ std::string Client::pmi1_request(const Step& step) const {
     case Do::lookup:
       return line("lookup_name", "service", step.key);
     case Do::finalize:
-      return line("finalize");
+      return mapped_ ? line("finalize", wire::fast::runtime_field, 1) : line("finalize");
     case Do::abort:
       return line("abort", "exitcode", step.number);
     default:

@@ -17,6 +17,7 @@ const std::map<CauseKind, const char*> endings = {
     {CauseKind::protocol, "broke the protocol"},
     {CauseKind::failed_after_finalize, "failed after finalizing"},
     {CauseKind::host_lost, "lost a host"},
+    {CauseKind::timeout, "timed out"},
     {CauseKind::interrupted, "were interrupted"},
 };
 

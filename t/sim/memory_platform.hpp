@@ -10,7 +10,7 @@ namespace upmi::sim {
 
 class MemoryPlatform final : public engine::Platform {
  public:
-  explicit MemoryPlatform(bool looks = false) : looks_(looks) {}
+  explicit MemoryPlatform(bool samples = false) : samples_(samples) {}
 
   std::shared_ptr<const engine::SharedBytes> share(std::string_view bytes) override {
     return std::make_shared<Copy>(bytes);
@@ -21,7 +21,7 @@ class MemoryPlatform final : public engine::Platform {
   }
   bool is_started_by(int /*pid*/, int parent, int rank_pid) override { return parent == rank_pid; }
   std::optional<std::string> topology_file() override { return "/topology.xml"; }
-  bool can_sample_stacks() const override { return looks_; }
+  bool can_sample_stacks() const override { return samples_; }
 
  private:
   class Copy final : public engine::SharedBytes {
@@ -34,7 +34,7 @@ class MemoryPlatform final : public engine::Platform {
     std::string bytes_;
   };
 
-  bool looks_;
+  bool samples_;
 };
 
 }  // namespace upmi::sim

@@ -5,8 +5,14 @@
 
 namespace upmi::sim {
 
-void Oracle::must_end() {
+bool Oracle::is_behind_hold_up(int host) const {
+  const auto& held = scenario_.hold_up;
+  return held && (host == held->host || scenario_.tree.next_hop(held->host, host) >= 0);
+}
+
+void Oracle::must_end(int known_on_host) {
   if (!fatal_at_) fatal_at_ = now_;
+  if (!plainly_fatal_at_ && !is_behind_hold_up(known_on_host)) plainly_fatal_at_ = now_;
 }
 
 void Oracle::sent(int rank, const Step& step) {
@@ -42,7 +48,7 @@ void Oracle::sent(int rank, const Step& step) {
       own.babbled = step.what == Do::babble;
       if (!own.babbled) own.abort_code = step.number;
       own.failed_at = now_;
-      must_end();
+      must_end(host_of(rank));
       break;
     default:
       break;
@@ -65,7 +71,7 @@ void Oracle::died(int rank, const Exit& exit) {
   const bool keep_going = scenario_.job.spec.rules.keep_going;
   if (exit.status() == 0 && (!own.active || size() == 1 || keep_going)) return;
   if (!own.failed_at) own.failed_at = now_;
-  if (!keep_going) must_end();
+  if (!keep_going) must_end(host_of(rank));
 }
 
 void Oracle::provoked(int victim, int peer) { ranks_[victim].lost_peer = peer; }
@@ -80,7 +86,7 @@ void Oracle::host_lost(Duration time_to_notice, bool had_ranks) {
   host_lost_ = had_ranks;
   spare_lost_ = !had_ranks;
   excused_until_ = std::max(excused_until_, now_ + time_to_notice);
-  if (had_ranks) must_end();
+  if (had_ranks) must_end(scenario_.tree.parent_of(scenario_.outage.value().host));
 }
 
 void Oracle::interrupted() {
@@ -88,6 +94,22 @@ void Oracle::interrupted() {
   interrupted_ = true;
   excused_until_ = std::max(excused_until_, now_ + scenario_.job.spec.rules.kill_after.value());
   must_end();
+}
+
+void Oracle::held_up() { held_up_until_ = now_ + scenario_.hold_up.value().time; }
+
+void Oracle::timed_out() {
+  timed_out_ = true;
+  for (History& each : ranks_) each.ran_at_time_limit = each.alive;
+  if (!std::ranges::all_of(ranks_, [](const History& each) { return each.exit.has_value(); })) {
+    must_end();
+  }
+}
+
+void Oracle::sampled(int rank) {
+  expect(!ranks_[rank].killed_at || host_lost_ || spare_lost_ || scenario_.hold_up, "rank ", rank,
+         " was killed before its stack was read");
+  ranks_[rank].sampled = true;
 }
 
 void Oracle::released(int rank) {
@@ -152,7 +174,7 @@ bool Oracle::is_doomed(int rank) const {
 // Whether it has given up a barrier that another rank has entered.
 bool Oracle::has_deserted(int rank, bool by_finalizing) const {
   const History& own = ranks_[rank];
-  const bool gone = own.closed_at && !by_finalizing && own.closed_at != own.killed_at;
+  const bool gone = own.closed_by_itself() && !by_finalizing;
   for (const History& other : ranks_) {
     for (int generation = 0; generation <= other.generation(); ++generation) {
       if (other.entered[generation] > own.entered_in(generation) &&
@@ -168,19 +190,36 @@ bool Oracle::may_end() const {
   for (int rank = 0; rank < size(); ++rank) {
     if (has_deserted(rank) || is_starved(rank)) return true;
   }
-  return fatal_at_.has_value();
+  return fatal_at_.has_value() || timed_out_;
+}
+
+void Oracle::terminating(int rank) {
+  ranks_[rank].terminated = true;
+  if (!ranks_[rank].alive) return;  // Its host has yet to reap it.
+  expect(!ranks_[rank].killed_at && !interrupted_, "rank ", rank, " got SIGTERM twice");
+  expect(may_end(), "a healthy job was ended: rank ", rank, " was terminated");
+  ranks_[rank].killed_at = now_;
+  must_end(host_of(rank));
 }
 
 void Oracle::killing(int rank) {
+  History& own = ranks_[rank];
   expect(may_end(), "a healthy job was ended: rank ", rank, " was killed");
-  ranks_[rank].killed_at = now_;
-  must_end();
+  // More time is of no use to a rank that has aborted, or waits in a barrier. A rank that has just
+  // left PMI may have got its SIGTERM late.
+  const bool could_be_saving = rules().grace > Duration{} && !own.in_barrier && !own.failed_at &&
+                               !own.left_at && !interrupted_ && !scenario_.outage;
+  expect(!could_be_saving || (own.terminated && now_ >= own.killed_at.value() + rules().grace),
+         "work was lost: rank ", rank, " did not get its grace");
+  if (!own.killed_at) own.killed_at = now_;
+  must_end(host_of(rank));
 }
 
 void Oracle::check_progress(Time next) {
-  const auto is_overdue = [&](Time since, Duration allowed) {
-    return next > std::max(since, excused_until_) + allowed;
+  const auto is_overdue = [&](std::optional<Time> since, Time excused, Duration allowed) {
+    return since && next > std::max({*since, excused, excused_until_}) + allowed;
   };
+  const Duration to_end = at_once + rules().grace + (timed_out_ ? longest_sampling : 0ms);
   for (int rank = 0; rank < size(); ++rank) {
     History& own = ranks_[rank];
     if (!is_doomed(rank)) {
@@ -188,11 +227,17 @@ void Oracle::check_progress(Time next) {
     } else if (!own.doomed_at) {
       own.doomed_at = now_;
     }
-    const Duration allowed = at_once + (own.left_at ? grace : 0ms);
-    expect(!own.doomed_at || !is_overdue(*own.doomed_at, allowed),
+    const Duration allowed = to_end + (own.left_at ? time_to_exit : 0ms);
+    expect(!is_overdue(own.doomed_at, held_up_until_, allowed),
            "a wait outlived its last chance: rank ", rank, " still waits");
-    expect(!own.alive || !fatal_at_ || !is_overdue(*fatal_at_, allowed),
-           "a failed job went on: rank ", rank, " still runs");
+    if (!own.alive) continue;
+    expect(!is_overdue(fatal_at_, held_up_until_, allowed), "a failed job went on: rank ", rank,
+           " still runs");
+    // A host that is held up delays the other hosts only for a short, fixed time.
+    const Duration patience = timed_out_ ? 7s : 250ms;
+    expect(
+        is_behind_hold_up(host_of(rank)) || !is_overdue(plainly_fatal_at_, {}, allowed + patience),
+        "a held-up host kept a failed job going: rank ", rank, " still runs");
   }
 }
 

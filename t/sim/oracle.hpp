@@ -27,11 +27,15 @@ class Oracle {
   void inspected(int host);
   void host_lost(Duration time_to_notice, bool had_ranks);
   void interrupted();
+  void held_up();
+  void timed_out();
 
   // What the engine does, and what ranks see of it. These throw a Violation.
   void released(int rank);
   void got(int rank, const std::string& key, std::optional<std::string_view> value);
   void got_attribute(int rank);
+  void sampled(int rank);
+  void terminating(int rank);
   void killing(int rank);
   void check_progress(Time next);  // Before the clock moves on to `next`.
   void check_verdict(const Verdict& verdict) const;
@@ -55,7 +59,10 @@ class Oracle {
     std::optional<Time> closed_at;
     std::optional<Time> doomed_at;
     std::optional<Time> failed_at;
-    std::optional<Time> killed_at;
+    std::optional<Time> killed_at;  // It was first sent SIGTERM or SIGKILL, to end the job.
+    bool terminated = false;        // That was the SIGTERM of --grace.
+    bool ran_at_time_limit = false;
+    bool sampled = false;  // For the verdict.
     std::optional<Exit> exit;
     std::optional<int> abort_code;
     bool babbled = false;
@@ -63,6 +70,9 @@ class Oracle {
     bool gone_when_inspected = false;
 
     bool connected() const { return alive && !closed_at; }
+    bool closed_by_itself() const {
+      return closed_at && *closed_at < killed_at.value_or(engine::never);
+    }
     int generation() const { return static_cast<int>(entered.size()) - 1; }
     bool finalized() const { return !active && !entered.empty(); }
     bool has_finalized(int wanted) const { return generation() - (active ? 1 : 0) >= wanted; }
@@ -77,7 +87,9 @@ class Oracle {
 
   int size() const { return static_cast<int>(ranks_.size()); }
   int host_of(int rank) const { return scenario_.job.placement.host_of(rank); }
-  void must_end();
+  const Rules& rules() const { return scenario_.job.spec.rules; }
+  bool is_behind_hold_up(int host) const;
+  void must_end(int known_on_host = 0);
   bool is_doomed(int rank) const;
   bool is_starved(int rank) const;
   bool has_deserted(int rank, bool by_finalizing = false) const;
@@ -85,6 +97,7 @@ class Oracle {
   bool may_end() const;
   void check_status(const Cause& cause) const;
   void check_first_cause(int blamed) const;
+  void check_places(const Verdict& verdict) const;
   void check_killed(const Verdict& verdict) const;
 
   const Scenario& scenario_;
@@ -93,11 +106,15 @@ class Oracle {
   std::map<std::pair<int, std::string>, std::map<int, Puts>> puts_;  // By generation, key, barrier.
   std::set<std::pair<int, int>> attributes_;                         // By generation and host.
   std::optional<Time> fatal_at_;
+  // When the root could know that the job must end, without the host that is held up.
+  std::optional<Time> plainly_fatal_at_;
+  Time held_up_until_{};
   Time last_death_{};
   Time excused_until_{};
   bool host_lost_ = false;
   bool spare_lost_ = false;  // It ends nothing, but its silence holds up the end.
   bool interrupted_ = false;
+  bool timed_out_ = false;
 };
 
 }  // namespace upmi::sim

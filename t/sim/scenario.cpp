@@ -128,6 +128,27 @@ Script reaction(Random& random) {
   });
 }
 
+// --timeout, --grace, and a host that is held up.
+void add_time_limits(Scenario& scenario, Random& random) {
+  Rules& rules = scenario.job.spec.rules;
+  const auto early = [&] {
+    return random.up_to(20 * scenario.rank_delay + 8 * scenario.link_delay);
+  };
+  rules.deadlock_notice_after.reset();
+  if (random.one_in(6)) rules.timeout = random.among<Duration>({early() + 1us, 1s, 30min});
+  if (random.one_in(4)) rules.grace = random.among<Duration>({100ms, 5s});
+  for (Plan& plan : scenario.plans) {
+    plan.on_sigterm = random.among<Script>({
+        {{Do::crash, SIGTERM}},
+        {{Do::sleep, random.below(6000)}, {Do::exit, random.among({0, 85})}},
+    });
+  }
+  if (random.one_in(6)) {
+    scenario.hold_up = {random.below(scenario.tree.hosts), early(),
+                        random.among<Duration>({200ms, 3s, 40s})};
+  }
+}
+
 }  // namespace
 
 Scenario invent(Random& random) {
@@ -146,14 +167,18 @@ Scenario invent(Random& random) {
     plan.ignores_signals = random.one_in(6);
   }
   for (int n = random.among({0, 1, 1, 1, 2, 3}); n > 0; --n) add_mishap(scenario, random);
+  add_time_limits(scenario, random);
   return scenario;
 }
 
 std::string describe(const Scenario& scenario) {
   const Placement& placement = scenario.job.placement;
-  std::string text = concat(
-      placement.size, " ranks on ", scenario.tree.hosts, " hosts, fanout ", scenario.tree.fanout,
-      scenario.job.spec.rules.keep_going ? ", --keep-going" : "", "; the host of each rank:");
+  const Rules& rules = scenario.job.spec.rules;
+  std::string text = concat(placement.size, " ranks on ", scenario.tree.hosts, " hosts, fanout ",
+                            scenario.tree.fanout, rules.keep_going ? ", --keep-going" : "",
+                            ", --grace ", format_duration(rules.grace),
+                            rules.timeout ? ", --timeout " + format_duration(*rules.timeout) : "",
+                            "; the host of each rank:");
   for (int rank = 0; rank < placement.size; ++rank) append(text, ' ', placement.host_of(rank));
   return text;
 }

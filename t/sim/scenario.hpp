@@ -47,6 +47,7 @@ struct Plan {
   Script on_losing_a_peer;
   Time accident_at{};
   bool ignores_signals = false;
+  Script on_sigterm;  // Under --grace, unless it ignores signals.
 };
 
 struct Outage {
@@ -55,13 +56,21 @@ struct Outage {
   bool silent = false;  // The link to its parent is cut; otherwise its broker is killed.
 };
 
+struct HoldUp {
+  int host = 0;
+  Time at{};
+  Duration time{};
+};
+
 constexpr Duration host_timeout = 10s;
+constexpr Duration longest_sampling = 400ms;
 
 struct Scenario {
   Job job;
   engine::TreeShape tree;
   std::vector<Plan> plans;  // By rank.
   std::optional<Outage> outage;
+  std::optional<HoldUp> hold_up;
   std::optional<Time> interrupt_at;
   int mishaps = 0;  // Those that do not follow from another.
   bool has_victims = false;

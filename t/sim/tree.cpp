@@ -9,7 +9,8 @@ namespace upmi::sim {
 
 using namespace engine;
 
-void Tree::add_hosts(const Job& job, TreeShape shape, Duration link_delay) {
+void Tree::add_hosts(const Job& job, TreeShape shape, Duration link_delay, bool samples_stacks) {
+  platform_ = MemoryPlatform(samples_stacks);
   shape_ = shape;
   link_delay_ = link_delay;
   for (int number = 0; number < shape.hosts; ++number) {
@@ -39,10 +40,24 @@ void Tree::print(const std::string& text) const {
 
 void Tree::tell(Host& host, Duration delay, Event event) {
   after(delay, [this, &host, event = std::move(event)] {
-    if (host.finished) return;
-    host.engine->advance(now_);
-    event();
-    drain(host);
+    if (now_ < host.held_up_until || !host.backlog.empty()) return host.backlog.push_back(event);
+    deliver(host, event);
+  });
+}
+
+void Tree::deliver(Host& host, const Event& event) {
+  if (host.finished) return;
+  host.engine->advance(now_);
+  event();
+  drain(host);
+}
+
+void Tree::hold_up(Host& host, Duration time) {
+  trace("host ", host.number, " is held up");
+  host.held_up_until = now_ + time;
+  after(time, [this, &host] {
+    trace("host ", host.number, " wakes");
+    for (const Event& event : std::exchange(host.backlog, {})) deliver(host, event);
   });
 }
 

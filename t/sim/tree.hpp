@@ -21,7 +21,7 @@ using namespace std::chrono_literals;
 // timers.
 constexpr Duration at_once = 150ms;
 // A rank that has left may be given this long to exit.
-constexpr Duration grace = 250ms;
+constexpr Duration time_to_exit = 250ms;
 
 struct Violation : std::runtime_error {
   using runtime_error::runtime_error;
@@ -48,6 +48,8 @@ class Tree {
     std::optional<Time> alarm;
     Time up_busy_until{};  // The link to its parent keeps each direction in order.
     Time down_busy_until{};
+    Time held_up_until{};
+    std::deque<std::function<void()>> backlog;  // What has come while it was held up.
     bool starting = true;
     bool cut_off = false;
     bool finished = false;
@@ -58,7 +60,8 @@ class Tree {
   Tree(std::uint64_t seed, bool traced) : random_(seed), traced_(traced) {}
 
   // A message takes up to `link_delay` to cross a link.
-  void add_hosts(const Job& job, engine::TreeShape shape, Duration link_delay);
+  void add_hosts(const Job& job, engine::TreeShape shape, Duration link_delay,
+                 bool samples_stacks = false);
   Verdict play();
 
   // These throw a Violation.
@@ -69,6 +72,8 @@ class Tree {
   void after(Duration delay, Event event) { events_.emplace(now_ + delay, std::move(event)); }
   // For an event that speaks to the host's engine.
   void tell(Host& host, Duration delay, Event event);
+  // The host's event loop stops, as on a hung file system. Its ranks run on.
+  void hold_up(Host& host, Duration time);
   // Whatever is on the link to its parent is lost, and the two ends find out at different times.
   void cut(Host& child, Duration time_to_notice);
 
@@ -82,6 +87,7 @@ class Tree {
   std::deque<Host> hosts_;
 
  private:
+  void deliver(Host& host, const Event& event);
   void drain(Host& host);
   void conclude(Host& root, const Verdict& verdict);
   Duration crossing(Time& busy_until);

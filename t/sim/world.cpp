@@ -14,7 +14,8 @@ World::World(std::uint64_t seed, bool traced)
       oracle_(scenario_, now_),
       locals_(scenario_.tree.hosts) {
   const Placement& placement = scenario_.job.placement;
-  add_hosts(scenario_.job, scenario_.tree, scenario_.link_delay);
+  add_hosts(scenario_.job, scenario_.tree, scenario_.link_delay,
+            scenario_.job.spec.rules.timeout.has_value());
   for (int number = 0; number < placement.size; ++number) {
     Host& host = hosts_[placement.host_of(number)];
     ranks_.push_back({number, host.number, static_cast<ProcessId>(local(host).ranks.size()),
@@ -25,12 +26,20 @@ World::World(std::uint64_t seed, bool traced)
 
 Verdict World::run() {
   trace(describe(scenario_));
-  for (Host& host : hosts_) start_next(host);
   if (const auto& outage = scenario_.outage) after(outage->at, [&] { strike(*outage); });
+  if (const auto& held = scenario_.hold_up) {
+    after(held->at, [&] {
+      oracle_.held_up();
+      hold_up(hosts_[held->host], held->time);
+    });
+  }
+  if (const auto& limit = scenario_.job.spec.rules.timeout)
+    after(*limit, [&] { oracle_.timed_out(); });
   if (scenario_.interrupt_at) {
     tell(hosts_[0], *scenario_.interrupt_at,
          [&] { hosts_[0].engine->signalled(SIGTERM, SignalRoute::front); });
   }
+  for (Host& host : hosts_) start_next(host);
   return play();
 }
 
@@ -48,6 +57,8 @@ void World::obey(Host& host, Action action) {
         host.starting = false;
         tell(host, a_moment(), [&] { inspect(host); });
       },
+      [&](const SampleStacks& order) { sample(host, order); },
+      [&](const Terminate& order) { terminate(host, order); },
       [&](const Kill& order) { kill(host, order.spared); },
       [&](const CleanUp&) { tell(host, a_moment(), [&] { host.engine->ending().cleaned_up(); }); },
       [](const auto&) { expect(false, "the engine asks for something that no rank wanted"); },
@@ -95,6 +106,33 @@ void World::kill(Host& host, const std::vector<ProcessId>& spared) {
     oracle_.killing(rank->number);
     die(*rank, {.signal = SIGKILL});
   }
+}
+
+void World::terminate(Host& host, const Terminate& order) {
+  host.starting = false;
+  for (const ProcessId id : order.aborted) {
+    Rank& rank = *local(host).ranks.at(id);
+    if (rank.alive) oracle_.killing(rank.number);
+    die(rank, {.signal = SIGKILL});
+  }
+  for (const ProcessId id : order.others) {
+    Rank& rank = *local(host).ranks.at(id);
+    trace("host ", host.number, " terminates rank ", rank.number);
+    oracle_.terminating(rank.number);
+    const Plan& plan = scenario_.plans[rank.number];
+    if (!plan.ignores_signals) divert(rank, plan.on_sigterm, {});
+  }
+}
+
+void World::sample(Host& host, const SampleStacks& order) {
+  tell(host, random_.up_to(longest_sampling), [this, &host, order] {
+    StackReport report{order.query.serial};
+    for (const SampleStacks::Subject& each : order.subjects) {
+      if (order.query.for_verdict) oracle_.sampled(each.rank.rank);
+      report.where.add({.activity = Activity::running, .ranks = Members(each.rank)});
+    }
+    host.engine->stacks().sampled(std::move(report));
+  });
 }
 
 void World::strike(const Outage& outage) {

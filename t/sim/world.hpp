@@ -52,6 +52,8 @@ class World final : Tree {
   void read(Host& host, std::size_t count);
   void inspect(Host& host);
   void kill(Host& host, const std::vector<engine::ProcessId>& spared);
+  void terminate(Host& host, const engine::Terminate& order);
+  void sample(Host& host, const engine::SampleStacks& order);
   void strike(const Outage& outage);
 
   // world_ranks.cpp.

@@ -117,8 +117,8 @@ void Oracle::check_progress(Time next) {
     if (!own.started || own.exit) continue;
     expect(!own.doomed_at || next <= *own.doomed_at + at_once,
            "a wait outlived its last chance: rank ", who, " still waits");
-    expect(!must_end_at_ || next <= *must_end_at_ + at_once + grace, "a failed job went on: rank ",
-           who, " still runs");
+    expect(!must_end_at_ || next <= *must_end_at_ + at_once + time_to_exit,
+           "a failed job went on: rank ", who, " still runs");
   }
   expect(!still_since_ || next <= *still_since_ + to_find_a_standstill,
          "a standstill went on: every rank waits");

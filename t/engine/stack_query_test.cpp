@@ -1,4 +1,4 @@
-// Looks and the watch, on engines whose hosts see whatever the test says.
+// Stack queries and the hang watch, on engines whose hosts see whatever the test says.
 #include <csignal>
 #include <deque>
 #include <functional>
