@@ -5,19 +5,7 @@ server_link_args = [
   '-Wl,--version-script=' + meson.current_source_dir() / 'server.map',
 ]
 
-embed_lib = static_library(
-  'upmi-embed',
-  'embedded.cpp',
-  include_directories: server_headers,
-  dependencies: engine_dep,
-  gnu_symbol_visibility: 'inlineshidden',
-  pic: true,
-)
-embed_dep = declare_dependency(
-  link_with: embed_lib,
-  include_directories: server_headers,
-  dependencies: engine_dep,
-)
+embed_dep = declare_dependency(include_directories: server_headers, dependencies: engine_dep)
 
 libupmi_server = shared_library(
   'upmi-server',
