@@ -10,19 +10,16 @@
 namespace upmi {
 namespace {
 
-std::string_view value_of(const char* variable) {
-  return environment_variable(variable).value_or("");
-}
-
+// To a scheduler, a host that is named once has one slot, which is not the same as giving none.
 HostList file_named_by(const char* variable) {
   HostList list;
-  list.add_default_file(std::string(value_of(variable)), variable);
-  return list;
+  list.add_default_file(std::string(environment_variable(variable).value_or("")), variable);
+  return list.with_default_slots([](const Host& /*host*/) { return 1; });
 }
 
 // "a 2 b 1" if `counted`, and otherwise "a a b".
 HostList words_of(const char* variable, bool counted) {
-  std::vector<std::string_view> words = split(value_of(variable), ' ');
+  std::vector<std::string_view> words = split(environment_variable(variable).value_or(""), ' ');
   std::erase(words, "");
   HostList list;
   for (std::size_t i = 0; i < words.size(); i += counted ? 2 : 1) {
@@ -30,11 +27,6 @@ HostList words_of(const char* variable, bool counted) {
     list.add_list(concat(words[i], ':', count), variable);
   }
   return list;
-}
-
-// To a scheduler, a host that is named once has one slot, which is not the same as giving none.
-HostList with_slots(const HostList& list) {
-  return list.with_default_slots([](const Host& /*host*/) { return 1; });
 }
 
 }  // namespace
@@ -47,18 +39,18 @@ Allocation find_allocation() {
     return allocation;
   }
   if (const char* file = first_set({"PBS_NODEFILE"}))
-    return {"PBS", "tm", Launcher::ssh, with_slots(file_named_by(file))};
+    return {"PBS", "tm", Launcher::ssh, file_named_by(file)};
   if (const char* name = first_set({"LSB_MCPU_HOSTS", "LSB_DJOB_HOSTFILE", "LSB_HOSTS"})) {
     const std::string_view form = name;
     const HostList nodes = form == "LSB_DJOB_HOSTFILE" ? file_named_by(name)
                                                        : words_of(name, form == "LSB_MCPU_HOSTS");
-    return {"LSF", "lsf", Launcher::ssh, with_slots(nodes), {"blaunch"}};
+    return {"LSF", "lsf", Launcher::ssh, nodes, {"blaunch"}};
   }
   if (const char* file = first_set({"PE_HOSTFILE"})) {
     return {"Grid Engine",
             "gridengine",
             Launcher::ssh,
-            with_slots(file_named_by(file)),
+            file_named_by(file),
             {"qrsh", "-inherit", "-V"}};
   }
   return {};

@@ -5,11 +5,129 @@
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/hosts/host_line.hpp"
 #include "server/hosts/text_file.hpp"
 
 namespace upmi {
+
+// One line of a host file, in the form of any launcher or scheduler.
+struct HostLine {
+  std::string_view entries;  // "a", "a:4" or "a:4,node[1-2]".
+  int slots = 0;             // For entries that give none themselves.
+  std::string_view user;
+  int port = 0;
+  std::vector<std::string> ignored;  // What it asks for that upmi cannot do.
+};
+
 namespace {
+
+enum class Meaning : std::uint8_t { slots, most_slots, user, port, ignored };
+
+// The settings of Hydra, Open MPI, LAM and Torque. Any other name is likely a typo.
+constexpr std::pair<std::string_view, Meaning> settings[] = {
+    {"slots cpu count np", Meaning::slots},
+    {"max_slots max-slots slots_max slots-max", Meaning::most_slots},
+    {"user username user_name user-name", Meaning::user},
+    {"port", Meaning::port},
+    {"ifhn binding gpus sockets cores boards", Meaning::ignored}};
+
+int parse_slots(std::string_view text) {
+  const auto slots = parse_number<int>(text);
+  if (!slots || *slots < 0 || *slots > max_ranks) {
+    throw UsageError(
+        concat("slots must be a whole number from 0 to ", max_ranks, ", not ", quote(text, 80)));
+  }
+  return *slots == 0 ? no_room : *slots;
+}
+
+// Removes and returns the text before the first of `ends`, and drops the blanks after it.
+std::string_view take_word(std::string_view& text, std::string_view ends = " \t") {
+  const std::string_view word = text.substr(0, text.find_first_of(ends));
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \t", word.size())));
+  return word;
+}
+
+bool is_digits(std::string_view word) {
+  return !word.empty() && word.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+// MVAPICH writes "a:2:mlx5_0", with an adapter and perhaps its port. IPv6 has colons too, but an
+// adapter's name has a letter past "f".
+void take_adapter(HostLine& line) {
+  std::string_view rest = line.entries;
+  take_until(rest, ':');
+  if (!is_digits(take_until(rest, ':')) || rest.find_first_of(",%[]=") != std::string_view::npos ||
+      rest.find_first_not_of("0123456789abcdefABCDEF:.") == std::string_view::npos) {
+    return;
+  }
+  line.entries.remove_suffix(rest.size() + 1);
+  line.ignored.emplace_back("the network adapter");
+}
+
+// "a 2", which Grid Engine follows with a queue and a binding.
+void take_bare_count(HostLine& line, std::string_view& text) {
+  std::string_view rest = text;
+  const std::string_view count = take_word(rest);
+  if (!is_digits(count)) return;
+  // "a: 2"
+  if (line.entries.ends_with(':') && !line.entries.ends_with("::")) line.entries.remove_suffix(1);
+  line.slots = parse_slots(count);
+  text = rest;
+  const std::string_view queue = take_word(rest);
+  if (queue.find('@') == std::string_view::npos || queue.find('=') != std::string_view::npos)
+    return;
+  const std::string_view binding = take_word(rest);
+  if (!binding.empty() && binding != "UNDEFINED" && binding != "<NULL>") {
+    line.ignored.emplace_back("binding");
+  }
+  text = rest;
+}
+
+void take_settings(HostLine& line, std::string_view text) {
+  int most = 0;
+  while (!text.empty()) {
+    const std::string_view rest = text;
+    const std::string key = lower_case(take_word(text, " \t="));
+    const auto* setting = std::ranges::find_if(settings, [&](const auto& each) {
+      return std::ranges::count(split(each.first, ' '), key) > 0;
+    });
+    if (!text.starts_with('=') || setting == std::end(settings)) {
+      throw UsageError(concat("cannot understand ", quote(rest, 80),
+                              "; write one host on a line, as HOST, HOST:4 or HOST slots=4"));
+    }
+    text = trim(text.substr(1));
+    const std::string_view value = take_word(text);
+    if (setting->second == Meaning::ignored) {
+      line.ignored.push_back(key);
+    } else if (setting->second == Meaning::user) {
+      if (value.empty() || !line.user.empty()) throw UsageError("give one name for the user");
+      line.user = value;
+    } else if (setting->second == Meaning::port) {
+      line.port = parse_number<std::uint16_t>(value).value_or(0);
+      if (line.port == 0)
+        throw UsageError(concat("port must be a number from 1 to 65535, not ", quote(value, 80)));
+    } else {
+      int& number = setting->second == Meaning::slots ? line.slots : most;
+      if (number != 0) throw UsageError(concat(key, " is given twice"));
+      number = parse_slots(value);
+    }
+  }
+  if (most != 0 && line.slots > most) throw UsageError("slots is more than max_slots");
+  if (line.slots == 0) line.slots = most;
+}
+
+// `text` is trimmed, and has no comment.
+HostLine parse_host_line(std::string_view text) {
+  HostLine line{take_word(text)};
+  // As from "uniq -c", or a line break in the wrong place.
+  if (is_digits(line.entries)) {
+    throw UsageError(concat("the line starts with the number ", quote(line.entries, 80),
+                            "; put the host first, as in HOST:4"));
+  }
+  take_adapter(line);
+  take_bare_count(line, text);
+  take_settings(line, text);
+  return line;
+}
 
 // Where the ":4" of an entry starts. An IPv6 address needs brackets to be followed by one.
 std::size_t find_slots(std::string_view entry) {
@@ -33,25 +151,25 @@ const Host& relative_host(std::size_t index, const std::vector<Host>& pool) {
 }
 
 void HostList::add_list(std::string_view list, std::string_view origin) {
-  try {
-    add_entries({list});
-  } catch (const UsageError& error) {
-    throw UsageError(concat(origin, ": ", error.what()));
-  }
+  at_place(concat(origin, ": "), [&] { add_entries({list}); });
 }
 
 void HostList::add_file_text(std::string_view text, std::string_view file_name, Empty empty) {
-  const std::string name = printable(file_name);
   const std::size_t mentions_before = mentions_.size();
-  for_each_line(text, file_name, [&](std::string_view line, std::size_t number) {
-    for (const std::string_view field : add_line(line)) {
+  for_each_line(text, file_name, [&](std::string_view words, std::size_t number) {
+    words = trim(words.substr(0, std::min(words.find('#'), words.find("//"))));
+    if (words.empty()) return;
+    const HostLine line = parse_host_line(words);
+    add_entries(line);
+    has_open_mpis_syntax_ |= line.slots != 0;
+    for (const std::string& field : line.ignored) {
       if (!ignored_.insert(field).second) continue;
-      notices_.push_back(concat(name, ':', number, ": ignoring ", field,
+      notices_.push_back(concat(place_of_line(file_name, number), "ignoring ", field,
                                 " here and on later lines, since upmi cannot honour it"));
     }
   });
   if (mentions_.size() == mentions_before && empty == Empty::refused) {
-    throw UsageError(concat(name, ": the file names no host"));
+    throw UsageError(concat(printable(file_name), ": the file names no host"));
   }
 }
 
@@ -59,21 +177,10 @@ void HostList::add_file(const std::string& path, Empty empty) {
   add_file_text(read_text_file(path), path, empty);
 }
 
-void HostList::add_default_file(const std::string& path, std::string_view origin, Empty empty) {
-  try {
-    add_file(path, empty);
-  } catch (const UsageError& error) {
-    throw UsageError(concat(error.what(), " (from ", origin, "; --hosts would replace it)"));
-  }
-}
-
-std::vector<std::string_view> HostList::add_line(std::string_view text) {
-  text = trim(text.substr(0, std::min(text.find('#'), text.find("//"))));
-  if (text.empty()) return {};
-  HostLine line = parse_host_line(text);
-  add_entries(line);
-  has_open_mpis_syntax_ |= line.slots != 0;
-  return std::move(line.ignored);
+void HostList::add_default_file(const std::string& path, std::string_view origin, Empty empty) try {
+  add_file(path, empty);
+} catch (const UsageError& error) {
+  throw UsageError(concat(error.what(), " (from ", origin, "; --hosts would replace it)"));
 }
 
 void HostList::add_entries(const HostLine& line) {

@@ -12,11 +12,18 @@
 #include <unordered_map>
 #include <vector>
 
-#include "server/hosts/host_line.hpp"
 #include "server/hosts/names.hpp"
 #include "server/job/cluster.hpp"
 
 namespace upmi {
+
+// The slots of a host that is given 0, and so gets no rank. A count of 0 means that none is given.
+constexpr int no_room = -1;
+
+// How many ranks a host with these slots takes in one round.
+constexpr int ranks_for(int slots) { return slots == no_room ? 0 : slots == 0 ? 1 : slots; }
+
+struct HostLine;
 
 // Counting repeats.
 constexpr std::size_t max_host_mentions = std::size_t{1} << 22;
@@ -47,10 +54,10 @@ class HostList {
   void add_default_file(const std::string& path, std::string_view origin,
                         Empty empty = Empty::refused);
 
-  // The list as if each host had been written as `change` returns it, or left out for nullopt.
-  // Its mentions keep their slots.
+  // A copy in which `change` has replaced each host, or dropped it by returning nullopt. Each
+  // mention keeps its slots.
   HostList rewritten(const std::function<std::optional<Host>(Host)>& change) const;
-  // The list with those slots for each host that is named once, and with none.
+  // A copy in which each host that was given no slots has those of `slots_of`.
   HostList with_default_slots(const std::function<int(const Host&)>& slots_of) const;
 
   // A host that was given 0 slots has `no_room`.
@@ -64,8 +71,6 @@ class HostList {
   const std::vector<std::string>& notices() const { return notices_; }
 
  private:
-  // Returns the fields that it ignored.
-  std::vector<std::string_view> add_line(std::string_view text);
   void add_entries(const HostLine& line);
   void add_pattern(std::string pattern, int slots, const HostLine& line);
 
@@ -74,7 +79,7 @@ class HostList {
   std::unordered_map<std::string, int> positions_;  // By host_key().
   std::deque<HostChoice> mentions_;
   bool has_open_mpis_syntax_ = false;
-  std::set<std::string_view> ignored_;
+  std::set<std::string> ignored_;
   std::vector<std::string> notices_;
 };
 

@@ -2,7 +2,6 @@ hosts_lib = static_library(
   'upmi-hosts',
   files(
     'allocation.cpp',
-    'host_line.cpp',
     'host_list.cpp',
     'names.cpp',
     'rank_file.cpp',

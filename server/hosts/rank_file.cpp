@@ -72,7 +72,7 @@ RankFile parse_rank_file(std::string_view text, std::string_view file_name,
     line = trim(take_until(line, '#'));
     if (line.empty()) return;
     RankLine parsed = parse_rank_line(line, unit);
-    parsed.host.line = number;
+    parsed.host.line = parsed.cpus.line = number;
     if (!lines.emplace(parsed.rank, parsed).second) {
       throw UsageError(concat("rank ", parsed.rank, " has a line already; remove one"));
     }

@@ -26,13 +26,7 @@ bool is_plain(std::string_view word) {
 std::string shell_quote(std::string_view word) {
   if (is_plain(word)) return std::string{word};
   std::string out = "'";
-  for (const char letter : word) {
-    if (letter == '\'') {
-      out += "'\\''";
-    } else {
-      out += letter;
-    }
-  }
+  for (const char letter : word) append(out, letter, letter == '\'' ? "\\''" : "");
   return out + '\'';
 }
 

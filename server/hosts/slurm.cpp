@@ -1,5 +1,6 @@
 #include "server/hosts/slurm.hpp"
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/host_list.hpp"
@@ -7,8 +8,8 @@
 namespace upmi {
 
 std::vector<Host> slurm_allocation() {
-  // Its usual variables are missing, or describe only the first component.
-  if (parse_number<int>(environment_variable("SLURM_HET_SIZE").value_or("")).value_or(1) > 1) {
+  // In a heterogeneous job the usual variables are missing, or describe only the first component.
+  if (environment_number("SLURM_HET_SIZE") > 1) {
     throw UsageError(
         "cannot spread over a heterogeneous Slurm allocation; start upmi broker on it with srun, "
         "or stay on this host with --launcher=local");
@@ -32,13 +33,11 @@ std::optional<std::vector<int>> parse_slurm_counts(std::string_view text, std::s
   std::vector<int> counts;
   while (!text.empty()) {
     std::string_view item = take_until(text, ',');
-    const auto count = parse_number<int>(item.substr(0, item.find('(')));
-    std::optional<std::size_t> repeats = 1;
-    if (item.find('(') != std::string_view::npos) {
-      take_until(item, '(');
-      if (!item.starts_with('x') || !item.ends_with(')')) return std::nullopt;
-      repeats = parse_number<std::size_t>(item.substr(1, item.size() - 2));
-    }
+    const bool is_repeated = contains_any(item, {"("});
+    const auto count = parse_number<int>(take_until(item, '('));
+    if (is_repeated && (!item.starts_with('x') || !item.ends_with(')'))) return std::nullopt;
+    const auto repeats =
+        is_repeated ? parse_number<std::size_t>(item.substr(1, item.size() - 2)) : 1;
     if (!count || *count < 1 || *count > max_ranks || !repeats ||
         *repeats > nodes - counts.size()) {
       return std::nullopt;
