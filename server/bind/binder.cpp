@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/bind/hwloc.hpp"
@@ -47,8 +48,7 @@ Plan Binder::plan(std::span<const Demand> demands, std::span<const Share> taken)
     });
     if (!takes_some || purpose_ == Purpose::preview_elsewhere)
       return make_plan(host, demands, taken, {});
-    return purpose_ == Purpose::launch ? plan_and_claim(host, demands, taken)
-                                       : preview(host, demands);
+    return plan_around_claims(host, demands, taken);
   } catch (const std::runtime_error& error) {
     if (with_gpus || any([](const Wishes& each) { return each.any() && !each.cpus.if_supported; }))
       throw;
@@ -60,8 +60,15 @@ Plan Binder::plan(std::span<const Demand> demands, std::span<const Share> taken)
   }
 }
 
-Plan Binder::plan_and_claim(const Topology& host, std::span<const Demand> demands,
-                            std::span<const Share> taken) try {
+Plan Binder::plan_around_claims(const Topology& host, std::span<const Demand> demands,
+                                std::span<const Share> taken) try {
+  if (purpose_ == Purpose::preview) {
+    std::vector<Claim> others = read_other_claims();
+    others.insert(others.end(), previewed_.begin(), previewed_.end());
+    Plan plan = make_plan(host, demands, taken, others);
+    previewed_.emplace_back(Claim{getpid()}).add(plan.shares);
+    return plan;
+  }
   if (!claim_) claim_.emplace();
   const OwnClaim::Turn turn = claim_->take_turn();
   Plan plan = make_plan(host, demands, taken, read_other_claims());
@@ -75,18 +82,6 @@ Plan Binder::plan_and_claim(const Topology& host, std::span<const Demand> demand
   return plan;
 } catch (const SystemError& error) {
   Plan plan = make_plan(host, demands, taken, {});
-  plan.remarks.push_back(unknown_claims(error.what()));
-  return plan;
-}
-
-Plan Binder::preview(const Topology& host, std::span<const Demand> demands) try {
-  std::vector<Claim> others = read_other_claims();
-  others.insert(others.end(), previewed_.begin(), previewed_.end());
-  Plan plan = make_plan(host, demands, {}, others);
-  previewed_.emplace_back(Claim{getpid()}).add(plan.shares);
-  return plan;
-} catch (const SystemError& error) {
-  Plan plan = make_plan(host, demands, {}, {});
   plan.remarks.push_back(unknown_claims(error.what()));
   return plan;
 }
@@ -108,9 +103,6 @@ std::string Binder::describe(const Binding& binding) {
                 binding.gpus.empty() ? "" : " gpus=", printable(binding.gpus));
 }
 
-bool previews_a_machine() {
-  return !environment_variable("HWLOC_XMLFILE").value_or("").empty() ||
-         !environment_variable("HWLOC_SYNTHETIC").value_or("").empty();
-}
+bool previews_a_machine() { return first_set({"HWLOC_XMLFILE", "HWLOC_SYNTHETIC"}) != nullptr; }
 
 }  // namespace upmi::bind

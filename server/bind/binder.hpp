@@ -14,8 +14,7 @@ class Binder {
   enum class Purpose : std::uint8_t {
     launch,   // Avoids what the user's other launches have claimed, and claims what it takes.
     preview,  // Avoids the same claims, and takes nothing.
-    // Knows no claims. A machine that hwloc's variables describe counts whole, whatever CPUs we
-    // have.
+    // Ignores claims. If hwloc's variables describe a machine, all of its CPUs count as usable.
     preview_elsewhere,
   };
 
@@ -32,9 +31,8 @@ class Binder {
 
  private:
   const Topology& topology(bool with_gpus);
-  Plan plan_and_claim(const Topology& host, std::span<const Demand> demands,
-                      std::span<const Share> taken);
-  Plan preview(const Topology& host, std::span<const Demand> demands);
+  Plan plan_around_claims(const Topology& host, std::span<const Demand> demands,
+                          std::span<const Share> taken);
 
   Purpose purpose_;
   std::optional<Topology> topology_;

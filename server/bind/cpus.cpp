@@ -236,7 +236,7 @@ class UnitDealer {
     return offer;
   }
 
-  // Nothing, if every rank has to have units of its own and cannot.
+  // Returns nullopt if `exclusive` is set and some rank cannot have units of its own.
   std::optional<std::vector<Cpus>> choose(const Offer& offer, bool exclusive) const {
     std::vector<int> users;
     std::vector<int> launches;

@@ -12,7 +12,7 @@ namespace upmi::bind {
 class Load {
  public:
   void add(const Cpus& cpus);
-  // That of the busiest.
+  // The count for the busiest of these CPUs.
   int of(const Cpus& cpus) const;
 
  private:

@@ -24,7 +24,7 @@ constexpr VendorWords vendors[] = {
     {Vendor::amd, "ROCR_VISIBLE_DEVICES", nullptr},
     {Vendor::intel, "ZE_AFFINITY_MASK", "ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"}};
 
-// As the libraries do, this stops at an entry that stands for none.
+// As the vendors' libraries do, this stops at an entry that stands for no GPU.
 Names parse_list(std::string_view text) {
   Names names;
   for (std::string_view name : split(text, ',')) {

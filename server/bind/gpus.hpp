@@ -25,19 +25,19 @@ class VisibleGpus {
   VisibleGpus(const Topology& topology, const process::Environment& environment);
 
   const std::vector<Entry>& entries() const { return entries_; }
-  // Why there are no more of them, for a message.
+  // For a message: how many GPUs there are, and which list limits them.
   std::string describe() const;
-  // Those that make the vendor's library see and number the GPUs as upmi does.
+  // The variables that make the vendor's library see and number the GPUs as upmi does.
   const process::Environment& settings() const { return settings_; }
-  // Those that hide all but these.
+  // The variables that hide all GPUs but these.
   process::Environment showing_only(std::span<const std::string> names) const;
 
  private:
   std::vector<Entry> entries_;
   std::string origin_;                   // The variable that has the list, with its value.
   std::string passed_over_;              // Tells the user of a display adapter, if there is one.
-  std::vector<std::string> variables_;   // They take the names.
-  std::vector<std::string> renumbered_;  // They count among those that the others let through.
+  std::vector<std::string> variables_;   // The variables that list GPUs by name.
+  std::vector<std::string> renumbered_;  // HIP's, which index the list of `variables_`.
   process::Environment settings_;
 };
 

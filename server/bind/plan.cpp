@@ -217,7 +217,8 @@ class Planner {
     }
   }
 
-  // The smallest first. A rank without a GPU joins those among whom it already is.
+  // Groups ranks by the CPUs near their GPUs, with the smallest set of CPUs first. A rank without a
+  // GPU joins the group whose CPUs it already has.
   std::map<std::pair<std::size_t, Cpus>, Group> neighbourhoods(const Group& group,
                                                                Unit reach) const {
     std::map<std::pair<std::size_t, Cpus>, Group> found;

@@ -1,8 +1,7 @@
 #include "server/mpi/needs.hpp"
 
-#include <sys/stat.h>
-
 #include <algorithm>
+#include <filesystem>
 #include <functional>
 #include <initializer_list>
 
@@ -10,7 +9,6 @@
 #include "server/mpi/search.hpp"
 #include "server/process/installation.hpp"
 #include "server/process/proc.hpp"
-#include "server/process/program_path.hpp"
 
 namespace upmi::mpi {
 namespace {
@@ -19,6 +17,10 @@ constexpr std::size_t max_libraries = 512;
 
 bool is_named(std::string_view name, std::initializer_list<std::string_view> prefixes) {
   return starts_with_any(name.substr(name.rfind('/') + 1), prefixes);
+}
+
+bool links_any(const ElfFile& file, std::initializer_list<std::string_view> prefixes) {
+  return std::ranges::any_of(file.needed(), [&](auto& name) { return is_named(name, prefixes); });
 }
 
 bool is_runtime(std::string_view name) {
@@ -44,7 +46,7 @@ bool is_mpich(std::string_view name, const ElfFile& library) {
          (is_named(name, {"libmpi.so", "libmpi_"}) && library.names_symbol("MPIR_Dup_fn"));
 }
 
-// Open MPI 5 links it through its own libraries. Open MPI 4 loads it later, or has it built in.
+// Open MPI 5 links libpmix through its own libraries. Open MPI 4 loads it later, or contains it.
 std::string find_libpmix(LibrarySearch& search, const std::string& name, const LinkedFile& user) {
   const auto library = search.find(name, user);
   if (!library) return {};
@@ -62,10 +64,7 @@ constexpr const char* pmi_libraries[] = {"libpmi.so.0", "libpmi2.so.0"};
 // Its libpmi may be no more than a front for its libpmi2.
 bool is_crays(LibrarySearch& search, const LinkedFile& library) {
   const auto shows_cray = [](const ElfFile& file) {
-    return file.names_symbol("PMI_Get_numpes_on_smp") ||
-           std::ranges::any_of(file.needed(), [](const std::string& name) {
-             return is_named(name, {"libpals.so", "libalps"});
-           });
+    return file.names_symbol("PMI_Get_numpes_on_smp") || links_any(file, {"libpals.so", "libalps"});
   };
   if (shows_cray(library.elf)) return true;
   if (std::ranges::count(library.elf.needed(), "libpmi2.so.0") == 0) return false;
@@ -83,19 +82,16 @@ void note_drop_ins(LibrarySearch& search, const LinkedFile& user, Needs& needs) 
   }
 }
 
-// Anybody's script or solver may have such a name, and would then run as jobs of one.
+// The name alone is not enough: a user's own MPI program may be called mpirun or flux, and its
+// ranks would then run as jobs of one.
 bool is_launcher(std::string_view command, const ElfFile& file) {
   command.remove_prefix(command.rfind('/') + 1);
   const std::string_view stem = take_until(command, '.');
-  const auto links = [&](std::initializer_list<std::string_view> libraries) {
-    return std::ranges::any_of(file.needed(),
-                               [&](auto& each) { return is_named(each, libraries); });
-  };
-  if (stem == "flux" || stem == "flux-broker") return links({"libflux-core.so"});
+  if (stem == "flux" || stem == "flux-broker") return links_any(file, {"libflux-core.so"});
   constexpr std::string_view stems[] = {"mpirun", "mpiexec", "orterun", "prterun"};
   constexpr std::string_view suffixes[] = {"", "hydra", "mpich", "openmpi"};
   return std::ranges::count(stems, stem) > 0 && std::ranges::count(suffixes, command) > 0 &&
-         !links({"libmpi", "libupmi"});
+         !links_any(file, {"libmpi", "libupmi"});
 }
 
 bool names_any(const ElfFile& file, std::initializer_list<std::string_view> symbols) {
@@ -103,9 +99,9 @@ bool names_any(const ElfFile& file, std::initializer_list<std::string_view> symb
                              [&](std::string_view each) { return file.names_symbol(each); });
 }
 
-// Such as gzip, tar or ls, which would then refuse to write, or write something else. Shells,
-// interpreters and wrappers may ask too, but the programs that they run need the terminal. So does
-// a user's own program, which asks for the sake of colours or a prompt.
+// A system tool such as gzip, tar or ls refuses to write to a terminal, or writes something else
+// there. Shells, interpreters and wrappers may ask too, but the programs that they run need the
+// terminal. So does a user's own program, which asks for the sake of colours or a prompt.
 bool is_tool_that_asks_for_terminal(const Program& program, const LinkedFile& file) {
   if (!starts_with_any(file.path, {"/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"}) ||
       !file.elf.names_symbol("isatty") || file.elf.names_symbol("dlopen") ||
@@ -113,8 +109,7 @@ bool is_tool_that_asks_for_terminal(const Program& program, const LinkedFile& fi
     return false;
   }
   const auto is_program = [&](const std::string& word) {
-    const auto found =
-        process::find_program(word, program.directory, variable_for(program, "PATH"));
+    const auto found = find_command(program, word);
     return found && found->executable;
   };
   return !names_any(file.elf, {"execv", "execl", "posix_spawn"}) ||
@@ -143,7 +138,7 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
                          const std::function<void(const ElfFile&)>& on_own_file = {}) {
   Needs needs;
   LibrarySearch search{program};
-  std::vector<std::string> seen;
+  std::set<std::string> seen;
   std::vector<LinkedFile> unread;
   unread.push_back(std::move(executable));
   while (!unread.empty()) {
@@ -152,9 +147,8 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
     if (on_own_file && !is_named(user.path, {"libmpi"})) on_own_file(user.elf);
     note_drop_ins(search, user, needs);
     for (const std::string& name : user.elf.needed()) {
-      if (is_runtime(name) || std::find(seen.begin(), seen.end(), name) != seen.end()) continue;
-      if (seen.size() == max_libraries) return {};
-      seen.push_back(name);
+      if (is_runtime(name) || !seen.insert(name).second) continue;
+      if (seen.size() > max_libraries) return {};
       if (speaks_pmi(name)) {
         needs.pmi = true;
       } else if (speaks_pmix(name)) {
@@ -167,8 +161,7 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
       } else if (is_mpich(name, library->elf)) {
         note_drop_ins(search, *library, needs);
         // An MPICH that was built on libpmix speaks nothing else.
-        const auto& below = library->elf.needed();
-        if (std::any_of(below.begin(), below.end(), speaks_pmix)) {
+        if (std::ranges::any_of(library->elf.needed(), speaks_pmix)) {
           needs.pmix = true;
           needs.libpmix = find_libpmix(search, name, user);
         } else {
@@ -183,18 +176,13 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
 }
 
 bool is_upmi_command(const std::string& path) try {
-  struct stat theirs {};
-  struct stat ours {};
-  return stat(path.c_str(), &theirs) == 0 &&
-         stat(process::upmi_command_path().c_str(), &ours) == 0 && theirs.st_dev == ours.st_dev &&
-         theirs.st_ino == ours.st_ino;
+  return std::filesystem::equivalent(path, process::upmi_command_path());
 } catch (const std::runtime_error&) {
   return false;
 }
 
-std::optional<LinkedFile> find_executable(const Program& program) {
-  auto found =
-      process::find_program(program.argv.at(0), program.directory, variable_for(program, "PATH"));
+std::optional<LinkedFile> find_executable(const Program& program, std::string_view command) {
+  auto found = find_command(program, command);
   auto elf = found ? ElfFile::open(found->path) : std::nullopt;
   if (!found || !elf) return std::nullopt;
   return LinkedFile{std::move(found->path), std::move(*elf)};
@@ -203,7 +191,7 @@ std::optional<LinkedFile> find_executable(const Program& program) {
 }  // namespace
 
 Needs needs_of(const Program& program) {
-  auto found = find_executable(program);
+  auto found = find_executable(program, program.argv.at(0));
   if (!found) return {};
   if (is_launcher(program.argv.at(0), found->elf))
     return {.pmi = true, .launcher = true, .plain_output = true};
@@ -217,15 +205,13 @@ Needs needs_of(const Program& program) {
 
 std::string open_mpi_of(const Program& program) {
   constexpr std::size_t most_words = 16;
-  Program candidate{.directory = program.directory, .environment = program.environment};
   for (std::size_t i = 0; i < std::min(program.argv.size(), most_words); ++i) {
     if (i > 0 && !contains_any(program.argv[i], {"/"})) continue;
-    candidate.argv = {program.argv[i]};
-    auto found = find_executable(candidate);
+    auto found = find_executable(program, program.argv[i]);
     if (!found) continue;
-    // What a launcher is to start is no concern of this one.
+    // The programs that an inner launcher starts are that launcher's concern.
     if (is_launcher(program.argv[i], found->elf) || is_upmi_command(found->path)) return {};
-    Needs needs = needs_of_libraries(candidate, std::move(*found));
+    Needs needs = needs_of_libraries(program, std::move(*found));
     if (needs.mpich || needs.pmix) return std::move(needs.open_mpi);
   }
   return {};
@@ -246,7 +232,7 @@ std::set<std::string> crays_libraries_for(const Program& wrapper) {
 }
 
 bool may_spawn(const Program& program) {
-  auto found = find_executable(program);
+  auto found = find_executable(program, program.argv.at(0));
   if (!found) return true;
   if (is_upmi_command(found->path)) return false;
   if (found->elf.is_static()) {

@@ -1,4 +1,5 @@
-// What a program's files show of the interface that it will ask for.
+// What a program's files show of the interface that it will ask for. Each call reads the files
+// anew, since a program may be rebuilt while a job runs. Any thread may call.
 #pragma once
 
 #include <set>
@@ -31,7 +32,7 @@ std::string open_mpi_of(const Program& program);
 // Which of libpmi.so.0 and libpmi2.so.0 would be Cray's for a program that `wrapper` runs.
 std::set<std::string> crays_libraries_for(const Program& wrapper);
 
-// False only if its files show that it cannot, by itself or through another program.
+// False only if the program's files show that it cannot spawn ranks, nor run a program that can.
 bool may_spawn(const Program& program);
 
 // Whether upmi's PMIx server can run on that libpmix.

@@ -25,7 +25,7 @@ void put_first(Program& program, const char* variable, std::string_view path) {
   program.environment.push_back(concat(variable, '=', path, others.empty() ? "" : ":", others));
 }
 
-// Returns what it needs.
+// Notes in `program` what its files show, and leads it to any drop-in libraries that it needs.
 Needs provide_for(Program& program) {
   Needs needs = needs_of(program);
   program.is_launcher = needs.launcher;
@@ -36,7 +36,7 @@ Needs provide_for(Program& program) {
   if (needs.drop_ins.empty()) return needs;
   const std::string path = path_of_drop_in(program, *needs.drop_ins.begin());
   put_first(program, "LD_LIBRARY_PATH", path.substr(0, path.rfind('/')));
-  // A run path of the old kind comes before that.
+  // DT_RPATH comes before LD_LIBRARY_PATH, so a library that it finds must be preloaded over.
   for (const std::string& name : needs_of(program).drop_ins) {
     put_first(program, "LD_PRELOAD", path_of_drop_in(program, name));
   }

@@ -2,24 +2,16 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
 #include <climits>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 
 #include "libupmi/base/text.hpp"
 
 namespace upmi::mpi {
 namespace {
-
-// A rank changes directory before anything is looked up.
-std::string seen_from(const Program& program, std::string_view path) {
-  if (path.starts_with('/') || program.directory.empty()) return std::string{path};
-  return concat(program.directory, '/', path);
-}
-
-std::string in_folder(std::string_view folder, std::string_view name) {
-  return concat(folder.empty() ? "." : folder, '/', name);
-}
 
 std::string with_origin(std::string_view folders, const std::string& file) {
   char resolved[PATH_MAX];
@@ -50,13 +42,10 @@ struct CacheEntry {
   std::uint32_t unused[3];
 };
 
-Mapping map_cache() {
-  const Descriptor file{open("/etc/ld.so.cache", O_RDONLY | O_CLOEXEC)};
-  try {
-    return file ? Mapping{file.get()} : Mapping{};
-  } catch (const SystemError&) {
-    return {};
-  }
+Mapping map_cache() try {
+  return Mapping{Descriptor{open("/etc/ld.so.cache", O_RDONLY | O_CLOEXEC)}.get()};
+} catch (const SystemError&) {
+  return {};
 }
 
 std::string_view text_at(std::string_view bytes, std::size_t offset) {
@@ -73,6 +62,11 @@ std::optional<std::string_view> variable_for(const Program& program, const char*
     if (take_until(entry, '=') == name) value = entry;
   }
   return value;
+}
+
+std::optional<process::FoundProgram> find_command(const Program& program,
+                                                  std::string_view command) {
+  return process::find_program(command, program.directory, variable_for(program, "PATH"));
 }
 
 std::optional<LinkedFile> LibrarySearch::find(const std::string& name, const LinkedFile& user) {
@@ -99,7 +93,8 @@ std::optional<LinkedFile> LibrarySearch::find(const std::string& name, const Lin
 std::optional<LinkedFile> LibrarySearch::try_path(std::string_view path, const LinkedFile& user) {
   if (tries_left_ == 0) return std::nullopt;
   --tries_left_;
-  std::string whole = seen_from(program_, path);
+  // A rank changes directory before the dynamic linker runs.
+  std::string whole = std::filesystem::path(program_.directory) / path;
   auto elf = ElfFile::open(whole);
   if (!elf || elf->machine() != user.elf.machine()) return std::nullopt;
   return LinkedFile{std::move(whole), std::move(*elf)};
@@ -109,7 +104,8 @@ std::optional<LinkedFile> LibrarySearch::try_folders(std::string_view folders,
                                                      const std::string& name,
                                                      const LinkedFile& user) {
   while (!folders.empty() && tries_left_ > 0) {
-    if (auto found = try_path(in_folder(take_until(folders, ':'), name), user)) return found;
+    const std::string_view folder = take_until(folders, ':');
+    if (auto found = try_path(concat(folder.empty() ? "." : folder, '/', name), user)) return found;
   }
   return std::nullopt;
 }

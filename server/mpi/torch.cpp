@@ -61,8 +61,8 @@ process::Environment settings_for_torch(const Job& job, int local_size) {
   const std::string& wanted = job.spec.network.interface;
   if (const auto address = wanted.empty() ? std::nullopt : net::find_address(wanted)) {
     settings.push_back("GLOO_SOCKET_IFNAME=" + address->interface);
-    settings.push_back("NCCL_SOCKET_IFNAME==" +
-                       address->interface);  // Without "=", it is a prefix.
+    // Without the second "=", NCCL takes the name for a prefix.
+    settings.push_back("NCCL_SOCKET_IFNAME==" + address->interface);
   }
   return settings;
 }

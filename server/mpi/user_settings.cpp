@@ -80,10 +80,8 @@ std::string text_of_wrapper(const Program& program) {
   std::string text;
   for (const std::string& word : program.argv) append(text, word, ' ');
   std::vector<path> scripts;
-  if (const auto found = process::find_program(program.argv.at(0), program.directory,
-                                               variable_for(program, "PATH"))) {
+  if (const auto found = find_command(program, program.argv.at(0)))
     scripts.emplace_back(found->path);
-  }
   if (program.argv.size() > 1) scripts.push_back(path(program.directory) / program.argv[1]);
   for (const path& script : scripts) {
     // It fails for anything but a regular file, and the files of /proc show a size of 0.

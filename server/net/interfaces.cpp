@@ -129,13 +129,10 @@ void sort_by_likelihood(std::vector<Address>& addresses) {
   if (addresses.size() < 2) return;
   const std::vector<std::string> named = addresses_named(host_name());
   const std::string routed = default_route_interface();
-  const auto order = [&](const Address& each) {
-    const bool is_named = std::find(named.begin(), named.end(), each.ip) != named.end();
+  std::ranges::stable_sort(addresses, {}, [&](const Address& each) {
+    const bool is_named = std::ranges::count(named, each.ip) > 0;
     return std::tuple(!each.has_carrier, !is_named, each.interface != routed);
-  };
-  std::stable_sort(
-      addresses.begin(), addresses.end(),
-      [&](const Address& one, const Address& other) { return order(one) < order(other); });
+  });
 }
 
 }  // namespace upmi::net

@@ -20,17 +20,10 @@ std::optional<Peer> ask_sock_diag(const sockaddr_in& theirs, const sockaddr_in& 
     nlmsghdr header;
     inet_diag_req_v2 body;
   } request{{sizeof request, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST},
-            {AF_INET,
-             IPPROTO_TCP,
-             0,
-             0,
-             ~0U,
-             {theirs.sin_port,
-              ours.sin_port,
-              {theirs.sin_addr.s_addr},
-              {ours.sin_addr.s_addr},
-              0,
-              {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}}};
+            {.sdiag_family = AF_INET, .sdiag_protocol = IPPROTO_TCP, .idiag_states = ~0U}};
+  inet_diag_sockid& id = request.body.id;
+  id = {theirs.sin_port, ours.sin_port, {theirs.sin_addr.s_addr}, {ours.sin_addr.s_addr}};
+  id.idiag_cookie[0] = id.idiag_cookie[1] = INET_DIAG_NOCOOKIE;
   struct {
     nlmsghdr header;
     inet_diag_msg body;
@@ -59,7 +52,8 @@ std::optional<Peer> search_proc(const sockaddr_in& theirs, const sockaddr_in& ou
   return std::nullopt;
 }
 
-// A kernel that is built without sock_diag says the same as for a connection that is gone.
+// A kernel without sock_diag gives the same error as for a closed connection. So the slower
+// /proc/net/tcp is the fallback until sock_diag has answered once.
 bool has_sock_diag = false;
 
 }  // namespace
