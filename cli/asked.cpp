@@ -10,7 +10,7 @@ namespace {
 using Way = CpuWishes::Way;
 using WhenFull = CpuWishes::WhenFull;
 
-// The first of these that was asked for decides how ranks are bound.
+// The options are tested in order of precedence.
 CpuWishes choose_way(const Asked& asked) {
   if (asked.bound) return *asked.bound;
   if (asked.cpus) {
@@ -35,7 +35,7 @@ void give_cpus(CpuWishes& wishes, Unit cpu, int count, WhenFull when_full) {
     wishes.spread = {.over = Unit::numa, .style = Spread::Style::bunched};
   }
   if (wishes.unit > cpu) wishes.widen_to = std::exchange(wishes.unit, cpu);
-  // Several cores cannot be found in each core.
+  // A rank with several cores cannot be spread over single cores.
   if (wishes.spread.over <= Unit::core) wishes.spread = {};
   wishes.count = count;
   wishes.when_full = when_full;
@@ -69,12 +69,12 @@ Wishes to_wishes(const Asked& asked, std::optional<int> slurm_cpus) {
   }
   if (cpus.way == Way::units && asked.spread) cpus.spread = *asked.spread;
   if (cpus.way == Way::units || cpus.way == Way::equal_shares) {
-    const bool is_open = cpus.way == Way::equal_shares ||
-                         (cpus.unit <= Unit::core && cpus.count == 1 && slurm_cpus > 1);
+    const bool takes_slurms_count = cpus.way == Way::equal_shares ||
+                                    (cpus.unit <= Unit::core && cpus.count == 1 && slurm_cpus > 1);
     if (asked.cpus) {
       give_cpus(cpus, asked.cpu(), *asked.cpus,
                 asked.may_share ? WhenFull::share : WhenFull::refuse);
-    } else if (slurm_cpus && is_open && !asked.within) {
+    } else if (slurm_cpus && takes_slurms_count && !asked.within) {
       // The job may run other numbers of ranks than it asked Slurm for.
       give_cpus(cpus, asked.cpu(), *slurm_cpus, WhenFull::shrink);
     }

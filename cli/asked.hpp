@@ -21,7 +21,7 @@ struct Asked {
   std::optional<Unit> implied_unit;  // Ranks are bound to it if nothing else is said.
   std::optional<Unit> rank_by;
   std::optional<CpuList> within;
-  bool one_each = false;  // Of those CPUs.
+  bool one_each = false;  // Each rank gets one of the CPUs of `within`.
   bool counts_hwthreads = false;
   bool may_share = false;
   bool if_supported = false;
@@ -29,6 +29,7 @@ struct Asked {
   bool inherited = true;
 
   Unit cpu() const { return counts_hwthreads ? Unit::hwthread : Unit::core; }
+  bool is_unbound() const { return bound && bound->way == CpuWishes::Way::unbound; }
   bool asks_for_binding() const { return bound || cpus || binds_for_gpus || within; }
 };
 

@@ -1,4 +1,4 @@
-// upmi-broker, which only the upmi command runs: see handover.hpp.
+// upmi-broker, which only the upmi command runs: see entry.hpp.
 
 #include <malloc.h>
 #include <upmi/upmi.hpp>
@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "cli/entry.hpp"
-#include "cli/handover.hpp"
 #include "cli/request.hpp"
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/launch.hpp"
@@ -16,7 +15,7 @@
 namespace upmi::cli {
 namespace {
 
-// Other brokers may have got further, and would wait for this one. Returns if there are none.
+// Other brokers may have got further, and would wait for this broker. Returns if there are none.
 void abort_other_brokers(int status, const std::exception& error) {
   const auto launch = advertised_launch();
   if (launch && launch->has_several_ranks()) abort_job(status, explain(error));
@@ -43,15 +42,11 @@ int run_broker(Arguments arguments) {
   }
 }
 
-int run_root(std::string_view handover_fd) {
-  auto [cluster, spec, tree] = receive_handover(handover_fd);
-  return broker::run_root(tree, std::move(cluster), std::move(spec));
-}
-
 int run_upmi_broker(std::string_view /*program*/, Arguments arguments) {
   if (!arguments.empty() && arguments[0] == "broker") return run_broker(arguments.subspan(1));
   if (arguments.size() > 1 && arguments[0] == "start") {
-    return run_root(arguments[1]);
+    auto [cluster, spec, tree] = receive_handover(arguments[1]);
+    return broker::run_root(tree, std::move(cluster), std::move(spec));
   }
   throw UsageError("upmi-broker is a part of the upmi command; run upmi broker");
 }

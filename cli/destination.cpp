@@ -4,18 +4,90 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "cli/host_order.hpp"
-#include "cli/outer_launch.hpp"
-#include "cli/ssh_command.hpp"
+#include "libupmi/base/launch.hpp"
+#include "libupmi/base/processes.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/hosts/shell.hpp"
+#include "server/job/layout.hpp"
+#include "server/mpi/needs.hpp"
 #include "server/net/own_names.hpp"
 #include "server/process/proc.hpp"
+#include "server/process/program_path.hpp"
 
 namespace upmi::cli {
 namespace {
+
+using Words = std::vector<std::string>;
+
+bool is_installed(const Words& command) {
+  return !command.empty() &&
+         process::find_program(command.front(), "", environment_variable("PATH")).has_value();
+}
+
+// Slurm sets Hydra's variables for srun, and then names srun in the variable for the launcher.
+std::optional<Setting> hydras_ssh_variable(std::initializer_list<const char*> names) {
+  const auto kind = given_variable({"HYDRA_LAUNCHER", "HYDRA_BOOTSTRAP", "I_MPI_HYDRA_BOOTSTRAP"});
+  const auto given = given_variable(names);
+  if (!given || (kind && kind->value != "ssh" && kind->value != "rsh")) return std::nullopt;
+  return Setting{std::string(given->name), std::string(given->value)};
+}
+
+Words words_in(const Setting& setting) {
+  if (auto words = split_shell_words(setting.text)) return std::move(*words);
+  throw UsageError(
+      concat(setting.origin, " has a quote that is not closed: ", quote(setting.text)));
+}
+
+// Open MPI takes a list of choices, "ssh : rsh" or "ssh:rsh".
+Words first_installed(const Setting& agent) {
+  std::vector<Words> choices(1);
+  for (std::string& word : words_in(agent)) {
+    if (word == ":") {
+      choices.emplace_back();
+    } else if (choices.back().empty() && !is_installed({word})) {
+      for (const std::string_view name : split(word, ':')) choices.push_back({std::string(name)});
+    } else {
+      choices.back().push_back(std::move(word));
+    }
+  }
+  for (const Words& choice : choices) {
+    if (is_installed(choice)) return choice;
+  }
+  std::erase(choices, Words{});
+  if (choices.empty()) throw UsageError(agent.origin + " needs a command, such as ssh");
+  return choices.front();
+}
+
+Words with_options(Words command, const std::optional<Setting>& options) {
+  if (options) std::ranges::move(words_in(*options), std::back_inserter(command));
+  return command;
+}
+
+// For a request without --ssh. `schedulers_login` replaces ssh if it is installed, and no setting
+// of another launcher has chosen a command or options.
+void choose_ssh_command(Cluster& cluster, const Request& request, const Words& schedulers_login) {
+  const auto agent = request.ssh_agent
+                         ? request.ssh_agent
+                         : hydras_ssh_variable({"HYDRA_LAUNCHER_EXEC", "HYDRA_BOOTSTRAP_EXEC",
+                                                "I_MPI_HYDRA_BOOTSTRAP_EXEC"});
+  const auto options =
+      request.ssh_options
+          ? request.ssh_options
+          : hydras_ssh_variable({"HYDRA_LAUNCHER_EXTRA_ARGS", "HYDRA_LAUNCH_EXTRA_ARGS",
+                                 "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"});
+  Words& command = cluster.ssh_command = schedulers_login;
+  if (!agent && !options && is_installed(command)) return;
+  if (agent) cluster.ssh_origin = agent->origin;
+  command = with_options(agent ? first_installed(*agent) : Words{"ssh"}, options);
+  // ssh takes the first value that it is given, so ours come last.
+  if (is_ssh(command))
+    command.insert(command.end(), {"-x", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"});
+}
 
 // "other@localhost" needs a login although it is this machine.
 bool is_for_another_user(std::string_view name) {
@@ -24,7 +96,7 @@ bool is_for_another_user(std::string_view name) {
   return own == nullptr || name.substr(0, name.rfind('@')) != own->pw_name;
 }
 
-// Whether the turns say more than the hosts' slots do. A variable may have changed those slots.
+// Whether hosts are named in turns, as in "a,b,a,b", and no variable has since changed their slots.
 bool has_turns_of_its_own(const HostOrder& order) {
   std::vector<int> slots(order.hosts.size());
   for (const HostChoice& turn : order.turns) slots[turn.host] += turn.slots;
@@ -33,19 +105,42 @@ bool has_turns_of_its_own(const HostOrder& order) {
                             [](const Host& host) { return ranks_for(host.slots); });
 }
 
+// Whether the launcher that sets this variable started this very command, which all of its ranks
+// then run. A script or a program in between would have the variable too, and may know better.
+bool is_set_by_parent(const char* variable) {
+  return InitialEnvironment(getppid()).value_of(variable) != environment_variable(variable);
+}
+
+// A plain tool such as hostname does the same in a job of any size.
+bool may_be_parallel(const Program& program) {
+  const mpi::Needs needs = mpi::needs_of(program);
+  return needs.pmi || needs.pmix || mpi::may_spawn(program);
+}
+
+std::string copies_and_cure(const Launch& outer, std::string_view job, bool is_local) {
+  return concat("upmi start is in one of ", outer.size ? concat(*outer.size) : "several",
+                " ranks of another launcher, as ", outer.variable,
+                " shows, so each of them would run ", job,
+                "; for one job, run upmi start without that launcher, or have the launcher run "
+                "upmi broker; for separate jobs, add --launcher ",
+                is_local ? "local" : "ssh");
+}
+
+// First orders the job's hosts, and then chooses how to reach them.
 class Chooser {
  public:
-  explicit Chooser(const Request& request) : request_(request) {}
+  explicit Chooser(Request& request) : request_(request) {}
 
   Destination choose() {
+    std::ranges::copy(sources_.of_job().notices(), std::back_inserter(request_.notices));
     order_hosts();
     Destination chosen = choose_launcher();
-    chosen.notices = sources_.of_job().notices();
-    chosen.notices.insert(chosen.notices.end(), order_.notices.begin(), order_.notices.end());
-    chosen.own_hosts = std::move(order_.by_program);
-    chosen.listed = std::move(order_.by_rank);
+    JobSpec& spec = request_.spec;
+    for (std::size_t i = 0; i < order_.by_program.size(); ++i)
+      spec.programs[i].own_hosts = order_.by_program[i];
+    spec.layout.listed = std::move(order_.by_rank);
     if (!request_.fills_each_host && has_turns_of_its_own(order_))
-      chosen.turns = std::move(order_.turns);
+      spec.layout.turns = std::move(order_.turns);
     return chosen;
   }
 
@@ -60,7 +155,7 @@ class Chooser {
           "both the ranks and the programs are given hosts; leave out the programs' own");
     }
     std::vector<Host> hosts = pool.hosts();
-    std::vector<std::string> notices = with_default_slots(hosts);
+    const std::optional<std::string> notice = sources_.apply_default_slots(hosts);
     if (hosts.empty()) hosts.push_back({host_name()});
     if (!request_.rank_hosts.empty()) {
       order_ = order_by_rank_file(request_, hosts);
@@ -72,9 +167,9 @@ class Chooser {
           std::ranges::count(request_.spec.programs, 0, &Program::count) > 0;
       if (order_.hosts.empty() && request_.host_defaults.slots && slots_give_size)
         order_.hosts = hosts;
-      with_default_slots(order_.hosts);
+      sources_.apply_default_slots(order_.hosts);
     }
-    order_.notices.insert(order_.notices.end(), notices.begin(), notices.end());
+    if (notice) request_.notices.push_back(*notice);
     if (!request_.avoids_this_host) return;
     learn_own_names(order_.hosts);
     if (std::ranges::any_of(order_.hosts, [&](const Host& host) { return is_here(host); })) {
@@ -82,11 +177,6 @@ class Chooser {
           "no rank is to run on this host, but a program or a rank is given it; name other hosts "
           "for that one");
     }
-  }
-
-  std::vector<std::string> with_default_slots(std::vector<Host>& hosts) const {
-    if (request_.spec.layout.ranks_per_host != 0) return {};
-    return sources_.apply_default_slots(hosts);
   }
 
   HostList without_this_host() {
@@ -100,7 +190,8 @@ class Chooser {
     return others;
   }
 
-  // Simulated hosts have made-up names, and Slurm says which node is this one.
+  // Asks the name service which of `hosts` are this machine. That is not needed for --launcher
+  // local, whose names are made up, nor for Slurm's nodes, since Slurm says which one is this.
   void learn_own_names(const std::vector<Host>& hosts) {
     if (request_.launcher == Launcher::local) return;
     std::vector<std::string> unknown;
@@ -123,7 +214,7 @@ class Chooser {
            !is_for_another_user(host.name);
   }
 
-  // All names of this machine become the first of them.
+  // Marks the hosts that are this machine, and merges them under the name that came first.
   void mark_this_host() {
     const bool insists_on_login =
         request_.launcher == Launcher::ssh && !request_.ssh_command.empty();
@@ -141,10 +232,7 @@ class Chooser {
     const bool in_allocation = match_allocation();
     mark_this_host();
     const std::vector<Host>& hosts = order_.hosts;
-    if (outer_) {
-      for (std::string& notice : check_nested_start(request_, hosts, *outer_, allocation_))
-        order_.notices.push_back(std::move(notice));
-    }
+    if (outer_ && !request_.launcher) check_nested_start(*outer_);
     if (hosts.empty()) {
       if (request_.launcher == Launcher::ssh) {
         throw UsageError("--launcher ssh needs hosts; name them with --hosts or --hostfile");
@@ -161,11 +249,48 @@ class Chooser {
                     hosts,
                     {},
                     request_.remote_upmi};
-    if (cluster.launcher == Launcher::ssh) {
-      choose_ssh_command(cluster, request_,
-                         by_scheduler ? allocation_.login : std::vector<std::string>{});
+    if (cluster.launcher != Launcher::ssh) return {std::move(cluster)};
+    if (request_.ssh_command.empty()) {
+      choose_ssh_command(cluster, request_, by_scheduler ? allocation_.login : Words{});
+    } else {
+      cluster.ssh_command = with_options(request_.ssh_command, request_.ssh_options);
     }
     return {std::move(cluster)};
+  }
+
+  // `upmi start` as a rank of another launcher is seldom what the user meant. Refuses if each of
+  // several ranks would run a job of one that nobody asked for, as under "srun -n 2 upmi start
+  // ./app". In doubtful cases, only the outer launch's first rank adds a notice.
+  void check_nested_start(const Launch& outer) {
+    const std::vector<Host>& hosts = order_.hosts;
+    const JobSpec& spec = request_.spec;
+    const bool has_one_slot = hosts.empty() || (hosts.size() == 1 && hosts.front().slots <= 1);
+    const bool is_job_of_one = has_one_slot && spec.programs.size() == 1 &&
+                               spec.programs.front().count == 0 && !slots_are_replaced(spec.layout);
+    const bool is_local = std::ranges::all_of(hosts, &Host::is_here);
+    const bool is_repeated = outer.has_several_ranks() && is_set_by_parent(outer.variable);
+    // This reads the programs' files, which most tasks of a farm need not pay for.
+    const auto is_parallel = [&] { return std::ranges::any_of(spec.programs, may_be_parallel); };
+    if (is_repeated && is_job_of_one && is_parallel())
+      throw UsageError(copies_and_cure(outer, "a job of one rank", is_local));
+    if (!spec.rules.notice_after || outer.rank > 0) return;
+
+    // Whoever types upmi start twice, and gives the inner one a size, means it.
+    const bool may_be_a_mistake = is_job_of_one
+                                      ? is_repeated || (is_local && outer.has_several_ranks())
+                                      : is_repeated && !is_set_by_parent("UPMI_SIZE");
+    const std::size_t nodes = allocation_.nodes.hosts().size();
+    const bool leaves_nodes_out = nodes > 1 && hosts.empty();
+    if (may_be_a_mistake && (!leaves_nodes_out || is_parallel()))
+      return request_.notices.push_back(copies_and_cure(outer, "a job of its own", is_local));
+    if (!leaves_nodes_out) return;
+    request_.notices.push_back(
+        concat("running on ", printable(host_name()), " alone, of the ", nodes, " hosts in this ",
+               allocation_.scheduler, " allocation, since ", outer.variable,
+               " shows that another launcher started upmi; to spread, run it from the job's "
+               "script or add --launcher ",
+               allocation_.launcher == Launcher::slurm ? "slurm" : "ssh",
+               ", and to stay, --launcher local"));
   }
 
   // Slurm sends its warnings to a job's steps, and gives only steps time to exit once the batch
@@ -209,7 +334,7 @@ class Chooser {
     return true;
   }
 
-  const Request& request_;
+  Request& request_;
   const std::optional<Launch> outer_ = advertised_launch();
   // A rank of another launch, or of a Slurm step, was given one host and not the allocation.
   HostSources sources_{request_,
@@ -224,6 +349,6 @@ class Chooser {
 
 }  // namespace
 
-Destination choose_destination(const Request& request) { return Chooser(request).choose(); }
+Destination choose_destination(Request& request) { return Chooser(request).choose(); }
 
 }  // namespace upmi::cli

@@ -8,15 +8,10 @@ namespace upmi::cli {
 struct Destination {
   Cluster cluster;  // It has at least one host.
   bool needs_brokers = true;
-  std::vector<std::string> notices;  // Where that is less than the user may expect.
-  // For the job's spec: the hosts of each program or of each rank, or their turns, where the user
-  // gave them.
-  std::vector<std::vector<HostChoice>> own_hosts;
-  std::vector<int> listed;
-  std::vector<HostChoice> turns;
 };
 
-// Reads the host files. Throws UsageError.
-Destination choose_destination(const Request& request);
+// Reads the host files. Adds to `request` any notices, and the hosts of each program or rank where
+// the user gave them. Throws UsageError.
+Destination choose_destination(Request& request);
 
 }  // namespace upmi::cli

@@ -27,15 +27,18 @@ struct Segment {
 // Whose way to write labels or timestamps an option has asked for.
 enum class Format : std::uint8_t { none, upmi, hydra, open_mpi_4, open_mpi_5 };
 
+// The actions of `command` refer to the draft, so a draft is never copied or moved.
 struct Draft {
+  Command command;
   Request request;
-  Segment segment;  // The one whose options are being read.
+  Segment segment;                // The segment whose options are being read.
+  std::vector<Segment> segments;  // The finished segments that have a program.
   bool as_mpirun = false;
 
   std::vector<std::string> common_environment;
   std::optional<Duration> kill_after;
   bool quiet = false;
-  // An option that was given may say "off".
+  // The outer optional is empty if the option was not given, and the inner one for "off".
   std::optional<std::optional<Duration>> deadlock_timeout;
   std::optional<std::optional<Duration>> wait_timeout;
   Format labels = Format::none;
@@ -49,19 +52,26 @@ struct Draft {
   std::string place;
   std::map<std::string, std::string> parameter_places;  // By variable.
   std::vector<std::string> tune_files;
-  std::string rank_file;
   bool rank_file_is_physical = false;
   std::optional<Unit> span_unit;  // Of --rank-by.
   std::string prefix;
 
   JobSpec& spec() { return request.spec; }
   Asked& asked() { return segment.asked; }
+  // The action of an option that needs a function of its own.
+  Action calls(void (*handler)(Draft&, const Given&)) {
+    return [this, handler](const Given& given) { handler(*this, given); };
+  }
+  // Acts as if `option` had been typed with that value. Errors still name `given.name`.
+  void apply(std::string_view option, const Given& given) const {
+    find_option(command.options, option)->apply(given);
+  }
   void set_cpus(int count) {
     segment.inherits_cpus = false;
     asked_anew().cpus = count;
     segment.asked.mapped = true;
   }
-  // For an option that asks for binding, after a colon.
+  // For an option that asks for binding. After a colon, it cancels a common --bind-to none.
   Asked& asked_anew() {
     if (std::exchange(segment.inherits_none, false)) segment.asked.bound.reset();
     return segment.asked;

@@ -1,16 +1,17 @@
 #include "cli/host_order.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <unordered_map>
 
-#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/text_file.hpp"
 
 namespace upmi::cli {
 namespace {
 
-// Unlike a HostList, it does not add up the slots of a host that is named again.
+// Numbers hosts by their first mention. Unlike a HostList, it does not add up the slots of a host
+// that is named again.
 class Numbering {
  public:
   explicit Numbering(std::vector<Host>& hosts) : hosts_(hosts) {}
@@ -88,7 +89,7 @@ HostOrder order_by_mentions(const HostList& list) {
   return order;
 }
 
-HostOrder order_by_programs(const Request& request, const HostSources& sources,
+HostOrder order_by_programs(Request& request, const HostSources& sources,
                             const std::vector<Host>& pool) {
   HostOrder order;
   Numbering numbering(order.hosts);
@@ -97,7 +98,7 @@ HostOrder order_by_programs(const Request& request, const HostSources& sources,
   for (const Host& host : pool) whole_pool.add(host);
   for (const std::vector<HostSource>& own : request.program_hosts) {
     const HostList named = sources.read(own, [&]() -> const std::vector<Host>& { return pool; });
-    order.notices.insert(order.notices.end(), named.notices().begin(), named.notices().end());
+    std::ranges::copy(named.notices(), std::back_inserter(request.notices));
     const HostList open =
         without_closed_hosts(own.empty() ? whole_pool : select_from(index, named));
     std::vector<HostChoice>& choices = order.by_program.emplace_back();

@@ -14,7 +14,6 @@ struct HostOrder {
   std::vector<HostChoice> turns;  // As in a Layout.
   std::vector<std::vector<HostChoice>> by_program;
   std::vector<int> by_rank;
-  std::vector<std::string> notices;
 
   // Applies `change` to each host. Hosts that then have the same name become one.
   void rename(const std::function<void(Host&)>& change);
@@ -25,7 +24,7 @@ struct HostOrder {
 HostOrder order_by_slots(const HostList& list);
 // One rank for each mention of a host.
 HostOrder order_by_mentions(const HostList& list);
-HostOrder order_by_programs(const Request& request, const HostSources& sources,
+HostOrder order_by_programs(Request& request, const HostSources& sources,
                             const std::vector<Host>& pool);
 HostOrder order_by_rank_file(const Request& request, const std::vector<Host>& pool);
 

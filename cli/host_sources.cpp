@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/text_file.hpp"
@@ -70,17 +69,17 @@ bool selects(std::string_view choice, std::string_view component) {
 }
 
 HostSources::HostSources(const Request& request, bool may_spread) : request_(request) {
-  const char* hydras_file =
-      may_spread ? first_set({"HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"}) : nullptr;
-  const bool needs_defaults = may_spread && request.host_sources.empty() && hydras_file == nullptr;
+  const auto hydras_file =
+      may_spread ? given_variable({"HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"}) : std::nullopt;
+  const bool needs_defaults = may_spread && request.host_sources.empty() && !hydras_file;
   allocation_ = read_allocation(needs_defaults || request.launcher == Launcher::slurm,
                                 request.host_defaults.allocators);
   const HostPool pool = [this]() -> const std::vector<Host>& { return default_hosts().hosts(); };
   if (!request.host_sources.empty()) {
     of_job_ = read(request.host_sources, pool);
-  } else if (hydras_file != nullptr) {
+  } else if (hydras_file) {
     HostList file(pool);
-    file.add_default_file(std::string(environment_variable(hydras_file).value_or("")), hydras_file);
+    file.add_default_file(std::string(hydras_file->value), hydras_file->name);
     of_job_ = with_schedulers_slots(file);
   } else if (may_spread) {
     of_job_ = default_hosts();
@@ -128,11 +127,12 @@ HostList HostSources::with_schedulers_slots(const HostList& file) const {
   });
 }
 
-std::vector<std::string> HostSources::apply_default_slots(std::vector<Host>& hosts) const {
+std::optional<std::string> HostSources::apply_default_slots(std::vector<Host>& hosts) const {
+  if (request_.spec.layout.ranks_per_host != 0) return std::nullopt;
   const std::optional<Setting>& open_mpis = request_.host_defaults.slots;
   const auto intels = environment_variable("I_MPI_PERHOST");
   const bool intels_applies = intels && (!is_from_scheduler_ || intel_overrules_scheduler());
-  std::vector<std::string> notices;
+  bool ignores_intels = false;
   for (Host& host : hosts) {
     if (host.slots == no_room) continue;
     if (open_mpis && host.slots == 0) {
@@ -145,11 +145,11 @@ std::vector<std::string> HostSources::apply_default_slots(std::vector<Host>& hos
     }
     if (!intels_applies || (host.slots != 0 && !request_.host_sources.empty())) continue;
     host.slots = slot_count(*intels).value_or(host.slots);
-    if (slot_count(*intels) || !notices.empty()) continue;
-    notices.push_back(concat("ignoring I_MPI_PERHOST=", printable(*intels, 80),
-                             ", which is not a number of slots; give one with --ppn"));
+    ignores_intels = !slot_count(*intels);
   }
-  return notices;
+  if (!ignores_intels) return std::nullopt;
+  return concat("ignoring I_MPI_PERHOST=", printable(intels.value_or(""), 80),
+                ", which is not a number of slots; give one with --ppn");
 }
 
 }  // namespace upmi::cli

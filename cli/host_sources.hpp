@@ -47,8 +47,8 @@ class HostSources {
 
   // The hosts of some options. Their lists select from their files, or else from `pool`.
   HostList read(const std::vector<HostSource>& sources, const HostPool& pool) const;
-  // Applies the variables that give each host a number of slots. Returns any notices.
-  std::vector<std::string> apply_default_slots(std::vector<Host>& hosts) const;
+  // Applies the variables that give each host a number of slots. May return a notice.
+  std::optional<std::string> apply_default_slots(std::vector<Host>& hosts) const;
 
  private:
   const HostList& default_hosts();

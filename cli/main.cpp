@@ -6,7 +6,6 @@
 
 #include "cli/destination.hpp"
 #include "cli/entry.hpp"
-#include "cli/handover.hpp"
 #include "cli/pmi/command.hpp"
 #include "cli/request.hpp"
 #include "cli/where.hpp"
@@ -49,14 +48,9 @@ void check_placement(const Request& request, const std::vector<Room>& rooms) {
 }
 
 int run_start(Request request, Arguments arguments) {
-  Destination destination = choose_destination(request);
+  const Destination destination = choose_destination(request);
   JobSpec& spec = request.spec;
-  spec.layout.listed = std::move(destination.listed);
-  spec.layout.turns = std::move(destination.turns);
-  for (std::size_t i = 0; i < destination.own_hosts.size(); ++i)
-    spec.programs[i].own_hosts = destination.own_hosts[i];
   for (const std::string& notice : request.notices) complain(notice);
-  for (const std::string& notice : destination.notices) complain(notice);
 
   const Cluster& cluster = destination.cluster;
   std::vector<Room> rooms;

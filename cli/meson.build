@@ -26,12 +26,9 @@ cli_lib = static_library(
     'asked.cpp',
     'destination.cpp',
     'entry.cpp',
-    'handover.cpp',
     'host_order.cpp',
     'host_sources.cpp',
-    'outer_launch.cpp',
     'own_options.cpp',
-    'program_file.cpp',
     'request.cpp',
     'spellings/options.cpp',
     'spellings/output.cpp',
@@ -40,7 +37,6 @@ cli_lib = static_library(
     'spellings/placement.cpp',
     'spellings/refused.cpp',
     'spellings/variables.cpp',
-    'ssh_command.cpp',
   ),
   dependencies: [hosts_dep, mpi_dep, net_dep, output_dep, process_dep],
 )
@@ -48,7 +44,7 @@ cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hos
 
 upmi_exe = executable(
   'upmi',
-  files('main.cpp', 'running_jobs.cpp', 'where.cpp'),
+  files('main.cpp', 'where.cpp'),
   dependencies: [cli_dep, launch_dep, pmi_command_dep],
   link_args: command_link_args,
   install: true,

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <optional>
 
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/text_file.hpp"
 
@@ -41,7 +42,7 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-// Only a slip of the pen or an abbreviation counts as close, and only if it can be of no other.
+// The candidate of which `typed` is a typo or an abbreviation. Empty unless exactly one fits best.
 std::string_view closest(std::string_view typed, std::span<const std::string_view> candidates) {
   std::string word(without_dashes(typed));
   // A single letter has another meaning in the other case.
@@ -150,6 +151,13 @@ const Option* find_option(const OptionTable& options, std::string_view typed) {
     }
   }
   return nullptr;
+}
+
+std::optional<Given> given_variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const auto value = environment_variable(name)) return Given{name, *value};
+  }
+  return std::nullopt;
 }
 
 std::string Given::text() const {

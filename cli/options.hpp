@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <initializer_list>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,6 +25,7 @@ struct Given {
 
   std::string text() const;  // Not empty.
   int number(int least, int most) const;
+  int rank_count() const { return number(1, max_ranks); }
   Duration duration() const;
   Duration positive_duration() const;
   std::optional<RankSet> ranks() const;  // Nothing for "all".
@@ -31,6 +33,23 @@ struct Given {
   std::size_t choice(std::initializer_list<std::string_view> words) const;
   [[noreturn]] void refuse(std::string_view wanted) const;
 };
+
+// The first of these environment variables that is set, to be read like an option.
+std::optional<Given> given_variable(std::initializer_list<const char*> names);
+
+using Action = std::function<void(const Given&)>;
+
+// The action of a flag. `target` must outlive the action.
+template <class Target, class Value = bool>
+Action sets(Target& target, Value value = true) {
+  return [&target, value](const Given&) { target = value; };
+}
+
+// The action of an option whose value `read` turns into `target`, which must outlive the action.
+template <class Target, class Read>
+Action stores(Target& target, Read read) {
+  return [&target, read](const Given& given) { target = std::invoke(read, given); };
+}
 
 struct Option {
   // As `values`, for an option that is refused whatever follows it.
@@ -42,13 +61,13 @@ struct Option {
   std::string_view values;
   // Empty: left out of --help.
   std::string_view help;
-  std::function<void(const Given&)> apply;
+  Action apply;
 };
 
 using OptionTable = std::vector<Option>;
 
 OptionTable join(std::initializer_list<OptionTable> groups);
-// Null if there is none of that name.
+// Null if no option has that name.
 const Option* find_option(const OptionTable& options, std::string_view typed);
 
 // A row that only starts a section of --help.

@@ -52,10 +52,10 @@ struct Request {
   bool sequential = false;           // Each mention of a host is one rank.
   bool avoids_this_host = false;
   bool shows_hosts = false;
-  bool ppn_is_a_limit = false;  // It would be under the launcher whose option gave it.
+  bool ppn_is_a_limit = false;  // Open MPI, whose option gave --ppn, would refuse more ranks.
   std::optional<Launcher> launcher;
   std::vector<std::string> ssh_command;
-  // As other launchers' options give them. They apply only if ssh is used at all.
+  // From other launchers' options and parameters. Both apply only if ssh is used at all.
   std::optional<Setting> ssh_agent;
   std::optional<Setting> ssh_options;
   std::string remote_upmi;

@@ -1,12 +1,18 @@
 #include "cli/where.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
-#include "cli/running_jobs.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/io/channel.hpp"
+#include "server/job/errors.hpp"
 #include "server/job/json.hpp"
+#include "server/launch/inquiry.hpp"
+#include "server/process/proc.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -21,6 +27,154 @@ have only one job here. The job runs on. See upmi-where(1).)";
 
 // Later versions only add fields.
 constexpr int json_version = 1;
+
+using namespace std::chrono_literals;
+using launch::JobAddress;
+
+constexpr auto time_for_listing = 3s;
+// Longer than a stack query can last.
+constexpr auto time_for_answer = 60s;
+
+// A job that was launched from this host, as another terminal finds it.
+struct RunningJob {
+  JobAddress address;
+  std::optional<launch::JobListing> listing;
+  std::string why_no_listing;
+  Descriptor socket;
+};
+
+template <class Message>
+std::optional<Message> receive(const Descriptor& socket, upmi_deadline deadline) {
+  const auto bytes = io::receive_frame(socket.get(), deadline);
+  return bytes ? decode<Message>(*bytes) : std::nullopt;
+}
+
+// Nothing if the job has gone, or if another user poses as its owner.
+std::optional<RunningJob> connect_to(JobAddress address) {
+  Descriptor socket(
+      check(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket"));
+  const auto [name, size] = address.socket_address();
+  if (connect(socket.get(), reinterpret_cast<const sockaddr*>(&name), size) != 0)
+    return std::nullopt;
+  const std::optional<ucred> peer = launch::peer_of(socket.get());
+  if (!peer || peer->uid != address.owner) return std::nullopt;
+  return RunningJob{.address = std::move(address), .socket = std::move(socket)};
+}
+
+void read_listing(RunningJob& job, upmi_deadline deadline) {
+  const auto version = receive<std::string>(job.socket, deadline);
+  if (version && version != launch::inquiry_version) {
+    job.why_no_listing = "was started by another release of upmi; ask with that one";
+    return;
+  }
+  if (version) job.listing = receive<launch::JobListing>(job.socket, deadline);
+  if (!job.listing) job.why_no_listing = "does not answer; it may be stopped, or ending";
+}
+
+// A job whose ranks are upmi brokers only carries their job, which is the one that the user means.
+void drop_carriers(std::vector<RunningJob>& jobs) {
+  std::set<int> carriers;
+  for (const RunningJob& job : jobs) {
+    const int launcher = job.address.launcher;
+    const auto is_inside = [&](const RunningJob& other) {
+      return other.address.launcher != launcher &&
+             process::descends_from(other.address.launcher, launcher);
+    };
+    if (job.listing && job.listing->carries_brokers && std::ranges::any_of(jobs, is_inside))
+      carriers.insert(launcher);
+  }
+  std::erase_if(jobs,
+                [&](const RunningJob& job) { return carriers.contains(job.address.launcher); });
+}
+
+// Returns the oldest job first.
+std::vector<RunningJob> reach(const std::vector<JobAddress>& addresses) {
+  std::vector<RunningJob> jobs;
+  for (const JobAddress& address : addresses) {
+    if (auto job = connect_to(address)) jobs.push_back(std::move(*job));
+  }
+  const upmi_deadline deadline = deadline_after(time_for_listing);
+  for (RunningJob& job : jobs) read_listing(job, deadline);
+  std::ranges::sort(jobs, std::greater{}, [](const RunningJob& job) {
+    return job.listing ? job.listing->age : Duration{};
+  });
+  drop_carriers(jobs);
+  return jobs;
+}
+
+std::vector<RunningJob> jobs_called(std::string_view wanted) {
+  const std::vector<JobAddress> all = launch::list_job_addresses();
+  const std::optional<int> pid = parse_number<int>(wanted);
+  std::vector<int> launchers;
+  for (const JobAddress& each : all) {
+    if (each.name == wanted) launchers.push_back(each.launcher);
+  }
+  // The pid may also be that of a script or of `time`, which has started the launcher, or a rank's.
+  if (pid > 1) launchers.push_back(*pid);
+
+  std::vector<JobAddress> chosen;
+  bool is_anothers = false;
+  for (const JobAddress& each : all) {
+    const auto is_below = [&](int launcher) {
+      return process::descends_from(each.launcher, launcher);
+    };
+    const bool has_rank = pid && process::descends_from(*pid, each.launcher);
+    if (each.name != wanted && !has_rank && std::ranges::none_of(launchers, is_below)) continue;
+    const bool may_ask = each.owner == geteuid() || geteuid() == 0;
+    is_anothers |= !may_ask;
+    if (may_ask) chosen.push_back(each);
+  }
+  if (chosen.empty() && is_anothers) {
+    throw std::runtime_error(
+        concat("job ", printable(wanted), " is another user's; only its owner and root may ask"));
+  }
+  std::vector<RunningJob> jobs = reach(chosen);
+  const auto is_named = [&](const RunningJob& job) {
+    return job.address.name == wanted || job.address.launcher == pid;
+  };
+  if (std::ranges::any_of(jobs, is_named)) std::erase_if(jobs, std::not_fn(is_named));
+  // Of nested jobs, a rank belongs to the youngest.
+  if (pid && jobs.size() > 1 && process::descends_from(*pid, jobs.back().address.launcher)) {
+    jobs.erase(jobs.begin(), jobs.end() - 1);
+  }
+  return jobs;
+}
+
+Whereabouts ask_where(const RunningJob& job, const View& view) {
+  const upmi_deadline deadline = deadline_after(time_for_answer);
+  io::send_frame(job.socket.get(), io::frame(view), deadline);
+  auto answer = receive<launch::WhereAnswer>(job.socket, deadline).value_or(std::nullopt);
+  if (answer) return std::move(*answer);
+  throw std::runtime_error(
+      concat("job ", printable(job.address.name),
+             " has ended, or is ending, without an answer; its launcher says why"));
+}
+
+std::vector<RunningJob> own_jobs() {
+  std::vector<JobAddress> addresses = launch::list_job_addresses();
+  std::erase_if(addresses, [](const JobAddress& each) { return each.owner != geteuid(); });
+  return reach(addresses);
+}
+
+// By its name or its launcher's pid, or else the user's only job.
+RunningJob choose_job(std::optional<std::string_view> wanted) {
+  std::vector<RunningJob> jobs = wanted ? jobs_called(*wanted) : own_jobs();
+  if (jobs.empty()) {
+    throw std::runtime_error(
+        concat(wanted ? "no job has the name or pid " + quote(*wanted) : "you have no job running",
+               " on ", printable(host_name()), "; ask on the host of its launcher",
+               wanted ? ", where upmi jobs lists yours" : ""));
+  }
+  if (jobs.size() > 1) {
+    throw UsageError(concat(jobs.size(), " jobs are running here, so give the name or pid of one; ",
+                            "upmi jobs lists them"));
+  }
+  if (!jobs.front().listing) {
+    throw std::runtime_error(
+        concat("job ", printable(jobs.front().address.name), ' ', jobs.front().why_no_listing));
+  }
+  return std::move(jobs.front());
+}
 
 std::string clock_time(Duration time) {
   const std::int64_t seconds = std::chrono::duration_cast<std::chrono::seconds>(time).count();
@@ -71,10 +225,8 @@ std::string json_of(const RunningJob& job) {
 
 int run_jobs(Arguments arguments) {
   bool as_json = false;
-  const Command command{"upmi jobs",
-                        "[--json]",
-                        jobs_about,
-                        {{"--json", "", "Print JSON.", [&](const Given&) { as_json = true; }}}};
+  const Command command{
+      "upmi jobs", "[--json]", jobs_about, {{"--json", "", "Print JSON.", sets(as_json)}}};
   if (const auto operands = command.parse(arguments); !operands.empty()) {
     throw UsageError(
         concat("upmi jobs takes no ", quote(operands.front()), "; did you mean upmi where?"));
@@ -95,8 +247,8 @@ int run_where(Arguments arguments) {
       "upmi where",
       "[OPTION...] [JOB]",
       where_about,
-      {{"-s, --stacks", "", "Show whole stacks.", [&](const Given&) { view.whole_stacks = true; }},
-       {"-t, --threads", "", "Show all threads.", [&](const Given&) { view.all_threads = true; }},
+      {{"-s, --stacks", "", "Show whole stacks.", sets(view.whole_stacks)},
+       {"-t, --threads", "", "Show all threads.", sets(view.all_threads)},
        {"-r, --ranks", "SET", "Show these one by one, with host and pid: 0-3,7 or all.",
         [&](const Given& given) {
           view.one_by_one = true;
@@ -107,7 +259,7 @@ int run_where(Arguments arguments) {
           group = given.number(0, max_ranks);
           view.ranks.emplace();
         }},
-       {"--json", "", "Print JSON.", [&](const Given&) { as_json = true; }}}};
+       {"--json", "", "Print JSON.", sets(as_json)}}};
   const std::vector<std::string_view> operands = command.parse(arguments);
   if (operands.size() > 1) throw UsageError("name only one job; see upmi where --help");
 
@@ -120,7 +272,7 @@ int run_where(Arguments arguments) {
   }
   if (ranks || view.ranks)
     view.ranks.emplace().add(group, ranks.value_or(RankSet::below(max_ranks)));
-  const Whereabouts where = job.ask_where(view);
+  const Whereabouts where = ask_where(job, view);
   if (where.places.empty()) {
     throw UsageError(concat("the job has no such ranks in spawned group ", group,
                             "; without options, upmi where lists all"));

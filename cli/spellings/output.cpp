@@ -1,5 +1,8 @@
-#include "cli/spellings/output.hpp"
+// Other launchers' options for the ranks' output. Tools parse that output, so each option prints
+// the format of its own launcher.
+#include <utility>
 
+#include "cli/spellings/spellings.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/text_file.hpp"
 #include "server/output/pattern.hpp"
@@ -35,20 +38,14 @@ void copy_to_files(Draft& draft, const std::string& stem, std::string_view out,
   options.files_are_copies = true;
 }
 
-void copy_to_directory(Draft& draft, std::string_view directory) {
-  copy_to_files(draft, output::as_pattern(directory) + "/%j/rank.%R/", "stdout", "stderr");
-}
-
 // Open MPI 4's "logs:nocopy,nojobid".
 void set_output_directory(Draft& draft, const Given& given) {
   const std::string text = given.text();
   std::string_view rest = text;
-  const std::string_view directory = take_until(rest, ':');
-  copy_to_directory(draft, directory);
+  const std::string directory = output::as_pattern(take_until(rest, ':'));
   const std::string qualifiers = lower_case(rest);
-  if (contains_any(qualifiers, {"nojobid"})) {
-    copy_to_files(draft, output::as_pattern(directory) + "/rank.%r/", "stdout", "stderr");
-  }
+  const bool has_job_id = !contains_any(qualifiers, {"nojobid"});
+  copy_to_files(draft, directory + (has_job_id ? "/%j/rank.%R/" : "/rank.%r/"), "stdout", "stderr");
   for (const std::string_view each : split(qualifiers, ',')) {
     if (each != "nocopy" && each != "nojobid") given.refuse("nocopy or nojobid after its colon");
     if (each == "nocopy") draft.spec().output.files_are_copies = false;
@@ -68,7 +65,7 @@ void set_output(Draft& draft, const Given& given) {
     } else if (word.starts_with("merge")) {
       draft.spec().output.merged = true;
     } else if (word.starts_with("dir") && !value.empty()) {
-      copy_to_directory(draft, value);
+      copy_to_files(draft, output::as_pattern(value) + "/%j/rank.%R/", "stdout", "stderr");
     } else if (word.starts_with("file") && !value.empty()) {
       copy_to_files(draft, output::as_pattern(value) + ".%j.%R", ".out", ".err");
     } else {
@@ -85,40 +82,51 @@ void set_output(Draft& draft, const Given& given) {
 OptionTable output_options(Draft& draft) {
   OutputOptions& options = draft.spec().output;
   return {
-      {"-prepend-rank", "", "Start each line with \"[RANK] \".",
-       [&](const Given&) { draft.labels = Format::hydra; }},
+      {"-prepend-rank", "", "Start each line with \"[RANK] \".", sets(draft.labels, Format::hydra)},
       {"--tag-output", "", "Start each line with \"[1,RANK]<stdout>:\".",
-       [&](const Given&) { draft.labels = Format::open_mpi_4; }},
+       sets(draft.labels, Format::open_mpi_4)},
       {"-prepend-pattern", "PATTERN", "Start each line with this; %r is the rank.",
        [&](const Given& given) { options.label = hydra_pattern(given, "rgpht"); }},
       {"--timestamp-output", "", "Start each line with the time.",
-       [&](const Given&) { draft.timestamps = Format::open_mpi_4; }},
+       sets(draft.timestamps, Format::open_mpi_4)},
       {"-prepend-timestamp", "", "The same, in Intel's format.",
-       [&](const Given&) { draft.timestamps = Format::hydra; }},
+       sets(draft.timestamps, Format::hydra)},
       {"--merge-stderr-to-stdout", "", "Send both streams to standard output.",
-       [&](const Given&) { options.merged = true; }},
+       sets(options.merged)},
       {"-outfile-pattern", "PATTERN", "Send standard output to these files.",
-       [&](const Given& given) { options.out_file = file_pattern(given); }},
+       stores(options.out_file, file_pattern)},
       {"-errfile-pattern", "PATTERN", "The same for standard error.",
-       [&](const Given& given) { options.err_file = file_pattern(given); }},
+       stores(options.err_file, file_pattern)},
       {"--output-filename, --output-directory", "DIR",
-       "Copy output to DIR/1/rank.N/stdout and stderr.",
-       [&](const Given& given) { set_output_directory(draft, given); }},
+       "Copy output to DIR/1/rank.N/stdout and stderr.", draft.calls(set_output_directory)},
       {"--output", "WHAT", "The same, as tag, timestamp, merge, dir=DIR or file=NAME.",
-       [&](const Given& given) { set_output(draft, given); }},
+       draft.calls(set_output)},
   };
 }
 
-std::string label_pattern(const Draft& draft) {
-  const std::string& chosen = draft.request.spec.output.label;
-  std::string rank(chosen.empty() ? rank_labels[static_cast<int>(draft.labels)] : chosen);
-  // Open MPI's timestamp runs into its tag, which it never leaves out altogether.
+void settle_output(Draft& draft) {
+  OutputOptions& options = draft.spec().output;
+  std::string rank(options.label.empty() ? rank_labels[static_cast<int>(draft.labels)]
+                                         : options.label);
+  // Open MPI puts no space after its timestamp, and always follows it with the stream's name.
   if (draft.timestamps >= Format::open_mpi_4 && rank.empty()) {
     rank = draft.timestamps == Format::open_mpi_4 ? "<%s>:" : "<%s>: ";
   } else if (draft.timestamps >= Format::open_mpi_4 && !rank.starts_with("[%j")) {
     rank.insert(0, " ");
   }
-  return concat(time_labels[static_cast<int>(draft.timestamps)], rank);
+  options.label = concat(time_labels[static_cast<int>(draft.timestamps)], rank);
+
+  if (options.directory.empty()) return;
+  if (!options.out_file.empty() || !options.err_file.empty()) {
+    throw UsageError(
+        "--output-dir and another option both name files for the output; leave one out");
+  }
+  // Ranks that write to their files by themselves would get no timestamps.
+  if (draft.timestamps != Format::none) {
+    const std::string stem = output::as_pattern(std::exchange(options.directory, {})) + "/%r";
+    options.out_file = stem + ".out";
+    options.err_file = stem + ".err";
+  }
 }
 
 }  // namespace upmi::cli::spellings

@@ -1,8 +1,10 @@
-#include "cli/spellings/parameter_rules.hpp"
-
+// What upmi does about each parameter that would steer Open MPI's launcher: it honours the
+// parameter, or refuses it by name. The ranks get all parameters, and read their own.
 #include <algorithm>
 
-#include "libupmi/base/launch.hpp"
+#include "cli/spellings/parameters.hpp"
+#include "cli/spellings/spellings.hpp"
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/allocation.hpp"
 #include "server/hosts/text_file.hpp"
@@ -55,23 +57,12 @@ constexpr Translation job_switches[] = {
     {"orte_do_not_launch", "--dry-run", ""},
 };
 
-// These parameters need rules of their own, which the apply functions below have.
-constexpr std::string_view default_file = "orte_default_hostfile";
-constexpr std::string_view default_list = "orte_default_dash_host";
-constexpr std::string_view default_slots = "orte_set_default_slots";
-constexpr std::string_view ssh_agent = "plm_rsh_agent plm_ssh_agent orte_rsh_agent orte_ssh_agent";
-constexpr std::string_view ssh_options = "plm_rsh_args plm_ssh_args";
-constexpr std::string_view needs_allocation = "orte_allocation_required";
+// These steer the launcher too, but need rules of their own in the functions below.
 constexpr std::string_view physical_cpus = "rmaps_rank_file_physical";
 constexpr std::string_view ends_on_failure =
     "orte_abort_on_non_zero_status state_base_error_non_zero_exit";
-constexpr std::string_view avoids_qrsh = "plm_rsh_disable_qrsh plm_ssh_disable_qrsh";
 constexpr Translation within_slots{"rmaps_base_no_oversubscribe", "--map-by", ":nooversubscribe"};
-constexpr Translation tags{"orte_tag_output", "--tag-output", ""};
-constexpr Translation timestamps{"orte_timestamp_output", "--timestamp-output", ""};
 constexpr Translation grace{"odls_base_sigkill_timeout", "--grace", "*"};
-constexpr Translation login_limit{"orte_startup_timeout", "--connect-timeout", "*"};
-constexpr Translation ports{"oob_tcp_dynamic_ipv4_ports", "--port-range", "*"};
 
 bool steers_launcher(std::string_view name) {
   // MPI_Init sets variables with this prefix too, so only those that mpirun reads count.
@@ -169,7 +160,7 @@ bool is_switched_on(const Parameter* parameter) {
       concat(origin, " is a switch, and cannot be ", quote(text, 80), "; write 1 or 0"));
 }
 
-void translate(const Parameter* parameter, const Translation& rule, const OptionTable& options) {
+void translate(const Parameter* parameter, const Translation& rule, Draft& draft) {
   if (parameter == nullptr) return;
   const auto& [origin, text] = parameter->setting;
   std::string value(rule.value);
@@ -181,88 +172,113 @@ void translate(const Parameter* parameter, const Translation& rule, const Option
     if (rule.value != "*" && !is_on(text)) return;
     value.replace(mark, 1, text);
   }
-  find_option(options, rule.option)->apply({origin, value});
+  draft.apply(rule.option, {origin, value});
 }
 
 // Two parameters of one table may disagree. The one from the stronger source then comes last.
 // Returns whether an option, such as --mca, gave any.
-bool translate_all(const Parameters& parameters, std::span<const Translation> table,
-                   const OptionTable& options) {
+bool translate_all(const Parameters& parameters, std::span<const Translation> table, Draft& draft) {
   using enum Parameter::Source;
   bool any_by_option = false;
   for (const Parameter::Source source : {file, tune_file, variable, option}) {
     for (const Translation& rule : table) {
       const Parameter* parameter = parameters.find(rule.names);
       if (parameter == nullptr || parameter->source != source) continue;
-      translate(parameter, rule, options);
+      translate(parameter, rule, draft);
       any_by_option |= source == option;
     }
   }
   return any_by_option;
 }
 
-std::optional<Setting> setting_of(const Parameter* parameter) {
-  return parameter != nullptr ? std::optional(parameter->setting) : std::nullopt;
-}
-
 void apply_host_parameters(const Parameters& parameters, Request& request) {
-  const auto text_of = [&](std::string_view names) {
-    return setting_of(parameters.find(names)).value_or(Setting{}).text;
-  };
-  request.host_defaults = {
-      setting_of(parameters.find(default_file)), setting_of(parameters.find(default_list)),
-      setting_of(parameters.find(default_slots)), text_of("ras"), text_of("plm")};
+  request.host_defaults = {parameters.setting("orte_default_hostfile"),
+                           parameters.setting("orte_default_dash_host"),
+                           parameters.setting("orte_set_default_slots"),
+                           parameters.setting("ras").value_or(Setting{}).text,
+                           parameters.setting("plm").value_or(Setting{}).text};
   // Open MPI's component for ssh is also the one that runs qrsh.
-  if (first_set({"PE_HOSTFILE"}) != nullptr)
-    request.host_defaults.starters = is_switched_on(parameters.find(avoids_qrsh)) ? "rsh" : "";
-
-  if (!request.ssh_agent) request.ssh_agent = setting_of(parameters.find(ssh_agent));
-  const Parameter* words = parameters.find(ssh_options);
+  if (environment_variable("PE_HOSTFILE")) {
+    const Parameter* avoids_qrsh = parameters.find("plm_rsh_disable_qrsh plm_ssh_disable_qrsh");
+    request.host_defaults.starters = is_switched_on(avoids_qrsh) ? "rsh" : "";
+  }
+  if (!request.ssh_agent)
+    request.ssh_agent =
+        parameters.setting("plm_rsh_agent plm_ssh_agent orte_rsh_agent orte_ssh_agent");
+  const Parameter* words = parameters.find("plm_rsh_args plm_ssh_args");
   if (!request.ssh_options && words != nullptr &&
       (request.ssh_command.empty() || words->source == Parameter::Source::option)) {
     request.ssh_options = words->setting;
   }
-  const Parameter* required = parameters.find(needs_allocation);
+  const Parameter* required = parameters.find("orte_allocation_required");
   if (is_switched_on(required) && scheduler_job_variable() == nullptr) {
     throw UsageError(concat(required->setting.origin,
                             " allows jobs only inside an allocation; ask the scheduler for one"));
   }
 }
 
-}  // namespace
-
-void apply_job_parameters(const Parameters& parameters, const OptionTable& options, Draft& draft) {
+void apply_job_parameters(const Parameters& parameters, Draft& draft) {
   apply_host_parameters(parameters, draft.request);
   const auto apply = [&](const Translation& rule) {
-    translate(parameters.find(rule.names), rule, options);
+    translate(parameters.find(rule.names), rule, draft);
   };
   std::ranges::for_each(job_switches, apply);
   Rules& rules = draft.spec().rules;
-  if (draft.labels == Format::none) apply(tags);
-  if (draft.timestamps == Format::none) apply(timestamps);
+  if (draft.labels == Format::none) apply({"orte_tag_output", "--tag-output"});
+  if (draft.timestamps == Format::none) apply({"orte_timestamp_output", "--timestamp-output"});
   if (rules.grace == Duration{}) apply(grace);
-  if (!draft.ports) apply(ports);
-  if (const Parameter* limit = parameters.find(login_limit.names);
-      limit != nullptr && is_on(limit->setting.text) &&
-      draft.request.tree.connect_timeout == TreeOptions{}.connect_timeout) {
-    apply(login_limit);
-  }
+  if (!draft.ports) apply({"oob_tcp_dynamic_ipv4_ports", "--port-range", "*"});
+  const auto limit = parameters.setting("orte_startup_timeout");
+  if (limit && is_on(limit->text) &&
+      draft.request.tree.connect_timeout == TreeOptions{}.connect_timeout)
+    draft.apply("--connect-timeout", {limit->origin, limit->text});
   if (const Parameter* ends = parameters.find(ends_on_failure))
     rules.keep_going |= !is_switched_on(ends);
 }
 
-Typed apply_program_parameters(const Parameters& parameters, const OptionTable& options,
-                               Draft& draft, Typed typed) {
-  refuse_unhonoured(parameters);
-  if (!typed.binding) typed.binding = translate_all(parameters, bindings, options);
-  if (!typed.mapping) typed.mapping = translate_all(parameters, mappings, options);
-  typed.binding |= typed.mapping && draft.asked().cpus;
-  if (!typed.ranking) translate_all(parameters, rankings, options);
-  translate_all(parameters, qualifiers, options);
-  if (!draft.asked().may_share) translate_all(parameters, {&within_slots, 1}, options);
-  if (const Parameter* physical = parameters.find(physical_cpus))
-    draft.rank_file_is_physical = is_switched_on(physical);
-  return typed;
+}  // namespace
+
+void apply_parameters(Draft& draft) {
+  const std::vector<std::string> files = open_mpi_parameter_files(draft.segments);
+  const bool is_open_mpi = !files.empty();
+  const Parameters common(files, draft.tune_files);
+  Layout& layout = draft.spec().layout;
+  // mpirun gathers the slots of a host that is named in turns, and so does torchrun.
+  draft.request.fills_each_host |= is_open_mpi || draft.spec().torch;
+  layout.shares_excess = is_open_mpi;
+  apply_job_parameters(
+      common.with_options(draft.segments.front().program.environment, draft.parameter_places),
+      draft);
+
+  const bool has_rank_file = !draft.request.rank_file.empty();
+  const Layout typed = layout;
+  for (Segment& each : draft.segments) {
+    std::vector<std::string>& environment = each.program.environment;
+    const Parameters parameters = common.with_options(environment, draft.parameter_places);
+    const std::vector<std::string> exported = parameters.variables_for_ranks();
+    environment.insert(environment.begin(), exported.begin(), exported.end());
+    refuse_unhonoured(parameters);
+
+    // A parameter gives way to an option. A variable also gives way to a parameter from --mca.
+    draft.segment = {.asked = each.asked};
+    bool has_binding = has_rank_file || each.asked.asks_for_binding() ||
+                       translate_all(parameters, bindings, draft);
+    const bool has_mapping =
+        has_rank_file || each.asked.mapped || translate_all(parameters, mappings, draft);
+    has_binding |= has_mapping && draft.asked().cpus;
+    if (!typed.rank_by) translate_all(parameters, rankings, draft);
+    translate_all(parameters, qualifiers, draft);
+    if (!draft.asked().may_share) translate_all(parameters, {&within_slots, 1}, draft);
+    if (const Parameter* physical = parameters.find(physical_cpus))
+      draft.rank_file_is_physical = is_switched_on(physical);
+    apply_variables(draft, each.program, has_binding, has_mapping);
+    if (typed.ranks_per_host > 0) {
+      layout.ranks_per_host = typed.ranks_per_host;
+      layout.ranks_per_unit = 0;
+    }
+    settle_ranking(draft);
+    each.asked = draft.asked();
+  }
 }
 
 }  // namespace upmi::cli::spellings

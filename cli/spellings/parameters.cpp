@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <unordered_set>
 
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/system.hpp"
@@ -29,8 +30,8 @@ std::string common_name(std::string_view name) {
   return name.starts_with("prte_") ? concat("orte_", rest) : std::string(name);
 }
 
-// mpirun hands its options to its ranks as variables, and upmi its parameters. In a rank they have
-// had their effect already. The way to log in, and the names of files, still hold.
+// mpirun and upmi pass parameters to their ranks as variables. If this process is such a rank, the
+// variables were meant for the outer launcher. Only those about ssh and parameter files still hold.
 process::Environment own_variables() {
   process::Environment variables = process::own_environment();
   if (first_set({"OMPI_COMM_WORLD_SIZE", "UPMI_SIZE"}) == nullptr) return variables;
@@ -38,20 +39,6 @@ process::Environment own_variables() {
     return !contains_any(process::name_of(each), {"_rsh_a", "_ssh_a", "_MCA_mca_"});
   });
   return variables;
-}
-
-// An earlier file wins. Only Open MPI 5's launcher reads the last one, and not its library.
-std::vector<std::string> parameter_files(const Program& program) {
-  const Parameters given = Parameters::of_job(nullptr, {}).with_options(program.environment);
-  const auto value_of = [&](std::string_view name) {
-    const Parameter* found = given.find(name);
-    return found != nullptr ? std::string_view(found->setting.text) : "";
-  };
-  std::vector<std::string> paths =
-      mpi::parameter_files_of(program, mpi::open_mpi_of(program), value_of);
-  paths.push_back(
-      concat(mpi::variable_for(program, "HOME").value_or(""), "/.prte/mca-params.conf"));
-  return paths;
 }
 
 }  // namespace
@@ -62,26 +49,41 @@ bool is_on(std::string_view value) {
   return std::ranges::count(offs, lower_case(value)) == 0;
 }
 
-Parameters Parameters::of_job(const Program* open_mpi_program,
-                              std::span<const std::string> tune_files) {
-  Parameters parameters;
-  if (open_mpi_program != nullptr) {
-    std::vector<std::string> paths = parameter_files(*open_mpi_program);
-    std::ranges::reverse(paths);
-    for (const std::string& path : paths)
-      parameters.add_file(mpi::read_parameter_file(path), Parameter::Source::file);
+std::vector<std::string> open_mpi_parameter_files(std::span<const Segment> segments) {
+  std::unordered_set<std::string> seen;  // A file of programs may run one program on many lines.
+  for (const Segment& each : segments) {
+    const Program& program = each.program;
+    if (!seen.insert(concat(program.directory, '\0', program.argv.front())).second) continue;
+    const std::string library = mpi::open_mpi_of(program);
+    if (library.empty()) continue;
+    const Parameters given = Parameters({}, {}).with_options(program.environment);
+    std::vector<std::string> paths =
+        mpi::parameter_files_of(program, library, [&](std::string_view name) {
+          const Parameter* found = given.find(name);
+          return found != nullptr ? std::string_view(found->setting.text) : "";
+        });
+    // Only Open MPI 5's launcher reads this file, and not its library.
+    paths.push_back(
+        concat(mpi::variable_for(program, "HOME").value_or(""), "/.prte/mca-params.conf"));
+    return paths;
   }
+  return {};
+}
+
+Parameters::Parameters(std::span<const std::string> files,
+                       std::span<const std::string> tune_files) {
+  for (auto path = files.rbegin(); path != files.rend(); ++path)
+    add_file(mpi::read_parameter_file(*path), Parameter::Source::file);
   for (const std::string& path : tune_files) {
     const mpi::ParameterFile file = mpi::read_tune_file(path);
-    parameters.add_file(file, Parameter::Source::tune_file);
+    add_file(file, Parameter::Source::tune_file);
     for (const auto& entry : file.parameters) {
       const std::string variable = "OMPI_MCA_" + entry.name;
-      parameters.exported_.push_back(
+      exported_.push_back(
           concat(variable, '=', environment_variable(variable.c_str()).value_or(entry.value)));
     }
   }
-  parameters.add_variables(own_variables(), Parameter::Source::variable);
-  return parameters;
+  add_variables(own_variables(), Parameter::Source::variable);
 }
 
 void Parameters::add_file(const mpi::ParameterFile& file, Parameter::Source source) {
@@ -117,6 +119,11 @@ const Parameter* Parameters::find(std::string_view names) const {
     return std::ranges::count(synonyms, each.name) > 0;
   });
   return last == all_.rend() || last->setting.text.empty() ? nullptr : &*last;
+}
+
+std::optional<Setting> Parameters::setting(std::string_view names) const {
+  const Parameter* found = find(names);
+  return found != nullptr ? std::optional(found->setting) : std::nullopt;
 }
 
 std::vector<std::string> Parameters::variables_for_ranks() const {

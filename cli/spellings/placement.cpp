@@ -1,8 +1,8 @@
-#include "cli/spellings/placement.hpp"
-
 #include <algorithm>
+#include <utility>
 
 #include "cli/own_options.hpp"
+#include "cli/spellings/spellings.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/rank_file.hpp"
 #include "server/hosts/text_file.hpp"
@@ -12,7 +12,7 @@ namespace {
 
 using Way = CpuWishes::Way;
 
-// Open MPI takes any case, and any start of a word that is not the start of another.
+// Open MPI takes any case, and any unambiguous prefix. Returns the whole word, or "".
 std::string_view complete(std::string_view typed, std::initializer_list<std::string_view> words) {
   const std::string start = lower_case(typed);
   const auto begins_so = [&](std::string_view word) { return word.starts_with(start); };
@@ -43,7 +43,7 @@ int count_in(const Given& given, std::string_view text, int most) {
   return *count;
 }
 
-// Open MPI 4 parts qualifiers with commas, and everyone else with colons.
+// Open MPI 4 separates qualifiers with commas, and other launchers with colons.
 std::vector<std::string_view> qualifiers_in(std::string_view text) {
   std::vector<std::string_view> all;
   for (const std::string_view piece : split(text, ':')) {
@@ -77,11 +77,10 @@ void set_ranks_per_unit(Draft& draft, const Given& given, std::string_view& rest
   draft.asked().implied_unit = unit;
 }
 
-// Returns which file a FILE= names, if any.
-enum class Lists : std::uint8_t { nothing, ranks, hosts };
-Lists set_policy(Draft& draft, const Given& given, std::string_view& rest) {
+// Removes the policy from the front of `rest`. Returns its full name, or "" for a unit or a list.
+std::string_view set_policy(Draft& draft, const Given& given, std::string_view& rest) {
   const std::string_view typed = take_until(rest, ':');
-  if (typed.empty()) return Lists::nothing;
+  if (typed.empty()) return "";
   Asked& asked = draft.asked();
   Layout& layout = draft.spec().layout;
   asked.spread.reset();
@@ -89,7 +88,7 @@ Lists set_policy(Draft& draft, const Given& given, std::string_view& rest) {
   layout.map_by = MapBy::block;
   if (lower_case(typed).starts_with("pe-list=")) {
     cpu_list(draft, {given.name, typed.substr(typed.find('=') + 1)});
-    return Lists::nothing;
+    return "";
   }
   const std::string_view policy =
       complete(typed, {"block", "slot", "node", "ppr", "seq", "rankfile"});
@@ -107,10 +106,11 @@ Lists set_policy(Draft& draft, const Given& given, std::string_view& rest) {
     asked.counts_hwthreads |= unit == Unit::hwthread;
     if (layout.ranks_per_unit == 0) layout.unit = *unit;
   }
-  return policy == "rankfile" ? Lists::ranks : policy == "seq" ? Lists::hosts : Lists::nothing;
+  return policy;
 }
 
-void set_qualifier(Draft& draft, const Given& given, std::string_view value, Lists lists) {
+void set_qualifier(Draft& draft, const Given& given, std::string_view value,
+                   std::string_view policy) {
   Asked& asked = draft.asked();
   Layout& layout = draft.spec().layout;
   if (asked.spread && parse_number<int>(value)) {
@@ -136,9 +136,9 @@ void set_qualifier(Draft& draft, const Given& given, std::string_view value, Lis
     asked.inherited = word == "inherit";
   } else if (word == "ordered") {
     asked.one_each = true;
-  } else if (word == "file" && lists == Lists::ranks && !value.empty()) {
-    draft.rank_file = value;
-  } else if (word == "file" && lists == Lists::hosts && !value.empty()) {
+  } else if (word == "file" && policy == "rankfile" && !value.empty()) {
+    draft.request.rank_file = value;
+  } else if (word == "file" && policy == "seq" && !value.empty()) {
     draft.segment.hosts.push_back({std::string(given.name), std::string(value), true});
   } else {
     given.refuse("qualifiers such as PE=4, SPAN, HWTCPUS, NOLOCAL or OVERSUBSCRIBE");
@@ -165,9 +165,9 @@ CpuWishes users_lists(const Given& given, std::string_view text) {
 void map_by(Draft& draft, const Given& given) {
   const std::string text = given.text();
   std::string_view rest = text;
-  const Lists lists = set_policy(draft, given, rest);
-  for (const std::string_view each : qualifiers_in(rest)) set_qualifier(draft, given, each, lists);
-  if (lists == Lists::ranks && draft.rank_file.empty())
+  const std::string_view policy = set_policy(draft, given, rest);
+  for (const std::string_view each : qualifiers_in(rest)) set_qualifier(draft, given, each, policy);
+  if (policy == "rankfile" && draft.request.rank_file.empty())
     given.refuse("a file, as in rankfile:FILE=PATH");
   draft.asked().mapped = true;
 }
@@ -232,7 +232,7 @@ void cpu_list(Draft& draft, const Given& given) {
   if (!draft.asked().within) given.refuse("a list of cores such as 0-3,8");
 }
 
-void settle_ranking(Draft& draft, Asked& asked) {
+void settle_ranking(Draft& draft) {
   Layout& layout = draft.spec().layout;
   if (layout.rank_by != MapBy::span) return;
   const Unit unit = draft.span_unit.value_or(layout.unit);
@@ -240,11 +240,7 @@ void settle_ranking(Draft& draft, Asked& asked) {
     throw UsageError("--rank-by spans another unit than --map-by counts; give both the same");
   }
   layout.unit = unit;
-  asked.rank_by = unit;
-}
-
-std::string_view launcher_name(std::string_view name) {
-  return name == "fork" ? "local" : name == "srun" ? "slurm" : name;
+  draft.asked().rank_by = unit;
 }
 
 }  // namespace upmi::cli::spellings

@@ -1,18 +1,18 @@
-#include "cli/spellings/options.hpp"
+#include "cli/spellings/spellings.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi::cli::spellings {
 
 OptionTable refused_options() {
-  // Being known, these are also never taken for a slip of the pen.
+  // Listing these also keeps "did you mean" from taking them for typos.
   static constexpr std::pair<std::string_view, std::string_view> advice[] = {
       {"--ntasks", "use -n"},
       {"--ntasks-per-node, --nproc-per-node, --nproc_per_node", "use --ppn"},
       {"--nodes, --nnodes, --nodelist",
        "name the hosts with --hosts, or ask the scheduler for that many"},
       {"--standalone, --master_addr, --master-addr, --master_port, --master-port, --node_rank, "
-       "--node-rank, "
-       "--rdzv_backend, --rdzv-backend, --rdzv_endpoint, --rdzv-endpoint, --rdzv_id, --rdzv-id",
+       "--node-rank, --rdzv_backend, --rdzv-backend, --rdzv_endpoint, --rdzv-endpoint, --rdzv_id, "
+       "--rdzv-id",
        "with --torch, upmi arranges the rendezvous, so leave it out"},
       {"--cpus-per-task", "use --cpus-per-rank"},
       {"--cpu-bind, --cpu_bind", "use --bind-to"},
@@ -43,13 +43,10 @@ OptionTable refused_options() {
       {"--display-topo, --display-devel-map, --display-devel-allocation, -prot",
        "use --report-bindings, or lstopo"},
       {"--debug-daemons, --leave-session-attached, --show-progress", "use --verbose"},
-      {"--runtime-options, "
-       "--report-child-jobs-separately, "
-       "--index-argv-by-rank, --set-cwd-to-session-dir, --max-restarts, --continuous, "
-       "--max-vm-size, --personality, "
+      {"--runtime-options, --report-child-jobs-separately, --index-argv-by-rank, "
+       "--set-cwd-to-session-dir, --max-restarts, --continuous, --max-vm-size, --personality, "
        "--forward-signals, --spawn-timeout, --tmpdir, --pset, -pmi-port, -hybrid-hosts, "
-       "-silent-abort, "
-       "-disable-hostname-propagation",
+       "-silent-abort, -disable-hostname-propagation",
        "upmi has nothing like it, so leave it out"},
   };
   OptionTable options;

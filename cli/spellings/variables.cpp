@@ -1,36 +1,22 @@
-#include "cli/spellings/variables.hpp"
-
+// The variables with which Hydra and Intel's launcher are asked for binding.
 #include <algorithm>
 
 #include "cli/own_options.hpp"
-#include "cli/spellings/placement.hpp"
-#include "libupmi/base/system.hpp"
+#include "cli/spellings/parameters.hpp"
+#include "cli/spellings/spellings.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/rank_file.hpp"
-#include "server/process/environment.hpp"
+#include "server/mpi/search.hpp"
 
 namespace upmi::cli::spellings {
 namespace {
 
 using Way = CpuWishes::Way;
 
-class Variables {
- public:
-  explicit Variables(const process::Environment& set_by_options)
-      : set_by_options_(set_by_options) {}
-
-  // Its value is empty if it is not set.
-  Given operator[](const char* name) const {
-    Given given{name, environment_variable(name).value_or("")};
-    for (std::string_view entry : set_by_options_) {
-      if (take_until(entry, '=') == name) given.value = entry;
-    }
-    return given;
-  }
-
- private:
-  const process::Environment& set_by_options_;
-};
+// The value is empty if the variable is not set.
+Given variable(const Program& program, const char* name) {
+  return {name, mpi::variable_for(program, name).value_or("")};
+}
 
 // "[f,f0]": a hexadecimal mask for each local rank.
 CpuWishes intel_masks(const Given& given) {
@@ -77,7 +63,7 @@ void set_intel_order(CpuWishes& wishes, const Given& order) {
   if (order.value == "scatter") wishes.rank_by = Unit::package;
 }
 
-CpuWishes intel_domains(const Given& given, const Variables& variables) {
+CpuWishes intel_domains(const Given& given, const Program& program) {
   if (given.value.starts_with('[') && given.value.ends_with(']')) return intel_masks(given);
   constexpr std::pair<std::string_view, Unit> shapes[] = {
       {"core", Unit::core},      {"socket", Unit::package}, {"sock", Unit::package},
@@ -85,7 +71,7 @@ CpuWishes intel_domains(const Given& given, const Variables& variables) {
       {"cache2", Unit::l2cache}, {"cache3", Unit::l3cache}, {"cache", Unit::l3cache}};
   std::string_view layout = given.value;
   std::string_view size = take_until(layout, ':');
-  std::string_view threads = variables["OMP_NUM_THREADS"].value;
+  std::string_view threads = variable(program, "OMP_NUM_THREADS").value;
   if (size == "omp") size = threads.empty() ? "auto" : take_until(threads, ',');
   if (size == "auto") return {.way = Way::equal_shares};
 
@@ -95,27 +81,27 @@ CpuWishes intel_domains(const Given& given, const Variables& variables) {
     given.refuse("core, socket, numa, node, cache3, omp, auto, a number or masks");
   }
   CpuWishes wishes = count > 0 ? binding_to(Unit::hwthread, count) : binding_to(shape->second);
-  set_intel_order(wishes,
-                  layout == "scatter" ? Given{given.name, layout} : variables["I_MPI_PIN_ORDER"]);
+  set_intel_order(wishes, layout == "scatter" ? Given{given.name, layout}
+                                              : variable(program, "I_MPI_PIN_ORDER"));
   return wishes;
 }
 
-std::optional<CpuWishes> intel_binding(const Variables& variables) {
-  const Given pin = variables["I_MPI_PIN"];
-  const Given domain = variables["I_MPI_PIN_DOMAIN"];
-  const Given processors = variables["I_MPI_PIN_PROCESSOR_LIST"];
+std::optional<CpuWishes> intel_binding(const Program& program) {
+  const Given pin = variable(program, "I_MPI_PIN");
+  const Given domain = variable(program, "I_MPI_PIN_DOMAIN");
+  const Given processors = variable(program, "I_MPI_PIN_PROCESSOR_LIST");
   if (!is_on(pin.value) || (pin.value.empty() && domain.value.empty() && processors.value.empty()))
     return std::nullopt;
-  if (const Given excluded = variables["I_MPI_PIN_PROCESSOR_EXCLUDE_LIST"];
+  if (const Given excluded = variable(program, "I_MPI_PIN_PROCESSOR_EXCLUDE_LIST");
       !excluded.value.empty()) {
     throw UsageError(concat(excluded.name, " is not served; start upmi under taskset instead"));
   }
-  if (!domain.value.empty()) return intel_domains(domain, variables);
+  if (!domain.value.empty()) return intel_domains(domain, program);
   return processors.value.empty() ? CpuWishes{.way = Way::equal_shares}
                                   : intel_processors(processors);
 }
 
-// Undoes whatever `change` had done before it failed.
+// If `change` is refused, undoes what it had done, and adds a notice.
 template <class Change>
 void try_to(Draft& draft, const Change& change) {
   const Segment segment = draft.segment;
@@ -133,33 +119,25 @@ void try_to(Draft& draft, const Change& change) {
 
 }  // namespace
 
-std::vector<std::string> intel_binding_variables(const Given& given) {
-  std::vector<std::string> variables = {"I_MPI_PIN=1"};
+// Intel's "-binding pin=1;domain=socket" becomes the variables that it stands for.
+void set_intel_binding(Draft& draft, const Given& given) {
+  draft.common_environment.emplace_back("I_MPI_PIN=1");
   for (std::string_view value : split(given.value, ';')) {
     const std::string_view name = trim(take_until(value, '='));
-    if (name == "pin") {
-      variables.push_back(concat("I_MPI_PIN=", value));
-    } else if (name == "domain") {
-      variables.push_back(concat("I_MPI_PIN_DOMAIN=", value));
-    } else if (name == "order") {
-      variables.push_back(concat("I_MPI_PIN_ORDER=", value));
-    } else {
-      given.refuse("pin=, domain= or order=");
-    }
+    const char* suffix = name == "domain" ? "_DOMAIN" : name == "order" ? "_ORDER" : "";
+    if (name != "pin" && *suffix == '\0') given.refuse("pin=, domain= or order=");
+    draft.common_environment.push_back(concat("I_MPI_PIN", suffix, '=', value));
   }
-  return variables;
 }
 
-void apply_variables(Draft& draft, const Typed& typed,
-                     const std::vector<std::string>& set_by_options) {
-  const Variables variables(set_by_options);
-  const Given binding = variables["HYDRA_BINDING"];
-  const Given mapping = variables["HYDRA_MAPPING"];
-  if (!typed.binding && !binding.value.empty()) try_to(draft, [&] { bind_to(draft, binding); });
-  if (!typed.mapping && !mapping.value.empty()) try_to(draft, [&] { map_by(draft, mapping); });
-  if (typed.binding) return;
+void apply_variables(Draft& draft, const Program& program, bool has_binding, bool has_mapping) {
+  const Given binding = variable(program, "HYDRA_BINDING");
+  const Given mapping = variable(program, "HYDRA_MAPPING");
+  if (!has_binding && !binding.value.empty()) try_to(draft, [&] { bind_to(draft, binding); });
+  if (!has_mapping && !mapping.value.empty()) try_to(draft, [&] { map_by(draft, mapping); });
+  if (has_binding) return;
   if (!draft.asked().asks_for_binding() && !draft.asked().implied_unit) {
-    try_to(draft, [&] { draft.asked().bound = intel_binding(variables); });
+    try_to(draft, [&] { draft.asked().bound = intel_binding(program); });
   }
   draft.asked().if_supported = true;
 }

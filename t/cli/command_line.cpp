@@ -42,7 +42,8 @@ class Environment {
 
 std::string destination(std::string_view options, Words variables = {}) {
   const Environment environment{std::move(variables)};
-  const Destination chosen = choose_destination(start(trim(concat(options, " app"))));
+  Request request = start(trim(concat(options, " app")));
+  const Destination chosen = choose_destination(request);
   constexpr std::string_view launchers[] = {"local", "ssh", "slurm"};
   std::string text{chosen.needs_brokers ? launchers[static_cast<int>(chosen.cluster.launcher)]
                                         : "here"};
