@@ -1,4 +1,4 @@
-// Fences, connects and groups. The gate holds each request, and the engine decides when it is over.
+// Fences, connects and groups. Each request is held here, and the engine decides when it is over.
 //
 // libpmix never sees a collective that lacks a local member, so none of its own rules about lost or
 // finalized ranks comes into play:
@@ -6,67 +6,63 @@
 // - A fence that moves no data between hosts is answered here, once it is released.
 // - A connect, a disconnect or a destruct is passed on once it is released, for libpmix's records.
 // - A fence with data, or a construct, is passed on once this host's members are all in it. libpmix
-//   then gives their data, and later gets that of all hosts.
+//   then gives their data, and later gets the data of all hosts.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <map>
+#include <optional>
+#include <utility>
+#include <vector>
 
-#include "server/pmix/connection.hpp"
+#include "server/pmix/groups.hpp"
+#include "server/pmix/server.hpp"
 
 namespace upmi::pmix {
 
+// Owns one generation's open barriers, and keeps Connection::calls. Its Generation calls it.
 class Collectives {
  public:
-  Collectives(std::string job, engine::Engine& engine, Connections& connections)
-      : job_(std::move(job)), engine_(engine), connections_(connections) {}
+  Collectives(const Context& context, Server& server) : context_(context), server_(server) {}
 
-  void request(Connection& from, std::string_view message, const wire::Request& request);
-  // libpmix has replied to some request.
+  // From a rank.
+  void enter(Connection& from, const wire::Request& request);
+  static void drop_queued_calls(Connection& connection);
+
+  // From libpmix: any reply to a rank, and this host's data for a collective.
   void replied(Connection& to, std::uint32_t tag);
-  void collected(Library& library, Collected collected);
-  void drop_groups_of(int nspace);
-  void forget(const Library& library);
-  void clear();
+  void collected(Collected collected);
 
-  // The engine's actions.
+  // From the engine. release() returns whether libpmix has been given the members' data.
   void collect(const BarrierId& barrier);
-  void release(const engine::Release& release);
+  bool release(const engine::Release& release);
+  void drop_namespace(int nspace) { groups_.drop_namespace(nspace); }
 
  private:
-  struct Entrant {
-    std::uint32_t connection = 0;
-    std::uint32_t tag = 0;
-  };
-  struct Open {
-    Library* library = nullptr;
+  using Entrant = std::pair<std::uint32_t, std::uint32_t>;  // A connection's token, and a tag.
+  struct Barrier {
     std::vector<Entrant> entrants;
     bool moves_data = false;
     bool passed_on = false;
-    std::optional<std::uint64_t> call;  // libpmix waits for the end of this call.
-    bool timed_out = false;
+    std::optional<std::uint64_t> call;  // libpmix waits for the Complete of this call.
+    bool timed_out = false;             // While libpmix was collecting its data.
   };
 
-  std::optional<Members> members_of(const Connection& from, const wire::Request& request) const;
-  bool add_member(const Connection& from, const wire::Proc& proc, Members& members) const;
-  bool spans_hosts(const Members& members) const;
-  void enter_waiting_calls(Connection& from);
-  void pass_on(const BarrierId& barrier, Open& open);
-  void note_group(const BarrierId& barrier);
-  void note_data_of_other_hosts(const BarrierId& barrier, Library& library) const;
+  void enter_queued_calls(Connection& from);
+  void pass_on(const BarrierId& id, Barrier& barrier);
   void collect_next();
   void end_collection(std::string data);
   template <class Visitor>
-  void for_each_call(const Open& open, const Visitor& visit);
+  void for_each_call(const Barrier& barrier, const Visitor& visit);
 
-  std::string job_;
-  engine::Engine& engine_;
-  Connections& connections_;
-  std::map<BarrierId, Open> open_;
-  // libpmix has only the first of these, so its next word about a collective is about that one.
+  const Context& context_;
+  Server& server_;
+  Groups groups_{context_};
+  std::map<BarrierId, Barrier> open_;
+  // The barriers whose data the engine wants. libpmix does not say which collective its data is
+  // for, so only the first of these has been passed on.
   std::deque<BarrierId> collecting_;
-  // By generation and name. Groups that have no member in common may share a name.
-  std::multimap<std::pair<std::uint32_t, std::string>, Members> groups_;
 };
 
 }  // namespace upmi::pmix

@@ -1,9 +1,27 @@
 #include "server/pmix/environment.hpp"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include "libupmi/base/text.hpp"
 #include "server/pmix/messages.hpp"
 
 namespace upmi::pmix {
+
+// libpmix tells hosts apart by name, up to the first dot, and joins the names with commas.
+std::vector<std::string> distinct_host_names(const Job& job) {
+  std::vector<std::string> names = job.host_names;
+  std::unordered_set<std::string> taken;
+  for (int host = 0; host < std::ssize(names); ++host) {
+    std::string& name = names[host];
+    if (name.empty()) continue;
+    std::ranges::replace_if(
+        name, [](char letter) { return letter == ',' || letter == ';'; }, '-');
+    const auto stem = [&] { return name.substr(0, name.find('.')); };
+    while (stem().empty() || !taken.insert(stem()).second) name = concat(stem(), "-upmi", host);
+  }
+  return names;
+}
 
 process::Environment Address::variables_for(int nspace, int rank) const {
   process::Environment variables = {
@@ -30,7 +48,7 @@ process::Environment Address::variables_for(int nspace, int rank) const {
 }
 
 process::Environment server_environment(process::Environment launchers, const OwnLibrary* own) {
-  // The others are an outer launcher's, or meant for the program's own libpmix, like its prefix.
+  // Other PMIX_ variables are an outer launcher's, or are meant for the program's own libpmix.
   std::erase_if(launchers, [](std::string_view entry) {
     return entry.starts_with("PMIX_") && !entry.starts_with("PMIX_MCA_");
   });

@@ -2,13 +2,18 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
+#include "server/job/spec.hpp"
 #include "server/process/environment.hpp"
 
 namespace upmi::pmix {
 
-// What libpmix's PMIx_server_setup_fork would give. Writing it here lets ranks start before
-// libpmix.
+// The hosts' names as PMIx is told them, by host number.
+std::vector<std::string> distinct_host_names(const Job& job);
+
+// Where the gate listens. variables_for() gives what libpmix's PMIx_server_setup_fork would give,
+// so that ranks can start before libpmix does.
 struct Address {
   std::string job;
   int host = 0;

@@ -5,7 +5,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <set>
+
 #include "libupmi/base/errors.hpp"
+#include "server/engine/limits.hpp"
 #include "server/net/peer.hpp"
 #include "server/process/proc.hpp"
 
@@ -13,28 +16,50 @@ namespace upmi::pmix {
 namespace {
 
 constexpr std::uint32_t port_token = 0;
-// A side is not read while this much waits to be written.
-constexpr std::size_t most_backlog = std::size_t{4} << 20;
+
+std::optional<OwnLibrary> library_of(int pid) {
+  const auto path = process::mapped_file(pid, "libpmix.so");
+  if (!path) return std::nullopt;
+  return OwnLibrary{*path, InitialEnvironment(pid).entries()};
+}
+
+// The pid at the client's end of a connection, or 0 if it cannot be seen.
+int speaker_of(const engine::Process& rank, ino_t socket) {
+  const int in_family = process::holder_of_socket(rank.pid, socket);
+  if (in_family != 0 || rank.speaker == 0) return in_family;
+  // It may be a helper that has been orphaned, and so has become our own child.
+  return process::holder_of_socket(getpid(), socket);
+}
+
+// libpmix's client overlooks a refused handshake, and waits for ever if the connection has closed
+// before its first request is out. So the client is welcomed, and then cut off in that request.
+void turn_away(Connection& connection) {
+  connection.stage = Connection::Stage::turned_away;
+  connection.client.send(std::string(wire::welcome_size, '\0'));
+}
 
 }  // namespace
 
 Gate::Gate(Setup setup)
-    : setup_(std::move(setup)),
-      port_(net::listen_on(net::Address::loopback(), setup_.job.spec.network.ports)),
-      watched_(setup_.loop, setup_.on_ready),
-      address_{setup_.job.name, engine_.roster().host,
-               distinct_host_names(setup_.job).at(engine_.roster().host), port_.number,
-               setup_.directory},
-      libraries_({setup_.job, engine_, setup_.owner, address_}) {
+    : engine_(setup.engine),
+      port_(net::listen_on(net::Address::loopback(), setup.job.spec.network.ports)),
+      watched_(setup.loop, std::move(setup.on_ready)),
+      address_{setup.job.name, engine_.roster().host,
+               distinct_host_names(setup.job).at(engine_.roster().host), port_.number,
+               std::move(setup.directory)},
+      exiting_(setup.loop),
+      context_{setup.loop, setup.job, engine_,      setup.owner, address_,
+               watched_,   cloner_,   connections_, exiting_} {
   watched_.add(port_.socket.get(), port_token);
 }
 
-// Tokens are even, and a connection's upstream has the odd one after it.
+// --- Sockets
+
 std::uint32_t Gate::next_token() {
   do {
     last_token_ += 2;
   } while (last_token_ == port_token || connections_.contains(last_token_) ||
-           libraries_.with_token(last_token_) != nullptr);
+           with_token(last_token_) != nullptr);
   return last_token_;
 }
 
@@ -44,18 +69,22 @@ bool Gate::serve() {
   try {
     for (const epoll_event& event : ready) {
       const std::uint32_t token = event.data.u32;
-      const auto connection = connections_.find(token & ~1U);
       if (token == port_token) {
         accept_some();
-      } else if (connection != connections_.end()) {
-        token % 2 == 0 ? serve_client(connection->second) : serve_upstream(connection->second);
-        tidy(token & ~1U);
-      } else if (Library* library = libraries_.with_token(token)) {
-        serve_library(*library);
+      } else if (const auto found = connections_.find(token & ~1U); found != connections_.end()) {
+        Connection& connection = found->second;
+        if (token == connection.token) {
+          read_client(connection);
+        } else {
+          read_upstream(connection);
+        }
+        after_turn(connection);
+      } else if (Generation* generation = with_token(token)) {
+        generation->read_channel();
       }
     }
   } catch (const std::runtime_error& error) {
-    fail(concat("cannot serve PMIx: ", explain(error)));
+    context_.fail(concat("cannot serve PMIx: ", explain(error)));
     port_.socket.reset();
   }
   return ready.size() == std::size(room);
@@ -73,17 +102,42 @@ void Gate::accept_some() {
     const int on = 1;
     setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     const std::uint32_t token = next_token();
-    connections_.try_emplace(token, std::move(socket), watched_, token)
-        .first->second.clients_socket = peer->socket;
+    connections_.try_emplace(token, std::move(socket), peer->socket, watched_, token);
   }
 }
 
-void Gate::serve_client(Connection& connection) {
-  connection.client.flush();
-  read_client(connection);
+// Returns whether any bytes came.
+bool Gate::read_client(Connection& connection) {
+  constexpr std::size_t largest_handshake = std::size_t{128} << 10;
+  io::Stream& client = connection.client;
+  client.flush();
+  const bool got_bytes = client.receive();
+  while (client.received().size() >= wire::header_size && !connection.muted) {
+    const bool greeting = connection.stage == Connection::Stage::greeting;
+    const std::size_t size =
+        greeting ? wire::handshake_size(client.received()) : wire::message_size(client.received());
+    if (connection.stage == Connection::Stage::turned_away ||
+        size > (greeting ? largest_handshake : engine::limits::store)) {
+      reject(connection,
+             concat("sent a PMIx message of more than ", engine::limits::store >> 20, " MiB"));
+    } else if (client.received().size() < size) {
+      break;
+    } else if (greeting) {
+      greet(connection, client.take(size));
+    } else if (const std::string_view message = client.take(size); connection.in_session()) {
+      take_request(connection, message);
+    }
+  }
+  if (connection.muted) client.take(client.received().size());
+  if (client.ended() && connection.in_session()) {
+    end_session(connection);
+    engine_.hang_up({connection.process, Protocol::pmix});
+  }
+  return got_bytes;
 }
 
-void Gate::serve_upstream(Connection& connection) {
+void Gate::read_upstream(Connection& connection) {
+  Generation& generation = generations_.at(connection.generation);
   io::Stream& upstream = connection.upstream.value();
   upstream.flush();
   upstream.receive();
@@ -93,32 +147,17 @@ void Gate::serve_upstream(Connection& connection) {
   }
   while (connection.welcomed && upstream.received().size() >= wire::header_size &&
          upstream.received().size() >= wire::message_size(upstream.received())) {
-    const std::string_view message = upstream.take(wire::message_size(upstream.received()));
-    if (connection.commits.erase(wire::tag_of(message)) > 0) {
-      connection.library->committed.add(connection.rank);
-      connection.library->replies.note_commit();
-      if (connection.in_session) engine_.pmix().committed(connection.process);
-    }
-    if (questions_.take_reply(connection, message)) continue;
-    connection.client.send(std::string(message));
-    collectives_.replied(connection, wire::tag_of(message));
+    generation.take_reply(connection, upstream.take(wire::message_size(upstream.received())));
   }
-  // The rank is told nothing, or it would fail and take the blame. A crash has its own message.
-  const int pid = connection.library->pid();
-  if (upstream.ended() && connection.in_session && pid != 0 && !process::is_dying(pid)) {
-    fail(concat("libpmix ", printable(connection.library->version()), " hung up on ",
-                describe(connection.rank), ", which has libpmix ", printable(connection.version),
-                "; check any PMIX_MCA_ variables"));
-  }
+  if (upstream.ended() && connection.in_session()) generation.hung_up_on(connection);
 }
 
-void Gate::tidy(std::uint32_t number) {
-  const auto found = connections_.find(number);
-  if (found == connections_.end()) return;
-  Connection& connection = found->second;
+// Drops a connection that has ended. Otherwise stops reading a side whose reader is far behind.
+void Gate::after_turn(Connection& connection) {
+  constexpr std::size_t most_backlog = std::size_t{4} << 20;
   connection.finish_if_idle();
   if (connection.client.ended() && (!connection.upstream || connection.upstream->ended())) {
-    connections_.erase(found);
+    connections_.erase(connections_.find(connection.token));
   } else if (connection.upstream) {
     const bool client_keeps_up = connection.client.backlog() < most_backlog;
     connection.client.set_reading(client_keeps_up && connection.upstream->backlog() < most_backlog);
@@ -126,123 +165,179 @@ void Gate::tidy(std::uint32_t number) {
   }
 }
 
-void Gate::serve_library(Library& library) {
-  for (FromLibrary& message : library.receive()) {
-    std::visit(
-        Overloaded{
-            [&](Added& /*added*/) { hold_back_requests(); },
-            [&](Failed& failed) {
-              fail(concat("cannot offer PMIx: ", printable(failed.why),
-                          "; check any PMIX_MCA_ variables"));
-            },
-            [&](Collected& collected) { collectives_.collected(library, std::move(collected)); },
-            [&](Asked& asked) {
-              if (auto* spawn = std::get_if<engine::Spawn>(&asked.question)) {
-                for (Program& program : spawn->programs) setup_.owner.clean(program.environment);
-              }
-              questions_.ask(library, std::move(asked));
-            },
-            [&](Fetched& fetched) {
-              if (fetching_.erase({fetched.answer.host, fetched.answer.ticket}) == 0) return;
-              engine_.pmix().fetched(std::move(fetched.answer));
-            },
-            [&](Unserved& unserved) {
-              engine_.remark({"PMIx " + unserved.what,
-                              concat(describe(unserved.asker), " asked for ", unserved.what,
-                                     " through PMIx, which upmi does not serve")});
-            },
-        },
-        message);
+// --- Sessions
+
+void Gate::greet(Connection& connection, std::string_view message) {
+  const auto handshake = wire::read_handshake(message);
+  if (!handshake) return turn_away(connection);
+  const int nspace = namespace_number(address_.job, handshake->proc.nspace).value_or(-1);
+  const engine::Process* rank =
+      engine_.roster().find({nspace, static_cast<int>(handshake->proc.rank)});
+  if (rank == nullptr || !rank->running() || rank->disowned) return turn_away(connection);
+
+  read_all(rank->index);  // The end of the rank's previous program may still be unread.
+  const int speaker = speaker_of(*rank, connection.clients_inode);
+  if (sessions_.contains(rank->index) || engine_.pmix().is_helper(rank->index, speaker)) {
+    engine_.remark(
+        {"PMIx helper", concat(describe(rank->id), " on ", printable(engine_.roster().host_name),
+                               ' ', engine::helper_refusal(speaker, "PMIx"))});
+    return turn_away(connection);
+  }
+  if (!handshake->dialect) {
+    connection.muted = true;
+    return engine_.pmix().rejected(
+        rank->index, concat("has libpmix ", printable(handshake->version, 64),
+                            ", and packs its messages in a way that upmi does not know; use "
+                            "version 2.1 or later, and leave its PMIX_ variables as they are"));
+  }
+  engine_.pmix().connected(rank->index, speaker);
+  // The engine opens no session while the job is ending. The program only has to wait for that.
+  connection.muted = !rank->on(Protocol::pmix).open();
+  if (connection.muted) return;
+
+  connection.process = rank->index;
+  connection.rank = rank->id;
+  connection.generation = rank->on(Protocol::pmix).generation;
+  connection.dialect = *handshake->dialect;
+  connection.version = handshake->version;
+  find_or_start(connection.generation, [&] {
+    return library_of(speaker);
+  }).open_upstream(connection);
+  connection.pass_on(message);
+  connection.stage = Connection::Stage::in_session;
+  sessions_[rank->index] = connection.token;
+}
+
+void Gate::take_request(Connection& connection, std::string_view message) {
+  const auto request = wire::read_request(message, connection.dialect);
+  if (!request) return reject(connection, "sent something that is not a PMIx request");
+  if (request->command == wire::Command::abort) {
+    // Open MPI 4 says "N/A" where Open MPI 5 says nothing.
+    engine_.pmix().aborted(connection.process, request->code,
+                           request->text == "N/A" ? "" : request->text);
+    connection.reply(message, wire::Status::success);
+  } else if (request->command == wire::Command::finalize) {
+    end_session(connection);
+    engine_.pmix().finalized(connection.process);
+    connection.pass_on(message);
+  } else {
+    generations_.at(connection.generation).take_request(connection, *request);
   }
 }
 
-void Gate::hold_back_requests() {
-  for (auto& [number, connection] : connections_) {
-    if (connection.upstream) connection.upstream->set_writing(connection.library->is_up_to_date());
-  }
+void Gate::end_session(Connection& connection) {
+  connection.stage = Connection::Stage::left;
+  sessions_.erase(connection.process);
+  Collectives::drop_queued_calls(connection);
 }
 
-Library& Gate::library_for(std::uint32_t generation, const FindOwn& find_own) {
-  if (Library* library = libraries_.find(generation)) return *library;
-  retire_idle_libraries();
-  return libraries_.start(generation, {setup_.loop, watched_, next_token(), cloner_}, find_own());
-}
-
-void Gate::retire_idle_libraries() {
-  std::set<const Library*> in_use;
-  for (const auto& [number, connection] : connections_) in_use.insert(connection.library);
-  for (const auto& [request, library] : fetching_) in_use.insert(library);
-  while (const Library* library = libraries_.surplus(in_use)) {
-    collectives_.forget(*library);
-    questions_.forget(*library);
-    libraries_.stop(*library);
-  }
-}
-
-void Gate::fetch(const engine::Request& request) {
-  const auto& read = std::get<engine::Read>(request.question);
-  Library* library = libraries_.find(read.generation);
-  if (library == nullptr || !library->committed.contains(read.owner)) {
-    return engine_.pmix().fetched(request.answer(engine::Outcome::not_found));
-  }
-  fetching_[{request.host, request.ticket}] = library;
-  library->send(Fetch{read.owner, request.host, request.ticket});
-}
-
-void Gate::add_namespace(int nspace) {
-  libraries_.add_namespace(nspace);
-  hold_back_requests();
-}
-
-void Gate::drop_namespace(int nspace) {
-  libraries_.drop_namespace(nspace);
-  collectives_.drop_groups_of(nspace);
+// A rank's bad message ends the job, with `what` as the cause. Anyone else only loses the
+// connection.
+void Gate::reject(Connection& connection, std::string_view what) {
+  connection.muted = true;
+  if (connection.in_session()) return engine_.pmix().rejected(connection.process, what);
+  connection.client.close();
 }
 
 void Gate::read_all(engine::ProcessId id) {
-  // More than a socket holds, yet an end to it if a child of the rank goes on writing.
+  // Enough to empty a socket. The limit is for a child of the rank that goes on writing.
   constexpr int most_reads = 256;
   const auto session = sessions_.find(id);
   if (session == sessions_.end()) return;
-  const std::uint32_t number = session->second;
-  for (int reads = 0; reads < most_reads && read_client(connections_.at(number));) ++reads;
-  tidy(number);
+  Connection& connection = connections_.at(session->second);
+  for (int reads = 0; reads < most_reads && read_client(connection);) ++reads;
+  after_turn(connection);
 }
 
 void Gate::close(engine::ProcessId id) {
   const auto session = sessions_.find(id);
   if (session == sessions_.end()) return;
   Connection& connection = connections_.at(session->second);
-  leave_session(connection);
+  end_session(connection);
   connection.client.close();
-  tidy(connection.number);
+  after_turn(connection);
+}
+
+// --- Generations
+
+Generation* Gate::find(std::uint32_t generation) {
+  const auto found = generations_.find(generation);
+  return found == generations_.end() ? nullptr : &found->second;
+}
+
+Generation* Gate::with_pid(int pid) {
+  for (auto& [number, generation] : generations_) {
+    if (generation.server().pid() == pid) return &generation;
+  }
+  return nullptr;
+}
+
+Generation* Gate::with_token(std::uint32_t token) {
+  for (auto& [number, generation] : generations_) {
+    if (generation.server().token() == token) return &generation;
+  }
+  return nullptr;
+}
+
+Generation& Gate::find_or_start(std::uint32_t generation, const FindOwn& find_own) {
+  if (Generation* found = find(generation)) return *found;
+  // The newest idle ones stay: other hosts may still read the data of ranks that have moved on.
+  constexpr std::size_t idle_ones_kept = 2;
+  std::set<std::uint32_t> idle;
+  for (const auto& [number, each] : generations_) {
+    if (each.is_idle()) idle.insert(number);
+  }
+  while (idle.size() > idle_ones_kept) generations_.erase(idle.extract(idle.begin()).value());
+  return generations_.try_emplace(generation, context_, generation, next_token(), find_own())
+      .first->second;
 }
 
 bool Gate::exited(int pid, const Exit& exit) {
-  Library* library = libraries_.with_pid(pid);
-  if (library == nullptr) return false;
-  serve_library(*library);
-  library->note_exit();
-  fail(concat("libpmix's server ", describe(exit),
-              exit.signal != 0 ? "; if no one killed it, try another version of libpmix"
-                               : "; check that libpmix is installed on that host"));
+  Generation* generation = with_pid(pid);
+  if (generation == nullptr) return exiting_.exited(pid);
+  generation->server_exited(exit);
   return true;
 }
 
-void Gate::stop() {
+void Gate::begin_stop() {
   port_.socket.reset();
   sessions_.clear();
   connections_.clear();
-  fetching_.clear();
-  collectives_.clear();
-  questions_.clear();
-  libraries_.stop_all();
+  generations_.clear();
 }
 
-void Gate::fail(std::string_view what) {
-  const std::string& host = engine_.roster().host_name;
-  engine_.report(engine::Fact::launcher_failed,
-                 {CauseKind::launcher_failed, 1, concat("on ", printable(host), ": ", what), host});
+void Gate::stop() {
+  begin_stop();
+  exiting_.wait();
+}
+
+void Gate::collect(const BarrierId& barrier) {
+  if (Generation* generation = find(barrier.generation)) generation->collect(barrier);
+}
+
+void Gate::release(const engine::Release& release) {
+  if (Generation* generation = find(release.barrier.generation)) generation->release(release);
+}
+
+void Gate::answer(engine::Answer answer) {
+  for (auto& [number, generation] : generations_) {
+    if (generation.has_asked(answer.ticket)) return generation.answer(std::move(answer));
+  }
+}
+
+void Gate::fetch(const engine::Request& request) {
+  Generation* generation = find(std::get<engine::Read>(request.question).generation);
+  if (generation == nullptr || !generation->fetch(request)) {
+    engine_.pmix().fetched(request.answer(engine::Outcome::not_found));
+  }
+}
+
+void Gate::add_namespace(int nspace) {
+  for (auto& [number, generation] : generations_) generation.add_namespace(nspace);
+}
+
+void Gate::drop_namespace(int nspace) {
+  for (auto& [number, generation] : generations_) generation.drop_namespace(nspace);
 }
 
 }  // namespace upmi::pmix

@@ -1,5 +1,5 @@
 // libpmix's replies to gets of a neighbour's data. Each rank of Open MPI asks the same of every
-// other on its host, so the gate answers all but the first, and saves them the way to libpmix.
+// other on its host, so Reads answers all but the first from here.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,7 @@
 
 namespace upmi::pmix {
 
+// A question is all of a get's bytes, so only an identical get finds a reply.
 class KnownReplies {
  public:
   // A question on its way to libpmix.
@@ -17,7 +18,7 @@ class KnownReplies {
     std::uint64_t commits = 0;
   };
 
-  // Null if it is not known.
+  // Returns null if the reply is not known.
   const std::string* find(const std::string& question) const {
     const auto found = replies_.find(question);
     return found == replies_.end() ? nullptr : &found->second;
@@ -25,7 +26,7 @@ class KnownReplies {
 
   Pending asked(std::string question) const { return {std::move(question), commits_}; }
 
-  // A reply that has crossed a commit may be from before it, and is not kept.
+  // If a commit has come since the question, the reply may be stale, and is not kept.
   void keep(Pending pending, std::string_view reply) {
     constexpr std::size_t most_bytes = std::size_t{1} << 20;
     if (pending.commits != commits_ || bytes_ + reply.size() > most_bytes) return;

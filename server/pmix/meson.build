@@ -8,12 +8,12 @@ pmix_lib = static_library(
     'collectives.cpp',
     'environment.cpp',
     'gate.cpp',
-    'gate_requests.cpp',
+    'generation.cpp',
+    'groups.cpp',
     'installation.cpp',
-    'libraries.cpp',
-    'library.cpp',
-    'questions.cpp',
+    'reads.cpp',
     'scratch.cpp',
+    'server.cpp',
     'wire.cpp',
   ),
   cpp_args: [
@@ -27,7 +27,7 @@ pmix_lib = static_library(
 pmix_dep = declare_dependency(link_with: pmix_lib, dependencies: pmix_uses)
 
 if server_libpmix.found()
-  executable(
+  pmix_program = executable(
     pmix_program_name,
     files(
       'host/calls.cpp',

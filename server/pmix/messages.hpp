@@ -1,7 +1,8 @@
-// What the gate and the process that runs libpmix tell each other. Both come from one release.
+// The messages on the channel between the gate and upmi-pmix-server. Both are of one release.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -12,8 +13,8 @@
 
 namespace upmi::pmix {
 
-// Open MPI 5 makes its job number from what precedes the "@" and from the number after it, so these
-// never collide.
+// Open MPI 5 makes its job number from what precedes the "@" and from the number after it, so the
+// numbers of these names never collide.
 inline std::string namespace_name(std::string_view job, int nspace) {
   return nspace == 0 ? std::string(job) : concat(job, '@', nspace);
 }
@@ -69,9 +70,14 @@ struct Fetch {
   std::uint64_t ticket = 0;
 };
 
+// The server sends this back, which proves that it still runs.
+struct Echo {
+  std::string failure;
+};
+
 // The ticket of an Answer is the call of its Asked.
-using ToLibrary =
-    std::variant<Setup, AddNamespace, DropNamespace, NewClient, Complete, Fetch, engine::Answer>;
+using ToServer = std::variant<Setup, AddNamespace, DropNamespace, NewClient, Complete, Fetch, Echo,
+                              engine::Answer>;
 
 struct Added {
   std::string version;  // Of libpmix.
@@ -87,6 +93,7 @@ struct Collected {
   std::string data;
 };
 
+// A call of libpmix's that the engine has to answer.
 struct Asked {
   std::uint64_t call = 0;
   RankId asker;  // libpmix does not say who has asked for a read.
@@ -98,11 +105,12 @@ struct Fetched {
   engine::Answer answer;
 };
 
+// A rank has asked for something that upmi does not do.
 struct Unserved {
   RankId asker;
   std::string what;
 };
 
-using FromLibrary = std::variant<Added, Failed, Collected, Asked, Fetched, Unserved>;
+using FromServer = std::variant<Added, Failed, Collected, Asked, Fetched, Unserved, Echo>;
 
 }  // namespace upmi::pmix

@@ -1,4 +1,9 @@
-// As much of libpmix's wire as tells who waits in what. Every function takes any bytes.
+// libpmix's messages, as far as the gate needs to read and write them. No function here has state
+// or does I/O, and each accepts any bytes after a whole header.
+//
+// A message is a header and a body. The header has an index, a tag and the body's size, as 32-bit
+// big-endian numbers; only in the handshake are they in the host's order. A reply has the tag of
+// its request.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +11,7 @@
 #include <string>
 #include <string_view>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "libupmi/base/duration.hpp"
@@ -13,11 +19,11 @@
 namespace upmi::pmix::wire {
 
 constexpr std::size_t header_size = 16;
-// What the server sends in answer to a handshake that it accepts: a status and an index.
+// The answer to a handshake that is accepted: a status and an index, with no header.
 constexpr std::size_t welcome_size = 8;
 constexpr std::uint32_t all_ranks = UINT32_MAX - 1;
 
-enum class Status : std::int8_t {
+enum class Status : int {  // libpmix has many more.
   success = 0,
   timeout = -24,
   bad_parameter = -27,
@@ -25,8 +31,16 @@ enum class Status : std::int8_t {
   not_supported = -47,
 };
 
-// Libraries before version 4 write numbers at their full width.
-enum class Packing : std::uint8_t { fixed, squashed };
+using Version = std::tuple<int, int, int>;
+Version parse_version(std::string_view text);  // Such as "4.2.2rc1".
+// This release changed the layout of the messages about groups.
+constexpr Version new_groups{4, 2, 4};
+
+// How one client writes its messages.
+struct Dialect {
+  Version version;
+  bool squashed = true;  // Numbers are varints. Before libpmix 4 they have their full width.
+};
 
 struct Proc {
   std::string nspace;
@@ -36,56 +50,61 @@ struct Proc {
 struct Handshake {
   Proc proc;
   std::string version;
-  std::optional<Packing> packing;  // Nothing, for one that upmi does not know.
+  std::optional<Dialect> dialect;  // nullopt if upmi cannot read this client's messages.
 };
 
+// The values are libpmix's. Any other command goes to libpmix unread.
+enum class Command : std::uint8_t {
+  abort = 1,
+  commit = 2,
+  fence = 3,
+  get = 4,
+  finalize = 5,
+  connect = 10,
+  disconnect = 11,
+  log = 16,
+  construct = 24,
+  destruct = 28,
+};
+
+// Its views point into the message that it was read from.
 struct Request {
-  enum class Kind : std::uint8_t {
-    other,
-    abort,
-    commit,
-    fence,
-    get,
-    finalize,
-    connect,
-    disconnect,
-    log,
-    construct,
-    destruct,
-  };
-
-  Kind kind = Kind::other;
-  std::vector<Proc> procs;  // The members, or the owner of a get.
-  std::string text;         // An abort's message, a group's name, a get's key, or what is logged.
-  int code = 0;             // Of an abort.
+  std::string_view message;
+  Command command{};
+  std::vector<Proc> procs;  // A collective's members, or the owner of a get's key.
+  std::string_view text;    // An abort's message, a group's name, a get's key, or a log's text.
+  int code = 0;             // abort
   std::optional<Duration> timeout;
-  bool collects = false;   // A fence brings the members' data.
-  bool may_wait = false;   // A get is for a key that its owner may yet commit.
-  bool to_stdout = false;  // These two are of a log.
-  bool once = false;
+  std::vector<std::string_view> timeout_keys;
+  bool collects = false;   // fence: it brings the members' data.
+  bool may_wait = false;   // get: the owner may yet commit the key.
+  bool to_stdout = false;  // log
+  bool once = false;       // log: repeats of the text are to be dropped.
+  // commit: the keys whose values are byte objects, with those bytes.
+  std::vector<std::pair<std::string_view, std::string_view>> blobs;
 };
 
-// `bytes` begins with a whole header. Both give the size with the header.
-std::size_t handshake_size(std::string_view bytes);
-std::size_t message_size(std::string_view bytes);
-std::uint32_t tag_of(std::string_view message);
+// Both sizes include the header.
+std::size_t handshake_size(std::string_view header);
+std::size_t message_size(std::string_view header);
+std::uint32_t tag_of(std::string_view header);
 
-// Nothing, unless it is a plain client's.
+// Returns nullopt unless a plain client has sent it, as opposed to a tool.
 std::optional<Handshake> read_handshake(std::string_view message);
-// Nothing, if it is malformed in a part that upmi needs.
-std::optional<Request> read_request(std::string_view message, Packing packing);
+// Returns nullopt if it is malformed before its attributes. Attributes are read up to the first
+// whose type upmi does not know.
+std::optional<Request> read_request(std::string_view message, const Dialect& dialect);
+// Success, for a reply that does not begin with a status.
+Status status_of(std::string_view reply, const Dialect& dialect);
+// Whether a get's reply certainly has no value of `owner` under `key`.
+bool lacks_key(std::string_view reply, std::uint32_t owner, std::string_view key,
+               const Dialect& dialect);
 
-std::string welcome();
-// Zero, for a reply that does not begin with a status.
-int status_of(std::string_view reply, Packing packing);
-std::string reply(std::string_view request, Status status, Packing packing);
-// The header of `request`, with the body of `model`.
-std::string with_body_of(std::string_view request, std::string_view model);
-// The same, but any timeout is hidden from libpmix: the judge
-// keeps it for all hosts, and 4.2 crashes on that of a group.
-std::string for_libpmix(std::string_view request, std::string_view model);
-
-// Whether "4.2.2rc1" is older than that release.
-bool is_before(std::string_view version, std::tuple<int, int, int> release);
+std::string reply_to(std::string_view request, Status status, const Dialect& dialect);
+// The index and tag of `message`, with the body of `model`.
+std::string with_body_of(std::string_view message, std::string_view model);
+// The request's message, with its timeout renamed so that libpmix ignores it. The judge keeps that
+// time for all hosts, and libpmix 4.2 crashes on the timeout of a group.
+std::string without_timeout(const Request& request);
 
 }  // namespace upmi::pmix::wire

@@ -114,6 +114,35 @@ def test_a_read_waits_for_a_key_that_the_first_commit_lacked(start, steps, hosts
         job.await_output("0 get: SUCCESS late")
 
 
+@pytest.mark.parametrize("first", ["x/postcard", "card/other"], ids=["in-a-key", "in-a-value"])
+@pytest.mark.parametrize(
+    "package",
+    [
+        pytest.param(None, id="system"),
+        pytest.param("openmpi", id="libpmix5", marks=pytest.mark.slow),
+        pytest.param("libpmix", id="libpmix6", marks=pytest.mark.slow),
+    ],
+)
+def test_a_read_is_not_misled_by_text_that_looks_like_its_key(
+    start, steps, first, package, tmp_path
+):
+    library = ["-x", f"LD_LIBRARY_PATH={peers.conda_peer(package) / 'lib'}"] if package else []
+    hosts = "--launcher=local", "--hosts=a,b", "--notice-after=100ms"
+    rest = f"1:put={first}", "fence", "0:get=1/600", "1:await=go", "1:put=late", "fence"
+    job = start.spawn(*hosts, *library, "-n", 2, steps, "init", *rest, "finalize")
+    job.await_output("in a read of the data of rank 1")
+    (tmp_path / "go").touch()
+    assert "SUCCESS late" in job.wait().stdout
+
+
+def test_a_client_with_the_packing_of_libpmix_3_is_understood(start, steps):
+    old = "env", "-u", "PMIX_SERVER_URI41", "-u", "PMIX_SERVER_URI4", steps
+    rest = "put=x", "collect", "0:get=1/600", "0:connect=all/1", "fence", "finalize"
+    result = start.run("--launcher=local", "--hosts=a,b", "-n", 2, *old, "init", *rest)
+    assert (result.status, outcomes(result, "get")) == (0, ["SUCCESS x"])
+    assert outcomes(result, "connect") == ["TIMEOUT"]
+
+
 def test_groups_without_a_common_member_may_share_a_name(start, steps):
     pairs = [f"{rank}:construct={'0,1' if rank < 2 else '2,3'}" for rank in range(4)]
     result = start.run("-n", 4, steps, "init", *pairs, "fence", "finalize")

@@ -12,24 +12,29 @@ void pmix(std::string_view input) {
   if (const auto handshake = wire::read_handshake(message)) {
     require(input.find(handshake->proc.nspace) != std::string_view::npos,
             "a name comes from the input");
-    wire::is_before(handshake->version, {4, 2, 4});
     const auto number = pmix::namespace_number("job", handshake->proc.nspace);
     require(!number || pmix::namespace_name("job", *number) == handshake->proc.nspace,
             "a namespace has one name");
   }
-  for (const wire::Packing packing : {wire::Packing::fixed, wire::Packing::squashed}) {
-    wire::status_of(message, packing);
-    const auto request = wire::read_request(message, packing);
+  const wire::Dialect dialects[] = {
+      {{2, 1, 0}, false}, {{3, 2, 0}, false}, {{4, 2, 2}}, {{6, 1, 0}}};
+  for (const wire::Dialect& dialect : dialects) {
+    wire::status_of(message, dialect);
+    wire::lacks_key(message, 0, "card", dialect);
+    const auto request = wire::read_request(message, dialect);
     if (!request) continue;
     require(request->procs.size() <= input.size(), "a list is no longer than its message");
-    require(request->kind != wire::Request::Kind::get || request->procs.size() == 1,
+    require(request->command != wire::Command::get || request->procs.size() == 1,
             "a get has an owner");
     require(request->timeout.value_or(Duration{1}) > Duration{}, "a timeout is positive");
-    const std::string reply = wire::reply(message, wire::Status::timeout, packing);
+    const std::string reply = wire::reply_to(message, wire::Status::timeout, dialect);
     require(wire::message_size(reply) == reply.size(), "a reply has the size that it says");
+    const std::string untimed = wire::without_timeout(*request);
+    const auto again = wire::read_request(untimed, dialect);
+    require(again && !again->timeout && again->text == request->text,
+            "hiding a timeout hides nothing else");
   }
-  require(wire::for_libpmix(message, message).size() == message.size(), "a request keeps its size");
-  decode<pmix::FromLibrary>(input);
+  decode<pmix::FromServer>(input);
 }
 
 }  // namespace upmi::fuzz

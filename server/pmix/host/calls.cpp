@@ -15,7 +15,7 @@ namespace {
 
 std::mutex channel_mutex;
 // Only libpmix's thread touches these two.
-std::map<std::uint64_t, std::function<void(ToLibrary&)>> open_calls;
+std::map<std::uint64_t, std::function<void(ToServer&)>> open_calls;
 std::uint64_t last_call = 0;
 
 pmix_status_t status_of(engine::Outcome outcome) {
@@ -34,7 +34,7 @@ pmix_status_t status_of(engine::Outcome outcome) {
 }  // namespace
 
 // If the gate has gone, the main thread finds that out.
-void tell_gate(const FromLibrary& message) noexcept {
+void tell_gate(const FromServer& message) noexcept {
   const std::lock_guard lock{channel_mutex};
   write_all(process::pmi_descriptor, io::frame(message));
 }
@@ -51,12 +51,12 @@ void run_on_library_thread(std::function<void()> task) {
       std::make_unique<Task>(std::move(task)).release());
 }
 
-std::uint64_t begin_call(std::function<void(ToLibrary&)> finish) {
+std::uint64_t begin_call(std::function<void(ToServer&)> finish) {
   open_calls[++last_call] = std::move(finish);
   return last_call;
 }
 
-void finish_call(std::uint64_t call, ToLibrary outcome) {
+void finish_call(std::uint64_t call, ToServer outcome) {
   run_on_library_thread([call, outcome = std::move(outcome)]() mutable {
     if (const auto open = open_calls.extract(call)) open.mapped()(outcome);
   });
@@ -64,7 +64,7 @@ void finish_call(std::uint64_t call, ToLibrary outcome) {
 
 pmix_status_t ask(const RankId& asker, engine::Question question, std::optional<Duration> timeout,
                   std::function<void(pmix_status_t, engine::Answer&)> finish) {
-  const std::uint64_t call = begin_call([finish = std::move(finish)](ToLibrary& outcome) {
+  const std::uint64_t call = begin_call([finish = std::move(finish)](ToServer& outcome) {
     auto& answer = std::get<engine::Answer>(outcome);
     finish(status_of(answer.outcome), answer);
   });

@@ -16,12 +16,12 @@ namespace upmi::pmix::host {
 inline Setup setup;
 
 // Both may be called from any thread.
-void tell_gate(const FromLibrary& message) noexcept;
+void tell_gate(const FromServer& message) noexcept;
 void run_on_library_thread(std::function<void()> task);
 
 // Returns the number of the call. `finish` runs on libpmix's thread, where all versions allow that.
-std::uint64_t begin_call(std::function<void(ToLibrary&)> finish);
-void finish_call(std::uint64_t call, ToLibrary outcome);
+std::uint64_t begin_call(std::function<void(ToServer&)> finish);
+void finish_call(std::uint64_t call, ToServer outcome);
 
 // Returns the status for libpmix's call.
 pmix_status_t ask(const RankId& asker, engine::Question question, std::optional<Duration> timeout,

@@ -19,7 +19,7 @@ void hand_over(pmix_modex_cbfunc_t done, void* token, pmix_status_t status, std:
 pmix_status_t on_fence(const pmix_proc_t*, std::size_t, const pmix_info_t*, std::size_t, char* data,
                        std::size_t size, pmix_modex_cbfunc_t done, void* token) noexcept {
   const std::unique_ptr<char, decltype(&std::free)> ours(data, &std::free);
-  const std::uint64_t call = begin_call([=](ToLibrary& outcome) {
+  const std::uint64_t call = begin_call([=](ToServer& outcome) {
     auto& end = std::get<Complete>(outcome);
     hand_over(done, token, end.timed_out ? PMIX_ERR_TIMEOUT : PMIX_SUCCESS, std::move(end.data));
   });
@@ -54,7 +54,7 @@ pmix_status_t on_group(pmix_group_operation_t operation, char*, const pmix_proc_
                        pmix_info_cbfunc_t done, void* token) noexcept {
   if (operation != PMIX_GROUP_CONSTRUCT) return PMIX_OPERATION_SUCCEEDED;
   const std::uint64_t call =
-      begin_call([=, members = std::vector(procs, procs + count)](ToLibrary& outcome) mutable {
+      begin_call([=, members = std::vector(procs, procs + count)](ToServer& outcome) mutable {
         finish_group(members, std::get<Complete>(outcome), done, token);
       });
   const pmix_value_t* data = find_value({info, info_count}, PMIX_GROUP_ENDPT_DATA);

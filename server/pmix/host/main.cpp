@@ -17,10 +17,10 @@
 namespace upmi::pmix::host {
 namespace {
 
-std::optional<ToLibrary> next_message(Descriptor& attached) {
+std::optional<ToServer> next_message(Descriptor& attached) {
   const auto body = io::receive_frame(process::pmi_descriptor, UPMI_NO_DEADLINE, &attached);
   if (!body) return std::nullopt;
-  auto message = decode<ToLibrary>(*body);
+  auto message = decode<ToServer>(*body);
   const Setup* first = message ? std::get_if<Setup>(&*message) : nullptr;
   if (!message || (first != nullptr && first->release != UPMI_RELEASE)) {
     throw std::runtime_error("upmi-pmix-server is of another release; install upmi again");
@@ -57,7 +57,7 @@ std::string library_version() {
   return std::string(take_until(text, ' '));
 }
 
-void obey(ToLibrary& message, Descriptor attached) {
+void obey(ToServer& message, Descriptor attached) {
   std::visit(Overloaded{
                  [](Setup& first) {
                    setup = std::move(first);
@@ -74,6 +74,7 @@ void obey(ToLibrary& message, Descriptor attached) {
                  },
                  [](Complete& end) { finish_call(end.call, end); },
                  [](Fetch& wanted) { fetch(wanted); },
+                 [](Echo& echo) { tell_gate(echo); },
                  [](engine::Answer& answer) { finish_call(answer.ticket, answer); },
              },
              message);
