@@ -12,6 +12,7 @@ process_lib = static_library(
   'upmi-process',
   files(
     'affinity.cpp',
+    'bounded.cpp',
     'capture.cpp',
     'child_limits.cpp',
     'children.cpp',

@@ -1,15 +1,17 @@
 #include "server/process/proc.hpp"
 
 #include <sys/resource.h>
-#include <sys/uio.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/process/bounded.hpp"
 
 namespace upmi::process {
 namespace {
@@ -84,7 +86,7 @@ std::optional<std::vector<std::string>> open_files(int pid) {
 }
 
 std::vector<std::string> mapped_files(int pid) {
-  const std::string maps = read_proc(concat(pid, "/maps"));
+  const std::string maps = read_proc_bounded(pid, "maps");
   std::vector<std::string> paths;
   for (std::string_view line : split(maps, '\n')) {
     line.remove_prefix(std::min(line.find('/'), line.size()));
@@ -102,11 +104,14 @@ std::optional<std::string> mapped_file(int pid, std::string_view name) {
 
 bool is_dying(int pid) {
   // An exiting process gives up its memory before it closes anything that a peer could notice.
-  // Asking for a byte at address 0 is the cheapest way to learn whether it has any.
-  char byte = 0;
-  const iovec here{&byte, 1};
-  const iovec there{nullptr, 1};
-  if (process_vm_readv(pid, &here, 1, &there, 1, 0) >= 0 || errno != ESRCH) return false;
+  // Asking where none of its pages are is the cheapest way to learn whether it has any. Unlike a
+  // read of its memory, that does not wait for its mmap lock.
+  if (syscall(SYS_move_pages, pid, 0L, nullptr, nullptr, nullptr, 0) == 0) return false;
+  // Containers and kernels without NUMA refuse that call. /proc tells too, but ten times slower.
+  constexpr std::int64_t pf_exiting = 0x4;
+  const bool is_exiting = errno == EINVAL || (Stat(concat(pid)).number(flags) & pf_exiting) != 0 ||
+                          (kill(pid, 0) != 0 && errno == ESRCH);
+  if (!is_exiting) return false;
   // A main thread that left through pthread_exit() looks the same.
   return stat_field(pid, thread_count) == "1" || stat_field(pid, exit_code) != "0";
 }
