@@ -1,13 +1,9 @@
 #include "server/look/call_timer.hpp"
 
-#include <fcntl.h>
-#include <linux/futex.h>
-
 #include <algorithm>
 #include <csignal>
 
-#include "libupmi/base/text.hpp"
-#include "server/process/proc.hpp"
+#include "libupmi/base/system.hpp"
 
 namespace upmi::look {
 namespace {
@@ -21,188 +17,159 @@ constexpr std::uint64_t least_transfer = std::uint64_t{256} << 10;
 constexpr std::uint64_t more_than_polling_touches = std::uint64_t{2} << 20;
 // A huge page counts in full for one byte.
 constexpr std::uint64_t most_huge_pages_polled = std::uint64_t{64} << 20;
-// A collective needs a turn on the CPU for each of its steps.
+// A collective needs a time slice for each of its steps.
 constexpr Duration enough_cpu_time = 200ms;
 
-bool is_passing(const SystemError& error) {
+bool is_transient(const SystemError& error) {
   return error.number == ETIMEDOUT || error.number == ESRCH || error.number == EAGAIN;
 }
 
-struct Memory {
-  std::uint64_t used = 0;
-  std::uint64_t in_huge_pages = 0;
-
-  static Memory of(int pid) {
-    const std::string totals = read_file(concat("/proc/", pid, "/smaps_rollup"));
-    return {process::number_after(totals, "Referenced:").value_or(0) << 10,
-            process::number_after(totals, "AnonHugePages:").value_or(0) << 10};
-  }
-};
-
-std::uint64_t bytes_read_and_written(int pid) {
-  const std::string counts = read_proc(concat(pid, "/io"));
-  return process::number_after(counts, "rchar:").value_or(0) +
-         process::number_after(counts, "wchar:").value_or(0);
+bool runs_or_sleeps(const ThreadSample& thread) {
+  return thread.activity == Activity::running || thread.activity == Activity::sleeping;
 }
 
-// Only of the process's own pages, since other processes mark those of files.
-void reset_memory_used(int pid) {
-  const std::string path = concat("/proc/", pid, "/clear_refs");
-  const Descriptor file(check(open(path.c_str(), O_WRONLY | O_CLOEXEC), "open " + path));
-  if (const int error = write_all(file.get(), "2")) throw SystemError("write " + path, error);
-}
-
-bool is_timed(const Call& call, bool in_barrier) {
+bool is_timed(const ThreadSample& thread, const Call& call, bool in_barrier) {
+  if (!runs_or_sleeps(thread) && thread.activity != Activity::in_io) return false;
   if (call.kind == Kind::init || call.kind == Kind::pmi) return in_barrier;
   return call.kind != Kind::none;
 }
 
-bool only_waits_in(const Thread& thread, const Call& call) {
+// Whether only another rank can end this call, and the thread does nothing in it but wait.
+bool awaits_other_ranks(const ThreadSample& thread, const Call& call) {
   if (call.kind == Kind::init || call.kind == Kind::open_ended || call.works_inside) return false;
   if (thread.activity == Activity::running) return true;
   return thread.activity == Activity::sleeping && thread.halt &&
          (thread.halt->is_a_wait() || call.kind != Kind::with_peers);
 }
 
-// A progress thread, or a worker of a pool that has no work. A thread of the C library's own is
-// neither: it waits for a timer or for I/O, and then calls the program.
-// Without a stop, the outer frames of a sleeper may stay unknown. That doubt is too small to
-// withhold a notice, which is all that a passive look can lead to.
-bool is_idle(const Thread& thread, const Call& call, bool passive) {
-  return (thread.stack.complete || (passive && thread.halt)) &&
+// Whether this is a progress thread, or a pool's worker that runs none of the program's code. A
+// thread of the C library's own is neither: it waits for a timer or for I/O, and then calls the
+// program. Without a stop, the outer frames of a sleeping thread may stay unknown. That doubt is
+// too small to withhold a notice, which is all that a passive query can lead to.
+bool belongs_to_runtime(const ThreadSample& thread, const Call& call, bool passive) {
+  return runs_or_sleeps(thread) && (thread.stack.complete || (passive && thread.halt)) &&
          call.caller == thread.stack.entries.size() &&
-         !std::ranges::all_of(thread.stack.entries, is_system, &Stack::Entry::frame) &&
-         (thread.activity == Activity::running || thread.activity == Activity::sleeping);
+         !std::ranges::all_of(thread.stack.entries, is_system, &Stack::Entry::frame);
 }
 
 }  // namespace
 
-CallTimes CallTimer::update(Sampler& sampler, const Occasion& occasion) {
-  const Deadline moment = now();
+CallTimes CallTimer::update(const ProcessSample& sample, Probes& probes, const Context& context) {
   // If upmi was suspended together with the ranks, that time is not theirs.
-  const Duration step =
-      std::min(std::chrono::duration_cast<Duration>(moment - last_look_.value_or(moment)),
-               2 * occasion.timing.pause);
+  const Duration step = std::min(
+      std::chrono::duration_cast<Duration>(context.time - last_update_.value_or(context.time)),
+      2 * context.timing.pause);
+  last_update_ = context.time;
 
-  CallTimes calls{.obstacle = sampler.obstacle};
-  bool at_work = sampler.obstacle.has_value();
+  CallTimes result{.obstacle = sample.obstacle};
+  bool at_work = sample.obstacle.has_value();
   std::map<int, std::uint64_t> sleeps;
-  for (const Thread& thread : sampler.threads) {
-    sleeps[thread.id.tid] = thread.sleeps;
+  for (const ThreadSample& thread : sample.threads) {
+    sleeps[thread.id.tid] = thread.status.sleeps;
     const Call call = read_call(thread.stack);
-    const bool can_act = thread.activity == Activity::running ||
-                         thread.activity == Activity::sleeping ||
-                         thread.activity == Activity::in_io;
-    if (can_act && is_timed(call, occasion.in_barrier) && !sampler.obstacle) {
-      at_work |= !follow(sampler, thread, call, occasion, step, calls);
-      at_work |= !only_waits_in(thread, call);
-      calls.any_awaits_peer |= call.kind == Kind::with_peers;
+    if (!sample.obstacle && is_timed(thread, call, context.in_barrier)) {
+      at_work |= !stays_in_call(thread, call, probes, context, step, result);
+      at_work |= !awaits_other_ranks(thread, call);
+      result.any_awaits_peer |= call.kind == Kind::with_peers;
     } else {
       at_work |= calls_.erase(thread.id.tid) > 0;
-      at_work |= !is_idle(thread, call, occasion.passive) && !sleeps_on(sampler, thread, calls);
+      at_work |=
+          !belongs_to_runtime(thread, call, context.passive) && !stays_asleep(thread, result);
     }
   }
-  at_work |=
-      std::erase_if(calls_, [&](const auto& each) { return !sleeps.contains(each.first); }) > 0;
+  const auto has_exited = [&](const auto& each) { return !sleeps.contains(each.first); };
+  at_work |= std::erase_if(calls_, has_exited) > 0;
   at_work |= calls_.empty();
   sleeps_ = std::move(sleeps);
-  last_look_ = now();
 
-  if (at_work || !occasion.timing.thorough) traffic_.reset();
   if (at_work) {
-    calls.at_work = occasion.rank;
+    result.at_work = context.rank;
   } else {
-    calls.still_for = Duration{};
+    result.still_for = Duration{};
+  }
+  // Without a baseline, the next thorough update starts `still_for_` again.
+  if (at_work || !context.timing.thorough) {
+    baseline_.reset();
+    return result;
   }
   try {
-    const bool is_thorough = !at_work && occasion.timing.thorough;
-    const bool is_still = is_thorough && !moves_data(sampler.pid()) && !calls.any_unconfirmed;
-    still_for_ = is_still ? still_for_ + step : Duration{};
-    if (is_thorough && !is_still) note_times(sampler);
-    if (is_still && has_had_its_turns(sampler)) calls.still_for = still_for_;
+    if (has_moved_data(probes) || result.any_unconfirmed) {
+      still_for_ = {};
+      for (auto& [tid, call] : calls_) call.times_when_still = probes.times_of(tid);
+    } else {
+      still_for_ += step;
+      if (has_had_enough_cpu(probes)) result.still_for = still_for_;
+    }
   } catch (const SystemError& error) {
-    traffic_.reset();
-    if (!is_passing(error)) calls.obstacle = {error.what()};
+    baseline_.reset();
+    if (!is_transient(error)) result.obstacle = {error.what()};
   }
-  return calls;
+  return result;
 }
 
-bool CallTimer::follow(Sampler& sampler, const Thread& thread, const Call& call,
-                       const Occasion& occasion, Duration step, CallTimes& calls) {
+bool CallTimer::stays_in_call(const ThreadSample& thread, const Call& call, Probes& probes,
+                              const Context& context, Duration step, CallTimes& result) {
+  const int tid = thread.id.tid;
   const Stack::Entry& caller = thread.stack.entries[call.caller];
   const ReturnPoint return_to{caller.program_counter, caller.stack_pointer};
-  const auto [entry, is_new] = calls_.try_emplace(thread.id.tid);
-  Timed& timed = entry->second;
-  if (!is_new && timed.return_to == return_to && !timed.breakpoint->may_have_fired()) {
-    timed.age = timed.age ? *timed.age + step : Duration{};
-    calls.any_unconfirmed |= timed.age == Duration{};
-    calls.add({.longest = {{*timed.age, occasion.rank, occasion.host, call.name}}});
-    return true;
+  if (const auto known = calls_.find(tid); known != calls_.end()) {
+    TimedCall& timed = known->second;
+    if (timed.return_to == return_to && !timed.breakpoint->may_have_fired()) {
+      const Duration age = timed.age ? *timed.age + step : Duration{};
+      timed.age = age;
+      result.any_unconfirmed |= age == Duration{};
+      result.add({.longest = {{age, context.rank, context.host, call.name}}});
+      return true;
+    }
   }
 
-  timed = {return_to};
-  calls.any_unconfirmed = true;
+  // The old breakpoint has to go first, since both may need the same debug register.
+  const bool has_returned = calls_.erase(tid) > 0;
+  result.any_unconfirmed = true;
   try {
-    const auto tracer = occasion.may_stay_attached ? sampler.tracer_of(thread.id.tid) : nullptr;
-    timed.breakpoint =
-        std::make_unique<Breakpoint>(thread.id, return_to, tracer, occasion.deadline);
-    return is_new;
+    if (auto breakpoint = probes.set_breakpoint(tid, return_to))
+      calls_[tid] = {return_to, std::move(breakpoint)};
   } catch (const SystemError& error) {
-    calls_.erase(entry);
-    if (occasion.may_stay_attached && !is_passing(error)) {
-      calls.obstacle = {error.what()};
-    }
-    return false;
+    if (!is_transient(error)) result.obstacle = {error.what()};
   }
+  return !has_returned && calls_.contains(tid);
 }
 
-// Whether a thread of the program has slept since the last look, and only another of its process
-// can wake it: in pthread_join, in an OpenMP barrier, or waiting for work.
-bool CallTimer::sleeps_on(const Sampler& sampler, const Thread& thread, CallTimes& calls) const {
-  if (thread.activity != Activity::sleeping || !thread.halt || !thread.halt->awaits_wakeup() ||
+// For a thread of the program in pthread_join, in an OpenMP barrier, or waiting for work.
+bool CallTimer::stays_asleep(const ThreadSample& thread, CallTimes& result) const {
+  // A GPU can end its wait too. So can a handler, and /proc does not show whether an alarm is set.
+  if (thread.activity != Activity::sleeping ||
+      thread.idleness != process::Idleness::awaits_sibling || thread.status.catches(SIGALRM) ||
       std::ranges::any_of(thread.stack.entries, is_gpu_driver, &Stack::Entry::frame)) {
     return false;
   }
-  const std::uint64_t operation = thread.halt->arguments[1];
-  const auto expected = static_cast<int>(thread.halt->arguments[2]);
-  const bool joins = std::ranges::any_of(
-      sampler.threads, [&](const Thread& other) { return other.id.tid == expected; });
-  if ((operation & FUTEX_PRIVATE_FLAG) == 0 && !joins) return false;
-  // So can a handler, and /proc does not show whether an alarm is set.
-  if (process::ThreadStatus::of(thread.id).catches(SIGALRM)) return false;
   const auto before = sleeps_.find(thread.id.tid);
-  calls.any_unconfirmed |= before == sleeps_.end();
-  return before == sleeps_.end() || before->second == thread.sleeps;
+  result.any_unconfirmed |= before == sleeps_.end();
+  return before == sleeps_.end() || before->second == thread.status.sleeps;
 }
 
 // One call may take long because its message is large.
-bool CallTimer::moves_data(int pid) {
-  const std::uint64_t io = bytes_read_and_written(pid);
-  Memory memory = Memory::of(pid);
-  if (traffic_ && memory.used + io < traffic_->bytes + least_transfer) return false;
+bool CallTimer::has_moved_data(Probes& probes) {
+  Traffic traffic = probes.traffic();
+  if (baseline_ && traffic.touched + traffic.read_and_written < baseline_->bytes + least_transfer)
+    return false;
   // After a reset, a second pass over the same memory shows too.
   const std::uint64_t much =
-      more_than_polling_touches + std::min(memory.in_huge_pages, most_huge_pages_polled);
-  if (!traffic_ || memory.used >= traffic_->cleared + much) {
-    reset_memory_used(pid);
-    memory = Memory::of(pid);
-    traffic_ = {.cleared = memory.used};
+      more_than_polling_touches + std::min(traffic.in_huge_pages, most_huge_pages_polled);
+  if (!baseline_ || traffic.touched >= baseline_->touched_after_reset + much) {
+    probes.forget_touched_memory();
+    traffic = probes.traffic();
+    baseline_ = {.touched_after_reset = traffic.touched};
   }
-  traffic_->bytes = memory.used + io;
+  baseline_->bytes = traffic.touched + traffic.read_and_written;
   return true;
 }
 
-void CallTimer::note_times(const Sampler& sampler) {
-  for (auto& [tid, timed] : calls_) {
-    timed.when_stillness_began = process::ThreadTimes::of({sampler.pid(), tid});
-  }
-}
-
 // On a crowded host, a rank may only be waiting for a CPU.
-bool CallTimer::has_had_its_turns(const Sampler& sampler) const {
+bool CallTimer::has_had_enough_cpu(Probes& probes) const {
   return std::ranges::all_of(calls_, [&](const auto& each) {
-    const process::ThreadTimes& before = each.second.when_stillness_began;
-    const auto times = process::ThreadTimes::of({sampler.pid(), each.first});
+    const process::ThreadTimes& before = each.second.times_when_still;
+    const process::ThreadTimes times = probes.times_of(each.first);
     const Duration ran = times.running - before.running;
     return ran >= enough_cpu_time ||
            times.runnable - before.runnable <= std::max(ran, still_for_ / 4);

@@ -1,62 +1,88 @@
-// Proves, look after look, for how long one rank has stayed in its calls and done nothing else.
+// Measures how long a rank has been blocked in the same MPI call, across repeated samples.
 //
-// The first look puts a breakpoint on the call's return address. The second finds the thread in
-// that call and the breakpoint untouched, and only from then on does time count. Any doubt starts
-// it all over.
+// Equal stacks prove nothing, since a healthy loop of collectives has them too. So the first sample
+// puts a breakpoint on the call's return address. Time counts only from the next sample that finds
+// the thread in that call and the breakpoint untouched. Any doubt starts the count again.
 #pragma once
 
 #include <map>
 #include <memory>
+#include <optional>
+#include <string>
 
-#include "server/engine/actions.hpp"
-#include "server/look/breakpoint.hpp"
+#include "server/engine/messages.hpp"
 #include "server/look/calls.hpp"
-#include "server/look/sampler.hpp"
+#include "server/look/sample.hpp"
+#include "server/look/stopped_thread.hpp"
 
 namespace upmi::look {
 
+// Tells whether a thread has returned from a call. Destroying it removes the breakpoint.
+class Breakpoint {
+ public:
+  virtual ~Breakpoint() = default;
+  // False only if the thread has certainly not returned.
+  virtual bool may_have_fired() const = 0;
+};
+
+// Owns the breakpoints in one process. HostSampler calls it, from one thread at a time. It reads no
+// clock, and asks the kernel only through Probes.
 class CallTimer {
  public:
-  struct Occasion {
+  // In bytes.
+  struct Traffic {
+    std::uint64_t read_and_written = 0;
+    std::uint64_t touched = 0;  // Memory, since forget_touched_memory().
+    std::uint64_t in_huge_pages = 0;
+  };
+
+  // Each of these throws SystemError if the kernel refuses.
+  class Probes {
+   public:
+    virtual ~Probes() = default;
+    // Returns null if no breakpoint is to be had for now.
+    virtual std::unique_ptr<Breakpoint> set_breakpoint(int tid, const ReturnPoint& point) = 0;
+    virtual Traffic traffic() = 0;
+    virtual void forget_touched_memory() = 0;
+    virtual process::ThreadTimes times_of(int tid) = 0;
+  };
+
+  struct Context {
+    Instant time;
     engine::StackQuery::Timing timing;
     RankId rank;
     std::string host;
-    bool in_barrier = false;
-    bool may_stay_attached = true;  // No debugger can attach meanwhile.
-    Deadline deadline;
-    bool passive = false;  // As in Look.
+    bool in_barrier = false;  // The engine knows that the rank waits for others.
+    bool passive = false;     // As in StackQuery.
   };
 
-  // After the threads' stacks are known.
-  engine::CallTimes update(Sampler& sampler, const Occasion& occasion);
+  engine::CallTimes update(const ProcessSample& sample, Probes& probes, const Context& context);
 
  private:
-  struct Timed {
+  struct TimedCall {
     ReturnPoint return_to;
     std::unique_ptr<Breakpoint> breakpoint;
-    std::optional<Duration> age;  // Once it is confirmed.
-    process::ThreadTimes when_stillness_began;
+    std::optional<Duration> age;            // Once a second sample has confirmed the call.
+    process::ThreadTimes times_when_still;  // When the rank last began to do nothing.
+  };
+  struct Baseline {
+    std::uint64_t touched_after_reset = 0;
+    std::uint64_t bytes = 0;  // Touched, read and written, when the rank last moved data.
   };
 
-  // Returns whether the thread has not moved on since the last look.
-  bool follow(Sampler& sampler, const Thread& thread, const Call& call, const Occasion& occasion,
-              Duration step, engine::CallTimes& calls);
-  bool sleeps_on(const Sampler& sampler, const Thread& thread, engine::CallTimes& calls) const;
-  // These three throw SystemError if the kernel does not tell.
-  bool moves_data(int pid);
-  bool has_had_its_turns(const Sampler& sampler) const;
-  void note_times(const Sampler& sampler);
+  // These two return false if the thread may have moved on since the last sample.
+  bool stays_in_call(const ThreadSample& thread, const Call& call, Probes& probes,
+                     const Context& context, Duration step, engine::CallTimes& result);
+  bool stays_asleep(const ThreadSample& thread, engine::CallTimes& result) const;
+  // These two throw as Probes does.
+  bool has_moved_data(Probes& probes);
+  bool has_had_enough_cpu(Probes& probes) const;
 
-  std::optional<Deadline> last_look_;
-  std::map<int, Timed> calls_;           // By thread.
-  std::map<int, std::uint64_t> sleeps_;  // Of each thread, at the last look.
-  Duration still_for_{};
-
-  struct Traffic {
-    std::uint64_t cleared = 0;  // The memory that counted as used just after it was reset.
-    std::uint64_t bytes = 0;
-  };
-  std::optional<Traffic> traffic_;
+  std::optional<Instant> last_update_;
+  std::map<int, TimedCall> calls_;       // By thread id.
+  std::map<int, std::uint64_t> sleeps_;  // Of each thread, at the last sample.
+  std::optional<Baseline> baseline_;
+  Duration still_for_{};  // For how long the rank has done nothing at all.
 };
 
 }  // namespace upmi::look

@@ -1,4 +1,4 @@
-// Reads a stack: which frames are the program's, and what it has called.
+// Interprets a stack: which frames are the program's, and which function the program has called.
 #pragma once
 
 #include <string>
@@ -18,8 +18,9 @@ struct Call {
   };
 
   Kind kind = Kind::none;
-  std::string name;        // Also of a function of the system, if that is what was called.
-  std::size_t caller = 0;  // The innermost entry of the program's; the stack's size if it has none.
+  std::string name;  // The function that the program called, even if that is not MPI's.
+  // The index of the program's frame that made the call, or the stack's size if there is none.
+  std::size_t caller = 0;
   // From inside MPI, it runs the program's own code or waits for a GPU.
   bool works_inside = false;
 };
@@ -29,9 +30,9 @@ Call read_call(const Stack& stack);
 // glibc has several names for each function. This is the one that programs use.
 std::string plain_name(const StackFrame& frame);
 
-// The C library, or a language's.
+// In the C library, or in a language's standard library.
 bool is_system(const StackFrame& frame);
-// The system's, MPI's, a network's or a thread pool's. Such code acts only for the program's.
+// In the system, MPI, a network library or a thread pool. Such code only serves the program.
 bool is_runtime(const StackFrame& frame);
 bool is_gpu_driver(const StackFrame& frame);
 // The interpreter, or mpi4py.

@@ -52,7 +52,7 @@ struct Unwind {
 };
 
 struct CollectStacks {
-  using Answer = std::vector<std::vector<Stack>>;  // For each Unwind since the last time.
+  using Answer = std::vector<Stack>;  // For each thread of each Unwind since the last time.
 };
 
 struct PythonStacks {
@@ -66,12 +66,13 @@ struct AskPython {
   Duration limit{};
 };
 
-struct FindLines {
+// Looks up files and lines.
+struct ResolveFrames {
   // A frame becomes several where functions were inlined. Its `build` is 0 from then on.
   using Answer = std::vector<std::vector<StackFrame>>;
   std::vector<StackFrame> frames;
 };
 
-using Request = std::variant<Unwind, CollectStacks, AskPython, FindLines>;
+using Request = std::variant<Unwind, CollectStacks, AskPython, ResolveFrames>;
 
 }  // namespace upmi::look

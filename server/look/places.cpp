@@ -12,11 +12,11 @@ namespace {
 constexpr std::size_t frames_in_brief = 8;
 constexpr std::size_t frames_in_whole = 64;
 
-bool has_program_frames(const Thread& thread, const Call& call) {
+bool has_program_frames(const ThreadSample& thread, const Call& call) {
   return call.caller < thread.stack.entries.size();
 }
 
-std::vector<StackFrame> frames_from(const Thread& thread, std::size_t first) {
+std::vector<StackFrame> frames_from(const ThreadSample& thread, std::size_t first) {
   std::vector<StackFrame> frames;
   for (std::size_t i = first; i < thread.stack.entries.size(); ++i) {
     frames.push_back(thread.stack.entries[i].frame);
@@ -25,20 +25,20 @@ std::vector<StackFrame> frames_from(const Thread& thread, std::size_t first) {
 }
 
 // What called main() or a thread's function is the same everywhere.
-void drop_start_up(const Thread& thread, std::vector<StackFrame>& frames) {
+void drop_start_up(const ThreadSample& thread, std::vector<StackFrame>& frames) {
   if (!thread.stack.complete || frames.size() < 2) return;
   if (thread.is_main()) frames.pop_back();
   while (frames.size() > 1 && is_system(frames.back())) frames.pop_back();
 }
 
 // After an uncaught exception, mpi4py calls MPI_Finalize when no script runs any more.
-bool runs_script(const Thread& thread) {
+bool runs_script(const ThreadSample& thread) {
   return std::ranges::any_of(thread.stack.entries, [](const Stack::Entry& entry) {
     return is_python(entry.frame) && contains_any(entry.frame.function, {"PyEval_Eval"});
   });
 }
 
-void put_in_python(const Thread& thread, const PythonStacks& python, bool whole,
+void put_in_python(const ThreadSample& thread, const PythonStacks& python, bool whole,
                    std::vector<StackFrame>& frames) {
   const auto interpreter = std::ranges::find_if(frames, is_python);
   const auto own = std::ranges::find_if(python.by_thread, [&](const auto& each) {
@@ -63,8 +63,8 @@ void shorten(std::vector<StackFrame>& frames, std::size_t most) {
   frames.resize(most);
 }
 
-Place place_of(Place place, const Thread& thread, const Call& call, const PythonStacks& python,
-               bool whole) {
+Place place_of(Place place, const ThreadSample& thread, const Call& call,
+               const PythonStacks& python, bool whole) {
   const bool goes_on =
       thread.activity == Activity::running || thread.activity == Activity::sleeping;
   place.activity = goes_on && call.kind != Call::Kind::none ? Activity::waiting : thread.activity;
@@ -90,21 +90,21 @@ Place place_of(Place place, const Thread& thread, const Call& call, const Python
 
 }  // namespace
 
-bool runs_python(const std::vector<Thread>& threads) {
+bool runs_python(const std::vector<ThreadSample>& threads) {
   return std::ranges::any_of(threads, runs_script);
 }
 
-std::vector<Place> places_of(const Place& rank, const std::vector<Thread>& threads,
+std::vector<Place> places_of(const Place& rank, const std::vector<ThreadSample>& threads,
                              const PythonStacks& python, const View& view,
                              const std::string& wait) {
   std::vector<Place> places;
-  // Unless all are wanted: the main thread, those in MPI, and the first that the main one may be
-  // waiting for.
+  // Unless all are wanted: the main thread, those in MPI, and the first that the main thread may
+  // be waiting for.
   bool shows_work = false;
-  for (const Thread& thread : threads) {
+  for (const ThreadSample& thread : threads) {
     const Call call = read_call(thread.stack);
     const bool in_call = call.kind != Call::Kind::none;
-    const bool idles = thread.halt && thread.halt->awaits_wakeup();
+    const bool idles = thread.idleness == process::Idleness::awaits_sibling;
     const bool works = !in_call && !idles && has_program_frames(thread, call);
     const bool is_first = &thread == &threads.front();
     if (!view.all_threads && !is_first && !in_call && (!works || shows_work)) continue;

@@ -1,23 +1,27 @@
 #include "server/look/stack_sampler.hpp"
 
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <thread>
+#include <variant>
 
-#include "server/engine/limits.hpp"
-#include "server/look/examiner.hpp"
+#include "libupmi/base/waiting.hpp"
+#include "server/look/host_sampler.hpp"
+#include "server/look/tracer.hpp"
 
 namespace upmi::look {
 namespace {
 
-// A look is many short steps, and each would wait for all spinning ranks to have had their turns.
-// Since Linux 6.12 a thread that asks for shorter turns gets them sooner. Its threads inherit that.
-void ask_for_short_turns() {
+// A sample is many short steps, and each would wait for all spinning ranks to have had the CPU.
+// Since Linux 6.12 a thread that asks for shorter slices gets them sooner. New threads inherit
+// that.
+void ask_for_short_time_slices() {
   struct {
     std::uint32_t size = sizeof *this;
     std::uint32_t policy = SCHED_OTHER;
@@ -33,92 +37,86 @@ void ask_for_short_turns() {
 
 }  // namespace
 
-// What the loop and the thread share.
-struct StackSampler::Desk {
+// All that the loop and the sampler thread share. It lives until both have let go of it.
+class StackSampler::Queues {
+ public:
   using Order = std::variant<engine::SampleStacks, engine::FindLines>;
   using Result = std::variant<engine::StackReport, engine::FindLines>;
 
+  // The loop calls these three.
   void post(Order order) {
-    const std::lock_guard lock(mutex);
-    orders.emplace_back(std::move(order), now());
-    changed.notify_one();
+    const std::lock_guard lock(mutex_);
+    orders_.emplace_back(std::move(order), now());
+    changed_.notify_one();
+  }
+  std::deque<Result> take_results() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(results_, {});
+  }
+  void close() {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+    changed_.notify_one();
   }
 
-  static Result carry_out(const Order& order, Deadline asked_at, Examiner& examiner,
-                          const std::string& host_name) {
-    const auto* lines = std::get_if<engine::FindLines>(&order);
-    try {
-      const auto* look = std::get_if<engine::SampleStacks>(&order);
-      // It has queued for so long that the engine has given up on it.
-      if (look != nullptr && now() > asked_at + engine::limits::sampling)
-        return look->unanswered(host_name);
-      if (look != nullptr) return examiner.look(*look);
-      return engine::FindLines{lines->serial, examiner.locate(lines->where, asked_at)};
-    } catch (const std::exception&) {
-      examiner.rest();
-      if (lines == nullptr) return std::get<engine::SampleStacks>(order).unanswered(host_name);
-      return *lines;
-    }
-  }
-
-  void serve(const std::string& host_name) {
+  // The body of the sampler thread.
+  void serve(const std::string& host_name, const Descriptor& doorbell) try {
     constexpr std::chrono::seconds idle_time{30};
-    ask_for_short_turns();
-    Examiner examiner(host_name, helper_pid);
-    std::unique_lock lock(mutex);
-    while (!closed) {
-      if (!changed.wait_for(lock, idle_time, [&] { return closed || !orders.empty(); })) {
-        examiner.rest();
+    ask_for_short_time_slices();
+    HostSampler sampler(host_name, unwinder_pid);
+    while (true) {
+      std::unique_lock lock(mutex_);
+      while (!changed_.wait_for(lock, idle_time, [&] { return closed_ || !orders_.empty(); })) {
+        sampler.stop_unwinder();
       }
-      if (closed || orders.empty()) continue;
-      auto [order, asked_at] = std::move(orders.front());
-      orders.pop_front();
+      if (closed_) return;
+      const std::pair<Order, Instant> next = std::move(orders_.front());
+      orders_.pop_front();
       lock.unlock();
-      Result result = carry_out(order, asked_at, examiner, host_name);
+      Result result = std::visit(
+          [&](const auto& order) -> Result { return sampler.carry_out(order, next.second); },
+          next.first);
       lock.lock();
-      results.push_back(std::move(result));
+      results_.push_back(std::move(result));
       lock.unlock();
-      io::Doorbell::ring(*button);
-      examiner.let_go();
-      lock.lock();
+      io::Doorbell::ring(doorbell);
+      sampler.resume_ranks();
     }
-    lock.unlock();
+  } catch (const std::exception&) {
+    return;  // There is no memory even for an empty report. The engine gives up at its deadline.
   }
 
-  std::shared_ptr<const Descriptor> button;
-  std::atomic<int> helper_pid = 0;
-  std::mutex mutex;
-  std::condition_variable changed;
-  std::deque<std::pair<Order, Deadline>> orders;
-  std::deque<Result> results;
-  bool closed = false;
+  std::atomic<int> unwinder_pid = 0;
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<std::pair<Order, Instant>> orders_;  // Each with the time when it was posted.
+  std::deque<Result> results_;
+  bool closed_ = false;
 };
 
 StackSampler::StackSampler(io::Loop& loop, std::string host_name, Hooks hooks)
     : hooks_(std::move(hooks)),
       doorbell_(loop, [this] { deliver(); }),
-      desk_(std::make_shared<Desk>()) {
-  desk_->button = doorbell_.button();
-  std::thread([desk = desk_, host = std::move(host_name)] { desk->serve(host); }).detach();
+      queues_(std::make_shared<Queues>()) {
+  run_detached([queues = queues_, host = std::move(host_name), button = doorbell_.button()] {
+    queues->serve(host, *button);
+  });
 }
 
-StackSampler::~StackSampler() {
-  const std::lock_guard lock(desk_->mutex);
-  desk_->closed = true;
-  desk_->changed.notify_one();
-}
+StackSampler::~StackSampler() { queues_->close(); }
 
-void StackSampler::carry_out(engine::SampleStacks order) { desk_->post(std::move(order)); }
+void StackSampler::carry_out(engine::SampleStacks order) { queues_->post(std::move(order)); }
 
-void StackSampler::carry_out(engine::FindLines order) { desk_->post(std::move(order)); }
+void StackSampler::carry_out(engine::FindLines order) { queues_->post(std::move(order)); }
 
-int StackSampler::helper_pid() const { return desk_->helper_pid; }
+int StackSampler::helper_pid() const { return queues_->unwinder_pid; }
+
+void StackSampler::notice_stop(int tid) { Tracer::notice_stop(tid); }
 
 void StackSampler::deliver() {
-  std::unique_lock lock(desk_->mutex);
-  std::deque<Desk::Result> results = std::exchange(desk_->results, {});
-  lock.unlock();
-  for (Desk::Result& result : results) {
+  for (Queues::Result& result : queues_->take_results()) {
     if (auto* lines = std::get_if<engine::FindLines>(&result)) {
       hooks_.located(lines->serial, std::move(lines->where));
     } else {

@@ -1,43 +1,60 @@
-// Looks at one host's ranks for the loop, on a thread of its own, so that no verdict waits for it.
+// Samples the stacks of one host's ranks. This is the only header that other folders need.
+//
+//   event loop       StackSampler     queues orders, and delivers their results
+//   sampler thread   HostSampler      carries out one order at a time
+//                    Unwinder         has the process upmi-stacks turn captures into frames
+//   a thread a rank  ProcessSampler   captures the registers and stack of each of its threads
+//                    CallTimer        measures how long it has been blocked in an MPI call
+//   tracer threads   Tracer           stops one thread with ptrace, if nothing gentler will do
+//
+// Each level waits for the one below only until a deadline, and catches its exceptions. A rank that
+// cannot be sampled is reported as silent and as at work, so no fault here can end a job.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "server/engine/actions.hpp"
 #include "server/io/loop.hpp"
 
 namespace upmi::look {
 
+// Owns the sampler thread. The supervisor calls it, on the loop's thread, and no call blocks.
 class StackSampler {
  public:
-  // The loop calls these, once for each order.
+  // The loop calls one of these for each order. They must not destroy the StackSampler.
   struct Hooks {
-    std::function<void(engine::StackReport)> looked;
-    std::function<void(std::uint32_t serial, Whereabouts)> located;
+    std::function<void(engine::StackReport)> looked;                 // After SampleStacks.
+    std::function<void(std::uint32_t serial, Whereabouts)> located;  // After FindLines.
   };
 
-  // Throws std::runtime_error.
+  // Throws std::runtime_error if there is no thread or descriptor to be had.
   StackSampler(io::Loop& loop, std::string host_name, Hooks hooks);
   StackSampler(const StackSampler&) = delete;
   StackSampler& operator=(const StackSampler&) = delete;
-  // Does not wait for the thread, which ends with the order that it is at.
+  // Drops all orders, and does not wait. The thread finishes its current order, removes its
+  // breakpoints and ends upmi-stacks. Another StackSampler may be made meanwhile.
   ~StackSampler();
 
   void carry_out(engine::SampleStacks order);
   void carry_out(engine::FindLines order);
 
-  // Of its helper, which is this process's child, but no rank's.
+  // The pid of upmi-stacks, which is a child of this process but belongs to no rank; or 0.
   int helper_pid() const;
 
+  // Whoever reaps this process's children also hears when a traced thread stops, and says so here.
+  static void notice_stop(int tid);
+
  private:
-  struct Desk;
+  class Queues;
 
   void deliver();
 
   Hooks hooks_;
   io::Doorbell doorbell_;
-  std::shared_ptr<Desk> desk_;
+  std::shared_ptr<Queues> queues_;
 };
 
 }  // namespace upmi::look

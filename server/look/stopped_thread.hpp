@@ -1,5 +1,5 @@
-// What ptrace can do with a thread that has stopped, on each kind of processor. Only the thread
-// that traces it may call these.
+// What ptrace can do with a thread that has stopped, on each kind of processor. Only its
+// tracer thread may call these.
 #pragma once
 
 #include <cstdint>

@@ -8,8 +8,9 @@
 #include <map>
 #include <mutex>
 #include <thread>
+#include <utility>
 
-#include "server/look/cut_transfer.hpp"
+#include "server/look/short_write.hpp"
 
 namespace upmi::look {
 namespace {
@@ -27,11 +28,13 @@ constexpr int system_call_stop = SIGTRAP | 0x80;
 constexpr std::chrono::microseconds shortest_nap = 50us;
 constexpr std::chrono::microseconds longest_nap = 50ms;
 
-// Wakes the thread of ours that traces a given one. It is never destroyed, since those may outlive
-// main().
+// What notice_stop() wakes, by the id of the traced thread. It is never destroyed, since tracer
+// threads may outlive main().
 struct Wakeups {
+  using Table = std::multimap<int, std::condition_variable*>;
+
   std::mutex mutex;
-  std::multimap<int, std::condition_variable*> by_tid;
+  Table by_tid;
 
   static Wakeups& get() {
     static auto* const all = new Wakeups;
@@ -41,13 +44,21 @@ struct Wakeups {
 
 }  // namespace
 
-// Only the thread that has attached may use ptrace, and it has to stay until the other one stops,
-// however long that takes. So each attachment has a thread of its own, which nobody waits for.
+// Only the thread that has attached may use ptrace, and it can detach only when the traced thread
+// stops, however long that takes. So each attachment has a tracer thread, which nobody waits for.
+// Nothing on that thread may throw: the rank's thread would be left with its breakpoint.
 class Tracer::Session : public std::enable_shared_from_this<Session> {
  public:
-  explicit Session(int tid) : tid_(tid) {}
+  explicit Session(int tid) : tid_(tid) {
+    const std::lock_guard lock(Wakeups::get().mutex);
+    wakeup_ = Wakeups::get().by_tid.emplace(tid, &changed_);
+  }
+  ~Session() {
+    const std::lock_guard lock(Wakeups::get().mutex);
+    Wakeups::get().by_tid.erase(wakeup_);
+  }
 
-  int run(const std::function<void(const StoppedThread&)>& work, Deadline deadline) {
+  int run(const std::function<void(const StoppedThread&)>& work, Instant deadline) {
     std::unique_lock lock(mutex_);
     if (!attached_) {
       try {
@@ -65,7 +76,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     return done ? error_ : ETIMEDOUT;
   }
 
-  void hold_until(Deadline deadline) {
+  void hold_until(Instant deadline) {
     const std::lock_guard lock(mutex_);
     held_until_ = deadline;
     changed_.notify_all();
@@ -89,25 +100,18 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
   // `fired`: its SIGTRAP is still to come, and would kill the rank if nobody were there to take it.
   enum class Breakpoint : std::uint8_t { none, set, unwanted, fired };
 
+  // The body of the tracer thread.
   void attach() {
-    Wakeups& wakeups = Wakeups::get();
-    std::unique_lock listing(wakeups.mutex);
-    const auto entry = wakeups.by_tid.emplace(tid_, &changed_);
-    listing.unlock();
-
     std::unique_lock lock(mutex_);
     if (work_ != nullptr) {
       const bool seized = ptrace(PTRACE_SEIZE, tid_, 0, PTRACE_O_TRACESYSGOOD) == 0;
-      error_ = seized ? follow(lock) : errno;
+      const int error = seized ? follow(lock) : errno;
+      if (work_ != nullptr) error_ = error;
     }
     attached_ = false;
     work_ = nullptr;
     breakpoint_ = Breakpoint::none;
     changed_.notify_all();
-    lock.unlock();
-
-    listing.lock();
-    wakeups.by_tid.erase(entry);
   }
 
   // Returns once it has detached, or with an errno value.
@@ -116,7 +120,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     while (stop) {
       const int signal = serve_stop(*stop, lock);
       const bool may_have_cut = stop->si_code == interrupt_stop || signal != 0;
-      if (auto cut = may_have_cut ? CutTransfer::find(tid_, signal) : std::nullopt) {
+      if (auto cut = may_have_cut ? ShortWrite::find(tid_, signal) : std::nullopt) {
         stop = finish(*cut, lock);
         continue;
       }
@@ -128,8 +132,8 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     return ESRCH;
   }
 
-  // Nothing if the thread is gone. The loop takes the reports of stops away as it reaps, so this
-  // asks ptrace itself.
+  // Returns nullopt if the thread is gone. The loop's waitpid() takes the reports of stops away, so
+  // this asks ptrace instead.
   std::optional<siginfo_t> await_stop(Lock& lock, bool may_interrupt) {
     for (auto nap = shortest_nap;; nap = std::min(2 * nap, longest_nap)) {
       siginfo_t info{};
@@ -147,7 +151,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
 
   // Returns the stop that the thread is in afterwards. A signal ends the transfer, as it would
   // have.
-  std::optional<siginfo_t> finish(CutTransfer& cut, Lock& lock) {
+  std::optional<siginfo_t> finish(ShortWrite& cut, Lock& lock) {
     std::optional<siginfo_t> stop;
     const auto next_stop = [&] {
       ptrace(PTRACE_SYSCALL, tid_, 0, 0);
@@ -184,12 +188,9 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
       }
     }
     for (bool again = breakpoint_ != Breakpoint::fired; again;) {
-      if (work_ != nullptr) {
-        (*std::exchange(work_, nullptr))(thread);
-        changed_.notify_all();
-      }
+      if (work_ != nullptr) do_work(thread);
       again = now() < held_until_;
-      if (again) changed_.wait_until(lock, Deadline(held_until_));
+      if (again) changed_.wait_until(lock, Instant(held_until_));
     }
     // Only detaching leaves it stopped in a way that SIGCONT undoes.
     if (is_job_control && breakpoint_ == Breakpoint::set) {
@@ -199,24 +200,33 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     return is_event || ends_call || is_our_trap ? 0 : info.si_signo;
   }
 
+  void do_work(const StoppedThread& thread) {
+    try {
+      (*std::exchange(work_, nullptr))(thread);
+    } catch (const std::exception&) {
+      error_ = ENOMEM;
+    }
+    changed_.notify_all();
+  }
+
   const int tid_;
+  Wakeups::Table::iterator wakeup_;
   std::mutex mutex_;
   std::condition_variable changed_;
   bool attached_ = false;
   const std::function<void(const StoppedThread&)>* work_ = nullptr;
   int error_ = 0;
-  Deadline held_until_{};
+  Instant held_until_{};
   Breakpoint breakpoint_ = Breakpoint::none;
 };
 
 Tracer::Tracer(int tid) : session_(std::make_shared<Session>(tid)) {}
 
-int Tracer::while_stopped(const std::function<void(const StoppedThread&)>& work,
-                          Deadline deadline) {
+int Tracer::while_stopped(const std::function<void(const StoppedThread&)>& work, Instant deadline) {
   return session_->run(work, deadline);
 }
 
-int Tracer::set_breakpoint(const ReturnPoint& point, Deadline deadline) {
+int Tracer::set_breakpoint(const ReturnPoint& point, Instant deadline) {
   int refusal = 0;
   const int error = while_stopped(
       [&](const StoppedThread& thread) {
@@ -227,7 +237,7 @@ int Tracer::set_breakpoint(const ReturnPoint& point, Deadline deadline) {
   return error != 0 ? error : refusal;
 }
 
-void Tracer::hold_until(Deadline deadline) { session_->hold_until(deadline); }
+void Tracer::hold_until(Instant deadline) { session_->hold_until(deadline); }
 
 bool Tracer::has_breakpoint() const { return session_->has_breakpoint(); }
 

@@ -1,6 +1,8 @@
 #include "server/process/threads.hpp"
 
+#include <linux/futex.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -20,27 +22,27 @@ constexpr long waiting_calls[] = {
     SYS_wait4,     SYS_waitid,          SYS_rt_sigsuspend,
 };
 
-bool waits_long(const ThreadId& thread, const Halt& halt) {
-  // The progress threads of MPI libraries have a limit too, of half an hour or more.
-  const auto is_long = [&](std::size_t index) {
-    return static_cast<std::uint32_t>(halt.arguments[index]) > 60'000;
-  };
+// The progress threads of MPI libraries have a time limit too, of half an hour or more. -1, which
+// is no limit, becomes the largest number.
+bool is_long_timeout(std::uint64_t milliseconds) {
+  return static_cast<std::uint32_t>(milliseconds) > 60'000;
+}
+
+bool polls_for_long([[maybe_unused]] const ThreadId& thread, const Halt& halt) {
 #ifdef SYS_poll
   // A poll that has been stopped goes on under another number, with the same arguments.
   const bool goes_on_polling = halt.call == SYS_restart_syscall &&
                                contains_any(read_proc(thread.folder() + "/wchan"), {"poll"});
-  if (halt.call == SYS_poll || goes_on_polling) return is_long(2);
-#else
-  (void)thread;
+  if (halt.call == SYS_poll || goes_on_polling) return is_long_timeout(halt.arguments[2]);
 #endif
-  if (halt.is_epoll()) return is_long(3);
-  // This one points at its limit.
-  return halt.awaits_wakeup() || (halt.call == SYS_ppoll && halt.arguments[2] == 0);
+  return halt.call == SYS_ppoll && halt.arguments[2] == 0;  // A pointer to the time limit.
 }
 
 }  // namespace
 
 std::string ThreadId::folder() const { return concat(pid, "/task/", tid); }
+
+bool ThreadId::exists() const { return syscall(SYS_tgkill, pid, tid, 0) == 0 || errno == EPERM; }
 
 ThreadStatus ThreadStatus::of(const ThreadId& thread) {
   const std::string status = read_proc(thread.folder() + "/status");
@@ -102,34 +104,32 @@ bool Halt::awaits_child() const {
   return call == SYS_wait4 || call == SYS_waitid || call == SYS_rt_sigsuspend;
 }
 
-bool Halt::awaits_wakeup() const { return call == SYS_futex && arguments[3] == 0; }
-
 Halt main_halt(int pid) try {
   return Halt::of({pid, pid}).value_or(Halt{});
 } catch (const SystemError&) {
   return {};
 }
 
-bool only_waits(int pid) try {
-  const std::vector<int> threads = numbered_entries(concat(pid, "/task"));
-  return !threads.empty() && std::ranges::all_of(threads, [&](int tid) {
-    const std::optional<Halt> halt = Halt::of({pid, tid});
-    return halt && waits_long({pid, tid}, *halt);
-  });
-} catch (const SystemError&) {
-  return false;
+Idleness idleness_of(const ThreadId& thread, const Halt& halt) {
+  if (halt.is_epoll() && is_long_timeout(halt.arguments[3])) return Idleness::awaits_events;
+  if (polls_for_long(thread, halt)) return Idleness::awaits_outsider;
+  // The arguments are the address, the operation, the expected value and the time limit.
+  if (halt.call != SYS_futex || halt.arguments[3] != 0) return Idleness::busy;
+  const bool is_private = (halt.arguments[1] & FUTEX_PRIVATE_FLAG) != 0;
+  // pthread_join() waits on a shared futex that holds the other thread's id.
+  const ThreadId joined{thread.pid, static_cast<int>(halt.arguments[2])};
+  return is_private || joined.exists() ? Idleness::awaits_sibling : Idleness::awaits_outsider;
 }
 
-std::optional<int> count_busy_threads(int pid, int event_loops) try {
-  const std::vector<int> threads = numbered_entries(concat(pid, "/task"));
-  if (threads.empty()) return std::nullopt;
-  return std::ranges::count_if(threads, [&](int tid) {
+std::vector<Idleness> idleness_of_threads(int pid) try {
+  std::vector<Idleness> threads;
+  for (const int tid : numbered_entries(concat(pid, "/task"))) {
     const std::optional<Halt> halt = Halt::of({pid, tid});
-    if (!halt || !waits_long({pid, tid}, *halt)) return true;
-    return halt->is_epoll() ? --event_loops < 0 : !halt->awaits_wakeup();
-  });
+    threads.push_back(halt ? idleness_of({pid, tid}, *halt) : Idleness::busy);
+  }
+  return threads;
 } catch (const SystemError&) {
-  return std::nullopt;
+  return {};
 }
 
 }  // namespace upmi::process

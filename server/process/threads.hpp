@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "libupmi/base/duration.hpp"
 
@@ -15,13 +16,14 @@ struct ThreadId {
   int tid = 0;
 
   std::string folder() const;  // Relative to /proc.
+  bool exists() const;         // Needs no descriptor, unlike a read of /proc.
 };
 
 struct ThreadStatus {
-  char state = 0;  // As in ps(1); 0 if the thread is gone.
+  char state = 0;  // As in ps(1); 0 if the thread is gone, or its status cannot be read.
   int tracer = 0;
-  std::uint64_t sleeps = 0;
-  std::uint64_t preemptions = 0;
+  std::uint64_t sleeps = 0;       // Voluntary context switches.
+  std::uint64_t preemptions = 0;  // The other ones.
   // Sets of signals, with bit 0 for signal 1.
   std::uint64_t blocked = 0;
   std::uint64_t ignored = 0;
@@ -42,7 +44,7 @@ struct ThreadTimes {
   static ThreadTimes of(const ThreadId& thread);  // Throws SystemError.
 };
 
-// Where a thread is that does not run.
+// Where a thread that does not run has halted, from /proc/PID/task/TID/syscall.
 struct Halt {
   static constexpr long no_call = -1;
 
@@ -58,8 +60,6 @@ struct Halt {
   bool is_a_wait() const;
   bool is_epoll() const;
   bool awaits_child() const;
-  // Whether it is on a futex, and has no time limit.
-  bool awaits_wakeup() const;
 
   bool operator==(const Halt&) const = default;
 };
@@ -67,12 +67,19 @@ struct Halt {
 // Where the main thread sleeps. Its call is `no_call` if it runs, or if the kernel does not tell.
 Halt main_halt(int pid);
 
-// Whether all its threads sleep until another thread or a descriptor wakes them, and no timer soon
-// will.
-bool only_waits(int pid);
+// Whether a thread is idle, which means that it does nothing until something else wakes it; and if
+// so, who can. Both the census of a standstill and the deadlock watch go by this.
+enum class Idleness : std::uint8_t {
+  busy,             // It runs, is in a call that does work, or will soon wake by itself.
+  awaits_outsider,  // In poll(), or on a futex that another process may share.
+  awaits_events,    // In epoll_wait(), as an event loop with nothing to do is.
+  awaits_sibling,   // On a futex that only another thread of its own process can wake.
+};
 
-// Those that wait for anything but another thread, or do not wait, less that many idle event loops.
-// Nothing if that is hidden.
-std::optional<int> count_busy_threads(int pid, int event_loops);
+// Of a thread that sleeps at `halt`.
+Idleness idleness_of(const ThreadId& thread, const Halt& halt);
+
+// Of each thread of a process. Empty if the kernel does not tell.
+std::vector<Idleness> idleness_of_threads(int pid);
 
 }  // namespace upmi::process

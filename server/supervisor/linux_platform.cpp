@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "libupmi/base/system.hpp"
 #include "server/bind/hwloc.hpp"
@@ -43,18 +44,25 @@ std::shared_ptr<const engine::SharedBytes> LinuxPlatform::share(std::string_view
 
 std::string LinuxPlatform::process_state(int pid) { return process::process_state(pid); }
 
+// Whatever cannot be read makes the answer false, which ends no job.
 bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait, bool crossed) {
-  const bool in_pmix = wait.protocol == Protocol::pmix;
+  using enum process::Idleness;
+  const std::vector<process::Idleness> threads = process::idleness_of_threads(pid);
+  const auto count = [&](process::Idleness kind) { return std::ranges::count(threads, kind); };
+  const auto has_library = [&](const char* name) {
+    return process::mapped_file(pid, name).has_value();
+  };
   // Open MPI polls while it waits in the fences of MPI_Init and MPI_Finalize.
-  const auto polls = [&] { return wait.is_whole() && process::mapped_file(pid, "libopen-pal"); };
-  if (!crossed) return process::only_waits(pid) || polls();
+  const auto polls = [&] { return wait.is_whole() && has_library("libopen-pal"); };
+  if (!crossed) return (!threads.empty() && count(busy) == 0) || polls();
+  if (threads.empty()) return false;
   // Each library may well have a thread of its own, and that may be waiting for anything. So only
   // the waiter itself is excused, and one event loop for each library of MPI's that has one.
-  const auto event_loops = std::ranges::count_if(
-      std::array{"libpmix", "libucs", "libopen-pal"},
-      [&](const char* library) { return process::mapped_file(pid, library).has_value(); });
-  const std::optional<int> busy = process::count_busy_threads(pid, static_cast<int>(event_loops));
-  return busy && *busy <= (!in_pmix || polls() ? 1 : 0);
+  const auto known_loops =
+      std::ranges::count_if(std::array{"libpmix", "libucs", "libopen-pal"}, has_library);
+  const auto other_loops = std::max<std::ptrdiff_t>(count(awaits_events) - known_loops, 0);
+  const bool waiter_is_busy = wait.protocol != Protocol::pmix || polls();
+  return count(busy) + count(awaits_outsider) + other_loops <= (waiter_is_busy ? 1 : 0);
 }
 
 bool LinuxPlatform::is_started_by(int pid, int parent, int rank_pid) {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -174,6 +175,39 @@ def test_it_outlives_its_helper_and_its_asker(start, upmi, where, script, helper
     assert "stopped" not in settled(lambda: where(job), "running in ")
     job.process.kill()
     assert job.settles(10)
+
+
+def test_it_outlives_a_helper_that_is_stuck(start, where, probe, helper, tmp_path):
+    job = start.spawn("--quiet", "-n", 2, probe, *HOLD)
+    job.await_ranks(2)
+    settled(lambda: where(job), "(probe)")
+    for pid in job.running(helper):
+        os.kill(pid, signal.SIGSTOP)
+    assert "(probe)" not in where(job)
+    settled(lambda: where(job), "(probe)")
+    (tmp_path / "go").touch()
+    result = job.wait()
+    assert (result.status, result.stderr) == (0, "")
+
+
+def test_a_lack_of_descriptors_is_no_answer_and_passes(start, where, probe):
+    job = start.spawn("--quiet", "-n", 2, probe, "up", "hold")
+    supervisor = job.await_ranks(2)[0].supervisor
+    settled(lambda: where(job), "(probe)")
+    limits = resource.prlimit(supervisor, resource.RLIMIT_NOFILE)
+
+    def ask_with_one_descriptor_left():
+        """The question itself takes that one."""
+        in_use = set(map(int, os.listdir(f"/proc/{supervisor}/fd")))
+        lowest_free = min(set(range(len(in_use) + 1)) - in_use)
+        resource.prlimit(supervisor, resource.RLIMIT_NOFILE, (lowest_free + 1, limits[1]))
+        text = where(job)
+        assert "exited" not in text and "/proc" not in text
+        return text
+
+    settled(ask_with_one_descriptor_left, "no answer")
+    resource.prlimit(supervisor, resource.RLIMIT_NOFILE, limits)
+    settled(lambda: where(job), "(probe)")
 
 
 class TestChoosingTheJob:

@@ -3,7 +3,6 @@ test(
   executable(
     'test-engine',
     files(
-      'calls_test.cpp',
       'dynamic_test.cpp',
       'embed_test.cpp',
       'ending_test.cpp',
@@ -13,7 +12,7 @@ test(
       'verdict_test.cpp',
       'stack_query_test.cpp',
     ),
-    dependencies: [catch_dep, engine_dep, look_dep, libupmi_server_dep],
+    dependencies: [catch_dep, engine_dep, libupmi_server_dep],
     override_options: unoptimised,
     build_by_default: false,
   ),

@@ -27,15 +27,14 @@ void serve() {
   const Overloaded obey{
       [&](const Unwind& request) {
         AddressSpace space(request.pid, modules);
-        std::vector<Stack>& own = stacks.emplace_back();
         for (const Capture& each : request.threads)
-          own.push_back(unwind(each, space, memory.get()));
+          stacks.push_back(unwind(each, space, memory.get()));
         memory.reset();
       },
       [&](const CollectStacks& /*request*/) { reply(std::exchange(stacks, {})); },
       [&](const AskPython& request) { reply(ask_py_spy(request)); },
-      [&](const FindLines& request) {
-        FindLines::Answer found;
+      [&](const ResolveFrames& request) {
+        ResolveFrames::Answer found;
         for (const StackFrame& frame : request.frames) {
           Module* module = frame.build == 0 ? nullptr : modules.find(frame);
           found.push_back(module == nullptr ? std::vector{frame} : find_lines(frame, *module));

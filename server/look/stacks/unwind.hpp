@@ -1,7 +1,7 @@
 // Walks a thread's stack by the rules that libdw finds in the modules.
 //
 // libdw's own walk reads those again for each process, and cannot tell the end of a stack from a
-// frame that it does not understand. The watch must know which it is.
+// frame that it does not understand. CallTimer must know which it is.
 #pragma once
 
 #include "server/look/messages.hpp"

@@ -1,4 +1,4 @@
-// A write that a stop has cut short, and that the thread is made to finish.
+// Makes a thread finish a write that a ptrace stop has cut short.
 //
 // Without a signal, a blocking write to a pipe or a socket returns only when all is written, and
 // programs count on that. The tracer therefore has the thread make further calls for the rest, and
@@ -14,11 +14,12 @@
 
 namespace upmi::look {
 
-// Only the thread that traces the other may use this, and only while that one is stopped.
-class CutTransfer {
+// Only the tracer thread may use this, and only while the traced thread is stopped.
+class ShortWrite {
  public:
-  // `signal` is the one that it has stopped for, or 0. Whatever this finds has to be concluded.
-  static std::optional<CutTransfer> find(int tid, int signal);
+  // `signal` is what the thread has stopped for, or 0. If a short write is found, the caller has to
+  // call conclude() on it.
+  static std::optional<ShortWrite> find(int tid, int signal);
 
   // Sets the thread up to make the next call when it goes on.
   void prepare_call() const;
@@ -29,7 +30,7 @@ class CutTransfer {
 
 #ifdef __x86_64__
  private:
-  void block(std::uint64_t unfelt);
+  void block(std::uint64_t ineffective);
   void skip(std::uint64_t bytes);
 
   int tid_ = 0;

@@ -1,8 +1,10 @@
-#include "server/look/perf_sample.hpp"
+#include "server/look/perf.hpp"
 
+#include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -45,22 +47,52 @@ std::size_t page_size() { return sysconf(_SC_PAGESIZE); }
 // A page of the kernel's counters, and then the ring.
 std::size_t buffer_size() { return page_size() + std::max(ring_bytes, page_size()); }
 
+// The event is switched off, and counts only outside the kernel.
+Descriptor open_event(int tid, perf_event_attr attributes) {
+  attributes.size = sizeof attributes;
+  attributes.disabled = attributes.exclude_kernel = attributes.exclude_hv = 1;
+  Descriptor event(static_cast<int>(
+      check(syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC),
+            "open a perf event")));
+  // A new descriptor is the lowest free one. The last few are left to the job, which would end
+  // for want of one.
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlim_t left_to_job = std::min<rlim_t>(limit.rlim_cur / 4, 512);
+  if (event.get() + left_to_job >= limit.rlim_cur) throw SystemError("open a perf event", EMFILE);
+  return event;
+}
+
 }  // namespace
 
+Descriptor count_first_pass(int tid, std::uint64_t address) {
+  perf_event_attr event{.type = PERF_TYPE_BREAKPOINT};
+  event.bp_type = HW_BREAKPOINT_X;
+  event.bp_addr = address;
+#ifdef __x86_64__
+  event.bp_len = sizeof(long);
+#else
+  event.bp_len = HW_BREAKPOINT_LEN_4;
+#endif
+  event.sample_period = 1;
+  Descriptor counter = open_event(tid, event);
+  // The event switches itself off again after one hit, so a loop that runs past it is not slowed.
+  check(ioctl(counter.get(), PERF_EVENT_IOC_REFRESH, 1), "enable a perf event");
+  return counter;
+}
+
 PerfSample::PerfSample(int tid) {
-  perf_event_attr event{.type = PERF_TYPE_SOFTWARE, .size = sizeof event};
+  perf_event_attr event{.type = PERF_TYPE_SOFTWARE};
   event.config = PERF_COUNT_SW_TASK_CLOCK;
   event.sample_period = 100'000;  // Nanoseconds.
   event.sample_type = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
   for (const int number : sampled_registers) event.sample_regs_user |= std::uint64_t{1} << number;
   event.sample_stack_user = sampled_stack_bytes;
-  event.disabled = event.exclude_kernel = event.exclude_hv = 1;
-  event_.reset(static_cast<int>(check(
-      syscall(SYS_perf_event_open, &event, tid, -1, -1, PERF_FLAG_FD_CLOEXEC), "sample a thread")));
+  event_ = open_event(tid, event);
   buffer_ = mmap(nullptr, buffer_size(), PROT_READ | PROT_WRITE, MAP_SHARED, event_.get(), 0);
   // The kernel says EPERM for a lack of locked memory.
   if (buffer_ == MAP_FAILED) throw SystemError("map a sample of a thread", ENOMEM);
-  // It switches itself off after one sample.
+  // The event switches itself off again after one sample.
   ioctl(event_.get(), PERF_EVENT_IOC_REFRESH, 1);
 }
 

@@ -1,4 +1,4 @@
-#include "server/look/cut_transfer.hpp"
+#include "server/look/short_write.hpp"
 
 #include <sys/ptrace.h>
 #include <sys/socket.h>
@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <climits>
 #include <csignal>
+#include <exception>
 
 #include "server/process/threads.hpp"
 
@@ -35,20 +36,22 @@ std::vector<iovec> pieces_at(int tid, std::uint64_t address, std::size_t count) 
 
 std::uint64_t bit_of(int signal) { return std::uint64_t{1} << (signal - 1); }
 
-// The kernel drops an ignored signal at once, unless the thread is traced. That one it wakes.
-std::uint64_t unfelt_signals(int tid) {
+// The signals that would not interrupt the thread if it were not traced. The kernel drops an
+// ignored signal at once, but wakes a traced thread for it.
+std::uint64_t ineffective_signals(int tid) {
   const auto status = process::ThreadStatus::of({tid, tid});
-  std::uint64_t unfelt = status.blocked | status.ignored;
+  if (status.state == 0) return 0;
+  std::uint64_t ineffective = status.blocked | status.ignored;
   for (const int signal : {SIGCHLD, SIGCONT, SIGURG, SIGWINCH}) {
-    if (!status.catches(signal)) unfelt |= bit_of(signal);
+    if (!status.catches(signal)) ineffective |= bit_of(signal);
   }
-  return unfelt;
+  return ineffective;
 }
 
 }  // namespace
 
-std::optional<CutTransfer> CutTransfer::find(int tid, int signal) {
-  CutTransfer cut;
+std::optional<ShortWrite> ShortWrite::find(int tid, int signal) try {
+  ShortWrite cut;
   cut.tid_ = tid;
   const user_regs_struct& at = cut.original_;
   if (ptrace(PTRACE_GETREGS, tid, nullptr, &cut.original_) != 0 || at.cs != user_code_segment)
@@ -71,19 +74,21 @@ std::optional<CutTransfer> CutTransfer::find(int tid, int signal) {
   if (cut.call_ == SYS_sendto && (cut.flags_ & MSG_ZEROCOPY) != 0) return {};
   cut.skip(moved);
   if (cut.rest_.empty()) return {};
-  const std::uint64_t unfelt = unfelt_signals(tid);
-  if (signal != 0 && (unfelt & bit_of(signal)) == 0) return {};
-  cut.block(unfelt);
+  const std::uint64_t ineffective = ineffective_signals(tid);
+  if (signal != 0 && (ineffective & bit_of(signal)) == 0) return {};
+  cut.block(ineffective);
   return cut;
+} catch (const std::exception&) {
+  return {};  // Out of memory. The write stays short, as after a signal.
 }
 
-void CutTransfer::block(std::uint64_t unfelt) {
+void ShortWrite::block(std::uint64_t ineffective) {
   ptrace(PTRACE_GETSIGMASK, tid_, sizeof own_mask_, &own_mask_);
-  const std::uint64_t mask = own_mask_ | unfelt;
+  const std::uint64_t mask = own_mask_ | ineffective;
   ptrace(PTRACE_SETSIGMASK, tid_, sizeof mask, &mask);
 }
 
-void CutTransfer::skip(std::uint64_t bytes) {
+void ShortWrite::skip(std::uint64_t bytes) {
   auto piece = rest_.begin();
   for (; piece != rest_.end() && piece->iov_len <= bytes; ++piece) bytes -= piece->iov_len;
   rest_.erase(rest_.begin(), piece);
@@ -92,7 +97,7 @@ void CutTransfer::skip(std::uint64_t bytes) {
                    rest_.front().iov_len - bytes};
 }
 
-void CutTransfer::prepare_call() const {
+void ShortWrite::prepare_call() const {
   user_regs_struct next = original_;
   next.rip -= syscall_instruction_size;
   next.orig_rax = -1;
@@ -106,7 +111,7 @@ void CutTransfer::prepare_call() const {
 
 // A call that is short again has met a signal, an error or a descriptor that does not block. The
 // first would have ended there too.
-bool CutTransfer::take_result() {
+bool ShortWrite::take_result() {
   user_regs_struct after{};
   if (ptrace(PTRACE_GETREGS, tid_, nullptr, &after) != 0) return false;
   const auto moved = static_cast<std::int64_t>(after.rax);
@@ -117,17 +122,17 @@ bool CutTransfer::take_result() {
   return is_whole && !rest_.empty();
 }
 
-void CutTransfer::conclude() const {
+void ShortWrite::conclude() const {
   ptrace(PTRACE_SETREGS, tid_, nullptr, &original_);
   ptrace(PTRACE_SETSIGMASK, tid_, sizeof own_mask_, &own_mask_);
 }
 
 #else
 
-std::optional<CutTransfer> CutTransfer::find(int /*tid*/, int /*signal*/) { return std::nullopt; }
-void CutTransfer::prepare_call() const {}
-bool CutTransfer::take_result() { return false; }
-void CutTransfer::conclude() const {}
+std::optional<ShortWrite> ShortWrite::find(int /*tid*/, int /*signal*/) { return std::nullopt; }
+void ShortWrite::prepare_call() const {}
+bool ShortWrite::take_result() { return false; }
+void ShortWrite::conclude() const {}
 
 #endif
 

@@ -1,6 +1,9 @@
-#include "server/look/side_by_side.hpp"
+#include "server/look/parallel.hpp"
 
+#include <algorithm>
+#include <atomic>
 #include <condition_variable>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -12,14 +15,15 @@ constexpr std::size_t most_threads = 256;
 // Where ranks spin, each thread gets only its share of a CPU. So each piece of work has a thread,
 // and the threads start each other.
 struct Batch : std::enable_shared_from_this<Batch> {
-  void start_thread(std::size_t number) try {
-    if (number >= std::min(done.size(), most_threads)) return;
+  bool start_thread(std::size_t number) try {
+    if (number >= std::min(done.size(), most_threads)) return false;
     std::thread([self = shared_from_this(), number] {
       for (const std::size_t child : {1, 2, 3, 4}) self->start_thread(4 * number + child);
       self->serve();
     }).detach();
+    return true;
   } catch (const std::exception&) {
-    return;  // The other threads do its work.
+    return false;  // The other threads do its work.
   }
 
   void serve() {
@@ -31,7 +35,6 @@ struct Batch : std::enable_shared_from_this<Batch> {
     }
   }
 
-  // A look that runs out of memory must not take the job with it.
   bool attempt(std::size_t index) const try {
     work(index);
     return true;
@@ -49,12 +52,12 @@ struct Batch : std::enable_shared_from_this<Batch> {
 
 }  // namespace
 
-std::vector<bool> side_by_side(std::size_t count, std::function<void(std::size_t)> work,
-                               Deadline deadline) {
+std::vector<bool> run_in_parallel(std::size_t count, std::function<void(std::size_t)> work,
+                                  Instant deadline) {
   const auto batch = std::make_shared<Batch>();
   batch->work = std::move(work);
   batch->done.resize(count);
-  batch->start_thread(0);
+  if (!batch->start_thread(0)) return batch->done;
   std::unique_lock lock(batch->mutex);
   batch->all_finished.wait_until(lock, deadline, [&] { return batch->finished == count; });
   batch->next = count;

@@ -1,0 +1,74 @@
+#include "server/look/probes.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "libupmi/base/text.hpp"
+#include "server/look/perf.hpp"
+#include "server/process/proc.hpp"
+
+namespace upmi::look {
+namespace {
+
+class PerfBreakpoint : public Breakpoint {
+ public:
+  explicit PerfBreakpoint(Descriptor counter) : counter_(std::move(counter)) {}
+
+  bool may_have_fired() const override {
+    std::uint64_t hits = 0;
+    return read(counter_.get(), &hits, sizeof hits) != sizeof hits || hits > 0;
+  }
+
+ private:
+  Descriptor counter_;
+};
+
+class TracedBreakpoint : public Breakpoint {
+ public:
+  explicit TracedBreakpoint(std::shared_ptr<Tracer> tracer) : tracer_(std::move(tracer)) {}
+  ~TracedBreakpoint() override { tracer_->clear_breakpoint(); }
+
+  bool may_have_fired() const override { return !tracer_->has_breakpoint(); }
+
+ private:
+  std::shared_ptr<Tracer> tracer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Breakpoint> KernelProbes::set_breakpoint(int tid, const ReturnPoint& point) try {
+  return std::make_unique<PerfBreakpoint>(count_first_pass(tid, point.address));
+} catch (const SystemError& no_perf) {
+  if (!may_trace_) return nullptr;
+  // To deliver a SIGTRAP, the kernel would undo the program's choice to block or ignore it.
+  const auto status = process::ThreadStatus::of({pid_, tid});
+  if (status.state == 0) return nullptr;
+  const std::shared_ptr<Tracer> tracer = sampler_.tracer_of(tid);
+  const int error =
+      status.is_deaf_to(SIGTRAP) ? no_perf.number : tracer->set_breakpoint(point, deadline_);
+  if (error != 0) throw SystemError("set a hardware breakpoint", error);
+  return std::make_unique<TracedBreakpoint>(tracer);
+}
+
+CallTimer::Traffic KernelProbes::traffic() {
+  // Not every kernel counts reads and writes.
+  const std::string io = read_proc(concat(pid_, "/io"));
+  const std::string memory = read_file(concat("/proc/", pid_, "/smaps_rollup"));
+  const auto number = [](const std::string& table, std::string_view label) {
+    return process::number_after(table, label).value_or(0);
+  };
+  return {.read_and_written = number(io, "rchar:") + number(io, "wchar:"),
+          .touched = number(memory, "Referenced:") << 10,
+          .in_huge_pages = number(memory, "AnonHugePages:") << 10};
+}
+
+// Only for anonymous pages, since other processes touch the pages of files too.
+void KernelProbes::forget_touched_memory() {
+  const std::string path = concat("/proc/", pid_, "/clear_refs");
+  const Descriptor file(check(open(path.c_str(), O_WRONLY | O_CLOEXEC), "open " + path));
+  if (const int error = write_all(file.get(), "2")) throw SystemError("write " + path, error);
+}
+
+}  // namespace upmi::look

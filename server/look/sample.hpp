@@ -1,0 +1,36 @@
+// What one sample shows of a rank. ProcessSampler fills it in, and Unwinder adds the stacks.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "server/engine/messages.hpp"
+#include "server/look/messages.hpp"
+#include "server/process/threads.hpp"
+
+namespace upmi::look {
+
+using Instant = std::chrono::steady_clock::time_point;
+inline Instant now() { return std::chrono::steady_clock::now(); }
+
+struct ThreadSample {
+  process::ThreadId id;
+  Activity activity = Activity::running;
+  process::ThreadStatus status;
+  std::optional<process::Halt> halt;  // Only if it does not run.
+  process::Idleness idleness = process::Idleness::busy;
+  bool works_in_kernel = false;  // So it was not stopped.
+  std::optional<Capture> capture;
+  Stack stack;
+
+  bool is_main() const { return id.tid == id.pid; }
+};
+
+struct ProcessSample {
+  int pid = 0;
+  std::vector<ThreadSample> threads;                    // None if the process has exited.
+  std::optional<engine::CallTimes::Obstacle> obstacle;  // Why there are no stacks.
+};
+
+}  // namespace upmi::look
