@@ -87,8 +87,7 @@ void Session::barrier() {
 }
 
 void Session::plain_barrier() {
-  converse("barrier",
-           [&](upmi_deadline deadline) { exchange(std::nullopt, std::nullopt, deadline); });
+  converse("barrier", [&](upmi_deadline deadline) { exchange(Call{}, std::nullopt, deadline); });
 }
 
 bool Session::get(const Name& name, const Sink& sink) {
@@ -179,16 +178,13 @@ void Session::abort(int code, const char* message) noexcept {
   abort_job(may_speak ? backend_.get() : nullptr, job().rank, code, message);
 }
 
-void Session::exchange(std::optional<Call> call, std::optional<std::string_view> share,
-                       upmi_deadline deadline) {
-  if (call) {
-    call->after_locality = std::exchange(after_locality_, false);
-    last_call_ = *call;
-  }
+void Session::exchange(Call call, std::optional<std::string_view> share, upmi_deadline deadline) {
+  call.after_locality = std::exchange(after_locality_, false);
+  last_call_ = call;
   try {
     Outbox puts;
     // Under most launchers a locality has no barrier, and so it publishes nothing under any.
-    if (!call || call->kind != Call::Kind::locality) {
+    if (call.kind != Call::Kind::locality) {
       const std::lock_guard lock(outbox_mutex_);
       std::swap(puts, outbox_);
     }
@@ -203,9 +199,9 @@ void Session::exchange(std::optional<Call> call, std::optional<std::string_view>
 
 Store::Share Session::share_of(int owner, upmi_deadline deadline) {
   const Store::Share share = store_.find_share(owner, deadline);
-  if (!share.call || *share.call == last_call_) return share;
+  if (share.call == last_call_) return share;
   throw_failure(UPMI_ESTATE, "rank ", job().rank, " called ", last_call_.text(), ", but rank ",
-                owner, " called ", share.call->text(), ", at barrier ", store_.barriers(),
+                owner, " called ", share.call.text(), ", at barrier ", store_.barriers(),
                 "; every rank must call the same collectives in the same order");
 }
 

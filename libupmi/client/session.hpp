@@ -25,7 +25,7 @@ class Session {
 
   void put(Space space, std::string_view key, std::string_view bytes);
   void barrier();
-  // For the drop-ins: it neither says which call it is, nor checks those of other ranks.
+  // For the drop-ins: it does not check which call the other ranks have made.
   void plain_barrier();
 
   // False if nobody published the key.
@@ -68,8 +68,7 @@ class Session {
   [[noreturn]] void rethrow_from(const char* call);
 
   // These need `conversation_`.
-  void exchange(std::optional<Call> call, std::optional<std::string_view> share,
-                upmi_deadline deadline);
+  void exchange(Call call, std::optional<std::string_view> share, upmi_deadline deadline);
   Store::Share share_of(int owner, upmi_deadline deadline);
   void check_neighbour(upmi_deadline deadline);
   void read_share(int owner, const Sink& sink, upmi_deadline deadline);

@@ -37,8 +37,8 @@ void Outbox::put(Space space, std::string_view key, std::string_view bytes) {
   weight_ = others + bytes.size();
 }
 
-void Store::exchange(const Outbox& puts, std::optional<Call> call,
-                     std::optional<std::string_view> share, upmi_deadline deadline) {
+void Store::exchange(const Outbox& puts, const Call& call, std::optional<std::string_view> share,
+                     upmi_deadline deadline) {
   const Job& job = backend_.job();
   ++barriers_;
   // One key for all collectives keeps the server's memory flat.
@@ -49,10 +49,11 @@ void Store::exchange(const Outbox& puts, std::optional<Call> call,
     encode({label.first, label.first == Space::raw ? UPMI_ANY_RANK : job.rank, label.second}, bytes,
            flat);
   }
-  // Most barriers put nothing, which keeps them fast and the launcher's store small.
-  if (call && (*call != Call{} || barriers_ == 1 || job.prints_misses)) {
+  // A plain barrier puts nothing, which keeps it fast and the launcher's store small. The exception
+  // is a launcher that would print an error when the next rank looks for the missing key.
+  if (call != Call{} || job.prints_misses) {
     encode({Space::collective, job.rank, share_key_}, share.value_or(""),
-           barriers_ + (share ? 0 : call_mark), call_mark + call->number(), flat);
+           barriers_ + (share ? 0 : call_mark), call_mark + call.number(), flat);
   }
 
   std::vector<upmi_entry> entries;
@@ -99,22 +100,10 @@ std::optional<Store::Found> Store::find(const Name& name, upmi_deadline deadline
 
 Store::Share Store::find_share(int owner, upmi_deadline deadline) {
   const auto found = find_edition({Space::collective, owner, share_key_}, 0, deadline);
-  const bool has_call = found && found->head.set >= call_mark;
-  if (found && found->head.stamp % call_mark == barriers_) {
-    return {has_call ? std::optional(Call::numbered(found->head.set - call_mark)) : std::nullopt,
-            found->head.stamp < call_mark ? found : std::nullopt};
-  }
-  // Where all barriers use one key, what it holds from an earlier one tells as much as the first.
-  const bool tells = backend_.job().hides_puts ? has_call : tells_calls(owner, deadline);
-  return {tells ? std::optional(Call{}) : std::nullopt};
-}
-
-bool Store::tells_calls(int owner, upmi_deadline deadline) {
-  if (const auto known = tells_calls_.find(owner); known != tells_calls_.end())
-    return known->second;
-  const auto first =
-      barriers_ > 1 ? find_edition({Space::collective, owner, "1"}, 0, deadline) : std::nullopt;
-  return tells_calls_[owner] = first && first->head.set >= call_mark;
+  // A rank that put nothing for this barrier has called a plain barrier.
+  if (!found || found->head.stamp % call_mark != barriers_) return {};
+  const bool has_value = found->head.stamp < call_mark;
+  return {Call::numbered(found->head.set % call_mark), has_value ? found : std::nullopt};
 }
 
 std::optional<Store::Found> Store::find_raw(const Name& name, upmi_deadline deadline) {

@@ -45,7 +45,7 @@ class Store {
 
   // What a rank brought to the last barrier.
   struct Share {
-    std::optional<Call> call;  // An older libupmi does not say, nor does a plain PMI client.
+    Call call;
     std::optional<Found> value;
   };
 
@@ -54,7 +54,7 @@ class Store {
   std::uint32_t barriers() const { return barriers_; }
 
   // Runs the next barrier. It publishes the puts, and this rank's call and share of a collective.
-  void exchange(const Outbox& puts, std::optional<Call> call, std::optional<std::string_view> share,
+  void exchange(const Outbox& puts, const Call& call, std::optional<std::string_view> share,
                 upmi_deadline deadline);
 
   std::optional<Found> find(const Name& name, upmi_deadline deadline);
@@ -71,7 +71,6 @@ class Store {
   void encode(const Name& name, std::string_view bytes, FlatPuts& flat);
   void encode(const Name& name, std::string_view bytes, std::uint32_t stamp, std::uint32_t set,
               FlatPuts& flat);
-  bool tells_calls(int owner, upmi_deadline deadline);
   std::optional<Found> find_raw(const Name& name, upmi_deadline deadline);
   std::optional<Found> find_edition(const Name& name, std::uint32_t edition,
                                     upmi_deadline deadline);
@@ -82,7 +81,6 @@ class Store {
   std::string share_key_;
   std::map<std::string, std::uint32_t> next_edition_;
   std::map<std::pair<int, std::string>, std::uint32_t> latest_edition_seen_;
-  std::map<int, bool> tells_calls_;
   std::string held_text_;
 };
 

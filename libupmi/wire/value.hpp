@@ -17,8 +17,7 @@
 // A rank's share of a collective also says which call it made. Its <set> is `call_mark` plus
 // 8 * root + 2 * kind + whether a first locality came before; the kinds are barrier, allgather,
 // locality and broadcast. A rank that has no share puts an empty one with `call_mark` added to its
-// <stamp>, which older readers take for none. A plain barrier puts nothing, except the first time:
-// that tells a rank which says nothing from one that never does.
+// <stamp>. A plain barrier need put nothing, so a missing or stale share stands for that call.
 #pragma once
 
 #include <cstdint>

@@ -29,10 +29,8 @@ constexpr std::string_view upmi_greeting =
     "cmd=response_to_init rc=0 pmi_version=1 pmi_subversion=1 upmi=1 upmi_kvsname=job "
     "upmi_appnum=0 upmi_universe=2 upmi_fast=1\n";
 
-// To a first barrier, in which a rank says that it tells its calls, and finds that the next does
-// not.
-constexpr std::string_view first_barrier =
-    "cmd=put_result rc=0\ncmd=barrier_out\ncmd=get_result rc=-1\n";
+// The replies to a plain barrier, after which a rank checks that the next rank has put no share.
+constexpr std::string_view plain_barrier = "cmd=barrier_out\ncmd=get_result rc=-1\n";
 
 struct Server {
   explicit Server(std::string_view greeting) {
@@ -151,7 +149,7 @@ TEST_CASE("no request is longer than Slurm reads") {
   upmi::Client pmi;
   CHECK(fcntl(server.far.get(), F_GETFD) == FD_CLOEXEC);
   pmi.put_raw(std::string(63, 'k'), std::string(1000, 'v'));
-  server.say(upmi::concat("cmd=put_result rc=0\ncmd=put_result rc=0\n", first_barrier));
+  server.say(upmi::concat("cmd=put_result rc=0\ncmd=put_result rc=0\n", plain_barrier));
   pmi.barrier();
   const std::string requests = server.heard();
   for (const auto line : upmi::split(requests, '\n')) CHECK(line.size() < 1024);
@@ -173,14 +171,15 @@ TEST_CASE("without a usable mapping, host names decide locality") {
   upmi::Client pmi;
   server.say(
       "cmd=get_result rc=0 value=(garbage)\ncmd=put_result rc=0\ncmd=barrier_out\n"
-      "cmd=get_result rc=0 value=upmi1.1.1.1.YQ\ncmd=get_result rc=0 value=upmi1.1.1.1.Yg\n");
+      "cmd=get_result rc=0 value=upmi1.1.1.2147483652.YQ\n"
+      "cmd=get_result rc=0 value=upmi1.1.1.2147483652.Yg\n");
   CHECK(pmi.locality().node_count == 2);
 }
 
 TEST_CASE("a value that an early rank put for the next barrier stays hidden") {
   const Server server(hydra_greeting);
   upmi::Client pmi;
-  server.say(upmi::concat(first_barrier, "cmd=get_result rc=0 value=upmi1.1.2.2.YQ\n"));
+  server.say(upmi::concat(plain_barrier, "cmd=get_result rc=0 value=upmi1.1.2.2.YQ\n"));
   pmi.barrier();
   CHECK_FALSE(pmi.try_get(1, "k"));
 }
@@ -193,7 +192,7 @@ TEST_CASE("a launcher that fails is an error for good, and raises no SIGPIPE") {
     check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ELAUNCHER, "closed the PMI connection");
   }
   SECTION("it refuses") {
-    server.say("cmd=put_result rc=0\ncmd=barrier_out rc=1 msg=no way\n");
+    server.say("cmd=barrier_out rc=1 msg=no way\n");
     check_failure(failure_of([&] { pmi.barrier(); }), UPMI_ELAUNCHER, "the barrier: no way");
   }
   SECTION("it talks nonsense") {
@@ -324,7 +323,7 @@ TEST_CASE("UPMI_FAST_PATH=0 declines the offer") {
   const Server server(upmi_greeting);
   server.environment.set("UPMI_FAST_PATH", "0");
   upmi::Client pmi;
-  server.say(first_barrier);
+  server.say(plain_barrier);
   pmi.barrier();
-  CHECK_THAT(server.heard(), Catch::Contains("\ncmd=barrier_in\n"));
+  CHECK_THAT(server.heard(), Catch::Contains("pmi_subversion=1\ncmd=barrier_in\n"));
 }

@@ -1,14 +1,12 @@
 """libupmi's contract, on every pairing of method and launcher in the table of libupmi(3)."""
 
 import re
-import shutil
 
 import pytest
 
 from pairings import on
 
 CONTRACT = "values keys replacement raw collectives threads cancellation mismatch locality".split()
-LAST_RELEASE = "ae4742d"
 INIT = "cmd=init pmi_version=1 pmi_subversion=1"
 
 
@@ -134,22 +132,9 @@ def test_fast_and_plain_ranks_share_a_job(start, contract):
     assert start.run("-n", 4, "sh", "-c", script).status == 0
 
 
-@pytest.mark.slow
-def test_a_static_library_of_the_last_release_shares_a_job(
-    run, need, upmi, source_dir, tmp_path, compile_c, contract
-):
-    need("git", "hydra")
-    if run("git", "-C", source_dir, "archive", "-o", tmp_path / "old.tar", LAST_RELEASE).status:
-        pytest.skip("needs the git history")
-    shutil.unpack_archive(tmp_path / "old.tar", tmp_path / "old")
-    options = ["-Dclient_only=true", "-Dtests=disabled", "-Doptimization=0"]
-    assert run("meson", "setup", "built", "old", *options).status == 0
-    assert run("ninja", "-C", "built", "-j2", "libupmi/libupmi.a", timeout=240).status == 0
-    flags = [f"-I{tmp_path}/old/libupmi/include", f"{tmp_path}/built/libupmi/libupmi.a"]
-    old = compile_c("client_contract.cpp", "-std=c++17", "-O0", *flags, compiler="c++")
-    steps = ["values", "keys", "replacement", "raw", "collectives", "locality"]
-    for launcher in ([upmi, "start"], ["mpiexec.hydra"]):
-        assert run(*launcher, "-n", 2, old, *steps, ":", "-n", 2, contract, *steps).status == 0
+def test_a_plain_pmi_rank_shares_barriers_with_libupmi(start, probe, contract):
+    plain = [probe, "init", "barrier", "barrier", "finalize"]
+    assert start.run("-n", 2, contract, "barrier", "barrier", ":", "-n", 1, *plain).status == 0
 
 
 def test_simple_wins_when_pmix_is_offered_too(start, contract):

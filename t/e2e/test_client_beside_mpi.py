@@ -243,8 +243,16 @@ def test_hydra_in_an_allocation_is_not_taken_for_slurm(slurm, program):
     assert (result.status, result.stdout) == (0, BOTH_WORKED)
 
 
-@on("upmi", "hydra")
-def test_a_program_may_leave_the_finalize_to_mpi(pairing, program):
+@pytest.mark.parametrize("order", ["MUm", "UMm"])
+def test_mpis_finalize_does_not_stand_for_a_clients(start, program, order):
+    result = start.run("-n", 2, program("mpich"), order)
+    assert result.status == 1
+    assert "without finalizing" in result.stderr
+
+
+@on("hydra")
+def test_a_client_left_open_does_not_hold_mpis_finalize_back(pairing, program):
+    """Hydra would kill the other ranks without a word."""
     found = outcomes(lambda order: run_two(pairing, program("mpich"), order), ["MUm", "UMm"])
     assert set(found.values()) == {(0, BOTH_WORKED)}
 
