@@ -14,12 +14,13 @@ builtin_plugin_sources = files(
   'simple/beside_mpi.cpp',
   'simple/channel.cpp',
   'simple/connection.cpp',
-  'simple/either_wire.cpp',
+  'simple/finalizer.cpp',
   'simple/keeper.cpp',
   'simple/link.cpp',
-  'simple/pmi1_wire.cpp',
-  'simple/pmi2_wire.cpp',
+  'simple/method.cpp',
   'simple/relay.cpp',
+  'simple/requester.cpp',
+  'simple/shared_store.cpp',
   'single/single.cpp',
 )
 built_plugin_dir = meson.current_build_dir()

@@ -39,8 +39,8 @@ class Backend {
   const std::string& name() const { return name_; }
   const Job& job() const { return job_; }
 
-  // The method's own state, if it runs on that built-in table.
-  void* state_of(const upmi_plugin& builtin) const { return table_ == &builtin ? state_ : nullptr; }
+  // The method's own object, for the drop-ins.
+  void* state() const { return state_; }
 
   void exchange(std::span<const upmi_entry> entries, upmi_deadline deadline);
 

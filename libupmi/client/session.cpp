@@ -252,7 +252,7 @@ void Session::require_rank(int rank) const {
   throw_failure(UPMI_EINVAL, "there is no rank ", rank, " in a job of ", job().size);
 }
 
-void Session::rethrow_from(const char* call) {
+void Session::rethrow_from(std::string_view call) {
   try {
     throw;
   } catch (const Failure& failure) {

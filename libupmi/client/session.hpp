@@ -46,7 +46,7 @@ class Session {
   // Runs `body(deadline)` as the only call on the backend. If the launcher fails or time runs out
   // in it, nothing but abort is possible afterwards.
   template <class Body>
-  auto converse(const char* call, const Body& body) {
+  auto converse(std::string_view call, const Body& body) {
     require_own_process();
     const std::lock_guard lock(conversation_);
     require_active();
@@ -65,7 +65,7 @@ class Session {
   void require_own_process() const;
   void require_active() const;
   void require_rank(int rank) const;
-  [[noreturn]] void rethrow_from(const char* call);
+  [[noreturn]] void rethrow_from(std::string_view call);
 
   // These need `conversation_`.
   void exchange(Call call, std::optional<std::string_view> share, upmi_deadline deadline);

@@ -99,6 +99,12 @@ bool copy_out(std::string_view text, char* buffer, int capacity) {
   return copied == text.size();
 }
 
+plugins::simple::Method* simple_method(const client::Session& session, int version) {
+  if (session.backend().name() != "simple") return nullptr;
+  auto* const method = static_cast<plugins::simple::Method*>(session.backend().state());
+  return method->link().version() == version ? method : nullptr;
+}
+
 Failure unsupported(const client::Session& session, std::string_view what) {
   return Failure(UPMI_EINVAL, "the method ", session.backend().name(), " cannot ", what,
                  "; launch with upmi start");

@@ -6,6 +6,7 @@
 
 #include "libupmi/base/failure.hpp"
 #include "libupmi/client/session.hpp"
+#include "plugins/simple/method.hpp"
 
 namespace upmi::compat {
 
@@ -42,11 +43,17 @@ int with_session(const std::function<void(client::Session&)>& body);
 // Copies what fits, with a NUL; false if that was not everything.
 bool copy_out(std::string_view text, char* buffer, int capacity);
 
-// The method's own object, if the session runs on `table`.
-template <class Method>
-Method* method_of(const client::Session& session, const upmi_plugin& table) {
-  return static_cast<Method*>(session.backend().state_of(table));
+// A call that only returns one number, which `get` finds in the session.
+template <class Getter>
+int answer(int* out, const Getter& get) {
+  return with_session([&](client::Session& session) {
+    require(out);
+    *out = get(session);
+  });
 }
+
+// Null unless the session runs on the method `simple`, in that version of PMI.
+plugins::simple::Method* simple_method(const client::Session& session, int version);
 
 Failure unsupported(const client::Session& session, std::string_view what);
 

@@ -2,6 +2,7 @@
 #include "libupmi/compat/include/pmi.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 
 #include "libupmi/base/launch.hpp"
@@ -11,7 +12,7 @@
 using namespace upmi;
 using namespace upmi::compat;
 using client::Session;
-using plugins::simple::pmi1_wire_table;
+using over_pmi1::one_line;
 
 namespace {
 
@@ -21,22 +22,10 @@ constexpr int key_max = UPMI_KEY_MAX + 1;
 constexpr int value_max = 1024;
 constexpr int port_max = 256;
 
-template <class Getter>
-int answer(int* out, const Getter& get) {
-  return with_session([&](Session& session) {
-    require(out);
-    *out = get(session);
-  });
-}
-
 int answer_with(int* out, int constant) {
   if (out == nullptr) return PMI_ERR_INVALID_ARG;
   *out = constant;
   return PMI_SUCCESS;
-}
-
-Pmi1Requests requests_of(Session& session) {
-  return {session, method_of<plugins::simple::Pmi1Wire>(session, pmi1_wire_table)};
 }
 
 // A space that PMI_KVS_Create made is a prefix on keys of the job's own.
@@ -79,7 +68,7 @@ int find_no_options(PMI_keyval_t** keyvals, int* size) {
 }  // namespace
 
 int PMI_Init(int* spawned) {
-  return initialize(pmi1_wire_table, [&](Session& /*session*/) {
+  return initialize(plugins::simple_table_for_libpmi, [&](Session& /*session*/) {
     give(spawned, environment_number("PMI_SPAWNED") > 0 ? PMI_TRUE : PMI_FALSE);
   });
 }
@@ -91,7 +80,7 @@ int PMI_Initialized(PMI_BOOL* initialized) {
 int PMI_Finalize() { return finalize(); }
 
 int PMI_Abort(int exit_code, const char message[]) {
-  abort_all(pmi1_wire_table, exit_code, message);
+  abort_all(plugins::simple_table_for_libpmi, exit_code, message);
 }
 
 int PMI_Barrier() {
@@ -106,13 +95,9 @@ int PMI_Get_size(int* size) {
   return answer(size, [](Session& session) { return session.job().size; });
 }
 
-int PMI_Get_universe_size(int* size) {
-  return answer(size, [](Session& session) { return requests_of(session).universe_size(); });
-}
+int PMI_Get_universe_size(int* size) { return answer(size, over_pmi1::universe_size); }
 
-int PMI_Get_appnum(int* appnum) {
-  return answer(appnum, [](Session& session) { return requests_of(session).appnum(); });
-}
+int PMI_Get_appnum(int* appnum) { return answer(appnum, over_pmi1::appnum); }
 
 int PMI_Get_id(char id[], int length) { return PMI_KVS_Get_my_name(id, length); }
 int PMI_Get_kvs_domain_id(char id[], int length) { return PMI_KVS_Get_my_name(id, length); }
@@ -179,16 +164,16 @@ int PMI_KVS_Iter_first(const char*, char*, int, char*, int) { return PMI_FAIL; }
 int PMI_KVS_Iter_next(const char*, char*, int, char*, int) { return PMI_FAIL; }
 
 int PMI_Publish_name(const char service[], const char port[]) {
-  return with_session([&](Session& session) { requests_of(session).publish(service, port); });
+  return with_session([&](Session& session) { over_pmi1::publish(session, service, port); });
 }
 
 int PMI_Unpublish_name(const char service[]) {
-  return with_session([&](Session& session) { requests_of(session).unpublish(service); });
+  return with_session([&](Session& session) { over_pmi1::unpublish(session, service); });
 }
 
 int PMI_Lookup_name(const char service[], char port[]) {
   return with_session([&](Session& session) {
-    const std::string found = requests_of(session).look_up(service);
+    const std::string found = over_pmi1::look_up(session, service);
     if (!copy_out(found, port, port_max)) throw Result{PMI_ERR_INVALID_LENGTH};
   });
 }
@@ -209,7 +194,7 @@ int PMI_Spawn_multiple(int count, const char* commands[], const char** argvs[],
                    info_sizes != nullptr ? info_sizes[i] : 0);
       blocks += wire::pmi1::block_end;
     }
-    requests_of(session).ask("spawn", blocks, "spawn_result");
+    over_pmi1::ask(session, "spawn", blocks, "spawn_result");
   });
   // Callers differ on whether there is an entry for each command or each process; all have these.
   if (errors != nullptr && count > 0) std::fill_n(errors, count, result);

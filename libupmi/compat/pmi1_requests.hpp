@@ -1,43 +1,32 @@
-// What the drop-ins ask of a PMI-1 server besides keys and barriers. `wire` is null if the session
-// runs on another method.
+// What the drop-ins ask of a PMI-1 server besides keys and barriers. If the session has no such
+// server, `appnum` and `universe_size` give defaults, and the other requests throw.
 #pragma once
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "libupmi/compat/drop_in.hpp"
-#include "plugins/simple/pmi1_wire.hpp"
 
-namespace upmi::compat {
+namespace upmi::compat::over_pmi1 {
 
-class Pmi1Requests {
- public:
-  Pmi1Requests(client::Session& session, plugins::simple::Pmi1Wire* wire)
-      : session_(session), wire_(wire) {}
+using client::Session;
 
-  // Sends one request, and returns a field of a successful reply.
-  std::string ask(const char* what, const std::string& request, std::string_view reply_command,
-                  std::string_view field = "cmd");
+// Sends one request, and returns a field of a successful reply.
+std::string ask(Session& session, const char* what, const std::string& request,
+                std::string_view reply_command, std::string_view field = "cmd");
 
-  int appnum();
-  int universe_size();
-  void publish(const char* service, const char* port);
-  void unpublish(const char* service);
-  std::string look_up(const char* service);
+int appnum(Session& session);
+int universe_size(Session& session);
+void publish(Session& session, const char* service, const char* port);
+void unpublish(Session& session, const char* service);
+std::string look_up(Session& session, const char* service);
 
-  // PMI-1 has no such thing, but Flux shows a put at once on its own node.
-  void put_node_attribute(std::string_view name, std::string_view value);
-  std::optional<std::string> node_attribute(std::string_view name, bool wait);
+// PMI-1 has no node attributes, but Flux shows a put at once on its own node.
+void put_node_attribute(Session& session, std::string_view name, std::string_view value);
+std::optional<std::string> node_attribute(Session& session, std::string_view name, bool wait);
 
- private:
-  plugins::simple::Pmi1Wire& wire_to(const char* what);
-
-  client::Session& session_;
-  plugins::simple::Pmi1Wire* wire_;
-};
-
-// The wire has no escapes, so these refuse what it cannot carry.
-std::string_view one_word(const char* text);
+// The wire has no escapes, so this refuses a text that it cannot carry.
 std::string_view one_line(const char* text);
 
-}  // namespace upmi::compat
+}  // namespace upmi::compat::over_pmi1

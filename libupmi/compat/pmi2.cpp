@@ -2,48 +2,35 @@
 #include "libupmi/compat/include/pmi2.h"
 
 #include <algorithm>
-#include <cstring>
+#include <atomic>
 
 #include "libupmi/client/abort.hpp"
 #include "libupmi/compat/pmi1_requests.hpp"
-#include "plugins/simple/either_wire.hpp"
 
 using namespace upmi;
 using namespace upmi::compat;
 using client::Session;
-using plugins::simple::either_wire_table;
-using plugins::simple::EitherWire;
-using plugins::simple::Pmi2Wire;
-using plugins::simple::Request;
+using plugins::simple::Method;
+using wire::pmi2::Frame;
 
-static_assert(Pmi2Wire::key_size == PMI2_MAX_KEYLEN && Pmi2Wire::value_size == PMI2_MAX_VALLEN);
+static_assert(Method::key_size == PMI2_MAX_KEYLEN && Method::value_size == PMI2_MAX_VALLEN);
 
 namespace {
 
 using Text = std::optional<std::string>;
 
-Pmi2Wire* wire_of(const Session& session) {
-  const auto* either = method_of<EitherWire>(session, either_wire_table);
-  return either != nullptr ? either->pmi2.get() : nullptr;
-}
+bool has_only_pmi1(const Session& session) { return simple_method(session, 1) != nullptr; }
 
-// Empty unless the server has only PMI-1.
-std::optional<Pmi1Requests> pmi1_of(Session& session) {
-  const auto* either = method_of<EitherWire>(session, either_wire_table);
-  if (either == nullptr || !either->pmi1) return std::nullopt;
-  return Pmi1Requests(session, either->pmi1.get());
-}
-
-Pmi2Wire& wire_for(const Session& session, const Request& request) {
-  if (Pmi2Wire* wire = wire_of(session)) return *wire;
-  throw unsupported(session, concat("serve ", request.command));
+Method& method_for(const Session& session, const Frame& request) {
+  if (Method* method = simple_method(session, 2)) return *method;
+  throw unsupported(session, concat("serve ", request.command()));
 }
 
 // Returns the first of `fields` that a successful reply has, or "".
-std::string ask(Session& session, const Request& request,
+std::string ask(Session& session, const Frame& request,
                 std::initializer_list<std::string_view> fields = {}) {
-  return session.converse(request.command, [&](upmi_deadline deadline) {
-    const wire::Fields& reply = wire_for(session, request).ask(request, deadline);
+  return session.converse(request.command(), [&](upmi_deadline deadline) {
+    const wire::Fields& reply = method_for(session, request).link().request(request, deadline);
     if (!plugins::simple::succeeded(reply)) throw Result{PMI2_ERR_OTHER};
     for (const std::string_view field : fields) {
       if (const auto text = reply.find(field)) return std::string(*text);
@@ -52,9 +39,9 @@ std::string ask(Session& session, const Request& request,
   });
 }
 
-Text look_up(Session& session, const Request& request) {
-  return session.converse(request.command, [&](upmi_deadline deadline) {
-    return Text(wire_for(session, request).look_up(request, deadline));
+Text look_up(Session& session, const Frame& request) {
+  return session.converse(request.command(), [&](upmi_deadline deadline) {
+    return Text(method_for(session, request).look_up(request, deadline));
   });
 }
 
@@ -74,20 +61,17 @@ std::string_view value_of(const char* value) {
 }
 
 Text job_attribute(Session& session, const char* name) {
-  if (wire_of(session) != nullptr) {
-    return look_up(session, Request("info-getjobattr").with("key", key_of(name)));
+  if (simple_method(session, 2) != nullptr) {
+    return look_up(session, Frame("info-getjobattr").add("key", key_of(name)));
   }
-  if (key_of(name) == "universeSize") {
-    auto pmi1 = pmi1_of(session);
-    return concat(pmi1 ? pmi1->universe_size() : session.job().size);
-  }
+  if (key_of(name) == "universeSize") return concat(over_pmi1::universe_size(session));
   return key_of(name) == "PMI_process_mapping" ? session.get_raw(name) : std::nullopt;
 }
 
 Text node_attribute(Session& session, const char* name, bool wait) {
-  if (auto pmi1 = pmi1_of(session)) return pmi1->node_attribute(key_of(name), wait);
-  Request request("info-getnodeattr");
-  return look_up(session, request.with("key", key_of(name)).with("wait", wait ? "TRUE" : "FALSE"));
+  if (has_only_pmi1(session)) return over_pmi1::node_attribute(session, key_of(name), wait);
+  Frame request("info-getnodeattr");
+  return look_up(session, request.add("key", key_of(name)).add("wait", wait ? "TRUE" : "FALSE"));
 }
 
 // A caller that does not ask whether it was found learns that from the result.
@@ -115,25 +99,25 @@ void give_numbers(const Text& text, int* array, int capacity, int* count, int* f
   }
 }
 
-Request name_request(const char* command, const char* service) {
-  return Request(command).with("name", text_of(service));
+Frame name_request(const char* command, const char* service) {
+  return Frame(command).add("name", text_of(service));
 }
 
-void add_pair(Request& request, const char* key_field, const char* value_field, int index,
+void add_pair(Frame& request, const char* key_field, const char* value_field, int index,
               const MPID_Info* pair) {
   require(pair);
-  request.with(concat(key_field, index), text_of(pair->key));
-  request.with(concat(value_field, index), text_of(pair->value));
+  request.add(concat(key_field, index), text_of(pair->key));
+  request.add(concat(value_field, index), text_of(pair->value));
 }
 
 }  // namespace
 
 int PMI2_Init(int* spawned, int* size, int* rank, int* appnum) {
-  return initialize(either_wire_table, [&](Session& session) {
-    const Pmi2Wire* wire = wire_of(session);
-    give(spawned, wire != nullptr && wire->was_spawned() ? 1 : 0);
-    auto pmi1 = appnum != nullptr ? pmi1_of(session) : std::nullopt;
-    give(appnum, wire != nullptr ? wire->appnum() : pmi1 ? pmi1->appnum() : -1);
+  return initialize(plugins::simple_table_for_libpmi2, [&](Session& session) {
+    const Method* method = simple_method(session, 2);
+    give(spawned, method != nullptr && method->was_spawned() ? 1 : 0);
+    give(appnum, method != nullptr ? method->appnum() : -1);
+    if (appnum != nullptr && has_only_pmi1(session)) *appnum = over_pmi1::appnum(session);
     give(size, session.job().size);
     give(rank, session.job().rank);
   });
@@ -144,7 +128,7 @@ int PMI2_Initialized() { return is_initialized() ? 1 : 0; }
 int PMI2_Finalize() { return finalize(); }
 
 int PMI2_Abort(int whole_job, const char message[]) {
-  if (whole_job != 0) abort_all(either_wire_table, whole_job, message);
+  if (whole_job != 0) abort_all(plugins::simple_table_for_libpmi2, whole_job, message);
   client::abort_job(nullptr, -1, 1, message);
 }
 
@@ -155,17 +139,11 @@ int PMI2_Job_GetId(char jobid[], int jobid_size) {
 }
 
 int PMI2_Job_GetRank(int* rank) {
-  return with_session([&](Session& session) {
-    require(rank);
-    *rank = session.job().rank;
-  });
+  return answer(rank, [](Session& session) { return session.job().rank; });
 }
 
 int PMI2_Info_GetSize(int* size) {
-  return with_session([&](Session& session) {
-    require(size);
-    *size = session.job().size;
-  });
+  return answer(size, [](Session& session) { return session.job().size; });
 }
 
 int PMI2_KVS_Put(const char key[], const char value[]) {
@@ -184,9 +162,9 @@ int PMI2_KVS_Get(const char* jobid, int source, const char key[], char value[], 
     if (jobid == nullptr || *jobid == '\0' || jobid == session.job().name) {
       found = session.get_raw(key_of(key));
     } else {
-      Request get("kvs-get");
+      Frame get("kvs-get");
       found =
-          look_up(session, get.with("jobid", jobid).with("srcid", source).with("key", key_of(key)));
+          look_up(session, get.add("jobid", jobid).add("srcid", source).add("key", key_of(key)));
     }
     if (!found) throw Result{PMI2_ERR_OTHER};
     const bool fits = copy_out(*found, value, capacity);
@@ -230,10 +208,10 @@ int PMI2_Info_GetJobAttrIntArray(const char name[], int array[], int capacity, i
 
 int PMI2_Info_PutNodeAttr(const char name[], const char value[]) {
   return with_session([&](Session& session) {
-    if (auto pmi1 = pmi1_of(session))
-      return pmi1->put_node_attribute(key_of(name), value_of(value));
-    ask(session,
-        Request("info-putnodeattr").with("key", key_of(name)).with("value", value_of(value)));
+    if (has_only_pmi1(session)) {
+      return over_pmi1::put_node_attribute(session, key_of(name), value_of(value));
+    }
+    ask(session, Frame("info-putnodeattr").add("key", key_of(name)).add("value", value_of(value)));
   });
 }
 
@@ -252,20 +230,20 @@ int PMI2_Info_GetNodeAttrIntArray(const char name[], int array[], int capacity, 
 
 int PMI2_Nameserv_publish(const char service[], const MPID_Info* /*info*/, const char port[]) {
   return with_session([&](Session& session) {
-    if (auto pmi1 = pmi1_of(session)) return pmi1->publish(service, port);
+    if (has_only_pmi1(session)) return over_pmi1::publish(session, service, port);
     ask(session,
-        name_request("name-publish", service).with("port", text_of(port)).with("infokeycount", 0));
+        name_request("name-publish", service).add("port", text_of(port)).add("infokeycount", 0));
   });
 }
 
 int PMI2_Nameserv_lookup(const char service[], const MPID_Info* /*info*/, char port[],
                          int capacity) {
   return with_session([&](Session& session) {
-    auto pmi1 = pmi1_of(session);
     const std::string found =
-        pmi1 ? pmi1->look_up(service)
-             : ask(session, name_request("name-lookup", service).with("infokeycount", 0),
-                   {"value", "port"});
+        has_only_pmi1(session)
+            ? over_pmi1::look_up(session, service)
+            : ask(session, name_request("name-lookup", service).add("infokeycount", 0),
+                  {"value", "port"});
     if (found.empty()) throw Result{PMI2_ERR_OTHER};
     if (!copy_out(found, port, capacity)) throw Result{PMI2_ERR_INVALID_LENGTH};
   });
@@ -273,8 +251,8 @@ int PMI2_Nameserv_lookup(const char service[], const MPID_Info* /*info*/, char p
 
 int PMI2_Nameserv_unpublish(const char service[], const MPID_Info* /*info*/) {
   return with_session([&](Session& session) {
-    if (auto pmi1 = pmi1_of(session)) return pmi1->unpublish(service);
-    ask(session, name_request("name-unpublish", service).with("infokeycount", 0));
+    if (has_only_pmi1(session)) return over_pmi1::unpublish(session, service);
+    ask(session, name_request("name-unpublish", service).add("infokeycount", 0));
   });
 }
 
@@ -285,17 +263,17 @@ int PMI2_Job_Spawn(int count, const char* commands[], int argcs[], const char** 
   const int result = with_session([&](Session& session) {
     require(commands, maxprocs);
     if (count < 1) throw Result{PMI2_ERR_INVALID_ARG};
-    Request spawn("spawn");
-    spawn.with("ncmds", count).with("preputcount", preput_size);
+    Frame spawn("spawn");
+    spawn.add("ncmds", count).add("preputcount", preput_size);
     if (preput_size > 0) require(preputs);
     for (int i = 0; i < preput_size; ++i) add_pair(spawn, "ppkey", "ppval", i, preputs[i]);
     for (int command = 0; command < count; ++command) {
       const int argc = argcs != nullptr && argvs != nullptr ? argcs[command] : 0;
-      spawn.with("subcmd", text_of(commands[command])).with("maxprocs", maxprocs[command]);
-      spawn.with("argc", argc);
-      for (int i = 0; i < argc; ++i) spawn.with(concat("argv", i), text_of(argvs[command][i]));
+      spawn.add("subcmd", text_of(commands[command])).add("maxprocs", maxprocs[command]);
+      spawn.add("argc", argc);
+      for (int i = 0; i < argc; ++i) spawn.add(concat("argv", i), text_of(argvs[command][i]));
       const int info_size = info_sizes != nullptr && infos != nullptr ? info_sizes[command] : 0;
-      spawn.with("infokeycount", info_size);
+      spawn.add("infokeycount", info_size);
       for (int i = 0; i < info_size; ++i) {
         add_pair(spawn, "infokey", "infoval", i, infos[command] + i);
       }

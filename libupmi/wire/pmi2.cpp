@@ -45,6 +45,12 @@ Frame& Frame::add(std::string_view name, std::string_view value) {
   return *this;
 }
 
+std::string_view Frame::command() const {
+  std::string_view rest = body_;
+  take_until(rest, '=');
+  return take_until(rest, ';');
+}
+
 std::string Frame::bytes() const {
   std::string out = concat(body_.size());
   out.resize(header_size, ' ');

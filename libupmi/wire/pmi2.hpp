@@ -26,6 +26,7 @@ class Frame {
   Frame& add(std::string_view name, std::string_view value);
   Frame& add(std::string_view name, long long value) { return add(name, concat(value)); }
 
+  std::string_view command() const;
   std::string bytes() const;
 
  private:

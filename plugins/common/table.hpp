@@ -14,12 +14,8 @@ namespace upmi::plugins {
 inline std::string_view view(upmi_text text) { return {text.data, text.size}; }
 inline upmi_text as_text(std::string_view text) { return {text.data(), text.size()}; }
 
-template <class... Pieces>
-void trace(const upmi_host& host, const Pieces&... pieces) {
-  if (host.trace != nullptr) host.trace(host.trace_context, concat(pieces...).c_str());
-}
-
-template <class Method>
+// `options` are further arguments for the constructor.
+template <class Method, auto... options>
 constexpr upmi_plugin table_for() {
   upmi_plugin table{.version = UPMI_PLUGIN_VERSION, .size = sizeof(upmi_plugin)};
   if constexpr (requires { &Method::probe; }) {
@@ -29,7 +25,7 @@ constexpr upmi_plugin table_for() {
   }
   table.open = [](const upmi_host* host, upmi_deadline deadline, void** state, upmi_job* job,
                   upmi_error* error) {
-    return guarded(error, [&] { *state = new Method(*host, deadline, *job); });
+    return guarded(error, [&] { *state = new Method(*host, deadline, *job, options...); });
   };
   table.exchange = [](void* state, const upmi_entry* entries, size_t count, upmi_deadline deadline,
                       upmi_error* error) {

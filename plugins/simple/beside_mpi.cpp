@@ -35,7 +35,8 @@ bool has_mpi_transport(int pid) {
   });
 }
 
-// No launcher tells whether a rank has joined, so look for an ancestor in which MPI is running.
+// Throws in a worker or subprocess of an MPI rank. No launcher tells whether a rank has joined, so
+// look for an ancestor in which MPI is running.
 // Loading MPI is not enough: LD_PRELOAD may have put it into every wrapper.
 void require_no_mpi_ancestor(const MpiLibrary& mpi) {
   const bool is_forked = is_forked_copy();

@@ -4,10 +4,11 @@
 
 namespace upmi::plugins::simple {
 
-// Throws UPMI_ENOMETHOD, with the cure.
+// Throws UPMI_ENOMETHOD, with the cure, if MPI_Finalize has closed PMI_FD.
 void require_not_closed_by_mpi();
 
-// Checks the other cases too. Throws UPMI_ESTATE in a worker of an MPI rank.
+// The same, and also if MPI is connected to PMI_PORT. Throws UPMI_ESTATE in a worker of an MPI
+// rank.
 void require_room_beside_mpi();
 
 }  // namespace upmi::plugins::simple

@@ -7,12 +7,14 @@
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "libupmi/base/sockets.hpp"
 
 namespace upmi::plugins::simple {
 
+// Owns the bytes that were received and not yet consumed. One thread at a time may read.
 class Channel {
  public:
   // Borrows the socket, and leaves its blocking mode alone. Nothing is sent once the descriptor
@@ -36,7 +38,7 @@ class Channel {
   // Whether the launcher has read all that was sent.
   bool is_drained() const;
 
-  // Those that came with the bytes read so far.
+  // The descriptors that came with the bytes read so far.
   std::vector<Descriptor> take_descriptors() { return std::exchange(descriptors_, {}); }
 
  private:

@@ -21,13 +21,13 @@
 namespace upmi::plugins::simple {
 namespace {
 
-// What this process has of its launcher.
+// The connections of this process. A forked child inherits a copy, which `process` gives away.
 struct Claims {
   std::mutex mutex;
   pid_t process = 0;
   ino_t launcher = 0;  // The identity of the connector or of PMI_FD; 0 for PMI_PORT.
   std::shared_ptr<Connection> shared;
-  std::vector<std::shared_ptr<Connection>> left_open;  // Private ones.
+  std::vector<std::shared_ptr<Connection>> left_open;  // Private, and their clients are gone.
 };
 
 // Never destroyed: clients may be in use until the very end.
@@ -58,14 +58,14 @@ Descriptor connect_through(int connector, upmi_deadline deadline) {
   const std::string_view address = environment_variable(wire::connector::variable).value_or("");
   while (send_some(connector, address, attached) < 0) {
     if (errno == ETOOMANYREFS) {
-      // Too many are in flight until the launcher has taken some, and no event tells of that.
+      // Too many descriptors are in flight. No event tells when the launcher has taken some.
       if (deadline_after({}) > deadline) throw_timed_out();
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     } else if (errno == EAGAIN) {
       await_ready(connector, POLLOUT, deadline);
     } else {
       const int error = errno;
-      inherited_socket();  // If a wrapper has closed that, it is why the job is ending.
+      inherited_socket();  // Throws the real cause, if a wrapper has closed PMI_FD.
       throw Failure(UPMI_ELAUNCHER, "the launcher takes no connection: ", error_text(error));
     }
   }
@@ -80,7 +80,7 @@ std::shared_ptr<Connection> claim_private(int connector, upmi_deadline deadline)
 
   auto& left_open = claims().left_open;
   const auto reusable = std::ranges::find_if(left_open, [](const auto& each) {
-    return each->condition == Connection::Condition::open && each->is_intact();
+    return each->state == Connection::State::open && each->is_intact();
   });
   if (reusable != left_open.end()) {
     auto connection = std::move(*reusable);
@@ -104,11 +104,13 @@ std::shared_ptr<Connection> claim_shared(std::optional<int> inherited, upmi_dead
     return std::make_shared<Connection>(-1, connect_to(port, deadline));
   }
   auto connection = std::make_shared<Connection>(*inherited, Descriptor());
-  connection->is_relayed = is_relay_of_this_process(*inherited);
-  connection->is_slurms = !connection->is_relayed && pmi_server_is_slurms();
   claim_rank(concat("socket ", connection->identity));
-  // A child, which gets no PMI_FD, would turn to Slurm's libpmi.
-  if (connection->is_slurms) claim_slurm_task();
+  if (is_relay_of_this_process(*inherited)) {
+    connection->server = Server::relay;
+  } else if (pmi_server_is_slurms()) {
+    connection->server = Server::slurm;
+    claim_slurm_task();  // A child, which gets no PMI_FD, would turn to Slurm's libpmi.
+  }
   keep_from_children(*inherited);
   return connection;
 }
@@ -130,9 +132,21 @@ Connection::~Connection() {
 
 bool Connection::is_intact() const { return socket_identity(socket) == identity; }
 
-// A socket's owner is whom it would send SIGIO to, which nobody asks of this one.
+void Connection::require_usable() const {
+  if (state == State::spent) {
+    throw Failure(UPMI_ESTATE,
+                  "this process has used its PMI connection before, and this launcher allows "
+                  "only one init; keep the first client, or launch with upmi start");
+  }
+  if (state == State::broken) {
+    throw Failure(UPMI_ESTATE, "an earlier client left the PMI connection in mid-request");
+  }
+}
+
+// The mark is the socket's owner for SIGIO, which is otherwise unused: nobody sets O_ASYNC.
 void Connection::set_mark(bool in_use) const {
-  if (!is_private && !is_relayed && is_intact()) fcntl(socket, F_SETOWN, in_use ? getpid() : 0);
+  if (is_private || server == Server::relay || !is_intact()) return;
+  fcntl(socket, F_SETOWN, in_use ? getpid() : 0);
 }
 
 bool Connection::is_marked() const { return !is_private && fcntl(socket, F_GETOWN) == getpid(); }
@@ -166,7 +180,7 @@ std::shared_ptr<Connection> claim_connection(upmi_deadline deadline) {
 }
 
 void give_back(std::shared_ptr<Connection> connection) noexcept {
-  if (!connection->is_private || connection->condition == Connection::Condition::fresh) return;
+  if (!connection->is_private || connection->state == Connection::State::fresh) return;
   // Another thread may have held the lock when this process was forked.
   if (claims().process != getpid()) return;
   const std::lock_guard lock(claims().mutex);

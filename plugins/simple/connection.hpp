@@ -1,7 +1,8 @@
-// A connection to the launcher, and which one a new client gets.
+// A connection to the launcher, and which connection a new client gets.
 //
-// upmi's launcher gives each client a connection of its own. Any other has one for the whole rank,
-// which the clients of a process share by taking turns, with each other and with MPI (relay.hpp).
+// upmi's launcher gives each client a private connection, through its connector. Any other launcher
+// has one connection for the whole rank, which the clients of a process share with each other and
+// with MPI (relay.hpp).
 #pragma once
 
 #include <sys/types.h>
@@ -11,20 +12,31 @@
 #include <memory>
 #include <mutex>
 
+#include "libupmi/base/failure.hpp"
 #include "libupmi/base/system.hpp"
 
 namespace upmi::plugins::simple {
 
 class Relay;
 
-// A connection outlives its clients, unless it is theirs alone and they have finalized. Launchers
-// take its end for the rank's, and would kill the process before it could say what went wrong.
+// What is at the other end of a connection.
+enum class Server {
+  other,  // Hydra, Flux, or not yet known.
+  upmi,  // Known from its reply to the first init. Only this server takes an init after a finalize.
+  slurm,
+  relay,  // The relay of another copy of libupmi in this process.
+};
+
+// The socket, and the state of its PMI session. Links and the relay share it, from any thread.
+//
+// Only a private connection whose session has ended is ever closed. A launcher takes any other
+// close for the rank's end, and would kill the process before it could say what went wrong.
 struct Connection {
-  enum class Condition {
-    fresh,   // ready for an init
-    open,    // in a session
-    spent,   // the launcher takes no further init
-    broken,  // a reply may still be on its way
+  enum class State {
+    fresh,   // Ready for an init.
+    open,    // In a session.
+    spent,   // The launcher takes no further init.
+    broken,  // A reply may still be on its way.
   };
 
   Connection(int inherited, Descriptor opened);
@@ -35,27 +47,31 @@ struct Connection {
   // False once other code in this process has closed the descriptor, and perhaps used its number.
   bool is_intact() const;
 
-  // Other copies of libupmi in this process can see this, and nothing else that is here.
+  // Throws UPMI_ESTATE if the connection is spent or broken. Needs the turn.
+  void require_usable() const;
+
+  // The mark is kept in the kernel, so it shows other copies of libupmi that the socket is in use.
   void set_mark(bool in_use) const;
   bool is_marked() const;
 
-  Descriptor owned;
+  Descriptor owned;         // Empty while the socket is PMI_FD itself.
   std::atomic<int> socket;  // A relay moves it to another descriptor.
   const ino_t identity;
-  bool is_private = false;  // It came through the connector.
-  bool is_slurms = false;
-  bool is_relayed = false;   // It leads to the relay of another copy of libupmi.
-  bool takes_inits = false;  // After a finalize, as upmi's server does.
+
+  // These are settled once the first client has joined.
+  bool is_private = false;
+  Server server = Server::other;
   int rank = -1;
   int size = -1;
 
-  std::atomic<int> clients = 0;  // That have neither finalized nor been destroyed.
-
-  std::timed_mutex turn;  // For the rest, and for each request with its reply.
-  Condition condition = Condition::fresh;
-  int version = 0;  // Of the wire, in a session.
+  std::atomic<int> clients = 0;  // Those that have neither finalized nor been destroyed.
   std::atomic<Relay*> relay = nullptr;
-  int past_clients = 0;  // That have joined its session.
+
+  // Held from a request until its reply. It also guards the members below.
+  std::timed_mutex turn;
+  State state = State::fresh;
+  int version = 0;       // Of PMI: 1 or 2.
+  int past_clients = 0;  // All that have joined this session.
 };
 
 // Whether PMI_FD leads to upmi's launcher, and its connector is at hand.
@@ -64,9 +80,17 @@ bool has_connector();
 // Whether a relay has taken the place of the launcher's socket. PMI_FD then says nothing more.
 bool has_relay();
 
+// Hydra's replies do not name it. Its variable is also set if Hydra has run another launcher.
+inline bool is_under_hydra() { return environment_variable("MPI_LOCALNRANKS").has_value(); }
+
+inline Failure serves_only(int version) {
+  return Failure(UPMI_ELAUNCHER, "the launcher serves only PMI-", version, " to this rank");
+}
+
 // Throws UPMI_ESTATE in a forked child, and if another process has joined as this rank.
 std::shared_ptr<Connection> claim_connection(upmi_deadline deadline);
-// For a client that is destroyed. The next claim finds a session that it has left open.
+
+// Ends a claim. A private connection that is still in a session is kept for the next claim.
 void give_back(std::shared_ptr<Connection> connection) noexcept;
 
 }  // namespace upmi::plugins::simple

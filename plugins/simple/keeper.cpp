@@ -17,9 +17,15 @@
 namespace upmi::plugins::simple {
 namespace {
 
-// A shell, because a static libupmi has no helper to run, and a fork would keep a copy of the
-// rank's memory. Descriptor 1 is the launcher's socket, 3 the control socket, and 4 has MPI's
-// requests. It waits for the reply to a finalize, since Hydra fails if it cannot write one.
+// The keeper is a shell, because a static libupmi has no helper program to run, and a fork would
+// keep a copy of the rank's memory. The braces run in the background, so that it is no child.
+//
+//   $1            the finalize to send, or nothing
+//   descriptor 1  the launcher's socket
+//   descriptor 3  the control socket: a line dismisses the keeper, and its end is the rank's end
+//   descriptor 4  MPI's unread requests; six characters before "cmd=" are a PMI-2 header
+//
+// The keeper reads the reply to a finalize, since Hydra fails if it cannot write that reply.
 constexpr const char* keeper_script = R"(
 trap '' HUP INT QUIT TERM USR1 USR2 ALRM XCPU PIPE
 cd /

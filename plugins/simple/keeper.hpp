@@ -10,16 +10,19 @@
 
 namespace upmi::plugins::simple {
 
+// Owns the control socket, whose end tells the shell that the rank has ended. Only the Finalizer
+// makes and destroys a keeper, under the connection's turn.
 class Keeper {
  public:
-  // Sends `finalize`. If that is empty, it passes on an abort that MPI has left in `requests`,
-  // which must not block. Throws if /bin/sh cannot be started, or if the keeper would become this
-  // process's child or be killed with it.
+  // When the rank ends, the shell sends `finalize` to `launcher`. If `finalize` is empty, it
+  // instead passes on an abort that MPI has left in the non-blocking socket `requests`. Throws if
+  // /bin/sh cannot be started, or if the keeper would become this process's child or be killed with
+  // it.
   Keeper(int launcher, int requests, const std::string& finalize);
   Keeper(const Keeper&) = delete;
   Keeper& operator=(const Keeper&) = delete;
 
-  // The keeper sends nothing, and has let go of the launcher's socket when this returns.
+  // Dismisses the shell, which sends nothing. Waits until it has closed the launcher's socket.
   ~Keeper();
 
  private:

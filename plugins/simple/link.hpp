@@ -1,111 +1,83 @@
-// A conversation with a PMI server, as far as both wire versions share it: the init line, the
-// lock-step of requests, and what upmi's own server adds (libupmi/wire/fast.hpp).
+// A client's membership of a PMI session, which lasts from an init to a finalize.
 #pragma once
 
 #include <upmi/plugin.h>
 
+#include <memory>
 #include <optional>
-#include <span>
 #include <string>
-#include <vector>
+#include <string_view>
 
-#include "libupmi/base/failure.hpp"
-#include "libupmi/wire/fields.hpp"
-#include "plugins/simple/channel.hpp"
 #include "plugins/simple/connection.hpp"
+#include "plugins/simple/requester.hpp"
 
 namespace upmi::plugins::simple {
 
-// What upmi's server says in its init reply.
+// Whom a link serves. A drop-in may itself be serving an MPI library, so only a runtime makes room
+// for MPI, and only a runtime tells upmi's server that the rank goes on after its finalize.
+enum class Role {
+  runtime,  // A client of libupmi's own interface.
+  libpmi,   // The drop-in that needs PMI-1.
+  libpmi2,  // The drop-in that prefers PMI-2.
+};
+
+// What upmi's server adds to its reply to an init (libupmi/wire/fast.hpp).
 struct Offer {
   std::string kvsname;
   int appnum = 0;
-  int universe_size = 0;
+  bool has_fast_path = false;  // False also if UPMI_FAST_PATH declines it.
 };
 
-// A drop-in may well be serving an MPI library, so it neither makes room for one, nor says that the
-// rank goes on after its finalize.
-enum class Role { runtime, drop_in };
-
-// The connection is then ready for a link of the other wire version.
-struct VersionRefused : Failure {
-  explicit VersionRefused(int served)
-      : Failure(UPMI_ELAUNCHER, "the launcher serves only PMI-", served, " to this rank") {}
-};
-
+// Holds a claim on a connection. The first link on a connection sends the init, later links join
+// that session, and the last to finalize ends it. Destroying a link sends nothing.
+//
+// One Method owns the link, and calls it from one thread at a time. Each call takes the
+// connection's turn, so the links of one connection may be used by different threads.
 class Link {
  public:
-  static void probe(const upmi_host& host);
-
-  // Claims a connection, and opens or joins its session in wire version 1 or 2.
-  Link(const upmi_host& host, int version, Role role, upmi_deadline deadline);
+  Link(const upmi_host& host, Role role, upmi_deadline deadline);
   Link(const Link&) = delete;
   Link& operator=(const Link&) = delete;
   ~Link();
 
+  // These never change, so any thread may call them.
   int rank() const { return connection_->rank; }
   int size() const { return connection_->size; }
-  // How many clients of this process have joined the session before. They share its keys.
-  int predecessors() const { return predecessors_; }
+  Server server() const { return connection_->server; }
+  int version() const { return version_; }
+  int predecessors() const { return predecessors_; }  // Links that joined the session earlier.
   const std::optional<Offer>& offer() const { return offer_; }
 
-  // The fields hold until the next request. Their `rc` is the caller's to judge.
+  // As Requester::ask.
   const wire::Fields& request(std::string_view line, std::string_view reply_command,
                               upmi_deadline deadline);
-  const wire::Fields& request_frame(std::string_view command, std::string_view frame,
-                                    upmi_deadline deadline);
+  const wire::Fields& request(const wire::pmi2::Frame& frame, upmi_deadline deadline);
 
-  // For an abort, which has no reply and may come from any thread.
-  void send_abort(std::string_view request);
-  void abort_with_code(int code, std::string_view message);
+  // For what needs no turn: an abort, and the descriptors that came with a reply.
+  Requester& requester() { return requester_; }
 
-  // Ends the session, unless something else in this process needs it, or may do so later.
+  // Leaves the session. Ends it too, unless another client or MPI may still need it.
   void finalize(upmi_deadline deadline);
 
-  bool is_fast() const { return fast_; }
-  void fast_exchange(std::span<const upmi_entry> entries, upmi_deadline deadline);
-
-  // True from the first fast exchange on. Then `find` answers every get.
-  bool holds_store() const { return holds_store_; }
-  std::optional<std::string_view> find(std::string_view key) const;
-
  private:
-  void trace_request(std::string_view request) const;
-  void send(std::string_view request, upmi_deadline deadline);
   void join(upmi_deadline deadline);
-  void learn_place(upmi_deadline deadline);
-  void greet(upmi_deadline deadline);
-  bool ask_more_if_unanswered(upmi_deadline deadline);
-  void end_session(bool of_runtime, upmi_deadline deadline);
-  // These two need the connection's turn.
-  const wire::Fields& converse(std::string_view line, std::string_view reply_command,
-                               upmi_deadline deadline);
-  const wire::Fields& converse_frame(std::string_view command, std::string_view frame,
-                                     upmi_deadline deadline);
-  const wire::Fields& read_reply(std::string_view command, upmi_deadline deadline);
 
-  const upmi_host& host_;
-  const int version_;
+  // These need the connection's turn.
+  bool shares_with_mpi() const { return role_ == Role::runtime && !connection_->is_private; }
+  void require_not_held() const;
+  void learn_rank_and_size(upmi_deadline deadline);
+  void open_session(int version, upmi_deadline deadline);
+  void init(int version, upmi_deadline deadline);
+  bool prod_if_unanswered(upmi_deadline deadline);
+  void end_session(bool rank_goes_on, upmi_deadline deadline);
+
   const Role role_;
   std::shared_ptr<Connection> connection_;
-  Channel channel_;
-  bool is_client_ = false;  // It counts among the connection's.
+  Requester requester_;
+  bool is_member_ = false;  // Whether Connection::clients counts this link.
+  int version_ = 0;
   int predecessors_ = 0;
-  wire::Fields reply_;
-  std::string frame_;
   std::optional<Offer> offer_;
-  bool fast_ = false;
-  bool holds_store_ = false;
-  std::vector<Mapping> segments_;
 };
-
-bool succeeded(const wire::Fields& reply);
-
-// Passes a reply through, or throws with the launcher's reason for refusing `what`.
-const wire::Fields& accepted(const wire::Fields& reply, std::string_view what);
-
-// Throws if the field is missing.
-int number_in(const wire::Fields& reply, std::string_view name);
-std::string_view text_in(const wire::Fields& reply, std::string_view name);
 
 }  // namespace upmi::plugins::simple

@@ -11,12 +11,12 @@
 
 #include "libupmi/base/failure.hpp"
 #include "libupmi/base/launch.hpp"
+#include "libupmi/base/sockets.hpp"
 #include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/pmi1.hpp"
 #include "libupmi/wire/pmi2.hpp"
-#include "plugins/common/mpi_library.hpp"
 #include "plugins/common/rank_claim.hpp"
-#include "plugins/simple/link.hpp"
+#include "plugins/simple/requester.hpp"
 
 namespace upmi::plugins::simple {
 namespace {
@@ -52,11 +52,6 @@ std::string_view command_of(std::string_view message) {
   return message.substr(0, message.find_first_of(" ;\n"));
 }
 
-std::string slurms_abort(int version) {
-  if (version == 1) return wire::pmi1::line("abort", "exitcode", 1);
-  return wire::pmi2::Frame("abort").add("isworld", "TRUE").add("msg", "abort").bytes();
-}
-
 void complain(std::string_view text) { write_all(STDERR_FILENO, concat("upmi: ", text, '\n')); }
 
 // A static libupmi may be part of a module that the program unloads, but the relay's thread and
@@ -72,7 +67,7 @@ void offer_as_pmi_fd(Connection& connection, Descriptor socket) {
   // The mark tells other copies of libupmi in this process that the socket is a relay's.
   fcntl(socket.get(), F_SETOWN, getpid());
   if (connection.owned) {
-    // PMI_FD wins over PMI_PORT, where a second connection would replace the first.
+    // The launcher gave PMI_PORT, where MPI's connection would replace ours. MPI prefers PMI_FD.
     setenv("PMI_RANK", concat(connection.rank).c_str(), 1);
     setenv("PMI_SIZE", concat(connection.size).c_str(), 1);
     setenv("PMI_FD", concat(socket.release()).c_str(), 1);
@@ -90,8 +85,8 @@ void Relay::install(const std::shared_ptr<Connection>& connection, bool mpi_is_i
   stay_loaded();
   auto [ours, theirs] = socket_pair();
   check(fcntl(ours.get(), F_SETFL, O_NONBLOCK), "prepare the relay's socket");
-  auto* const relay = new Relay(connection, hold_in_this_process(std::move(ours)),
-                                mpi_is_initialised ? Mpi::in_session : Mpi::unseen);
+  const auto mpi = mpi_is_initialised ? Finalizer::Mpi::in_session : Finalizer::Mpi::not_started;
+  auto* const relay = new Relay(connection, hold_in_this_process(std::move(ours)), mpi);
   run_detached([relay] { relay->run(); });
   const auto at_exit = [](int status, void* self) {
     guarded(nullptr, [&] { static_cast<Relay*>(self)->note_exit(status); });
@@ -101,67 +96,16 @@ void Relay::install(const std::shared_ptr<Connection>& connection, bool mpi_is_i
   connection->relay = relay;
 }
 
-Relay::Relay(std::shared_ptr<Connection> connection, int mpi_socket, Mpi mpi)
+Relay::Relay(std::shared_ptr<Connection> connection, int mpi_socket, Finalizer::Mpi mpi)
     : connection_(std::move(connection)),
       process_(getpid()),
       version_(connection_->version),
       mpi_socket_(mpi_socket),
       mpi_identity_(socket_identity(mpi_socket)),
+      finalizer_(*connection_, mpi_socket, mpi),
       to_mpi_(mpi_socket_, mpi_identity_),
       to_launcher_(connection_->socket, connection_->identity),
-      mpi_(mpi),
-      turn_(connection_->turn, std::defer_lock) {
-  // Slurm needs no finalize, but lets the other ranks wait for one that crashes. So MPI's abort
-  // must arrive even if MPI crashes right after writing it, as MPICH 5 does on a fatal error.
-  if (connection_->is_slurms) start_keeper("");
-}
-
-// Without a keeper, only exit(3) is covered.
-void Relay::start_keeper(const std::string& finalize) {
-  guarded(nullptr, [&] { keeper_.emplace(connection_->socket, mpi_socket_, finalize); });
-}
-
-void Relay::set_clients_finalized(bool are_finalized) {
-  clients_are_finalized_ = are_finalized;
-  settle_finalize();
-}
-
-std::string Relay::finalize_request() const {
-  return version_ == 2 ? wire::pmi2::Frame("finalize").bytes() : wire::pmi1::line("finalize");
-}
-
-// Without a keeper, an _exit(2) would lose the finalize, and Hydra would end the other ranks. Only
-// an MPI library that is loaded and has yet to start is worth that risk.
-bool Relay::may_put_off_finalize() const {
-  if (exit_status_) return false;
-  return connection_->is_slurms || keeper_ ||
-         (mpi_ == Mpi::unseen && MpiLibrary::find().is_present);
-}
-
-void Relay::settle_finalize() {
-  // A program that succeeds may leave the finalize to MPI, as it can without the relay.
-  const bool is_owed = connection_->condition == Connection::Condition::open &&
-                       mpi_ != Mpi::in_session &&
-                       (clients_are_finalized_ || (mpi_ == Mpi::finalized && exit_status_ == 0));
-  if (!connection_->is_slurms) {
-    // At any other time a keeper would do harm: Hydra learns that a rank has failed from the end
-    // of its connection, and Hydra 5 ignores that once it has seen the exit.
-    if (!is_owed || exit_status_) {
-      keeper_.reset();
-    } else if (!keeper_) {
-      start_keeper(finalize_request());
-    }
-  }
-  if (!is_owed || may_put_off_finalize()) return;
-  // Sent from here, it arrives before the next program of a script can begin.
-  connection_->condition = Connection::Condition::spent;
-  guarded(nullptr, [&] {
-    const upmi_deadline deadline = deadline_after(std::chrono::seconds(10));
-    Channel channel(connection_->socket, connection_->identity);
-    channel.send(finalize_request(), deadline);
-    channel.read_some(deadline);
-  });
-}
+      turn_(connection_->turn, std::defer_lock) {}
 
 bool Relay::has_unread_requests() const {
   int unread = 0;
@@ -169,7 +113,7 @@ bool Relay::has_unread_requests() const {
          ioctl(mpi_socket_, FIONREAD, &unread) == 0 && unread > 0;
 }
 
-// Other exit handlers may still finalize a client or MPI after this one, as MPICH 5's does.
+// A later exit handler may still finalize a client or MPI, as MPICH 5's does.
 void Relay::note_exit(int status) {
   if (getpid() != process_) return;
   // MPI may have written an abort, which the thread has yet to pass on.
@@ -178,9 +122,7 @@ void Relay::note_exit(int status) {
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
   }
   const std::unique_lock turn(connection_->turn, std::try_to_lock);
-  if (!turn) return;
-  exit_status_ = status;
-  settle_finalize();
+  if (turn) finalizer_.set_exit_status(status);
 }
 
 void Relay::run() noexcept {
@@ -191,7 +133,7 @@ void Relay::run() noexcept {
     guarded(nullptr, [&] { complain(concat("MPI cannot reach the launcher: ", error.text)); });
   }
   if (turn_) {
-    if (owed_replies_ > 0) connection_->condition = Connection::Condition::broken;
+    if (owed_replies_ > 0) connection_->state = Connection::State::broken;
     turn_.unlock();
   }
   if (socket_identity(mpi_socket_) == mpi_identity_) shutdown(mpi_socket_, SHUT_RDWR);
@@ -228,41 +170,41 @@ bool Relay::take_requests() {
 
 void Relay::handle(std::string_view request) {
   const std::string_view command = command_of(request);
-  // Slurm would not answer the other version, which MPI goes on with after a refused init.
-  const bool is_unreadable = connection_->is_slurms && is_frame(request) != (version_ == 2);
+  // After a refused init MPI goes on in its own version of PMI, which Slurm cannot read.
+  const bool is_unreadable =
+      connection_->server == Server::slurm && is_frame(request) != (version_ == 2);
   if (mpi_has_aborted_) return;  // MVAPICH's message goes on for more lines.
   // An abort has no reply, and waits for no client.
   if (command == "abort") {
     mpi_has_aborted_ = true;
-    return to_launcher_.send(is_unreadable ? slurms_abort(version_) : request, UPMI_NO_DEADLINE);
+    return to_launcher_.send(is_unreadable ? bare_abort_request(version_) : request,
+                             UPMI_NO_DEADLINE);
   }
 
   if (!turn_) turn_.lock();
-  if (const auto reply = answer(request)) {
+  if (const auto reply = local_reply(request)) {
     if (owed_replies_ == 0) turn_.unlock();
     return to_mpi_.send(*reply, UPMI_NO_DEADLINE);
   }
-  if (connection_->condition != Connection::Condition::open) {
+  if (connection_->state != Connection::State::open) {
     throw Failure(UPMI_ESTATE,
                   "a client of libupmi has ended the rank's only connection, or has left it in "
                   "mid-request; call MPI_Init before the last client's finalize");
   }
-  if (is_unreadable) throw VersionRefused(version_);
-  mpi_ = Mpi::in_session;
-  settle_finalize();
+  if (is_unreadable) throw serves_only(version_);
+  finalizer_.set_mpi(Finalizer::Mpi::in_session);
   to_launcher_.send(request, UPMI_NO_DEADLINE);
   // All blocks of a spawn share one reply.
   if (!command.empty() || owed_replies_ == 0) ++owed_replies_;
 }
 
-// The reply to a request that must not reach the launcher.
-std::optional<std::string> Relay::answer(std::string_view request) {
+// Answers a request that must not reach the launcher. Returns nullopt for any other request.
+std::optional<std::string> Relay::local_reply(std::string_view request) {
   using wire::pmi1::line;
   const std::string_view command = command_of(request);
   wire::Fields fields;
   if (command == "finalize") {
-    mpi_ = Mpi::finalized;
-    settle_finalize();
+    finalizer_.set_mpi(Finalizer::Mpi::finalized);
     if (!is_frame(request)) return line("finalize_ack", "rc", 0);
     std::string body(request.substr(wire::pmi2::header_size));
     wire::pmi2::parse_body(body, fields);
@@ -270,7 +212,7 @@ std::optional<std::string> Relay::answer(std::string_view request) {
     if (const auto thread = fields.find("thrid")) reply.add("thrid", *thread);
     return reply.add("rc", 0).bytes();
   }
-  if (command != "init" || !connection_->is_slurms) return std::nullopt;
+  if (command != "init" || connection_->server != Server::slurm) return std::nullopt;
   wire::pmi1::parse_line(trim(request), fields);
   const int wanted = fields.number("pmi_version").value_or(0);
   if (wanted != version_) {
@@ -287,7 +229,7 @@ void Relay::pass_replies() {
   require_same_socket(connection_->socket, connection_->identity);
   replies_ += to_launcher_.read_some(UPMI_NO_DEADLINE);
   while (const auto reply = take_message(replies_)) {
-    // The turn is free before MPI can go on, and exit.
+    // Free the turn first: once MPI has its reply it may exit, and the exit handler needs the turn.
     if (owed_replies_ > 0 && --owed_replies_ == 0) turn_.unlock();
     to_mpi_.send(*reply, UPMI_NO_DEADLINE);
   }
