@@ -248,9 +248,7 @@ upmi_status upmi_list_methods(const upmi_options* options, upmi_method_visitor v
     given(visit, "visit");
     const upmi::client::Settings settings(options);
     upmi::client::Trace trace(settings);
-    for (const auto& method : upmi::client::survey_methods(settings.methods, trace)) {
-      visit(context, method.name.c_str(), method.prospect, method.reason.c_str());
-    }
+    upmi::client::survey_methods(settings.methods, trace, visit, context);
   });
 }
 

@@ -36,7 +36,7 @@ libupmi_static = static_library(
   builtin_plugin_sources,
   layout,
   include_directories: [top, public_headers],
-  link_whole: [base_lib, wire_lib, plugin_support_lib],
+  link_whole: [base_lib, wire_lib],
   dependencies: system_deps,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,

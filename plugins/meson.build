@@ -1,16 +1,8 @@
-plugin_support_lib = static_library(
-  'upmi-plugin-support',
-  'common/foreign.cpp',
-  'common/mpi_library.cpp',
-  'common/rank_claim.cpp',
-  dependencies: base_dep,
-  gnu_symbol_visibility: 'inlineshidden',
-  pic: true,
-)
-
 builtin_plugin_sources = files(
-  'libpmi/libpmi.cpp',
-  'libpmi2/libpmi2.cpp',
+  'common/rank_claim.cpp',
+  'foreign/foreign.cpp',
+  'foreign/libpmi.cpp',
+  'foreign/libpmi2.cpp',
   'simple/beside_mpi.cpp',
   'simple/channel.cpp',
   'simple/connection.cpp',
@@ -18,6 +10,7 @@ builtin_plugin_sources = files(
   'simple/keeper.cpp',
   'simple/link.cpp',
   'simple/method.cpp',
+  'simple/mpi_library.cpp',
   'simple/relay.cpp',
   'simple/requester.cpp',
   'simple/shared_store.cpp',
@@ -30,11 +23,11 @@ if client_libpmix.found()
   # libpmix leaves threads and exit handlers behind, so the plugin that holds it stays loaded.
   pmix_plugin = shared_module(
     'upmi-pmix',
+    'common/rank_claim.cpp',
     'pmix/open_mpi.cpp',
     'pmix/pmix.cpp',
     'pmix/server_connection.cpp',
     name_prefix: '',
-    link_with: plugin_support_lib,
     dependencies: [wire_dep, client_libpmix, threads, dependency('dl')],
     link_args: [
       '-Wl,-z,nodelete',

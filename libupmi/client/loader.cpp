@@ -52,8 +52,7 @@ std::vector<std::string> search_path() {
     if (!own.ends_with(concat('/', home))) continue;
     directories.push_back(concat(own.substr(0, own.size() - home.size()), layout::plugins));
   }
-  if (std::find(directories.begin(), directories.end(), layout::installed_plugins) ==
-      directories.end()) {
+  if (std::ranges::count(directories, layout::installed_plugins) == 0) {
     directories.emplace_back(layout::installed_plugins);
   }
   return directories;

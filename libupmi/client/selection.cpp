@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <string>
+#include <vector>
 
 #include "libupmi/base/failure.hpp"
 #include "libupmi/base/launch.hpp"
@@ -21,10 +23,7 @@ struct Candidate {
   bool excluded = false;
 };
 
-bool is_standard(std::string_view name) {
-  return std::find(std::begin(default_order), std::end(default_order), name) !=
-         std::end(default_order);
-}
+bool is_standard(std::string_view name) { return std::ranges::count(default_order, name) > 0; }
 
 Candidate parse_candidate(std::string_view word) {
   const std::string_view name = take_until(word, ':');
@@ -57,8 +56,7 @@ std::vector<Candidate> parse_methods(std::string_view list) {
   }
   std::vector<Candidate> candidates = removes ? std::vector<Candidate>{} : named;
   for (const std::string_view name : default_order) {
-    const bool is_named = std::any_of(named.begin(), named.end(),
-                                      [&](const Candidate& each) { return each.name == name; });
+    const bool is_named = std::ranges::count(named, name, &Candidate::name) > 0;
     if (removes || !is_named) {
       candidates.push_back({.name = std::string(name), .excluded = is_named == removes});
     }
@@ -166,21 +164,21 @@ std::unique_ptr<Backend> select_backend(std::string_view methods, const upmi_plu
                 ", or set UPMI_METHODS=single to run alone", reasons);
 }
 
-std::vector<Prospect> survey_methods(std::string_view methods, Trace& trace) {
-  std::vector<Prospect> prospects;
+void survey_methods(std::string_view methods, Trace& trace, upmi_method_visitor visit,
+                    void* context) {
   upmi_prospect next_usable = UPMI_METHOD_CHOSEN;
   bool simple_failed = false;
   for (const Candidate& candidate : parse_methods(methods)) {
     try {
       const std::string reason = justify(candidate, plugins::simple_table, simple_failed);
       prepare(candidate, plugins::simple_table, trace);
-      prospects.push_back({candidate.name, std::exchange(next_usable, UPMI_METHOD_USABLE), reason});
+      visit(context, candidate.name.c_str(), std::exchange(next_usable, UPMI_METHOD_USABLE),
+            reason.c_str());
     } catch (const Failure& failure) {
-      prospects.push_back({candidate.name, UPMI_METHOD_UNUSABLE, failure.what()});
+      visit(context, candidate.name.c_str(), UPMI_METHOD_UNUSABLE, failure.what());
       simple_failed |= candidate.name == "simple" && !candidate.excluded;
     }
   }
-  return prospects;
 }
 
 }  // namespace upmi::client

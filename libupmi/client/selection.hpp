@@ -2,8 +2,7 @@
 #pragma once
 
 #include <memory>
-#include <string>
-#include <vector>
+#include <string_view>
 
 #include "libupmi/client/backend.hpp"
 
@@ -14,13 +13,8 @@ namespace upmi::client {
 std::unique_ptr<Backend> select_backend(std::string_view methods, const upmi_plugin& simple,
                                         Trace& trace, upmi_deadline deadline);
 
-struct Prospect {
-  std::string name;
-  upmi_prospect prospect;
-  std::string reason;
-};
-
-// Goes as far as `select_backend` can without a word to the launcher.
-std::vector<Prospect> survey_methods(std::string_view methods, Trace& trace);
+// Goes as far as `select_backend` can without a word to the launcher, and visits each method.
+void survey_methods(std::string_view methods, Trace& trace, upmi_method_visitor visit,
+                    void* context);
 
 }  // namespace upmi::client

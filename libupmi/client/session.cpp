@@ -130,30 +130,28 @@ void Session::broadcast(int root, std::string_view value, const Sink& sink) {
 }
 
 const upmi_locality* Session::locality_from_mapping() {
-  if (const upmi_locality* known = known_locality_) return known;
-  return converse("locality", [&](upmi_deadline deadline) {
+  if (known_locality_ != nullptr) return known_locality_;
+  converse("locality", [&](upmi_deadline deadline) {
     if (!locality_) read_mapping(deadline);
-    return known_locality_.load();
   });
+  return known_locality_;
 }
 
 const upmi_locality& Session::locality() {
-  if (const upmi_locality* known = known_locality_) return *known;
-  return *converse("locality", [&](upmi_deadline deadline) {
-    if (locality_) return known_locality_.load();
+  if (known_locality_ != nullptr) return *known_locality_;
+  converse("locality", [&](upmi_deadline deadline) {
+    if (locality_) return;
     read_mapping(deadline);
     after_locality_ = locality_.has_value();
-    if (!locality_) {
-      trace_("no usable mapping; exchanging host names");
-      exchange(Call{Call::Kind::locality}, host_name(), deadline);
-      std::vector<std::string> hosts(job().size);
-      for (int owner = 0; owner < job().size; ++owner) {
-        read_share(owner, into(hosts[owner]), deadline);
-      }
-      known_locality_ = &locality_.emplace(hosts, job().rank).facts();
-    }
-    return known_locality_.load();
+    if (locality_) return;
+    trace_("no usable mapping; exchanging host names");
+    exchange(Call{Call::Kind::locality}, host_name(), deadline);
+    std::vector<std::string> hosts(job().size);
+    for (int owner = 0; owner < job().size; ++owner)
+      read_share(owner, into(hosts[owner]), deadline);
+    known_locality_ = &locality_.emplace(hosts, job().rank).facts();
   });
+  return *known_locality_;
 }
 
 void Session::finalize() {

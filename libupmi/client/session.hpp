@@ -15,6 +15,8 @@ namespace upmi::client {
 // Told a value's owner and size, it says where the bytes go, or throws.
 using Sink = std::function<char*(int owner, std::size_t size)>;
 
+// Owns the backend and the store. The C API and the drop-ins call it, from any thread. Calls that
+// reach the launcher take turns (see `converse`); a put and an abort wait for no other call.
 class Session {
  public:
   explicit Session(const Settings& settings, const upmi_plugin& simple = plugins::simple_table);

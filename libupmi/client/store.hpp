@@ -13,13 +13,40 @@
 #include <vector>
 
 #include "libupmi/client/backend.hpp"
-#include "libupmi/client/call.hpp"
 #include "libupmi/wire/value.hpp"
 
 namespace upmi::client {
 
 using wire::value::Name;
 using wire::value::Space;
+
+// Which collective a rank has called, so that ranks that disagree can say how.
+struct Call {
+  enum class Kind : std::uint8_t { barrier, allgather, locality, broadcast };
+
+  Kind kind = Kind::barrier;
+  int root = 0;
+  // The rank's first upmi_get_locality came just before, and needed no barrier. Under another
+  // launcher it would have needed one, so it counts as a collective everywhere.
+  bool after_locality = false;
+
+  bool operator==(const Call&) const = default;
+
+  // As libupmi/wire/value.hpp has it.
+  std::uint32_t number() const {
+    return static_cast<std::uint32_t>(root) << 3 | static_cast<std::uint32_t>(kind) << 1 |
+           (after_locality ? 1U : 0U);
+  }
+  static Call numbered(std::uint32_t number) {
+    return {static_cast<Kind>(number >> 1 & 3), static_cast<int>(number >> 3), (number & 1) != 0};
+  }
+
+  std::string text() const {
+    constexpr const char* names[] = {"barrier", "allgather", "locality", "broadcast from rank "};
+    return concat(after_locality ? "locality and then " : "", names[static_cast<int>(kind)],
+                  kind == Kind::broadcast ? concat(root) : "");
+  }
+};
 
 // This rank's puts since its last barrier.
 class Outbox {
@@ -34,6 +61,7 @@ class Outbox {
   std::size_t weight_ = 0;
 };
 
+// Borrows the backend, and counts its barriers. Only a Session calls it, one call at a time.
 class Store {
  public:
   // A value whose head has been fetched. It holds until the store's next call.

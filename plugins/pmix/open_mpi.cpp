@@ -38,6 +38,7 @@ bool is_open_mpi(const char* path) {
 
 int say_no() { return 0; }
 
+// A loaded ELF object, read through its program headers.
 struct Library {
   std::string path;
   Address base = 0;
@@ -73,6 +74,7 @@ struct Library {
     return false;
   }
 
+  // `slot` is where the library keeps the address of PMIx_Initialized.
   void redirect(Address slot) const {
     const auto page_size = static_cast<Address>(getpagesize());
     const Address page = slot - slot % page_size;
@@ -82,6 +84,7 @@ struct Library {
     if (is_protected) mprotect(at<void>(page), page_size, PROT_READ);
   }
 
+  // Finds such slots in one table of relocations.
   void redirect_in(ElfW(Sxword) table_tag, ElfW(Sxword) size_tag) const {
     const auto* const symbols = table<ElfW(Sym)>(DT_SYMTAB);
     const auto* const names = table<char>(DT_STRTAB);

@@ -154,6 +154,8 @@ struct Connection {
   }
 };
 
+// One client's state behind the plugin table. It holds one of libpmix's counted inits, and a copy
+// of the records that it has read. Calls never overlap, except that `abort` may come at any time.
 class Pmix {
  public:
   // Without a server, libpmix would pose as a job of one rank.
@@ -236,6 +238,7 @@ class Pmix {
 
   void finalize(upmi_deadline deadline) {
     const bool is_ours = pmix_server_is_ours();
+    // upmi's server recognises libupmi by its keys, so a client that has put none puts one now.
     const bool is_unknown = last_barrier_ == barrier_at_init_ && is_ours;
     call_foreign(deadline, [pmix = pmix_, is_unknown] {
       if (is_unknown) pmix->commit(0, "");

@@ -8,9 +8,9 @@
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/processes.hpp"
 #include "libupmi/base/sockets.hpp"
-#include "plugins/common/mpi_library.hpp"
 #include "plugins/common/rank_claim.hpp"
 #include "plugins/simple/connection.hpp"
+#include "plugins/simple/mpi_library.hpp"
 
 namespace upmi::plugins::simple {
 namespace {

@@ -21,7 +21,8 @@
 namespace upmi::plugins::simple {
 namespace {
 
-// The connections of this process. A forked child inherits a copy, which `process` gives away.
+// The connections of this process. A forked child inherits a copy, in which `process` is its
+// parent.
 struct Claims {
   std::mutex mutex;
   pid_t process = 0;

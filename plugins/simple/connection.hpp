@@ -80,7 +80,7 @@ bool has_connector();
 // Whether a relay has taken the place of the launcher's socket. PMI_FD then says nothing more.
 bool has_relay();
 
-// Hydra's replies do not name it. Its variable is also set if Hydra has run another launcher.
+// No reply identifies Hydra. This is also true under another launcher that Hydra has started.
 inline bool is_under_hydra() { return environment_variable("MPI_LOCALNRANKS").has_value(); }
 
 inline Failure serves_only(int version) {

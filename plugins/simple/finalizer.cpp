@@ -5,8 +5,8 @@
 #include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/pmi1.hpp"
 #include "libupmi/wire/pmi2.hpp"
-#include "plugins/common/mpi_library.hpp"
 #include "plugins/simple/channel.hpp"
+#include "plugins/simple/mpi_library.hpp"
 
 namespace upmi::plugins::simple {
 

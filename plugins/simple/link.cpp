@@ -8,7 +8,7 @@
 #include "libupmi/base/waiting.hpp"
 #include "libupmi/wire/fast.hpp"
 #include "libupmi/wire/pmi1.hpp"
-#include "plugins/common/mpi_library.hpp"
+#include "plugins/simple/mpi_library.hpp"
 #include "plugins/simple/relay.hpp"
 
 namespace upmi::plugins::simple {

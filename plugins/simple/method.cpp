@@ -66,14 +66,16 @@ Method::Method(const upmi_host& host, upmi_deadline deadline, upmi_job& job, Rol
     job_name_ = offer->kvsname;
     job.flags = UPMI_JOB_HIDES_PUTS | UPMI_JOB_PRINTS_ABORT;
   } else if (link_.version() == 2) {
-    ask_about_job_pmi2(job, deadline);
+    const wire::Fields& id = accepted(link_.request(Frame("job-getid"), deadline), "job-getid");
+    job_name_ = text_in(id, "jobid");
+    job.unsafe = " \\;";
   } else {
-    ask_about_job_pmi1(job, deadline);
+    ask_name_and_limits(job, deadline);
   }
   job.name = job_name_.c_str();
 }
 
-void Method::ask_about_job_pmi1(upmi_job& job, upmi_deadline deadline) {
+void Method::ask_name_and_limits(upmi_job& job, upmi_deadline deadline) {
   // The advertised limits count a terminating NUL.
   const auto& maxes = accepted(link_.request(line("get_maxes"), "maxes", deadline), "get_maxes");
   const int key_max = std::clamp(number_in(maxes, "keylen_max"), 1, key_size) - 1;
@@ -86,11 +88,6 @@ void Method::ask_about_job_pmi1(upmi_job& job, upmi_deadline deadline) {
   job.key_max = static_cast<std::size_t>(key_max);
   job.value_max = static_cast<std::size_t>(std::clamp(room, 0, value_max));
   job.unsafe = " \\";
-}
-
-void Method::ask_about_job_pmi2(upmi_job& job, upmi_deadline deadline) {
-  job_name_ = text_in(accepted(link_.request(Frame("job-getid"), deadline), "job-getid"), "jobid");
-  job.unsafe = " \\;";
 }
 
 void Method::exchange(std::span<const upmi_entry> entries, upmi_deadline deadline) {

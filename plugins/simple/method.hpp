@@ -49,8 +49,7 @@ class Method {
   bool was_spawned() const { return was_spawned_; }
 
  private:
-  void ask_about_job_pmi1(upmi_job& job, upmi_deadline deadline);
-  void ask_about_job_pmi2(upmi_job& job, upmi_deadline deadline);
+  void ask_name_and_limits(upmi_job& job, upmi_deadline deadline);
   void publish(std::span<const upmi_entry> entries, upmi_deadline deadline);
   std::optional<std::string_view> fetch(int owner, std::string_view key, upmi_deadline deadline);
   std::string abort_request(int code, std::string_view message) const;

@@ -2,7 +2,7 @@
 // Only MPICH and its relatives count: Open MPI speaks PMIx.
 #pragma once
 
-namespace upmi::plugins {
+namespace upmi::plugins::simple {
 
 struct MpiLibrary {
   enum class Stage { unused, initialised, finalized };
@@ -19,4 +19,4 @@ struct MpiLibrary {
   bool speaks_pmi2 = false;
 };
 
-}  // namespace upmi::plugins
+}  // namespace upmi::plugins::simple

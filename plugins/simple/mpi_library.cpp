@@ -1,4 +1,4 @@
-#include "plugins/common/mpi_library.hpp"
+#include "plugins/simple/mpi_library.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -18,7 +18,7 @@ __attribute__((weak, visibility("default"))) int PMPI_Initialized(int* answer);
 __attribute__((weak, visibility("default"))) int PMPI_Finalized(int* answer);
 }
 
-namespace upmi::plugins {
+namespace upmi::plugins::simple {
 namespace {
 
 using Stage = MpiLibrary::Stage;
@@ -115,4 +115,4 @@ MpiLibrary MpiLibrary::find() {
   return mpi;
 }
 
-}  // namespace upmi::plugins
+}  // namespace upmi::plugins::simple

@@ -1,9 +1,8 @@
-#include "plugins/common/foreign.hpp"
+#include "plugins/foreign/foreign.hpp"
 
 #include <dlfcn.h>
 
 #include "libupmi/base/failure.hpp"
-#include "libupmi/base/launch.hpp"
 #include "libupmi/base/sockets.hpp"
 
 namespace upmi::plugins {
@@ -57,18 +56,6 @@ void OnlyConnection::take(bool uses_pmi_fd) {
 }
 
 void OnlyConnection::require_intact() const { require_same_socket(socket_, identity_); }
-
-void describe_foreign_limits(upmi_job& job) {
-  // The PMI-1 wire behind some cannot carry the first two; Cray's, the rest.
-  job.unsafe = " \\/;=";
-  if (cray_evidence() != nullptr) job.flags = UPMI_JOB_PRINTS_MISSES;
-}
-
-std::vector<std::pair<std::string, std::string>> copy_of(std::span<const upmi_entry> entries) {
-  std::vector<std::pair<std::string, std::string>> copy;
-  for (const upmi_entry& entry : entries) copy.emplace_back(entry.key.data, entry.value.data);
-  return copy;
-}
 
 void check_pmi(const char* function, int result) {
   if (result != 0) throw Failure(UPMI_ELAUNCHER, function, " failed with code ", result);
