@@ -47,7 +47,8 @@ struct Policy {
 
 enum class Reaction : std::uint8_t {
   announce,   // Tell the user. The job goes on, and can still succeed.
-  tolerate,   // The job goes on, and will end with this failure's status.
+  tolerate,   // The ranks go on, and the job will end with this failure's status. While they wind
+              // down with no time limit, an abort or a crash starts such a limit.
   wind_down,  // The other ranks get some time to exit by themselves.
   end,        // Find the first cause, and kill the ranks.
   explain,    // The same, and the verdict says where each rank was.
@@ -93,7 +94,7 @@ struct Move {
   Phase next;
 };
 
-// An event that has no row for a phase changes nothing there.
+// The first row that fits decides. If none fits, the event changes nothing.
 template <class Phase, class Event, std::size_t Count>
 constexpr Phase next_phase(const Move<Phase, Event> (&moves)[Count], Phase phase, Event event) {
   for (const auto& move : moves) {
@@ -104,8 +105,8 @@ constexpr Phase next_phase(const Move<Phase, Event> (&moves)[Count], Phase phase
 
 // --- 2. The job's phases, on the root
 
-// No move goes back up this list. JobEnding::time_in() has each phase's deadline. From `grace` on,
-// the hosts keep the time, and the verdict follows their summaries.
+// No move goes back up this list. JobEnding::time_in() has the deadlines up to `freezing`. From
+// `grace` on, each host keeps its own time, and a parent drops a child that is silent or held up.
 enum class JobPhase : std::uint8_t {
   running,
   draining,      // The job has succeeded, and the ranks' background jobs may still write output.
@@ -116,6 +117,7 @@ enum class JobPhase : std::uint8_t {
   killing,
   abandoning,  // Like `killing`, because the launcher has failed.
   finishing,   // The job has succeeded, so nothing is killed.
+  concluded,   // The verdict is given. Only output may still be on its way.
   hurrying,    // Like `killing`, and nobody waits for core files or output.
 };
 
@@ -130,10 +132,10 @@ enum class JobEvent : std::uint8_t {
   insisted,     // A second Ctrl-C.
   // From all hosts together.
   all_succeeded,
-  all_exited,  // And some rank has failed.
+  all_exited,  // And some rank has failed. After a signal, only all_idle counts.
   all_idle,    // No process is left that is worth waiting for.
   all_frozen,
-  stacks_reported,
+  all_done,
   out_of_time,
 };
 
@@ -154,17 +156,16 @@ constexpr JobPhase after(JobPhase phase, JobEvent event) {
     {winding_down,  winding_down, out_of_time,     grace},
 
     {running,       draining,     explain,         sampling},
-    {sampling,      sampling,     stacks_reported, freezing},
-    {sampling,      sampling,     out_of_time,     freezing},
     {running,       draining,     end,             freezing},
     {sampling,      freezing,     all_frozen,      grace},
-    {freezing,      freezing,     out_of_time,     grace},
+    {sampling,      freezing,     out_of_time,     grace},
     {grace,         grace,        all_idle,        killing},
-    {grace,         grace,        out_of_time,     killing},
+    {grace,         grace,        out_of_time,     killing},  // At once, if no grace is due.
+    {grace,         finishing,    all_done,        concluded},
 
     {running,       freezing,     abandon,         abandoning},
-    {grace,         finishing,    abandon,         hurrying},
-    {winding_down,  finishing,    insisted,        hurrying},
+    {grace,         concluded,    abandon,         hurrying},
+    {winding_down,  concluded,    insisted,        hurrying},
   };
   // clang-format on
   return next_phase(job_moves, phase, event);
@@ -184,11 +185,13 @@ enum class HostPhase : std::uint8_t {
   // with that script. So a host that loses the launcher waits a moment for its own SIGTERM.
   awaiting_sigterm,
   awaiting_sigterm_alone,
-  winding_down_alone,  // That SIGTERM has come.
-  inspecting,          // The supervisor reads what the ranks have sent, and finds who is dying.
-  sampling,            // The evidence is fixed. The verdict may still want the ranks' stacks.
-  frozen,              // The root has been told so.
-  grace,               // As in JobPhase.
+  winding_down_alone,     // That SIGTERM has come.
+  inspecting,             // The supervisor reads what the ranks have sent, and finds who is dying.
+  sampling,               // The evidence is fixed. The verdict may still want the ranks' stacks.
+  sampling_before_grace,  // The next order has come, and waits for those stacks.
+  sampling_before_kill,
+  frozen,  // The root has been told that the evidence is fixed.
+  grace,   // As in JobPhase.
   grace_alone,
   killing,  // A rank that is dumping core is spared.
   killing_at_once,
@@ -209,12 +212,12 @@ enum class HostEvent : std::uint8_t {
   abandon,
   finish,
   hurry,
-  go_alone,  // From a host that has lost its parent, to itself and to those below it.
-  last = go_alone,
+  go_alone,         // From a host that has lost its parent, to itself and to those below it.
+  last = go_alone,  // The codec accepts no later event.
   // What happens on the host itself.
-  interrupted,  // A signal that ends the job, by any route.
-  got_sigterm,  // From the scheduler, and not only passed on by the root.
-  front_killed,
+  interrupted,   // A signal that ends the job, by any route.
+  got_sigterm,   // From the scheduler, and not only passed on by the root.
+  front_killed,  // The process that the login started has been killed.
   inspected,
   sampled,
   idle,
@@ -238,7 +241,12 @@ constexpr HostPhase after(HostPhase phase, HostEvent event) {
     {running,                winding_down,           freeze,       inspecting},
     {inspecting,             inspecting,             inspected,    sampling},
     {sampling,               sampling,               sampled,      frozen},
-    {running,                frozen,                 terminate,    grace},
+    {sampling,               sampling,               terminate,    sampling_before_grace},
+    {sampling,               sampling_before_kill,   kill,         sampling_before_kill},
+    {sampling_before_grace,  sampling_before_grace,  sampled,      grace},
+    {sampling_before_kill,   sampling_before_kill,   sampled,      killing},
+    {running,                inspecting,             terminate,    grace},
+    {frozen,                 frozen,                 terminate,    grace},
     {grace,                  grace_alone,            out_of_time,  killing},
     {running,                grace_alone,            kill,         killing},
     {running,                killing,                hurry,        killing_at_once},

@@ -44,7 +44,8 @@ void JobEnding::tolerate(const Cause& failure) {
   } else if (phase_ == JobPhase::winding_down) {
     if (!evidence_.answer_to_signal && failure.status != 0) evidence_.answer_to_signal = failure;
     const bool crashed = is_crash_signal(failure.status - signal_status_base);
-    if (failure.kind == CauseKind::aborted || crashed) limit_winding_down();
+    if (failure.kind == CauseKind::aborted || (failure.kind == CauseKind::failed && crashed))
+      limit_winding_down();
   }
 }
 
@@ -91,7 +92,7 @@ void JobEnding::hear(Summary summary) {
   for (std::string& line : rules::other_causes(evidence_, cause)) {
     verdict.remarks.push_back(std::move(line));
   }
-  next_finalizer_query_ = never;
+  move_on(JobEvent::all_done);
   outbox_.actions.emplace_back(Conclude{std::move(verdict)});
 }
 
@@ -102,18 +103,15 @@ void JobEnding::move_on(JobEvent event, const Cause& cause) {
   phase_ = after(phase_, event);
   if (phase_ == before) return;
   if (before <= JobPhase::draining) evidence_.trigger = cause;
-  if (is_skipped(phase_)) phase_ = after(phase_, JobEvent::out_of_time);
+  if (phase_ == JobPhase::grace && (rules_.grace == Duration{} || was_terminated())) {
+    phase_ = after(phase_, JobEvent::out_of_time);
+  }
 
   const std::optional<Duration> time = time_in(phase_);
   phase_deadline_ = time ? outbox_.now + *time : never;
   next_finalizer_query_ = never;
   queries_.stop_announcing();
-  begin_phase(before);
-}
-
-bool JobEnding::is_skipped(JobPhase phase) const {
-  if (phase == JobPhase::sampling) return !queries_.possible();
-  return phase == JobPhase::grace && (rules_.grace == Duration{} || was_terminated());
+  begin_phase();
 }
 
 std::optional<Duration> JobEnding::time_in(JobPhase phase) const {
@@ -123,7 +121,7 @@ std::optional<Duration> JobEnding::time_in(JobPhase phase) const {
     case JobPhase::winding_down:
       return time_to_wind_down();
     case JobPhase::sampling:
-      return limits::sampling + limits::level_margin;
+      return limits::freeze_wait + limits::sampling_wait;
     case JobPhase::freezing:
       return limits::freeze_wait;
     default:
@@ -131,11 +129,11 @@ std::optional<Duration> JobEnding::time_in(JobPhase phase) const {
   }
 }
 
-void JobEnding::begin_phase(JobPhase before) {
+void JobEnding::begin_phase() {
   const bool rank_at_fault = rules::concerns_a_rank(evidence_.trigger);
-  const Order freeze{HostEvent::freeze, evidence_.trigger};
   switch (phase_) {
     case JobPhase::running:
+    case JobPhase::concluded:
       return;
     case JobPhase::draining:
       return order(HostEvent::drain);
@@ -144,14 +142,13 @@ void JobEnding::begin_phase(JobPhase before) {
       if (rank_at_fault) order(HostEvent::let_save);
       return;
     case JobPhase::sampling:
-      queries_.begin({.for_verdict = true}, [this](StackReport report) {
-        evidence_.where = std::move(report.where);
-        move_on(JobEvent::stacks_reported);
-      });
-      outbox_.down.emplace_back(freeze);
-      return;
+      if (queries_.possible()) {
+        queries_.begin({.for_verdict = true},
+                       [this](StackReport report) { evidence_.where = std::move(report.where); });
+      }
+      [[fallthrough]];
     case JobPhase::freezing:
-      if (before != JobPhase::sampling) outbox_.down.emplace_back(freeze);
+      outbox_.down.emplace_back(Order{HostEvent::freeze, evidence_.trigger});
       return;
     case JobPhase::grace:
       if (rank_at_fault && queries_.possible()) {

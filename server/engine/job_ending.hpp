@@ -35,9 +35,8 @@ class JobEnding {
  private:
   // `cause` becomes the trigger, if this is the event that ends the job.
   void move_on(JobEvent event, const Cause& cause = {});
-  bool is_skipped(JobPhase phase) const;
   std::optional<Duration> time_in(JobPhase phase) const;
-  void begin_phase(JobPhase before);
+  void begin_phase();
   void order(HostEvent event) { outbox_.down.emplace_back(Order{event}); }
 
   void tolerate(const Cause& failure);

@@ -54,6 +54,8 @@ constexpr Duration signal_skew_for(const Rules& rules) {
 }
 // How long a silent host may hold up the kill on the others.
 constexpr std::chrono::milliseconds freeze_wait{250};
+// After a time limit, a host that is still sampling stacks holds up that kill this much longer.
+constexpr std::chrono::seconds sampling_wait{1};
 // How long a stack query waits: for a host to confirm it, for the samples, and for their lines.
 constexpr std::chrono::seconds query_receipt{1};
 constexpr std::chrono::seconds sampling{6};

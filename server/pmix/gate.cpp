@@ -8,8 +8,10 @@
 #include <set>
 
 #include "libupmi/base/errors.hpp"
+#include "libupmi/base/text.hpp"
 #include "server/engine/limits.hpp"
 #include "server/net/peer.hpp"
+#include "server/process/bounded.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::pmix {
@@ -20,7 +22,12 @@ constexpr std::uint32_t port_token = 0;
 std::optional<OwnLibrary> library_of(int pid) {
   const auto path = process::mapped_file(pid, "libpmix.so");
   if (!path) return std::nullopt;
-  return OwnLibrary{*path, InitialEnvironment(pid).entries()};
+  const std::string variables = process::read_proc_bounded(pid, "environ");
+  OwnLibrary library{*path};
+  for (const std::string_view each : split(variables, '\0')) {
+    if (!each.empty()) library.environment.emplace_back(each);
+  }
+  return library;
 }
 
 // The pid at the client's end of a connection, or 0 if it cannot be seen.

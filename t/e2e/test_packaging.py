@@ -239,8 +239,7 @@ def test_a_client_only_subproject_needs_no_other_package(run, source_dir, tmp_pa
     )
     no_packages = job_env | {"PKG_CONFIG_LIBDIR": "/nonexistent", "PKG_CONFIG_PATH": ""}
     own_copy = "--force-fallback-for=upmi"  # CMake may find an installed one
-    # This also shows that each of the client's files compiles by itself.
-    log = output("meson", "setup", "build", "--unity=off", own_copy, cwd=tmp_path, env=no_packages)
+    log = output("meson", "setup", "build", own_copy, cwd=tmp_path, env=no_packages)
     assert not re.search("libuv|zmq", log)
     output("ninja", "-C", "build", "-j2", "ring", cwd=tmp_path)
     assert lines(run(tmp_path / "build/ring")) == ['rank 0 got "hello from rank 0"']

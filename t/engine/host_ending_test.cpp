@@ -102,6 +102,27 @@ TEST_CASE("that SIGTERM is the only one, and the rank has the longer of the two 
   CHECK(host.sigterms == 1);
 }
 
+TEST_CASE("killing a host's front ends its ranks' time, even where a scheduler limits that time") {
+  Branch host({.kill_after = std::nullopt, .in_scheduler_job = true});
+  host.engine.signalled(SIGTERM, SignalRoute::every_process);
+  host.advance(1h);
+  CHECK_FALSE(host.killed);
+  host.engine.ending().front_killed();
+  host.advance(1h);
+  CHECK(host.killed);
+}
+
+TEST_CASE("after a warning, a crash after finalizing does not cut the others' saving short") {
+  Bench job(3, {.kill_after = std::nullopt, .in_scheduler_job = true});
+  job.init_all();
+  job.signal(SIGUSR1, SignalRoute::every_process);
+  job.exit(0, {85});
+  job.send(1, "cmd=finalize\n");
+  job.exit(1, {0, SIGSEGV});
+  job.advance(9min);
+  CHECK(job.is_running(2));
+}
+
 TEST_CASE("a root that was held up gives one notice for a long wait") {
   Bench job(2);
   job.init_all();

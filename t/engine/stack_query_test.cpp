@@ -244,11 +244,11 @@ TEST_CASE("a silent host that has no rank rules out nothing") {
   CHECK_THAT(hosts.notices, Contains("deadlock") && !Contains("no answer"));
 }
 
-TEST_CASE("a host whose sampling does not end delays the kill only by the limit on sampling") {
+TEST_CASE("a host whose sampling does not end delays the kill on the others by a second") {
   Hosts hosts({.timeout = 5s});
   hosts.never_done = 1;
   hosts.run_for(1min);
-  CHECK((hosts.killed_at[0] <= 11750ms && hosts.killed_at[2] <= 11750ms && hosts.now < 12s));
+  CHECK((hosts.killed_at[0] <= 6250ms && hosts.killed_at[2] <= 6250ms && hosts.now < 12s));
   CHECK_THAT(text_of(hosts.verdict.value_or(Verdict{}).where),
              Contains("ranks 2-3 on b: no answer"));
 }

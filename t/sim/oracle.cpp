@@ -234,7 +234,7 @@ void Oracle::check_progress(Time next) {
     expect(!is_overdue(fatal_at_, held_up_until_, allowed), "a failed job went on: rank ", rank,
            " still runs");
     // A host that is held up delays the other hosts only for a short, fixed time.
-    const Duration patience = timed_out_ ? 7s : 250ms;
+    const Duration patience = timed_out_ ? 1250ms : 250ms;
     expect(
         is_behind_hold_up(host_of(rank)) || !is_overdue(plainly_fatal_at_, {}, allowed + patience),
         "a held-up host kept a failed job going: rank ", rank, " still runs");
