@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csetjmp>
 #include <csignal>
 #include <system_error>
 
+#include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/io/pipe.hpp"
 
@@ -37,34 +37,37 @@ int descriptor_of(void* socket) {
   return fd;
 }
 
-sigjmp_buf before_abort;
+// For the handler of SIGABRT.
+std::string_view last_words;
+int last_words_fd = -1;
 
 // ZeroMQ starts its threads with the first socket, and if it cannot, prints a line of its source
-// and aborts. No check beforehand would do, since the user's other processes count against the same
-// limit. So the abort is caught.
-bool start_threads(void* context) {
+// and aborts. No check beforehand would do, since the other brokers on this host count against the
+// same limit. So the process still ends, but says why and has the status 1.
+void start_threads(void* context) {
+  const std::system_error no_thread(
+      std::make_error_code(std::errc::resource_unavailable_try_again));
+  const std::string words = concat("upmi: ", explain(no_thread), '\n');
   const Descriptor real_stderr(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3));
+  last_words = words;
+  last_words_fd = real_stderr.get();
   if (real_stderr) dup2(io::open_null().get(), STDERR_FILENO);
-  const auto usual = std::signal(SIGABRT, [](int) { siglongjmp(before_abort, 1); });
-  volatile bool started = false;
-  if (sigsetjmp(before_abort, 1) == 0) {
-    // Any other failure comes again with the next socket.
-    if (void* first = zmq_socket(context, ZMQ_PAIR)) zmq_close(first);
-    started = true;
-  }
+  const auto usual = std::signal(SIGABRT, [](int) {
+    write_all(last_words_fd, last_words);
+    _exit(1);
+  });
+  // Any other failure comes again with the next socket.
+  if (void* first = zmq_socket(context, ZMQ_PAIR)) zmq_close(first);
   std::signal(SIGABRT, usual);
   dup2(real_stderr.get(), STDERR_FILENO);
-  return started;
+  last_words = {};
 }
 
 }  // namespace
 
 Context::Context() : context_(zmq_ctx_new(), zmq_ctx_term) {
   if (!context_) fail("start ZeroMQ");
-  if (start_threads(context_.get())) return;
-  // It is half made, and would wait for ever for its threads.
-  [[maybe_unused]] const void* abandoned = context_.release();
-  throw std::system_error(std::make_error_code(std::errc::resource_unavailable_try_again));
+  start_threads(context_.get());
 }
 
 KeyPair KeyPair::generate() {
