@@ -4,10 +4,16 @@
 
 namespace upmi::broker::door {
 
-// Connections to this listening socket count against the allowance. The others are closed at once.
+// There is one door for the whole process. ZmqChildren calls these, on the loop's thread.
+
+// Starts afresh, with no listening socket guarded. Beyond that many open connections, a new
+// connection is closed at once.
+void open(int most_connections);
+// The limit holds for all the listening sockets that are guarded, together.
 void guard(int listener);
-void allow(int connections);
-// The sockets have been closed, and others may take their numbers.
-void forget_all();
+// Makes room for another connection.
+void note_connection_closed();
+// No further connection is let in.
+void shut();
 
 }  // namespace upmi::broker::door

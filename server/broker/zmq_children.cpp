@@ -8,7 +8,7 @@
 namespace upmi::broker {
 namespace {
 
-// A child may try each address a few times, and port scanners come by.
+// Open at one time. A child may try several addresses at once, and port scanners come by.
 constexpr int connections_for_each_child = 32;
 constexpr int connections_for_strangers = 128;
 
@@ -28,7 +28,7 @@ ZmqChildren::ZmqChildren(io::Loop& loop, const zmq::Context& context, const zmq:
     : listener_(listener),
       child_count_(position.tree.child_count(position.self)),
       gatekeeper_(loop, context, ZMQ_ROUTER, [this](zmq::Message& request) { apply(request); }),
-      monitor_(loop, context, ZMQ_PAIR, [this](zmq::Message&) { listener_.incoming_closed(); }),
+      monitor_(loop, context, ZMQ_PAIR, [this](zmq::Message&) { note_disconnection(); }),
       router_(
           loop, context, ZMQ_ROUTER, [this](zmq::Message& message) { receive(message); },
           [this] { listener_.drained(false); }) {
@@ -40,12 +40,17 @@ ZmqChildren::ZmqChildren(io::Loop& loop, const zmq::Context& context, const zmq:
   router_.set(ZMQ_ROUTER_MANDATORY, 1);
   router_.limit_frames(2 * largest_frame);
   router_.report_to(monitor_, ZMQ_EVENT_DISCONNECTED);
-  door::allow(connections_for_strangers +
-              connections_for_each_child * static_cast<int>(child_count_));
+  door::open(connections_for_strangers +
+             connections_for_each_child * static_cast<int>(child_count_));
   for (Listener& each : sockets) {
     door::guard(each.socket.get());
     router_.bind(each.endpoint, std::move(each.socket));
   }
+}
+
+void ZmqChildren::note_disconnection() {
+  door::note_connection_closed();
+  listener_.incoming_closed();
 }
 
 // A ZAP request: route, blank, version, request id, domain, address, identity, mechanism, key.
@@ -75,7 +80,7 @@ void ZmqChildren::receive(const zmq::Message& message) {
     // Only a child's first connection counts. Messages may have been lost before a second.
     const auto [route, is_new] = routes_.try_emplace(*child, message.front().bytes());
     if (route->second != message.front().bytes()) return;
-    if (is_new && routes_.size() == child_count_) door::allow(0);
+    if (is_new && routes_.size() == child_count_) door::shut();
   }
   listener_.received(*child, message.back().bytes());
 }

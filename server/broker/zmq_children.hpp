@@ -24,6 +24,7 @@ class ZmqChildren {
   void poll_soon() { router_.look_soon(); }
 
  private:
+  void note_disconnection();
   void apply(zmq::Message& request);
   void receive(const zmq::Message& message);
 

@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "server/broker/door.hpp"
 #include "server/broker/zmq_children.hpp"
 #include "server/broker/zmq_parent.hpp"
 #include "server/io/pacemaker.hpp"
@@ -107,7 +106,6 @@ class ZmqTransport final : public Transport {
 }  // namespace
 
 std::unique_ptr<Transport> make_zmq_transport(io::Loop& loop) {
-  door::forget_all();  // A launch that goes on without its spare hosts has had a transport before.
   return std::make_unique<ZmqTransport>(loop);
 }
 

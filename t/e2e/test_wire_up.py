@@ -1,6 +1,9 @@
 """Trees of more than one level, whose brokers are introduced to each other in any order."""
 
+import contextlib
+import os
 from pathlib import Path
+import socket
 import sys
 
 import pytest
@@ -12,6 +15,19 @@ HEALTHY = "init", "exchange", "finalize"
 DAMAGE_KEY = f"{sys.executable} {Path(__file__).parent / 'programs' / 'damage_key.py'}"
 # With deadlines of an hour, only a failure itself can end a launch.
 PATIENT = "--connect-timeout=60m", "--host-timeout=60m"
+
+
+def listening_port(pids):
+    """A TCP port on 127.0.0.1 on which one of those processes listens, or None."""
+    links = set()
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            links |= {os.readlink(each) for each in Path(f"/proc/{pid}/fd").iterdir()}
+    for row in (line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]):
+        address, port = row[1].split(":")
+        if (address, row[3]) == ("0100007F", "0A") and f"socket:[{row[9]}]" in links:
+            return int(port, 16)
+    return None
 
 
 @pytest.mark.parametrize("fanout", [16, 2])
@@ -60,6 +76,26 @@ def test_a_child_and_a_stranger_may_come_before_the_parent_knows_either(
     address, port = eventually(connections, "node2 to connect")[0].split()[3].split(":")
     hosts.control("bash", "-c", f"echo hello >/dev/tcp/{address}/{port}")
     eventually(lambda: len(connections()) == 1, "node1 to hang up on the stranger")
+    (tmp_path / "go").touch()
+    result = job.wait()
+    assert (result.status, result.stderr) == (0, "")
+
+
+def test_strangers_that_have_left_keep_no_child_out(start, script, probe, tmp_path):
+    """The broker on a greets the root, and hears nothing until the test lets it."""
+    login = script(
+        "login",
+        'if [ "$1" = a ]; then exec sh -c "$2" < <(until [ -e go ]; do sleep 0.02; done; exec cat);'
+        ' fi; exec sh -c "$2"',
+    )
+    options = f"--ssh={login}", *PATIENT, "--interface=lo", "--hosts=a,b"
+    job = start.spawn(*options, "-n", 2, probe, *HEALTHY)
+    port = eventually(lambda: listening_port(job.members()), "the root to listen")
+    for _ in range(400):
+        with socket.create_connection(("127.0.0.1", port), timeout=60) as stranger:
+            stranger.shutdown(socket.SHUT_WR)
+            while stranger.recv(64):
+                pass
     (tmp_path / "go").touch()
     result = job.wait()
     assert (result.status, result.stderr) == (0, "")
