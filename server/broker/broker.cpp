@@ -1,86 +1,84 @@
 #include "server/broker/broker.hpp"
 
-#include <sys/stat.h>
-#include <unistd.h>
+#include <utility>
 
-#include "server/broker/address.hpp"
-#include "server/broker/zmq_transport.hpp"
-#include "server/launch/front.hpp"
-#include "server/launch/survey.hpp"
-#include "server/process/children.hpp"
-#include "server/supervisor/capacity.hpp"
+#include "server/job/codec.hpp"
 
 namespace upmi::broker {
 namespace {
 
-// Containers may share a network and a host name, and still not see each other's processes.
-Machine identified(Machine machine) {
-  struct stat processes {};
-  stat("/proc/self/ns/pid", &processes);
-  machine.identity = concat(network_id(), '/', processes.st_ino, '/', getuid(), '/', machine.name);
-  return machine;
-}
+// Every message starts with this. The rest is the plan, the run's own bytes, or nothing. That rest
+// can be large, so it is never copied to put the envelope on or to take it off.
+struct Envelope {
+  enum class Kind : std::uint8_t { begin_run, within_run, dismiss, last = dismiss };
+
+  Kind kind = Kind::within_run;
+  std::uint32_t run = 0;
+};
 
 }  // namespace
 
-Broker::Broker(io::Loop& loop, Hooks hooks)
-    : loop_(loop),
-      hooks_(std::move(hooks)),
-      transport_(make_zmq_transport(loop)),
-      wire_up_(loop, *transport_, identified(supervisor::this_machine()),
-               {.plan = hooks_.plan,
-                .tree_up = [this](Start start) { begin(std::move(start)); },
-                .survey = std::bind_front(&Broker::answer_survey, this)}),
-      signals_(loop,
-               {.signalled = [this](int signal, SignalRoute route) { signalled(signal, route); },
-                .child_exited = [this] { child_exited(); },
-                .front_lost = [this] { front_lost(); },
-                .manages_job = launch::signals_whole_job}) {}
-
-int Broker::run(ReportFile& report) {
-  loop_.run_until([&] { return wire_up_.tree_is_up(); });
-  const int status = job_ ? job_->finish(report) : 0;
-  // Waiting for the children to go makes the root the last to exit.
-  loop_.run_until([&] { return !wire_up_.links().any_child_left(); });
-  return status;
+Broker::Broker(Links& links, MakeRun make_run) : links_(links), make_run_(std::move(make_run)) {
+  links_.hand_over_to(*this);
 }
 
-void Broker::answer_survey(const TreePosition& position, Machine& machine) {
-  const TreeOptions& options = position.options;
-  kept_port_ = launch::answer_survey(options.survey, options.network, position.self, machine);
+void Broker::begin_run(std::string_view plan) {
+  ++run_number_;
+  links_.restore_patience();
+  // The children come first, so that all hosts work at once.
+  links_.send_to_children(encode(Envelope{Envelope::Kind::begin_run, run_number_}), plan);
+  run_ = make_run_(plan);
+  if (run_ == nullptr) return links_.drop(position().parent(), sent_nonsense);
+  // The run spans the whole tree, and would otherwise wait for the children that are gone.
+  for (const auto& [child, loss] : losses_) run_->lose(child, loss);
 }
 
-void Broker::begin(Start start) {
-  supervisor::Workplace workplace = hooks_.tree_up(start);
-  if (!start.job) return;
-  Links& links = wire_up_.links();
-  JobRun::Setup setup{loop_, links, std::move(*start.job), std::move(workplace),
-                      hooks_.other_child_exited};
-  job_ = links.position().is_root() ? make_root_run(std::move(setup))
-                                    : make_branch_run(std::move(setup));
-  links.hand_over_to(*job_);
-  if (suspended_) job_->signalled(SIGTSTP, SignalRoute::front);
+void Broker::end_run() {
+  run_ = nullptr;
+  dismiss_if_orphaned();
 }
 
-void Broker::signalled(int signal, SignalRoute route) {
-  if (job_) return job_->signalled(signal, route);
-  if (is_terminating(signal)) {
-    throw StartError(signal_status_base + signal,
-                     concat("received ", describe_signal(signal), " before the job began"));
+void Broker::dismiss() {
+  if (std::exchange(dismissed_, true)) return;
+  links_.send_to_children(encode(Envelope{Envelope::Kind::dismiss, run_number_}));
+  links_.lower_patience({});
+}
+
+void Broker::dismiss_if_orphaned() {
+  if (!has_run() && !position().is_root() && losses_.contains(position().parent())) dismiss();
+}
+
+void Broker::send(int peer, std::string_view message) {
+  links_.send(peer, encode(Envelope{Envelope::Kind::within_run, run_number_}), message);
+}
+
+void Broker::send_to_children(std::string_view message) {
+  links_.send_to_children(encode(Envelope{Envelope::Kind::within_run, run_number_}), message);
+}
+
+void Broker::receive(int peer, std::string_view message) {
+  Decoder rest{message};
+  Envelope envelope;
+  if (!rest.get(envelope)) return links_.drop(peer, sent_nonsense);
+  if (envelope.kind == Envelope::Kind::within_run) {
+    if (has_run() && envelope.run == run_number_) run_->receive(peer, rest.bytes);
+  } else if (!position().is_parent(peer) || has_run() || dismissed_) {
+    links_.drop(peer, sent_nonsense);
+  } else if (envelope.kind == Envelope::Kind::begin_run) {
+    begin_run(rest.bytes);
+  } else {
+    dismiss();
   }
-  if (!is_job_control(signal)) return;
-  suspended_ = signal == SIGTSTP;
-  hooks_.suspended(suspended_);
 }
 
-void Broker::child_exited() {
-  if (job_) return job_->reap();
-  process::reap_children(hooks_.other_child_exited);
+void Broker::lose(int peer, const Loss& loss) {
+  losses_.emplace(peer, loss);
+  if (has_run()) run_->lose(peer, loss);
+  dismiss_if_orphaned();
 }
 
-void Broker::front_lost() {
-  if (!job_) throw std::runtime_error("killed before the job began");
-  job_->front_lost();
+void Broker::notice(std::string_view text) {
+  if (has_run()) run_->notice(text);
 }
 
 }  // namespace upmi::broker

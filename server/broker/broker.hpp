@@ -1,54 +1,72 @@
-// One broker's process, from wire-up to exit, however it was started.
+// One broker of the tree, from the end of the wire-up to the end of the launch.
+//
+// A broker knows no job. It carries *runs*. A run is one attempt at a job: it spans the whole tree,
+// has a part on every broker, and is thrown away when it is over.
+//
+//   root                        every other broker
+//   begin_run(plan)      ->     makes its part of the run
+//                       <->     the parts send each other messages
+//   end_run()                   end_run()
+//   begin_run(plan)      ->     ... as often as the root likes
+//   dismiss()            ->     exits
 #pragma once
 
+#include <cstdint>
 #include <functional>
-#include <memory>
-#include <optional>
+#include <map>
+#include <string_view>
 
-#include "server/broker/job_run.hpp"
-#include "server/broker/wire_up.hpp"
-#include "server/io/signals.hpp"
+#include "server/broker/links.hpp"
 
 namespace upmi::broker {
 
-// Until the tree is up, every failure is an exception out of the loop, as in WireUp. A signal is a
-// StartError with its status.
-class Broker {
+// Numbers the runs, and sees that a run hears only its own messages. It takes the links over from
+// the wire-up, does no I/O of its own, and is used only on the loop's thread.
+class Broker final : LinkUser {
  public:
-  struct Hooks {
-    // See WireUp.
-    std::function<Start(std::vector<Machine>)> plan;
-    // Called before the job runs.
-    std::function<supervisor::Workplace(const Start&)> tree_up = [](const Start&) {
-      return supervisor::Workplace{};
-    };
-    std::function<void(int pid, const Exit&)> other_child_exited = [](int, const Exit&) {};
-    // The user has stopped or continued the launcher, and there is no job yet.
-    std::function<void(bool)> suspended = [](bool) {};
-  };
+  // Makes this broker's part of a run. The caller owns that part, and keeps it until end_run().
+  // Returns null if the plan makes no sense.
+  using MakeRun = std::function<LinkUser*(std::string_view plan)>;
 
-  Broker(io::Loop& loop, Hooks hooks);
+  Broker(Links& links, MakeRun make_run);
 
-  WireUp& wire_up() { return wire_up_; }
+  // --- For the process
 
-  // Runs until this broker may exit, and returns its status. Only the root has a report.
-  int run(ReportFile& report);
+  // Only the root calls these two, and only once every broker that it can reach has ended its part
+  // of the last run. Messages of that run may still be on their way.
+  void begin_run(std::string_view plan);
+  void dismiss();
+  // This broker's part of the run is over, and hears nothing more.
+  void end_run();
+
+  bool has_run() const { return run_ != nullptr; }
+  bool has_had_run() const { return run_number_ > 0; }
+  // No further run will come. A broker that has lost its parent dismisses itself and those below.
+  bool is_dismissed() const { return dismissed_; }
+  // A broker outlives its children, so the root is the last to exit.
+  bool may_exit() const { return dismissed_ && !links_.any_child_left(); }
+
+  // --- For the run. The methods are those of Links.
+
+  const Links& links() const { return links_; }
+  const TreePosition& position() const { return links_.position(); }
+  void send(int peer, std::string_view message);
+  void send_to_children(std::string_view message);
+  void drop(int peer, std::string_view why) { links_.drop(peer, why); }
+  void lower_patience(Duration extra) { links_.lower_patience(extra); }
 
  private:
-  void answer_survey(const TreePosition& position, Machine& machine);
-  void begin(Start start);
-  void signalled(int signal, SignalRoute route);
-  void child_exited();
-  void front_lost();
+  void receive(int peer, std::string_view message) override;
+  void lose(int peer, const Loss& loss) override;
+  void notice(std::string_view text) override;
+  void dismiss_if_orphaned();
 
-  io::Loop& loop_;
-  Hooks hooks_;
-  Descriptor kept_port_;
-  std::unique_ptr<Transport> transport_;
-  WireUp wire_up_;
-  std::unique_ptr<JobRun> job_;
-  io::Signals signals_;
-  bool suspended_ = false;
+  Links& links_;
+  MakeRun make_run_;
+  LinkUser* run_ = nullptr;
+  std::uint32_t run_number_ = 0;  // Of the latest run. Every broker counts the same runs.
+  std::map<int, Loss> losses_;    // By peer.
+  bool dismissed_ = false;
 };
 
 }  // namespace upmi::broker

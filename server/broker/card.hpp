@@ -8,7 +8,7 @@
 namespace upmi::broker {
 
 // Brokers work only with their own release. The last part counts changes within one.
-constexpr std::string_view protocol_version = UPMI_RELEASE "/7";
+constexpr std::string_view protocol_version = UPMI_RELEASE "/8";
 
 struct Card {
   std::string host;

@@ -14,9 +14,13 @@ using namespace std::chrono_literals;
 // starts with a mark. One that holds nothing else is a heartbeat.
 constexpr char more_follows = '+';
 constexpr char last_frame = '.';
+// The heartbeat of the transport's own thread. It shows that the peer's process is alive, and says
+// nothing about its loop.
+constexpr char pacemaker_beat = '~';
 constexpr std::size_t largest_message = std::size_t{2} << 30;
 
 constexpr Duration silence_notice_after = 10s;
+constexpr Duration short_patience = 10s;
 
 // A parent that cannot decrypt our handshake just hangs up. So may a network, but not every time.
 constexpr int most_failed_handshakes = 3;
@@ -47,7 +51,7 @@ void Links::meet(int peer, const Card& card) {
   peers_.at(peer).met = true;
   if (++met_ == 1) {
     ticker_->start(heartbeat_);
-    transport_.keep_alive(heartbeat_, last_frame);
+    transport_.keep_alive(heartbeat_, pacemaker_beat);
   }
   answer_applicants();
   if (is_parent(peer)) connect_to_parent();
@@ -106,6 +110,7 @@ void Links::received(int number, std::string_view frame) {
   const bool first_contact = !peer.heard;
   peer.heard = true;
   peer.silence = {};
+  if (!frame.starts_with(pacemaker_beat)) peer.held_up = {};
   if (first_contact && !is_parent(number)) send(number, "");
 
   const bool last = frame.starts_with(last_frame);
@@ -119,25 +124,26 @@ void Links::received(int number, std::string_view frame) {
   user_->receive(number, message);
 }
 
-void Links::send(int peer, std::string_view message) {
-  send_frames({peer}, message);
+void Links::send(int peer, std::string_view head, std::string_view body) {
+  send_frames({peer}, head, body);
   transport_.poll_soon();
 }
 
-void Links::send_to_children(std::string_view message) {
-  send_frames(position_.children(), message);
+void Links::send_to_children(std::string_view head, std::string_view body) {
+  send_frames(position_.children(), head, body);
   transport_.poll_soon();
 }
 
-void Links::send_frames(std::vector<int> numbers, std::string_view message) {
+void Links::send_frames(std::vector<int> numbers, std::string_view head, std::string_view body) {
   std::erase_if(numbers, [&](int number) { return peers_.at(number).lost; });
   if (numbers.empty()) return;
   do {
-    const std::string_view piece = message.substr(0, largest_frame);
-    message.remove_prefix(piece.size());
-    const char mark = message.empty() ? last_frame : more_follows;
-    for (const int gone : transport_.send(numbers, mark, piece)) peers_.at(gone).closed = true;
-  } while (!message.empty());
+    const std::string_view piece = body.substr(0, largest_frame);
+    body.remove_prefix(piece.size());
+    const std::string start =
+        concat(body.empty() ? last_frame : more_follows, std::exchange(head, {}));
+    for (const int gone : transport_.send(numbers, start, piece)) peers_.at(gone).closed = true;
+  } while (!body.empty());
 }
 
 // A closed connection counts only now, so that a peer's last messages come before its loss.
@@ -160,11 +166,11 @@ void Links::drained(bool from_parent) {
   }
 }
 
-void Links::drop(int peer, std::string_view why) {
+void Links::lose(int peer, const Loss& loss) {
   if (peers_.at(peer).lost) return;
   peers_.at(peer).lost = true;
   transport_.forget(peer);
-  user_->lose(peer, why);
+  user_->lose(peer, loss);
 }
 
 // The transport does not say whose connection closed. Sending to each child does, but only once the
@@ -184,22 +190,44 @@ void Links::probe_children() {
 // Silence is counted in our own ticks, so time in which we did not run counts against nobody.
 void Links::tick() {
   ticker_->start(heartbeat_);
-  for (auto& [number, peer] : peers_) {
-    if (!peer.heard) continue;
-    send(number, "");
-    if (peer.silence < patience_) continue;
-    const bool is_the_option = patience_ == position_.options.host_timeout;
-    drop(number, concat("silent for ", format_duration(patience_),
-                        is_the_option ? " (--host-timeout)" : ""));
+  for (const auto& [number, peer] : peers_) {
+    if (peer.heard) check_on(number);
   }
   announce_silences();
   for (auto& [number, peer] : peers_) {
-    if (peer.heard && !peer.lost) peer.silence += heartbeat_;
+    if (!peer.heard || peer.lost) continue;
+    peer.silence += heartbeat_;
+    peer.held_up += heartbeat_;
   }
 }
 
+void Links::check_on(int number) {
+  send(number, "");
+  const Peer& peer = peers_.at(number);
+  if (peer.silence >= patience_) {
+    const bool is_the_option = patience_ == position_.options.host_timeout;
+    return drop(number, concat("silent for ", format_duration(patience_),
+                               is_the_option ? " (--host-timeout)" : ""));
+  }
+  // A child whose pacemaker has stopped too is not held up, and is soon lost for its silence.
+  const std::optional<Duration> limit = patience_with_held_up_;
+  if (limit && peer.held_up >= *limit && !is_parent(number) && !is_overdue(peer)) {
+    lose(number, {concat("it is alive, but has not answered for ", format_duration(*limit)), true});
+  }
+}
+
+void Links::restore_patience() {
+  patience_ = position_.options.host_timeout;
+  patience_with_held_up_.reset();
+}
+
 void Links::lower_patience(Duration extra) {
-  patience_ = std::min(patience_, silence_notice_after + extra);
+  if (!patience_with_held_up_) {
+    for (auto& [number, peer] : peers_) peer.held_up = {};
+  }
+  const Duration limit = short_patience + extra;
+  patience_with_held_up_ = std::min(patience_with_held_up_.value_or(limit), limit);
+  patience_ = std::min(patience_, limit);
 }
 
 // Peers that were cut off together were last heard a heartbeat or so apart.

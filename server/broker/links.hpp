@@ -16,17 +16,28 @@ constexpr std::string_view key_advice =
     "; keys travel through the login or the outer launcher, so check that it passes text on "
     "unchanged";
 
-// Gets what the links carry: first the wire-up does, and then the running job.
+// A reason for Links::drop().
+constexpr std::string_view sent_nonsense = "it sent a message that makes no sense";
+
+// Why a peer counts as lost.
+struct Loss {
+  std::string why;
+  bool is_held_up = false;  // It is alive, but its event loop has stopped.
+};
+
+// Gets what the links carry: first the WireUp does, and then the Broker, which passes it to a run.
 class LinkUser {
  public:
   virtual ~LinkUser() = default;
   virtual void receive(int peer, std::string_view message) = 0;
   // Called once for a peer, after its last message.
-  virtual void lose(int peer, std::string_view why) = 0;
+  virtual void lose(int peer, const Loss& loss) = 0;
   // For the user: children have fallen silent, or are heard again.
   virtual void notice(std::string_view /*text*/) {}
 };
 
+// The WireUp owns it. It is used only on the loop's thread, and does no I/O of its own.
+//
 // Peers are known by their numbers. A message is any string that is not empty, and the messages on
 // one link arrive in order. A link that cannot be made throws std::runtime_error, also from the
 // loop.
@@ -40,18 +51,19 @@ class Links final : TransportListener {
   // Connects to the parent, or admits a child. Once for each neighbour.
   void meet(int peer, const Card& card);
   bool has_met(int peer) const { return peers_.at(peer).met; }
-  // To the running job. Only now is there work to lose, which is worth all of --host-timeout.
-  void hand_over_to(LinkUser& user) {
-    user_ = &user;
-    patience_ = position_.options.host_timeout;
-  }
+  void hand_over_to(LinkUser& user) { user_ = &user; }
 
-  void send(int peer, std::string_view message);
-  void send_to_children(std::string_view message);
+  // The message is `head` and then `body`. That saves the caller a copy. `head` must be short.
+  void send(int peer, std::string_view head, std::string_view body = {});
+  void send_to_children(std::string_view head, std::string_view body = {});
   // Treats a peer as lost.
-  void drop(int peer, std::string_view why);
+  void drop(int peer, std::string_view why) { lose(peer, {std::string(why)}); }
 
-  // From now on, a peer is lost once its silence has outlasted the notice by `extra`.
+  // For when there is work to lose. A peer may be silent for all of --host-timeout, and may be held
+  // up for any time.
+  void restore_patience();
+  // For when there is none left. A peer is now lost after 10 s plus `extra` of silence. So is a
+  // child that is held up for that long, counted from the first of these calls at the earliest.
   void lower_patience(Duration extra);
   // The peers on other machines, if all of them are silent. This host may then be the one cut off.
   std::vector<int> all_distant_peers_if_silent() const;
@@ -65,7 +77,8 @@ class Links final : TransportListener {
   struct Peer {
     Card card;
     std::string partial;  // The frames so far of a long message.
-    Duration silence{};
+    Duration silence{};   // Since its last frame.
+    Duration held_up{};   // Since the last frame that its loop has sent.
     bool met = false;
     bool heard = false;
     bool closed = false;  // Its connection is gone, but its last messages may still be unread.
@@ -83,18 +96,21 @@ class Links final : TransportListener {
   void connect_to_parent();
   void answer_applicants();
   [[noreturn]] void fail_to_join(std::string_view what) const;
-  void send_frames(std::vector<int> numbers, std::string_view message);
+  void send_frames(std::vector<int> numbers, std::string_view head, std::string_view body);
+  void lose(int peer, const Loss& loss);
   void probe_children();
   void tick();
+  void check_on(int number);
   void announce_silences();
   bool is_overdue(const Peer& peer) const;
-  bool is_parent(int peer) const { return peer < position_.self; }
+  bool is_parent(int peer) const { return position_.is_parent(peer); }
 
   Transport& transport_;
   TreePosition position_;
   LinkUser* user_;
   Duration heartbeat_;
-  Duration patience_;
+  Duration patience_;                              // With silence.
+  std::optional<Duration> patience_with_held_up_;  // Empty: no limit.
   Card card_;
   std::map<int, Peer> peers_;
   std::size_t met_ = 0;

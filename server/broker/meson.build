@@ -14,11 +14,13 @@ if meson.can_run_host_binaries()
   endif
 endif
 
-# The part that does no I/O, which the simulator and the fuzzer run too.
+# The part that does no I/O, which the simulators and the fuzzer run too.
 bootstrap_sources = files(
   'boot/greeting.cpp',
   'boot/remote_boot.cpp',
   'boot/root_boot.cpp',
+  'broker.cpp',
+  'children.cpp',
   'links.cpp',
   'protocol.cpp',
   'wire_up.cpp',
@@ -26,10 +28,10 @@ bootstrap_sources = files(
 bootstrap_lib = static_library(
   'upmi-bootstrap',
   bootstrap_sources,
-  dependencies: job_dep,
+  dependencies: engine_dep,
   gnu_symbol_visibility: 'inlineshidden',
 )
-bootstrap_dep = declare_dependency(link_with: bootstrap_lib, dependencies: job_dep)
+bootstrap_dep = declare_dependency(link_with: bootstrap_lib, dependencies: engine_dep)
 
 broker_uses = [bootstrap_dep, launch_dep, hosts_dep, net_dep, libupmi_static_dep, libzmq]
 broker_lib = static_library(
@@ -44,10 +46,11 @@ broker_lib = static_library(
     'boot/root.cpp',
     'boot/under_launcher.cpp',
     'branch_run.cpp',
-    'broker.cpp',
+    'broker_process.cpp',
     'door.cpp',
-    'job_run.cpp',
+    'input_relay.cpp',
     'root_run.cpp',
+    'uplink.cpp',
     'zmq.cpp',
     'zmq_children.cpp',
     'zmq_parent.cpp',

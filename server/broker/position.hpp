@@ -30,6 +30,7 @@ struct TreePosition {
 
   bool is_root() const { return self == 0; }
   int parent() const { return tree.parent_of(self); }
+  bool is_parent(int neighbour) const { return neighbour < self; }
 
   std::vector<int> children() const {
     std::vector<int> numbers(tree.child_count(self));

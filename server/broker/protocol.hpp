@@ -1,7 +1,12 @@
-// What travels on the links of the tree.
+// What the parts of one run send each other, and the plan from which they are made. To a Broker,
+// all of it is only bytes.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -11,19 +16,18 @@
 
 namespace upmi::broker {
 
-// Up: this broker and all below it are linked. Their machines come along, by number.
-struct Ready {
-  std::vector<std::pair<int, Machine>> hosts;
-};
+// How many bytes of each stream a child may have on their way, until it gets Credit for them.
+constexpr std::size_t output_window = std::size_t{512} << 10;
 
-// Up: whole lines. A child keeps only so many bytes on their way, until it gets Credit for them.
+// Up: whole lines.
 struct Output {
   output::Stream stream = output::Stream::out;
-  std::string bytes;
   std::uint64_t turn = 0;  // Changes where the last line was left open, and another's words follow.
   bool only_notices = false;  // So the job loses nothing if they cannot be written.
+  std::string bytes;  // Last, since the encoder would copy them again to make room for more.
 };
 
+// Down: the parent has passed on that many bytes.
 struct Credit {
   output::Stream stream = output::Stream::out;
   std::size_t bytes = 0;
@@ -35,9 +39,19 @@ struct Input {
   std::string bytes;
 };
 
+// Up.
 struct InputTaken {
-  std::uint64_t pieces = 0;  // In all, by the fastest rank.
+  std::uint64_t pieces = 0;                   // In all, by the fastest rank.
+  std::optional<std::int64_t> shared_offset;  // Where the rank has stopped reading a SharedInput.
 };
+
+// Up, last of all: the run is over on this host and below it. Says why, if some output was lost.
+struct Done {
+  std::optional<Cause> loss;
+};
+
+using Upward = std::variant<engine::Up, Output, InputTaken, Done>;
+using Downward = std::variant<engine::Down, Credit, Input>;
 
 // What a login does not bring along.
 struct LoginEnvironment {
@@ -57,24 +71,15 @@ struct LoginEnvironment {
   std::vector<std::string> folders;
 };
 
-// Down, once the whole tree is linked. Without a job, everyone shuts down.
-struct Start {
-  std::optional<Job> job;
+// What a run is to do.
+struct Plan {
+  Job job;
   std::optional<LoginEnvironment> login;
 };
 
-// Up, last of all: no more output will come. Says why, if some was lost.
-struct Done {
-  std::optional<Cause> loss;
-  std::optional<std::int64_t> input_offset;  // Only for a SharedInput.
-};
-
-// Down: the child may exit.
-struct Goodbye {};
-
-using Upward = std::variant<Ready, engine::Up, Output, InputTaken, Done>;
-using Downward = std::variant<Start, engine::Down, Credit, Input, Goodbye>;
-
+std::string encode_plan(const Plan& plan);
+// Returns nullopt unless the bytes are a plan for a tree of that many hosts.
+std::optional<Plan> decode_plan(std::string_view bytes, int hosts);
 std::string encode_upward(const Upward& message);
 std::string encode_downward(const Downward& message);
 std::optional<Upward> decode_upward(std::string_view bytes);

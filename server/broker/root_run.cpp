@@ -1,44 +1,58 @@
-// A running job on broker 0: the same root as on one host, with other hosts below it.
+// Broker 0's part of a run: the same root as on one host, with other hosts below it.
 
-#include "server/broker/job_run.hpp"
-#include "server/io/input_reader.hpp"
+#include <utility>
+
+#include "server/broker/children.hpp"
+#include "server/broker/input_relay.hpp"
+#include "server/broker/run.hpp"
 #include "server/launch/root.hpp"
 
 namespace upmi::broker {
 namespace {
 
-class RootRun final : public JobRun {
+class RootRun final : public Run {
  public:
-  explicit RootRun(Setup setup)
-      : JobRun(std::move(setup)),
-        root_(setup_.loop, setup_.job, supervisor_setup(), supervisor_hooks(),
-              {.console_has_room = [this] { repay_children(); },
-               .arrived = [this] { return children_are_done(); },
-               .loss = [this] { return output_loss_; }}) {
-    if (!relays_input()) return;
-    input_reader_.emplace(setup_.loop,
-                          [this](std::string piece) { route_input({std::move(piece)}); });
-  }
+  RootRun(Setup setup, const TreePosition& own)
+      : input_(setup.loop, setup.broker, setup.job),
+        children_(setup.broker, setup.job.spec.rules,
+                  {.tell_engine = [this](const auto& news) { root_.supervisor().tell(news); },
+                   .sink = [this]() -> output::Sink& { return root_.console(); },
+                   .input_taken = [this](const InputTaken& taken) { input_.pass_up(taken); }}),
+        root_(setup.loop, setup.job,
+              {own.tree, own.self, own.host, std::move(setup.workplace), input_.open()},
+              {.to_children = [this](engine::ToChildren down) { children_.send(std::move(down)); },
+               .other_child_exited = std::move(setup.other_child_exited)},
+              {.console_has_room = [this] { children_.repay(); },
+               .arrived = [this] { return children_.are_done(); },
+               .loss = [this] { return children_.output_loss(); }}) {}
 
-  void signalled(int signal, SignalRoute route) override { root_.signalled(signal, route); }
+  void receive(int child, std::string_view bytes) override { children_.receive(child, bytes); }
+  void lose(int child, const Loss& loss) override { children_.lose(child, loss); }
+  void notice(std::string_view text) override { children_.notice(text); }
+
+  void signalled(int signal, SignalRoute route) override {
+    root_.signalled(signal, route);
+    // A job that has succeeded waits without limit for a host's last output, until the user asks
+    // the launcher to end. No rank is left to kill by then, so this order only sets the deadline.
+    if (is_terminating(signal) && root_.supervisor().ranks_gone()) {
+      children_.send({engine::Order{engine::HostEvent::kill}});
+    }
+  }
   void front_lost() override { root_.front_lost(); }
+  void reap() override { root_.supervisor().reap(); }
   int finish(ReportFile& report) override { return root_.finish(report); }
 
  private:
-  Supervisor& supervisor() override { return root_.supervisor(); }
-  output::Sink& sink() override { return root_.console(); }
-  void input_taken(std::uint64_t pieces) override {
-    if (input_reader_) input_reader_->note_taken(pieces);
-  }
-
+  InputRelay input_;
+  Children children_;
   launch::Root root_;
-  std::optional<io::InputReader> input_reader_;
 };
 
 }  // namespace
 
-std::unique_ptr<JobRun> make_root_run(JobRun::Setup setup) {
-  return std::make_unique<RootRun>(std::move(setup));
+std::unique_ptr<Run> make_root_run(Run::Setup setup) {
+  const TreePosition& own = setup.broker.position();
+  return std::make_unique<RootRun>(std::move(setup), own);
 }
 
 }  // namespace upmi::broker

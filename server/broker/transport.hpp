@@ -48,9 +48,10 @@ class Transport {
   // Admits the oldest applicant that has no answer yet as that child, or turns it away.
   virtual void answer_applicant(std::optional<int> child) = 0;
 
-  // Sends one frame, which is `mark` and then `bytes`, and never blocks. Returns the children whose
+  // Sends one frame, which is `head` and then `bytes`, and never blocks. Returns the children whose
   // connection is gone. A child that has never been heard from gets nothing.
-  virtual std::vector<int> send(std::span<const int> peers, char mark, std::string_view bytes) = 0;
+  virtual std::vector<int> send(std::span<const int> peers, std::string_view head,
+                                std::string_view bytes) = 0;
 
   // From now on a frame of only `mark` goes to every peer at this interval, even while the loop is
   // held up by a slow file system or a large store.

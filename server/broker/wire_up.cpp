@@ -2,7 +2,14 @@
 
 #include <algorithm>
 
+#include "server/job/codec.hpp"
+
 namespace upmi::broker {
+namespace {
+
+constexpr std::string_view word_that_tree_is_up = "up";
+
+}  // namespace
 
 WireUp::WireUp(io::Clock& clock, Transport& transport, Machine machine, Hooks hooks)
     : clock_(clock),
@@ -22,7 +29,7 @@ const Card& WireUp::listen(TreePosition position) {
 void WireUp::meet(int broker, const Card& card) {
   if (std::ranges::count(neighbours_, broker) == 0 || links().has_met(broker)) return;
   links().meet(broker, card);
-  if (broker < links().position().self) report_in();
+  if (links().position().is_parent(broker)) report_in();
 }
 
 void WireUp::connect(const std::map<int, Card>& cards) {
@@ -58,39 +65,28 @@ void WireUp::check_links() {
 }
 
 void WireUp::receive(int peer, std::string_view bytes) {
-  const bool from_parent = peer < links().position().self;
+  const bool from_parent = links().position().is_parent(peer);
   if (state_ == State::given_up) {
     // Our failure came after our Ready. The root now learns of it only by losing this broker.
     if (from_parent) throw std::runtime_error("the job began without this broker");
     return;
   }
-  const bool understood =
-      state_ == State::connecting && (from_parent ? take_start(bytes) : take_ready(peer, bytes));
-  if (!understood) links().drop(peer, "it sent a message that makes no sense");
+  if (state_ == State::connecting && from_parent && bytes == word_that_tree_is_up) return come_up();
+  if (state_ == State::connecting && !from_parent && take_ready(peer, bytes)) return;
+  links().drop(peer, sent_nonsense);
 }
 
-void WireUp::lose(int peer, std::string_view why) {
-  // When the tree is up and there is no job, every broker just exits.
+void WireUp::lose(int peer, const Loss& loss) {
   if (state_ != State::connecting) return;
   const TreePosition& position = links().position();
   throw std::runtime_error(concat(describe_broker(position.self, position.host), " lost ",
                                   describe_broker(peer, links().host_of(peer)),
-                                  " before the job began: ", why));
-}
-
-bool WireUp::take_start(std::string_view bytes) {
-  auto message = decode_downward(bytes);
-  Start* given = message ? std::get_if<Start>(&*message) : nullptr;
-  if (given == nullptr) return false;
-  if (given->job && !given->job->placement.is_valid(links().position().tree.hosts)) return false;
-  start(std::move(*given));
-  return true;
+                                  " before the job began: ", loss.why));
 }
 
 bool WireUp::take_ready(int child, std::string_view bytes) {
-  auto message = decode_upward(bytes);
-  Ready* ready = message ? std::get_if<Ready>(&*message) : nullptr;
-  if (ready == nullptr || children_ready_.contains(child)) return false;
+  std::optional<Ready> ready = decode<Ready>(bytes);
+  if (!ready || children_ready_.contains(child)) return false;
   for (auto& host : ready->hosts) {
     if (host.first < 0 || host.first >= links().position().tree.hosts) return false;
     ready_.hosts.push_back(std::move(host));
@@ -104,17 +100,18 @@ void WireUp::report_if_ready() {
   const TreePosition& position = links().position();
   if (!has_reported_in_ || std::ssize(children_ready_) < position.tree.child_count(position.self))
     return;
-  if (!position.is_root()) return links().send(position.parent(), encode_upward(std::move(ready_)));
+  if (!position.is_root()) return links().send(position.parent(), "", encode(ready_));
   std::vector<Machine> machines(position.tree.hosts);
   for (auto& [number, machine] : ready_.hosts) machines[number] = std::move(machine);
-  start(hooks_.plan(std::move(machines)));
+  hooks_.all_reported(machines);
+  come_up();
 }
 
-void WireUp::start(Start start) {
+void WireUp::come_up() {
   deadline_->stop();
-  links().send_to_children(encode_downward(start));
+  links().send_to_children(word_that_tree_is_up);
   state_ = State::up;
-  hooks_.tree_up(std::move(start));
+  hooks_.tree_up();
 }
 
 }  // namespace upmi::broker

@@ -1,7 +1,7 @@
 // Makes one broker part of the tree, however it learnt of its neighbours.
 //
 // Each broker connects to its parent, and sends Ready once all its children have. When the root has
-// heard from all of its own, it sends Start down the tree.
+// heard from all of its own, it sends word down that the tree is up.
 #pragma once
 
 #include <functional>
@@ -9,21 +9,30 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <utility>
+#include <vector>
 
 #include "server/broker/links.hpp"
-#include "server/broker/protocol.hpp"
 
 namespace upmi::broker {
 
+// This broker and all below it are linked. Their machines come along, by number.
+struct Ready {
+  std::vector<std::pair<int, Machine>> hosts;
+};
+
+// Owns the links, and hears what they carry until the tree is up. The files of boot/ call it, on
+// the loop's thread.
+//
 // It does no I/O of its own. Every failure is a std::runtime_error, thrown from a method or from
 // the loop, since only the caller knows how to tell the other brokers.
 class WireUp final : LinkUser {
  public:
   struct Hooks {
     // On the root, once all have reported in. Gets the machines, by broker.
-    std::function<Start(std::vector<Machine>)> plan;
-    // On every broker, once the root has said what to do and the children have been told.
-    std::function<void(Start)> tree_up;
+    std::function<void(const std::vector<Machine>&)> all_reported;
+    // On every broker, after that. It may hand the links over to another user.
+    std::function<void()> tree_up;
     // On every broker, before it reports in.
     std::function<void(const TreePosition&, Machine&)> survey = [](const TreePosition&, Machine&) {
     };
@@ -48,12 +57,11 @@ class WireUp final : LinkUser {
   enum class State : std::uint8_t { fresh, connecting, up, given_up };
 
   void receive(int peer, std::string_view bytes) override;
-  void lose(int peer, std::string_view why) override;
-  bool take_start(std::string_view bytes);
+  void lose(int peer, const Loss& loss) override;
   bool take_ready(int child, std::string_view bytes);
   void report_in();
   void report_if_ready();
-  void start(Start start);
+  void come_up();
   void check_links();
 
   io::Clock& clock_;

@@ -48,8 +48,9 @@ class ZmqTransport final : public Transport {
     children_.value().answer_applicant(child);
   }
 
-  std::vector<int> send(std::span<const int> peers, char mark, std::string_view bytes) override {
-    const zmq::Frame frame({&mark, 1}, bytes);
+  std::vector<int> send(std::span<const int> peers, std::string_view head,
+                        std::string_view bytes) override {
+    const zmq::Frame frame(head, bytes);
     std::vector<int> gone;
     for (const int peer : peers) {
       if (peer == parent_number_) {

@@ -2,6 +2,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/broker/boot/greeting.hpp"
 #include "server/broker/protocol.hpp"
+#include "server/broker/wire_up.hpp"
 #include "server/engine/engine.hpp"
 #include "server/job/codec.hpp"
 #include "t/fuzz/targets.hpp"
@@ -45,7 +46,7 @@ void drain(Engine& engine) {
 }
 
 void start(const Job& job) {
-  if (!job.placement.is_valid(tree_of_five.hosts) || job.placement.size > 1000) return;
+  if (job.placement.size > 1000) return;
   int ranks = 0;
   for (int host = 0; host < tree_of_five.hosts; ++host) ranks += job.placement.count_on(host);
   require(ranks == job.placement.size, "a valid placement has a host for every rank");
@@ -56,7 +57,8 @@ void start(const Job& job) {
 }  // namespace
 
 // The input is a series of turns, each with its length in front. A turn's first byte says who
-// sends the rest: one of the root's two children, the parent of host 1, or a broker as it boots.
+// sends the rest: one of the root's two children, the parent of host 1, or a broker as it boots
+// or begins a run.
 void tree(std::string_view input) {
   const Job job{.spec = {.programs = {{.count = 2}}}, .placement = {2, {{1, 2, 1}}}};
   sim::MemoryPlatform platform(true);
@@ -73,6 +75,8 @@ void tree(std::string_view input) {
     const int sender = turn[0] & 3;
     const std::string_view bytes = std::string_view(turn).substr(1);
     if (sender == 3) {
+      read<broker::Ready>(bytes);
+      if (const auto plan = broker::decode_plan(bytes, tree_of_five.hosts)) start(plan->job);
       broker::parse_boot_line(bytes);
       if (const auto boot = read<broker::BootMessage>(bytes)) {
         const auto again = broker::parse_boot_line(trim(broker::format_boot_line(*boot)));
@@ -83,9 +87,6 @@ void tree(std::string_view input) {
       if (up && std::holds_alternative<Up>(*up)) root.from_child(sender, std::get<Up>(*up));
     } else if (const auto down = read<broker::Downward>(bytes)) {
       if (std::holds_alternative<Down>(*down)) inner.from_parent(std::get<Down>(*down));
-      if (const auto* first = std::get_if<broker::Start>(&*down); first && first->job) {
-        start(*first->job);
-      }
     }
     root.advance(now += std::chrono::seconds{4});
     drain(root);

@@ -8,7 +8,7 @@
 #include "server/broker/boot/boot.hpp"
 #include "server/broker/boot/login_environment.hpp"
 #include "server/broker/boot/remote_boot.hpp"
-#include "server/broker/broker.hpp"
+#include "server/broker/broker_process.hpp"
 #include "server/io/line_reader.hpp"
 #include "server/io/pipe.hpp"
 #include "server/launch/front.hpp"
@@ -17,9 +17,8 @@
 namespace upmi::broker {
 namespace {
 
-supervisor::Workplace prepare_for(const Start& start) {
-  if (!start.login || !start.job) return {};
-  return adopt(*start.login, start.job->spec);
+supervisor::Workplace prepare_for(const Plan& plan) {
+  return plan.login ? adopt(*plan.login, plan.job.spec) : supervisor::Workplace{};
 }
 
 void tell_root(const BootMessage& message) { write_all(STDOUT_FILENO, format_boot_line(message)); }
@@ -28,25 +27,25 @@ std::string slurm_node() {
   return std::string(environment_variable("SLURMD_NODENAME").value_or(""));
 }
 
-int boot_and_run(io::Loop& loop, Broker& broker) {
+int boot_and_run(io::Loop& loop, BrokerProcess& broker) {
   RemoteBoot boot(loop, broker.wire_up(), {slurm_node(), network_id()}, tell_root);
   io::LineReader login(loop, io::copy_of_stdin(), [&](std::string_view line) {
     if (const auto message = parse_boot_line(line)) boot.hear(*message);
   });
 
-  while (!broker.wire_up().tree_is_up()) {
+  const auto is_up = [&] { return broker.wire_up().tree_is_up(); };
+  while (!is_up()) {
     if (login.ended()) boot.login_ended();
     if (boot.is_over()) return 1;
     try {
-      loop.run_until(
-          [&] { return broker.wire_up().tree_is_up() || login.ended() || boot.is_over(); });
+      loop.run_until([&] { return is_up() || login.ended() || boot.is_over(); });
     } catch (const std::exception& error) {
-      if (broker.wire_up().tree_is_up()) throw;
+      if (is_up()) throw;
       boot.fail(explain(error));
     }
   }
   ReportFile none("");
-  return broker.run(none);
+  return broker.serve(none);
 }
 
 }  // namespace
@@ -61,9 +60,9 @@ int run_remote() {
   if (const auto status = launch::fork_supervisor({})) return *status;
   process::grow_descriptor_table();
   std::optional<io::Loop> loop;
-  std::optional<Broker> broker;
+  std::optional<BrokerProcess> broker;
   try {
-    broker.emplace(loop.emplace(), Broker::Hooks{.tree_up = prepare_for});
+    broker.emplace(loop.emplace(), BrokerProcess::Hooks{.prepare = prepare_for});
     return boot_and_run(*loop, *broker);
   } catch (const std::exception& error) {
     if (broker && broker->wire_up().tree_is_up()) throw;

@@ -1,5 +1,7 @@
 #include "server/broker/boot/remote_boot.hpp"
 
+#include "libupmi/base/overloaded.hpp"
+
 namespace upmi::broker {
 namespace {
 

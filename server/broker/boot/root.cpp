@@ -13,7 +13,7 @@
 #include "server/broker/boot/login.hpp"
 #include "server/broker/boot/login_environment.hpp"
 #include "server/broker/boot/root_boot.hpp"
-#include "server/broker/broker.hpp"
+#include "server/broker/broker_process.hpp"
 #include "server/launch/root.hpp"
 #include "server/launch/setup.hpp"
 #include "server/launch/survey.hpp"
@@ -68,6 +68,8 @@ std::optional<SharedInput> share_input() {
   return SharedInput{getpid(), std::max<off_t>(lseek(STDIN_FILENO, 0, SEEK_CUR), 0)};
 }
 
+// Owns the loop, the logins and broker 0, for one try at reaching the hosts. RootBoot decides when
+// to log in and what to say, and this class does it.
 class RootBroker final : Logins {
  public:
   RootBroker(const TreeOptions& options, Cluster cluster, Job job)
@@ -79,7 +81,7 @@ class RootBroker final : Logins {
   // Throws only while the job has not begun, or if this process itself is in trouble.
   int run(ReportFile& report) {
     boot_.begin();
-    const int status = broker_.run(report);
+    const int status = broker_.serve(report);
     close_logins();
     for (const auto& login : logins_) {
       if (!login->dying_words().empty()) write_all(STDERR_FILENO, login->dying_words() + '\n');
@@ -119,7 +121,7 @@ class RootBroker final : Logins {
     throw SpareHostError(error.what());
   }
 
-  Start plan(const std::vector<Machine>& machines) {
+  Plan plan(const std::vector<Machine>& machines) {
     if (needs_unit_counts(job_.spec)) job_ = plan_job(cluster_, job_.spec, machines);
     merge_hosts_by_machine(job_, cluster_, machines);
     job_.host_labels = boot_.labels();
@@ -157,9 +159,9 @@ class RootBroker final : Logins {
   process::ProcessCloner cloner_;
   io::Loop loop_;
   std::vector<std::unique_ptr<Login>> logins_;  // Null until it is opened.
-  Broker broker_{
+  BrokerProcess broker_{
       loop_,
-      {.plan = [this](const std::vector<Machine>& machines) { return plan(machines); },
+      {.plan = std::bind_front(&RootBroker::plan, this),
        .other_child_exited = [this](int pid, const Exit& exit) { login_exited(pid, exit); },
        .suspended = [this](bool suspended) { boot_.set_suspended(suspended); }}};
   RootBoot boot_;

@@ -118,9 +118,8 @@ void RootBoot::take_card(const Introduction& offer) {
     for (const auto& [number, card] : cards_) logins_.send(0, Introduction{number, card});
     return logins_.send(0, Go{});
   }
-  if (links_early(offer.broker)) introduce_to_parent(offer.broker);
-  for (const int child : position_of(offer.broker).children()) {
-    if (links_early(child)) introduce_to_parent(child);
+  for (const int broker : position_.tree.self_and_children(offer.broker)) {
+    if (links_early(broker)) introduce_to_parent(broker);
   }
   if (!has_all) return;
   for (int broker = 1; broker < position_.tree.hosts; ++broker) {
@@ -139,7 +138,7 @@ bool RootBoot::links_early(int broker) const {
 
 // Does nothing until both listen.
 void RootBoot::introduce_to_parent(int child) {
-  const int parent = position_of(child).parent();
+  const int parent = position_.tree.parent_of(child);
   if (!cards_.contains(child) || !cards_.contains(parent)) return;
   if (parent == 0) {
     wire_up_.meet(child, cards_[child]);
@@ -147,12 +146,6 @@ void RootBoot::introduce_to_parent(int child) {
     logins_.send(parent - 1, Introduction{child, cards_[child]});
   }
   logins_.send(child - 1, Introduction{parent, cards_[parent]});
-}
-
-TreePosition RootBoot::position_of(int broker) const {
-  TreePosition theirs = position_;
-  theirs.self = broker;
-  return theirs;
 }
 
 void RootBoot::watch_logins() {

@@ -73,7 +73,6 @@ class RootBoot {
   void assign_positions();
   bool links_early(int broker) const;
   void introduce_to_parent(int child);
-  TreePosition position_of(int broker) const;
   std::string label_of(std::size_t host) const;
   void watch_logins();
   void watch_login(std::size_t host);

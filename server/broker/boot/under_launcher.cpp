@@ -7,7 +7,7 @@
 
 #include "libupmi/base/errors.hpp"
 #include "server/broker/boot/boot.hpp"
-#include "server/broker/broker.hpp"
+#include "server/broker/broker_process.hpp"
 #include "server/job/codec.hpp"
 #include "server/launch/dry_run.hpp"
 #include "server/launch/front.hpp"
@@ -54,7 +54,8 @@ std::map<int, Card> exchange_cards(Client& pmi, const TreePosition& position, co
   return cards;
 }
 
-Start plan(JobSpec spec, bool dry_run, const std::vector<Machine>& machines, Duration began) {
+std::optional<Plan> plan(JobSpec spec, bool dry_run, const std::vector<Machine>& machines,
+                         Duration began) {
   std::vector<std::string> names;
   names.reserve(machines.size());
   for (const Machine& machine : machines) names.push_back(machine.name);
@@ -65,7 +66,7 @@ Start plan(JobSpec spec, bool dry_run, const std::vector<Machine>& machines, Dur
     if (const int error = write_all(STDOUT_FILENO, line)) {
       throw SystemError("write standard output", error);
     }
-    return {};
+    return std::nullopt;
   }
   std::vector<Room> rooms;
   rooms.reserve(machines.size());
@@ -73,13 +74,13 @@ Start plan(JobSpec spec, bool dry_run, const std::vector<Machine>& machines, Dur
   if (dry_run) {
     launch::dry_run(std::move(spec), std::move(rooms), names,
                     std::ranges::count(names, host_name()) == std::ssize(names));
-    return {};
+    return std::nullopt;
   }
   Placed placed = place_ranks(spec, rooms);
   Job job = launch::make_job(std::move(spec), std::move(placed));
   job.host_labels = names;
   launch::fit_to_hosts(job, names, machines);
-  return {std::move(job)};
+  return Plan{std::move(job)};
 }
 
 }  // namespace
@@ -98,7 +99,7 @@ int run_under_launcher(TreeOptions options, JobSpec spec, bool dry_run, std::str
   std::optional<io::Loop> loop;
   // It outlives the abort below. If its links closed first, its neighbours would report losing it,
   // and the outer launcher might show their words in place of the real cause.
-  std::optional<Broker> broker;
+  std::optional<BrokerProcess> broker;
   try {
     if (pmi.rank() == 0 && !dry_run) report = ReportFile(spec.report_path, spec.rules.timeout);
     // If another broker aborts, the launcher kills this one without a word.
@@ -107,14 +108,13 @@ int run_under_launcher(TreeOptions options, JobSpec spec, bool dry_run, std::str
       write_all(STDERR_FILENO, notices);
       return plan(std::move(spec), dry_run, machines, began);
     };
-    const auto leave_launcher = [&](const Start& /*start*/) {
+    const auto leave_launcher = [&] {
       report.clear();
       finalized = true;
       pmi.finalize();
-      return supervisor::Workplace{};
     };
     WireUp& wire_up =
-        broker.emplace(loop.emplace(), Broker::Hooks{make_plan, leave_launcher}).wire_up();
+        broker.emplace(loop.emplace(), BrokerProcess::Hooks{make_plan, leave_launcher}).wire_up();
     const TreePosition position{
         {pmi.size(), options.fanout},
         pmi.rank(),
@@ -124,7 +124,7 @@ int run_under_launcher(TreeOptions options, JobSpec spec, bool dry_run, std::str
     const std::map<int, Card> cards = exchange_cards(pmi, position, wire_up.listen(position));
     blocking.reset();
     wire_up.connect(cards);
-    return broker->run(report);
+    return broker->serve(report);
   } catch (const std::exception& error) {
     const int status = status_of(error);
     report.write_stand_in({}, {CauseKind::not_started, status, explain(error), host_name()});

@@ -25,9 +25,9 @@ Launch::BrokerProcess::BrokerProcess(Launch& owner, int self)
       number(self),
       station(owner.network_, *this),
       wire_up(*this, station, {simulated_host(self)},
-              {.plan = [](const std::vector<Machine>&) { return broker::Start{}; },
+              {.all_reported = [](const std::vector<Machine>&) {},
                .tree_up =
-                   [this](const broker::Start&) {
+                   [this] {
                      launch.timeline_.trace("broker ", number, " is up");
                      ++launch.outcome_.brokers_up;
                    }}),

@@ -20,8 +20,8 @@ class Launch final : broker::Logins {
   Mishap run();
 
  private:
-  // Does what Broker and the three files of boot.hpp do in the real process. There is no job, so
-  // a broker exits once the tree is up and its children have gone.
+  // Does what broker::BrokerProcess and the three files of boot.hpp do in the real process. There
+  // is no job, so a broker exits once the tree is up and its children have gone.
   struct BrokerProcess final : Process {
     BrokerProcess(Launch& owner, int self);
     void turn(const Action& action) override;

@@ -66,8 +66,9 @@ void Station::answer_applicant(std::optional<int> child) {
   });
 }
 
-std::vector<int> Station::send(std::span<const int> peers, char mark, std::string_view bytes) {
-  const std::string frame = concat(mark, bytes);
+std::vector<int> Station::send(std::span<const int> peers, std::string_view head,
+                               std::string_view bytes) {
+  const std::string frame = concat(head, bytes);
   std::vector<int> gone;
   for (const int peer : peers) {
     if (peer == parent_number_) {

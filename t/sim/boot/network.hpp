@@ -29,12 +29,14 @@ class Station final : public broker::Transport {
   bool can_reach(const broker::Card& /*card*/) const override { return true; }
   bool connect(const broker::Card& parent) override;
   void answer_applicant(std::optional<int> child) override;
-  std::vector<int> send(std::span<const int> peers, char mark, std::string_view bytes) override;
-  // A simulated loop is never held up.
-  void keep_alive(Duration /*interval*/, char /*mark*/) override {}
+  std::vector<int> send(std::span<const int> peers, std::string_view head,
+                        std::string_view bytes) override;
+  void keep_alive(Duration /*interval*/, char mark) override { pacemaker_mark_ = mark; }
   void forget(int /*peer*/) override {}
   void poll_soon() override;
 
+  // One beat of the pacemaker, to the parent. Only a process that is held up needs any.
+  void beat() { send({&parent_number_, 1}, {&pacemaker_mark_, 1}, ""); }
   // The process has exited.
   void close();
   // Someone who is no broker connects and leaves, as a port scanner would. With `applies`, they
@@ -68,6 +70,7 @@ class Station final : public broker::Transport {
   broker::Card parent_card_;
   int parent_number_ = -1;
   bool polling_ = false;
+  char pacemaker_mark_ = 0;
 
   std::deque<Connection> incoming_;
   std::deque<Connection*> applicants_;
