@@ -29,7 +29,12 @@ simulators = {
   'boot-sim': {
     'sources': files('boot/launch.cpp', 'boot/main.cpp', 'boot/network.cpp', 'boot/scenario.cpp'),
     'uses': bootstrap_dep,
-    'parts': [bootstrap_sources, job_lib, base_lib],
+    'parts': [bootstrap_sources, engine_lib, job_lib, wire_lib, base_lib],
+  },
+  'runs-sim': {
+    'sources': files('boot/network.cpp', 'runs/host_run.cpp', 'runs/main.cpp', 'runs/two_runs.cpp'),
+    'uses': bootstrap_dep,
+    'parts': [bootstrap_sources, engine_lib, job_lib, wire_lib, base_lib],
   },
 }
 
