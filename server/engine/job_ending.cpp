@@ -18,7 +18,10 @@ void JobEnding::hear(const Fault& fault) {
     move_on(event, cause);
   };
   if (fault.fact == Fact::inner_job_ended) evidence_.inner_verdict = cause;
-  if (fault.fact == Fact::host_lost) limit_winding_down();
+  if (fault.fact == Fact::host_lost) {
+    evidence_.any_host_lost = true;
+    limit_winding_down();
+  }
 
   switch (reaction_to(fault.fact, policy)) {
     case Reaction::announce:

@@ -263,7 +263,7 @@ Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect) {
   // Ranks that handle a signal tell by their status what is to happen next, such as a requeue.
   // The ranks of a lost host have not answered.
   if (evidence.answer_to_signal && trigger.kind == CauseKind::interrupted &&
-      !(mishap && mishap->kind == CauseKind::host_lost)) {
+      !evidence.any_host_lost) {
     trigger.status = evidence.answer_to_signal->status;
   }
 

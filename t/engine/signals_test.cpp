@@ -106,9 +106,11 @@ TEST_CASE("in a scheduler's job, the others then have until 10 minutes after the
 }
 
 TEST_CASE("a lost host has not saved, whatever the other ranks say") {
+  // The second kind is that of a host that is held up.
+  const CauseKind kind = GENERATE(CauseKind::host_lost, CauseKind::launcher_failed);
   test::Bench job(1);
   job.signal(SIGTERM);
-  job.engine.report(engine::Fact::host_lost, {CauseKind::host_lost, 1, "lost"});
+  job.engine.report(engine::Fact::host_lost, {kind, 1, "lost"});
   job.exit(0, {85});
   CHECK(job.status == 143);
 }
