@@ -17,7 +17,7 @@ Children::Children(Broker& broker, const Rules& rules, Hooks hooks)
 void Children::send(engine::ToChildren down) {
   // A job that is being killed has nothing left to lose, and its verdict should not wait long.
   const auto* order = std::get_if<engine::Order>(&down.message);
-  if (order != nullptr && order->kills()) {
+  if (order != nullptr && order->limits_wait()) {
     broker_.lower_patience(order->allows_grace() ? rules_.grace : Duration{});
   }
   const std::string bytes = encode_downward(std::move(down.message));

@@ -30,14 +30,7 @@ class RootRun final : public Run {
   void lose(int child, const Loss& loss) override { children_.lose(child, loss); }
   void notice(std::string_view text) override { children_.notice(text); }
 
-  void signalled(int signal, SignalRoute route) override {
-    root_.signalled(signal, route);
-    // A job that has succeeded waits without limit for a host's last output, until the user asks
-    // the launcher to end. No rank is left to kill by then, so this order only sets the deadline.
-    if (is_terminating(signal) && root_.supervisor().ranks_gone()) {
-      children_.send({engine::Order{engine::HostEvent::kill}});
-    }
-  }
+  void signalled(int signal, SignalRoute route) override { root_.signalled(signal, route); }
   void front_lost() override { root_.front_lost(); }
   void reap() override { root_.supervisor().reap(); }
   int finish(ReportFile& report) override { return root_.finish(report); }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <csignal>
 #include <system_error>
+#include <thread>
 
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
@@ -42,9 +43,14 @@ std::string_view last_words;
 int last_words_fd = -1;
 
 // ZeroMQ starts its threads with the first socket, and if it cannot, prints a line of its source
-// and aborts. No check beforehand would do, since the other brokers on this host count against the
-// same limit. So the process still ends, but says why and has the status 1.
+// and aborts. So two trial threads come first, whose failure is an ordinary exception. Another
+// broker on this host can still take the last threads in between. The process then ends, but says
+// why and has the status 1.
 void start_threads(void* context) {
+  {
+    const std::jthread first([] {});
+    const std::jthread second([] {});
+  }
   const std::system_error no_thread(
       std::make_error_code(std::errc::resource_unavailable_try_again));
   const std::string words = concat("upmi: ", explain(no_thread), '\n');

@@ -118,6 +118,7 @@ enum class JobPhase : std::uint8_t {
   abandoning,  // Like `killing`, because the launcher has failed.
   finishing,   // The job has succeeded, so nothing is killed.
   concluded,   // The verdict is given. Only output may still be on its way.
+  leaving,     // Nothing is left to kill, but nobody waits for a held-up host's last output.
   hurrying,    // Like `killing`, and nobody waits for core files or output.
 };
 
@@ -162,10 +163,12 @@ constexpr JobPhase after(JobPhase phase, JobEvent event) {
     {grace,         grace,        all_idle,        killing},
     {grace,         grace,        out_of_time,     killing},  // At once, if no grace is due.
     {grace,         finishing,    all_done,        concluded},
+    {finishing,     finishing,    out_of_time,     leaving},
+    {finishing,     concluded,    interrupted,     leaving},
 
     {running,       freezing,     abandon,         abandoning},
-    {grace,         concluded,    abandon,         hurrying},
-    {winding_down,  concluded,    insisted,        hurrying},
+    {grace,         leaving,      abandon,         hurrying},
+    {winding_down,  leaving,      insisted,        hurrying},
   };
   // clang-format on
   return next_phase(job_moves, phase, event);
@@ -211,6 +214,7 @@ enum class HostEvent : std::uint8_t {
   kill,
   abandon,
   finish,
+  leave,  // It has no row, and only limits the wait for the hosts below.
   hurry,
   go_alone,         // From a host that has lost its parent, to itself and to those below it.
   last = go_alone,  // The codec accepts no later event.

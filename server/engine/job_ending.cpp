@@ -127,6 +127,9 @@ std::optional<Duration> JobEnding::time_in(JobPhase phase) const {
       return limits::freeze_wait + limits::sampling_wait;
     case JobPhase::freezing:
       return limits::freeze_wait;
+    case JobPhase::finishing:
+      if (!rules_.timeout) return std::nullopt;
+      return std::max(*rules_.timeout - outbox_.now, Duration{1});
     default:
       return std::nullopt;
   }
@@ -164,6 +167,8 @@ void JobEnding::begin_phase() {
       return order(HostEvent::abandon);
     case JobPhase::finishing:
       return order(HostEvent::finish);
+    case JobPhase::leaving:
+      return order(HostEvent::leave);
     case JobPhase::hurrying:
       return order(HostEvent::hurry);
   }

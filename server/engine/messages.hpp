@@ -264,9 +264,10 @@ struct Order {
   bool allows_grace() const {
     return event == HostEvent::terminate || event == HostEvent::go_alone;
   }
-  bool kills() const {
+  // Whether a host that is silent or held up is dropped soon after this order.
+  bool limits_wait() const {
     return allows_grace() || event == HostEvent::kill || event == HostEvent::abandon ||
-           event == HostEvent::hurry;
+           event == HostEvent::leave || event == HostEvent::hurry;
   }
 };
 

@@ -18,6 +18,7 @@ EPOLL_WAITS = {"x86_64": {232, 281, 441}, "aarch64": {22, 441}}  # The system ca
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.skipif(platform.machine() not in EPOLL_WAITS, reason="unknown system calls"),
+    pytest.mark.skipif(not os.path.exists("/proc/self/syscall"), reason="no /proc/PID/syscall"),
 ]
 
 
