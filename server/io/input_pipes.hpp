@@ -2,14 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <list>
 #include <memory>
-#include <optional>
 #include <string>
 
-#include "server/io/loop.hpp"
+#include "server/io/pipe.hpp"
+#include "server/io/pipe_writer.hpp"
 
 namespace upmi::io {
 
@@ -22,23 +21,22 @@ class InputPipes {
       : loop_(loop), on_taken_(std::move(on_taken)) {}
 
   // Returns the rank's end of a new pipe. Call it before write().
-  Descriptor add();
+  Descriptor add() {
+    Pipe pipe = Pipe::open();
+    writers_.emplace_back(loop_, std::move(pipe.writer), on_taken_);
+    return std::move(pipe.reader);
+  }
+
   // An empty piece is the end of the input.
-  void write(std::string piece);
+  void write(std::string piece) {
+    const auto shared = std::make_shared<const std::string>(std::move(piece));
+    for (PipeWriter& writer : writers_) writer.write(shared);
+  }
 
  private:
-  struct Copy {
-    Descriptor pipe;
-    std::optional<Poll> writable;  // Empty once the pipe is closed.
-    std::deque<std::shared_ptr<const std::string>> waiting;
-    std::size_t offset = 0;  // In the first waiting piece.
-    std::uint64_t taken = 0;
-  };
-  void flush(Copy& copy);
-
   Loop& loop_;
   std::function<void(std::uint64_t)> on_taken_;
-  std::list<Copy> copies_;
+  std::list<PipeWriter> writers_;
 };
 
 }  // namespace upmi::io

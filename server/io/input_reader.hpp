@@ -3,14 +3,13 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <string>
 
-#include "server/io/loop.hpp"
+#include "server/io/worker.hpp"
 
 namespace upmi::io {
 
-// A thread does the reading, since the descriptor is inherited and has to stay blocking.
+// A worker does the reading, since the descriptor is inherited and has to stay blocking.
 class InputReader {
  public:
   // The piece is empty at the end of the input. The first comes unasked.
@@ -20,10 +19,9 @@ class InputReader {
   void note_taken(std::uint64_t pieces);
 
  private:
-  struct Shared;
-  std::shared_ptr<Shared> shared_;
-  std::uint64_t pieces_asked_ = 1;
-  Doorbell doorbell_;
+  std::function<void(std::string)> on_piece_;
+  std::uint64_t pieces_asked_ = 0;
+  Worker worker_;
 };
 
 }  // namespace upmi::io

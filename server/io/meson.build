@@ -15,7 +15,7 @@ endif
 io_uses = [job_dep, libuv]
 io_lib = static_library(
   'upmi-io',
-  files('channel.cpp', 'input_pipes.cpp', 'input_reader.cpp', 'loop.cpp', 'pipe_writer.cpp', 'signals.cpp', 'stream.cpp'),
+  files('channel.cpp', 'input_reader.cpp', 'loop.cpp', 'pipe_writer.cpp', 'signals.cpp', 'stream.cpp', 'worker.cpp'),
   dependencies: io_uses,
   gnu_symbol_visibility: 'inlineshidden',
 )

@@ -1,7 +1,10 @@
 // Writes to a pipe of our own without ever blocking the loop.
 #pragma once
 
+#include <cstdint>
+#include <deque>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -11,12 +14,18 @@ namespace upmi::io {
 
 class PipeWriter {
  public:
-  // `on_taken` is called whenever the reader's pipe has taken all that was written.
-  PipeWriter(
-      Loop& loop, Descriptor pipe, std::function<void()> on_taken = [] {});
+  using Piece = std::shared_ptr<const std::string>;
 
-  // If the reader is gone, the bytes are dropped.
-  void write(std::string_view bytes);
+  // `on_taken` gets the number of pieces that the pipe has taken so far.
+  PipeWriter(
+      Loop& loop, Descriptor pipe,
+      std::function<void(std::uint64_t)> on_taken = [](std::uint64_t) {});
+
+  // If the reader is gone, the piece is dropped. An empty piece closes the pipe, in its turn.
+  void write(Piece piece);
+  void write(std::string_view bytes) {
+    if (!bytes.empty()) write(std::make_shared<const std::string>(bytes));
+  }
   // Drops what has not been taken.
   void close();
 
@@ -24,9 +33,11 @@ class PipeWriter {
   void flush();
 
   Descriptor pipe_;
-  std::function<void()> on_taken_;
-  std::optional<Poll> writable_;
-  std::string waiting_;
+  std::function<void(std::uint64_t)> on_taken_;
+  std::optional<Poll> writable_;  // Empty once the pipe is closed.
+  std::deque<Piece> waiting_;
+  std::size_t offset_ = 0;  // In the first waiting piece.
+  std::uint64_t taken_ = 0;
 };
 
 }  // namespace upmi::io

@@ -11,7 +11,8 @@
 namespace upmi::io {
 
 // Each costs one system call and none of our memory, and all can be paused at once. Closing a
-// descriptor removes it.
+// descriptor removes it, though only once no process that is being cloned has a copy. So call
+// remove() if a late event for the token would do harm.
 class WatchSet {
  public:
   WatchSet(Loop& loop, std::function<void()> on_ready)
@@ -24,6 +25,7 @@ class WatchSet {
   void change(int fd, std::uint32_t token, std::uint32_t events) {
     control(EPOLL_CTL_MOD, fd, token, events);
   }
+  void remove(int fd) { control(EPOLL_CTL_DEL, fd, 0, 0); }
   void set_active(bool active) { poll_.set_active(active); }
 
   // Roughly in the order in which they became ready. Never waits.
