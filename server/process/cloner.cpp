@@ -31,6 +31,7 @@ struct Outcome {
 
 struct Child {
   const ChildSetup& setup;
+  CloneProgress& progress;
   std::array<int, 5> slots;  // Ascending.
   int parent;
   // These two are for a child that has a copy of the whole table.
@@ -98,6 +99,10 @@ UPMI_UNSANITIZED bool arrange_descriptors(const Child& child) {
 // Returns the step that failed.
 UPMI_UNSANITIZED const char* become_program(const Child& child) {
   const ChildSetup& setup = child.setup;
+  if (setup.is_cancelled != nullptr && setup.is_cancelled->load(std::memory_order_relaxed)) {
+    errno = ECANCELED;
+    return "start a process";
+  }
   if (!arrange_descriptors(child)) return "arrange a new process's descriptors";
   syscall(SYS_setpgid, 0, 0);
   syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
@@ -122,8 +127,17 @@ UPMI_UNSANITIZED int run_child(void* argument) {
   Child& child = *static_cast<Child*>(argument);
   child.outcome.failed_step = become_program(child);
   child.outcome.error = errno;
+  child.progress.has_failed.store(true, std::memory_order_relaxed);
   if (child.report >= 0) syscall(SYS_write, child.report, &child.outcome, sizeof child.outcome);
   return 1;
+}
+
+int clone_child(Child& child, char* stack, int more_flags) {
+  constexpr int flags = CLONE_VM | CLONE_VFORK | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+  // This store publishes to the follower all that this thread has set up for the child.
+  child.progress.is_before_exec = 1;
+  return __clone(run_child, stack, flags | more_flags | SIGCHLD, &child, &child.progress.pid,
+                 nullptr, &child.progress.is_before_exec);
 }
 
 // Emulators turn this into a fork, whose child shares no memory with us and is not waited for. So
@@ -135,8 +149,7 @@ int clone_with_own_table(Child& child, char* stack) {
   pipe.writer.reset();
   child.report = report.get();
   child.table_size = descriptor_table_size();
-  const int pid = check(__clone(run_child, stack, CLONE_VM | CLONE_VFORK | SIGCHLD, &child),
-                        "create a process");
+  const int pid = check(clone_child(child, stack, 0), "create a process");
   report.reset();
   while (read(pipe.reader.get(), &child.outcome, sizeof child.outcome) < 0 && errno == EINTR) {
   }
@@ -155,7 +168,8 @@ ProcessCloner::ProcessCloner()
 }
 
 int ProcessCloner::start(const ChildSetup& setup) {
-  Child child{setup, {}, getpid()};
+  CloneProgress unfollowed;
+  Child child{setup, setup.progress != nullptr ? *setup.progress : unfollowed, {}, getpid()};
   const auto [in, out, err] = setup.streams;
   const std::array sources{in, out, err, setup.socket, setup.connector};
   for (std::size_t i = 0; i < slots_.size(); ++i) {
@@ -165,11 +179,14 @@ int ProcessCloner::start(const ChildSetup& setup) {
   char* const stack = stack_.get() + stack_size;
   int pid = -1;
   if (can_share_table_) {
-    pid = __clone(run_child, stack, CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, &child);
+    pid = clone_child(child, stack, CLONE_FILES);
     can_share_table_ = pid >= 0 || errno != EINVAL;
   }
   pid = can_share_table_ ? check(pid, "create a process") : clone_with_own_table(child, stack);
   const auto [failed_step, error] = child.outcome;
+  child.progress.has_failed = error != 0;
+  child.progress.pid = pid;
+  child.progress.is_before_exec = 0;
   if (error == 0) return pid;
   waitpid(pid, nullptr, 0);
   if (failed_step != nullptr) throw SystemError(failed_step, error);

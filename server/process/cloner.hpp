@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <array>
+#include <atomic>
 #include <memory>
 #include <span>
 
@@ -15,6 +16,18 @@ namespace upmi::process {
 // One digit, for shell scripts; and not one of those that they commonly redirect.
 constexpr int pmi_descriptor = 8;
 constexpr int connector_descriptor = 18;
+
+// Lets one thread follow a start() that another thread makes, which can block for as long as the
+// child's exec does. The kernel itself fills in `pid` before the child runs, and clears
+// `is_before_exec` before the program runs. So the program can do nothing, not even exit, before
+// has_started() shows it. Only emulators are later than that.
+struct CloneProgress {
+  std::atomic<int> pid = 0;
+  std::atomic<int> is_before_exec = 1;
+  std::atomic<bool> has_failed = false;
+
+  bool has_started() const { return pid != 0 && is_before_exec == 0 && !has_failed; }
+};
 
 struct ChildSetup {
   const char* path = nullptr;
@@ -28,6 +41,9 @@ struct ChildSetup {
   int connector = -1;
   std::span<const unsigned long> cpu_mask;
   std::span<const ChildLimit> limits;
+  CloneProgress* progress = nullptr;
+  // Whoever sets this flag and then finds no pid in `progress` can be sure that no program runs.
+  const std::atomic<bool>* is_cancelled = nullptr;
 };
 
 // The process was created, but could not become the program.

@@ -1,5 +1,6 @@
 #include "server/process/filters.hpp"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -38,9 +39,14 @@ std::optional<int> input_descriptor(int pid) {
 }  // namespace
 
 std::optional<ino_t> pipe_behind(int pid, int fd) {
-  struct stat file {};
-  if (stat(link_to(pid, fd).c_str(), &file) != 0 || !S_ISFIFO(file.st_mode)) return std::nullopt;
-  return file.st_ino;
+  // Without this flag, a file on a network file system would make the call wait for its server.
+  struct statx file {};
+  if (statx(AT_FDCWD, link_to(pid, fd).c_str(), AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO,
+            &file) != 0 ||
+      !S_ISFIFO(file.stx_mode)) {
+    return std::nullopt;
+  }
+  return file.stx_ino;
 }
 
 std::optional<ino_t> input_pipe_of(int pid) {
