@@ -2,23 +2,38 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi::launch {
 namespace {
 
+constexpr std::chrono::milliseconds stall_before_verdict{500};
+constexpr std::chrono::seconds silence_before_verdict{3};
+// Shorter than supervisor::limits::stalled_file, so the root knows of a loss before it happens.
+constexpr Duration least_patience_for_files = std::chrono::seconds{1};
+
 // Prints the verdict after the ranks' last output, and writes the report.
 int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report, const Job& job,
                     Verdict verdict, const RemoteOutput& remote) {
   const auto all_written = [&] { return remote.arrived() && console.flushed(); };
-  // A reader of standard output that has stalled should not keep a failure from the user.
-  io::Timer patience(loop, [] {});
-  patience.start(std::chrono::milliseconds{500});
+  // Neither a reader of standard output nor a file that has stalled may keep a failure from the
+  // user. A rank's file may be on another host, where it only shows in that no more output comes.
+  const Duration began = io::monotonic_now();
+  const auto has_stalled = [&] {
+    const Duration now = io::monotonic_now();
+    return console.flushed(output::Stream::out)
+               ? now - std::max(began, console.last_write()) >= silence_before_verdict
+               : now - began >= stall_before_verdict;
+  };
+  io::Timer next_check(loop, [] {});
   loop.run_until([&] {
-    return all_written() ||
-           (verdict.cause.kind != CauseKind::none && !patience.running() &&
-            !console.flushed(output::Stream::out) && console.flushed(output::Stream::err));
+    if (all_written() && !console.is_opening()) return true;
+    if (verdict.cause.kind == CauseKind::none) return false;
+    if (!next_check.running()) next_check.start(stall_before_verdict);
+    return has_stalled() && console.flushed(output::Stream::err);
   });
 
   if (verdict.cause.kind == CauseKind::none) {
@@ -53,10 +68,17 @@ Root::Root(io::Loop& loop, const Job& job, Supervisor::Setup setup, Supervisor::
           loop, [this] { console_changed(); }, job.spec.output),
       supervisor_(loop, job, std::move(setup), console_, with_own_hooks(std::move(hooks))),
       desk_(loop, job.name,
-            {[this] { return listing(); }, std::bind_front(&Root::ask_where, this)}) {}
+            {[this] { return listing(); }, std::bind_front(&Root::ask_where, this)}),
+      file_patience_(loop, [this] { check_files(); }) {
+  // An output file that cannot be opened is to be found before any rank starts.
+  if (console_.is_opening()) supervisor_.hold_start();
+}
 
 Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {
-  hooks.conclude = [this](Verdict verdict) { verdict_ = std::move(verdict); };
+  hooks.conclude = [this](Verdict verdict) {
+    verdict_ = std::move(verdict);
+    check_patience();
+  };
   hooks.ranks_gone = [this] { check_patience(); };
   hooks.hurried = [this] { hurry(); };
   hooks.tell_where = [this](engine::TellWhere tell) {
@@ -83,8 +105,10 @@ void Root::ask_where(View view, std::function<void(WhereAnswer)> reply) {
 void Root::console_changed() {
   // If the job is ending anyway, ranks that are cleaning up may go on without their output.
   if (const auto loss = console_.loss(); loss && !leaving_) {
-    supervisor_.report(engine::Fact::output_lost, *loss);
+    const bool is_start = loss->kind == CauseKind::not_started;
+    supervisor_.report(is_start ? engine::Fact::start_failed : engine::Fact::output_lost, *loss);
   }
+  if (!console_.is_opening()) supervisor_.release_start();
   remote_.console_has_room();
   supervisor_.output_has_room();
 }
@@ -118,15 +142,29 @@ void Root::hurry() {
 
 // A launcher that is to exit stops waiting for a stalled reader, but only once its ranks are gone.
 void Root::check_patience() {
-  if (leaving_ && patience_ && supervisor_.ranks_gone())
-    console_.limit_patience(*leaving_, *patience_);
+  if (!leaving_ || !patience_ || !supervisor_.ranks_gone()) return;
+  console_.limit_patience(*leaving_, *patience_);
+  // A further signal must not put this off, but a hurry brings it forward.
+  const Duration due = io::monotonic_now() + std::max(*patience_, least_patience_for_files);
+  if (!verdict_ || due >= files_due_) return;
+  files_due_ = due;
+  file_patience_.start(due - io::monotonic_now());
+}
+
+// Output that is still missing, although the console is idle, waits for a rank's file.
+void Root::check_files() {
+  if (has_all_output()) return;
+  if (!console_.flushed()) return file_patience_.start(least_patience_for_files);
+  file_loss_ = leaving_;
+  supervisor_.hurry_files();
 }
 
 int Root::finish(ReportFile& report) {
   loop_.run_until([&] { return verdict_.has_value(); });
   RemoteOutput all = remote_;
-  all.arrived = [this] { return supervisor_.output_passed_on() && remote_.arrived(); };
-  return deliver_verdict(loop_, console_, report, job_, std::move(verdict_).value(), all);
+  all.arrived = [this] { return has_all_output(); };
+  all.loss = [this] { return file_loss_ ? file_loss_ : remote_.loss(); };
+  return deliver_verdict(loop_, console_, report, job_, std::move(verdict_.value()), all);
 }
 
 int deliver_failed_start(const Job& job, ReportFile& report, const std::exception& error) {

@@ -18,6 +18,7 @@ struct RemoteOutput {
   std::function<std::optional<Cause>()> loss = [] { return std::nullopt; };
 };
 
+// Owns the console and host 0's supervisor, for one run. Used on the loop's thread.
 class Root {
  public:
   using Supervisor = supervisor::Supervisor;
@@ -43,6 +44,8 @@ class Root {
   void leave(Cause why);
   void hurry();
   void check_patience();
+  void check_files();
+  bool has_all_output() const { return supervisor_.output_passed_on() && remote_.arrived(); }
 
   io::Loop& loop_;
   const Job& job_;
@@ -55,6 +58,10 @@ class Root {
   std::optional<Cause> leaving_;  // Set once the launcher has been told to exit.
   // From then on, a reader of the output may stall for as long as the ranks had to exit.
   std::optional<Duration> patience_ = job_.spec.rules.kill_after;
+  // So may the ranks' own files, on all hosts.
+  io::Timer file_patience_;
+  Duration files_due_ = Duration::max();
+  std::optional<Cause> file_loss_;
   std::optional<Verdict> verdict_;
 };
 

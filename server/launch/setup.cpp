@@ -4,9 +4,12 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
+#include <future>
 #include <numeric>
+#include <thread>
 #include <unordered_set>
 
 #include "libupmi/base/text.hpp"
@@ -48,14 +51,40 @@ void require_writable(const std::string& path) {
       concat(SystemError("create " + quote(path), error).what(), "; name another file"));
 }
 
-}  // namespace
-
-Job make_job(JobSpec spec, Placed placed) {
+JobSpec examine_files(JobSpec spec) {
   for (const std::string& pattern : {spec.output.out_file, spec.output.err_file}) {
     if (const auto path = output::file_of_whole_job(pattern)) require_writable(*path);
   }
   spec.pmi = mpi::choose_offer(spec.programs, spec.pmi);
-  Job job{.spec = std::move(spec),
+  return spec;
+}
+
+// The files may lie on a file system that hangs, and there is no engine yet to keep --timeout. The
+// caller forks next, so it cannot have an io::Worker, whose thread would stay.
+JobSpec examine_files_in_time(JobSpec spec) {
+  const std::optional<Duration> timeout = spec.rules.timeout;
+  if (!timeout) return examine_files(std::move(spec));
+  const std::string program = quote(spec.programs.front().argv.front());
+  std::packaged_task<JobSpec(JobSpec)> task(examine_files);
+  std::future<JobSpec> result = task.get_future();
+  std::thread thread(std::move(task), std::move(spec));
+  // A short limit is left to the engine if possible, which gives a full verdict and a report.
+  constexpr Duration least_wait = std::chrono::seconds{5};
+  if (result.wait_for(std::max(*timeout, least_wait)) == std::future_status::ready) {
+    thread.join();
+    return result.get();
+  }
+  thread.detach();
+  throw StartError(timeout_status,
+                   concat("timed out after ", format_duration(*timeout),
+                          " (--timeout), before any rank had started; check the file systems of ",
+                          program, " and of the output"));
+}
+
+}  // namespace
+
+Job make_job(JobSpec spec, Placed placed) {
+  Job job{.spec = examine_files_in_time(std::move(spec)),
           .placement = std::move(placed.placement),
           .name = fresh_job_name(),
           .out_terminal = terminal_on(STDOUT_FILENO),

@@ -12,7 +12,8 @@
 
 namespace upmi::launch {
 
-// Names the job and decides what the spec leaves open. Throws UsageError.
+// Names the job and decides what the spec leaves open. Throws UsageError, and StartError if
+// --timeout passes while the programs' files are read.
 Job make_job(JobSpec spec, Placed placed);
 
 // Completes the job once its machines are known. `labels` are the user's names for them. Throws

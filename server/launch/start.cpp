@@ -12,33 +12,6 @@
 #include "server/supervisor/capacity.hpp"
 
 namespace upmi::launch {
-namespace {
-
-// One rank inherits the launcher's standard input. Several get copies of it.
-class LocalInput {
- public:
-  LocalInput(io::Loop& loop, const Job& job) : loop_(loop), job_(job) {}
-
-  supervisor::RankInputs open() {
-    const bool copies = job_.spec.stdin_rank == every_rank;
-    supervisor::RankInputs inputs;
-    for (const int rank : input_ranks(job_.spec, job_.placement, 0))
-      inputs[rank] = copies ? pipes_.add() : io::copy_of_stdin();
-    if (copies)
-      reader_.emplace(loop_, [this](std::string piece) { pipes_.write(std::move(piece)); });
-    return inputs;
-  }
-
- private:
-  io::Loop& loop_;
-  const Job& job_;
-  std::optional<io::InputReader> reader_;
-  io::InputPipes pipes_{loop_, [this](std::uint64_t pieces) {
-                          if (reader_) reader_->note_taken(pieces);
-                        }};
-};
-
-}  // namespace
 
 int run_on_this_host(JobSpec spec, int slots) {
   Machine machine = supervisor::this_machine();
@@ -60,8 +33,17 @@ int run_on_this_host(JobSpec spec, int slots) {
 
   process::raise_descriptor_limit();
   io::Loop loop;
-  LocalInput input(loop, job);
-  Root root(loop, job, {.host_name = host_name(), .inputs = input.open()});
+  // One rank inherits the launcher's standard input. Several get copies of it.
+  const bool copies_input = job.spec.stdin_rank == every_rank;
+  std::optional<io::InputReader> reader;
+  io::InputPipes copies(loop, [&](std::uint64_t pieces) { reader.value().note_taken(pieces); });
+  supervisor::RankInputs inputs;
+  for (const int rank : input_ranks(job.spec, job.placement, 0))
+    inputs[rank] = copies_input ? copies.add() : io::copy_of_stdin();
+  if (copies_input)
+    reader.emplace(loop, [&](std::string piece) { copies.write(std::move(piece)); });
+
+  Root root(loop, job, {.host_name = host_name(), .inputs = std::move(inputs)});
   const io::Signals signals(
       loop, {.signalled = [&](int signal, SignalRoute route) { root.signalled(signal, route); },
              .child_exited = [&] { root.supervisor().reap(); },

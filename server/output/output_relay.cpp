@@ -38,14 +38,13 @@ void append_with_labels(std::string& out, std::string_view line, std::string_vie
 
 }  // namespace
 
-OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
-                         std::function<void()> on_closed,
-                         std::function<void(const SystemError&)> on_error)
+OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Writer& files, Stream stream, Style style,
+                         std::function<void()> on_closed)
     : sink_(sink),
+      files_(files),
       stream_(stream),
       style_(std::move(style)),
       on_closed_(std::move(on_closed)),
-      on_error_(std::move(on_error)),
       read_size_(style_.label.empty() ? sizeof(Buffer::bytes) : labelled_read_size),
       watched_(loop,
                [this] {
@@ -56,8 +55,9 @@ OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
   if (stream == Stream::err) style_.facts.stream = "stderr";
 }
 
-void OutputRelay::add(const RankId& rank, Descriptor pipe, RankFile file) {
+void OutputRelay::add(const RankId& rank, Descriptor pipe, std::shared_ptr<OutputFile> file) {
   if (!pipe) return;
+  has_files_ |= file != nullptr;
   if (closed_.empty()) {
     closed_.push_back(sources_.size());
     sources_.emplace_back();
@@ -83,18 +83,19 @@ std::map<std::string, RankId> OutputRelay::open_pipes() const {
   return pipes;
 }
 
-void OutputRelay::resume() { watched_.set_active(!finishing_ && !sink_.full(stream_)); }
+void OutputRelay::resume() { watched_.set_active(!finishing_ && !is_held_back()); }
 
 void OutputRelay::read_ready() {
   // Small rounds bound what is read past the sink's mark, and let no rank crowd out another.
   constexpr int rounds = 16;
   epoll_event room[4];
-  for (int round = 0; round < rounds && !sink_.full(stream_); ++round) {
+  for (int round = 0; round < rounds && !is_held_back(); ++round) {
     const auto ready = watched_.ready(room);
     for (const epoll_event& event : ready) {
       Source& source = sources_[event.data.u32];
       if ((event.events & EPOLLIN) != 0 && read_from(source, read_size_) > 0) continue;
-      if (source.pipe) closed_.push_back(event.data.u32);
+      watched_.remove(source.pipe.get());
+      closed_.push_back(event.data.u32);
       close(source);
     }
     if (ready.size() < std::size(room)) break;
@@ -113,7 +114,7 @@ std::size_t OutputRelay::read_from(Source& source, std::size_t limit) {
   bytes_read_ += size;
   source.bytes_read += size;
   const std::string_view bytes(buffer_->bytes, size);
-  if (source.file.is_verbatim && source.file.descriptor) {
+  if (source.file && source.file->is_verbatim && source.file->error == 0) {
     write(source, bytes);
   } else {
     take(source, bytes);
@@ -158,13 +159,8 @@ void OutputRelay::emit(Source& source, std::string_view bytes) {
 }
 
 void OutputRelay::write(Source& source, std::string_view bytes) {
-  Descriptor& file = source.file.descriptor;
-  if (!file || style_.files_are_copies) sink_.write(stream_, source.author, bytes);
-  if (const int error = file ? write_all(file.get(), bytes) : 0) {
-    file.reset();
-    on_error_(SystemError("write " + quote(source.file.path), error));
-    if (!style_.files_are_copies) sink_.write(stream_, source.author, bytes);
-  }
+  if (!source.file || style_.files_are_copies) sink_.write(stream_, source.author, bytes);
+  if (source.file) files_.write(source.file, source.author, bytes);
 }
 
 void OutputRelay::emit_unfinished(Source& source) {
@@ -178,7 +174,7 @@ void OutputRelay::close(Source& source) {
   emit_unfinished(source);
   if (source.pipe) --open_;
   source.pipe.reset();
-  source.file = {};
+  if (source.file) files_.release(std::move(source.file));
 }
 
 // stdio writes a full buffer wherever the line stands. That is no prompt, and the rest will follow.
@@ -191,7 +187,7 @@ void OutputRelay::show_unfinished_lines() {
   for (Source& source : sources_) {
     if (source.unfinished.empty() || !shows_unfinished(source)) continue;
     const Duration pause = is_eager() ? eager_pause : log_pause;
-    if (now - source.unfinished_since >= pause && !sink_.full(stream_)) {
+    if (now - source.unfinished_since >= pause && !is_held_back()) {
       emit_unfinished(source);
     } else if (!pause_.running()) {
       pause_.start(eager_pause);
@@ -213,7 +209,7 @@ bool OutputRelay::finish() {
   for (; finished_ < sources_.size(); ++finished_) {
     Source& source = sources_[finished_];
     while (source.left_at_finish > 0) {
-      if (sink_.full(stream_)) return false;
+      if (is_held_back()) return false;
       const std::size_t size = read_from(source, source.left_at_finish);
       source.left_at_finish = size == 0 ? 0 : source.left_at_finish - size;
     }

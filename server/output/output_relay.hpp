@@ -12,16 +12,11 @@
 #include "server/job/verdict.hpp"
 #include "server/output/pattern.hpp"
 #include "server/output/sink.hpp"
+#include "server/output/writer.hpp"
 
 namespace upmi::output {
 
-// A regular file for one rank's lines.
-struct RankFile {
-  Descriptor descriptor;
-  std::string path;
-  bool is_verbatim = false;  // It gets the bytes as they come, with no label.
-};
-
+// Owns our ends of the ranks' pipes. Used on the loop's thread.
 class OutputRelay {
  public:
   struct Style {
@@ -31,26 +26,26 @@ class OutputRelay {
     bool terminal = false;  // Someone is watching, so unfinished lines must show at once.
   };
 
-  // `on_closed` is called whenever the last open pipe has ended, and `on_error` if a file cannot
-  // be written. Its lines then go to the sink.
-  OutputRelay(io::Loop& loop, Sink& sink, Stream stream, Style style,
-              std::function<void()> on_closed, std::function<void(const SystemError&)> on_error);
+  // `files` writes to the ranks' own files. `on_closed` is called whenever the last open pipe has
+  // ended.
+  OutputRelay(io::Loop& loop, Sink& sink, Writer& files, Stream stream, Style style,
+              std::function<void()> on_closed);
 
-  void add(const RankId& rank, Descriptor pipe, RankFile file = {});
+  void add(const RankId& rank, Descriptor pipe, std::shared_ptr<OutputFile> file);
   // Text that a rank has sent by another way than its pipe.
   void print(const RankId& rank, std::string_view text);
 
-  // Call when the sink has room again.
+  // Whether the sink or the files take no more for now.
+  bool is_held_back() const { return sink_.full(stream_) || (has_files_ && files_.full()); }
+  // Call when either has room again.
   void resume();
 
-  // Reads what is there, as far as the sink has room.
-  void read_ready();
   // The pipes that some process can still write to, by the name that /proc gives its end.
   std::map<std::string, RankId> open_pipes() const;
   std::uint64_t bytes_read() const { return bytes_read_; }
 
   // Passes on what the pipes hold now, without waiting for their end: a daemon may keep one open.
-  // Returns false if the sink is full; then call it again after resume().
+  // Returns false if it is held back; then call it again after resume().
   bool finish();
 
  private:
@@ -58,7 +53,7 @@ class OutputRelay {
     RankId rank;
     Author author;
     Descriptor pipe;
-    RankFile file;
+    std::shared_ptr<OutputFile> file;
     std::string unfinished;
     Duration unfinished_since{};
     std::size_t left_at_finish = 0;
@@ -74,6 +69,7 @@ class OutputRelay {
     char bytes[std::size_t{256} << 10];
   };
 
+  void read_ready();
   std::size_t read_from(Source& source, std::size_t limit);
   void take(Source& source, std::string_view bytes);
   void emit(Source& source, std::string_view bytes);
@@ -86,10 +82,11 @@ class OutputRelay {
   bool is_eager() const { return style_.terminal || style_.facts.job_size == 1; }
 
   Sink& sink_;
+  Writer& files_;
+  bool has_files_ = false;
   Stream stream_;
   Style style_;
   std::function<void()> on_closed_;
-  std::function<void(const SystemError&)> on_error_;
   std::deque<Source> sources_;
   std::vector<std::size_t> closed_;  // Places in `sources_` to use again.
   std::size_t added_ = 0;

@@ -22,7 +22,7 @@ std::vector<int> list_children();
 std::vector<int> list_descendants();
 
 // Kills and reaps all descendants, but for spared children and theirs. Returns the pids of any that
-// would not die.
+// would not die. Blocks, so the supervisor has its own way: see supervisor/stray_sweep.hpp.
 std::vector<int> kill_descendants(const std::function<bool(int pid)>& is_spared = [](int) {
   return false;
 });

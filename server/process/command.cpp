@@ -49,7 +49,11 @@ std::string absolute(const std::string& directory) {
 
 Command Command::prepare(const Program& program, Environment environment) {
   Command command{"", program.argv, "", std::move(environment)};
-  if (!program.directory.empty()) command.directory = resolve_directory(program.directory);
+  if (!program.directory.empty()) {
+    command.directory = resolve_directory(program.directory);
+    if (!look_up(program.environment, "PWD"))
+      assign(command.environment, {"PWD=" + command.directory});
+  }
 
   const std::string& name = program.argv.front();
   std::optional<FoundProgram> found;

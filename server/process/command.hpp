@@ -22,7 +22,8 @@ struct Command {
   std::string directory;
   Environment environment;
 
-  // `environment` is taken as it is, and its PATH is searched. Throws StartError.
+  // Searches the PATH of `environment`, and adds PWD for the program's directory.
+  // Throws StartError.
   static Command prepare(const Program& program, Environment environment);
 
   // For an errno value from exec.

@@ -7,15 +7,14 @@
 namespace upmi::supervisor {
 
 void Bindings::add(const engine::Namespace& nspace,
-                   std::span<const std::optional<process::Command>> commands) {
+                   std::span<const std::optional<process::Environment>> environments) {
   std::vector<bind::Demand> demands;
   int last_appnum = -1;
   for (engine::ProcessId id = nspace.first; id < nspace.end(); ++id) {
     const engine::Process& process = engine_.process(id);
     if (std::exchange(last_appnum, process.appnum) != process.appnum) {
       const Program& program = nspace.plan.programs.at(process.appnum);
-      demands.push_back(
-          {program.wishes, commands[process.appnum].value().environment, {}, program.place});
+      demands.push_back({program.wishes, environments[process.appnum].value(), {}, program.place});
     }
     demands.back().ranks.push_back(process.id.rank);
   }

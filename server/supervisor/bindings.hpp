@@ -8,7 +8,7 @@
 
 #include "server/bind/binder.hpp"
 #include "server/engine/engine.hpp"
-#include "server/process/command.hpp"
+#include "server/process/environment.hpp"
 
 namespace upmi::supervisor {
 
@@ -16,10 +16,10 @@ class Bindings {
  public:
   explicit Bindings(engine::Engine& engine) : engine_(engine) {}
 
-  // Plans for the namespace's ranks on this host, in what living ranks leave. `commands` are by
+  // Plans for the namespace's ranks on this host, in what living ranks leave. `environments` are by
   // appnum. Throws StartError and other runtime errors.
   void add(const engine::Namespace& nspace,
-           std::span<const std::optional<process::Command>> commands);
+           std::span<const std::optional<process::Environment>> environments);
   void forget(int nspace) { shares_.erase(nspace); }
 
   // By local rank. Empty if no rank has wishes.

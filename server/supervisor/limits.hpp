@@ -9,7 +9,14 @@ constexpr std::chrono::minutes core_dump{5};
 // For a filter such as tee, once the job has failed: without any output, and in all.
 constexpr std::chrono::seconds quiet_filter{1};
 constexpr std::chrono::seconds filter{30};
-// For processes to die of SIGKILL.
+// For ranks to die of SIGKILL, and for the processes that they have left.
 constexpr std::chrono::seconds kill{5};
+constexpr std::chrono::seconds stray_kill{2};
+// For the search for a core file.
+constexpr std::chrono::seconds postmortem{5};
+// For a rank's file to take any output, once the user will wait no longer.
+constexpr std::chrono::seconds stalled_file{2};
+// A wait that lasts this long is explained.
+constexpr std::chrono::milliseconds noticeable{500};
 
 }  // namespace upmi::supervisor::limits

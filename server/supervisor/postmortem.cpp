@@ -78,27 +78,34 @@ std::string newest_match(const std::string& pattern, std::time_t not_before) {
   return newest;
 }
 
-// `dumped` is nothing where a wrapper hides it.
-Death examine_crash(int pid, std::optional<bool> dumped, const std::string& directory,
-                    std::time_t began) {
-  const std::string setting = read_proc("sys/kernel/core_pattern");
-  std::string_view pattern = trim(setting);
-  const bool is_piped = pattern.starts_with('|') || pattern.starts_with('@');
-  rlimit size{};
-  const bool switched_off = getrlimit(RLIMIT_CORE, &size) == 0 && size.rlim_cur == 0;
+struct Crash {
+  int pid = 0;
+  bool cores_are_off = false;
+  bool has_dumped = false;  // A guess, where a wrapper hides it.
+  std::string pattern;      // The kernel's core_pattern.
 
-  Death death{.pid = pid, .text = concat("it was pid ", pid)};
-  if (!is_piped && dumped.value_or(!switched_off)) {
-    death.core_file = newest_match(core_glob(pattern, pid, directory), began);
-  }
+  bool is_piped() const { return pattern.starts_with('|') || pattern.starts_with('@'); }
+};
+
+Crash crash_of(int pid, std::optional<bool> dumped) {
+  rlimit size{};
+  const bool are_off = getrlimit(RLIMIT_CORE, &size) == 0 && size.rlim_cur == 0;
+  return {pid, are_off, dumped.value_or(!are_off),
+          std::string(trim(read_proc("sys/kernel/core_pattern")))};
+}
+
+Death describe_crash(const Crash& crash, std::string core_file) {
+  const int pid = crash.pid;
+  std::string_view pattern = crash.pattern;
+  Death death{.pid = pid, .core_file = std::move(core_file), .text = concat("it was pid ", pid)};
   if (!death.core_file.empty()) {
     append(death.text, ", and its core file is ", printable(death.core_file));
-  } else if (!dumped.value_or(!switched_off)) {
+  } else if (!crash.has_dumped) {
     append(death.text, ", and left no core file",
-           switched_off ? "; to get one, run ulimit -c unlimited first" : "");
+           crash.cores_are_off ? "; to get one, run ulimit -c unlimited first" : "");
   } else if (contains_any(pattern, {"systemd-coredump"})) {
     append(death.text, "; for its core file, run there: coredumpctl debug ", pid);
-  } else if (is_piped) {
+  } else if (crash.is_piped()) {
     append(death.text, ", and the kernel gives core files to ",
            printable(take_until(pattern, ' ').substr(1)));
   } else {
@@ -115,8 +122,12 @@ Postmortem::Kills Postmortem::Kills::count() {
   return {kills_in_own_cgroup(), process::number_after(totals, "oom_kill ").value_or(0)};
 }
 
-Postmortem::Postmortem(io::Loop& loop)
-    : began_(std::time(nullptr)), recount_(loop, [this] { recount(); }) {
+Postmortem::Postmortem(io::Loop& loop, engine::Engine& engine, std::function<void()> on_found)
+    : engine_(engine),
+      on_found_(std::move(on_found)),
+      began_(std::time(nullptr)),
+      recount_(loop, [this] { recount(); }),
+      worker_(loop) {
   recount_.start(first_count);
 }
 
@@ -144,16 +155,36 @@ std::optional<Death> Postmortem::examine_kill(int pid) const {
                               "of that host for memory; dmesg there tells which")};
 }
 
-std::optional<Death> Postmortem::examine(const engine::Process& process, const Exit& exit,
-                                         const std::string& directory) const {
+void Postmortem::examine(engine::ProcessId id, const Exit& exit) {
+  const engine::Process& process = engine_.process(id);
   // A shell passes on the signal of the program inside it as a status.
   const bool is_passed_on = exit.signal == 0 && process.wrapped;
   const int signal = is_passed_on ? exit.code - signal_status_base : exit.signal;
   const int pid = is_passed_on ? process.speaker : process.pid;
-  if (signal == SIGKILL) return examine_kill(pid);
-  if (!is_crash_signal(signal)) return std::nullopt;
-  return examine_crash(pid, is_passed_on ? std::nullopt : std::optional(exit.dumped_core),
-                       directory, began_);
+  if (auto death = signal == SIGKILL ? examine_kill(pid) : std::nullopt)
+    engine_.examined(id, std::move(*death));
+  if (!is_crash_signal(signal)) return;
+  const Crash crash = crash_of(pid, is_passed_on ? std::nullopt : std::optional(exit.dumped_core));
+  engine_.examined(id, describe_crash(crash, ""));
+  if (!crash.has_dumped || crash.is_piped()) return;
+
+  const NamespacePlan& plan = engine_.roster().namespaces.at(process.id.nspace).plan;
+  const auto search = [crash, directory = plan.programs.at(process.appnum).directory,
+                       began = began_] {
+    return newest_match(core_glob(crash.pattern, crash.pid, directory), began);
+  };
+  try {
+    worker_.run(search, [this, id, crash, rank_pid = process.pid](std::future<std::string> found) {
+      searches_.erase(rank_pid);
+      // After a long search, `id` may stand for a process of a later spawn.
+      if (engine_.process(id).pid == rank_pid)
+        engine_.examined(id, describe_crash(crash, found.get()));
+      on_found_();
+    });
+    searches_.insert(process.pid);
+  } catch (const std::runtime_error&) {
+    return;  // There is no thread to spare. The verdict says where to look.
+  }
 }
 
 }  // namespace upmi::supervisor

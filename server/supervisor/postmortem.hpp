@@ -4,21 +4,26 @@
 
 #include <array>
 #include <ctime>
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
-#include "server/engine/roster.hpp"
-#include "server/io/loop.hpp"
+#include "server/engine/engine.hpp"
+#include "server/io/worker.hpp"
 
 namespace upmi::supervisor {
 
+// Owned by Ranks, and used on the loop's thread. A worker searches for core files, since they may
+// lie on a file system that hangs.
 class Postmortem {
  public:
-  explicit Postmortem(io::Loop& loop);
+  // `on_found` is called when a search has ended.
+  Postmortem(io::Loop& loop, engine::Engine& engine, std::function<void()> on_found);
 
-  // `directory` is the one that the rank was started in, or empty for this process's.
-  std::optional<Death> examine(const engine::Process& process, const Exit& exit,
-                               const std::string& directory) const;
+  // Gives the engine what is known at once. A search may add a core file to that.
+  void examine(engine::ProcessId id, const Exit& exit);
+  bool is_searching_for(int pid) const { return searches_.contains(pid); }
 
  private:
   // The kernel tells nobody whom it kills for memory. It only counts.
@@ -32,10 +37,14 @@ class Postmortem {
   void recount();
   std::optional<Death> examine_kill(int pid) const;
 
+  engine::Engine& engine_;
+  std::function<void()> on_found_;
   std::time_t began_;
   // The older is from before any death that has yet to be reported: a large process dies slowly.
   std::array<std::optional<Kills>, 2> earlier_;
   io::Timer recount_;
+  std::set<int> searches_;  // By the pid of the rank.
+  io::Worker worker_;
 };
 
 }  // namespace upmi::supervisor

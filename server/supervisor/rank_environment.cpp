@@ -95,9 +95,6 @@ Environment program_environment(const Job& job, const Program& program, Environm
       (!job.out_terminal || !output.directory.empty())) {
     process::assign(inherited, {"TERM=dumb", "PAGER=cat", "GIT_PAGER=cat"});
   }
-  if (!program.directory.empty()) {
-    process::assign(inherited, {"PWD=" + process::resolve_directory(program.directory)});
-  }
   process::assign(inherited, program.environment);
   return inherited;
 }

@@ -23,7 +23,7 @@ namespace upmi::supervisor {
 // Layer 1.
 process::Environment launcher_environment(process::Environment own, const Job& job);
 
-// Adds layer 2. Throws StartError if the program's directory cannot be entered.
+// Adds layer 2, except for PWD, which Command::prepare() sets.
 process::Environment program_environment(const Job& job, const Program& program,
                                          process::Environment inherited);
 

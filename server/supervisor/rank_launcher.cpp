@@ -1,10 +1,12 @@
 #include "server/supervisor/rank_launcher.hpp"
 
-#include <algorithm>
+#include <span>
 
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/sockets.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/mpi/needs.hpp"
+#include "server/mpi/variables.hpp"
 #include "server/process/affinity.hpp"
 #include "server/process/descriptor_limit.hpp"
 #include "server/supervisor/capacity.hpp"
@@ -23,72 +25,111 @@ Descriptor open_socket(Descriptor& our_end) {
 
 }  // namespace
 
-RankLauncher::RankLauncher(const Job& job, int host, RankInputs inputs, output::PatternFacts facts)
-    : spec_(job.spec),
-      offers_pmi_(offers_pmi(job.spec.pmi)),
-      inputs_(std::move(inputs)),
-      pool_(process::ClonePool::size_for(job.placement.count_on(host))),
-      streams_(job, host, std::move(facts)) {
-  const int ranks = job.placement.count_on(host);
-  process::reserve_descriptors(descriptors_for(spec_, ranks), concat(ranks, " ranks"));
+RankLauncher::RankLauncher(Setup setup)
+    : setup_(std::move(setup)),
+      limits_(process::child_limits().begin(), process::child_limits().end()),
+      pool_(process::ClonePool::size_for(setup_.job.placement.count_on(setup_.host))) {
+  const int ranks = setup_.job.placement.count_on(setup_.host);
+  process::reserve_descriptors(descriptors_for(setup_.job.spec, ranks), concat(ranks, " ranks"));
 }
 
-void RankLauncher::start(const LocalNamespace& local, std::span<StartedRank> batch) {
-  for (StartedRank& started : batch) {
-    const engine::Namespace& nspace = *local.nspace;
-    const RankPlace place{started.rank.rank, nspace.size(), started.id - nspace.first,
-                          nspace.local_size, started.id};
-    started.own_variables =
-        local.environment.own_variables(place, local.commands[started.appnum]->environment);
-    if (local.shares.empty()) continue;
-    started.share = &local.shares[place.local_rank];
-    process::assign(started.own_variables, started.share->variables);
+void RankLauncher::prepare(LocalNamespace& local) {
+  const Job& job = setup_.job;
+  const std::vector<Program>& programs = local.plan.programs;
+  if (!setup_.directory.empty()) process::enter_directory(setup_.directory);
+  setup_.directory.clear();
+
+  local.commands.resize(programs.size());
+  for (std::size_t appnum = 0; appnum < programs.size(); ++appnum) {
+    const std::optional<process::Environment>& environment = local.environments[appnum];
+    if (!environment) continue;
+    local.commands[appnum] = at_place(programs[appnum].place, [&] {
+      return process::Command::prepare(programs[appnum], environment.value());
+    });
   }
+  if (!streams_) {
+    streams_.emplace(job, setup_.host, setup_.facts);
+    name_for_mpich_ = mpi::name_for_mpich(setup_.facts.host, programs);
+  }
+  local.environment.emplace(
+      job, local.plan,
+      RankEnvironment::Host{setup_.host, name_for_mpich_, local.pmix ? &*local.pmix : nullptr,
+                            local.is_oversubscribed, socket_identity(connector_.get())});
+
+  if (job.spec.pmi != PmiOffer::pmix) return;
+  const int appnum = appnum_of(programs, local.plan.placement.ranks_on(setup_.host).front());
+  if (std::string path = mpi::needs_of(programs[appnum]).libpmix; !path.empty())
+    local.own_libpmix =
+        pmix::OwnLibrary{std::move(path), local.commands[appnum].value().environment};
+}
+
+std::optional<std::string> RankLauncher::start(LocalNamespace& local, Batch& batch) {
+  if (!local.environment) prepare(local);
+  std::optional<std::string> awaited_file;
+  int ready = 0;
+  for (RankStart& start : batch.ranks) {
+    // Opening a file empties it, and it may be a later run's by now.
+    if (local.is_cancelled) return std::nullopt;
+    awaited_file = streams_.value().prepare(start.rank);
+    if (awaited_file) break;
+    const RankPlace place{start.rank.rank, local.plan.placement.size, start.id - local.first,
+                          local.size, start.id};
+    start.own_variables = local.environment.value().own_variables(
+        place, local.commands[start.appnum].value().environment);
+    if (start.share != nullptr) process::assign(start.own_variables, start.share->variables);
+    ++ready;
+  }
+
+  batch.is_cloning = true;
   std::atomic<bool> failed = false;
-  pool_.run(static_cast<int>(batch.size()), [&](process::ProcessCloner& cloner, int index) {
-    if (failed) return;
-    StartedRank& started = batch[index];
+  pool_.run(ready, [&](process::ProcessCloner& cloner, int index) {
+    if (failed || local.is_cancelled) return;
+    RankStart& start = batch.ranks[index];
     try {
-      start_one(cloner, local, started);
+      start_one(cloner, local, start);
     } catch (const process::ExecError& error) {
-      started.error = local.commands[started.appnum]->exec_failure(error.number);
+      start.error = local.commands[start.appnum]->exec_failure(error.number);
     } catch (const SystemError& error) {
-      started.error = {1, concat("cannot start ", describe(started.rank), ": ", explain(error))};
+      start.error = {1, concat("cannot start ", describe(start.rank), ": ", explain(error))};
     } catch (const std::bad_alloc&) {
-      started.error = {1, "out of memory"};
+      start.error = {1, "out of memory"};
     }
-    if (started.error) failed = true;
+    if (start.error) failed = true;
   });
-  streams_.forget_opened();
-  for (const StartedRank& started : batch) {
-    if (started.rank.nspace == 0) inputs_.erase(started.rank.rank);
+  streams_.value().forget_opened();
+  for (const RankStart& start : std::span(batch.ranks).first(ready)) {
+    if (start.rank.nspace == 0) setup_.inputs.erase(start.rank.rank);
+    if (start.error) throw StartError(*start.error);
   }
+  return awaited_file;
 }
 
 void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespace& local,
-                             StartedRank& started) {
-  const process::Command& command = *local.commands[started.appnum];
+                             RankStart& start) {
+  const process::Command& command = local.commands[start.appnum].value();
   const std::vector<const char*> argv = process::pointers_to(command.argv);
   const std::vector<const char*> environment =
-      process::pointers_to(started.own_variables, command.environment);
+      process::pointers_to(start.own_variables, command.environment);
 
-  const bool launched = started.rank.nspace == 0;
-  const auto [out, err] = streams_.open(
-      started.rank, local.nspace->plan.programs[started.appnum].wants_terminal, started.streams);
-  const Descriptor socket = offers_pmi_ ? open_socket(started.socket) : Descriptor();
-  const auto own_input = launched ? inputs_.find(started.rank.rank) : inputs_.end();
-  const int input = own_input != inputs_.end() ? own_input->second.get() : -1;
+  const auto [out, err] = streams_.value().open(
+      start.rank, local.plan.programs[start.appnum].wants_terminal, start.streams);
+  const Descriptor socket =
+      offers_pmi(setup_.job.spec.pmi) ? open_socket(start.socket) : Descriptor();
+  const RankInputs& inputs = setup_.inputs;
+  const auto own_input = start.rank.nspace == 0 ? inputs.find(start.rank.rank) : inputs.end();
+  const int input = own_input != inputs.end() ? own_input->second.get() : -1;
 
   process::ChildSetup setup{command.path.c_str(), argv.data(), environment.data()};
   if (!command.directory.empty()) setup.directory = command.directory.c_str();
   setup.streams = {input, out.get(), err.get()};
   setup.socket = socket.get();
   setup.connector = connector_.get();
-  const auto mask =
-      process::cpu_mask_of(started.share != nullptr ? started.share->cpus : bind::Cpus{});
+  const auto mask = process::cpu_mask_of(start.share != nullptr ? start.share->cpus : bind::Cpus{});
   setup.cpu_mask = mask;
-  setup.limits = process::child_limits();
-  started.pid = cloner.start(setup);
+  setup.limits = limits_;
+  setup.progress = &start.progress;
+  setup.is_cancelled = &local.is_cancelled;
+  cloner.start(setup);
 }
 
 }  // namespace upmi::supervisor

@@ -1,5 +1,6 @@
 #include "server/supervisor/rank_sockets.hpp"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -43,8 +44,11 @@ ConnectionId connection_in(std::uint32_t token) {
 
 }  // namespace
 
-RankSockets::RankSockets(io::Loop& loop, engine::Engine& engine, std::function<void()> on_ready)
-    : engine_(engine), buffer_(new char[bulk_read]), watched_(loop, std::move(on_ready)) {}
+RankSockets::RankSockets(io::Loop& loop, engine::Engine& engine, Hooks hooks)
+    : engine_(engine),
+      before_connect_(std::move(hooks.before_connect)),
+      buffer_(new char[bulk_read]),
+      watched_(loop, std::move(hooks.on_ready)) {}
 
 void RankSockets::ask_for_senders(int socket) {
   const int on = 1;
@@ -81,6 +85,7 @@ void RankSockets::accept_some() {
     char text[64];
     Received got = receive_some(connector_.get(), text, MSG_DONTWAIT);
     if (got.size < 0) return;
+    before_connect_();
     const auto address = wire::connector::parse({text, static_cast<std::size_t>(got.size)});
     const engine::Process* rank =
         address ? engine_.roster().find({address->nspace, address->rank}) : nullptr;
@@ -110,7 +115,9 @@ bool RankSockets::serve(const std::function<void()>& after_each) {
     if (event.data.u32 == connector_token) {
       accept_some();
     } else if (event.data.u32 == speaker_token(id)) {
-      speaker_died(id);
+      // The event may be for an earlier speaker: see WatchSet.
+      pollfd speaker{socket_of(id).speaker.get(), POLLIN, 0};
+      if (poll(&speaker, 1, 0) > 0) speaker_died(id);
     } else if (socket_of(id).unsent.empty()) {
       got_bytes = read_once(id);
     } else {

@@ -11,10 +11,16 @@
 
 namespace upmi::supervisor {
 
+// Owns our ends of those connections. Used on the loop's thread.
 class RankSockets {
  public:
-  // `on_ready` should call serve().
-  RankSockets(io::Loop& loop, engine::Engine& engine, std::function<void()> on_ready);
+  struct Hooks {
+    std::function<void()> on_ready;  // Should call serve().
+    // A client has asked for a connection, and the engine may not know yet that its rank runs.
+    std::function<void()> before_connect;
+  };
+
+  RankSockets(io::Loop& loop, engine::Engine& engine, Hooks hooks);
 
   // For our end of a PMI_FD, before the rank can write to its own.
   static void ask_for_senders(int socket);
@@ -68,6 +74,7 @@ class RankSockets {
   void flush(engine::ConnectionId id);
 
   engine::Engine& engine_;
+  std::function<void()> before_connect_;
   std::deque<std::vector<Socket>> sockets_;  // By process, and then by number.
   Descriptor connector_;
   std::unique_ptr<char[]> buffer_;

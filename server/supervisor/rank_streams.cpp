@@ -34,10 +34,9 @@ void make_output_directory(const std::string& path) {
                           "; give --output-dir another"));
 }
 
-// The loop writes to these, and must not wait for a reader.
-bool may_block(const Descriptor& file) {
+bool is_pipe(const std::string& path) {
   struct stat status {};
-  return fstat(file.get(), &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode));
+  return stat(path.c_str(), &status) == 0 && (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode));
 }
 
 }  // namespace
@@ -86,15 +85,22 @@ std::optional<std::string> RankStreams::prepare(const RankId& rank) {
     Descriptor file =
         open_for_output(AT_FDCWD, path, (first ? O_TRUNC : 0) | (direct_ ? 0 : O_APPEND));
     const int error = errno;
-    if (!file && error == EAGAIN && direct_) return path;
-    if (!direct_ && (file ? may_block(file) : error == EAGAIN)) {
+    // One thread writes all these files, so one pipe's reader could hold up all others.
+    if (!direct_ && is_pipe(path)) {
       throw UsageError(concat(quote(path), " is a pipe; for those, use --output-dir"));
     }
+    if (!file && error == EAGAIN) return path;
     if (!file) {
       throw StartError(1, concat("cannot start ", describe(rank), ": ",
                                  SystemError("create " + quote(path), error).what()));
     }
-    files_[{rank, stream}] = {std::move(file), std::move(path), direct_};
+    const auto& prepared = files_[{rank, stream}] = std::make_shared<output::OutputFile>();
+    prepared->fd = file.get();
+    prepared->name = quote(path);
+    prepared->owner = std::move(file);
+    prepared->is_for_one_rank = true;
+    prepared->stream = stream;
+    prepared->is_verbatim = direct_;
   }
   return std::nullopt;
 }
@@ -111,9 +117,11 @@ std::array<Descriptor, 2> RankStreams::open(const RankId& rank, bool wants_termi
 Descriptor RankStreams::open_one(const RankId& rank, Stream stream, bool wants_terminal,
                                  StreamEnd& our_end) {
   if (const auto prepared = files_.find({rank, stream}); prepared != files_.end()) {
-    Descriptor& file = prepared->second.descriptor;
-    if (direct_ && (!wants_terminal || may_block(file))) return std::move(file);
-    our_end.file = std::move(prepared->second);
+    std::shared_ptr<output::OutputFile> file = std::move(prepared->second);
+    if (direct_ &&
+        (!wants_terminal || is_pipe(output::expand(patterns_[index_of(stream)], rank, facts_))))
+      return std::move(file->owner);
+    our_end.file = std::move(file);
   }
   std::optional<Terminal> terminal = terminals_[index_of(stream)];
   if (!terminal && wants_terminal) terminal.emplace();
@@ -127,7 +135,7 @@ Descriptor RankStreams::open_one(const RankId& rank, Stream stream, bool wants_t
 }
 
 void RankStreams::forget_opened() {
-  std::erase_if(files_, [](const auto& each) { return !each.second.descriptor; });
+  std::erase_if(files_, [](const auto& each) { return !each.second; });
 }
 
 }  // namespace upmi::supervisor

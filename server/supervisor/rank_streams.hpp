@@ -4,13 +4,16 @@
 #include <array>
 #include <atomic>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 
 #include "libupmi/base/system.hpp"
 #include "server/job/spec.hpp"
-#include "server/output/output_relay.hpp"
+#include "server/job/verdict.hpp"
+#include "server/output/pattern.hpp"
+#include "server/output/writer.hpp"
 
 namespace upmi::supervisor {
 
@@ -20,9 +23,10 @@ using RankInputs = std::map<int, Descriptor>;
 // Our side of one stream.
 struct StreamEnd {
   Descriptor pipe;  // None if the rank writes to a file, or to its other stream.
-  output::RankFile file;
+  std::shared_ptr<output::OutputFile> file;
 };
 
+// Owned by the RankLauncher. It may block, and runs on the launcher's threads.
 class RankStreams {
  public:
   // Throws StartError.
@@ -49,8 +53,9 @@ class RankStreams {
   std::array<std::string, 2> patterns_;
   std::array<std::optional<Terminal>, 2> terminals_;  // The launcher's own.
   std::atomic<int> terminals_opened_ = 0;
-  std::map<std::pair<RankId, output::Stream>, output::RankFile> files_;  // Prepared.
-  std::set<std::string> shared_files_;                                   // Emptied already.
+  // Prepared. open() takes them out.
+  std::map<std::pair<RankId, output::Stream>, std::shared_ptr<output::OutputFile>> files_;
+  std::set<std::string> shared_files_;  // Emptied already.
 };
 
 }  // namespace upmi::supervisor

@@ -6,24 +6,45 @@
 #include <csignal>
 
 #include "libupmi/base/text.hpp"
-#include "server/io/signals.hpp"
+#include "server/engine/limits.hpp"
+#include "server/look/tracer.hpp"
+#include "server/process/children.hpp"
 #include "server/process/filters.hpp"
+#include "server/supervisor/limits.hpp"
 
 namespace upmi::supervisor {
 
 using engine::ProcessId;
 
-void Ranks::add(std::span<StartedRank> batch) {
-  for (StartedRank& started : batch) {
-    if (started.pid == 0) continue;
-    running_.emplace(started.pid, started.id);
-    engine_.started(started.id, started.pid);
-    streams_.sockets.add(started.id, std::move(started.socket));
-    if (started.share != nullptr) engine_.bound(started.id, started.share->binding());
-    auto& [out, err] = started.streams;
-    streams_.out.add(started.rank, std::move(out.pipe), std::move(out.file));
-    streams_.err.add(started.rank, std::move(err.pipe), std::move(err.file));
-  }
+void Ranks::add(RankStart& start) {
+  const int pid = start.progress.pid;
+  running_.emplace(pid, start.id);
+  engine_.started(start.id, pid);
+  setup_.sockets.add(start.id, std::move(start.socket));
+  if (start.share != nullptr) engine_.bound(start.id, start.share->binding());
+  setup_.output.add(start.rank, start.streams);
+  if (const auto exit = setup_.starter.take_early_exit(pid)) exited(pid, *exit);
+}
+
+bool Ranks::serve_requests() {
+  const bool more = setup_.sockets.serve([] {});
+  setup_.starter.catch_up();
+  pmix::Gate* gate = setup_.starter.gate();
+  return (gate != nullptr && gate->serve()) || more;
+}
+
+void Ranks::reap() {
+  // What the ranks did before they exited tells who failed first.
+  serve_requests();
+  process::reap_children(
+      [this](int pid, const Exit& exit) {
+        if (!running_.contains(pid)) setup_.starter.catch_up();
+        pmix::Gate* gate = setup_.starter.gate();
+        if (exited(pid, exit) || (gate != nullptr && gate->exited(pid, exit))) return;
+        setup_.starter.note_exit(pid, exit);
+        if (setup_.other_child_exited) setup_.other_child_exited(pid, exit);
+      },
+      look::Tracer::notice_stop);
 }
 
 void Ranks::disown(int nspace) {
@@ -33,8 +54,8 @@ void Ranks::disown(int nspace) {
 }
 
 void Ranks::read_all(ProcessId id) {
-  streams_.sockets.read_all(id);
-  if (pmix::Gate* gate = streams_.queue.gate()) gate->read_all(id);
+  setup_.sockets.read_all(id);
+  if (pmix::Gate* gate = setup_.starter.gate()) gate->read_all(id);
 }
 
 SignalSender::Recipient Ranks::recipient(ProcessId id, bool is_running) const {
@@ -81,10 +102,10 @@ void Ranks::kill_one(int pid) {
   killed_.stopped_groups.insert(pid);
   ::kill(pid, SIGKILL);
   // The rest of its group is only stopped for now. A tee among them may hold its last words, and
-  // Aftermath tells such filters from the others.
+  // StraySweep tells such filters from the others.
   ::kill(-pid, SIGSTOP);
   // Only now, or a shell that waits for it could go on to its next command.
-  streams_.sockets.kill_speaker(rank->second);
+  setup_.sockets.kill_speaker(rank->second);
 }
 
 void Ranks::kill(const std::vector<ProcessId>& spared) {
@@ -93,47 +114,85 @@ void Ranks::kill(const std::vector<ProcessId>& spared) {
   // In the order of their pids, which is the order in which waitpid() looks for them.
   std::vector<int> pids;
   for (const auto& [pid, id] : running_) {
-    if (spares_dumpers_ && dumpers_.contains(pid)) continue;
+    if (dumpers_.contains(pid)) continue;
     if (!std::binary_search(spared.begin(), spared.end(), id)) pids.push_back(pid);
   }
   std::sort(pids.begin(), pids.end());
   for (const int pid : pids) kill_one(pid);
-  check_lingering();
+  last_kill_or_exit_ = io::monotonic_now();
+}
+
+bool Ranks::check_killed() {
+  check_dumpers();
+  if (dumpers_.empty() && io::monotonic_now() - last_kill_or_exit_ >= limits::kill) {
+    for (const auto& [pid, id] : std::exchange(running_, {})) {
+      ::kill(-pid, SIGKILL);  // Its children never become ours.
+      report_exit(id, {0, SIGKILL});
+    }
+  }
+  return !running_.empty();
 }
 
 void Ranks::find_dumpers() {
   looked_for_dumpers_ = true;
+  const Duration now = io::monotonic_now();
   for (const auto& [pid, id] : running_) {
-    if (const auto dump = process::core_dump_in_family(pid)) dumpers_.emplace(pid, *dump);
+    if (const auto dump = process::core_dump_in_family(pid))
+      dumpers_.emplace(pid, Dumper{*dump, now, now + limits::core_dump});
   }
 }
 
-std::vector<RankId> Ranks::still_dumping() {
+void Ranks::check_dumpers() {
+  const Duration now = io::monotonic_now();
   std::erase_if(dumpers_, [&](const auto& each) {
-    return !running_.contains(each.first) || !spares_dumpers_;
+    if (!engine_.ending().is_hurried() && now < each.second.spared_until) return false;
+    kill_one(each.first);
+    last_kill_or_exit_ = now;
+    return true;
   });
-  std::vector<RankId> ranks;
-  ranks.reserve(dumpers_.size());
-  for (const auto& [pid, dump] : dumpers_) ranks.push_back(engine_.process(running_.at(pid)).id);
-  std::erase_if(dumpers_, [](const auto& each) { return process::has_ended(each.second.pid); });
-  return ranks;
+  for (auto& [pid, dumper] : dumpers_) {
+    if (process::has_ended(dumper.dump.pid)) {
+      // A wrapper gets a last moment to pass the status on.
+      dumper.spared_until = std::min(dumper.spared_until, now + engine::limits::exit_grace);
+    } else if (now - dumper.since >= limits::noticeable) {
+      engine_.remark(
+          {"core file",
+           concat(describe(engine_.process(running_.at(pid)).id), " on ",
+                  printable(engine_.roster().host_name), " is dumping core; waiting up to ",
+                  format_duration(limits::core_dump), " for it, or until a second Ctrl-C")});
+    }
+  }
+}
+
+void Ranks::inspect() {
+  // Enough for every socket to have its turn, even while ranks go on sending.
+  for (std::size_t turns = running_.size() / 128 + 1; turns > 0; --turns) {
+    if (!serve_requests()) break;
+  }
+  reap();
+  find_dying();
 }
 
 void Ranks::find_dying() {
   find_dumpers();
+  for (const auto& [id, rank] : lingering_) {
+    if (!postmortem_.is_searching_for(engine_.process(id).pid)) continue;
+    read_all(id);
+    engine_.ending().found_dying(id);
+  }
   for (const auto& [pid, id] : running_) {
     if (const auto dumper = dumpers_.find(pid); dumper != dumpers_.end()) {
-      engine_.ending().found_dying(id, dumper->second.signal);
+      engine_.ending().found_dying(id, dumper->second.dump.signal);
       continue;
     }
     const bool dying = process::is_dying(pid);
     const engine::Session& pmix = engine_.process(id).on(Protocol::pmix);
-    const bool pmi_ends = !dying && streams_.sockets.speaker_is_dying(id);
+    const bool pmi_ends = !dying && setup_.sockets.speaker_is_dying(id);
     const bool pmix_ends = !dying && pmix.open() && pmix.speaker != 0 && pmix.speaker != pid &&
                            process::is_dying(pmix.speaker);
     if (dying || pmi_ends || pmix_ends) read_all(id);
     if (dying) engine_.ending().found_dying(id);
-    if (pmi_ends) streams_.sockets.hang_up_speaker(id);
+    if (pmi_ends) setup_.sockets.hang_up_speaker(id);
     if (pmix_ends && pmix.open()) engine_.hang_up({id, Protocol::pmix});
   }
 }
@@ -148,8 +207,11 @@ bool Ranks::exited(int pid, const Exit& exit) {
     }
     return false;
   }
-  examine(rank.mapped(), exit);
-  const Lingering reaped{exit, io::monotonic_now(), survivor_of_warning(rank.mapped(), exit)};
+  dumpers_.erase(pid);
+  last_kill_or_exit_ = io::monotonic_now();
+  if (exit.status() > signal_status_base && !killed_.stopped_groups.contains(pid))
+    postmortem_.examine(rank.mapped(), exit);
+  const Lingering reaped{exit, last_kill_or_exit_, survivor_of_warning(rank.mapped(), exit)};
   if (lingers(rank.mapped(), reaped)) {
     lingering_.emplace(rank.mapped(), reaped);
   } else {
@@ -173,29 +235,25 @@ int Ranks::survivor_of_warning(ProcessId id, const Exit& exit) const {
 
 // Unless the warning itself has ended the wrapper, the survivor may be a mere monitor.
 Duration Ranks::time_for_survivor(const Exit& exit) const {
-  return kill_after_.value_or(is_end_by_warning(exit)
-                                  ? Duration{engine::limits::saving_after_warning}
-                                  : Duration{default_kill_after});
+  return setup_.rules.kill_after.value_or(is_end_by_warning(exit)
+                                              ? Duration{engine::limits::saving_after_warning}
+                                              : Duration{default_kill_after});
 }
 
 bool Ranks::lingers(ProcessId id, const Lingering& rank) {
+  const Duration waited = io::monotonic_now() - rank.since;
+  // The verdict is to name the core file.
+  if (postmortem_.is_searching_for(engine_.process(id).pid) && waited < limits::postmortem &&
+      !engine_.ending().is_hurried()) {
+    return true;
+  }
   // A wrapper often dies before the program in it has saved its work.
   if (is_cleaning_up_after_signal()) return !was_asked_to_end_ || sender_.any_left_of(id);
   if (!engine_.ending().is_running()) return false;
-  const Duration waited = io::monotonic_now() - rank.since;
   if (rank.survivor != 0)
     return waited < time_for_survivor(rank.exit) && process::is_running_or_unreaped(rank.survivor);
   // The scheduler may be signalling every process, and not have come to upmi yet.
-  return is_end_by_signal(rank.exit) && waited < signal_skew_;
-}
-
-void Ranks::examine(ProcessId id, const Exit& exit) {
-  const engine::Process& process = engine_.process(id);
-  if (exit.status() <= signal_status_base || killed_.stopped_groups.contains(process.pid)) return;
-  const NamespacePlan& plan = engine_.roster().namespaces.at(process.id.nspace).plan;
-  if (auto death = postmortem_.examine(process, exit, plan.programs.at(process.appnum).directory)) {
-    engine_.examined(id, std::move(*death));
-  }
+  return is_end_by_signal(rank.exit) && waited < engine::limits::signal_skew_for(setup_.rules);
 }
 
 bool Ranks::check_lingering() {
@@ -207,17 +265,10 @@ bool Ranks::check_lingering() {
   return sender_.release_shells() || !lingering_.empty();
 }
 
-void Ranks::abandon() {
-  for (const auto& [pid, id] : std::exchange(running_, {})) {
-    ::kill(-pid, SIGKILL);  // Its children never become ours.
-    report_exit(id, {0, SIGKILL});
-  }
-}
-
 void Ranks::report_exit(ProcessId id, const Exit& exit) {
   read_all(id);
-  streams_.sockets.close(id);
-  if (pmix::Gate* gate = streams_.queue.gate()) gate->close(id);
+  setup_.sockets.close(id);
+  if (pmix::Gate* gate = setup_.starter.gate()) gate->close(id);
   // A wrapper that has died of the signal could not pass on the status of its program.
   engine_.exited(id, is_end_by_signal(exit) ? sender_.program_exit(id).value_or(exit) : exit);
 }

@@ -6,56 +6,53 @@
 #include <optional>
 #include <unordered_map>
 
-#include "server/output/output_relay.hpp"
 #include "server/process/proc.hpp"
-#include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/postmortem.hpp"
-#include "server/supervisor/rank_sockets.hpp"
 #include "server/supervisor/signal_sender.hpp"
-#include "server/supervisor/start_queue.hpp"
+#include "server/supervisor/starter.hpp"
+#include "server/supervisor/stray_sweep.hpp"
 
 namespace upmi::supervisor {
 
+// Owns each rank from its start until the engine has been told of its exit. The Supervisor and
+// Teardown call it, on the loop's thread.
 class Ranks {
  public:
-  struct Streams {
+  struct Setup {
+    io::Loop& loop;
+    const Rules& rules;
+    engine::Engine& engine;
+    Starter& starter;
     RankSockets& sockets;
-    const StartQueue& queue;  // For its gate.
-    output::OutputRelay& out;
-    output::OutputRelay& err;
+    RankOutput& output;
+    std::function<void()> on_examined;                             // Should call check_lingering().
+    std::function<void(int pid, const Exit&)> other_child_exited;  // May be empty.
   };
 
-  Ranks(io::Loop& loop, engine::Engine& engine, Streams streams, const Rules& rules)
-      : engine_(engine),
-        streams_(streams),
-        postmortem_(loop),
-        kill_after_(rules.kill_after),
-        signal_skew_(engine::limits::signal_skew_for(rules)) {}
+  explicit Ranks(Setup setup) : setup_(std::move(setup)) {}
 
-  void add(std::span<StartedRank> batch);
+  void add(RankStart& start);
+  // Collects every child of this process that has exited.
+  void reap();
 
   // Kills those of a spawn that has failed.
   void disown(int nspace);
   void signal(const engine::SignalRanks& order);
   void terminate(const engine::Terminate& order);
-  // Also spares those that are dumping core, until stop_sparing().
+  // Tells the engine what the ranks have sent so far, and which of them are dying.
+  void inspect();
+  // Also spares the ranks that are dumping core. Call check_killed() afterwards.
   void kill(const std::vector<engine::ProcessId>& spared);
-  // Those that it spares for that. A wrapper gets a last moment to pass the status on.
-  std::vector<RankId> still_dumping();
   const KillRecord& kill_record() const { return killed_; }
-  void stop_sparing() { spares_dumpers_ = false; }
-  void find_dying();
 
-  // Returns false if `pid` is not a rank.
-  bool exited(int pid, const Exit& exit);
-  // Call after reaping, and now and then for as long as it returns true.
+  // Call these two after reaping, and now and then for as long as they return true.
+  // Reports the exits that were held back, once their reason is gone.
   bool check_lingering();
+  // Kills the ranks whose core dump is over or out of time, and gives up on ranks that do not die.
+  bool check_killed();
+
   // Whether a process that was asked to end still runs, and is not known to be any rank's.
   bool any_stray_is_ending() { return sender_.any_left_of(SignalSender::no_rank); }
-  // Gives up on ranks that SIGKILL does not end.
-  void abandon();
-
-  std::size_t running() const { return running_.size(); }
 
  private:
   // A rank that has been reaped, and whose exit the engine has not been told yet.
@@ -65,6 +62,17 @@ class Ranks {
     int survivor = 0;  // The pid of a program that may still be saving after a warning, or 0.
   };
 
+  // A rank that is spared because it, or the program inside it, is dumping core.
+  struct Dumper {
+    process::CoreDump dump;
+    Duration since{};
+    Duration spared_until{};
+  };
+
+  // Returns whether there may be more.
+  bool serve_requests();
+  // Returns false if `pid` is not a rank.
+  bool exited(int pid, const Exit& exit);
   void read_all(engine::ProcessId id);
   bool lingers(engine::ProcessId id, const Lingering& rank);
   bool is_cleaning_up_after_signal() const {
@@ -76,21 +84,20 @@ class Ranks {
   Duration time_for_survivor(const Exit& exit) const;
   void kill_one(int pid);
   void find_dumpers();
-  void examine(engine::ProcessId id, const Exit& exit);
+  void find_dying();
+  void check_dumpers();
   void report_exit(engine::ProcessId id, const Exit& exit);
 
-  engine::Engine& engine_;
-  Streams streams_;
-  Postmortem postmortem_;
+  Setup setup_;
+  engine::Engine& engine_ = setup_.engine;
+  Postmortem postmortem_{setup_.loop, engine_, setup_.on_examined};
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 
   KillRecord killed_;
-  std::map<int, process::CoreDump> dumpers_;  // By the pid of the rank, which may be a wrapper.
-  bool spares_dumpers_ = true;
+  Duration last_kill_or_exit_{};
+  std::map<int, Dumper> dumpers_;  // By the pid of the rank, which may be a wrapper.
   bool looked_for_dumpers_ = false;
 
-  std::optional<Duration> kill_after_;
-  Duration signal_skew_;  // As in SignalInbox.
   SignalSender sender_;
   bool was_asked_to_end_ = false;
   int last_warning_ = 0;

@@ -1,25 +1,38 @@
-// Runs one host's share of a job: feeds the engine, and does what it says.
+// Runs one host's share of a job: feeds the engine, and hands each of its actions to a part.
 #pragma once
 
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "server/engine/engine.hpp"
 #include "server/look/stack_sampler.hpp"
-#include "server/mpi/segments.hpp"
-#include "server/supervisor/aftermath.hpp"
 #include "server/supervisor/linux_platform.hpp"
+#include "server/supervisor/rank_output.hpp"
 #include "server/supervisor/ranks.hpp"
+#include "server/supervisor/starter.hpp"
+#include "server/supervisor/teardown.hpp"
 #include "server/supervisor/thread_watch.hpp"
 
 namespace upmi::supervisor {
 
 // What a host's login adds to the job.
 struct Workplace {
-  std::string directory;  // To change to first, unless it is empty.
+  std::string directory;  // To change to before the first rank starts, unless it is empty.
   std::vector<Remark> remarks;
 };
 
+// Owns the engine and these parts:
+//
+//   Starter      starts the ranks, on a worker
+//   RankSockets  moves their PMI bytes
+//   RankOutput   carries their output
+//   Ranks        signals, kills and reaps them
+//   Teardown     takes the host through the end of the job
+//
+// launch::Root or a broker calls it, on the loop's thread. It serves one run. Once
+// output_passed_on(), it may be destroyed and another made. It reaps every child of the process, so
+// only one may exist at a time.
 class Supervisor {
  public:
   struct Setup {
@@ -48,102 +61,78 @@ class Supervisor {
   template <class News>
   void tell(const News& news) {
     engine_.advance(io::monotonic_now() - epoch_);
+    starter_.catch_up();
     news(engine_);
     act();
   }
 
+  // Call before the loop runs, to keep this host's ranks from starting until release_start().
+  void hold_start() { is_start_held_ = true; }
+  void release_start() {
+    if (std::exchange(is_start_held_, false)) first_turn_.start();
+  }
   void signalled(int signal, SignalRoute route);
   void report(engine::Fact fact, const Cause& cause);
+  // Call on SIGCHLD.
   void reap();
-  void output_has_room();
+  void output_has_room() { output_.resume(); }
+  // On the root, after the verdict: no host is to wait any longer for a rank's file that stalls.
+  void hurry_files();
+
   const engine::Roster& roster() const { return engine_.roster(); }
   bool ranks_gone() const { return engine_.ending().phase() >= engine::HostPhase::reporting; }
-  // Whether the ranks are gone, and the sink has all that they wrote.
+  // Whether the ranks are gone, and the sink and the ranks' files have all that they wrote.
   bool output_passed_on() const {
-    return engine_.ending().phase() == engine::HostPhase::done && aftermath_.output_passed_on();
+    return engine_.ending().phase() == engine::HostPhase::done && output_.is_passed_on();
   }
 
  private:
   output::PatternFacts pattern_facts(const Job& job) const;
-  output::OutputRelay make_relay(io::Loop& loop, const Job& job, output::Stream stream);
   void act();
+  // An action that has no overload below is one that ends the job.
+  void carry_out(auto& action) { teardown_.carry_out(action); }
   void carry_out(engine::Reply& reply) { sockets_.send(std::move(reply)); }
-  void carry_out(const engine::Collect& collect) { queue_.gate()->collect(collect.barrier); }
-  void carry_out(const engine::ReleasePmix& release);
-  void carry_out(engine::AnswerPmix& answer) { queue_.gate()->answer(std::move(answer.answer)); }
-  void carry_out(const engine::FetchData& fetch);
-  void carry_out(const engine::StartNamespace& start) { queue_namespace(start.nspace); }
-  void carry_out(const engine::Disown& disown);
-  void carry_out(const engine::Forget& forget);
-  void carry_out(const engine::SignalRanks& signal);
-  void carry_out(const engine::AwaitBackground& order);
-  void carry_out(const engine::Inspect& inspect);
-  void carry_out(const engine::Terminate& terminate);
-  void carry_out(const engine::Kill& kill);
-  void carry_out(const engine::Hurry& hurry);
-  void carry_out(const engine::CleanUp& clean_up);
+  void carry_out(engine::Collect& collect) { starter_.gate()->collect(collect.barrier); }
+  void carry_out(engine::ReleasePmix& release);
+  void carry_out(engine::AnswerPmix& answer) { starter_.gate()->answer(std::move(answer.answer)); }
+  void carry_out(engine::FetchData& fetch);
+  void carry_out(engine::StartNamespace& start) { starter_.add(start.nspace); }
+  void carry_out(engine::Disown& disown);
+  void carry_out(engine::Forget& forget) { starter_.forget(forget.nspace); }
+  void carry_out(engine::SignalRanks& signal);
+  void carry_out(engine::Hurry& hurry);
   void carry_out(engine::SampleStacks& order);
   void carry_out(engine::FindLines& order);
   void carry_out(engine::TellWhere& tell) { hooks_.tell_where(std::move(tell)); }
-  void carry_out(const engine::Notice& notice);
+  void carry_out(engine::Notice& notice) { output_.say(notice.text); }
   void carry_out(engine::ToParent& up) { hooks_.to_parent(std::move(up.message)); }
   void carry_out(engine::ToChildren& down) { hooks_.to_children(std::move(down)); }
   void carry_out(engine::Conclude& end) { hooks_.conclude(std::move(end.verdict)); }
 
   // Null if this process has no room for one.
-  look::StackSampler* looker();
-  void queue_namespace(int nspace);
-  void start_some();
-  void give_up(int nspace, const std::exception& error);
-  void go_on_starting();
-  // Returns whether there may be more.
-  bool serve_ranks();
-  void print(const RankId& rank, output::Stream stream, std::string_view text);
-  bool has_room_for(std::string_view words);
-  void collect_exits();
-  void check_stragglers();
-  bool has_background_job(Duration waited);
+  look::StackSampler* sampler();
   bool is_own_helper(int pid);
-  void check_unkillable();
-  void check_dumpers();
-  void await_file(const std::string& path);
-  void cleaned_up(std::vector<std::string> remarks);
 
   io::Loop& loop_;
   Setup setup_;
-  output::Sink& sink_;
   Hooks hooks_;
   Duration epoch_;
-  bool gives_notices_;
+  std::set<ino_t> job_inputs_;
   LinuxPlatform platform_;
   engine::Engine engine_;
   RankSockets sockets_;
-  output::OutputRelay out_;
-  output::OutputRelay err_;
-  StartQueue queue_;
+  RankOutput output_;
+  Starter starter_;
   Ranks ranks_;
-  Aftermath aftermath_;
+  Teardown teardown_;
   ThreadWatch thread_watch_;
-  mpi::Segments segments_;
   std::optional<look::StackSampler> sampler_;
-  io::IdleTask starting_;
-  io::Timer deadline_;
-  io::Timer unkillable_;
-  io::Timer dumpers_;
-  io::Timer retry_start_;
-  io::Timer stragglers_;
 
-  bool prepared_ = false;
-  bool suspended_ = false;
-  bool acting_ = false;
-  bool missed_background_job_ = false;
+  io::IdleTask first_turn_;
+  io::Timer deadline_;
   engine::Time armed_for_ = engine::never;
-  std::optional<Duration> killing_since_;
-  std::optional<Duration> awaiting_file_since_;
-  std::optional<engine::Respite> awaited_background_;
-  Duration awaiting_background_since_{};
-  std::size_t running_when_checked_ = 0;
-  std::size_t notices_held_ = 0;
+  bool is_start_held_ = false;
+  bool acting_ = false;
 };
 
 }  // namespace upmi::supervisor

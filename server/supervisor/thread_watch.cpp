@@ -3,10 +3,8 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <thread>
 
 #include "libupmi/base/text.hpp"
-#include "libupmi/base/waiting.hpp"
 #include "server/bind/threads.hpp"
 #include "server/mpi/variables.hpp"
 #include "server/process/affinity.hpp"
@@ -27,31 +25,6 @@ constexpr double least_work = 0.1;
 // Even the busiest thread may be idle, or starved by other jobs. So a thread must also work this
 // long, on average, between two sleeps.
 constexpr std::chrono::microseconds least_work_per_sleep{50};
-
-struct ThreadClock {
-  int pid = 0;
-  Duration read_at{};
-  process::ThreadTimes times;
-  std::uint64_t sleeps = 0;
-};
-
-// By thread id, for the ranks and their descendants.
-std::map<int, ThreadClock> read_thread_clocks(const std::vector<int>& ranks) {
-  std::map<int, ThreadClock> clocks;
-  for (const int rank : ranks) {
-    for (const int pid : process::family_of(rank)) {
-      for (const int tid : numbered_entries(concat(pid, "/task"))) {
-        try {
-          clocks[tid] = {pid, io::monotonic_now(), process::ThreadTimes::of({pid, tid}),
-                         process::ThreadStatus::of({pid, tid}).sleeps};
-        } catch (const SystemError&) {
-          continue;  // The thread has ended.
-        }
-      }
-    }
-  }
-  return clocks;
-}
 
 // One cheap read, which spares a healthy job the measurement. The fourth field is "RUNNABLE/ALL".
 bool host_may_be_crowded() {
@@ -74,11 +47,12 @@ process::Environment environment_of_ranks(const Job& job) {
 
 ThreadWatch::ThreadWatch(io::Loop& loop, const Job& job, const engine::Roster& roster,
                          std::function<void(Remark)> on_crowding)
-    : loop_(loop),
-      job_(job),
+    : job_(job),
       roster_(roster),
       on_crowding_(std::move(on_crowding)),
-      timer_(loop, [this] { check(); }) {
+      timer_(loop, [this] { check(); }),
+      measuring_(loop, [this] { finish_measuring(); }),
+      worker_(loop) {
   if (job.spec.rules.notice_after && job.placement.count_on(roster.host) > 0) check_later();
 }
 
@@ -100,20 +74,40 @@ void ThreadWatch::check() try {
   // OpenMP binds the threads of each unbound rank to the same first CPUs, and leaves the rest idle.
   const bool may_pile_up = unbound.size() > 1 && bind::openmp_binds(environment_of_ranks(job_));
   if (unbound.empty() || !(may_pile_up || host_may_be_crowded())) return check_later();
-  if (!measured_) measured_.emplace(loop_, [this] { judge(); });
-  auto task = std::make_shared<std::packaged_task<Usage()>>([unbound] { return measure(unbound); });
-  usage_ = task->get_future();
-  run_detached([task, button = measured_->button()] {
-    (*task)();
-    io::Doorbell::ring(*button);
-  });
+  measured_ranks_ = unbound;
+  worker_.run([unbound] { return read_clocks(unbound); },
+              [this](std::future<Clocks> clocks) {
+                first_reading_ = clocks.get();
+                measuring_.start(measuring_time);
+              });
 } catch (const std::runtime_error&) {
   check_later();  // The ranks have all the threads or descriptors that the limits allow.
 }
 
-ThreadWatch::Usage ThreadWatch::measure(const std::vector<int>& ranks) {
-  const std::map<int, ThreadClock> before = read_thread_clocks(ranks);
-  std::this_thread::sleep_for(measuring_time);
+void ThreadWatch::finish_measuring() {
+  worker_.run([before = std::move(first_reading_),
+               ranks = measured_ranks_] { return measure(before, ranks); },
+              [this](std::future<Usage> usage) { judge(usage.get()); });
+}
+
+ThreadWatch::Clocks ThreadWatch::read_clocks(const std::vector<int>& ranks) {
+  Clocks clocks;
+  for (const int rank : ranks) {
+    for (const int pid : process::family_of(rank)) {
+      for (const int tid : numbered_entries(concat(pid, "/task"))) {
+        try {
+          clocks[tid] = {pid, io::monotonic_now(), process::ThreadTimes::of({pid, tid}),
+                         process::ThreadStatus::of({pid, tid}).sleeps};
+        } catch (const SystemError&) {
+          continue;  // The thread has ended.
+        }
+      }
+    }
+  }
+  return clocks;
+}
+
+ThreadWatch::Usage ThreadWatch::measure(const Clocks& before, const std::vector<int>& ranks) {
   struct Thread {
     int pid;
     int tid;
@@ -122,7 +116,7 @@ ThreadWatch::Usage ThreadWatch::measure(const std::vector<int>& ranks) {
   };
   std::vector<Thread> threads;
   double busiest = 0;
-  for (const auto& [tid, now] : read_thread_clocks(ranks)) {
+  for (const auto& [tid, now] : read_clocks(ranks)) {
     const auto then = before.find(tid);
     if (then == before.end()) continue;
     const Duration work = now.times.running - then->second.times.running;
@@ -149,8 +143,7 @@ ThreadWatch::Usage ThreadWatch::measure(const std::vector<int>& ranks) {
   return usage;
 }
 
-void ThreadWatch::judge() {
-  const Usage usage = usage_.get();
+void ThreadWatch::judge(const Usage& usage) {
   const bool is_piled_up = usage.allowed_cpus > 0 && usage.allowed_cpus < usable_cpus() &&
                            usage.processes > 1 && bind::openmp_binds(environment_of_ranks(job_));
   const int cpus = is_piled_up ? usage.allowed_cpus : usable_cpus();

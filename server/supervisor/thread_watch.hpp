@@ -5,15 +5,17 @@
 #pragma once
 
 #include <functional>
-#include <future>
-#include <optional>
+#include <map>
+#include <vector>
 
 #include "server/engine/roster.hpp"
-#include "server/io/loop.hpp"
+#include "server/io/worker.hpp"
 #include "server/job/remark.hpp"
+#include "server/process/threads.hpp"
 
 namespace upmi::supervisor {
 
+// Used on the loop's thread. A worker reads the times, since a host may have very many threads.
 class ThreadWatch {
  public:
   // Calls `on_crowding` at most once. `job` and `roster` must outlive the watch.
@@ -30,22 +32,33 @@ class ThreadWatch {
     double running_or_waiting = 0;
   };
 
-  static Usage measure(const std::vector<int>& ranks);
+  struct ThreadClock {
+    int pid = 0;
+    Duration read_at{};
+    process::ThreadTimes times;
+    std::uint64_t sleeps = 0;
+  };
+  using Clocks = std::map<int, ThreadClock>;  // By thread id, for the ranks and their descendants.
+
+  static Clocks read_clocks(const std::vector<int>& ranks);
+  static Usage measure(const Clocks& before, const std::vector<int>& ranks);
 
   void check_later();
   void check();
-  void judge();
+  void finish_measuring();
+  void judge(const Usage& usage);
   std::string cure(int busy_processes) const;
 
-  io::Loop& loop_;
   const Job& job_;
   const engine::Roster& roster_;
   std::function<void(Remark)> on_crowding_;
   io::Timer timer_;
   Duration pause_ = std::chrono::seconds{1};
-  // A measurement takes seconds, on a thread of its own.
-  std::future<Usage> usage_;
-  std::optional<io::Doorbell> measured_;
+  // A measurement compares two readings, which `measuring_` keeps apart.
+  std::vector<int> measured_ranks_;
+  Clocks first_reading_;
+  io::Timer measuring_;
+  io::Worker worker_;
 };
 
 }  // namespace upmi::supervisor

@@ -1,0 +1,169 @@
+#include "server/supervisor/teardown.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "libupmi/base/text.hpp"
+#include "server/process/children.hpp"
+#include "server/process/proc.hpp"
+#include "server/supervisor/limits.hpp"
+
+namespace upmi::supervisor {
+namespace {
+
+using engine::HostPhase;
+
+constexpr std::chrono::milliseconds poll_interval{100};
+// The verdict follows the clean-up, so that wait is polled more often.
+constexpr std::chrono::milliseconds clean_up_interval{5};
+constexpr std::chrono::seconds background_notice_after{2};
+
+struct BackgroundJob {
+  int pid = 0;
+  RankId rank;  // Whose output it holds open.
+};
+
+// A daemon, which has called setsid(), does not count.
+std::optional<BackgroundJob> find_background_job(
+    const std::map<std::string, RankId>& open_pipes,
+    const std::function<bool(int pid)>& is_own_helper) {
+  if (open_pipes.empty()) return std::nullopt;
+  for (const int pid : process::list_descendants()) {
+    if (getsid(pid) != getsid(0) || is_own_helper(pid)) continue;
+    const auto files = process::open_files(pid);
+    // What cannot be examined may hold any of the pipes. So may an exiting process, whose
+    // descriptors leave /proc before the kernel has closed them.
+    if (!files || (files->empty() && !process::has_ended(pid) && process::is_dying(pid)))
+      return BackgroundJob{pid, open_pipes.begin()->second};
+    for (const std::string& file : *files) {
+      if (open_pipes.contains(file)) return BackgroundJob{pid, open_pipes.at(file)};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+// --- The engine's actions
+
+void Teardown::carry_out(const engine::SignalRanks& signal) {
+  if (is_terminating(signal.signal)) segments_.note_those_in_use();
+  // A host without ranks may have other children: its ssh logins.
+  if (setup_.starter.any_here()) ranks_.signal(signal);
+  if (is_terminating(signal.signal)) poller_.start(poll_interval);
+}
+
+void Teardown::carry_out(const engine::AwaitBackground& order) {
+  background_ = BackgroundWait{order.respite, io::monotonic_now()};
+  poll();
+}
+
+void Teardown::carry_out(const engine::Inspect& /*inspect*/) {
+  segments_.note_those_in_use();
+  ranks_.inspect();
+  poll();
+}
+
+void Teardown::carry_out(const engine::Terminate& terminate) {
+  ranks_.terminate(terminate);
+  poller_.start(poll_interval);
+}
+
+void Teardown::carry_out(const engine::Kill& kill) {
+  setup_.sockets.stop();
+  segments_.note_those_in_use();
+  ranks_.kill(kill.spared);
+  // A rank that is spared, because its wrapper has closed PMI_FD, can say so once it is refused.
+  const auto is_outside = [&](engine::ProcessId id) { return !engine_.process(id).init_at; };
+  if (std::ranges::any_of(kill.spared, is_outside)) setup_.sockets.close_connector();
+  poll();
+}
+
+void Teardown::carry_out(const engine::CleanUp& clean_up) {
+  background_.reset();
+  if (pmix::Gate* gate = setup_.starter.gate()) gate->stop();
+  CleanUpWait& wait = clean_up_.emplace(CleanUpWait{io::monotonic_now()});
+  if (clean_up.kill_strays && setup_.starter.any_here()) {
+    wait.sweep.emplace(StraySweep::Setup{engine_.roster().host_name, ranks_.kill_record(),
+                                         setup_.job_inputs, setup_.output, setup_.is_own_helper});
+  }
+  poll();
+}
+
+// --- The waits
+
+void Teardown::poll() {
+  // The ranks of a batch start together, even if the first has failed already. The root limits
+  // this wait, by sending its next order.
+  if (engine_.ending().phase() == HostPhase::inspecting && !setup_.starter.is_cloning())
+    engine_.ending().inspected();
+
+  bool is_waiting = ranks_.check_lingering();
+  is_waiting |= await_background();
+  is_waiting |= await_kill();
+  if (await_clean_up()) return poller_.start(clean_up_interval);
+  if (is_waiting) poller_.start(poll_interval);
+}
+
+bool Teardown::await_background() {
+  if (!background_) return false;
+  const engine::Respite respite = background_->respite;
+  const bool remains = respite == engine::Respite::after_success ? has_background_job(*background_)
+                                                                 : ranks_.any_stray_is_ending();
+  if (remains) return true;
+  background_.reset();
+  engine_.ending().idle(respite);
+  return false;
+}
+
+bool Teardown::has_background_job(BackgroundWait& wait) {
+  const auto pipes = setup_.output.open_pipes();
+  const auto job = find_background_job(pipes, setup_.is_own_helper);
+  if (job && io::monotonic_now() - wait.since >= background_notice_after &&
+      setup_.rules.notice_after) {
+    engine_.remark(
+        {"background job",
+         concat("waiting for process ", job->pid, " (", printable(process::command_name(job->pid)),
+                ") on ", printable(engine_.roster().host_name), ", which holds the output of ",
+                describe(job->rank),
+                " open; to not wait, start it with setsid, or give --exit-timeout")});
+  }
+  // One search can miss a job that is just forking, or moving its descriptors.
+  const bool missed_before = std::exchange(wait.missed_job, !job);
+  return job || (!pipes.empty() && !missed_before);
+}
+
+bool Teardown::await_kill() {
+  const HostPhase phase = engine_.ending().phase();
+  return (phase == HostPhase::killing || phase == HostPhase::killing_at_once) &&
+         ranks_.check_killed();
+}
+
+bool Teardown::await_clean_up() {
+  if (!clean_up_) return false;
+  // Processes that were being cloned have been killed, but the worker may not have noticed yet.
+  if (setup_.starter.is_cloning() && io::monotonic_now() - clean_up_->since < limits::stray_kill)
+    return true;
+  std::vector<std::string> remarks;
+  if (std::optional<StraySweep>& sweep = clean_up_->sweep) {
+    if (!sweep->step(engine_.ending().is_hurried())) return true;
+    remarks = sweep->remarks();
+    segments_.remove();
+  }
+  clean_up_.reset();
+
+  if (const auto held = setup_.output.open_pipes(); !held.empty()) {
+    engine_.remark({"open output",
+                    concat("stopped reading the output of ", describe(held.begin()->second), " on ",
+                           printable(engine_.roster().host_name),
+                           ", which a process that it started still holds open; "
+                           "have the rank wait for that process, or send its output elsewhere")});
+  }
+  engine_.ending().cleaned_up(std::move(remarks));
+  setup_.on_ranks_gone();
+  setup_.output.finish();
+  return false;
+}
+
+}  // namespace upmi::supervisor
