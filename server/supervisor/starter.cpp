@@ -244,6 +244,8 @@ void Starter::catch_up() {
   });
 }
 
+bool Starter::is_slow() const { return io::monotonic_now() - last_progress_ >= limits::noticeable; }
+
 void Starter::note_exit(int pid, const Exit& exit) {
   if (batch_) early_exits_[pid] = exit;
 }

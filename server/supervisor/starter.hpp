@@ -43,7 +43,7 @@ class Starter final : pmix::Owner {
   };
 
   explicit Starter(Setup setup);
-  ~Starter();
+  ~Starter() override;
 
   // Queues a namespace, and later answers with Engine::launched() or Fact::start_failed. The job's
   // own namespace is queued in any case before the first spawn.
@@ -64,6 +64,8 @@ class Starter final : pmix::Owner {
 
   // Whether the worker may have children, or ends of the ranks' pipes.
   bool is_cloning() const { return batch_ && batch_->is_cloning; }
+  // Whether the current batch has taken noticeably long.
+  bool is_slow() const;
   bool any_here() const { return launcher_ != nullptr; }
   pmix::Gate* gate() const { return gate_.get(); }
 

@@ -94,16 +94,21 @@ void Teardown::carry_out(const engine::CleanUp& clean_up) {
 // --- The waits
 
 void Teardown::poll() {
-  // The ranks of a batch start together, even if the first has failed already. The root limits
-  // this wait, by sending its next order.
-  if (engine_.ending().phase() == HostPhase::inspecting && !setup_.starter.is_cloning())
-    engine_.ending().inspected();
-
-  bool is_waiting = ranks_.check_lingering();
+  bool is_waiting = await_batch();
+  is_waiting |= ranks_.check_lingering();
   is_waiting |= await_background();
   is_waiting |= await_kill();
   if (await_clean_up()) return poller_.start(clean_up_interval);
   if (is_waiting) poller_.start(poll_interval);
+}
+
+// The ranks of a batch start together, even if the first has failed already. So the verdict of a
+// small job does not depend on how its threads were scheduled.
+bool Teardown::await_batch() {
+  if (engine_.ending().phase() != HostPhase::inspecting) return false;
+  if (setup_.starter.is_cloning() && !setup_.starter.is_slow()) return true;
+  engine_.ending().inspected();
+  return false;
 }
 
 bool Teardown::await_background() {

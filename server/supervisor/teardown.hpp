@@ -65,6 +65,7 @@ class Teardown {
   };
 
   // Each returns whether the wait is still open.
+  bool await_batch();
   bool await_background();
   bool has_background_job(BackgroundWait& wait);
   bool await_kill();

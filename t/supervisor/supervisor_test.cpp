@@ -150,7 +150,7 @@ class Host {
 // A script whose interpreter can be leased. The start then blocks inside exec, in the child.
 fs::path script_with_own_shell(const fs::path& folder) {
   fs::copy_file("/bin/sh", folder / "sh");
-  const fs::path path = folder / "script";
+  fs::path path = folder / "script";
   std::ofstream(path) << "#!" << (folder / "sh").string() << "\necho late\n";
   fs::permissions(path, fs::perms::owner_all);
   return path;
