@@ -54,7 +54,7 @@ class Root {
   Supervisor supervisor_;
   Duration began_ = io::monotonic_now();
   InquiryDesk desk_;
-  std::map<std::uint32_t, std::function<void(WhereAnswer)>> replies_;  // By the look's serial.
+  std::map<std::uint32_t, std::function<void(WhereAnswer)>> replies_;  // By the query's serial.
   std::optional<Cause> leaving_;  // Set once the launcher has been told to exit.
   // From then on, a reader of the output may stall for as long as the ranks had to exit.
   std::optional<Duration> patience_ = job_.spec.rules.kill_after;

@@ -111,16 +111,16 @@ void StackSampler::carry_out(engine::SampleStacks order) { queues_->post(std::mo
 
 void StackSampler::carry_out(engine::FindLines order) { queues_->post(std::move(order)); }
 
-int StackSampler::helper_pid() const { return queues_->unwinder_pid; }
+int StackSampler::unwinder_pid() const { return queues_->unwinder_pid; }
 
 void StackSampler::notice_stop(int tid) { Tracer::notice_stop(tid); }
 
 void StackSampler::deliver() {
   for (Queues::Result& result : queues_->take_results()) {
     if (auto* lines = std::get_if<engine::FindLines>(&result)) {
-      hooks_.located(lines->serial, std::move(lines->where));
+      hooks_.lines_found(lines->serial, std::move(lines->where));
     } else {
-      hooks_.looked(std::move(std::get<engine::StackReport>(result)));
+      hooks_.sampled(std::move(std::get<engine::StackReport>(result)));
     }
   }
 }

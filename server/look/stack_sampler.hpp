@@ -26,8 +26,8 @@ class StackSampler {
  public:
   // The loop calls one of these for each order. They must not destroy the StackSampler.
   struct Hooks {
-    std::function<void(engine::StackReport)> looked;                 // After SampleStacks.
-    std::function<void(std::uint32_t serial, Whereabouts)> located;  // After FindLines.
+    std::function<void(engine::StackReport)> sampled;                    // After SampleStacks.
+    std::function<void(std::uint32_t serial, Whereabouts)> lines_found;  // After FindLines.
   };
 
   // Throws std::runtime_error if there is no thread or descriptor to be had.
@@ -42,7 +42,7 @@ class StackSampler {
   void carry_out(engine::FindLines order);
 
   // The pid of upmi-stacks, which is a child of this process but belongs to no rank; or 0.
-  int helper_pid() const;
+  int unwinder_pid() const;
 
   // Whoever reaps this process's children also hears when a traced thread stops, and says so here.
   static void notice_stop(int tid);

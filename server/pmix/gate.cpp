@@ -313,11 +313,6 @@ void Gate::begin_stop() {
   generations_.clear();
 }
 
-void Gate::stop() {
-  begin_stop();
-  exiting_.wait();
-}
-
 void Gate::collect(const BarrierId& barrier) {
   if (Generation* generation = find(barrier.generation)) generation->collect(barrier);
 }

@@ -73,8 +73,6 @@ class Gate {
   // takes at most a second. Do not kill them while is_stopping().
   void begin_stop();
   bool is_stopping() const { return exiting_.any_is_cleaning_up(); }
-  // Like begin_stop(), but blocks until the servers are gone, as the destructor does.
-  void stop();
 
   // The engine's actions.
   void collect(const BarrierId& barrier);

@@ -7,7 +7,7 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/engine/limits.hpp"
-#include "server/look/tracer.hpp"
+#include "server/look/stack_sampler.hpp"
 #include "server/process/children.hpp"
 #include "server/process/filters.hpp"
 #include "server/supervisor/limits.hpp"
@@ -44,7 +44,7 @@ void Ranks::reap() {
         setup_.starter.note_exit(pid, exit);
         if (setup_.other_child_exited) setup_.other_child_exited(pid, exit);
       },
-      look::Tracer::notice_stop);
+      look::StackSampler::notice_stop);
 }
 
 void Ranks::disown(int nspace) {

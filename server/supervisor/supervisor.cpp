@@ -125,7 +125,7 @@ void Supervisor::hurry_files() {
 }
 
 bool Supervisor::is_own_helper(int pid) {
-  return (sampler_ && sampler_->helper_pid() == pid) ||
+  return (sampler_ && sampler_->unwinder_pid() == pid) ||
          (starter_.gate() != nullptr && starter_.gate()->has_started(pid));
 }
 
@@ -155,13 +155,14 @@ void Supervisor::carry_out(engine::Hurry& /*hurry*/) {
 
 look::StackSampler* Supervisor::sampler() try {
   if (sampler_) return &*sampler_;
-  const auto looked = [this](engine::StackReport report) {
+  const auto sampled = [this](engine::StackReport report) {
     tell([&](Engine& engine) { engine.stacks().sampled(std::move(report)); });
   };
-  const auto located = [this](std::uint32_t serial, Whereabouts where) {
+  const auto lines_found = [this](std::uint32_t serial, Whereabouts where) {
     tell([&](Engine& engine) { engine.stacks().lines_found(serial, std::move(where)); });
   };
-  return &sampler_.emplace(loop_, setup_.host_name, look::StackSampler::Hooks{looked, located});
+  return &sampler_.emplace(loop_, setup_.host_name,
+                           look::StackSampler::Hooks{sampled, lines_found});
 } catch (const std::runtime_error&) {
   return nullptr;
 }

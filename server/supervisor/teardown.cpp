@@ -82,7 +82,7 @@ void Teardown::carry_out(const engine::Kill& kill) {
 
 void Teardown::carry_out(const engine::CleanUp& clean_up) {
   background_.reset();
-  if (pmix::Gate* gate = setup_.starter.gate()) gate->stop();
+  if (pmix::Gate* gate = setup_.starter.gate()) gate->begin_stop();
   CleanUpWait& wait = clean_up_.emplace(CleanUpWait{io::monotonic_now()});
   if (clean_up.kill_strays && setup_.starter.any_here()) {
     wait.sweep.emplace(StraySweep::Setup{engine_.roster().host_name, ranks_.kill_record(),
@@ -147,6 +147,8 @@ bool Teardown::await_kill() {
 
 bool Teardown::await_clean_up() {
   if (!clean_up_) return false;
+  if (const pmix::Gate* gate = setup_.starter.gate(); gate != nullptr && gate->is_stopping())
+    return true;
   // Processes that were being cloned have been killed, but the worker may not have noticed yet.
   if (setup_.starter.is_cloning() && io::monotonic_now() - clean_up_->since < limits::stray_kill)
     return true;
