@@ -16,6 +16,8 @@ constexpr std::chrono::seconds stray_kill{2};
 constexpr std::chrono::seconds postmortem{5};
 // For a rank's file to take any output, once the user will wait no longer.
 constexpr std::chrono::seconds stalled_file{2};
+// A start that is only slowed by a busy host gets no notice, however short --notice-after is.
+constexpr std::chrono::seconds slow_start{5};
 // A wait that lasts this long is explained.
 constexpr std::chrono::milliseconds noticeable{500};
 

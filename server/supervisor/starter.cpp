@@ -263,11 +263,13 @@ void Starter::check_progress() {
   const Duration waited = is_suspended_ ? Duration{} : io::monotonic_now() - last_progress_;
   const std::string host = printable(engine_.roster().host_name);
   const std::optional<Duration> notice_after = setup_.job.spec.rules.notice_after;
+  const Duration too_long =
+      std::max<Duration>(notice_after.value_or(Duration{}), limits::slow_start);
   if (queue_.front().started == queue_.front().local->size) return;
   if (awaited_file_ && waited >= limits::noticeable) {
     engine_.remark(
         {"output file", concat("waiting for a reader of ", quote(*awaited_file_), " on ", host)});
-  } else if (!awaited_file_ && notice_after && waited >= *notice_after) {
+  } else if (!awaited_file_ && notice_after && waited >= too_long) {
     const engine::Process& next =
         engine_.process(unclaimed_.empty() ? queue_.front().local->first + queue_.front().started
                                            : unclaimed_.front()->id);
@@ -275,7 +277,7 @@ void Starter::check_progress() {
     engine_.remark(
         {"slow start",
          concat("still starting ", describe(next.id), " on ", host, " after ",
-                format_duration(*notice_after), "; check the file systems of ",
+                format_duration(too_long), "; check the file systems of ",
                 quote(program.argv.front()), ", of its working directory and of its output")});
   }
   go_on();

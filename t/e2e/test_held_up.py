@@ -86,10 +86,11 @@ class TestAStuckProgramFile:
         assert result.stderr.count("still starting rank") == 1
 
     def test_another_hosts_verdict_arrives(self, start, app, lease, tmp_path, leased):
-        lease(tmp_path / leased)
-        hosts = "--launcher=local", "-H", "a,b", "--notice-after=100ms"
+        held = lease(tmp_path / leased)
+        hosts = "--launcher=local", "-H", "a,b"
         job = start.spawn(*hosts, "-n", 1, *FAIL_ON_GO, ":", "-n", 1, app)
-        job.await_output("still starting rank 1")
+        job.await_output("up")
+        held.await_victim()
         (tmp_path / "go").touch()
         assert job.wait(BEFORE_THE_LEASE_ENDS).status == 3
 
