@@ -24,12 +24,8 @@ bool is_transient(const SystemError& error) {
   return error.number == ETIMEDOUT || error.number == ESRCH || error.number == EAGAIN;
 }
 
-bool runs_or_sleeps(const ThreadSample& thread) {
-  return thread.activity == Activity::running || thread.activity == Activity::sleeping;
-}
-
 bool is_timed(const ThreadSample& thread, const Call& call, bool in_barrier) {
-  if (!runs_or_sleeps(thread) && thread.activity != Activity::in_io) return false;
+  if (!thread.runs_or_sleeps() && thread.activity != Activity::in_io) return false;
   if (call.kind == Kind::init || call.kind == Kind::pmi) return in_barrier;
   return call.kind != Kind::none;
 }
@@ -47,7 +43,7 @@ bool awaits_other_ranks(const ThreadSample& thread, const Call& call) {
 // program. Without a stop, the outer frames of a sleeping thread may stay unknown. That doubt is
 // too small to withhold a notice, which is all that a passive query can lead to.
 bool belongs_to_runtime(const ThreadSample& thread, const Call& call, bool passive) {
-  return runs_or_sleeps(thread) && (thread.stack.complete || (passive && thread.halt)) &&
+  return thread.runs_or_sleeps() && (thread.stack.complete || (passive && thread.halt)) &&
          call.caller == thread.stack.entries.size() &&
          !std::ranges::all_of(thread.stack.entries, is_system, &Stack::Entry::frame);
 }

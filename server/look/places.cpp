@@ -16,14 +16,6 @@ bool has_program_frames(const ThreadSample& thread, const Call& call) {
   return call.caller < thread.stack.entries.size();
 }
 
-std::vector<StackFrame> frames_from(const ThreadSample& thread, std::size_t first) {
-  std::vector<StackFrame> frames;
-  for (std::size_t i = first; i < thread.stack.entries.size(); ++i) {
-    frames.push_back(thread.stack.entries[i].frame);
-  }
-  return frames;
-}
-
 // What called main() or a thread's function is the same everywhere.
 void drop_start_up(const ThreadSample& thread, std::vector<StackFrame>& frames) {
   if (!thread.stack.complete || frames.size() < 2) return;
@@ -65,23 +57,22 @@ void shorten(std::vector<StackFrame>& frames, std::size_t most) {
 
 Place place_of(Place place, const ThreadSample& thread, const Call& call,
                const PythonStacks& python, bool whole) {
-  const bool goes_on =
-      thread.activity == Activity::running || thread.activity == Activity::sleeping;
-  place.activity = goes_on && call.kind != Call::Kind::none ? Activity::waiting : thread.activity;
+  const bool waits = thread.runs_or_sleeps() && call.kind != Call::Kind::none;
+  place.activity = waits ? Activity::waiting : thread.activity;
   place.other_thread = !thread.is_main();
   place.call = call.name;
-  if (has_program_frames(thread, call)) {
-    place.frames = frames_from(thread, call.caller);
-    drop_start_up(thread, place.frames);
-  } else {
-    place.frames = frames_from(thread, 0);
+  const bool has_caller = has_program_frames(thread, call);
+  for (std::size_t i = has_caller ? call.caller : 0; i < thread.stack.entries.size(); ++i) {
+    place.frames.push_back(thread.stack.entries[i].frame);
+  }
+  if (!has_caller) {
     const auto library = std::ranges::find_if_not(place.frames, is_system);
     if (library != place.frames.begin() && library != place.frames.end()) {
       place.call = plain_name(*(library - 1));
       place.frames.erase(place.frames.begin(), library);
     }
-    drop_start_up(thread, place.frames);
   }
+  drop_start_up(thread, place.frames);
   if (thread.works_in_kernel) place.call = "the kernel";
   put_in_python(thread, python, whole, place.frames);
   shorten(place.frames, whole ? frames_in_whole : frames_in_brief);

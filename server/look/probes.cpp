@@ -46,8 +46,8 @@ std::unique_ptr<Breakpoint> KernelProbes::set_breakpoint(int tid, const ReturnPo
   const auto status = process::ThreadStatus::of({pid_, tid});
   if (status.state == 0) return nullptr;
   const std::shared_ptr<Tracer> tracer = sampler_.tracer_of(tid);
-  const int error =
-      status.is_deaf_to(SIGTRAP) ? no_perf.number : tracer->set_breakpoint(point, deadline_);
+  const bool is_deaf = status.blocks(SIGTRAP) || status.ignores(SIGTRAP);
+  const int error = is_deaf ? no_perf.number : tracer->set_breakpoint(point, deadline_);
   if (error != 0) throw SystemError("set a hardware breakpoint", error);
   return std::make_unique<TracedBreakpoint>(tracer);
 }

@@ -132,6 +132,15 @@ struct ProcessSampler::Attempt {
     return computes || yields || had_short_turn || polls;
   }
 
+  // Returns false if the kernel allows none. A lack of locked memory or of descriptors passes as
+  // other samples end.
+  bool begin_perf_sample() try {
+    if (!perf) perf = std::make_shared<PerfSample>(thread->id.tid);
+    return true;
+  } catch (const SystemError& error) {
+    return error.number == ENOMEM || error.number == EMFILE;
+  }
+
   ThreadSample* thread = nullptr;
   bool may_stop_sleeper = false;
   bool slept_in_transfer = false;  // It has been seen asleep in a call that does more than wait.
@@ -236,20 +245,11 @@ bool ProcessSampler::try_to_capture(Attempt& attempt) {
   const Attempt::Reading current{now(), status, stat.number(StatField::user_time),
                                  stat.number(StatField::system_time)};
   const bool is_safe_to_stop = attempt.is_safe_to_stop(current);
-  if (options_.passive && !begin_perf_sample(attempt)) return true;
+  if (options_.passive && !attempt.begin_perf_sample()) return true;
   if (!options_.passive && is_safe_to_stop) return sample_.obstacle || stop_and_capture(thread);
   thread.works_in_kernel =
       current.system_ticks - attempt.first.value_or(current).system_ticks > most_system_ticks;
   return thread.works_in_kernel;
-}
-
-// Returns false if the kernel allows none. A lack of locked memory or of descriptors passes as
-// other samples end.
-bool ProcessSampler::begin_perf_sample(Attempt& attempt) try {
-  if (!attempt.perf) attempt.perf = std::make_shared<PerfSample>(attempt.thread->id.tid);
-  return true;
-} catch (const SystemError& error) {
-  return error.number == ENOMEM || error.number == EMFILE;
 }
 
 bool ProcessSampler::capture_sleeper(Attempt& attempt) try {

@@ -55,7 +55,6 @@ class ProcessSampler {
   bool try_to_capture(Attempt& attempt);
   bool capture_sleeper(Attempt& attempt);
   bool stop_and_capture(ThreadSample& thread);
-  static bool begin_perf_sample(Attempt& attempt);
   void note_refusal(int error);
 
   ProcessSample sample_;

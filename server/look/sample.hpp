@@ -25,6 +25,9 @@ struct ThreadSample {
   Stack stack;
 
   bool is_main() const { return id.tid == id.pid; }
+  bool runs_or_sleeps() const {
+    return activity == Activity::running || activity == Activity::sleeping;
+  }
 };
 
 struct ProcessSample {

@@ -76,16 +76,12 @@ std::optional<ShortWrite> ShortWrite::find(int tid, int signal) try {
   if (cut.rest_.empty()) return {};
   const std::uint64_t ineffective = ineffective_signals(tid);
   if (signal != 0 && (ineffective & bit_of(signal)) == 0) return {};
-  cut.block(ineffective);
+  ptrace(PTRACE_GETSIGMASK, tid, sizeof cut.own_mask_, &cut.own_mask_);
+  const std::uint64_t mask = cut.own_mask_ | ineffective;
+  ptrace(PTRACE_SETSIGMASK, tid, sizeof mask, &mask);
   return cut;
 } catch (const std::exception&) {
   return {};  // Out of memory. The write stays short, as after a signal.
-}
-
-void ShortWrite::block(std::uint64_t ineffective) {
-  ptrace(PTRACE_GETSIGMASK, tid_, sizeof own_mask_, &own_mask_);
-  const std::uint64_t mask = own_mask_ | ineffective;
-  ptrace(PTRACE_SETSIGMASK, tid_, sizeof mask, &mask);
 }
 
 void ShortWrite::skip(std::uint64_t bytes) {

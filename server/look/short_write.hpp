@@ -30,7 +30,6 @@ class ShortWrite {
 
 #ifdef __x86_64__
  private:
-  void block(std::uint64_t ineffective);
   void skip(std::uint64_t bytes);
 
   int tid_ = 0;

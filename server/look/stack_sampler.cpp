@@ -9,7 +9,6 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <variant>
 
 #include "libupmi/base/waiting.hpp"
 #include "server/look/host_sampler.hpp"
@@ -38,26 +37,8 @@ void ask_for_short_time_slices() {
 }  // namespace
 
 // All that the loop and the sampler thread share. It lives until both have let go of it.
-class StackSampler::Queues {
- public:
-  using Order = std::variant<engine::SampleStacks, engine::FindLines>;
+struct StackSampler::Queues {
   using Result = std::variant<engine::StackReport, engine::FindLines>;
-
-  // The loop calls these three.
-  void post(Order order) {
-    const std::lock_guard lock(mutex_);
-    orders_.emplace_back(std::move(order), now());
-    changed_.notify_one();
-  }
-  std::deque<Result> take_results() {
-    const std::lock_guard lock(mutex_);
-    return std::exchange(results_, {});
-  }
-  void close() {
-    const std::lock_guard lock(mutex_);
-    closed_ = true;
-    changed_.notify_one();
-  }
 
   // The body of the sampler thread.
   void serve(const std::string& host_name, const Descriptor& doorbell) try {
@@ -65,19 +46,19 @@ class StackSampler::Queues {
     ask_for_short_time_slices();
     HostSampler sampler(host_name, unwinder_pid);
     while (true) {
-      std::unique_lock lock(mutex_);
-      while (!changed_.wait_for(lock, idle_time, [&] { return closed_ || !orders_.empty(); })) {
+      std::unique_lock lock(mutex);
+      while (!changed.wait_for(lock, idle_time, [&] { return closed || !orders.empty(); })) {
         sampler.stop_unwinder();
       }
-      if (closed_) return;
-      const std::pair<Order, Instant> next = std::move(orders_.front());
-      orders_.pop_front();
+      if (closed) return;
+      const std::pair<Order, Instant> next = std::move(orders.front());
+      orders.pop_front();
       lock.unlock();
       Result result = std::visit(
           [&](const auto& order) -> Result { return sampler.carry_out(order, next.second); },
           next.first);
       lock.lock();
-      results_.push_back(std::move(result));
+      results.push_back(std::move(result));
       lock.unlock();
       io::Doorbell::ring(doorbell);
       sampler.resume_ranks();
@@ -87,13 +68,11 @@ class StackSampler::Queues {
   }
 
   std::atomic<int> unwinder_pid = 0;
-
- private:
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<std::pair<Order, Instant>> orders_;  // Each with the time when it was posted.
-  std::deque<Result> results_;
-  bool closed_ = false;
+  std::mutex mutex;  // For all that follows.
+  std::condition_variable changed;
+  std::deque<std::pair<Order, Instant>> orders;  // Each with the time when it was posted.
+  std::deque<Result> results;
+  bool closed = false;
 };
 
 StackSampler::StackSampler(io::Loop& loop, std::string host_name, Hooks hooks)
@@ -105,18 +84,27 @@ StackSampler::StackSampler(io::Loop& loop, std::string host_name, Hooks hooks)
   });
 }
 
-StackSampler::~StackSampler() { queues_->close(); }
+StackSampler::~StackSampler() {
+  const std::lock_guard lock(queues_->mutex);
+  queues_->closed = true;
+  queues_->changed.notify_one();
+}
 
-void StackSampler::carry_out(engine::SampleStacks order) { queues_->post(std::move(order)); }
-
-void StackSampler::carry_out(engine::FindLines order) { queues_->post(std::move(order)); }
+void StackSampler::carry_out(Order order) {
+  const std::lock_guard lock(queues_->mutex);
+  queues_->orders.emplace_back(std::move(order), now());
+  queues_->changed.notify_one();
+}
 
 int StackSampler::unwinder_pid() const { return queues_->unwinder_pid; }
 
 void StackSampler::notice_stop(int tid) { Tracer::notice_stop(tid); }
 
 void StackSampler::deliver() {
-  for (Queues::Result& result : queues_->take_results()) {
+  std::unique_lock lock(queues_->mutex);
+  std::deque<Queues::Result> results = std::exchange(queues_->results, {});
+  lock.unlock();
+  for (Queues::Result& result : results) {
     if (auto* lines = std::get_if<engine::FindLines>(&result)) {
       hooks_.lines_found(lines->serial, std::move(lines->where));
     } else {

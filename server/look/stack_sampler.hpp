@@ -15,6 +15,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <variant>
 
 #include "server/engine/actions.hpp"
 #include "server/io/loop.hpp"
@@ -22,8 +23,10 @@
 namespace upmi::look {
 
 // Owns the sampler thread. The supervisor calls it, on the loop's thread, and no call blocks.
+// It uses no io::Worker, since even the destruction of a HostSampler can block.
 class StackSampler {
  public:
+  using Order = std::variant<engine::SampleStacks, engine::FindLines>;
   // The loop calls one of these for each order. They must not destroy the StackSampler.
   struct Hooks {
     std::function<void(engine::StackReport)> sampled;                    // After SampleStacks.
@@ -38,8 +41,7 @@ class StackSampler {
   // breakpoints and ends upmi-stacks. Another StackSampler may be made meanwhile.
   ~StackSampler();
 
-  void carry_out(engine::SampleStacks order);
-  void carry_out(engine::FindLines order);
+  void carry_out(Order order);
 
   // The pid of upmi-stacks, which is a child of this process but belongs to no rank; or 0.
   int unwinder_pid() const;
@@ -48,7 +50,7 @@ class StackSampler {
   static void notice_stop(int tid);
 
  private:
-  class Queues;
+  struct Queues;
 
   void deliver();
 

@@ -8,8 +8,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "libupmi/base/processes.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/process/proc.hpp"
 
 namespace upmi::look::stacks {
 namespace {
