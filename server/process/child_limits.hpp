@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 
 #include <span>
-#include <string>
 #include <vector>
 
 #include "server/job/cluster.hpp"

@@ -24,8 +24,6 @@ bool is_bare_script(const std::string& path) {
          text.find('\0') == std::string_view::npos;
 }
 
-}  // namespace
-
 std::string resolve_directory(const std::string& directory) {
   char resolved[PATH_MAX];
   if (realpath(directory.c_str(), resolved) == nullptr ||
@@ -36,6 +34,8 @@ std::string resolve_directory(const std::string& directory) {
   }
   return resolved;
 }
+
+}  // namespace
 
 void enter_directory(const std::string& directory) {
   check(chdir(resolve_directory(directory).c_str()), "change directory");

@@ -9,8 +9,7 @@
 
 namespace upmi::process {
 
-// Both throw StartError.
-std::string resolve_directory(const std::string& directory);
+// Throws StartError.
 void enter_directory(const std::string& directory);
 
 // A program's directory, which may be empty, from the root.

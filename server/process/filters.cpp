@@ -24,18 +24,6 @@ bool is_open_for(mode_t access, int pid, int fd) {
   return lstat(link_to(pid, fd).c_str(), &link) == 0 && (link.st_mode & access) != 0;
 }
 
-std::optional<int> input_descriptor(int pid) {
-  const auto reads_a_pipe = [&](int fd) {
-    return is_open_for(S_IRUSR, pid, fd) && pipe_behind(pid, fd);
-  };
-  if (!is_shell(pid))
-    return reads_a_pipe(STDIN_FILENO) ? std::optional(STDIN_FILENO) : std::nullopt;
-  // Until it has moved the new pipe there, its standard input is that of its parent.
-  const std::vector<int> open = numbered_entries(concat(pid, "/fd"));
-  const auto found = std::find_if(open.rbegin(), open.rend(), reads_a_pipe);
-  return found == open.rend() ? std::nullopt : std::optional(*found);
-}
-
 }  // namespace
 
 std::optional<ino_t> pipe_behind(int pid, int fd) {
@@ -50,8 +38,13 @@ std::optional<ino_t> pipe_behind(int pid, int fd) {
 }
 
 std::optional<ino_t> input_pipe_of(int pid) {
-  const auto fd = input_descriptor(pid);
-  return fd ? pipe_behind(pid, *fd) : std::nullopt;
+  // Until a shell has moved the new pipe there, its standard input is that of its parent.
+  const std::vector<int> open =
+      is_shell(pid) ? numbered_entries(concat(pid, "/fd")) : std::vector{STDIN_FILENO};
+  const auto input = std::find_if(open.rbegin(), open.rend(), [&](int fd) {
+    return is_open_for(S_IRUSR, pid, fd) && pipe_behind(pid, fd);
+  });
+  return input == open.rend() ? std::nullopt : pipe_behind(pid, *input);
 }
 
 // Compares names, since stat(2) on one of the writer's files could wait for a file system.

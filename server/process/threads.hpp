@@ -31,7 +31,6 @@ struct ThreadStatus {
 
   bool blocks(int signal) const { return (blocked >> (signal - 1) & 1) != 0; }
   bool ignores(int signal) const { return (ignored >> (signal - 1) & 1) != 0; }
-  bool is_deaf_to(int signal) const { return blocks(signal) || ignores(signal); }
   bool catches(int signal) const { return (caught >> (signal - 1) & 1) != 0; }
 
   static ThreadStatus of(const ThreadId& thread);
