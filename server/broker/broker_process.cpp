@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "server/broker/address.hpp"
-#include "server/broker/zmq_transport.hpp"
 #include "server/launch/front.hpp"
 #include "server/launch/survey.hpp"
 #include "server/process/children.hpp"
@@ -29,13 +28,17 @@ BrokerProcess::BrokerProcess(io::Loop& loop, Hooks hooks)
       transport_(make_zmq_transport(loop)),
       wire_up_(loop, *transport_, identified(supervisor::this_machine()),
                {.all_reported = [this](const auto& machines) { plan_ = hooks_.plan(machines); },
-                .tree_up = [this] { take_over_tree(); },
+                .tree_up =
+                    [this] {
+                      broker_.emplace(wire_up_.links(),
+                                      std::bind_front(&BrokerProcess::make_run, this));
+                      hooks_.tree_up();
+                    },
                 .survey = std::bind_front(&BrokerProcess::answer_survey, this)}),
-      signals_(loop,
-               {.signalled = [this](int signal, SignalRoute route) { signalled(signal, route); },
-                .child_exited = [this] { child_exited(); },
-                .front_lost = [this] { front_lost(); },
-                .manages_job = launch::signals_whole_job}) {}
+      signals_(loop, {.signalled = std::bind_front(&BrokerProcess::signalled, this),
+                      .child_exited = [this] { child_exited(); },
+                      .front_lost = [this] { front_lost(); },
+                      .manages_job = launch::signals_whole_job}) {}
 
 int BrokerProcess::serve(ReportFile& report) {
   loop_.run_until([&] { return broker_.has_value(); });
@@ -88,11 +91,6 @@ Run* BrokerProcess::make_run(std::string_view plan) {
 void BrokerProcess::answer_survey(const TreePosition& position, Machine& machine) {
   const TreeOptions& options = position.options;
   kept_port_ = launch::answer_survey(options.survey, options.network, position.self, machine);
-}
-
-void BrokerProcess::take_over_tree() {
-  broker_.emplace(wire_up_.links(), std::bind_front(&BrokerProcess::make_run, this));
-  hooks_.tree_up();
 }
 
 // After a run, nothing but its dismissal ends a broker. An earlier exit could lose the run's last

@@ -49,7 +49,6 @@ class BrokerProcess {
   int finish_run(Broker& broker, ReportFile& report);
   Run* make_run(std::string_view plan);
   void answer_survey(const TreePosition& position, Machine& machine);
-  void take_over_tree();
   bool awaits_first_run() const { return !broker_ || !broker_->has_had_run(); }
   void signalled(int signal, SignalRoute route);
   void child_exited();

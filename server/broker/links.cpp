@@ -60,9 +60,7 @@ void Links::meet(int peer, const Card& card) {
 void Links::connect_to_parent() {
   const Card& parent = peers_.at(position_.parent()).card;
   if (!transport_.can_reach(parent)) {
-    throw std::runtime_error(concat(describe_broker(position_.self, position_.host),
-                                    " cannot reach ",
-                                    describe_broker(position_.parent(), parent.host),
+    throw std::runtime_error(concat(position_.name(), " cannot reach ", name_of(position_.parent()),
                                     ", which has only a loopback or local address; choose another "
                                     "with --interface"));
   }
@@ -99,9 +97,8 @@ void Links::outgoing_closed() {
 
 void Links::fail_to_join(std::string_view what) const {
   const Card& parent = peers_.at(position_.parent()).card;
-  throw std::runtime_error(concat(describe_broker(position_.self, position_.host), " cannot join ",
-                                  describe_broker(position_.parent(), parent.host), " at ",
-                                  endpoints_of(parent), ": it ", what));
+  throw std::runtime_error(concat(position_.name(), " cannot join ", name_of(position_.parent()),
+                                  " at ", endpoints_of(parent), ": it ", what));
 }
 
 void Links::received(int number, std::string_view frame) {
@@ -124,19 +121,9 @@ void Links::received(int number, std::string_view frame) {
   user_->receive(number, message);
 }
 
-void Links::send(int peer, std::string_view head, std::string_view body) {
-  send_frames({peer}, head, body);
-  transport_.poll_soon();
-}
-
-void Links::send_to_children(std::string_view head, std::string_view body) {
-  send_frames(position_.children(), head, body);
-  transport_.poll_soon();
-}
-
 void Links::send_frames(std::vector<int> numbers, std::string_view head, std::string_view body) {
   std::erase_if(numbers, [&](int number) { return peers_.at(number).lost; });
-  if (numbers.empty()) return;
+  if (numbers.empty()) return transport_.poll_soon();
   do {
     const std::string_view piece = body.substr(0, largest_frame);
     body.remove_prefix(piece.size());
@@ -144,6 +131,7 @@ void Links::send_frames(std::vector<int> numbers, std::string_view head, std::st
         concat(body.empty() ? last_frame : more_follows, std::exchange(head, {}));
     for (const int gone : transport_.send(numbers, start, piece)) peers_.at(gone).closed = true;
   } while (!body.empty());
+  transport_.poll_soon();
 }
 
 // A closed connection counts only now, so that a peer's last messages come before its loss.
@@ -268,20 +256,19 @@ void Links::announce_silences() {
 }
 
 std::optional<std::string> Links::describe_missing_link() const {
-  const std::string us = describe_broker(position_.self, position_.host);
   for (const auto& [number, peer] : peers_) {
     if (peer.heard) continue;
-    const std::string them = describe_broker(number, peer.card.host);
-    if (is_parent(number))
-      return concat(us, " did not reach ", them, " at ", endpoints_of(peer.card));
-    return concat(them, " did not reach ", us, " at ", endpoints_of(card_));
+    const std::string us = position_.name();
+    const std::string them = name_of(number);
+    return is_parent(number) ? concat(us, " did not reach ", them, " at ", endpoints_of(peer.card))
+                             : concat(them, " did not reach ", us, " at ", endpoints_of(card_));
   }
   return std::nullopt;
 }
 
 bool Links::any_child_left() const {
-  return std::any_of(peers_.begin(), peers_.end(),
-                     [&](const auto& each) { return !is_parent(each.first) && !each.second.lost; });
+  return std::ranges::any_of(
+      peers_, [&](const auto& each) { return !is_parent(each.first) && !each.second.lost; });
 }
 
 }  // namespace upmi::broker

@@ -54,8 +54,12 @@ class Links final : TransportListener {
   void hand_over_to(LinkUser& user) { user_ = &user; }
 
   // The message is `head` and then `body`. That saves the caller a copy. `head` must be short.
-  void send(int peer, std::string_view head, std::string_view body = {});
-  void send_to_children(std::string_view head, std::string_view body = {});
+  void send(int peer, std::string_view head, std::string_view body = {}) {
+    send_frames({peer}, head, body);
+  }
+  void send_to_children(std::string_view head, std::string_view body = {}) {
+    send_frames(position_.children(), head, body);
+  }
   // Treats a peer as lost.
   void drop(int peer, std::string_view why) { lose(peer, {std::string(why)}); }
 
@@ -69,6 +73,7 @@ class Links final : TransportListener {
   std::vector<int> all_distant_peers_if_silent() const;
 
   const std::string& host_of(int peer) const { return peers_.at(peer).card.host; }
+  std::string name_of(int peer) const { return describe_broker(peer, host_of(peer)); }
   // If a peer has never been heard from: who did not reach whom, and at which address.
   std::optional<std::string> describe_missing_link() const;
   bool any_child_left() const;

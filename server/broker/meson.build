@@ -52,8 +52,6 @@ broker_lib = static_library(
     'root_run.cpp',
     'uplink.cpp',
     'zmq.cpp',
-    'zmq_children.cpp',
-    'zmq_parent.cpp',
     'zmq_transport.cpp',
   ),
   dependencies: broker_uses,

@@ -1,9 +1,10 @@
-// A broker's place in the tree.
+// A broker's place in the tree, and the card by which its neighbours find it there.
 #pragma once
 
 #include <cstdint>
 #include <numeric>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "libupmi/base/text.hpp"
@@ -21,6 +22,11 @@ enum class Reach : std::uint8_t {
   last = elsewhere,
 };
 
+// "broker 2 on node1".
+inline std::string describe_broker(int number, std::string_view host) {
+  return concat("broker ", number, " on ", printable(host));
+}
+
 struct TreePosition {
   engine::TreeShape tree;
   int self = 0;
@@ -28,6 +34,7 @@ struct TreePosition {
   TreeOptions options;
   Reach reach = Reach::this_host;
 
+  std::string name() const { return describe_broker(self, host); }
   bool is_root() const { return self == 0; }
   int parent() const { return tree.parent_of(self); }
   bool is_parent(int neighbour) const { return neighbour < self; }
@@ -45,9 +52,16 @@ struct TreePosition {
   }
 };
 
-// "broker 2 on node1".
-inline std::string describe_broker(int number, std::string_view host) {
-  return concat("broker ", number, " on ", printable(host));
-}
+// Brokers work only with their own release. The last part counts changes within one.
+constexpr std::string_view protocol_version = UPMI_RELEASE "/8";
+
+// What a broker tells its neighbours at bootstrap. It holds no secret.
+struct Card {
+  std::string host;
+  std::vector<std::string> endpoints;  // The likeliest first. None if the broker has no children.
+  std::string public_key;
+  std::string network;    // Its network_id().
+  bool is_local = false;  // The endpoints can be reached only within that network.
+};
 
 }  // namespace upmi::broker

@@ -2,13 +2,17 @@
 // the simulator in tests. A child connects to its parent. Peers are known by their numbers.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "server/broker/card.hpp"
 #include "server/broker/position.hpp"
+
+namespace upmi::io {
+class Loop;
+}
 
 namespace upmi::broker {
 
@@ -63,5 +67,7 @@ class Transport {
   // something that has come in, so this must follow.
   virtual void poll_soon() = 0;
 };
+
+std::unique_ptr<Transport> make_zmq_transport(io::Loop& loop);
 
 }  // namespace upmi::broker

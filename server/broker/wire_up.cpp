@@ -18,37 +18,34 @@ WireUp::WireUp(io::Clock& clock, Transport& transport, Machine machine, Hooks ho
       hooks_(std::move(hooks)),
       deadline_(clock.make_alarm([this] { check_links(); })) {}
 
-const Card& WireUp::listen(TreePosition position) {
+const Card& WireUp::listen(TreePosition own) {
   LinkUser& user = *this;
-  links_.emplace(clock_, transport_, std::move(position), user);
-  neighbours_ = links().position().neighbours();
+  links_.emplace(clock_, transport_, std::move(own), user);
   state_ = State::connecting;
   return links().card();
 }
 
 void WireUp::meet(int broker, const Card& card) {
-  if (std::ranges::count(neighbours_, broker) == 0 || links().has_met(broker)) return;
+  if (std::ranges::count(position().neighbours(), broker) == 0 || links().has_met(broker)) return;
   links().meet(broker, card);
-  if (links().position().is_parent(broker)) report_in();
+  if (position().is_parent(broker)) report_in();
 }
 
 void WireUp::connect(const std::map<int, Card>& cards) {
-  const TreePosition& position = links().position();
   has_all_cards_ = true;
-  deadline_->start(position.options.connect_timeout);
-  for (const int number : neighbours_) {
+  deadline_->start(position().options.connect_timeout);
+  for (const int number : position().neighbours()) {
     if (const auto card = cards.find(number); card != cards.end()) meet(number, card->second);
     if (links().has_met(number)) continue;
-    throw std::runtime_error(concat(describe_broker(position.self, position.host),
-                                    " did not get the address and key of broker ", number,
-                                    key_advice));
+    throw std::runtime_error(concat(
+        position().name(), " did not get the address and key of broker ", number, key_advice));
   }
-  if (position.is_root()) report_in();
+  if (position().is_root()) report_in();
 }
 
 void WireUp::report_in() {
-  hooks_.survey(links().position(), machine_);
-  ready_.hosts.emplace_back(links().position().self, machine_);
+  hooks_.survey(position(), machine_);
+  ready_.hosts.emplace_back(position().self, machine_);
   has_reported_in_ = true;
   report_if_ready();
 }
@@ -59,13 +56,13 @@ void WireUp::check_links() {
   const auto missing = links().describe_missing_link();
   if (state_ != State::connecting || !missing) return;
   throw std::runtime_error(concat(
-      *missing, " within ", format_duration(links().position().options.connect_timeout),
+      *missing, " within ", format_duration(position().options.connect_timeout),
       " (--connect-timeout); check the firewall (see --port-range and --interface), and that "
       "the logins of both pass their input on"));
 }
 
 void WireUp::receive(int peer, std::string_view bytes) {
-  const bool from_parent = links().position().is_parent(peer);
+  const bool from_parent = position().is_parent(peer);
   if (state_ == State::given_up) {
     // Our failure came after our Ready. The root now learns of it only by losing this broker.
     if (from_parent) throw std::runtime_error("the job began without this broker");
@@ -78,9 +75,7 @@ void WireUp::receive(int peer, std::string_view bytes) {
 
 void WireUp::lose(int peer, const Loss& loss) {
   if (state_ != State::connecting) return;
-  const TreePosition& position = links().position();
-  throw std::runtime_error(concat(describe_broker(position.self, position.host), " lost ",
-                                  describe_broker(peer, links().host_of(peer)),
+  throw std::runtime_error(concat(position().name(), " lost ", links().name_of(peer),
                                   " before the job began: ", loss.why));
 }
 
@@ -88,7 +83,7 @@ bool WireUp::take_ready(int child, std::string_view bytes) {
   std::optional<Ready> ready = decode<Ready>(bytes);
   if (!ready || children_ready_.contains(child)) return false;
   for (auto& host : ready->hosts) {
-    if (host.first < 0 || host.first >= links().position().tree.hosts) return false;
+    if (host.first < 0 || host.first >= position().tree.hosts) return false;
     ready_.hosts.push_back(std::move(host));
   }
   children_ready_.insert(child);
@@ -97,11 +92,11 @@ bool WireUp::take_ready(int child, std::string_view bytes) {
 }
 
 void WireUp::report_if_ready() {
-  const TreePosition& position = links().position();
-  if (!has_reported_in_ || std::ssize(children_ready_) < position.tree.child_count(position.self))
+  if (!has_reported_in_ ||
+      std::ssize(children_ready_) < position().tree.child_count(position().self))
     return;
-  if (!position.is_root()) return links().send(position.parent(), "", encode(ready_));
-  std::vector<Machine> machines(position.tree.hosts);
+  if (!position().is_root()) return links().send(position().parent(), "", encode(ready_));
+  std::vector<Machine> machines(position().tree.hosts);
   for (auto& [number, machine] : ready_.hosts) machines[number] = std::move(machine);
   hooks_.all_reported(machines);
   come_up();

@@ -42,7 +42,7 @@ class WireUp final : LinkUser {
 
   // In this order. meet() makes one link early, while other brokers are still starting. connect()
   // makes the rest, and limits the time for all. Cards of other brokers are ignored.
-  const Card& listen(TreePosition position);
+  const Card& listen(TreePosition own);
   void meet(int broker, const Card& card);
   void connect(const std::map<int, Card>& cards);
 
@@ -56,6 +56,7 @@ class WireUp final : LinkUser {
  private:
   enum class State : std::uint8_t { fresh, connecting, up, given_up };
 
+  const TreePosition& position() { return links().position(); }
   void receive(int peer, std::string_view bytes) override;
   void lose(int peer, const Loss& loss) override;
   bool take_ready(int child, std::string_view bytes);
@@ -71,7 +72,6 @@ class WireUp final : LinkUser {
   State state_ = State::fresh;
   bool has_all_cards_ = false;
   bool has_reported_in_ = false;  // Its own machine is in `ready_`.
-  std::vector<int> neighbours_;
   std::optional<Links> links_;
   std::unique_ptr<io::Alarm> deadline_;
   Ready ready_;

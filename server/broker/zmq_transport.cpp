@@ -1,4 +1,5 @@
-#include "server/broker/zmq_transport.hpp"
+// The transport over ZeroMQ, with CURVE: a ROUTER socket for the children and a DEALER to the
+// parent.
 
 #include <set>
 

@@ -52,11 +52,8 @@ process::Environment server_environment(process::Environment launchers, const Ow
   std::erase_if(launchers, [](std::string_view entry) {
     return entry.starts_with("PMIX_") && !entry.starts_with("PMIX_MCA_");
   });
-  process::assign(launchers, {
-                                 // These two are what the ranks are told.
-                                 "PMIX_MCA_psec=native",
-                                 "PMIX_MCA_gds=hash",
-                             });
+  // These two are what the ranks are told.
+  process::assign(launchers, {"PMIX_MCA_psec=native", "PMIX_MCA_gds=hash"});
   if (own == nullptr) return launchers;
   for (const std::string& entry : own->environment) {
     if (starts_with_any(entry, {"PMIX_PREFIX=", "PMIX_INSTALL_PREFIX=", "PMIX_DESTDIR="})) {

@@ -111,7 +111,7 @@ void Generation::read_channel() {
       [&](Echo& echo) { context_.fail(echo.failure); },
       [&](Collected& collected) { collectives_.collected(std::move(collected)); },
       [&](Asked& asked) { ask_engine(std::move(asked)); },
-      [&](Fetched& fetched) { reads_.fetched(std::move(fetched.answer)); },
+      [&](engine::Answer& fetched) { reads_.fetched(std::move(fetched)); },
       [&](Unserved& unserved) {
         context_.engine.remark(
             {"PMIx " + unserved.what, concat(describe(unserved.asker), " asked for ", unserved.what,

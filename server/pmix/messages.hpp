@@ -63,7 +63,7 @@ struct Complete {
   std::uint32_t serial = 0;
 };
 
-// Is answered with Fetched, whose answer has this host and ticket.
+// Is answered with an engine::Answer that has this host and ticket.
 struct Fetch {
   RankId owner;
   int host = 0;
@@ -101,16 +101,12 @@ struct Asked {
   std::optional<Duration> timeout;
 };
 
-struct Fetched {
-  engine::Answer answer;
-};
-
 // A rank has asked for something that upmi does not do.
 struct Unserved {
   RankId asker;
   std::string what;
 };
 
-using FromServer = std::variant<Added, Failed, Collected, Asked, Fetched, Unserved, Echo>;
+using FromServer = std::variant<Added, Failed, Collected, Asked, engine::Answer, Unserved, Echo>;
 
 }  // namespace upmi::pmix

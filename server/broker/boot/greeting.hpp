@@ -17,7 +17,6 @@
 #include <string>
 #include <variant>
 
-#include "server/broker/card.hpp"
 #include "server/broker/position.hpp"
 
 namespace upmi::broker {

@@ -94,8 +94,8 @@ std::string_view Login::advice_after(const Exit& exit) const {
 }
 
 bool Login::has_said(std::initializer_list<std::string_view> phrases) const {
-  return std::any_of(last_words_.begin(), last_words_.end(),
-                     [&](const std::string& line) { return contains_any(line, phrases); });
+  return std::ranges::any_of(last_words_,
+                             [&](const std::string& line) { return contains_any(line, phrases); });
 }
 
 // ssh ends in the same words when its jump host has failed for a reason that will not pass.

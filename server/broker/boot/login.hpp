@@ -5,13 +5,11 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "server/broker/boot/greeting.hpp"
 #include "server/broker/boot/login_command.hpp"
 #include "server/io/line_reader.hpp"
 #include "server/io/pipe_writer.hpp"
-#include "server/job/cluster.hpp"
 #include "server/job/verdict.hpp"
 #include "server/process/cloner.hpp"
 

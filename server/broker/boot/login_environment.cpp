@@ -90,9 +90,8 @@ supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec) 
   process::assign(under, over);
   process::replace_own_environment(std::move(under));
 
-  const bool needed =
-      std::any_of(spec.programs.begin(), spec.programs.end(),
-                  [](const Program& each) { return !each.directory.starts_with('/'); });
+  const bool needed = std::ranges::any_of(
+      spec.programs, [](const Program& each) { return !each.directory.starts_with('/'); });
   return {needed || access(login.directory.c_str(), X_OK) == 0 ? login.directory : "",
           process::set_child_limits(login.limits)};
 }

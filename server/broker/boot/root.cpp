@@ -147,10 +147,8 @@ class RootBroker final : Logins {
     for (const int signal : {0, SIGTERM, SIGKILL}) {
       for (const auto& login : logins_) login->signal(signal);
       patience.start(under_slurm() ? 2s : 500ms);
-      loop_.run_until([&] {
-        return !patience.running() ||
-               std::none_of(logins_.begin(), logins_.end(), std::mem_fn(&Login::running));
-      });
+      loop_.run_until(
+          [&] { return !patience.running() || std::ranges::none_of(logins_, &Login::running); });
     }
   }
 
@@ -159,11 +157,10 @@ class RootBroker final : Logins {
   process::ProcessCloner cloner_;
   io::Loop loop_;
   std::vector<std::unique_ptr<Login>> logins_;  // Null until it is opened.
-  BrokerProcess broker_{
-      loop_,
-      {.plan = std::bind_front(&RootBroker::plan, this),
-       .other_child_exited = [this](int pid, const Exit& exit) { login_exited(pid, exit); },
-       .suspended = [this](bool suspended) { boot_.set_suspended(suspended); }}};
+  BrokerProcess broker_{loop_,
+                        {.plan = std::bind_front(&RootBroker::plan, this),
+                         .other_child_exited = std::bind_front(&RootBroker::login_exited, this),
+                         .suspended = [this](bool suspended) { boot_.set_suspended(suspended); }}};
   RootBoot boot_;
 };
 

@@ -62,7 +62,7 @@ void RootBoot::hear(std::size_t login, const BootMessage& message) {
 void RootBoot::login_ended(std::size_t login, std::string_view how) {
   if (wire_up_.tree_is_up()) return;
   Remote& remote = remotes_[login];
-  if (setup_.shared_login || remote.greeting || remote.refusals == most_refusals ||
+  if (setup_.shared_login || remote.greeted || remote.refusals == most_refusals ||
       !logins_.was_turned_away(login)) {
     return logins_.fail(login, how, "");
   }
@@ -75,7 +75,7 @@ void RootBoot::login_ended(std::size_t login, std::string_view how) {
 }
 
 std::size_t RootBoot::host_called(const std::string& slurm_node) const {
-  const auto found = std::find(setup_.hosts.begin(), setup_.hosts.end(), slurm_node);
+  const auto found = std::ranges::find(setup_.hosts, slurm_node);
   if (found != setup_.hosts.end()) return found - setup_.hosts.begin();
   throw std::runtime_error(concat("srun started a broker on ", quote(slurm_node),
                                   ", which is not among the hosts; name them as Slurm does"));
@@ -83,8 +83,8 @@ std::size_t RootBoot::host_called(const std::string& slurm_node) const {
 
 void RootBoot::take_greeting(std::size_t login, const Greeting& greeting) {
   Remote& remote = remotes_[setup_.shared_login ? host_called(greeting.slurm_node) : login];
-  if (remote.greeting) return;
-  remote.greeting = greeting;
+  if (remote.greeted) return;
+  remote.greeted = true;
   ++greeted_;
   --under_way_;
   log_in_to_more();
@@ -100,7 +100,7 @@ void RootBoot::take_greeting(std::size_t login, const Greeting& greeting) {
 
 void RootBoot::assign_positions() {
   for (std::size_t host = 0; host < remotes_.size(); ++host) {
-    if (!remotes_[host].greeting || std::exchange(remotes_[host].assigned, true)) continue;
+    if (!remotes_[host].greeted || std::exchange(remotes_[host].assigned, true)) continue;
     logins_.send(login_of(host), Assignment{setup_.shared_login ? setup_.hosts[host] : "",
                                             static_cast<int>(host) + 1, position_.tree.hosts,
                                             label_of(host), position_.options, position_.reach});
@@ -177,13 +177,13 @@ void RootBoot::watch_login(std::size_t host) {
     uninvited_.push_front(host);
   }
   if (!is_awaited(host)) return;
-  if (!remote.greeting && logins_.is_prompting(login_of(host))) {
+  if (!remote.greeted && logins_.is_prompting(login_of(host))) {
     logins_.fail(login_of(host), "the login asks a question; set up keys", "");
   }
   remote.waited += watch_interval;
   // The job can do without such a host, and should not wait long for it.
   constexpr std::chrono::seconds patience_with_a_spare{3};
-  if (host >= setup_.first_spare && !remote.greeting &&
+  if (host >= setup_.first_spare && !remote.greeted &&
       remote.waited >= patience_with_a_spare + 2 * slowest_needed_login()) {
     logins_.fail(login_of(host), concat("no answer within ", format_duration(remote.waited)),
                  setup_.hosts[host]);
@@ -193,7 +193,7 @@ void RootBoot::watch_login(std::size_t host) {
       login_of(host),
       concat("no answer within ", format_duration(setup_.options.connect_timeout),
              " (--connect-timeout) from it", describe_others(host),
-             remote.greeting
+             remote.greeted
                  ? "; its broker has started, so check that the login passes its input on at once"
                  : "; check that the login works, and passes its output on at once"),
       setup_.hosts[host]);
@@ -210,7 +210,7 @@ Duration RootBoot::slowest_needed_login() const {
 // Whether it is that host's turn to speak. One that has greeted waits for its position.
 bool RootBoot::is_awaited(std::size_t host) const {
   const Remote& remote = remotes_[host];
-  if (!remote.greeting) return remote.invited;
+  if (!remote.greeted) return remote.invited;
   return remote.assigned && !cards_.contains(static_cast<int>(host) + 1);
 }
 

@@ -57,9 +57,9 @@ class RootBoot {
 
  private:
   struct Remote {
-    std::optional<Greeting> greeting;
     Duration waited{};  // For its greeting and its card together.
     bool invited = false;
+    bool greeted = false;
     bool assigned = false;
     int refusals = 0;
     std::optional<Duration> retry_at;

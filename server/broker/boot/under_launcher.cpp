@@ -45,8 +45,7 @@ std::map<int, Card> exchange_cards(Client& pmi, const TreePosition& position, co
     const auto card = decode<Card>(rest);
     if (prefix != card_prefix(position) || !card) {
       throw std::runtime_error(concat("broker ", number, " runs upmi ", printable(prefix, 64),
-                                      ", but ", describe_broker(position.self, position.host),
-                                      " runs ", card_prefix(position),
+                                      ", but ", position.name(), " runs ", card_prefix(position),
                                       "; start all brokers alike"));
     }
     cards[number] = *card;

@@ -31,14 +31,6 @@ pmix_status_t status_of(engine::Outcome outcome) {
   }
 }
 
-}  // namespace
-
-// If the gate has gone, the main thread finds that out.
-void tell_gate(const FromServer& message) noexcept {
-  const std::lock_guard lock{channel_mutex};
-  write_all(process::pmi_descriptor, io::frame(message));
-}
-
 // libpmix runs a call's callback on its own thread, even if the call finds nothing to do.
 void run_on_library_thread(std::function<void()> task) {
   using Task = std::function<void()>;
@@ -49,6 +41,14 @@ void run_on_library_thread(std::function<void()> task) {
         (*std::unique_ptr<Task>(static_cast<Task*>(token)))();
       },
       std::make_unique<Task>(std::move(task)).release());
+}
+
+}  // namespace
+
+// If the gate has gone, the main thread finds that out.
+void tell_gate(const FromServer& message) noexcept {
+  const std::lock_guard lock{channel_mutex};
+  write_all(process::pmi_descriptor, io::frame(message));
 }
 
 std::uint64_t begin_call(std::function<void(ToServer&)> finish) {

@@ -8,6 +8,7 @@
 
 #include <functional>
 
+#include "libupmi/base/system.hpp"
 #include "server/pmix/messages.hpp"
 
 namespace upmi::pmix::host {
@@ -15,9 +16,8 @@ namespace upmi::pmix::host {
 // Is set before libpmix starts, and not changed afterwards.
 inline Setup setup;
 
-// Both may be called from any thread.
+// May be called from any thread.
 void tell_gate(const FromServer& message) noexcept;
-void run_on_library_thread(std::function<void()> task);
 
 // Returns the number of the call. `finish` runs on libpmix's thread, where all versions allow that.
 std::uint64_t begin_call(std::function<void(ToServer&)> finish);
@@ -37,5 +37,7 @@ void serve_names(pmix_server_module_t& table);
 void serve_spawns(pmix_server_module_t& table);
 
 void fetch(const Fetch& wanted);
+// libpmix gets this socket from its next accept(), in listener.cpp.
+void hand_to_libpmix(Descriptor client);
 
 }  // namespace upmi::pmix::host

@@ -86,9 +86,9 @@ void fetch(const Fetch& wanted) {
                           void* token) noexcept {
     const std::unique_ptr<Fetch> asked(static_cast<Fetch*>(token));
     const bool found = status == PMIX_SUCCESS && size > 0;
-    tell_gate(Fetched{{asked->host, asked->ticket,
-                       found ? engine::Outcome::done : engine::Outcome::not_found,
-                       found ? std::string(data, size) : ""}});
+    tell_gate(engine::Answer{asked->host, asked->ticket,
+                             found ? engine::Outcome::done : engine::Outcome::not_found,
+                             found ? std::string(data, size) : ""});
   };
   const pmix_proc_t owner = proc_of(wanted.owner.nspace, wanted.owner.rank);
   expect(PMIx_server_dmodex_request(&owner, on_data, std::make_unique<Fetch>(wanted).release()),

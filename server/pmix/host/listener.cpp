@@ -1,9 +1,9 @@
+// Stands in for the port that libpmix would listen on, so that nobody but the gate can reach it.
+//
 // libpmix has no option to listen on anything but TCP. It would serve any user there, and one
 // silent connection stalls it. So this program has its own listen() and accept(), which libpmix
 // then calls. The first puts a pipe in place of libpmix's socket, and the second reads the numbers
 // of descriptors from that pipe.
-#include "server/pmix/host/listener.hpp"
-
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "server/io/pipe.hpp"
+#include "server/pmix/host/calls.hpp"
 
 namespace upmi::pmix::host {
 namespace {

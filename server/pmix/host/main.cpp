@@ -11,7 +11,6 @@
 #include "server/pmix/host/calls.hpp"
 #include "server/pmix/host/info.hpp"
 #include "server/pmix/host/job_info.hpp"
-#include "server/pmix/host/listener.hpp"
 #include "server/process/cloner.hpp"
 
 namespace upmi::pmix::host {

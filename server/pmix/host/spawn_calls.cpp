@@ -78,22 +78,6 @@ pmix_status_t unserved(const pmix_proc_t* asker, const char* what) noexcept {
   return PMIX_ERR_NOT_SUPPORTED;
 }
 
-// libpmix itself takes the files that ranks register for removal with this call.
-template <class... Rest>
-pmix_status_t on_job_control(const pmix_proc_t* asker, Rest... /*rest*/) {
-  return unserved(asker, "job control");
-}
-
-template <class... Rest>
-pmix_status_t on_allocate(const pmix_proc_t* asker, Rest... /*rest*/) {
-  return unserved(asker, "a change of the allocation");
-}
-
-template <class... Rest>
-pmix_status_t on_monitor(const pmix_proc_t* asker, Rest... /*rest*/) {
-  return unserved(asker, "monitoring");
-}
-
 // libpmix has delivered the event on this host.
 template <class... Rest>
 pmix_status_t on_event(pmix_status_t, const pmix_proc_t* source, pmix_data_range_t range,
@@ -110,9 +94,12 @@ pmix_status_t on_event(pmix_status_t, const pmix_proc_t* source, pmix_data_range
 
 void serve_spawns(pmix_server_module_t& table) {
   table.spawn = on_spawn;
-  table.job_control = on_job_control;
-  table.allocate = on_allocate;
-  table.monitor = on_monitor;
+  // libpmix itself takes the files that ranks register for removal with this call.
+  table.job_control = [](auto* asker, auto...) { return unserved(asker, "job control"); };
+  table.allocate = [](auto* asker, auto...) {
+    return unserved(asker, "a change of the allocation");
+  };
+  table.monitor = [](auto* asker, auto...) { return unserved(asker, "monitoring"); };
   table.notify_event = on_event;
 }
 
