@@ -32,7 +32,7 @@ Engine::Engine(const Job& job, const Site& site)
       reducer_(site.tree, roster_),
       stacks_(site.tree, roster_, outbox_),
       ending_(job, roster_, tracker_.barriers(), stacks_, outbox_),
-      pmi_({job.spec.trace, site.platform}, roster_, tracker_, outbox_),
+      pmi_(job.spec.trace, site.platform, roster_, tracker_, outbox_),
       pmix_(roster_, tracker_, ending_) {
   const bool can_sample = site.platform != nullptr && site.platform->can_sample_stacks();
   if (site.host == 0) judge_.emplace(job, site.tree, roster_, outbox_, can_sample);
@@ -188,13 +188,10 @@ void Engine::obey(const Down& message) {
                  [&](const Launch& each) { launch(each.plan); },
                  [&](const Disown& each) { disown(each.nspace); },
                  [&](const Forget& each) { forget(each.nspace); },
-                 [&](const Census& census) {
-                   outbox_.up.emplace_back(tracker_.count_heads(census, site_.platform));
-                 },
+                 [&](const Census& each) { outbox_.up.emplace_back(tracker_.count_heads(each)); },
                  [&](const RollCall& call) {
-                   Absent absent = roster_.absent_from(call.barrier, site_.platform);
+                   Absent absent = roster_.absent_from(call.barrier, site_.platform, outbox_.now);
                    absent.serial = call.serial;
-                   absent.longest_wait = roster_.longest_wait(call.barrier, outbox_.now);
                    outbox_.up.emplace_back(std::move(absent));
                  },
                  [&](const Forward& each) { receive_signal(each.signal, SignalRoute::judge); },

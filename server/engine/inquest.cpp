@@ -13,9 +13,6 @@ void Inquest::note_dying(ProcessId id, std::optional<int> core_signal) {
   roster_.note_sign(roster_.processes[id]);
 }
 
-// A spawn that was on its way adds processes after the freeze, which never start.
-std::size_t Inquest::examined() const { return findings_.size(); }
-
 void Inquest::freeze(Time now) {
   findings_.resize(roster_.processes.size());
   auto finding = findings_.begin();
@@ -31,7 +28,7 @@ void Inquest::freeze(Time now) {
     ++finding;
   }
   if (trigger_.kind == CauseKind::timeout && trigger_.barrier) {
-    absent_ = roster_.absent_from(*trigger_.barrier, nullptr).ranks;
+    absent_ = roster_.absent_from(*trigger_.barrier, nullptr, now).ranks;
   }
 }
 
@@ -43,7 +40,7 @@ void Inquest::begin_sparing(Time now) {
 std::vector<ProcessId> Inquest::spared() const {
   std::vector<ProcessId> spared;
   if (spares_until_ == never) return spared;
-  for (std::size_t id = 0; id < examined(); ++id) {
+  for (std::size_t id = 0; id < findings_.size(); ++id) {
     const Finding& finding = findings_[id];
     if (finding.left && !finding.gone && !finding.complained && roster_.processes[id].running()) {
       spared.push_back(static_cast<ProcessId>(id));
@@ -54,7 +51,7 @@ std::vector<ProcessId> Inquest::spared() const {
 
 Terminate Inquest::note_killed(const std::vector<ProcessId>& spared, bool gently) {
   Terminate struck;
-  for (ProcessId id = 0; id < static_cast<ProcessId>(examined()); ++id) {
+  for (ProcessId id = 0; id < std::ssize(findings_); ++id) {
     Finding& finding = findings_[id];
     if (!roster_.processes[id].running() || finding.gone || finding.killed ||
         std::binary_search(spared.begin(), spared.end(), id)) {
@@ -68,7 +65,7 @@ Terminate Inquest::note_killed(const std::vector<ProcessId>& spared, bool gently
 }
 
 void Inquest::note_grace_over() {
-  for (std::size_t id = 0; id < examined(); ++id) {
+  for (std::size_t id = 0; id < findings_.size(); ++id) {
     const Process& process = roster_.processes[id];
     findings_[id].outlived_grace = process.running();
     const Wait* wait = process.current_wait();
@@ -93,7 +90,7 @@ void Inquest::add_record(std::vector<RankRecord>& records, const Process& proces
 Summary Inquest::summarize() const {
   Summary summary{.absent = absent_, .remarks = remarks_, .ranks = past_records_};
   const Process* suspected = nullptr;
-  for (std::size_t id = 0; id < examined(); ++id) {
+  for (std::size_t id = 0; id < findings_.size(); ++id) {
     const Process& process = roster_.processes[id];
     const Finding& finding = findings_[id];
     const bool killed = rules::died_of_kill(process, finding);

@@ -43,13 +43,13 @@ class Inquest {
  private:
   using Finding = rules::Finding;
 
-  std::size_t examined() const;
   void add_record(std::vector<RankRecord>& records, const Process& process, bool killed) const;
 
   Roster& roster_;
   bool with_records_;
   std::vector<RankRecord> past_records_;
   Cause trigger_;
+  // By process. A spawn that was on its way adds processes after the freeze, which never start.
   std::vector<Finding> findings_;
   Members absent_;
   Time spares_until_ = never;

@@ -29,9 +29,8 @@ void OpenBarriers::hear(Arrived& arrived) {
 }
 
 std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
-  const auto open = std::find_if(open_.begin(), open_.end(), [&](const auto& each) {
-    return each.second.roll_call == absent.serial;
-  });
+  const auto open = std::ranges::find_if(
+      open_, [&](const auto& each) { return each.second.roll_call == absent.serial; });
   if (open == open_.end()) return std::nullopt;
   const bool is_start = open->first.kind == WaitKind::start;
   if (is_start && absent.ranks.empty()) {

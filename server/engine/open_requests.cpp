@@ -98,8 +98,6 @@ std::optional<Cause> OpenRequests::advance() {
   return std::nullopt;
 }
 
-Time OpenRequests::deadline() const { return next_due_; }
-
 bool OpenRequests::any_ends_soon() const {
   return std::ranges::any_of(
       held_, [&](const auto& each) { return each.second.clock.ends_soon(outbox_.now); });

@@ -25,7 +25,7 @@ class OpenRequests {
 
   // Returns the cause if a wait has run into --barrier-timeout.
   std::optional<Cause> advance();
-  Time deadline() const;
+  Time deadline() const { return next_due_; }
 
   bool empty() const { return held_.empty(); }
   // Whether one will soon be answered by its timeout, so that its asker goes on.

@@ -11,11 +11,14 @@ bool PmiService::serve_pmi1(ConnectionId id) {
   const std::string_view command = fields_.command();
   if (command == "get" || command == "put") return serve_pmi1_store(id);
   if (command == "init") return serve_pmi1_init(id);
-  if (command.ends_with("_name")) return serve_pmi1_names(id);
+  if (command.ends_with("_name")) {
+    const std::string_view verb = command.substr(0, command.rfind('_'));
+    return serve_names({id, false, concat(verb, "_result")}, verb, "service");
+  }
 
   if (command == "barrier_in") {
     enter_barrier({id});
-  } else if (command == fast::barrier_request && options_.platform != nullptr) {
+  } else if (command == fast::barrier_request && platform_ != nullptr) {
     const auto size = fields_.number<std::size_t>("bytes");
     if (!size) return false;
     if (*size > fast::max_batch_size) {
@@ -35,7 +38,9 @@ bool PmiService::serve_pmi1(ConnectionId id) {
   } else if (command == "get_universe_size") {
     send(id, line("universe_size", "rc", 0, "size", tracker_.universe_of(process(id))));
   } else if (command == "finalize") {
-    serve_pmi1_finalize(id);
+    if (fields_.number(fast::runtime_field).value_or(0) != 0) tracker_.note_runtime(id);
+    tracker_.finalize(id);
+    send(id, line("finalize_ack", "rc", 0));
   } else {
     return false;
   }
@@ -60,16 +65,9 @@ bool PmiService::serve_pmi1_init(ConnectionId id) {
       line("response_to_init", "rc", 0, "pmi_version", *version, "pmi_subversion",
            *version == 1 ? 1 : 0, "upmi", 1, "upmi_kvsname", tracker_.kvsname_of(id), "upmi_appnum",
            sender.appnum, "upmi_universe", tracker_.universe_of(process(id)));
-  if (options_.platform != nullptr)
-    reply.insert(reply.size() - 1, concat(" upmi_fast=", fast::version));
+  if (platform_ != nullptr) reply.insert(reply.size() - 1, concat(" upmi_fast=", fast::version));
   send(id, std::move(reply));
   return true;
-}
-
-void PmiService::serve_pmi1_finalize(ConnectionId id) {
-  if (fields_.number(fast::runtime_field).value_or(0) != 0) tracker_.note_runtime(id);
-  tracker_.finalize(id);
-  send(id, line("finalize_ack", "rc", 0));
 }
 
 bool PmiService::serve_pmi1_store(ConnectionId id) {
@@ -98,7 +96,7 @@ void PmiService::release_pmi1(const Held& request) {
   if (request.command != fast::barrier_request) return send(id, line("barrier_out", "rc", 0));
   Store& store = tracker_.generation_of(id).store;
   try {
-    Store::Update update = store.update_since(connection(id).mapped_version, *options_.platform);
+    Store::Update update = store.update_since(connection(id).mapped_version, *platform_);
     connection(id).mapped_version = store.version();
     std::string reply =
         line(fast::barrier_reply, "rc", 0, "keep", update.keep, "segments", update.segments.size());
@@ -110,23 +108,6 @@ void PmiService::release_pmi1(const Held& request) {
                            "; UPMI_FAST_PATH=0 does without shared memory"),
                     roster_.host_name});
   }
-}
-
-bool PmiService::serve_pmi1_names(ConnectionId id) {
-  const std::string_view command = fields_.command();
-  const auto service = fields_.find("service");
-  const auto port = fields_.find("port");
-  if (!service) return false;
-  if (command == "publish_name" && port) {
-    publish({id, false, "publish_result"}, *service, *port);
-  } else if (command == "lookup_name") {
-    ask({id, false, "lookup_result"}, Lookup{{std::string(*service)}});
-  } else if (command == "unpublish_name") {
-    ask({id, false, "unpublish_result"}, Unpublish{{std::string(*service)}});
-  } else {
-    return false;
-  }
-  return true;
 }
 
 void PmiService::answer_pmi1(const Held& request, std::string_view error, std::string_view port) {

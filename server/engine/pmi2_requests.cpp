@@ -25,7 +25,7 @@ bool PmiService::serve_pmi2(ConnectionId id) {
   const Held request{id, true, std::string(command),
                      std::string(fields_.find("thrid").value_or(""))};
   if (command.starts_with("info-")) return serve_pmi2_attributes(request);
-  if (command.starts_with("name-")) return serve_pmi2_names(request);
+  if (command.starts_with("name-")) return serve_names(request, command.substr(5), "name");
   if (command == "ring") return serve_pmi2_ring(request);
 
   Process& sender = process(id);
@@ -112,22 +112,6 @@ void PmiService::put_node_attribute(const Held& request, std::string_view key,
     send_found(wait, value);
     return true;
   });
-}
-
-bool PmiService::serve_pmi2_names(const Held& request) {
-  const auto name = fields_.find("name");
-  const auto port = fields_.find("port");
-  if (!name) return false;
-  if (request.command == "name-publish" && port) {
-    publish(request, *name, *port);
-  } else if (request.command == "name-lookup") {
-    ask(request, Lookup{{std::string(*name)}});
-  } else if (request.command == "name-unpublish") {
-    ask(request, Unpublish{{std::string(*name)}});
-  } else {
-    return false;
-  }
-  return true;
 }
 
 void PmiService::answer_pmi2(const Held& request, std::string_view error, std::string_view port) {

@@ -146,9 +146,23 @@ void PmiService::ask(const Held& request, Question question) {
       request;
 }
 
-void PmiService::publish(const Held& request, std::string_view service, std::string_view port) {
-  if (!limits::fit(service, port)) return answer_name(request, "service_or_port_too_long");
-  ask(request, Publish{{{std::string(service), std::string(port)}}});
+bool PmiService::serve_names(const Held& request, std::string_view verb,
+                             std::string_view service_field) {
+  const auto service = fields_.find(service_field);
+  const auto port = fields_.find("port");
+  if (!service) return false;
+  if (verb == "lookup") {
+    ask(request, Lookup{{std::string(*service)}});
+  } else if (verb == "unpublish") {
+    ask(request, Unpublish{{std::string(*service)}});
+  } else if (verb != "publish" || !port) {
+    return false;
+  } else if (limits::fit(*service, *port)) {
+    ask(request, Publish{{{std::string(*service), std::string(*port)}}});
+  } else {
+    answer_name(request, "service_or_port_too_long");
+  }
+  return true;
 }
 
 void PmiService::answer(const Answer& answer) {
@@ -167,11 +181,8 @@ void PmiService::answer(const Answer& answer) {
 }
 
 void PmiService::answer_name(const Held& request, std::string_view error, std::string_view port) {
-  if (request.pmi2) {
-    answer_pmi2(request, error, port);
-  } else {
-    answer_pmi1(request, error, port);
-  }
+  if (request.pmi2) return answer_pmi2(request, error, port);
+  answer_pmi1(request, error, port);
 }
 
 void PmiService::spawn(const Held& request, Spawn wanted) {
@@ -205,11 +216,10 @@ void PmiService::forget(const Namespace& nspace) {
 std::optional<std::string_view> PmiService::find_key(ConnectionId id, std::string_view key) {
   const auto value = tracker_.generation_of(id).store.find(key);
   // Each rank of MPICH would find the topology again. One that is alone can do that as fast.
-  if (value || key != "PMI_hwloc_xmlfile" || options_.platform == nullptr ||
-      roster_.processes.size() < 2) {
+  if (value || key != "PMI_hwloc_xmlfile" || platform_ == nullptr || roster_.processes.size() < 2) {
     return value;
   }
-  if (!topology_file_) topology_file_ = options_.platform->topology_file();
+  if (!topology_file_) topology_file_ = platform_->topology_file();
   return *topology_file_;
 }
 
@@ -258,7 +268,7 @@ void PmiService::send(ConnectionId id, std::string bytes,
 }
 
 void PmiService::trace(ConnectionId id, std::string_view arrow, std::string_view bytes) {
-  if (!options_.trace) return;
+  if (!trace_) return;
   if (bytes.ends_with('\n')) bytes.remove_suffix(1);
   outbox_.actions.emplace_back(
       Notice{concat(describe(process(id).id), ' ', arrow, ": ", printable(bytes))});

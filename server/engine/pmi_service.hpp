@@ -20,13 +20,9 @@ namespace upmi::engine {
 
 class PmiService {
  public:
-  struct Options {
-    bool trace = false;
-    Platform* platform = nullptr;
-  };
-
-  PmiService(const Options& options, Roster& roster, Tracker& tracker, Outbox& outbox)
-      : options_(options), roster_(roster), tracker_(tracker), outbox_(outbox) {}
+  // `platform` may be null.
+  PmiService(bool trace, Platform* platform, Roster& roster, Tracker& tracker, Outbox& outbox)
+      : trace_(trace), platform_(platform), roster_(roster), tracker_(tracker), outbox_(outbox) {}
 
   // Before the first bytes of a connection whose number may have been used before.
   void open(ConnectionId id);
@@ -69,14 +65,12 @@ class PmiService {
   // These return false for a request that is unknown or lacks a field.
   bool serve_pmi1(ConnectionId id);
   bool serve_pmi1_store(ConnectionId id);
-  bool serve_pmi1_names(ConnectionId id);
   bool serve_pmi1_spawn(ConnectionId id);
   bool serve_pmi1_init(ConnectionId id);
-  void serve_pmi1_finalize(ConnectionId id);
   bool serve_pmi2(ConnectionId id);
   bool serve_pmi2_attributes(const Held& request);
-  bool serve_pmi2_names(const Held& request);
   bool serve_pmi2_ring(const Held& request);
+  bool serve_names(const Held& request, std::string_view verb, std::string_view service_field);
 
   void release_pmi1(const Held& request);
   void release_pmi2(const Held& request, std::string_view ring);
@@ -88,7 +82,6 @@ class PmiService {
   void enter_barrier(Held request);
   bool hold(const Held& request);
   void ask(const Held& request, Question question);
-  void publish(const Held& request, std::string_view service, std::string_view port);
   void answer_name(const Held& request, std::string_view error, std::string_view port = {});
   void spawn(const Held& request, Spawn wanted);
   void answer_spawn(const Held& request, const Answer& answer);
@@ -105,7 +98,8 @@ class PmiService {
   Process& process(ConnectionId id) { return roster_.processes[id.process]; }
   Connection& connection(ConnectionId id);
 
-  Options options_;
+  bool trace_;
+  Platform* platform_;
   Roster& roster_;
   Tracker& tracker_;
   Outbox& outbox_;

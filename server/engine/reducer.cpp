@@ -19,7 +19,13 @@ std::vector<Up> Reducer::merge(int branch, Up message) {
   std::vector<Up> ready;
   if (!living_.contains(branch)) return ready;
   const Overloaded by_kind{
-      [&](Waiting& waiting) { merge_waiting(std::move(waiting), ready); },
+      [&](Waiting& waiting) {
+        OpenBarrier* open = find_open(waiting.barrier);
+        if (open == nullptr || (open->announced && (open->has_timeout || !waiting.timeout))) return;
+        open->announced = true;
+        open->has_timeout = waiting.timeout.has_value();
+        ready.emplace_back(std::move(waiting));
+      },
       [&](Arrived& arrived) { merge_arrival(branch, std::move(arrived), ready); },
       [&](Departure& departure) {
         OpenBarrier* open = find_open(departure.missed);
@@ -113,14 +119,6 @@ std::set<int> Reducer::branches_of(const BarrierId& barrier) const {
     }
   }
   return branches;
-}
-
-void Reducer::merge_waiting(Waiting waiting, std::vector<Up>& ready) {
-  OpenBarrier* open = find_open(waiting.barrier);
-  if (open == nullptr || (open->announced && (open->has_timeout || !waiting.timeout))) return;
-  open->announced = true;
-  open->has_timeout = waiting.timeout.has_value();
-  ready.emplace_back(std::move(waiting));
 }
 
 void Reducer::merge_arrival(int branch, Arrived arrived, std::vector<Up>& ready) {

@@ -49,7 +49,6 @@ class Reducer {
   // Returns null if the message has crossed the news of the barrier's timeout.
   OpenBarrier* find_open(const BarrierId& barrier);
   void add_branch_of(int host, std::set<int>& branches) const;
-  void merge_waiting(Waiting waiting, std::vector<Up>& ready);
   void merge_arrival(int branch, Arrived arrived, std::vector<Up>& ready);
   template <class Message>
   void merge_answer(int branch, std::int64_t round, Message& answer);

@@ -133,13 +133,16 @@ Cause Roster::accuse(const Process& process, CauseKind kind, int status,
   return cause;
 }
 
-Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
+Absent Roster::absent_from(const BarrierId& barrier, Platform* platform, Time now) const {
   Absent absent;
   for (const ProcessId id : members_of(barrier)) {
     const Process& process = processes[id];
+    const Wait* wait = process.entry_to(barrier);
+    if (wait != nullptr && process.is_held_by(*wait)) {
+      absent.longest_wait = std::max(absent.longest_wait, std::optional(now - wait->since));
+    }
     const bool is_start = barrier.kind == WaitKind::start;
-    if (is_start ? process.init_at || process.disowned : process.entry_to(barrier) != nullptr)
-      continue;
+    if (is_start ? process.init_at || process.disowned : wait != nullptr) continue;
     absent.ranks.add(process.id);
     if (absent.details.size() == Absent::max_details) continue;
     std::string detail = concat(describe(process.id), " on ", printable(host_name), ": ");
@@ -156,17 +159,6 @@ Absent Roster::absent_from(const BarrierId& barrier, Platform* platform) const {
     absent.details.push_back(std::move(detail));
   }
   return absent;
-}
-
-std::optional<Duration> Roster::longest_wait(const BarrierId& barrier, Time now) const {
-  std::optional<Duration> longest;
-  for (const ProcessId id : members_of(barrier)) {
-    const Wait* wait = processes[id].entry_to(barrier);
-    if (wait != nullptr && processes[id].is_held_by(*wait)) {
-      longest = std::max(longest, std::optional(now - wait->since));
-    }
-  }
-  return longest;
 }
 
 }  // namespace upmi::engine

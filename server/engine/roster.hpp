@@ -135,9 +135,8 @@ struct Roster {
   // "rank 2 on node1 " and then `what`.
   Cause accuse(const Process& process, CauseKind kind, int status, std::string_view what) const;
 
-  // Who has yet to enter `barrier`.
-  Absent absent_from(const BarrierId& barrier, Platform* platform) const;
-  std::optional<Duration> longest_wait(const BarrierId& barrier, Time now) const;
+  // Who has yet to enter `barrier`, and how long the others have waited in it.
+  Absent absent_from(const BarrierId& barrier, Platform* platform, Time now) const;
 };
 
 }  // namespace upmi::engine

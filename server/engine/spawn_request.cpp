@@ -38,21 +38,16 @@ void SpawnRequest::add(const wire::Fields& fields) {
     } else if (is_numbered(name, "arg", "argv")) {
       program.argv.emplace_back(value);
     } else if (is_numbered(name, "info_val_", "infoval")) {
-      add_info(key, value);
+      if (key == "wdir") {
+        program.directory = value;
+      } else if (key == "path") {
+        program.search_path = value;
+      } else if (key == "host" || key == "hosts") {
+        program.hosts = value;
+      } else {
+        wanted.unheeded.emplace_back(key);
+      }
     }
-  }
-}
-
-void SpawnRequest::add_info(std::string_view key, std::string_view value) {
-  Program& program = wanted.programs.back();
-  if (key == "wdir") {
-    program.directory = value;
-  } else if (key == "path") {
-    program.search_path = value;
-  } else if (key == "host" || key == "hosts") {
-    program.hosts = value;
-  } else {
-    wanted.unheeded.emplace_back(key);
   }
 }
 

@@ -12,9 +12,6 @@ struct SpawnRequest {
 
   // Takes a PMI-1 block, which describes one program, or a PMI-2 frame, which describes all.
   void add(const wire::Fields& fields);
-
- private:
-  void add_info(std::string_view key, std::string_view value);
 };
 
 }  // namespace upmi::engine

@@ -91,8 +91,6 @@ void StackCollector::lose(int child) {
   send_complete_reports(now_);
 }
 
-void StackCollector::hurry() { send_complete_reports(never); }
-
 void StackCollector::advance(Time real_now) {
   now_ = real_now;
   send_complete_reports(now_);

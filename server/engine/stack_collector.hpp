@@ -29,7 +29,7 @@ class StackCollector {
   void hear(int host, StackReport report);
   void lose(int child);
   // Sends up what is known so far, for all queries that are under way.
-  void hurry();
+  void hurry() { send_complete_reports(never); }
   void advance(Time real_now);
   Time deadline() const;
 

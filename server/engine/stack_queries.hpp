@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <map>
-#include <optional>
 
 #include "server/engine/roster.hpp"
 

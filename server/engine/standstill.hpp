@@ -24,7 +24,7 @@ class Standstill {
     if (!possible) {
       due_ = never;
       still_at_.reset();
-    } else if (!std::exchange(possible_, true)) {
+    } else if (!possible_) {
       pause_ = shortest_pause;
       due_ = outbox_.now + pause_;
     }

@@ -300,7 +300,7 @@ void Tracker::note_left(Process& process, Protocol protocol) {
   if (protocol == Protocol::pmix) requests_.note_left(process);
 }
 
-Headcount Tracker::count_heads(const Census& census, Platform* platform) const {
+Headcount Tracker::count_heads(const Census& census) const {
   Headcount count{.serial = census.serial,
                   .anyone_at_work = barriers_.any_collecting() || requests_.any_fetching(),
                   .steps = roster_.steps};
@@ -318,7 +318,7 @@ Headcount Tracker::count_heads(const Census& census, Platform* platform) const {
     const int speaker =
         wait->in.protocol == Protocol::pmi ? process->speaker : process->on(Protocol::pmix).speaker;
     count.anyone_at_work =
-        platform == nullptr || !platform->is_blocked(speaker, wait->in, census.crossed);
+        platform_ == nullptr || !platform_->is_blocked(speaker, wait->in, census.crossed);
     if (!count.stuck && (!wait->in.is_whole() || census.crossed)) {
       count.stuck = rules::judge_standstill(roster_, *process, wait->in);
     }

@@ -41,7 +41,7 @@ class Tracker {
   std::vector<ConnectionId> release(const Release& release);
   Namespace& add_namespace(NamespacePlan plan);
   void disown(Namespace& failed);
-  Headcount count_heads(const Census& census, Platform* platform) const;
+  Headcount count_heads(const Census& census) const;
 
   Barriers& barriers() { return barriers_; }
   Requests& requests() { return requests_; }

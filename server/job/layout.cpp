@@ -177,7 +177,10 @@ class Placer {
   Placer(JobSpec& spec, std::span<const Room> hosts)
       : programs_(spec.programs), layout_(spec.layout), hosts_(hosts.begin(), hosts.end()) {
     if (layout_.ranks_per_unit == 0) return;
-    for (Room& host : hosts_) host.slots = slots_by_units(host);
+    for (Room& host : hosts_) {
+      const auto slots = std::int64_t{layout_.ranks_per_unit} * count_units(host, layout_.unit);
+      host.slots = static_cast<int>(std::min<std::int64_t>(slots, max_ranks));
+    }
   }
 
   Placed place() {
@@ -196,12 +199,6 @@ class Placer {
   }
 
  private:
-  int slots_by_units(const Room& host) const {
-    const std::int64_t slots =
-        std::int64_t{layout_.ranks_per_unit} * count_units(host, layout_.unit);
-    return static_cast<int>(std::min<std::int64_t>(slots, max_ranks));
-  }
-
   Placement as_listed() {
     const int listed = static_cast<int>(layout_.listed.size());
     const int size = settle_counts(programs_, listed);

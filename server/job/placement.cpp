@@ -90,8 +90,7 @@ bool Placement::is_valid(int hosts) const {
            block.host_count <= hosts - block.first_host && block.ranks_per_host > 0 &&
            ranks_in(block) <= std::int64_t{2} * max_ranks;
   };
-  return size > 0 && size <= max_ranks && !rounds.empty() &&
-         std::all_of(rounds.begin(), rounds.end(), fits);
+  return size > 0 && size <= max_ranks && !rounds.empty() && std::ranges::all_of(rounds, fits);
 }
 
 int Placement::host_of(int rank) const {
@@ -146,8 +145,8 @@ std::optional<std::string> Placement::mapping() const {
   const std::vector<int> used = hosts();
   std::vector<Block> blocks = rounds;
   for (Block& block : blocks) {
-    block.first_host = static_cast<int>(
-        std::lower_bound(used.begin(), used.end(), block.first_host) - used.begin());
+    block.first_host =
+        static_cast<int>(std::ranges::lower_bound(used, block.first_host) - used.begin());
   }
   // Most readers repeat a short mapping, but Intel MPI does not: that form is the second choice.
   if (auto whole = spell(blocks, size)) return whole;

@@ -26,8 +26,6 @@ RankSet RankSet::below(int size) {
   return all;
 }
 
-void RankSet::add(int rank) { add_range(rank, rank); }
-
 void RankSet::add_range(int first, int last) {
   if (ranges_.empty() || first >= ranges_.back().first) return extend(ranges_, {first, last});
   RankSet single;

@@ -15,7 +15,7 @@ class RankSet {
  public:
   static RankSet below(int size);
 
-  void add(int rank);
+  void add(int rank) { add_range(rank, rank); }
   void add(const RankSet& other);
   void add_range(int first, int last);
   // Drops all but the first `most`.

@@ -4,8 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "libupmi/base/text.hpp"
 #include "server/job/json.hpp"
 

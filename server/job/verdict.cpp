@@ -51,20 +51,17 @@ std::vector<std::string> describe(const Verdict& verdict) {
       lines.push_back(concat("killed ", others, " more ranks"));
       break;
     }
+    const std::string ranks = describe(killed.ranks, killed.nspace);
     if (killed.within_grace) {
-      lines.push_back(describe(killed.ranks, killed.nspace) +
-                      " got SIGTERM, and exited within --grace");
-      continue;
+      lines.push_back(ranks + " got SIGTERM, and exited within --grace");
+    } else if (is_from_watch(cause.kind)) {
+      // The places say more than that they "were still running".
+      lines.push_back("killed " + ranks);
+    } else {
+      lines.push_back(concat(
+          "killed ", ranks, ", which ", killed.ranks.size() == 1 ? "was " : "were ",
+          killed.waiting_in ? "waiting in " + describe(*killed.waiting_in) : "still running"));
     }
-    // The places say more than that they "were still running".
-    if (is_from_watch(cause.kind)) {
-      lines.push_back("killed " + describe(killed.ranks, killed.nspace));
-      continue;
-    }
-    lines.push_back(
-        concat("killed ", describe(killed.ranks, killed.nspace), ", which ",
-               killed.ranks.size() == 1 ? "was " : "were ",
-               killed.waiting_in ? "waiting in " + describe(*killed.waiting_in) : "still running"));
   }
   return lines;
 }
