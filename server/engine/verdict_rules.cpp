@@ -1,5 +1,6 @@
 #include "server/engine/verdict_rules.hpp"
 
+#include <algorithm>
 #include <csignal>
 
 #include "libupmi/base/text.hpp"
@@ -186,7 +187,9 @@ Cause judge_standstill(const Roster& roster, const Process& process, const Barri
 }
 
 bool concerns_a_rank(const Cause& cause) {
-  return cause.kind != CauseKind::none && cause.kind <= CauseKind::protocol;
+  using enum CauseKind;
+  constexpr CauseKind of_ranks[] = {aborted, failed, unfinalized, deserted, starved, protocol};
+  return std::ranges::count(of_ranks, cause.kind) > 0;
 }
 
 bool is_deserter(const Process& process, const Cause& trigger) {
