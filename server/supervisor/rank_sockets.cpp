@@ -66,7 +66,12 @@ RankSockets::Socket& RankSockets::socket_of(ConnectionId id) {
   return own[id.number];
 }
 
-void RankSockets::add(ConnectionId id, Descriptor socket) {
+void RankSockets::add(ProcessId rank, Descriptor socket) {
+  watch(rank, std::move(socket));
+  if (auto early = early_connections_.extract(rank)) connect(rank, std::move(early.mapped()));
+}
+
+void RankSockets::watch(ConnectionId id, Descriptor socket) {
   if (socket) watched_.add(socket.get(), socket_token(id), news);
   socket_of(id).fd = std::move(socket);
 }
@@ -89,20 +94,29 @@ void RankSockets::accept_some() {
     const auto address = wire::connector::parse({text, static_cast<std::size_t>(got.size)});
     const engine::Process* rank =
         address ? engine_.roster().find({address->nspace, address->rank}) : nullptr;
-    if (rank == nullptr || !rank->running()) continue;
+    if (rank == nullptr || rank->exit || rank->disowned) continue;
     if (got.attached.empty() && got.lost_attached) {
       const SystemError error(concat("take a connection from ", describe(rank->id)), EMFILE);
       engine_.report(engine::Fact::launcher_failed,
                      {CauseKind::launcher_failed, 1, explain(error), engine_.roster().host_name});
     }
-    const int maker = got.attached.size() == 1 ? maker_of(got.attached.front().get()) : 0;
-    if (maker == 0) continue;
-    // The end of the rank's last program may still be unread, or that of its PMI_FD.
-    if (rank->speaker != maker) read_all(rank->index);
-    if (const std::optional<ConnectionId> id = engine_.connect(rank->index)) {
-      socket_of(*id) = {.maker = maker};
-      add(*id, std::move(got.attached.front()));
+    if (got.attached.size() != 1) continue;
+    if (rank->started) {
+      connect(rank->index, std::move(got.attached.front()));
+    } else {
+      early_connections_[rank->index] = std::move(got.attached.front());
     }
+  }
+}
+
+void RankSockets::connect(ProcessId rank, Descriptor socket) {
+  const int maker = maker_of(socket.get());
+  if (maker == 0) return;
+  // The end of the rank's last program may still be unread, or that of its PMI_FD.
+  if (engine_.process(rank).speaker != maker) read_all(rank);
+  if (const std::optional<ConnectionId> id = engine_.connect(rank)) {
+    socket_of(*id) = {.maker = maker};
+    watch(*id, std::move(socket));
   }
 }
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 
 #include "server/engine/engine.hpp"
@@ -24,7 +25,8 @@ class RankSockets {
 
   // For our end of a PMI_FD, before the rank can write to its own.
   static void ask_for_senders(int socket);
-  void add(engine::ConnectionId id, Descriptor socket);
+  // Call once the engine knows that the rank has started. `socket` is our end of its PMI_FD.
+  void add(engine::ProcessId rank, Descriptor socket);
   // Returns the ranks' end. See libupmi/wire/connector.hpp.
   Descriptor open_connector();
 
@@ -62,7 +64,9 @@ class RankSockets {
 
   std::vector<Socket>& sockets_of(engine::ProcessId id);
   Socket& socket_of(engine::ConnectionId id);
+  void watch(engine::ConnectionId id, Descriptor socket);
   void accept_some();
+  void connect(engine::ProcessId rank, Descriptor socket);
   void read_all_of(engine::ConnectionId id);
   bool read_once(engine::ConnectionId id);
   void hang_up(engine::ConnectionId id);
@@ -77,6 +81,8 @@ class RankSockets {
   std::function<void()> before_connect_;
   std::deque<std::vector<Socket>> sockets_;  // By process, and then by number.
   Descriptor connector_;
+  // Under an emulator, a rank's client can connect before the start of that rank is known.
+  std::map<engine::ProcessId, Descriptor> early_connections_;
   std::unique_ptr<char[]> buffer_;
   io::WatchSet watched_;
 };
