@@ -197,7 +197,9 @@ void Session::exchange(Call call, std::optional<std::string_view> share, upmi_de
 
 Store::Share Session::share_of(int owner, upmi_deadline deadline) {
   const Store::Share share = store_.find_share(owner, deadline);
-  if (share.call == last_call_) return share;
+  // A plain PMI rank can only call a barrier, so it need not have asked for its locality.
+  const bool both_in_barrier = share.call == Call{} && last_call_.kind == Call::Kind::barrier;
+  if (share.call == last_call_ || both_in_barrier) return share;
   throw_failure(UPMI_ESTATE, "rank ", job().rank, " called ", last_call_.text(), ", but rank ",
                 owner, " called ", share.call.text(), ", at barrier ", store_.barriers(),
                 "; every rank must call the same collectives in the same order");
