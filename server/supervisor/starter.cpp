@@ -273,12 +273,11 @@ void Starter::check_progress() {
     const engine::Process& next =
         engine_.process(unclaimed_.empty() ? queue_.front().local->first + queue_.front().started
                                            : unclaimed_.front()->id);
-    const Program& program = queue_.front().local->plan.programs[next.appnum];
     engine_.remark(
         {"slow start",
          concat("still starting ", describe(next.id), " on ", host, " after ",
-                format_duration(too_long), "; check the file systems of ",
-                quote(program.argv.front()), ", of its working directory and of its output")});
+                format_duration(too_long),
+                "; check the file systems of the job's programs, directory and output")});
   }
   go_on();
 }
