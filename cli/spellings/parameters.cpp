@@ -72,8 +72,9 @@ std::vector<std::string> open_mpi_parameter_files(std::span<const Segment> segme
 
 Parameters::Parameters(std::span<const std::string> files,
                        std::span<const std::string> tune_files) {
-  for (auto path = files.rbegin(); path != files.rend(); ++path)
-    add_file(mpi::read_parameter_file(*path), Parameter::Source::file);
+  std::for_each(files.rbegin(), files.rend(), [this](const std::string& path) {
+    add_file(mpi::read_parameter_file(path), Parameter::Source::file);
+  });
   for (const std::string& path : tune_files) {
     const mpi::ParameterFile file = mpi::read_tune_file(path);
     add_file(file, Parameter::Source::tune_file);
