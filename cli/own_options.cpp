@@ -60,6 +60,21 @@ std::optional<int> input_rank(const Given& given) {
   return rank;
 }
 
+constexpr int most_restarts = 1'000'000'000;
+
+void add_statuses(std::vector<int>& statuses, const Given& given) {
+  constexpr int highest_status = 255;
+  for (const std::string_view item : split(given.value, ',')) {
+    const std::size_t dash = item.find('-');
+    const int low = parse_number<int>(trim(item.substr(0, dash))).value_or(0);
+    const int high = parse_number<int>(trim(item.substr(dash + 1))).value_or(0);
+    if (low < 1 || low > high || high > highest_status) {
+      given.refuse("exit statuses from 1 to 255, such as 2,64-78");
+    }
+    for (int status = low; status <= high; ++status) statuses.push_back(status);
+  }
+}
+
 void export_variable(Draft& draft, const Given& given) {
   std::string_view value = given.value;
   const std::string name{take_until(value, '=')};
@@ -197,6 +212,21 @@ OptionTable job_options(Draft& draft) {
        stores(draft.kill_after, &Given::duration)},
       {"--grace", "TIME", "Send SIGTERM this long before any SIGKILL (default: none).",
        stores(rules.grace, &Given::duration)},
+
+      heading("Surviving a failure"),
+      {"--max-restarts", "N",
+       "Start the job again, up to N times (default: 0). Hosts that have no rank are spares.",
+       [&](const Given& given) { spec.recovery.max_restarts = given.number(0, most_restarts); }},
+      {"--no-restart-on", "LIST", "Take these exit statuses as final: 2,64-78.",
+       [&](const Given& given) { add_statuses(spec.recovery.final_statuses, given); }},
+      {"--restart-interval", "TIME",
+       "Start attempts that keep failing this far apart (default: 1s).",
+       stores(spec.recovery.restart_interval, &Given::duration)},
+      {"--health-check", "COMMAND",
+       "Give ranks only to hosts on which this shell command succeeds.",
+       stores(spec.recovery.health_check, &Given::text)},
+      {"--health-timeout", "TIME", "A check that takes this long has failed (default: 1m).",
+       stores(spec.recovery.health_timeout, &Given::positive_duration)},
   };
 }
 

@@ -44,7 +44,7 @@ OptionTable refused_options() {
        "use --report-bindings, or lstopo"},
       {"--debug-daemons, --leave-session-attached, --show-progress", "use --verbose"},
       {"--runtime-options, --report-child-jobs-separately, --index-argv-by-rank, "
-       "--set-cwd-to-session-dir, --max-restarts, --continuous, --max-vm-size, --personality, "
+       "--set-cwd-to-session-dir, --continuous, --max-vm-size, --personality, "
        "--forward-signals, --spawn-timeout, --tmpdir, --pset, -pmi-port, -hybrid-hosts, "
        "-silent-abort, -disable-hostname-propagation",
        "upmi has nothing like it, so leave it out"},

@@ -86,7 +86,9 @@ void JobEnding::hear(Summary summary) {
                   std::move(summary.absent),
                   std::move(summary.killed),
                   std::move(summary.ranks),
-                  std::move(evidence_.where)};
+                  std::move(evidence_.where),
+                  signals_.was_interrupted(),
+                  signals_.warned_at().has_value()};
   // That status promises that nothing was started, so that a script may safely try again.
   Cause& cause = verdict.cause;
   if (cause.kind == CauseKind::not_started && cause.status == usage_status && summary.any_started) {

@@ -33,6 +33,7 @@ class SignalForwarder {
       explanation_due_ = now + limits::announcement_delay;
     }
     if (ranks_go_on) outbox_.down.emplace_back(Forward{signal});
+    was_interrupted_ |= is_terminating(signal);
     if (is_terminating(signal)) return JobEvent::interrupted;
     warned_at_ = now;
     return std::nullopt;
@@ -45,6 +46,7 @@ class SignalForwarder {
 
   // When a warning signal, such as SIGUSR1, was last passed on.
   std::optional<Time> warned_at() const { return warned_at_; }
+  bool was_interrupted() const { return was_interrupted_; }
 
   // A user who has pressed Ctrl-C once, and has not got the prompt back, is told why. This returns
   // true once, when it is time for that.
@@ -61,6 +63,7 @@ class SignalForwarder {
   std::optional<Time> first_ctrl_c_at_;
   std::optional<Time> warned_at_;
   Time explanation_due_ = never;
+  bool was_interrupted_ = false;
   bool suspended_ = false;
 };
 

@@ -47,6 +47,7 @@ constexpr std::chrono::seconds default_kill_after{30};
 // What the engine needs to judge a job.
 struct Rules {
   bool keep_going = false;
+  bool ulfm = false;  // Open MPI is told of each rank that dies, and goes on without that rank.
   std::optional<Duration> timeout;
   std::optional<Duration> barrier_timeout;
   std::optional<Duration> deadlock_timeout;
@@ -88,6 +89,18 @@ struct OutputOptions {
   bool no_terminals = false;  // Even a program that wants one gets a pipe or its file.
 };
 
+// When a failed job is started again, and which hosts may run it.
+struct Recovery {
+  int max_restarts = 0;
+  std::vector<int> final_statuses;  // A job that fails with one of these is not restarted.
+  Duration restart_interval = std::chrono::seconds{1};  // For attempts that keep failing at once.
+  std::string health_check;                             // A shell command. Empty: no check.
+  Duration health_timeout = std::chrono::minutes{1};
+
+  // Whether a spare host can come to take the place of another host.
+  bool uses_spares() const { return max_restarts > 0 || !health_check.empty(); }
+};
+
 // As JobSpec::stdin_rank: each rank gets a copy of standard input.
 constexpr int every_rank = -1;
 
@@ -95,6 +108,7 @@ struct JobSpec {
   std::vector<Program> programs;
   Layout layout;
   Rules rules;
+  Recovery recovery;
   PmiOffer pmi = PmiOffer::automatic;
   Network network;
   OutputOptions output;

@@ -132,6 +132,9 @@ struct Verdict {
   std::vector<Killed> killed;
   std::vector<RankRecord> ranks;  // Only if a report was asked for.
   Whereabouts where;              // After a time limit.
+  // Whether any host has had a signal that ends the job, or a warning signal.
+  bool was_interrupted = false;
+  bool was_warned = false;
 };
 
 std::string describe(const Exit& exit);
