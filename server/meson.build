@@ -11,6 +11,7 @@ endif
 
 subdir('job')
 subdir('engine')
+subdir('recovery')
 subdir('embed')
 subdir('net')
 subdir('hosts')

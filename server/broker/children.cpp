@@ -34,6 +34,7 @@ void Children::receive(int child, std::string_view bytes) {
       },
       [&](Output& lines) { take_output(child, lines); },
       [&](InputTaken& taken) { hooks_.input_taken(taken); },
+      [&](ForNextRun& note) { hooks_.note_for_next_run(note); },
       [&](Done& done) {
         if (!output_loss_) output_loss_ = std::move(done.loss);
         done_.insert(child);
@@ -43,12 +44,17 @@ void Children::receive(int child, std::string_view bytes) {
 }
 
 void Children::lose(int child, const Loss& loss) {
+  LostBroker lost{child};
   // The run needs nothing more of a child that has sent Done.
-  if (!done_.insert(child).second) return;
-  const Cause cause = explain(child, loss);
-  hooks_.tell_engine([&](Engine& engine) {
-    if (engine.lose_child(child, cause) && !output_loss_) output_loss_ = cause;
-  });
+  if (done_.insert(child).second) {
+    const Cause cause = explain(child, loss);
+    hooks_.tell_engine([&](Engine& engine) {
+      if (!engine.lose_child(child, cause)) return;
+      lost.time_to_notice = loss.time_to_notice;
+      if (!output_loss_) output_loss_ = cause;
+    });
+  }
+  hooks_.note_for_next_run(lost);
 }
 
 Cause Children::explain(int child, const Loss& loss) const {

@@ -28,6 +28,7 @@ class Children {
     std::function<void(const News&)> tell_engine;
     std::function<output::Sink&()> sink;
     std::function<void(const InputTaken&)> input_taken;
+    std::function<void(const ForNextRun&)> note_for_next_run = [](const ForNextRun&) {};
   };
 
   Children(Broker& broker, const Rules& rules, Hooks hooks);

@@ -10,26 +10,27 @@
 
 namespace upmi::broker {
 
-InputRelay::InputRelay(io::Loop& loop, Broker& broker, const Job& job)
-    : loop_(loop),
-      broker_(broker),
+InputRelay::InputRelay(io::Loop& loop, Broker& broker, const Job& job, io::InputReader* reader)
+    : broker_(broker),
       job_(job),
-      pipes_(loop, [this](std::uint64_t pieces) { pass_up({pieces}); }) {}
+      pipes_(loop, [this](std::uint64_t pieces) { pass_up({pieces}); }),
+      reader_(reader) {}
 
 supervisor::RankInputs InputRelay::open() {
   supervisor::RankInputs inputs;
+  if (reader_ != nullptr && job_.spec.stdin_rank) reader_->rewind();
   for (const int rank : input_ranks(job_.spec, job_.placement, broker_.position().self)) {
     inputs[rank] = open_for_rank();
   }
-  if (broker_.position().is_root() && is_relayed()) {
-    reader_.emplace(loop_, [this](std::string piece) { pass_down({std::move(piece)}); });
+  if (reader_ != nullptr && is_relayed()) {
+    reader_->begin([this](std::string piece) { pass_down({std::move(piece)}); });
   }
   return inputs;
 }
 
 bool InputRelay::is_relayed() const {
   const std::optional<int> rank = job_.spec.stdin_rank;
-  return rank && (rank == every_rank || (job_.placement.host_of(*rank) != 0 && !job_.shared_input));
+  return rank && (job_.copies_input || (job_.placement.host_of(*rank) != 0 && !job_.shared_input));
 }
 
 Descriptor InputRelay::open_for_rank() {
@@ -63,7 +64,7 @@ void InputRelay::pass_up(const InputTaken& taken) {
   pieces_taken_ = taken.pieces;
   const TreePosition& own = broker_.position();
   if (!own.is_root()) return broker_.send(own.parent(), encode_upward(taken));
-  if (reader_) reader_->note_taken(taken.pieces);
+  if (reader_ != nullptr) reader_->note_taken(taken.pieces);
   // The script's next command goes on where the rank stopped.
   if (taken.shared_offset) lseek(STDIN_FILENO, *taken.shared_offset, SEEK_SET);
 }

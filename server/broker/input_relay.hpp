@@ -15,11 +15,12 @@
 
 namespace upmi::broker {
 
-// One broker's part in that. It owns the pipes to this host's ranks and, on the root, the reader.
+// One broker's part in that. It owns the pipes to this host's ranks.
 // The run owns it and calls it, on the loop's thread.
 class InputRelay {
  public:
-  InputRelay(io::Loop& loop, Broker& broker, const Job& job);
+  // Only the root has a `reader`.
+  InputRelay(io::Loop& loop, Broker& broker, const Job& job, io::InputReader* reader = nullptr);
 
   // Returns the standard input of each rank of this host that has one. Call it once, and first.
   supervisor::RankInputs open();
@@ -33,11 +34,10 @@ class InputRelay {
   bool is_relayed() const;
   Descriptor open_for_rank();
 
-  io::Loop& loop_;
   Broker& broker_;
   const Job& job_;
   io::InputPipes pipes_;
-  std::optional<io::InputReader> reader_;
+  io::InputReader* reader_;
   std::uint64_t pieces_taken_ = 0;  // By the fastest rank, here or below.
   Descriptor shared_input_;
 };

@@ -31,13 +31,22 @@ std::string endpoints_of(const Card& card) {
   return printable(text);
 }
 
+Duration heartbeat_for(const TreeOptions& options) {
+  return std::clamp<Duration>(options.host_timeout / 10, 10ms, 1s);
+}
+
 }  // namespace
+
+// Silence is counted in whole ticks, each of which comes a little late.
+Duration longest_silence(const TreeOptions& options) {
+  return options.host_timeout + options.host_timeout / 100 + 3 * heartbeat_for(options);
+}
 
 Links::Links(io::Clock& clock, Transport& transport, TreePosition position, LinkUser& user)
     : transport_(transport),
       position_(std::move(position)),
       user_(&user),
-      heartbeat_(std::clamp<Duration>(position_.options.host_timeout / 10, 10ms, 1s)),
+      heartbeat_(heartbeat_for(position_.options)),
       patience_(std::min(position_.options.host_timeout,
                          std::max(position_.options.connect_timeout, silence_notice_after))),
       card_(transport.listen(position_, *this)),
@@ -140,7 +149,9 @@ void Links::drained(bool from_parent) {
     if (is_parent(number) != from_parent || !peer.closed) continue;
     peer.closed = false;
     if (peer.heard) {
-      drop(number, "its connection closed");
+      // If the peer was silent, our own kernel may have closed the connection, unknown to the peer.
+      const Duration time = is_overdue(peer) ? time_to_notice(peer) : heartbeat_;
+      lose(number, {.why = "its connection closed", .time_to_notice = time});
       continue;
     }
     // This is the parent, before the first contact. The transport is trying again.
@@ -152,6 +163,21 @@ void Links::drained(bool from_parent) {
                  key_advice));
     }
   }
+}
+
+void Links::drop(int peer, std::string_view why) {
+  lose(peer, {.why = std::string(why), .time_to_notice = time_to_notice(peers_.at(peer))});
+}
+
+// The peer's loop stopped hearing us at about the time when we stopped hearing that loop.
+Duration Links::time_to_notice(const Peer& peer) const {
+  return std::max(longest_silence(position_.options) - std::max(peer.held_up, peer.silence),
+                  heartbeat_);
+}
+
+std::optional<Duration> Links::silence_of(int peer) const {
+  const Peer& known = peers_.at(peer);
+  return known.lost ? std::nullopt : std::optional(known.silence);
 }
 
 void Links::lose(int peer, const Loss& loss) {
@@ -200,7 +226,8 @@ void Links::check_on(int number) {
   // A child whose pacemaker has stopped too is not held up, and is soon lost for its silence.
   const std::optional<Duration> limit = patience_with_held_up_;
   if (limit && peer.held_up >= *limit && !is_parent(number) && !is_overdue(peer)) {
-    lose(number, {concat("it is alive, but has not answered for ", format_duration(*limit)), true});
+    lose(number, {concat("it is alive, but has not answered for ", format_duration(*limit)), true,
+                  time_to_notice(peer)});
   }
 }
 

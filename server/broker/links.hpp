@@ -22,8 +22,12 @@ constexpr std::string_view sent_nonsense = "it sent a message that makes no sens
 // Why a peer counts as lost.
 struct Loss {
   std::string why;
-  bool is_held_up = false;  // It is alive, but its event loop has stopped.
+  bool is_held_up = false;    // It is alive, but its event loop has stopped.
+  Duration time_to_notice{};  // How much longer the peer may take to lose this broker in turn.
 };
+
+// How long after its last sign of life a peer has certainly been lost.
+Duration longest_silence(const TreeOptions& options);
 
 // Gets what the links carry: first the WireUp does, and then the Broker, which passes it to a run.
 class LinkUser {
@@ -61,7 +65,7 @@ class Links final : TransportListener {
     send_frames(position_.children(), head, body);
   }
   // Treats a peer as lost.
-  void drop(int peer, std::string_view why) { lose(peer, {std::string(why)}); }
+  void drop(int peer, std::string_view why);
 
   // For when there is work to lose. A peer may be silent for all of --host-timeout, and may be held
   // up for any time.
@@ -71,6 +75,10 @@ class Links final : TransportListener {
   void lower_patience(Duration extra);
   // The peers on other machines, if all of them are silent. This host may then be the one cut off.
   std::vector<int> all_distant_peers_if_silent() const;
+
+  Duration heartbeat() const { return heartbeat_; }
+  // Returns nullopt if the peer is lost.
+  std::optional<Duration> silence_of(int peer) const;
 
   const std::string& host_of(int peer) const { return peers_.at(peer).card.host; }
   std::string name_of(int peer) const { return describe_broker(peer, host_of(peer)); }
@@ -103,6 +111,7 @@ class Links final : TransportListener {
   [[noreturn]] void fail_to_join(std::string_view what) const;
   void send_frames(std::vector<int> numbers, std::string_view head, std::string_view body);
   void lose(int peer, const Loss& loss);
+  Duration time_to_notice(const Peer& peer) const;
   void probe_children();
   void tick();
   void check_on(int number);

@@ -45,12 +45,28 @@ struct InputTaken {
   std::optional<std::int64_t> shared_offset;  // Where the rank has stopped reading a SharedInput.
 };
 
+// A broker that will take part in no further run.
+struct LostBroker {
+  int broker = 0;
+  // Set if ranks may still run there or below: how much longer that broker may take to notice that
+  // it has been given up.
+  std::optional<Duration> time_to_notice;
+};
+
+// From the broker that keeps the port for the job's rendezvous.
+struct FreshPort {
+  int number = 0;
+};
+
+// Up, to the root.
+using ForNextRun = std::variant<LostBroker, FreshPort>;
+
 // Up, last of all: the run is over on this host and below it. Says why, if some output was lost.
 struct Done {
   std::optional<Cause> loss;
 };
 
-using Upward = std::variant<engine::Up, Output, InputTaken, Done>;
+using Upward = std::variant<engine::Up, Output, InputTaken, ForNextRun, Done>;
 using Downward = std::variant<engine::Down, Credit, Input>;
 
 // What a login does not bring along.

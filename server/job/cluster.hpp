@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "server/job/spec.hpp"
@@ -23,6 +24,8 @@ struct TreeOptions {
   Duration host_timeout = std::chrono::minutes{5};      // As long as Slurm waits for a node.
   Duration connect_timeout = std::chrono::seconds{30};  // For each login, and for wire-up.
   Survey survey;
+  // The root may link the brokers into another tree, so they stay when the first one is gone.
+  bool may_regroup = false;
 };
 
 struct Host {
@@ -31,6 +34,9 @@ struct Host {
   int port = 0;          // Of its sshd. 0: ssh decides.
   bool is_here = false;  // It needs no login.
 };
+
+// A host as messages call it: without the "user@" of its login.
+inline std::string_view label_of(std::string_view name) { return name.substr(name.find('@') + 1); }
 
 enum class Launcher : std::uint8_t {
   local,  // Every broker on this machine, whatever its host is called.

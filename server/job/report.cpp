@@ -41,6 +41,25 @@ std::string json_of(const RankRecord& record) {
                 seconds(record.exited_at), "}}");
 }
 
+std::string json_of_cause(const Cause& cause) {
+  const RankId blamed = cause.rank.value_or(RankId{});
+  const Death death = cause.death.value_or(Death{});
+  return concat(R"({"status": )", cause.status, R"(, "cause": )",
+                json::text(cause_names[static_cast<std::size_t>(cause.kind)]), R"(, "rank": )",
+                number_or_null(cause.rank.has_value(), blamed.rank), R"(, "group": )",
+                number_or_null(cause.rank.has_value(), blamed.nspace), R"(, "host": )",
+                text_or_null(cause.host), R"(, "message": )", text_or_null(cause.text),
+                R"(, "pid": )", number_or_null(death.pid != 0, death.pid), R"(, "out_of_memory": )",
+                json::boolean(death.out_of_memory), R"(, "core_file": )",
+                text_or_null(death.core_file), '}');
+}
+
+std::string json_of_attempt(const EarlierAttempt& attempt) {
+  return concat(R"({"job": )", json::text(attempt.job_name), R"(, "verdict": )",
+                json_of_cause(attempt.cause), R"(, "times": {"start": )", seconds(attempt.began),
+                R"(, "end": )", seconds(attempt.ended), "}}");
+}
+
 // In order, and with a bare record for each rank whose host was lost.
 std::vector<RankRecord> all_records(const Job& job, const Verdict& verdict) {
   // A job that was refused for its size must not get gigabytes of report.
@@ -75,20 +94,13 @@ bool is_program(const std::string& path, const struct stat& status) {
 
 }  // namespace
 
-std::string format_report(const Job& job, const Verdict& verdict) {
-  const Cause& cause = verdict.cause;
-  const RankId blamed = cause.rank.value_or(RankId{});
-  const Death death = cause.death.value_or(Death{});
+std::string format_report(const Job& job, const Verdict& verdict,
+                          std::span<const EarlierAttempt> earlier) {
   return concat("{\n  \"version\": ", report_version, ",\n  \"job\": ", json::text(job.name),
                 ",\n  \"size\": ", job.placement.size,
-                ",\n  \"verdict\": {\"status\": ", cause.status, R"(, "cause": )",
-                json::text(cause_names[static_cast<std::size_t>(cause.kind)]), R"(, "rank": )",
-                number_or_null(cause.rank.has_value(), blamed.rank), R"(, "group": )",
-                number_or_null(cause.rank.has_value(), blamed.nspace), R"(, "host": )",
-                text_or_null(cause.host), R"(, "message": )", text_or_null(cause.text),
-                R"(, "pid": )", number_or_null(death.pid != 0, death.pid), R"(, "out_of_memory": )",
-                json::boolean(death.out_of_memory), R"(, "core_file": )",
-                text_or_null(death.core_file), "},\n  ", json_members(verdict.where),
+                ",\n  \"verdict\": ", json_of_cause(verdict.cause), ",\n  ",
+                json_members(verdict.where),
+                ",\n  \"earlier_attempts\": ", json::list(earlier, json_of_attempt, "  "),
                 ",\n  \"ranks\": ", json::list(all_records(job, verdict), json_of, "  "), "\n}\n");
 }
 
@@ -129,10 +141,11 @@ void ReportFile::clear() {
 
 bool ReportFile::has_report() const { return replaceable_ && lseek(file_.get(), 0, SEEK_END) > 0; }
 
-void ReportFile::write(const Job& job, const Verdict& verdict) {
+void ReportFile::write(const Job& job, const Verdict& verdict,
+                       std::span<const EarlierAttempt> earlier) {
   if (!file_) return;
   clear();
-  if (const int error = write_all(file_.get(), format_report(job, verdict))) {
+  if (const int error = write_all(file_.get(), format_report(job, verdict, earlier))) {
     throw SystemError("write the report file " + quote(path_), error);
   }
 }

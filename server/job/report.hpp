@@ -1,6 +1,7 @@
 // --report: a job's verdict and its ranks, as JSON.
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "libupmi/base/system.hpp"
@@ -12,7 +13,16 @@ namespace upmi {
 // Later versions only add fields.
 constexpr int report_version = 1;
 
-std::string format_report(const Job& job, const Verdict& verdict);
+// An attempt after which the job was restarted. Its times count from the start of the first.
+struct EarlierAttempt {
+  std::string job_name;
+  Duration began{};
+  Duration ended{};
+  Cause cause;
+};
+
+std::string format_report(const Job& job, const Verdict& verdict,
+                          std::span<const EarlierAttempt> earlier = {});
 
 // Opens and empties the file before anything starts: a bad path then costs no job, and an old
 // report is never taken for this one.
@@ -27,7 +37,7 @@ class ReportFile {
   std::optional<int> standard_stream() const { return standard_stream_; }
 
   // Throws SystemError.
-  void write(const Job& job, const Verdict& verdict);
+  void write(const Job& job, const Verdict& verdict, std::span<const EarlierAttempt> earlier = {});
 
   // For a launcher that has no verdict, or may be killed before it has one. Only a regular file
   // takes this, since a verdict may have to replace it. Errors are ignored.

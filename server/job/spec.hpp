@@ -152,7 +152,7 @@ struct Rendezvous {
   int port = 0;
 };
 
-// Everything that is decided once, by the root, and then holds on all hosts.
+// Everything that the root decides for one attempt, and that then holds on all hosts.
 struct Job {
   JobSpec spec;
   Placement placement;
@@ -168,6 +168,10 @@ struct Job {
   std::vector<std::string> slurm_variables;
   Rendezvous rendezvous;  // Only with --torch.
   std::optional<SharedInput> shared_input;
+  // No rank inherits standard input: several ranks read it, or it must be kept for a restart.
+  bool copies_input = false;
+  int restart_count = 0;
+  Duration elapsed{};  // The job's time before this attempt. The engines' clocks go on from there.
   // By host number. Only the root needs these, for its report and to place spawned ranks, so they
   // do not travel.
   std::vector<std::string> host_labels;  // As the user calls the hosts.
@@ -176,8 +180,12 @@ struct Job {
 
   auto fields() {
     return std::tie(spec, placement, name, universe, host_names, transport_key, out_terminal,
-                    err_terminal, slurm_variables, rendezvous, shared_input);
+                    err_terminal, slurm_variables, rendezvous, shared_input, copies_input,
+                    restart_count, elapsed);
   }
 };
+
+// Gives the job a name and a transport key that no other job or attempt has.
+void give_fresh_keys(Job& job);
 
 }  // namespace upmi

@@ -80,13 +80,30 @@ void swallow_echo(int signal) {
   sigtimedwait(&same, nullptr, &moment);
 }
 
-Exit wait_for(int supervisor, sigset_t handled) {
+// Waits until a signal is pending, or for the watchdog's next tick.
+void await_signal(const Descriptor& any_pending, int supervisor, Watchdog* watchdog) {
+  pollfd ready[] = {{any_pending.get(), POLLIN, 0}, {-1, POLLIN, 0}};
+  if (watchdog == nullptr) {
+    poll(ready, 1, -1);
+    return;
+  }
+  ready[1].fd = watchdog->descriptor();
+  if (poll(ready, 2, watchdog->poll_timeout()) != 0) return watchdog->read_renewals();
+  if (!watchdog->tick()) return;
+  kill(supervisor, SIGKILL);
+  // A supervisor that the kernel holds up may not die, so its ranks are not left to die with it.
+  for (const int pid : process::list_descendants()) kill(pid, SIGKILL);
+  write_all(STDERR_FILENO, concat("upmi: the supervisor on ", printable(host_name()),
+                                  " was held up or cut off for longer than --host-timeout, and was "
+                                  "killed with its ranks\n"));
+}
+
+Exit wait_for(int supervisor, sigset_t handled, Watchdog* watchdog) {
   const Descriptor any_pending(check(signalfd(-1, &handled, SFD_CLOEXEC), "watch for signals"));
   sigdelset(&handled, SIGTSTP);
   std::optional<Exit> result;
   while (!result) {
-    pollfd ready{any_pending.get(), POLLIN, 0};
-    poll(&ready, 1, -1);
+    await_signal(any_pending, supervisor, watchdog);
     obey_pending_stop(supervisor);
     const timespec no_wait{};
     siginfo_t info{};
@@ -129,7 +146,7 @@ std::optional<int> fork_supervisor(FrontOptions options) {
 
   typed.reader.reset();
   if (typed.writer) std::thread(copy_terminal, std::move(typed.writer)).detach();
-  const Exit exit = wait_for(supervisor, handled);
+  const Exit exit = wait_for(supervisor, handled, options.watchdog);
   if (exit.status() != 0) {
     process::kill_descendants([&](int pid) { return has_bystanders && getsid(pid) != supervisor; });
   }

@@ -6,11 +6,14 @@
 
 #include <optional>
 
+#include "server/launch/watchdog.hpp"
+
 namespace upmi::launch {
 
 struct FrontOptions {
   bool relays_terminal = false;  // A terminal on standard input reaches the supervisor as a pipe.
   bool adopts_orphans = true;    // Which is how daemons are found, and killed after a failure.
+  Watchdog* watchdog = nullptr;
 };
 
 // Returns twice: with nothing in the supervisor, and in the front with the status to exit with.

@@ -1,7 +1,18 @@
-launch_uses = [supervisor_dep]
+launch_uses = [supervisor_dep, recovery_dep]
 launch_lib = static_library(
   'upmi-launch',
-  files('dry_run.cpp', 'front.cpp', 'inquiry.cpp', 'inquiry_desk.cpp', 'root.cpp', 'setup.cpp', 'start.cpp', 'survey.cpp'),
+  files(
+    'dry_run.cpp',
+    'front.cpp',
+    'inquiry.cpp',
+    'inquiry_desk.cpp',
+    'root.cpp',
+    'setup.cpp',
+    'start.cpp',
+    'survey.cpp',
+    'user_side.cpp',
+    'watchdog.cpp',
+  ),
   dependencies: launch_uses,
   gnu_symbol_visibility: 'inlineshidden',
 )

@@ -1,10 +1,7 @@
 #include "server/launch/root.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
-#include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi::launch {
@@ -15,63 +12,22 @@ constexpr std::chrono::seconds silence_before_verdict{3};
 // Shorter than supervisor::limits::stalled_file, so the root knows of a loss before it happens.
 constexpr Duration least_patience_for_files = std::chrono::seconds{1};
 
-// Prints the verdict after the ranks' last output, and writes the report.
-int deliver_verdict(io::Loop& loop, output::Console& console, ReportFile& report, const Job& job,
-                    Verdict verdict, const RemoteOutput& remote) {
-  const auto all_written = [&] { return remote.arrived() && console.flushed(); };
-  // Neither a reader of standard output nor a file that has stalled may keep a failure from the
-  // user. A rank's file may be on another host, where it only shows in that no more output comes.
-  const Duration began = io::monotonic_now();
-  const auto has_stalled = [&] {
-    const Duration now = io::monotonic_now();
-    return console.flushed(output::Stream::out)
-               ? now - std::max(began, console.last_write()) >= silence_before_verdict
-               : now - began >= stall_before_verdict;
-  };
-  io::Timer next_check(loop, [] {});
-  loop.run_until([&] {
-    if (all_written() && !console.is_opening()) return true;
-    if (verdict.cause.kind == CauseKind::none) return false;
-    if (!next_check.running()) next_check.start(stall_before_verdict);
-    return has_stalled() && console.flushed(output::Stream::err);
-  });
-
-  if (verdict.cause.kind == CauseKind::none) {
-    verdict.cause = console.loss().value_or(remote.loss().value_or(Cause{}));
-  } else if (const auto loss = console.loss();
-             loss && loss->kind == CauseKind::launcher_failed && loss->text != verdict.cause.text) {
-    verdict.remarks.push_back("also: " + loss->text);
-  }
-  for (const std::string& line : describe(verdict)) console.say(line);
-  if (const auto fd = report.standard_stream()) {
-    console.write(fd == STDOUT_FILENO ? output::Stream::out : output::Stream::err,
-                  output::Author::upmi(), format_report(job, verdict));
-  }
-  try {
-    report.write(job, verdict);
-  } catch (const SystemError& error) {
-    console.say(error.what());
-    if (verdict.cause.status == 0) verdict.cause.status = 1;
-  }
-  loop.run_until(all_written);
-  return verdict.cause.status;
-}
-
 }  // namespace
 
-Root::Root(io::Loop& loop, const Job& job, Supervisor::Setup setup, Supervisor::Hooks hooks,
-           RemoteOutput remote)
+Root::Root(io::Loop& loop, UserSide& user, const Job& job, Supervisor::Setup setup,
+           Supervisor::Hooks hooks, RemoteOutput remote)
     : loop_(loop),
+      user_(user),
       job_(job),
       remote_(std::move(remote)),
-      console_(
-          loop, [this] { console_changed(); }, job.spec.output),
+      console_(user.console()),
       supervisor_(loop, job, std::move(setup), console_, with_own_hooks(std::move(hooks))),
       desk_(loop, job.name,
             {[this] { return listing(); }, std::bind_front(&Root::ask_where, this)}),
       file_patience_(loop, [this] { check_files(); }) {
   // An output file that cannot be opened is to be found before any rank starts.
   if (console_.is_opening()) supervisor_.hold_start();
+  user.attach(*this);
 }
 
 Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {
@@ -89,9 +45,8 @@ Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {
 
 JobListing Root::listing() const {
   const engine::Process* first = supervisor_.roster().find({});
-  return {job_.placement.size, static_cast<int>(job_.placement.hosts().size()),
-          io::monotonic_now() - began_, job_.spec.programs.front().argv,
-          first != nullptr && first->gives_own_verdict};
+  return {job_.placement.size, static_cast<int>(job_.placement.hosts().size()), user_.now(),
+          job_.spec.programs.front().argv, first != nullptr && first->gives_own_verdict};
 }
 
 void Root::ask_where(View view, std::function<void(WhereAnswer)> reply) {
@@ -121,10 +76,7 @@ void Root::signalled(int signal, SignalRoute route) {
   supervisor_.signalled(signal, route);
 }
 
-void Root::front_lost() {
-  const std::string host = host_name();
-  const Cause cause{CauseKind::launcher_failed, 1,
-                    concat("the launcher on ", printable(host), " was killed"), host};
+void Root::front_lost(const Cause& cause) {
   leave(cause);
   hurry();
   supervisor_.report(engine::Fact::launcher_failed, cause);
@@ -159,22 +111,39 @@ void Root::check_files() {
   supervisor_.hurry_files();
 }
 
-int Root::finish(ReportFile& report) {
+Verdict Root::await_verdict() {
+  if (user_.is_suspended()) supervisor_.signalled(SIGTSTP, SignalRoute::front);
   loop_.run_until([&] { return verdict_.has_value(); });
-  RemoteOutput all = remote_;
-  all.arrived = [this] { return has_all_output(); };
-  all.loss = [this] { return file_loss_ ? file_loss_ : remote_.loss(); };
-  return deliver_verdict(loop_, console_, report, job_, std::move(verdict_.value()), all);
+  Verdict verdict = std::move(verdict_.value());
+
+  // Neither a reader of standard output nor a file that has stalled may keep a failure from the
+  // user. A rank's file may be on another host, where it only shows in that no more output comes.
+  const Duration began = io::monotonic_now();
+  const auto has_stalled = [&] {
+    const Duration now = io::monotonic_now();
+    return console_.flushed(output::Stream::out)
+               ? now - std::max(began, console_.last_write()) >= silence_before_verdict
+               : now - began >= stall_before_verdict;
+  };
+  io::Timer next_check(loop_, [] {});
+  loop_.run_until([&] {
+    if (is_all_written() && !console_.is_opening()) return true;
+    if (verdict.cause.kind == CauseKind::none) return false;
+    if (!next_check.running()) next_check.start(stall_before_verdict);
+    return has_stalled() && console_.flushed(output::Stream::err);
+  });
+
+  const std::optional<Cause> loss = console_.loss();
+  if (verdict.cause.kind == CauseKind::none) {
+    verdict.cause = loss.value_or(file_loss_.value_or(remote_.loss().value_or(Cause{})));
+  } else if (loss && loss->kind == CauseKind::launcher_failed && loss->text != verdict.cause.text) {
+    verdict.remarks.push_back("also: " + loss->text);
+  }
+  return verdict;
 }
 
-int deliver_failed_start(const Job& job, ReportFile& report, const std::exception& error) {
-  Cause cause{CauseKind::not_started, status_of(error), explain(error)};
-  if (cause.status == timeout_status) cause.kind = CauseKind::timeout;
-  if (cause.status > signal_status_base) cause.kind = CauseKind::interrupted;
-  io::Loop loop;
-  output::Console console(loop, [] {});
-  console.limit_patience(cause);
-  return deliver_verdict(loop, console, report, job, {cause}, {});
+void Root::await_end() {
+  loop_.run_until([this] { return is_all_written(); });
 }
 
 }  // namespace upmi::launch

@@ -1,12 +1,11 @@
-// Host 0 of a running job, on one host or many. It has the console, and delivers the verdict.
+// Host 0 of a running job, on one host or many. It has the judge, and so the verdict.
 #pragma once
 
 #include <functional>
 #include <optional>
 
-#include "server/job/report.hpp"
 #include "server/launch/inquiry_desk.hpp"
-#include "server/output/console.hpp"
+#include "server/launch/user_side.hpp"
 #include "server/supervisor/supervisor.hpp"
 
 namespace upmi::launch {
@@ -18,41 +17,51 @@ struct RemoteOutput {
   std::function<std::optional<Cause>()> loss = [] { return std::nullopt; };
 };
 
-// Owns the console and host 0's supervisor, for one run. Used on the loop's thread.
-class Root {
+// Owns host 0's supervisor for one run, and is attached to the UserSide meanwhile. Used on the
+// loop's thread.
+class Root final : UserSide::Listener {
  public:
   using Supervisor = supervisor::Supervisor;
 
-  // `job` must outlive the root. A job on one host needs no `hooks` and has no `remote` output.
-  Root(io::Loop& loop, const Job& job, Supervisor::Setup setup, Supervisor::Hooks hooks = {},
-       RemoteOutput remote = {});
+  // `user` and `job` must outlive the root. A job on one host needs no `hooks` and has no `remote`
+  // output.
+  Root(io::Loop& loop, UserSide& user, const Job& job, Supervisor::Setup setup,
+       Supervisor::Hooks hooks = {}, RemoteOutput remote = {});
+  Root(const Root&) = delete;
+  Root& operator=(const Root&) = delete;
+  ~Root() override { user_.detach(); }
 
   Supervisor& supervisor() { return supervisor_; }
-  output::Sink& console() { return console_; }
 
-  void signalled(int signal, SignalRoute route);
-  void front_lost();
-
-  // Runs the job to its end, prints the verdict and writes the report. Returns the job's status.
-  int finish(ReportFile& report);
+  // Runs the job. Returns once the verdict may be printed: after the ranks' last output, or when
+  // that output has stalled.
+  Verdict await_verdict();
+  // Returns once all output has been written, and the run is over on all hosts that are not lost.
+  void await_end();
 
  private:
+  void console_changed() override;
+  void signalled(int signal, SignalRoute route) override;
+  void front_lost(const Cause& cause) override;
+  void child_exited() override { supervisor_.reap(); }
+  bool has_verdict() const override { return verdict_.has_value(); }
+
   Supervisor::Hooks with_own_hooks(Supervisor::Hooks hooks);
   JobListing listing() const;
   void ask_where(View view, std::function<void(WhereAnswer)> reply);
-  void console_changed();
   void leave(Cause why);
   void hurry();
   void check_patience();
   void check_files();
   bool has_all_output() const { return supervisor_.output_passed_on() && remote_.arrived(); }
+  bool is_all_written() const { return has_all_output() && console_.flushed(); }
 
   io::Loop& loop_;
+  UserSide& user_;
   const Job& job_;
   RemoteOutput remote_;
-  output::Console console_;
+  output::Console& console_;
   Supervisor supervisor_;
-  Duration began_ = io::monotonic_now();
   InquiryDesk desk_;
   std::map<std::uint32_t, std::function<void(WhereAnswer)>> replies_;  // By the query's serial.
   std::optional<Cause> leaving_;  // Set once the launcher has been told to exit.
@@ -64,8 +73,5 @@ class Root {
   std::optional<Cause> file_loss_;
   std::optional<Verdict> verdict_;
 };
-
-// Does for a job that never got a Root what finish() does for others.
-int deliver_failed_start(const Job& job, ReportFile& report, const std::exception& error);
 
 }  // namespace upmi::launch

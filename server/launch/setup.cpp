@@ -1,12 +1,9 @@
 #include "server/launch/setup.hpp"
 
 #include <sys/ioctl.h>
-#include <sys/random.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cinttypes>
-#include <cstdio>
 #include <future>
 #include <numeric>
 #include <thread>
@@ -14,6 +11,7 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/hosts/slurm_tasks.hpp"
+#include "server/io/input_reader.hpp"
 #include "server/launch/front.hpp"
 #include "server/mpi/offer.hpp"
 #include "server/mpi/torch.hpp"
@@ -28,15 +26,6 @@ std::optional<Terminal> terminal_on(int fd) {
   winsize size{};
   ioctl(fd, TIOCGWINSZ, &size);
   return Terminal{size.ws_row, size.ws_col};
-}
-
-// Two groups of 16 hexadecimal digits.
-std::string fresh_transport_key() {
-  std::uint64_t halves[2] = {};
-  check(getrandom(halves, sizeof halves, 0), "make a key for the job");
-  char text[34];
-  std::snprintf(text, sizeof text, "%016" PRIx64 "-%016" PRIx64, halves[0], halves[1]);
-  return text;
 }
 
 // The console opens the file only when the other hosts are already starting their ranks.
@@ -86,7 +75,6 @@ JobSpec examine_files_in_time(JobSpec spec) {
 Job make_job(JobSpec spec, Placed placed) {
   Job job{.spec = examine_files_in_time(std::move(spec)),
           .placement = std::move(placed.placement),
-          .name = fresh_job_name(),
           .out_terminal = terminal_on(STDOUT_FILENO),
           .err_terminal = terminal_on(STDERR_FILENO),
           .slots = std::move(placed.slots)};
@@ -95,7 +83,10 @@ Job make_job(JobSpec spec, Placed placed) {
   job.universe = job.spec.universe > 0
                      ? job.spec.universe
                      : static_cast<int>(std::min<std::int64_t>(all_slots, max_ranks));
-  if (offers_pmix(job.spec.pmi)) job.transport_key = fresh_transport_key();
+  give_fresh_keys(job);
+  const std::optional<int> reader = job.spec.stdin_rank;
+  job.copies_input = reader == every_rank ||
+                     (reader && job.spec.recovery.max_restarts > 0 && !io::input_is_seekable());
   return job;
 }
 

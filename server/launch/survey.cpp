@@ -10,7 +10,8 @@ Survey survey_for(const JobSpec& spec, int first_host) {
           spec.torch ? std::optional(first_host) : std::nullopt};
 }
 
-Descriptor answer_survey(const Survey& survey, const Network& network, int self, Machine& machine) {
+net::BoundPort answer_survey(const Survey& survey, const Network& network, int self,
+                             Machine& machine) {
   if (survey.units) machine.units = bind::Binder().unit_counts();
   if (!survey.rendezvous) return {};
   std::vector<net::Address> addresses = net::own_addresses();
@@ -24,7 +25,14 @@ Descriptor answer_survey(const Survey& survey, const Network& network, int self,
   if (survey.rendezvous != self) return {};
   net::BoundPort port = net::reserve_port(network.ports);
   machine.free_port = port.number;
-  return std::move(port.socket);
+  return port;
+}
+
+int renew_port(net::BoundPort& kept, const Network& network) try {
+  kept = net::reserve_port(network.ports);
+  return kept.number;
+} catch (const std::runtime_error&) {
+  return kept.number;
 }
 
 }  // namespace upmi::launch

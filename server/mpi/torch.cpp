@@ -46,7 +46,8 @@ process::Environment torch_variables(const Job& job, int host, const RankPlace& 
           "ROLE_NAME=default", concat("ROLE_RANK=", place.rank),
           concat("ROLE_WORLD_SIZE=", place.size), concat("MASTER_ADDR=", job.rendezvous.address),
           concat("MASTER_PORT=", job.rendezvous.port), concat("TORCHELASTIC_RUN_ID=", job.name),
-          "TORCHELASTIC_RESTART_COUNT=0", "TORCHELASTIC_MAX_RESTARTS=0",
+          concat("TORCHELASTIC_RESTART_COUNT=", job.restart_count),
+          concat("TORCHELASTIC_MAX_RESTARTS=", job.spec.recovery.max_restarts),
           // upmi serves no store, so rank 0 has to open one.
           "TORCHELASTIC_USE_AGENT_STORE=False",
           // These three are DeepSpeed's.

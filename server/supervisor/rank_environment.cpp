@@ -156,7 +156,8 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
   };
 
   set({concat("UPMI_RANK=", place.rank), concat("UPMI_SIZE=", place.size),
-       concat("UPMI_LOCAL_RANK=", place.local_rank), concat("UPMI_LOCAL_SIZE=", place.local_size)});
+       concat("UPMI_LOCAL_RANK=", place.local_rank), concat("UPMI_LOCAL_SIZE=", place.local_size),
+       concat("UPMI_RESTART_COUNT=", job_.restart_count)});
   const int appnum = appnum_of(plan_.programs, place.rank);
   // A launcher knows to keep PMI's own variables from its ranks, but not those for MPI libraries.
   const bool is_launcher = plan_.programs[appnum].is_launcher;

@@ -45,6 +45,7 @@ RankStreams::RankStreams(const Job& job, int host, output::PatternFacts facts)
     : merged_(job.spec.output.merged),
       no_terminals_(job.spec.output.no_terminals),
       direct_(!job.spec.output.directory.empty()),
+      is_restart_(job.restart_count > 0),
       facts_(std::move(facts)) {
   const OutputOptions& options = job.spec.output;
   auto& [out, err] = terminals_;
@@ -82,8 +83,8 @@ std::optional<std::string> RankStreams::prepare(const RankId& rank) {
     const std::size_t slash = path.rfind('/');
     if (!direct_ && slash != std::string::npos) make_directories(path.substr(0, slash));
     const bool first = output::has_code(pattern, "rR") || shared_files_.insert(path).second;
-    Descriptor file =
-        open_for_output(AT_FDCWD, path, (first ? O_TRUNC : 0) | (direct_ ? 0 : O_APPEND));
+    const int flags = is_restart_ ? O_APPEND : (first ? O_TRUNC : 0) | (direct_ ? 0 : O_APPEND);
+    Descriptor file = open_for_output(AT_FDCWD, path, flags);
     const int error = errno;
     // One thread writes all these files, so one pipe's reader could hold up all others.
     if (!direct_ && is_pipe(path)) {

@@ -47,7 +47,8 @@ class RankStreams {
 
   bool merged_;
   bool no_terminals_;
-  bool direct_;  // The files get the bytes as they are. If possible, the ranks write to them.
+  bool direct_;      // The files get the bytes as they are. If possible, the ranks write to them.
+  bool is_restart_;  // The files then keep the output of the earlier attempts.
   output::PatternFacts facts_;
   // By stream. A pattern is empty unless this host has such files.
   std::array<std::string, 2> patterns_;

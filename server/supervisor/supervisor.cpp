@@ -24,7 +24,7 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
     : loop_(loop),
       setup_(std::move(setup)),
       hooks_(std::move(hooks)),
-      epoch_(io::monotonic_now()),
+      epoch_(io::monotonic_now() - job.elapsed),
       job_inputs_(inodes_of(setup_.inputs)),
       engine_(job, {setup_.tree, setup_.host, setup_.host_name, &platform_, true}),
       sockets_(

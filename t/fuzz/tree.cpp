@@ -78,9 +78,10 @@ void tree(std::string_view input) {
       read<broker::Ready>(bytes);
       if (const auto plan = broker::decode_plan(bytes, tree_of_five.hosts)) start(plan->job);
       broker::parse_boot_line(bytes);
-      if (const auto boot = read<broker::BootMessage>(bytes)) {
+      if (const auto boot = read<broker::BootLine>(bytes)) {
         const auto again = broker::parse_boot_line(trim(broker::format_boot_line(*boot)));
-        require(again && again->index() == boot->index(), "a message survives as a line");
+        require(again && again->message.index() == boot->message.index(),
+                "a message survives as a line");
       }
     } else if (sender != 0) {
       const auto up = read<broker::Upward>(bytes);

@@ -8,11 +8,16 @@
 //                                      once all have offered their cards:
 //                       <-     Go
 //
+// That is one *round*. The first begins with the login. The root begins each later one with a
+// RollCall, upon which a broker leaves its tree, kills any ranks, and only then greets again. So a
+// tree is linked anew without a new login, and hosts below a lost broker are not cut off.
+//
 // A remote broker may send BootFailure at any point.
 // Each message is one marked line, so whatever else a login prints is told apart from it. srun
 // sends every line to every broker, so messages say whom they concern.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <variant>
@@ -49,13 +54,32 @@ struct BootFailure {
   std::string host;  // Empty if unknown.
 };
 
-using BootMessage = std::variant<Greeting, Assignment, Introduction, Go, BootFailure>;
+// The root repeats it while it may regroup, so that a broker between trees knows that it is alive.
+struct RollCall {};
+
+// From a broker's front, after a failure: the broker and all of its ranks are dead.
+struct Farewell {
+  std::string slurm_node;
+};
+
+using BootMessage =
+    std::variant<Greeting, Assignment, Introduction, Go, BootFailure, RollCall, Farewell>;
+
+struct BootLine {
+  std::optional<int> round;  // Empty: whichever is the current one.
+  BootMessage message;
+};
+
+// How long a broker between trees waits for a line from the root, before it exits.
+inline Duration patience_between_trees(const TreeOptions& options) {
+  return std::max<Duration>(options.host_timeout, std::chrono::seconds{10});
+}
 
 // With a line feed at each end, in case a banner lacks its last one.
-std::string format_boot_line(const BootMessage& message);
+std::string format_boot_line(const BootLine& line);
 
 // Nothing for a line that is not ours. A BootFailure for one from another release, or a damaged
 // one.
-std::optional<BootMessage> parse_boot_line(std::string_view line);
+std::optional<BootLine> parse_boot_line(std::string_view line);
 
 }  // namespace upmi::broker

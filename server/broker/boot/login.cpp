@@ -11,9 +11,9 @@
 
 namespace upmi::broker {
 
-Login::Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand command,
-             std::function<void(const BootMessage&)> on_message)
-    : command_(std::move(command)), on_message_(std::move(on_message)) {
+Login::Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand command, int round,
+             std::function<void(const BootLine&)> on_line)
+    : command_(std::move(command)), first_round_(round), on_line_(std::move(on_line)) {
   io::Pipe in = io::Pipe::open();
   io::Pipe out = io::Pipe::open();
   io::Pipe err = io::Pipe::open();
@@ -26,7 +26,7 @@ Login::Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand comman
                          .streams = {in.reader.get(), out.writer.get(), err.writer.get()},
                          .limits = process::child_limits()});
   } catch (const std::exception& error) {
-    fail(explain(error));
+    throw std::runtime_error(explain_failure(explain(error)));
   }
   cloner.release_descriptors();
   to_.emplace(loop, std::move(in.writer));
@@ -40,14 +40,20 @@ Login::~Login() {
   if (!has_broker_ || command_.is_srun || is_ssh(command_.argv)) signal(SIGTERM);
 }
 
+void Login::hang_up() {
+  has_hung_up_ = true;
+  to_->close();
+}
+
 void Login::hear(std::string_view line) {
   if (trim(line).empty()) return;
-  const auto message = parse_boot_line(line);
-  if (tree_is_up_) return note_dying_words(message, line);
-  if (message) {
-    has_broker_ = true;
-    return on_message_(*message);
+  const std::optional<BootLine> parsed = parse_boot_line(line);
+  if (tree_is_up_) note_dying_words(parsed, line);
+  if (parsed) {
+    has_broker_ |= !std::holds_alternative<Farewell>(parsed->message);
+    return on_line_(*parsed);
   }
+  if (tree_is_up_) return;
   // srun may wait for its step for any time, and only its own words say why.
   if (command_.is_srun && line.starts_with("srun: ")) {
     const bool is_about_our_option = line.ends_with("lacks support for cpu binding");
@@ -57,21 +63,23 @@ void Login::hear(std::string_view line) {
     last_words_.push_back(printable(trim(line), 400));
     if (last_words_.size() > kept) last_words_.pop_front();
   }
-  // srun says so when one task fails, and goes on waiting for the others.
+  // srun says so when one task fails, and goes on waiting for the others. In a later round, the
+  // task may be that of a host which has left the lineup.
   if (line.starts_with("srun: error: ") && contains_any(line, {": task"})) {
-    on_message_(
-        BootFailure{"a task of srun failed; check that every node has upmi at the same path, or at "
-                    "that of --remote-upmi"});
+    on_line_({first_round_,
+              BootFailure{
+                  "a task of srun failed; check that every node has upmi at the same path, or at "
+                  "that of --remote-upmi"}});
   }
 }
 
 // Once the tree is up, a broker that is dying has no other way to say why.
-void Login::note_dying_words(const std::optional<BootMessage>& message, std::string_view line) {
+void Login::note_dying_words(const std::optional<BootLine>& parsed, std::string_view line) {
   if (!dying_words_.empty()) return;
-  if (const auto* failure = message ? std::get_if<BootFailure>(&*message) : nullptr) {
-    dying_words_ = "upmi: " + printable(failure->text, 1024);
-  } else if (line.starts_with("upmi: ")) {
-    dying_words_ = printable(line);
+  if (const auto* failure = parsed ? std::get_if<BootFailure>(&parsed->message) : nullptr) {
+    dying_words_ = printable(failure->text, 1024);
+  } else if (constexpr std::string_view prefix = "upmi: "; line.starts_with(prefix)) {
+    dying_words_ = printable(line.substr(prefix.size()));
   }
 }
 
@@ -119,21 +127,20 @@ bool Login::is_prompting() const {
   return false;
 }
 
-void Login::fail(std::string_view what, std::string_view host) {
+std::string Login::explain_failure(std::string_view what, std::string_view host) {
   for (const auto* reader : {&out_, &err_}) {
     if (*reader && !trim((*reader)->unfinished()).empty()) {
       last_words_.push_back(printable(trim((*reader)->unfinished()), 400));
     }
   }
-  // A failure of a link names both of its ends, and the one that reports it may be innocent.
   std::string text(what);
-  if (!what.starts_with("broker ")) {
+  if (!is_about_a_link(what)) {
     text = concat("cannot start a broker on ",
                   printable(host.empty() ? command_.destination : host), ": ", what);
   }
   if (!command_.origin.empty()) append(text, " (", command_.origin, " chose this command)");
   for (const std::string& words : last_words_) append(text, "\nupmi:   ", words);
-  throw std::runtime_error(text);
+  return text;
 }
 
 }  // namespace upmi::broker

@@ -14,12 +14,14 @@
 
 namespace upmi::broker {
 
-LoginCommand login_command(const Cluster& cluster, std::size_t host) {
+LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_regroup) {
   const std::string upmi =
       cluster.remote_upmi.empty() ? process::upmi_command_path() : cluster.remote_upmi;
   LoginCommand command{.environment = process::own_environment()};
   if (cluster.launcher == Launcher::slurm) {
     command.argv = srun_arguments(cluster.hosts);
+    // Slurm would otherwise cancel the whole step when one of its nodes fails.
+    if (may_regroup) command.argv.emplace_back("--no-kill");
     command.argv.insert(command.argv.end(), {upmi, "broker", "--placed"});
     std::erase_if(command.environment, is_hidden_from_srun);
     process::assign(command.environment, srun_settings());

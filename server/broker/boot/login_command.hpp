@@ -17,8 +17,8 @@ struct LoginCommand {
   bool is_srun = false;
 };
 
-// For the host with that index, or for all of them under Slurm.
-LoginCommand login_command(const Cluster& cluster, std::size_t host);
+// For the host with that index, or for all of them under Slurm. `may_regroup` is as in TreeOptions.
+LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_regroup);
 
 // The ports that a Slurm site keeps open towards the nodes from which jobs are launched. Throws
 // StartError if asking for them takes all of `timeout`.

@@ -8,7 +8,7 @@
 #include "server/broker/boot/boot.hpp"
 #include "server/broker/boot/login_environment.hpp"
 #include "server/broker/boot/remote_boot.hpp"
-#include "server/broker/broker_process.hpp"
+#include "server/broker/follower.hpp"
 #include "server/io/line_reader.hpp"
 #include "server/io/pipe.hpp"
 #include "server/launch/front.hpp"
@@ -21,32 +21,93 @@ supervisor::Workplace prepare_for(const Plan& plan) {
   return plan.login ? adopt(*plan.login, plan.job.spec) : supervisor::Workplace{};
 }
 
-void tell_root(const BootMessage& message) { write_all(STDOUT_FILENO, format_boot_line(message)); }
+void tell_root(const BootLine& line) { write_all(STDOUT_FILENO, format_boot_line(line)); }
 
 std::string slurm_node() {
   return std::string(environment_variable("SLURMD_NODENAME").value_or(""));
 }
 
-int boot_and_run(io::Loop& loop, BrokerProcess& broker) {
-  RemoteBoot boot(loop, broker.wire_up(), {slurm_node(), network_id()}, tell_root);
-  io::LineReader login(loop, io::copy_of_stdin(), [&](std::string_view line) {
-    if (const auto message = parse_boot_line(line)) boot.hear(*message);
-  });
+// Owns the loop and this end of the login. It joins one tree in each round that the root calls.
+class RemoteBroker {
+ public:
+  explicit RemoteBroker(const launch::Watchdog& watchdog)
+      : follower_(loop_, {.prepare = prepare_for, .watchdog = &watchdog}),
+        login_(loop_, io::copy_of_stdin(), [this](std::string_view line) { hear(line); }),
+        patience_(loop_, [] {}) {}
 
-  const auto is_up = [&] { return broker.wire_up().tree_is_up(); };
-  while (!is_up()) {
-    if (login.ended()) boot.login_ended();
-    if (boot.is_over()) return 1;
-    try {
-      loop.run_until([&] { return is_up() || login.ended() || boot.is_over(); });
-    } catch (const std::exception& error) {
-      if (is_up()) throw;
-      boot.fail(explain(error));
-    }
+  int run() {
+    int status = 1;
+    do {
+      round_ = called_round_;
+      if (join_tree()) {
+        status = follower_.follow();
+        await_next_round();
+      }
+    } while (is_called() && !follower_.must_exit());
+    return status;
   }
-  ReportFile none("");
-  return broker.serve(none);
-}
+
+  bool is_in_tree() const { return follower_.tree_is_up(); }
+
+ private:
+  bool is_called() const { return called_round_ > round_; }
+  // The root has ended the launch, or is gone.
+  bool is_deserted() const {
+    return login_.ended() || (time_between_trees_ && !patience_.running());
+  }
+
+  void hear(std::string_view text) {
+    const std::optional<BootLine> line = parse_boot_line(text);
+    if (!line) return;
+    const auto* assignment = std::get_if<Assignment>(&line->message);
+    if (assignment != nullptr && assignment->options.may_regroup) {
+      time_between_trees_ = patience_between_trees(assignment->options);
+    }
+    if (time_between_trees_) patience_.start(*time_between_trees_);
+    const int round = line->round.value_or(called_round_);
+    if (round > called_round_) {
+      called_round_ = round;
+      follower_.abandon_tree();
+    }
+    if (boot_ && round == round_ && !is_called()) boot_->hear(line->message);
+  }
+
+  // Returns whether the tree of this round is up.
+  bool join_tree() {
+    RemoteBoot& boot =
+        boot_.emplace(loop_, follower_.new_tree(), Greeting{slurm_node(), network_id()},
+                      [this](const BootMessage& message) {
+                        tell_root({round_, message});
+                      });
+    const auto is_decided = [&] {
+      return is_in_tree() || is_called() || is_deserted() || boot.is_over();
+    };
+    while (!is_decided()) {
+      try {
+        loop_.run_until(is_decided);
+      } catch (const std::exception& error) {
+        if (is_in_tree()) throw;
+        boot.fail(explain(error));
+      }
+    }
+    boot_.reset();
+    return is_in_tree();
+  }
+
+  void await_next_round() {
+    if (!time_between_trees_ || follower_.must_exit()) return;
+    loop_.run_until([this] { return is_called() || is_deserted(); });
+  }
+
+  io::Loop loop_;
+  Follower follower_;
+  std::optional<RemoteBoot> boot_;
+  io::LineReader login_;
+  int round_ = 0;
+  int called_round_ = 0;
+  std::optional<Duration> time_between_trees_;  // Set if the root may regroup.
+  io::Timer patience_;  // Runs for that long after each of the root's lines.
+};
 
 }  // namespace
 
@@ -57,16 +118,18 @@ int run_remote() {
         "--placed is for upmi start to use, through a login that passes its input on and has no "
         "terminal (no ssh -t)");
   }
-  if (const auto status = launch::fork_supervisor({})) return *status;
+  launch::Watchdog watchdog;
+  if (const auto status = launch::fork_supervisor({.watchdog = &watchdog})) {
+    if (*status != 0) tell_root({std::nullopt, Farewell{slurm_node()}});
+    return *status;
+  }
   process::grow_descriptor_table();
-  std::optional<io::Loop> loop;
-  std::optional<BrokerProcess> broker;
+  std::optional<RemoteBroker> broker;
   try {
-    broker.emplace(loop.emplace(), BrokerProcess::Hooks{.prepare = prepare_for});
-    return boot_and_run(*loop, *broker);
+    return broker.emplace(watchdog).run();
   } catch (const std::exception& error) {
-    if (broker && broker->wire_up().tree_is_up()) throw;
-    tell_root(BootFailure{explain(error), slurm_node()});
+    if (broker && broker->is_in_tree()) throw;
+    tell_root({std::nullopt, BootFailure{explain(error), slurm_node()}});
     return 1;
   }
 }

@@ -30,7 +30,7 @@ void RemoteBoot::hear(const BootMessage& message) {
                    if (wire_up_.awaits_cards()) wire_up_.connect({});
                  },
                  [&](const BootFailure& failure) { throw std::runtime_error(failure.text); },
-                 [&](const Greeting& /*greeting*/) {},
+                 [&](const auto& /*other*/) {},
              },
              message);
 }

@@ -10,11 +10,10 @@
 #include "libupmi/base/errors.hpp"
 #include "server/broker/address.hpp"
 #include "server/broker/boot/boot.hpp"
-#include "server/broker/boot/login.hpp"
+#include "server/broker/boot/host_logins.hpp"
 #include "server/broker/boot/login_environment.hpp"
-#include "server/broker/boot/root_boot.hpp"
-#include "server/broker/broker_process.hpp"
-#include "server/launch/root.hpp"
+#include "server/broker/fence.hpp"
+#include "server/broker/leader.hpp"
 #include "server/launch/setup.hpp"
 #include "server/launch/survey.hpp"
 #include "server/mpi/needs.hpp"
@@ -25,11 +24,8 @@ namespace upmi::broker {
 namespace {
 
 using namespace std::chrono_literals;
-
-// A host that has no rank could not be reached.
-struct SpareHostError : std::runtime_error {
-  using runtime_error::runtime_error;
-};
+using recovery::Dropout;
+using recovery::Lineup;
 
 // Broker 0 has no ranks, and no slots. `machines` are by broker, if they are known yet.
 Job plan_job(const Cluster& cluster, JobSpec spec, std::span<const Machine> machines) {
@@ -68,103 +64,11 @@ std::optional<SharedInput> share_input() {
   return SharedInput{getpid(), std::max<off_t>(lseek(STDIN_FILENO, 0, SEEK_CUR), 0)};
 }
 
-// Owns the loop, the logins and broker 0, for one try at reaching the hosts. RootBoot decides when
-// to log in and what to say, and this class does it.
-class RootBroker final : Logins {
- public:
-  RootBroker(const TreeOptions& options, Cluster cluster, Job job)
-      : cluster_(std::move(cluster)),
-        job_(std::move(job)),
-        logins_(under_slurm() ? 1 : cluster_.hosts.size()),
-        boot_(loop_, broker_.wire_up(), *this, boot_setup(options)) {}
+// Those that get no rank come last. They need a broker only if a rank may come to run there.
+bool has_spare_hosts(const Cluster& cluster, const Job& job) {
+  return job.placement.hosts().back() < std::ssize(cluster.hosts);
+}
 
-  // Throws only while the job has not begun, or if this process itself is in trouble.
-  int run(ReportFile& report) {
-    boot_.begin();
-    const int status = broker_.serve(report);
-    close_logins();
-    for (const auto& login : logins_) {
-      if (!login->dying_words().empty()) write_all(STDERR_FILENO, login->dying_words() + '\n');
-    }
-    return status;
-  }
-
- private:
-  bool under_slurm() const { return cluster_.launcher == Launcher::slurm; }
-
-  RootBoot::Setup boot_setup(const TreeOptions& options) const {
-    RootBoot::Setup setup{options,     {},          under_slurm(), job_.spec.rules.timeout,
-                          host_name(), network_id()};
-    for (const Host& host : cluster_.hosts) setup.hosts.push_back(host.name);
-    setup.first_spare = job_.placement.hosts().back();
-    return setup;
-  }
-
-  void open(std::size_t login) override {
-    logins_[login] = std::make_unique<Login>(
-        loop_, cloner_, login_command(cluster_, login),
-        [this, login](const BootMessage& message) { boot_.hear(login, message); });
-  }
-  void send(std::size_t login, const BootMessage& message) override {
-    logins_[login]->send(message);
-  }
-  bool is_prompting(std::size_t login) const override { return logins_[login]->is_prompting(); }
-  bool was_turned_away(std::size_t login) const override {
-    return logins_[login]->was_turned_away();
-  }
-  void fail(std::size_t login, std::string_view what, std::string_view host) override try {
-    logins_[login]->fail(what, host);
-  } catch (const std::runtime_error& error) {
-    // One srun serves all hosts, and seldom says which one is at fault.
-    const std::size_t culprit = under_slurm() ? cluster_.hosts.size() - 1 : login;
-    if (job_.placement.count_on(static_cast<int>(culprit) + 1) > 0) throw;
-    throw SpareHostError(error.what());
-  }
-
-  Plan plan(const std::vector<Machine>& machines) {
-    if (needs_unit_counts(job_.spec)) job_ = plan_job(cluster_, job_.spec, machines);
-    merge_hosts_by_machine(job_, cluster_, machines);
-    job_.host_labels = boot_.labels();
-    if (cluster_.is_own_slurm_node()) job_.shared_input = share_input();
-    launch::fit_to_hosts(job_, job_.host_labels, machines);
-    for (const auto& login : logins_) login->note_tree_is_up();
-    return {job_, own_login_environment(cluster_, job_.spec)};
-  }
-
-  void login_exited(int pid, const Exit& exit) {
-    for (std::size_t index = 0; index < logins_.size(); ++index) {
-      Login* login = logins_[index].get();
-      if (login != nullptr && login->running() && login->pid() == pid) {
-        return boot_.login_ended(index, login->exited(exit));
-      }
-    }
-  }
-
-  // The brokers are gone. A login to a host that was cut off would never notice.
-  void close_logins() {
-    for (const auto& login : logins_) login->hang_up();
-    io::Timer patience(loop_, [] {});
-    for (const int signal : {0, SIGTERM, SIGKILL}) {
-      for (const auto& login : logins_) login->signal(signal);
-      patience.start(under_slurm() ? 2s : 500ms);
-      loop_.run_until(
-          [&] { return !patience.running() || std::ranges::none_of(logins_, &Login::running); });
-    }
-  }
-
-  Cluster cluster_;
-  Job job_;
-  process::ProcessCloner cloner_;
-  io::Loop loop_;
-  std::vector<std::unique_ptr<Login>> logins_;  // Null until it is opened.
-  BrokerProcess broker_{loop_,
-                        {.plan = std::bind_front(&RootBroker::plan, this),
-                         .other_child_exited = std::bind_front(&RootBroker::login_exited, this),
-                         .suspended = [this](bool suspended) { boot_.set_suspended(suspended); }}};
-  RootBoot boot_;
-};
-
-// Those that get no rank come last. They need a broker only if a rank may be spawned there.
 void leave_out_spare_hosts(Cluster& cluster, Job& job) {
   cluster.hosts.resize(job.placement.hosts().back());
   job.slots.resize(cluster.hosts.size() + 1);
@@ -177,26 +81,191 @@ void end_logins() {
   process::kill_descendants();
 }
 
-int run_with_or_without_spares(const TreeOptions& options, Cluster cluster, Job job,
-                               ReportFile& report) {
-  try {
-    return RootBroker(options, cluster, job).run(report);
-  } catch (const SpareHostError& error) {
-    end_logins();
-    write_all(STDERR_FILENO, concat("upmi: ", error.what(),
-                                    "\nupmi: going on without the hosts that have no rank; nothing "
-                                    "can be spawned on them\n"));
+void tell_user(std::string_view text) { write_all(STDERR_FILENO, concat("upmi: ", text, '\n')); }
+
+// Owns the loop, the logins and broker 0. It links the hosts into a first tree, and into another
+// one whenever the lineup changes.
+class RootBroker {
+ public:
+  RootBroker(TreeOptions options, Cluster cluster, Job job, ReportFile& report)
+      : options_(std::move(options)),
+        cluster_(std::move(cluster)),
+        first_job_(std::move(job)),
+        leader_(loop_, report,
+                {.plan = std::bind_front(&RootBroker::plan, this),
+                 .user = {.child_exited = std::bind_front(&HostLogins::child_exited, &logins_),
+                          .suspended = std::bind_front(&HostLogins::set_suspended, &logins_)},
+                 .broker_lost = std::bind_front(&RootBroker::fence_off, this),
+                 .regroup = std::bind_front(&RootBroker::regroup, this)}),
+        logins_(loop_, cluster_, options_, [this](const std::string& host) { fence_.lift(host); }) {
   }
-  leave_out_spare_hosts(cluster, job);
-  return RootBroker(options, std::move(cluster), std::move(job)).run(report);
-}
+
+  // Throws only while the job has not begun, or if this process itself is in trouble.
+  int run() {
+    link_first_tree();
+    const int status = leader_.lead(Lineup::with_spares(cluster_.hosts, first_job_));
+    logins_.close();
+    for (const std::string& words : logins_.take_dying_words()) tell_user(words);
+    return status;
+  }
+
+ private:
+  // Throws like Leader::await_tree().
+  void link(const std::vector<Host>& hosts, Job job) try {
+    job_ = std::move(job);
+    RootBoot::Setup setup{
+        .options = options_, .own_host = host_name(), .own_network = network_id()};
+    setup.options.survey = launch::survey_for(job_.spec, job_.placement.host_of(0));
+    // From the first attempt on, the UserSide keeps the time.
+    if (!has_begun_) {
+      setup.timeout = job_.spec.rules.timeout;
+      setup.first_spare = job_.placement.hosts().back();
+    }
+    logins_.give_up_linking();
+    logins_.link(hosts, leader_.new_tree(), std::move(setup));
+    leader_.await_tree();
+    fence_ = {};
+  } catch (const std::exception&) {
+    logins_.give_up_linking();
+    throw;
+  }
+
+  Plan plan(const std::vector<Machine>& machines) {
+    if (!has_begun_ && needs_unit_counts(job_.spec)) {
+      first_job_ = job_ = plan_job(cluster_, job_.spec, machines);
+    }
+    Job job = job_;
+    merge_hosts_by_machine(job, cluster_, machines);
+    job.host_labels = {host_name()};
+    for (const Host& host : logins_.hosts()) job.host_labels.emplace_back(label_of(host.name));
+    if (cluster_.is_own_slurm_node() && !job.copies_input) job.shared_input = share_input();
+    launch::fit_to_hosts(job, job.host_labels, machines);
+    logins_.note_tree_is_up();
+    LoginEnvironment login = own_login_environment(cluster_, job.spec);
+    return {std::move(job), std::move(login)};
+  }
+
+  // --- Before the job has begun
+
+  void link_first_tree() {
+    while (!has_begun_) {
+      try {
+        link(cluster_.hosts, first_job_);
+        has_begun_ = true;
+      } catch (const LoginFailure& failure) {
+        if (!replace_unreachable_hosts(failure) && !go_on_without_spares(failure)) throw;
+      }
+    }
+  }
+
+  bool replace_unreachable_hosts(const LoginFailure& failure) {
+    // Until the hosts have been surveyed, it may not be known which of them are spares.
+    if (!options_.may_regroup || failure.brokers.empty() || needs_unit_counts(first_job_.spec)) {
+      return false;
+    }
+    Lineup lineup = Lineup::with_spares(cluster_.hosts, first_job_);
+    for (const int broker : failure.brokers) lineup.drop({broker, "cannot be reached"});
+    const auto [notes, shortage] = lineup.settle();
+    if (shortage) return false;
+    tell_user(failure.what());
+    for (const std::string& note : notes) tell_user(note);
+    cluster_.hosts = lineup.hosts();
+    first_job_ = lineup.renumber(std::move(first_job_));
+    return true;
+  }
+
+  bool go_on_without_spares(const LoginFailure& failure) {
+    const auto has_ranks = [&](int broker) { return first_job_.placement.count_on(broker) > 0; };
+    if (!has_spare_hosts(cluster_, first_job_) || std::ranges::any_of(failure.brokers, has_ranks)) {
+      return false;
+    }
+    tell_user(failure.what());
+    tell_user(
+        concat("going on without the hosts that have no rank; ",
+               options_.may_regroup ? "the job has no spare" : "nothing can be spawned on them"));
+    leave_out_spare_hosts(cluster_, first_job_);
+    // What has failed may be the step as a whole.
+    if (cluster_.launcher == Launcher::slurm) {
+      logins_.end_all();
+      end_logins();
+    }
+    return true;
+  }
+
+  // --- Between attempts
+
+  void fence_off(const LostBroker& lost) {
+    // The ranks of a health check write no checkpoint.
+    if (!leader_.may_restart_run()) return;
+    fence_.add(lost, options_, logins_.hosts(), job_.spec.rules, io::monotonic_now());
+  }
+
+  std::vector<Dropout> regroup(const Lineup& lineup) {
+    launch::UserSide& user = leader_.user();
+    for (const std::string& words : logins_.take_dying_words()) user.say(words);
+    logins_.call_roll();
+    leader_.close_tree();
+    await_fence();
+    // A link may fail because a host has just died, and the next round then finds that host.
+    for (int tries_left = 2; !user.stop_cause(); --tries_left) {
+      try {
+        link(lineup.hosts(), lineup.renumber(first_job_));
+        break;
+      } catch (const std::runtime_error& error) {
+        leader_.close_tree();
+        if (user.stop_cause()) break;
+        const auto* failure = dynamic_cast<const LoginFailure*>(&error);
+        const bool names_hosts = failure != nullptr && !failure->brokers.empty();
+        if (!names_hosts && tries_left == 0) throw;
+        user.say(error.what());
+        if (!names_hosts) continue;
+        std::vector<Dropout> dropouts;
+        dropouts.reserve(failure->brokers.size());
+        for (const int broker : failure->brokers) dropouts.push_back({broker, "cannot be reached"});
+        return dropouts;
+      }
+    }
+    return {};
+  }
+
+  void await_fence() {
+    launch::UserSide& user = leader_.user();
+    const auto time_left = [this] { return fence_.end() - io::monotonic_now(); };
+    io::Timer notice(loop_, [&] {
+      const std::vector<std::string> hosts = fence_.fenced_hosts(io::monotonic_now());
+      if (hosts.empty() || !job_.spec.rules.notice_after) return;
+      user.say(concat("waiting up to ",
+                      format_duration(std::chrono::ceil<std::chrono::seconds>(time_left())),
+                      ", until the old ranks on ", printable(label_of(hosts.front())),
+                      hosts.size() > 1 ? concat(" and ", hosts.size() - 1, " more") : "",
+                      " are certain to be dead (--host-timeout, --grace)"));
+    });
+    notice.start(1s);
+    io::Timer alarm(loop_, [] {});
+    user.wait_until([&] {
+      const Duration left = time_left();
+      if (left > Duration{}) alarm.start(left);
+      return left <= Duration{};
+    });
+  }
+
+  TreeOptions options_;
+  Cluster cluster_;  // With the hosts of the first tree.
+  Job first_job_;    // For those hosts.
+  Job job_;          // For the hosts of the current tree, before their machines are known.
+  bool has_begun_ = false;
+  Fence fence_;
+  io::Loop loop_;
+  Leader leader_;
+  HostLogins logins_;
+};
 
 }  // namespace
 
 int run_root(TreeOptions options, Cluster cluster, JobSpec spec) {
   Job job = plan_job(cluster, std::move(spec), {});
-  options.survey = launch::survey_for(job.spec, job.placement.host_of(0));
-  if (job.placement.hosts().back() < std::ssize(cluster.hosts) &&
+  options.may_regroup = job.spec.recovery.uses_spares();
+  if (has_spare_hosts(cluster, job) && !options.may_regroup &&
       (job.spec.pmi == PmiOffer::none || std::ranges::none_of(job.spec.programs, mpi::may_spawn))) {
     leave_out_spare_hosts(cluster, job);
   }
@@ -213,7 +282,7 @@ int run_root(TreeOptions options, Cluster cluster, JobSpec spec) {
       ports = srun_port_range(job.spec.rules.timeout);
     }
     process::reserve_descriptors(4 * std::ssize(cluster.hosts) + 64, "the logins");
-    return run_with_or_without_spares(options, std::move(cluster), job, report);
+    return RootBroker(std::move(options), std::move(cluster), job, report).run();
   } catch (const std::exception& error) {
     end_logins();
     return launch::deliver_failed_start(job, report, error);

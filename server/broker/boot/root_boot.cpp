@@ -1,7 +1,6 @@
 #include "server/broker/boot/root_boot.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "server/job/verdict.hpp"
@@ -26,13 +25,16 @@ RootBoot::RootBoot(io::Clock& clock, WireUp& wire_up, Logins& logins, Setup setu
                 setup_.own_host,
                 setup_.options},
       remotes_(setup_.hosts.size()),
-      uninvited_(remotes_.size()),
       at_a_time_(setup_.shared_login ? remotes_.size() : logins_at_a_time),
-      watch_(clock.make_alarm([this] { watch_logins(); })) {
-  std::iota(uninvited_.begin(), uninvited_.end(), 0);
-}
+      watch_(clock.make_alarm([this] { watch_logins(); })) {}
 
 void RootBoot::begin() {
+  for (std::size_t host = 0; host < remotes_.size(); ++host) {
+    remotes_[host].invited = logins_.is_open(login_of(host));
+    if (remotes_[host].invited) ++under_way_;
+    if (!remotes_[host].invited) uninvited_.push_back(host);
+  }
+  is_step_new_ = setup_.shared_login && !uninvited_.empty();
   log_in_to_more();
   watch_->start(watch_interval);
 }
@@ -103,7 +105,8 @@ void RootBoot::assign_positions() {
     if (!remotes_[host].greeted || std::exchange(remotes_[host].assigned, true)) continue;
     logins_.send(login_of(host), Assignment{setup_.shared_login ? setup_.hosts[host] : "",
                                             static_cast<int>(host) + 1, position_.tree.hosts,
-                                            label_of(host), position_.options, position_.reach});
+                                            std::string(label_of(setup_.hosts[host])),
+                                            position_.options, position_.reach});
   }
 }
 
@@ -165,7 +168,10 @@ void RootBoot::watch_logins() {
                greeted_, " of ", remotes_.size(), " brokers started, waiting for ", awaited));
   }
   // A Slurm step may have to wait its turn, and srun has said nothing wrong so far.
-  if (setup_.shared_login && greeted_ == 0) return;
+  if (is_step_new_ && greeted_ == 0) return;
+  for (std::size_t host = 0; host < remotes_.size(); ++host) {
+    if (is_awaited(host)) remotes_[host].waited += watch_interval;
+  }
   for (std::size_t host = 0; host < remotes_.size(); ++host) watch_login(host);
   log_in_to_more();
 }
@@ -180,15 +186,11 @@ void RootBoot::watch_login(std::size_t host) {
   if (!remote.greeted && logins_.is_prompting(login_of(host))) {
     logins_.fail(login_of(host), "the login asks a question; set up keys", "");
   }
-  remote.waited += watch_interval;
-  // The job can do without such a host, and should not wait long for it.
-  constexpr std::chrono::seconds patience_with_a_spare{3};
-  if (host >= setup_.first_spare && !remote.greeted &&
-      remote.waited >= patience_with_a_spare + 2 * slowest_needed_login()) {
+  if (remote.waited < time_to_answer(host)) return;
+  if (remote.waited < setup_.options.connect_timeout) {
     logins_.fail(login_of(host), concat("no answer within ", format_duration(remote.waited)),
                  setup_.hosts[host]);
   }
-  if (remote.waited < setup_.options.connect_timeout) return;
   logins_.fail(
       login_of(host),
       concat("no answer within ", format_duration(setup_.options.connect_timeout),
@@ -197,6 +199,24 @@ void RootBoot::watch_login(std::size_t host) {
                  ? "; its broker has started, so check that the login passes its input on at once"
                  : "; check that the login works, and passes its output on at once"),
       setup_.hosts[host]);
+}
+
+Duration RootBoot::time_to_answer(std::size_t host) const {
+  const Duration limit = setup_.options.connect_timeout;
+  if (host < setup_.first_spare || remotes_[host].greeted) return limit;
+  // The job can do without such a host, and should not wait long for it.
+  constexpr std::chrono::seconds patience_with_a_spare{3};
+  return std::min<Duration>(limit, patience_with_a_spare + 2 * slowest_needed_login());
+}
+
+std::vector<int> RootBoot::overdue_brokers() const {
+  std::vector<int> brokers;
+  for (std::size_t host = 0; host < remotes_.size(); ++host) {
+    if (is_awaited(host) && remotes_[host].waited >= time_to_answer(host)) {
+      brokers.push_back(static_cast<int>(host) + 1);
+    }
+  }
+  return brokers;
 }
 
 Duration RootBoot::slowest_needed_login() const {
@@ -220,16 +240,6 @@ std::string RootBoot::describe_others(std::size_t besides) const {
     if (host != besides && is_awaited(host)) ++others;
   }
   return others == 0 ? "" : concat(" and ", others, others == 1 ? " more host" : " more hosts");
-}
-
-std::vector<std::string> RootBoot::labels() const {
-  std::vector<std::string> labels = {setup_.own_host};
-  for (std::size_t host = 0; host < remotes_.size(); ++host) labels.push_back(label_of(host));
-  return labels;
-}
-
-std::string RootBoot::label_of(std::size_t host) const {
-  return setup_.hosts[host].substr(setup_.hosts[host].find('@') + 1);
 }
 
 }  // namespace upmi::broker

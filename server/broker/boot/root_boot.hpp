@@ -1,5 +1,5 @@
 // The root's side of the exchange in greeting.hpp: logs in to the hosts, and introduces the
-// brokers.
+// brokers. It serves one round.
 #pragma once
 
 #include <deque>
@@ -18,6 +18,8 @@ namespace upmi::broker {
 class Logins {
  public:
   virtual ~Logins() = default;
+  // Whether it is left from an earlier round, and has been sent the RollCall of this one.
+  virtual bool is_open(std::size_t login) const = 0;
   // A login that was turned away is opened again.
   virtual void open(std::size_t login) = 0;
   virtual void send(std::size_t login, const BootMessage& message) = 0;
@@ -52,8 +54,8 @@ class RootBoot {
   // Time in which the user keeps the launcher stopped counts against no deadline.
   void set_suspended(bool suspended) { suspended_ = suspended; }
 
-  // The hosts as the user calls them, by broker.
-  std::vector<std::string> labels() const;
+  // Those that have had all their time to answer.
+  std::vector<int> overdue_brokers() const;
 
  private:
   struct Remote {
@@ -73,11 +75,11 @@ class RootBoot {
   void assign_positions();
   bool links_early(int broker) const;
   void introduce_to_parent(int child);
-  std::string label_of(std::size_t host) const;
   void watch_logins();
   void watch_login(std::size_t host);
   Duration slowest_needed_login() const;
   bool is_awaited(std::size_t host) const;
+  Duration time_to_answer(std::size_t host) const;
   std::string describe_others(std::size_t besides) const;
 
   WireUp& wire_up_;
@@ -92,6 +94,7 @@ class RootBoot {
   std::map<int, Card> cards_;
   Duration elapsed_{};
   bool suspended_ = false;
+  bool is_step_new_ = false;  // The shared login has been opened in this round.
   std::unique_ptr<io::Alarm> watch_;
 };
 

@@ -7,7 +7,8 @@
 
 #include "libupmi/base/errors.hpp"
 #include "server/broker/boot/boot.hpp"
-#include "server/broker/broker_process.hpp"
+#include "server/broker/follower.hpp"
+#include "server/broker/leader.hpp"
 #include "server/job/codec.hpp"
 #include "server/launch/dry_run.hpp"
 #include "server/launch/front.hpp"
@@ -96,9 +97,11 @@ int run_under_launcher(TreeOptions options, JobSpec spec, bool dry_run, std::str
   bool finalized = false;
   ReportFile report("");
   std::optional<io::Loop> loop;
-  // It outlives the abort below. If its links closed first, its neighbours would report losing it,
-  // and the outer launcher might show their words in place of the real cause.
-  std::optional<BrokerProcess> broker;
+  // This broker is one of the two, which outlive the abort below. If its links closed first, its
+  // neighbours would report losing it, and the outer launcher might show their words in place of
+  // the real cause.
+  std::optional<Leader> leader;
+  std::optional<Follower> follower;
   try {
     if (pmi.rank() == 0 && !dry_run) report = ReportFile(spec.report_path, spec.rules.timeout);
     // If another broker aborts, the launcher kills this one without a word.
@@ -112,8 +115,11 @@ int run_under_launcher(TreeOptions options, JobSpec spec, bool dry_run, std::str
       finalized = true;
       pmi.finalize();
     };
+    io::Loop& own_loop = loop.emplace();
     WireUp& wire_up =
-        broker.emplace(loop.emplace(), BrokerProcess::Hooks{make_plan, leave_launcher}).wire_up();
+        pmi.rank() == 0
+            ? leader.emplace(own_loop, report, Leader::Hooks{make_plan, leave_launcher}).new_tree()
+            : follower.emplace(own_loop, Follower::Hooks{leave_launcher}).new_tree();
     const TreePosition position{
         {pmi.size(), options.fanout},
         pmi.rank(),
@@ -123,7 +129,9 @@ int run_under_launcher(TreeOptions options, JobSpec spec, bool dry_run, std::str
     const std::map<int, Card> cards = exchange_cards(pmi, position, wire_up.listen(position));
     blocking.reset();
     wire_up.connect(cards);
-    return broker->serve(report);
+    if (follower) return follower->follow();
+    leader.value().await_tree();
+    return leader.value().lead();
   } catch (const std::exception& error) {
     const int status = status_of(error);
     report.write_stand_in({}, {CauseKind::not_started, status, explain(error), host_name()});

@@ -156,9 +156,9 @@ void Launch::send(std::size_t login, const broker::BootMessage& message) {
     if (auto* other = std::get_if<broker::Introduction>(&copy)) {
       damage(other->card, other->broker, each.number);
     }
-    each.inward.carry(timeline_, [&each, line = format_boot_line(copy)] {
+    each.inward.carry(timeline_, [&each, line = broker::format_boot_line({0, copy})] {
       if (each.station.silent) return;
-      each.turn([&] { each.remote.value().hear(broker::parse_boot_line(line).value()); });
+      each.turn([&] { each.remote.value().hear(broker::parse_boot_line(line).value().message); });
     });
   }
 }
@@ -166,9 +166,10 @@ void Launch::send(std::size_t login, const broker::BootMessage& message) {
 void Launch::tell_root(BrokerProcess& from, broker::BootMessage message) {
   if (from.station.silent) return;
   if (auto* own = std::get_if<broker::Introduction>(&message)) damage(own->card, own->broker, 0);
-  from.outward.carry(timeline_, [this, &from, line = format_boot_line(message)] {
-    brokers_.front().turn(
-        [&] { root_.value().hear(login_of(from.number), broker::parse_boot_line(line).value()); });
+  from.outward.carry(timeline_, [this, &from, line = broker::format_boot_line({0, message})] {
+    brokers_.front().turn([&] {
+      root_.value().hear(login_of(from.number), broker::parse_boot_line(line).value().message);
+    });
   });
 }
 

@@ -39,6 +39,7 @@ class Launch final : broker::Logins {
     Lane outward;
   };
 
+  bool is_open(std::size_t /*login*/) const override { return false; }
   void open(std::size_t login) override;
   void send(std::size_t login, const broker::BootMessage& message) override;
   bool is_prompting(std::size_t /*login*/) const override { return false; }

@@ -1,0 +1,86 @@
+// The root's logins. They last as long as the launch, and can link the hosts into a tree again and
+// again.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "server/broker/boot/login.hpp"
+#include "server/broker/boot/root_boot.hpp"
+
+namespace upmi::broker {
+
+// A tree could not be linked.
+struct LoginFailure : std::runtime_error {
+  LoginFailure(const std::string& text, std::vector<int> at_fault)
+      : runtime_error(text), brokers(std::move(at_fault)) {}
+
+  std::vector<int> brokers;  // Those that are known to be at fault.
+};
+
+// Owns one Login for each host, or one srun for all, and the RootBoot of the current round.
+// RootBoot decides when to log in and what to say, and this class does it. Used on the loop's
+// thread.
+class HostLogins final : Logins {
+ public:
+  // `on_idle` gets the name of a host whose broker has said that it has no rank left.
+  HostLogins(io::Loop& loop, Cluster cluster, TreeOptions options,
+             std::function<void(const std::string&)> on_idle);
+
+  // Begins a round in which no tree is linked. Each broker leaves its tree, and then greets.
+  void call_roll();
+  // Begins a round that links `hosts`, and logs in to those that have no login any more. `wire_up`
+  // must last until the next round. Failures come out of the loop, also as a LoginFailure.
+  void link(std::vector<Host> hosts, WireUp& wire_up, RootBoot::Setup setup);
+  // Call when that tree is up. Ends the logins of all other hosts.
+  void note_tree_is_up();
+  // Call when that tree has failed, before its wire-up is destroyed.
+  void give_up_linking() { boot_.reset(); }
+  // After a failure of srun, so that the next round has a new one.
+  void end_all();
+
+  const std::vector<Host>& hosts() const { return cluster_.hosts; }
+  void child_exited(int pid, const Exit& exit);
+  void set_suspended(bool suspended);
+
+  // What brokers have said about failures of their own, since the last call. A line each.
+  std::vector<std::string> take_dying_words();
+  // Runs the loop until all logins have ended.
+  void close();
+
+ private:
+  bool is_open(std::size_t login) const override;
+  void open(std::size_t login) override;
+  void send(std::size_t login, const BootMessage& message) override;
+  bool is_prompting(std::size_t login) const override { return at(login).is_prompting(); }
+  bool was_turned_away(std::size_t login) const override { return at(login).was_turned_away(); }
+  void fail(std::size_t login, std::string_view what, std::string_view host) override;
+
+  bool is_shared() const { return cluster_.launcher == Launcher::slurm; }
+  std::string key_of(std::size_t login) const;
+  Login& at(std::size_t login) const { return *logins_.at(key_of(login)); }
+  std::optional<std::size_t> login_called(const std::string& key) const;
+  void hear(const std::string& key, const BootLine& line);
+  void send_roll_call();
+  std::vector<int> brokers_at_fault(std::size_t login, std::string_view what,
+                                    std::string_view host) const;
+
+  io::Loop& loop_;
+  Cluster cluster_;                                  // With the hosts of the latest tree.
+  std::map<std::string, std::size_t> host_numbers_;  // By name: its index among those.
+  TreeOptions options_;
+  std::function<void(const std::string&)> on_idle_;
+  process::ProcessCloner cloner_;
+  std::map<std::string, std::unique_ptr<Login>> logins_;  // By host name. srun's is empty.
+  int round_ = -1;
+  std::optional<RootBoot> boot_;
+  bool is_suspended_ = false;
+  io::Timer keep_alive_;
+};
+
+}  // namespace upmi::broker

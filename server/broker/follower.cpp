@@ -1,0 +1,108 @@
+#include "server/broker/follower.hpp"
+
+#include <utility>
+
+#include "server/broker/fence.hpp"
+#include "server/launch/front.hpp"
+#include "server/process/children.hpp"
+
+namespace upmi::broker {
+
+Follower::Follower(io::Loop& loop, Hooks hooks)
+    : loop_(loop),
+      hooks_(std::move(hooks)),
+      next_renewal_(loop, [this] { renew_lease(); }),
+      signals_(loop, {.signalled = std::bind_front(&Follower::signalled, this),
+                      .child_exited = [this] { child_exited(); },
+                      .front_lost = [this] { front_lost(); },
+                      .manages_job = launch::signals_whole_job}) {}
+
+WireUp& Follower::new_tree() {
+  is_tree_abandoned_ = false;
+  TreeMember::Hooks hooks{.make_run = std::bind_front(&Follower::make_run, this),
+                          .tree_up = hooks_.tree_up};
+  return tree_.emplace(loop_, std::move(hooks)).wire_up();
+}
+
+// A broker that left before its dismissal could lose a run's last messages, which ZeroMQ may still
+// hold. So a signal between runs ends nothing here.
+int Follower::follow() {
+  loop_.run_until([this] { return tree_is_up(); });
+  int status = 0;
+  while (true) {
+    loop_.run_until([this] { return run_ || broker().may_exit() || is_tree_abandoned_; });
+    if (!run_) break;
+    status = finish_run();
+  }
+  tree_.reset();
+  return status;
+}
+
+void Follower::abandon_tree() {
+  is_tree_abandoned_ = true;
+  if (!tree_is_up()) return;
+  // Each broker hears this from the root itself, so none has to wait for those below it.
+  for (const int peer : broker().position().neighbours()) {
+    broker().drop(peer, "the launcher has given up on it");
+  }
+}
+
+LinkUser* Follower::make_run(std::string_view bytes) {
+  std::optional<Plan> plan = decode_plan(bytes, broker().position().tree.hosts);
+  if (!plan) return nullptr;
+  supervisor::Workplace workplace = hooks_.prepare(*plan);
+  BranchRun& run = run_.emplace(loop_, broker(), std::move(plan->job), std::move(workplace));
+  renew_lease();
+  if (is_suspended_) run.supervisor().signalled(SIGTSTP, SignalRoute::front);
+  if (pending_signal_) run.supervisor().signalled(*pending_signal_, SignalRoute::front);
+  if (has_lost_front_) run.front_lost();
+  return &run;
+}
+
+int Follower::finish_run() {
+  BranchRun& run = run_.value();
+  loop_.run_until([&] { return run.is_over(); });
+  const bool may_restart = run.job().spec.recovery.max_restarts > 0;
+  const int status = run.finish(may_restart ? tree_.value().renew_port() : std::nullopt);
+  next_renewal_.stop();
+  if (may_restart && hooks_.watchdog != nullptr) hooks_.watchdog->disarm();
+  broker().end_run();
+  run_.reset();
+  return status;
+}
+
+// The lease counts from the parent's last sign of life, and runs out if this loop stops.
+void Follower::renew_lease() {
+  const JobSpec& spec = run_.value().job().spec;
+  if (hooks_.watchdog == nullptr || spec.recovery.max_restarts == 0) return;
+  const Links& links = broker().links();
+  const std::optional<Duration> silence = links.silence_of(links.position().parent());
+  if (!silence) return;
+  const Duration time_to_notice = links.position().options.host_timeout - *silence;
+  hooks_.watchdog->renew(time_to_notice + time_to_kill(spec.rules));
+  next_renewal_.start(links.heartbeat());
+}
+
+void Follower::signalled(int signal, SignalRoute route) {
+  if (is_job_control(signal)) is_suspended_ = signal == SIGTSTP;
+  if (is_terminating(signal) && !run_ && awaits_first_run()) {
+    throw StartError(signal_status_base + signal,
+                     concat("received ", describe_signal(signal), " before the job began"));
+  }
+  // A run that is almost over may no longer pass the signal on.
+  if (is_terminating(signal)) pending_signal_ = signal;
+  if (run_) run_->supervisor().signalled(signal, route);
+}
+
+void Follower::child_exited() {
+  if (run_) return run_->supervisor().reap();
+  process::reap_children([](int, const Exit&) {});
+}
+
+void Follower::front_lost() {
+  has_lost_front_ = true;
+  if (run_) return run_->front_lost();
+  if (awaits_first_run()) throw std::runtime_error("killed before the job began");
+}
+
+}  // namespace upmi::broker
