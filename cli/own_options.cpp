@@ -64,7 +64,8 @@ constexpr int most_restarts = 1'000'000'000;
 
 void add_statuses(std::vector<int>& statuses, const Given& given) {
   constexpr int highest_status = 255;
-  for (const std::string_view item : split(given.value, ',')) {
+  const std::string list = given.text();
+  for (const std::string_view item : split(list, ',')) {
     const std::size_t dash = item.find('-');
     const int low = parse_number<int>(trim(item.substr(0, dash))).value_or(0);
     const int high = parse_number<int>(trim(item.substr(dash + 1))).value_or(0);

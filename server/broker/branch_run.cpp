@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <stdexcept>
 #include <utility>
 
 namespace upmi::broker {
@@ -36,9 +37,20 @@ void BranchRun::lose(int peer, const Loss& loss) {
 
 // The supervisor still sees the run to its end, so its Done shows that the ranks are dead.
 void BranchRun::front_lost() {
+  exit_if_spare("was killed");
   send_up(ForNextRun{LostBroker{own_.self}});
   supervisor_.report(engine::Fact::host_lost, host_lost(own_.self, own_.host, "it was killed"));
   supervisor_.tell([](Engine& engine) { engine.ending().front_killed(); });
+}
+
+void BranchRun::shutting_down() {
+  exit_if_spare("is shutting down with its host");
+  send_up(ForNextRun{Shutdown{own_.self}});
+}
+
+void BranchRun::exit_if_spare(std::string_view why) const {
+  if (supervisor_.roster().processes.empty())
+    throw std::runtime_error(concat(own_.name(), ' ', why));
 }
 
 bool BranchRun::is_over() const {

@@ -24,7 +24,10 @@ class BranchRun final : public LinkUser {
 
   const Job& job() const { return job_; }
   supervisor::Supervisor& supervisor() { return supervisor_; }
+  // Both throw std::runtime_error on a host that has had no rank. Its broker can simply exit, and
+  // the job then goes on without it.
   void front_lost();
+  void shutting_down();
 
   // Whether the run is over on this host, and on all that are below it and not lost.
   bool is_over() const;
@@ -33,6 +36,7 @@ class BranchRun final : public LinkUser {
 
  private:
   void send_up(const Upward& message) { broker_.send(own_.parent(), encode_upward(message)); }
+  void exit_if_spare(std::string_view why) const;
   void uplink_has_room();
   void hear_parent(std::string_view bytes);
   void lose_parent(const Loss& loss);

@@ -15,7 +15,8 @@ Follower::Follower(io::Loop& loop, Hooks hooks)
       signals_(loop, {.signalled = std::bind_front(&Follower::signalled, this),
                       .child_exited = [this] { child_exited(); },
                       .front_lost = [this] { front_lost(); },
-                      .manages_job = launch::signals_whole_job}) {}
+                      .manages_job = launch::signals_whole_job,
+                      .shutting_down = [this] { shutting_down(); }}) {}
 
 WireUp& Follower::new_tree() {
   is_tree_abandoned_ = false;
@@ -48,6 +49,9 @@ void Follower::abandon_tree() {
 }
 
 LinkUser* Follower::make_run(std::string_view bytes) {
+  // The root learns of it by losing this broker, which has no rank yet.
+  if (is_going_down_)
+    throw std::runtime_error(concat(broker().position().name(), " was told to end"));
   std::optional<Plan> plan = decode_plan(bytes, broker().position().tree.hosts);
   if (!plan) return nullptr;
   supervisor::Workplace workplace = hooks_.prepare(*plan);
@@ -55,7 +59,6 @@ LinkUser* Follower::make_run(std::string_view bytes) {
   renew_lease();
   if (is_suspended_) run.supervisor().signalled(SIGTSTP, SignalRoute::front);
   if (pending_signal_) run.supervisor().signalled(*pending_signal_, SignalRoute::front);
-  if (has_lost_front_) run.front_lost();
   return &run;
 }
 
@@ -100,9 +103,16 @@ void Follower::child_exited() {
 }
 
 void Follower::front_lost() {
-  has_lost_front_ = true;
+  is_going_down_ = true;
   if (run_) return run_->front_lost();
   if (awaits_first_run()) throw std::runtime_error("killed before the job began");
+}
+
+// Only a root that can replace this host needs to tell the shutdown from any other signal.
+void Follower::shutting_down() {
+  if (!tree_is_up() || !broker().position().options.may_regroup) return;
+  is_going_down_ = true;
+  if (run_) run_->shutting_down();
 }
 
 }  // namespace upmi::broker

@@ -40,7 +40,7 @@ class Follower {
   void abandon_tree();
 
   // Whether this process has been told to end, and so must not join another tree.
-  bool must_exit() const { return has_lost_front_ || pending_signal_; }
+  bool must_exit() const { return is_going_down_ || pending_signal_; }
 
  private:
   Broker& broker() { return tree_.value().broker(); }
@@ -51,6 +51,7 @@ class Follower {
   void signalled(int signal, SignalRoute route);
   void child_exited();
   void front_lost();
+  void shutting_down();
 
   io::Loop& loop_;
   Hooks hooks_;
@@ -59,9 +60,9 @@ class Follower {
   io::Timer next_renewal_;
   io::Signals signals_;
   bool is_tree_abandoned_ = false;
+  bool is_going_down_ = false;  // Its front is lost, or its host is shutting down.
   // What has happened between runs, and the next run has to hear.
   bool is_suspended_ = false;
-  bool has_lost_front_ = false;
   std::optional<int> pending_signal_;
 };
 

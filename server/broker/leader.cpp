@@ -37,7 +37,14 @@ int Leader::lead(std::optional<recovery::Lineup> lineup) {
 Verdict Leader::run(Job job) {
   run_plan_ = {std::move(job), plan_.value().login};
   broker().begin_run(encode_plan(run_plan_));
-  return run_.value().root().await_verdict();
+  Verdict verdict = run_.value().root().await_verdict();
+  // The ranks have been passed the signal, and so have had their time to save their work.
+  if (shutting_down_ && verdict.was_interrupted && !user_.stop_cause()) {
+    const std::string& host = run_plan_.job.host_labels.at(*shutting_down_);
+    verdict.cause = host_lost(*shutting_down_, host, "its host is shutting down");
+    verdict.was_interrupted = false;
+  }
+  return verdict;
 }
 
 LinkUser* Leader::make_run() {
@@ -47,9 +54,17 @@ LinkUser* Leader::make_run() {
 }
 
 void Leader::note_for_next_run(const ForNextRun& note) {
+  const auto is_branch = [&](int number) {
+    return number > 0 && number < broker().position().tree.hosts;
+  };
   const Overloaded by_kind{
+      [&](const Shutdown& shutdown) {
+        if (!is_branch(shutdown.broker)) return;
+        lost_.push_back(shutdown.broker);
+        shutting_down_ = shutdown.broker;
+      },
       [&](const LostBroker& lost) {
-        if (lost.broker <= 0 || lost.broker >= broker().position().tree.hosts) return;
+        if (!is_branch(lost.broker)) return;
         lost_.push_back(lost.broker);
         hooks_.broker_lost(lost);
       },
@@ -62,6 +77,7 @@ std::vector<int> Leader::end_run() {
   run_.value().root().await_end();
   broker().end_run();
   run_.reset();
+  shutting_down_.reset();
   if (may_restart_run()) {
     if (const auto port = tree_.value().renew_port()) note_for_next_run(FreshPort{*port});
   }

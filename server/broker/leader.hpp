@@ -63,7 +63,9 @@ class Leader final : recovery::Site {
   std::optional<Plan> plan_;  // For the current tree.
   Plan run_plan_;             // Made from that one, for the current run.
   std::optional<RootRun> run_;
-  std::vector<int> lost_;  // In the current run.
+  // In the current run.
+  std::vector<int> lost_;
+  std::optional<int> shutting_down_;
 };
 
 }  // namespace upmi::broker

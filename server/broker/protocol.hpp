@@ -53,13 +53,18 @@ struct LostBroker {
   std::optional<Duration> time_to_notice;
 };
 
+// From a broker whose host is shutting down. The signal that it passes on is not the user's.
+struct Shutdown {
+  int broker = 0;
+};
+
 // From the broker that keeps the port for the job's rendezvous.
 struct FreshPort {
   int number = 0;
 };
 
 // Up, to the root.
-using ForNextRun = std::variant<LostBroker, FreshPort>;
+using ForNextRun = std::variant<LostBroker, Shutdown, FreshPort>;
 
 // Up, last of all: the run is over on this host and below it. Says why, if some output was lost.
 struct Done {

@@ -86,6 +86,7 @@ void Signals::read() {
                           static_cast<SignalRoute>(info.ssi_int >> route_shift));
     } else if (signal != envelope_signal() && info.ssi_code <= SI_USER) {
       // What the kernel itself sends, such as SIGXCPU, is about this process and not the job.
+      if (signal == SIGTERM && info.ssi_pid == 1) handlers_.shutting_down();
       const bool is_for_all = handlers_.manages_job(static_cast<int>(info.ssi_pid));
       handlers_.signalled(signal,
                           is_for_all ? SignalRoute::every_process : SignalRoute::supervisor);

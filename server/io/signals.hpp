@@ -28,6 +28,8 @@ class Signals {
     std::function<void()> front_lost;
     // Whether this sender of a signal is one that signals all processes of a job.
     std::function<bool(int pid)> manages_job;
+    // Comes before `signalled` for a SIGTERM from process 1, which is how a host's shutdown begins.
+    std::function<void()> shutting_down = [] {};
   };
 
   Signals(Loop& loop, Handlers handlers);

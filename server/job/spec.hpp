@@ -150,6 +150,7 @@ struct SharedInput {
 struct Rendezvous {
   std::string address;
   int port = 0;
+  std::string run_id;  // The same in all attempts, since scripts name their checkpoints after it.
 };
 
 // Everything that the root decides for one attempt, and that then holds on all hosts.

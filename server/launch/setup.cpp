@@ -103,7 +103,10 @@ void fit_to_hosts(Job& job, const std::vector<std::string>& labels,
       job.host_names.push_back(job.slots.at(host) > 0 ? machines[host].name : "");
     }
   }
-  if (job.spec.torch) job.rendezvous = mpi::choose_rendezvous(job.placement, machines);
+  if (job.spec.torch) {
+    job.rendezvous = mpi::choose_rendezvous(job.placement, machines);
+    job.rendezvous.run_id = job.name;
+  }
   job.slurm_variables =
       slurm_job_variables(job.placement, all_differ ? labels : std::span<const std::string>());
 }

@@ -45,7 +45,8 @@ process::Environment torch_variables(const Job& job, int host, const RankPlace& 
           concat("GROUP_RANK=", group), concat("GROUP_WORLD_SIZE=", hosts.size()),
           "ROLE_NAME=default", concat("ROLE_RANK=", place.rank),
           concat("ROLE_WORLD_SIZE=", place.size), concat("MASTER_ADDR=", job.rendezvous.address),
-          concat("MASTER_PORT=", job.rendezvous.port), concat("TORCHELASTIC_RUN_ID=", job.name),
+          concat("MASTER_PORT=", job.rendezvous.port),
+          concat("TORCHELASTIC_RUN_ID=", job.rendezvous.run_id),
           concat("TORCHELASTIC_RESTART_COUNT=", job.restart_count),
           concat("TORCHELASTIC_MAX_RESTARTS=", job.spec.recovery.max_restarts),
           // upmi serves no store, so rank 0 has to open one.
