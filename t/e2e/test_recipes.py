@@ -18,6 +18,7 @@ RECIPES = {
     for title, text in re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S)
 }
 REQUEUE = "A job that outlives its time limit"
+RESTART = "A job that restarts after a failure"
 FILES = {
     "app.c": """
 #include <mpi.h>
@@ -68,7 +69,8 @@ def env(tmp_path, upmi, build_dir, compile_mpi):
 
 
 def test_every_recipe_has_a_test():
-    assert set(RECIPES) == {*ON_THIS_HOST, "A batch script", REQUEUE, "PyTorch"}
+    elsewhere = "A batch script", REQUEUE, RESTART, "Spare hosts", "PyTorch"
+    assert set(RECIPES) == {*ON_THIS_HOST, *elsewhere}
 
 
 @pytest.mark.parametrize("title", ON_THIS_HOST)
@@ -127,6 +129,27 @@ def test_the_job_that_outlives_its_time_limit(cluster, env, compile_mpi, tmp_pat
             assert len(steps) > 1 and steps == list(range(len(steps)))
         shown = slurm.control("scontrol", "show", "job", job)
         assert "JobState=COMPLETED" in shown and "Restarts=1" in shown
+
+
+def fail_if(condition, folder, script):
+    """Puts a wrapper in the place of ./app, in which rank 0 fails if `condition` holds."""
+    (folder / "app").rename(folder / "solver")
+    script("app", f'[ "$UPMI_RANK" = 0 ] && {condition} && exit 1; exec ./solver')
+
+
+def test_the_job_that_restarts(run, env, script, tmp_path):
+    fail_if('[ "$UPMI_RESTART_COUNT" = 0 ]', tmp_path, script)
+    result = run("bash", "-ec", RECIPES[RESTART], env=env, timeout=240)
+    assert result.status == 0 and "restarting (1 of 5)" in result.stderr
+    assert (tmp_path / "logs/3.out").read_text() == "sum 4\n"
+
+
+def test_spare_hosts(slurm, env, script, tmp_path):
+    fail_if('[ "$(hostname)" = node0 ]', tmp_path, script)
+    (tmp_path / "job").write_text(RECIPES["Spare hosts"])
+    assert slurm.run("sbatch", "--wait", "--output=log", "job", env=env, timeout=120).status == 0
+    log = (tmp_path / "log").read_text()
+    assert "node2 replaces node0, which has failed twice" in log and log.count("sum 4") == 4
 
 
 def test_pytorch(hosts, env):

@@ -171,7 +171,8 @@ class TestLoss:
         """Each host has a process 1, which sends SIGTERM to all others when it is told to."""
         need("root", "namespaces")
         wait = 'while [ ! -e "halt.$HOST_NAME" ] && kill -0 $! 2>/dev/null; do sleep 0.05; done'
-        init = script("init", f'exec 3<&0; sh -c "exec $1" <&3 & {wait}; kill -TERM $(cd /proc; echo [1-9]*); wait')
+        halt = "kill -TERM $(cd /proc; echo [1-9]*); wait"
+        init = script("init", f'exec 3<&0; sh -c "exec $1" <&3 & {wait}; {halt}')
         login = script("login", f'HOST_NAME=$1 exec unshare --pid --fork --mount-proc {init} "$2"')
         rank = "trap 'echo saved; exit' TERM; echo $HOST_NAME; "
         rank += "while [ $UPMI_RESTART_COUNT = 0 ]; do sleep 0.05; done"
