@@ -8,6 +8,7 @@
 #include "server/broker/root_run.hpp"
 #include "server/broker/tree_member.hpp"
 #include "server/launch/user_side.hpp"
+#include "server/recovery/attempts.hpp"
 
 namespace upmi::broker {
 

@@ -45,6 +45,7 @@ broker_lib = static_library(
     'boot/login_environment.cpp',
     'boot/remote.cpp',
     'boot/root.cpp',
+    'boot/root_plan.cpp',
     'boot/under_launcher.cpp',
     'branch_run.cpp',
     'door.cpp',

@@ -7,6 +7,7 @@
 
 #include "server/broker/address.hpp"
 #include "server/launch/survey.hpp"
+#include "server/process/descriptor_limit.hpp"
 #include "server/supervisor/capacity.hpp"
 
 namespace upmi::broker {
@@ -20,11 +21,17 @@ Machine identified(Machine machine) {
   return machine;
 }
 
+// ZeroMQ aborts, or waits for ever, if it runs out of descriptors.
+std::unique_ptr<Transport> open_transport(io::Loop& loop) {
+  process::reserve_descriptors(32, "a broker's links");
+  return make_zmq_transport(loop);
+}
+
 }  // namespace
 
 TreeMember::TreeMember(io::Loop& loop, Hooks hooks)
     : hooks_(std::move(hooks)),
-      transport_(make_zmq_transport(loop)),
+      transport_(open_transport(loop)),
       wire_up_(loop, *transport_, identified(supervisor::this_machine()),
                {.all_reported = hooks_.all_reported,
                 .tree_up = [this] { come_up(); },

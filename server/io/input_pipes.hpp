@@ -13,7 +13,7 @@
 namespace upmi::io {
 
 // The fastest reader sets the pace, so a rank that never reads holds up no other. What a slower
-// rank has yet to read stays in memory, once for the whole host.
+// rank has yet to read stays in memory, once for the whole host. Used on the loop's thread.
 class InputPipes {
  public:
   // `on_taken` gets the number of pieces that one of the pipes has taken so far.

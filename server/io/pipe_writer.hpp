@@ -12,6 +12,7 @@
 
 namespace upmi::io {
 
+// Owns the pipe, and the pieces that it has yet to take. Used on the loop's thread.
 class PipeWriter {
  public:
   using Piece = std::shared_ptr<const std::string>;

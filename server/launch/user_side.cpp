@@ -57,6 +57,7 @@ int UserSide::run_attempts(recovery::Site& site, recovery::Lineup lineup) {
 void UserSide::attach(Listener& run) {
   run_ = &run;
   has_had_run_ = true;
+  console().disown_open_lines();
 }
 
 void UserSide::detach() {

@@ -117,6 +117,10 @@ void Console::say(std::string_view text) {
   write(Stream::err, Author::upmi(), concat("upmi: ", text, '\n'));
 }
 
+void Console::disown_open_lines() {
+  for (const auto& destination : destinations_) destination->line.disown();
+}
+
 bool Console::flushed(Stream stream) const {
   return destinations_[index_of(stream)]->writer.flushed() && for_ranks(stream).writer.flushed();
 }

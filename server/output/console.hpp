@@ -29,6 +29,9 @@ class Console : public Sink {
   bool full(Stream stream) const override;
   void say(std::string_view text) override;
 
+  // Call between runs, whose authors have the same numbers.
+  void disown_open_lines();
+
   // Whether the files of `options` are still being opened.
   bool is_opening() const { return is_opening_; }
   bool flushed(Stream stream) const;

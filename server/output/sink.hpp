@@ -47,6 +47,9 @@ class OpenLine {
     return separate ? "\n" : "";
   }
 
+  // Nobody may continue the unfinished line, not even an author of the same number.
+  void disown() { author_.turn = UINT64_MAX; }
+
  private:
   bool on_terminal_;
   Author author_;

@@ -243,6 +243,11 @@ def test_no_attempt_overwrites_the_output_of_another(anywhere, tmp_path, option,
         assert file.read_text() == "first attempt\nsecond\n"
 
 
+def test_an_attempt_does_not_continue_the_last_line_of_another(anywhere):
+    result = anywhere.run(*RESTARTS, "-n", 1, *first_then("printf unfinished; exit 3", "echo new"))
+    assert result.stdout == "unfinished\nnew\n"
+
+
 class TestStandardInput:
     TEXT = "".join(f"{number}\n" for number in range(200_000))
 

@@ -140,11 +140,12 @@ class TestAFailedLogin:
         result = over_ssh.run(f"--remote-upmi={remote}", "--hosts=node1", *self.OPTIONS, "true")
         assert_names(result, "node1", "unknown option")
 
-    def test_a_broker_that_runs_out_of_descriptors(self, over_ssh, upmi, script):
-        remote = script("upmi", f'ulimit -n 16; exec {upmi} "$@"')
+    @pytest.mark.parametrize("limit", [10, 17, 22])
+    def test_a_broker_that_runs_out_of_descriptors(self, over_ssh, upmi, script, limit):
+        remote = script("upmi", f'ulimit -n {limit}; exec {upmi} "$@"')
         result = over_ssh.run(f"--remote-upmi={remote}", "--hosts=node1", *self.OPTIONS, "true")
         assert result.status == 1
-        assert "node1" in cause(result) and "Too many open files" in cause(result)
+        assert "node1" in cause(result) and "file descriptors" in cause(result)
 
     def test_a_missing_ssh(self, over_ssh):
         result = over_ssh.run("--ssh=/absent/ssh", "--hosts=node1", *self.OPTIONS, "true")

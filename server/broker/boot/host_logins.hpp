@@ -44,7 +44,7 @@ class HostLogins final : Logins {
   // After a failure of srun, so that the next round has a new one.
   void end_all();
 
-  const std::vector<Host>& hosts() const { return cluster_.hosts; }
+  const Cluster& cluster() const { return cluster_; }
   void child_exited(int pid, const Exit& exit);
   void set_suspended(bool suspended);
 

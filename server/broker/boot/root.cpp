@@ -1,17 +1,15 @@
 // `upmi start --hosts`: the launcher becomes broker 0, and starts the others through ssh or srun.
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
-#include <unordered_map>
 
 #include "libupmi/base/errors.hpp"
 #include "server/broker/address.hpp"
 #include "server/broker/boot/boot.hpp"
 #include "server/broker/boot/host_logins.hpp"
-#include "server/broker/boot/login_environment.hpp"
+#include "server/broker/boot/root_plan.hpp"
 #include "server/broker/fence.hpp"
 #include "server/broker/leader.hpp"
 #include "server/launch/setup.hpp"
@@ -19,6 +17,7 @@
 #include "server/mpi/needs.hpp"
 #include "server/process/children.hpp"
 #include "server/process/descriptor_limit.hpp"
+#include "server/recovery/lineup.hpp"
 
 namespace upmi::broker {
 namespace {
@@ -26,53 +25,6 @@ namespace {
 using namespace std::chrono_literals;
 using recovery::Dropout;
 using recovery::Lineup;
-
-// Broker 0 has no ranks, and no slots. `machines` are by broker, if they are known yet.
-Job plan_job(const Cluster& cluster, JobSpec spec, std::span<const Machine> machines) {
-  std::vector<Room> rooms;
-  for (std::size_t i = 0; i < cluster.hosts.size(); ++i) {
-    rooms.push_back(
-        {cluster.hosts[i].slots, machines.empty() ? UnitCounts{} : machines[i + 1].units});
-  }
-  Placed placed = machines.empty() && needs_unit_counts(spec) ? place_thinly(spec, rooms.size(), 1)
-                                                              : place_ranks(spec, rooms, 1);
-  return launch::make_job(std::move(spec), std::move(placed));
-}
-
-// Two names may have led to one machine. The first one's broker then runs the ranks of both.
-void merge_hosts_by_machine(Job& job, const Cluster& cluster, std::span<const Machine> machines) {
-  if (cluster.launcher != Launcher::ssh) return;
-  std::unordered_map<std::string_view, int> first_on_machine;
-  std::vector<int> new_hosts{0};
-  for (int host = 1; host < std::ssize(machines); ++host) {
-    const std::string& identity = machines[host].identity;
-    // A stand-in for ssh that stays on this machine simulates a host.
-    const bool is_simulated = identity == machines[0].identity && !is_ssh(cluster.ssh_command);
-    const int first = is_simulated ? host : first_on_machine.emplace(identity, host).first->second;
-    new_hosts.push_back(first);
-    if (first != host) job.slots[first] += std::exchange(job.slots[host], 0);
-  }
-  job.placement.move_ranks(new_hosts);
-}
-
-std::optional<SharedInput> share_input() {
-  struct stat input {};
-  const bool can_be_reopened = fstat(STDIN_FILENO, &input) == 0 &&
-                               (S_ISREG(input.st_mode) || S_ISFIFO(input.st_mode)) &&
-                               access("/proc/self/fd/0", R_OK) == 0;
-  if (!can_be_reopened) return std::nullopt;
-  return SharedInput{getpid(), std::max<off_t>(lseek(STDIN_FILENO, 0, SEEK_CUR), 0)};
-}
-
-// Those that get no rank come last. They need a broker only if a rank may come to run there.
-bool has_spare_hosts(const Cluster& cluster, const Job& job) {
-  return job.placement.hosts().back() < std::ssize(cluster.hosts);
-}
-
-void leave_out_spare_hosts(Cluster& cluster, Job& job) {
-  cluster.hosts.resize(job.placement.hosts().back());
-  job.slots.resize(cluster.hosts.size() + 1);
-}
 
 // The logins have been told to end, and a broker whose login ends this early exits.
 void end_logins() {
@@ -134,15 +86,9 @@ class RootBroker {
     if (!has_begun_ && needs_unit_counts(job_.spec)) {
       first_job_ = job_ = plan_job(cluster_, job_.spec, machines);
     }
-    Job job = job_;
-    merge_hosts_by_machine(job, cluster_, machines);
-    job.host_labels = {host_name()};
-    for (const Host& host : logins_.hosts()) job.host_labels.emplace_back(label_of(host.name));
-    if (cluster_.is_own_slurm_node() && !job.copies_input) job.shared_input = share_input();
-    launch::fit_to_hosts(job, job.host_labels, machines);
+    Plan plan = plan_runs(logins_.cluster(), job_, machines);
     logins_.note_tree_is_up();
-    LoginEnvironment login = own_login_environment(cluster_, job.spec);
-    return {std::move(job), std::move(login)};
+    return plan;
   }
 
   // --- Before the job has begun
@@ -197,7 +143,7 @@ class RootBroker {
   void fence_off(const LostBroker& lost) {
     // The ranks of a health check write no checkpoint.
     if (!leader_.may_restart_run()) return;
-    fence_.add(lost, options_, logins_.hosts(), job_.spec.rules, io::monotonic_now());
+    fence_.add(lost, options_, logins_.cluster().hosts, job_.spec.rules, io::monotonic_now());
   }
 
   std::vector<Dropout> regroup(const Lineup& lineup) {
