@@ -1,5 +1,6 @@
 #include "cli/own_options.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "cli/spellings/spellings.hpp"
@@ -101,6 +102,15 @@ void set_gpus(Draft& draft, const Given& given) {
   asked.gpus = given.number(0, 1024);
   asked.gpus_in_order = false;
   asked.binds_for_gpus |= asked.gpus > 0;
+}
+
+// The values are those of Open MPI's mpirun.
+bool asks_for_ulfm(const Given& given) {
+  constexpr std::string_view ons[] = {"ulfm", "mpi", "yes", "true", "1"};
+  constexpr std::string_view offs[] = {"no", "false", "0"};
+  if (std::ranges::count(ons, given.value) > 0) return true;
+  if (std::ranges::count(offs, given.value) == 0) given.refuse("ulfm or no");
+  return false;
 }
 
 }  // namespace
@@ -228,6 +238,8 @@ OptionTable job_options(Draft& draft) {
        stores(spec.recovery.health_check, &Given::text)},
       {"--health-timeout", "TIME", "A check that takes this long has failed (default: 1m).",
        stores(spec.recovery.health_timeout, &Given::positive_duration)},
+      {"--with-ft", "KIND", "ulfm: tell Open MPI 5 of a rank that dies, and go on without it.",
+       [&](const Given& given) { rules.ulfm = asks_for_ulfm(given); }},
   };
 }
 

@@ -13,6 +13,7 @@
 #include "server/hosts/shell.hpp"
 #include "server/hosts/text_file.hpp"
 #include "server/job/named_files.hpp"
+#include "server/mpi/ulfm.hpp"
 #include "server/output/pattern.hpp"
 #include "server/process/environment.hpp"
 
@@ -161,6 +162,7 @@ class Parser {
     for (Segment& each : segments_) spec_.programs.push_back(std::move(each.program));
     protect_named_files();
     apply_defaults(draft_);
+    if (spec_.rules.ulfm) mpi::require_ulfm(spec_);
   }
 
   void end_segment() {

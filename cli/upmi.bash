@@ -24,6 +24,7 @@ _upmi_offer_value() {
     --method:*) _upmi_offer -W 'simple pmix libpmi2 libpmi single' ;;
     --pmi:*) _upmi_offer -W 'auto pmi pmix both none' ;;
     --stdin:*) _upmi_offer -W 'all none' ;;
+    --with-ft:*) _upmi_offer -W 'ulfm no' ;;
     --interface:*) _upmi_offer -W "$(command ls /sys/class/net 2>/dev/null)" ;;
     *:LIST) _upmi_offer -A hostname ;;
     *:NAME*) _upmi_offer -e ;;

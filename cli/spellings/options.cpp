@@ -107,6 +107,10 @@ OptionTable accepted_options(Draft& draft) {
        sets_parameter(draft, "PRTE_MCA_")},
       {"--pmixmca, --gpmixmca", "NAME VALUE", "The same for PMIx.",
        sets_parameter(draft, "PMIX_MCA_")},
+      {"--initial-errhandler", "NAME", "Set Open MPI 5's first error handler: mpi_errors_return.",
+       [&](const Given& given) {
+         draft.apply("--mca", {given.name, "mpi_initial_errhandler", given.text()});
+       }},
       {"--tune, -am", "FILES", "Read such parameters, and -x options, from these files.",
        [&](const Given& given) { add_tune_files(draft, given.text()); }},
       {"-genvlist, -envlist", "NAMES", "Pass only these variables through ssh.",

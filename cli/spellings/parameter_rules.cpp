@@ -118,6 +118,7 @@ std::string_view advice_for(std::string_view name) {
       {"_agent", "put the command in front of the program"},
       {"mem_alloc_policy", "put numactl in front of the program"},
       {"exit_without_sync", "--keep-going lets a rank exit early"},
+      {"enable_recovery", "--with-ft ulfm or --max-restarts lets a job survive a failure"},
       {"_ports", "--port-range bounds upmi's ports"},
       {"sys_limits", "ranks inherit the limits that ulimit sets"},
       {"libpath", "-x LD_LIBRARY_PATH=... sets the path"},

@@ -21,6 +21,10 @@ OptionTable refused_options() {
        "ranks get GPUs with --gpus-per-rank or --near-gpus"},
       {"--time", "use --timeout, which counts seconds unless it has a unit"},
       {"--mpi", "use --pmi"},
+      {"-disable-auto-cleanup, --enable-recovery",
+       "--with-ft ulfm lets Open MPI 5 go on without a dead rank, and --max-restarts starts any "
+       "job "
+       "again"},
       {"-membind, --mem-bind", "put numactl in front of the program"},
       {"-rankmap", "use --rankfile"},
       {"-order-nodes", "list the hosts in that order"},
@@ -56,10 +60,6 @@ OptionTable refused_options() {
                              concat(given.name, " is another launcher's option; ", each.second));
                        }});
   }
-  options.push_back({"-disable-auto-cleanup, --with-ft, --enable-recovery", Option::never_read, "",
-                     [](const Given& given) {
-                       throw UsageError(concat(given.name, " asks for ", no_fault_tolerance));
-                     }});
   return options;
 }
 

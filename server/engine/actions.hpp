@@ -96,6 +96,12 @@ struct StartNamespace {
   int nspace = 0;
 };
 
+// Under ULFM: a program has initialised. Report Fact::start_failed if its MPI library lacks ULFM.
+struct CheckLibrary {
+  ProcessId process = 0;
+  int speaker = 0;  // As in Session.
+};
+
 // After a signal that ends the job, start no more ranks.
 struct SignalRanks {
   int signal = 0;
@@ -191,10 +197,10 @@ struct Conclude {
   Verdict verdict;
 };
 
-using Action =
-    std::variant<Reply, Collect, ReleasePmix, AnswerPmix, FetchData, StartNamespace, Disown, Forget,
-                 SignalRanks, AwaitBackground, Inspect, Terminate, Kill, Hurry, CleanUp,
-                 SampleStacks, FindLines, TellWhere, Notice, ToParent, ToChildren, Conclude>;
+using Action = std::variant<Reply, Collect, ReleasePmix, AnswerPmix, FetchData, StartNamespace,
+                            Disown, Forget, SignalRanks, AwaitBackground, Inspect, Terminate, Kill,
+                            Hurry, CleanUp, SampleStacks, FindLines, TellWhere, Notice, ToParent,
+                            ToChildren, Conclude, Casualty, CheckLibrary>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/engine/casualties.hpp"
 #include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
@@ -12,19 +13,26 @@ Barriers::Local& Barriers::local_part(const BarrierId& barrier) {
   return local->second;
 }
 
-bool Barriers::enter(Process& process, const BarrierId& barrier, std::optional<Duration> timeout) {
-  process.waits.push_back({barrier, outbox_.now});
+bool Barriers::enter(Process& process, const BarrierId& barrier, std::optional<Duration> timeout,
+                     bool collects) {
+  process.waits.push_back({.in = barrier, .since = outbox_.now, .collects = collects});
   ++roster_.steps;
   if (barrier.is_whole()) process.active_in(barrier.protocol, barrier.generation)->waiting = true;
   if (!process.first_barrier_at) process.first_barrier_at = outbox_.now;
 
   Local& local = local_part(barrier);
   if (++local.entered == 1 || (timeout && !local.has_timeout)) {
-    outbox_.up.emplace_back(Waiting{barrier, timeout});
+    outbox_.up.emplace_back(Waiting{barrier, timeout, collects});
   }
   local.has_timeout |= timeout.has_value();
   check_waiter(process, barrier, local);
+  arrive_without_casualties(barrier, local);
   return local.entered == local.members.size();
+}
+
+void Barriers::arrive_without_casualties(const BarrierId& barrier, const Local& local) {
+  if (!local.excused.empty() && local.entered + local.excused.size() == local.members.size())
+    arrive(barrier, {});
 }
 
 void Barriers::arrive(const BarrierId& barrier, Contribution data) {
@@ -51,6 +59,10 @@ void Barriers::open(const BarrierId& barrier) {
 void Barriers::check_member(const Process& process, const BarrierId& barrier, Local& local) {
   if (!local.watched || !process.has_left(barrier.protocol, barrier.generation)) return;
   if (process.disowned || process.entry_to(barrier) != nullptr) return;
+  if (casualties::is_excused(process, barrier)) {
+    local.excused.insert(process.index);
+    return arrive_without_casualties(barrier, local);
+  }
   local.watched = false;
   outbox_.up.emplace_back(Departure{barrier, process.id});
 }
@@ -75,15 +87,18 @@ void Barriers::check_waiter(const Process& process, const BarrierId& barrier, co
 std::vector<ConnectionId> Barriers::release(const Release& release) {
   const BarrierId& barrier = release.barrier;
   if (roster_.is_stale(barrier)) return {};
-  if (release.timed_out || barrier.attempt > 0) {
+  if (release.has_failed() || barrier.attempt > 0) {
     BarrierId key = barrier;
     key.attempt = 0;
     roster_.attempts.erase(key);
-    if (release.timed_out) roster_.attempts.emplace(std::move(key), barrier.attempt + 1);
+    if (release.has_failed()) roster_.attempts.emplace(std::move(key), barrier.attempt + 1);
   }
   const auto local = open_.extract(barrier);
   if (local.empty()) return {};
 
+  const auto connected = barrier.kind == WaitKind::connect && !release.has_failed()
+                             ? std::make_shared<const Members>(barrier.members)
+                             : nullptr;
   std::vector<ConnectionId> released;
   for (const ProcessId id : local.mapped().members) {
     Process& process = roster_.processes[id];
@@ -91,11 +106,12 @@ std::vector<ConnectionId> Barriers::release(const Release& release) {
       continue;
     }
     ++roster_.steps;
+    if (connected) process.last_connect = connected;
     Session* session = process.active_in(barrier.protocol, barrier.generation);
     if (session == nullptr) continue;
     if (barrier.is_whole()) {
       session->waiting = false;
-      if (!release.timed_out) ++session->barrier;
+      if (!release.has_failed()) ++session->barrier;
     }
     if (session->open()) released.emplace_back(id, session - process.sessions.data());
   }

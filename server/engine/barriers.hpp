@@ -8,6 +8,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "server/engine/roster.hpp"
@@ -19,7 +20,9 @@ class Barriers {
   Barriers(Roster& roster, Outbox& outbox) : roster_(roster), outbox_(outbox) {}
 
   // Returns whether all members of this host are now in. If so, arrive() has to follow.
-  bool enter(Process& process, const BarrierId& barrier, std::optional<Duration> timeout = {});
+  // A barrier that lacks a casualty arrives by itself, with no data from this host.
+  bool enter(Process& process, const BarrierId& barrier, std::optional<Duration> timeout = {},
+             bool collects = false);
   void arrive(const BarrierId& barrier, Contribution data);
   // After the process has finalized, or closed its connection.
   void note_left(const Process& process);
@@ -39,6 +42,7 @@ class Barriers {
   struct Local {
     std::vector<ProcessId> members;
     std::size_t entered = 0;
+    std::set<ProcessId> excused;  // Casualties that have not entered.
     bool has_timeout = false;
     bool arrived = false;
     bool watched = false;  // The judge has opened it, and no departure has gone up from here.
@@ -47,6 +51,7 @@ class Barriers {
 
   Local& local_part(const BarrierId& barrier);
   void check_member(const Process& process, const BarrierId& barrier, Local& local);
+  void arrive_without_casualties(const BarrierId& barrier, const Local& local);
   void check_waiter(const Process& process, const BarrierId& barrier, const Local& local);
 
   Roster& roster_;

@@ -27,7 +27,9 @@ const BarrierId* barrier_of(const Down& message) {
 
 Engine::Engine(const Job& job, const Site& site)
     : site_(site),
-      roster_{site.host, site.host_name, job.spec.rules.keep_going},
+      roster_{site.host,
+              site.host_name,
+              {.keep_going = job.spec.rules.keep_going, .ulfm = job.spec.rules.ulfm}},
       tracker_(job, site.has_connector, site.platform, roster_, outbox_),
       reducer_(site.tree, roster_),
       stacks_(site.tree, roster_, outbox_),
@@ -183,6 +185,7 @@ void Engine::obey(const Down& message) {
                  [&](const Opened& each) { tracker_.barriers().open(each.barrier); },
                  [&](const Release& each) { release(each); },
                  [&](const Departure& each) { tracker_.barriers().doom(each); },
+                 [&](const Casualty& each) { note_casualty(each); },
                  [&](const Answer& each) { answer(each); },
                  [&](const Fetch& each) { tracker_.requests().fetch(each.request); },
                  [&](const Launch& each) { launch(each.plan); },
@@ -206,7 +209,7 @@ void Engine::obey(const Down& message) {
 
 void Engine::release(const Release& release) {
   const std::vector<ConnectionId> released = tracker_.release(release);
-  if (release.timed_out) reducer_.drop_what_is_over();
+  if (release.has_failed()) reducer_.drop_what_is_over();
   if (release.barrier.protocol == Protocol::pmix) {
     outbox_.actions.emplace_back(ReleasePmix{release});
   } else if (!released.empty()) {
@@ -218,6 +221,12 @@ void Engine::answer(const Answer& answer) {
   const std::optional<Protocol> protocol = tracker_.requests().take(answer);
   if (protocol == Protocol::pmi) pmi_.answer(answer);
   if (protocol == Protocol::pmix) outbox_.actions.emplace_back(AnswerPmix{answer});
+}
+
+void Engine::note_casualty(const Casualty& casualty) {
+  roster_.casualties.add(casualty.rank);
+  outbox_.actions.emplace_back(casualty);
+  for (const Process& process : roster_.processes) tracker_.requests().check_lookups(process);
 }
 
 void Engine::launch(const NamespacePlan& plan) {

@@ -90,6 +90,7 @@ class Engine {
   void obey(const Down& message);
   void release(const Release& release);
   void answer(const Answer& answer);
+  void note_casualty(const Casualty& casualty);
   void launch(const NamespacePlan& plan);
   void disown(int nspace);
   void forget(int nspace);

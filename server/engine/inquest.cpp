@@ -14,6 +14,7 @@ void Inquest::note_dying(ProcessId id, std::optional<int> core_signal) {
 }
 
 void Inquest::freeze(Time now) {
+  roster_.is_frozen = true;
   findings_.resize(roster_.processes.size());
   auto finding = findings_.begin();
   for (Process& process : roster_.processes) {

@@ -12,7 +12,8 @@ namespace upmi::engine {
 
 void JobEnding::hear(const Fault& fault) {
   const Cause& cause = fault.cause;
-  const Policy policy{rules_.keep_going, phase_ == JobPhase::running && signals_.warned_at()};
+  const Policy policy{rules_.keep_going, phase_ == JobPhase::running && signals_.warned_at(),
+                      rules_.ulfm};
   const auto end_by = [&](JobEvent event) {
     if (phase_ > JobPhase::draining) evidence_.note_while_ending(cause);
     move_on(event, cause);
@@ -27,6 +28,8 @@ void JobEnding::hear(const Fault& fault) {
     case Reaction::announce:
       outbox_.actions.emplace_back(Notice{cause.text});
       return;
+    case Reaction::outlive:
+      return outlive(cause);
     case Reaction::tolerate:
       return tolerate(cause);
     case Reaction::wind_down:
@@ -38,6 +41,15 @@ void JobEnding::hear(const Fault& fault) {
     case Reaction::abandon:
       return end_by(JobEvent::abandon);
   }
+}
+
+// The survivors may abort before the dead rank is reaped, so a death gets its notice in any phase.
+void JobEnding::outlive(const Cause& death) {
+  if (death.status != 0) evidence_.tolerate(death);
+  if (!rules_.notice_after) return;
+  const bool goes_on = phase_ == JobPhase::running;
+  outbox_.actions.emplace_back(
+      Notice{concat(death.text, goes_on ? "; the job goes on without it (--with-ft)" : "")});
 }
 
 void JobEnding::tolerate(const Cause& failure) {

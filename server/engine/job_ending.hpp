@@ -39,6 +39,7 @@ class JobEnding {
   void begin_phase();
   void order(HostEvent event) { outbox_.down.emplace_back(Order{event}); }
 
+  void outlive(const Cause& death);
   void tolerate(const Cause& failure);
   void limit_winding_down();
   void explain_wait();

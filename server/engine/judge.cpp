@@ -9,10 +9,13 @@ void Judge::hear(Up message) {
   const bool serves_barriers = ending_.ranks_go_on() || rules_.grace > Duration{};
   const Overloaded dispatch{
       [&](const Waiting& each) {
-        if (serves_barriers) barriers_.hear(each, spawns_.forgotten_member_of(each.barrier));
+        if (serves_barriers) hear_waiting(each);
       },
       [&](Arrived& each) {
-        if (serves_barriers) barriers_.hear(each);
+        if (serves_barriers && barriers_.hear(each)) spawns_.note_release(each.barrier);
+      },
+      [&](const Casualty& each) {
+        if (serves_barriers) hear_casualty(each);
       },
       [&](const Departure& each) {
         if (serves_barriers) barriers_.hear(each);
@@ -27,7 +30,7 @@ void Judge::hear(Up message) {
       },
       [&](Request& each) { hear_request(each); },
       [&](Answer& each) { requests_.hear(std::move(each)); },
-      [&](const Launched& each) { spawns_.hear(each); },
+      [&](const Launched& each) { spawns_.hear(each, casualties_); },
       [&](const AllExited& each) { hear_all_exited(each); },
       [&](StackReport& each) { queries_.hear(std::move(each)); },
       [&](const QueryReceived& /*for one link only*/) {},
@@ -40,6 +43,26 @@ void Judge::hear(Up message) {
   };
   std::visit(dispatch, message);
   standstill_.set_possible(!requests_.empty() || barriers_.any_partial(), barriers_.any_crossed());
+}
+
+void Judge::hear_waiting(const Waiting& waiting) {
+  barriers_.hear(waiting, spawns_.forgotten_member_of(waiting.barrier, casualties_));
+  if (!casualties_.empty()) settle_barriers();
+}
+
+void Judge::hear_casualty(const Casualty& casualty) {
+  casualties_.add(casualty.rank);
+  outbox_.down.emplace_back(casualty);
+  spawns_.hear(casualty);
+  settle_barriers();
+}
+
+// Children that cannot connect to their parents would abort in MPI_Init. They are disowned before
+// they learn of the failure, so that only the parents' MPI_Comm_spawn fails.
+void Judge::settle_barriers() {
+  barriers_.settle(casualties_, [this](const BarrierId& failing) {
+    for (const int nspace : failing.namespaces()) spawns_.disown_if_unconnected(nspace);
+  });
 }
 
 void Judge::hear_fault(Fault fault) {

@@ -38,6 +38,9 @@ class Judge {
   Time deadline() const;
 
  private:
+  void hear_waiting(const Waiting& waiting);
+  void hear_casualty(const Casualty& casualty);
+  void settle_barriers();
   void hear_fault(Fault fault);
   void hear_request(Request& request);
   void hear_all_exited(const AllExited& all_exited);
@@ -49,6 +52,7 @@ class Judge {
   Rules rules_;
   TreeShape tree_;
   Outbox& outbox_;
+  Members casualties_;
   StackQueries queries_;
   OpenBarriers barriers_{rules_, queries_, outbox_};
   OpenRequests requests_;

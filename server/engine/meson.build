@@ -1,5 +1,6 @@
 engine_sources = files(
   'barriers.cpp',
+  'casualties.cpp',
   'engine.cpp',
   'framing.cpp',
   'hang_watch.cpp',

@@ -29,6 +29,7 @@ struct Contribution {
 struct Waiting {
   BarrierId barrier;
   std::optional<Duration> timeout;
+  bool collects = false;  // It is a PMIx fence that gives each member the data of all others.
 };
 
 // Down: somebody waits in this barrier, so say if one of its members leaves.
@@ -39,6 +40,12 @@ struct Opened {
 // A member of an open barrier will never enter it. Goes up, and then down to those who wait.
 struct Departure {
   BarrierId missed;
+  RankId rank;
+};
+
+// Under ULFM: this rank's MPI program has died, and its peers can go on without it. Goes up, and
+// then down to all hosts. Also an action: tell the ranks. See casualties.hpp.
+struct Casualty {
   RankId rank;
 };
 
@@ -190,16 +197,19 @@ struct StackReport {
   void add(StackReport other);
 };
 
-using Up =
-    std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent, Headcount,
-                 Launched, AllExited, Frozen, Summary, Remark, QueryReceived, StackReport, Idle>;
+using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent,
+                        Headcount, Launched, AllExited, Frozen, Summary, Remark, QueryReceived,
+                        StackReport, Idle, Casualty>;
 
-// Down: every member has entered the barrier, or the barrier's own timeout has passed.
+// Down: every member has entered the barrier. Or the barrier has failed, because its own timeout
+// has passed or because a member is a casualty.
 struct Release {
   BarrierId barrier;
   Contribution data;
-  bool timed_out = false;
+  Outcome outcome = Outcome::done;
   std::uint32_t serial = 0;  // Counts the PMIx groups that the job has constructed.
+
+  bool has_failed() const { return outcome != Outcome::done; }
 };
 
 // Down, to the host of the rank whose data is to be read.
@@ -213,7 +223,8 @@ struct Launch {
   NamespacePlan plan;
 };
 
-// Down: the spawn has failed, so kill its ranks. Their fate does not count. Also an action.
+// Down: the spawn has failed, or its ranks cannot reach their parents, so kill its ranks. Their
+// fate does not count. Also an action.
 struct Disown {
   int nspace = 0;
 };
@@ -272,6 +283,6 @@ struct Order {
 };
 
 using Down = std::variant<Opened, Release, Departure, Answer, Fetch, Launch, Disown, Forget,
-                          RollCall, Census, Forward, Order, StackQuery>;
+                          RollCall, Census, Forward, Order, StackQuery, Casualty>;
 
 }  // namespace upmi::engine

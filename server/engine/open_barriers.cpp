@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "server/engine/casualties.hpp"
+
 namespace upmi::engine {
 
 void OpenBarriers::hear(const Waiting& waiting, std::optional<RankId> gone) {
   const auto [open, is_new] = open_.try_emplace(waiting.barrier, Open{{rules_, outbox_.now}});
+  open->second.collects |= waiting.collects;
   if (waiting.timeout) open->second.clock.time_out_at(outbox_.now + *waiting.timeout);
   next_due_ = std::min(next_due_, open->second.clock.deadline());
   if (is_new) outbox_.down.emplace_back(Opened{waiting.barrier});
@@ -18,14 +21,33 @@ void OpenBarriers::hear(const Departure& departure) {
   outbox_.down.emplace_back(departure);
 }
 
-void OpenBarriers::hear(Arrived& arrived) {
+void OpenBarriers::settle(const Members& dead,
+                          const std::function<void(const BarrierId&)>& before_failure) {
+  std::vector<BarrierId> failed;
+  for (const auto& each : open_) {
+    const BarrierId& barrier = each.first;
+    const casualties::Fate fate = casualties::fate_of(barrier, each.second.collects);
+    if (fate == casualties::Fate::completes) continue;
+    const auto member = dead.find_if([&](const RankId& rank) { return barrier.holds(rank); });
+    if (member && fate == casualties::Fate::doomed) hear(Departure{barrier, *member});
+    if (member && fate == casualties::Fate::fails) failed.push_back(barrier);
+  }
+  for (const BarrierId& barrier : failed) {
+    before_failure(barrier);
+    open_.erase(barrier);
+    outbox_.down.emplace_back(Release{.barrier = barrier, .outcome = Outcome::member_died});
+  }
+}
+
+bool OpenBarriers::hear(Arrived& arrived) {
   const auto open = open_.find(arrived.barrier);
-  if (open == open_.end() || open->second.doomed) return;
+  if (open == open_.end() || open->second.doomed) return false;
   open_.erase(open);
   if (open_.empty()) next_due_ = never;
   const std::uint32_t serial = arrived.barrier.kind == WaitKind::construct ? ++groups_ : 0;
   outbox_.down.emplace_back(
-      Release{std::move(arrived.barrier), std::move(arrived.data), false, serial});
+      Release{arrived.barrier, std::move(arrived.data), Outcome::done, serial});
+  return true;
 }
 
 std::optional<Cause> OpenBarriers::hear(const Absent& absent) {
@@ -71,7 +93,7 @@ void OpenBarriers::advance() {
     auto& [barrier, open] = *each;
     const WaitClock::Due due = open.clock.advance(outbox_.now);
     if (due == WaitClock::Due::own_timeout) {
-      outbox_.down.emplace_back(Release{.barrier = barrier, .timed_out = true});
+      outbox_.down.emplace_back(Release{.barrier = barrier, .outcome = Outcome::timed_out});
       each = open_.erase(each);
       continue;
     }

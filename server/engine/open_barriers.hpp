@@ -1,6 +1,7 @@
 // The judge's view of the barriers in which somebody waits: it opens, times and releases them.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 
@@ -17,7 +18,9 @@ class OpenBarriers {
   // `gone` is a member whose namespace has been forgotten, so that no host can speak for it.
   void hear(const Waiting& waiting, std::optional<RankId> gone);
   void hear(const Departure& departure);
-  void hear(Arrived& arrived);
+  bool hear(Arrived& arrived);  // Returns whether the barrier is released.
+  // Dooms or fails the open barriers that cannot do without one of the `dead`.
+  void settle(const Members& dead, const std::function<void(const BarrierId&)>& before_failure);
   // Returns the cause if the barrier has run into --barrier-timeout.
   std::optional<Cause> hear(const Absent& absent);
 
@@ -48,6 +51,7 @@ class OpenBarriers {
     WaitClock clock;
     std::uint32_t roll_call = 0;
     bool doomed = false;
+    bool collects = false;  // As in Waiting.
   };
 
   const Rules& rules_;

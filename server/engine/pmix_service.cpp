@@ -18,7 +18,7 @@ void PmixService::rejected(ProcessId id, std::string_view what) {
 }
 
 std::optional<BarrierId> PmixService::enter(ProcessId id, BarrierId wanted,
-                                            std::optional<Duration> timeout) {
+                                            std::optional<Duration> timeout, bool collects) {
   Process& process = roster_.processes[id];
   if (process.waits.size() >= limits::open_waits) {
     rejected(id, concat("has more than ", limits::open_waits, " PMIx calls open at once"));
@@ -26,7 +26,7 @@ std::optional<BarrierId> PmixService::enter(ProcessId id, BarrierId wanted,
   if (ending_.ignores_requests() || process.complaint || !process.on(Protocol::pmix).open()) {
     return std::nullopt;
   }
-  return tracker_.enter_pmix(process, std::move(wanted), timeout);
+  return tracker_.enter_pmix(process, std::move(wanted), timeout, collects);
 }
 
 std::uint64_t PmixService::ask(ProcessId id, Question question, Patience patience) {

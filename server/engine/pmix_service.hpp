@@ -35,9 +35,9 @@ class PmixService {
 
   // `wanted` gives the barrier's kind, name and members, among which is this process. The process
   // must not be in such a barrier already. Returns nullopt if its requests are ignored, because it
-  // has aborted or finalized, or because the job is ending.
+  // has aborted or finalized, or because the job is ending. `collects` is as in Waiting.
   std::optional<BarrierId> enter(ProcessId id, BarrierId wanted,
-                                 std::optional<Duration> timeout = {});
+                                 std::optional<Duration> timeout = {}, bool collects = false);
   // Returns the ticket of the AnswerPmix that follows.
   std::uint64_t ask(ProcessId id, Question question, Patience patience = {});
 

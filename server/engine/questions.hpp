@@ -80,8 +80,9 @@ enum class Outcome : std::uint8_t {
   taken,  // The name is published already.
   refused,
   timed_out,
-  deserted,  // The owner has left without committing.
-  last = deserted,
+  deserted,     // The owner has left without committing.
+  member_died,  // Of a barrier, under ULFM.
+  last = member_died,
 };
 
 // Goes down to one host. That of a Read first goes up from the owner's.

@@ -69,8 +69,8 @@ std::vector<Up> Reducer::lose(int branch) {
 
 // Of the faults that end a job, the root can use only the first of each kind.
 bool Reducer::is_news(const Fault& fault) {
-  const Reaction reaction = reaction_to(fault.fact, {.keep_going = roster_.keep_going});
-  if (reaction == Reaction::announce) return true;
+  const Reaction reaction = reaction_to(fault.fact, roster_.policy);
+  if (reaction == Reaction::announce || reaction == Reaction::outlive) return true;
   const int wanted = reaction == Reaction::tolerate ? limits::announced_failures + 1 : 1;
   int& passed_on = faults_passed_on_[{fault.fact, fault.cause.kind}];
   if (passed_on == wanted) return false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/engine/casualties.hpp"
 #include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
@@ -15,7 +16,15 @@ std::uint64_t Requests::ask(Process& asker, Protocol protocol, Question question
   outbox_.up.emplace_back(std::move(request));
   // A program can ask and leave before libpmix has passed its question on.
   if (protocol == Protocol::pmix && !asker.on(protocol).open()) note_left(asker);
+  if (!roster_.casualties.empty()) check_lookups(asker);
   return tickets_;
+}
+
+void Requests::check_lookups(const Process& asker) {
+  for (const Wait& wait : asker.waits) {
+    if (const auto dead = casualties::breaks_lookup(roster_, asker, wait))
+      outbox_.report(Fact::rank_deserted, rules::judge_wait(wait.in, *dead));
+  }
 }
 
 std::optional<Protocol> Requests::take(const Answer& answer) {
@@ -92,7 +101,8 @@ bool Requests::try_to_serve(const Request& request) {
     answer.commits = commits;
     outbox_.up.emplace_back(std::move(answer));
   } else if (owner->has_left(Protocol::pmix, read->generation)) {
-    outbox_.up.emplace_back(request.answer(Outcome::deserted));
+    outbox_.up.emplace_back(
+        request.answer(owner->is_casualty ? Outcome::not_found : Outcome::deserted));
   } else {
     return false;
   }

@@ -24,6 +24,8 @@ class Requests {
   void fetched(Answer answer);
   bool any_fetching() const { return fetching_ > 0; }
 
+  // Reports a lookup of the process that a casualty has doomed.
+  void check_lookups(const Process& asker);
   // After the process has finalized PMIx, or closed its connection.
   void note_left(Process& process);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libupmi/base/text.hpp"
+#include "server/engine/casualties.hpp"
 
 namespace upmi::engine {
 namespace {
@@ -143,6 +144,7 @@ Absent Roster::absent_from(const BarrierId& barrier, Platform* platform, Time no
     }
     const bool is_start = barrier.kind == WaitKind::start;
     if (is_start ? process.init_at || process.disowned : wait != nullptr) continue;
+    if (casualties::is_excused(process, barrier)) continue;
     absent.ranks.add(process.id);
     if (absent.details.size() == Absent::max_details) continue;
     std::string detail = concat(describe(process.id), " on ", printable(host_name), ": ");

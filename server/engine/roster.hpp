@@ -36,6 +36,7 @@ struct Wait {
   BarrierId in;
   Time since{};
   std::uint64_t ticket = 0;  // Of a lookup or a read.
+  bool collects = false;     // As in Waiting.
 };
 
 struct Process {
@@ -55,14 +56,16 @@ struct Process {
   std::unique_ptr<Cause> complaint;  // It aborted or broke the protocol, and is heard no more.
   std::unique_ptr<Binding> binding;
   std::unique_ptr<Death> death;
+  std::shared_ptr<const Members> last_connect;  // Those of the last PMIx connect that it passed.
 
   bool started = false;
   bool disowned = false;  // Its fate does not count: its spawn failed, or its number is unused.
   bool awaited = false;   // Its parent waits for it outside PMI, so it has to initialise.
   bool wrapped = false;   // The program that initialised is not the process that was started.
   bool gives_own_verdict = false;
-  bool cut_off = false;     // It can begin no further PMI session.
-  bool in_runtime = false;  // Its finalize ended only a bootstrap, and its peers still rely on it.
+  bool cut_off = false;      // It can begin no further PMI session.
+  bool in_runtime = false;   // Its finalize ended only a bootstrap, and its peers still rely on it.
+  bool is_casualty = false;  // Under ULFM: it has died, and its peers go on without it.
 
   std::uint64_t first_sign = 0;  // Orders the first signs of trouble; 0 if there was none.
   std::optional<Time> disconnected_at;
@@ -104,11 +107,13 @@ struct Process {
 struct Roster {
   int host = 0;
   std::string host_name;
-  bool keep_going = false;
-  int ending_signal = 0;  // The signal that has asked this host's ranks to end, if one has.
+  Policy policy;           // As the options have it, and so without any warning.
+  int ending_signal = 0;   // The signal that has asked this host's ranks to end, if one has.
+  bool is_frozen = false;  // The evidence for the verdict is fixed.
+  Members casualties;      // Of all hosts, as far as the judge has told of them.
   std::map<int, Namespace> namespaces;  // Also those that have no rank here.
   std::deque<Process> processes;        // Grows without moving anyone.
-  // How often each barrier has timed out, for those that have. The keys have attempt 0.
+  // How often each barrier has failed, for those that have. The keys have attempt 0.
   std::map<BarrierId, std::uint32_t> attempts;
   std::size_t running = 0;  // Processes that have started and not exited.
   std::uint64_t signs = 0;
@@ -124,7 +129,7 @@ struct Roster {
   std::vector<ProcessId> members_of(const BarrierId& barrier) const;
 
   std::uint32_t attempt_at(BarrierId barrier) const;
-  // Whether a message about it has crossed the news that it timed out.
+  // Whether a message about it has crossed the news that it has failed.
   bool is_stale(const BarrierId& barrier) const { return barrier.attempt != attempt_at(barrier); }
   bool knows_any_of(const BarrierId& barrier) const;
 

@@ -114,8 +114,6 @@ bool Slots::close(int host) {
   return hosts_[host].used > 0;
 }
 
-void Slots::give_back(const Placement& placement) {
-  for (const int host : placement.hosts()) hosts_[host].used -= placement.count_on(host);
-}
+void Slots::give_back(int host, int count) { hosts_[host].used -= count; }
 
 }  // namespace upmi::engine

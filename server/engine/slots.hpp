@@ -19,7 +19,7 @@ class Slots {
   // the least crowded hosts. Returns why not, if a program names a host that the job lacks.
   std::optional<std::string> take(const std::vector<Program>& programs, int parents_host,
                                   Placement& placement);
-  void give_back(const Placement& placement);
+  void give_back(int host, int count);
   // Takes away all slots of a host. Returns whether any was in use.
   bool close(int host);
 

@@ -74,7 +74,10 @@ void Spawns::spawn(const Request& request, Spawn wanted, OpenBarriers& barriers)
                      wanted.pmix_generation,
                      std::move(wanted.initial_keys),
                      wanted.awaited};
-  if (plan.awaited) barriers.watch_start(plan);
+  if (plan.awaited) {
+    barriers.watch_start(plan);
+    unconnected_.emplace(id, request.asker);
+  }
   outbox_.down.emplace_back(Launch{std::move(plan)});
 }
 
@@ -100,13 +103,14 @@ void Spawns::refuse(const Request& request, const std::string& why) {
   outbox_.down.emplace_back(request.answer(Outcome::refused, why));
 }
 
-void Spawns::hear(const Launched& launched) {
+void Spawns::hear(const Launched& launched, const Members& casualties) {
   const auto open = launching_.extract(launched.nspace);
   if (open.empty()) return;
   if (!launched.error.empty()) {
     outbox_.down.emplace_back(Disown{launched.nspace});
     return refuse(open.mapped(), launched.error);
   }
+  if (casualties.contains(open.mapped().asker)) disown_if_unconnected(launched.nspace);
   Answer answer = open.mapped().answer(Outcome::done);
   answer.nspace = launched.nspace;
   outbox_.down.emplace_back(std::move(answer));
@@ -115,9 +119,36 @@ void Spawns::hear(const Launched& launched) {
 void Spawns::hear(const AllExited& all_exited) {
   const auto finished = running_.extract(all_exited.nspace);
   if (finished.empty()) return;
-  slots_.give_back(finished.mapped());
+  unconnected_.erase(all_exited.nspace);
+  std::map<int, int>& vacated = vacated_[all_exited.nspace];
+  for (const int host : finished.mapped().hosts())
+    slots_.give_back(host, finished.mapped().count_on(host) - vacated[host]);
+  vacated_.erase(all_exited.nspace);
   // The job's own ranks are needed for its report.
   if (all_exited.nspace != 0) finished_.push_back(all_exited.nspace);
+}
+
+void Spawns::hear(const Casualty& casualty) {
+  const RankId& dead = casualty.rank;
+  const auto own = running_.find(dead.nspace);
+  if (own == running_.end() || dead.rank < 0 || dead.rank >= own->second.size) return;
+  const int host = own->second.host_of(dead.rank);
+  ++vacated_[dead.nspace][host];
+  slots_.give_back(host, 1);
+  for (const auto& [nspace, parent] : std::map(unconnected_)) {
+    if (parent == dead) disown_if_unconnected(nspace);
+  }
+}
+
+void Spawns::note_release(const BarrierId& barrier) {
+  if (barrier.kind != WaitKind::connect) return;
+  for (const int nspace : barrier.namespaces()) unconnected_.erase(nspace);
+}
+
+// A namespace that is still launching is left until its hosts have answered.
+void Spawns::disown_if_unconnected(int nspace) {
+  if (!launching_.contains(nspace) && unconnected_.erase(nspace) > 0)
+    outbox_.down.emplace_back(Disown{nspace});
 }
 
 void Spawns::forget_some(OpenBarriers& barriers) {
@@ -134,11 +165,16 @@ void Spawns::forget_some(OpenBarriers& barriers) {
   }
 }
 
-std::optional<RankId> Spawns::forgotten_member_of(const BarrierId& barrier) const {
+std::optional<RankId> Spawns::forgotten_member_of(const BarrierId& barrier,
+                                                  const Members& casualties) const {
   for (const auto& [nspace, ranks] : barrier.members) {
     const bool known =
         nspace == 0 || running_.contains(nspace) || std::ranges::count(finished_, nspace) > 0;
-    if (!known && !ranks.empty()) return RankId{nspace, ranks.ranges().front().first};
+    if (known) continue;
+    Members forgotten;
+    forgotten.add(nspace, ranks);
+    const auto is_missed = [&](const RankId& rank) { return !casualties.contains(rank); };
+    if (const auto missed = forgotten.find_if(is_missed)) return missed;
   }
   return std::nullopt;
 }

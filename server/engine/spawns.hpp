@@ -19,12 +19,19 @@ class Spawns {
 
   void spawn(const Request& request, Spawn wanted, OpenBarriers& barriers);
   void refuse(const Request& request, const std::string& why);
-  void hear(const Launched& launched);
+  void hear(const Launched& launched, const Members& casualties);
   void hear(const AllExited& all_exited);
+
+  // Under ULFM. A casualty frees its slot, and orphans the children that it was still spawning.
+  void hear(const Casualty& casualty);
+  void note_release(const BarrierId& barrier);
+  // Kills that namespace if its ranks have yet to connect to the parents that wait for them.
+  void disown_if_unconnected(int nspace);
 
   // Has the hosts forget the oldest finished namespaces, unless a barrier still needs them.
   void forget_some(OpenBarriers& barriers);
-  std::optional<RankId> forgotten_member_of(const BarrierId& barrier) const;
+  std::optional<RankId> forgotten_member_of(const BarrierId& barrier,
+                                            const Members& casualties) const;
 
   // Nothing more is placed there. Returns whether a rank is there already.
   bool close_host(int host) { return slots_.close(host); }
@@ -41,7 +48,9 @@ class Spawns {
   int last_id_ = 0;
   std::map<int, Placement> running_;
   std::map<int, Request> launching_;
-  std::deque<int> finished_;  // But not forgotten; the oldest first.
+  std::map<int, RankId> unconnected_;  // The parent of each awaited namespace, until its connect.
+  std::map<int, std::map<int, int>> vacated_;  // Casualties by namespace, and then by host.
+  std::deque<int> finished_;                   // But not forgotten; the oldest first.
   std::set<std::string> mentioned_;
 };
 

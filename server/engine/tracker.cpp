@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "libupmi/base/text.hpp"
+#include "server/engine/casualties.hpp"
 #include "server/engine/limits.hpp"
 #include "server/engine/verdict_rules.hpp"
 
@@ -125,6 +126,8 @@ void Tracker::init(ConnectionId id, int speaker) {
   process.wrapped |= speaker != 0 && speaker != process.pid;
   if (!process.init_at) process.init_at = outbox_.now;
   if (protocol == Protocol::pmi) join_generation(id);
+  if (roster_.policy.ulfm && speaker != 0)
+    outbox_.actions.emplace_back(CheckLibrary{process.index, speaker});
 }
 
 void Tracker::join_generation(ConnectionId id) {
@@ -193,7 +196,8 @@ void Tracker::enter_barrier(ConnectionId id) {
   barriers_.arrive(barrier, {generation.store.take_staged(), std::exchange(generation.ring, {})});
 }
 
-BarrierId Tracker::enter_pmix(Process& process, BarrierId wanted, std::optional<Duration> timeout) {
+BarrierId Tracker::enter_pmix(Process& process, BarrierId wanted, std::optional<Duration> timeout,
+                              bool collects) {
   Members own;
   own.add(process.id.nspace, RankSet::below(nspace(process.id.nspace).size()));
   if (wanted.kind == WaitKind::barrier && wanted.members == own) {
@@ -205,7 +209,8 @@ BarrierId Tracker::enter_pmix(Process& process, BarrierId wanted, std::optional<
     wanted.generation = process.on(Protocol::pmix).generation;
   }
   wanted.attempt = roster_.attempt_at(wanted);
-  if (barriers_.enter(process, wanted, timeout)) outbox_.actions.emplace_back(Collect{wanted});
+  if (barriers_.enter(process, wanted, timeout, collects))
+    outbox_.actions.emplace_back(Collect{wanted});
   return wanted;
 }
 
@@ -244,6 +249,7 @@ void Tracker::disconnect(ConnectionId id) {
   Process& process = roster_.processes[id.process];
   Session& session = roster_.session(id);
   if (session.closed) return;
+  if (session.protocol == Protocol::pmix) check_casualty(process);
   session.closed = true;
   const bool is_pmi_fd = &session == &process.on(Protocol::pmi);
   if (is_pmi_fd && !may_connect_without_pmi_fd(process)) process.cut_off = true;
@@ -278,11 +284,22 @@ void Tracker::exited(Process& process, const Exit& exit) {
   process.exit = exit;
   process.exited_at = outbox_.now;
   if (process.disowned) return;
+  check_casualty(process);
   if (!process.complaint) report_failure(process);
   disconnect_all(process);
 }
 
+// Call when the process's MPI program has ended, and before its session is closed.
+void Tracker::check_casualty(Process& process) {
+  if (process.is_casualty || !casualties::can_be_outlived(roster_, process)) return;
+  process.is_casualty = true;
+  outbox_.up.emplace_back(Casualty{process.id});
+}
+
 void Tracker::report_failure(const Process& process) {
+  if (auto fault = rules::judge_casualty(roster_, process)) {
+    return outbox_.report(fault->fact, std::move(fault->cause));
+  }
   if (roster_.ending_signal != 0) {
     if (auto cause = rules::judge_exit_after(roster_.ending_signal, roster_, process)) {
       outbox_.report(Fact::rank_answered_signal, std::move(*cause));
@@ -290,7 +307,7 @@ void Tracker::report_failure(const Process& process) {
     if (!process.gives_own_verdict) return;
   }
   if (auto cause = rules::judge_exit(roster_, process)) {
-    const Fact fact = rules::fact_of_exit(process, *cause);
+    const Fact fact = rules::fact_of_exit(roster_, process, *cause);
     outbox_.report(fact, std::move(*cause));
   }
 }

@@ -30,7 +30,8 @@ class Tracker {
   void put(ConnectionId id, const wire::fast::Record& record);
   void enter_barrier(ConnectionId id);
   // Returns the barrier, of which `wanted` gives only the kind, the name and the members.
-  BarrierId enter_pmix(Process& process, BarrierId wanted, std::optional<Duration> timeout);
+  BarrierId enter_pmix(Process& process, BarrierId wanted, std::optional<Duration> timeout,
+                       bool collects);
   void commit(Process& process);
   void abort(Process& process, std::optional<long long> code, std::string_view message);
   void reject(Process& process, std::string_view what);
@@ -59,6 +60,7 @@ class Tracker {
   bool may_connect_without_pmi_fd(const Process& process) const;
   void drop_past_generations(Namespace& own);
   void complain(Process& process, Cause cause);
+  void check_casualty(Process& process);
   void report_failure(const Process& process);
   void note_left(Process& process, Protocol protocol);
 

@@ -33,7 +33,7 @@ bool must_finalize(const Roster& roster, const Process& process) {
   const auto is_company = [](const auto& each) {
     return each.first == 0 ? each.second.size() > 1 : !each.second.disowned;
   };
-  return !roster.keep_going &&
+  return !roster.policy.keep_going &&
          (process.wrapped || std::ranges::any_of(roster.namespaces, is_company));
 }
 
@@ -42,6 +42,7 @@ constexpr std::string_view wrapper_advice =
 
 std::string without(const BarrierId& barrier) {
   if (barrier.kind == WaitKind::read) return " without committing the data that another rank reads";
+  if (barrier.kind == WaitKind::lookup) return " while other ranks were connecting to it";
   return " without entering " + describe(barrier);
 }
 
@@ -148,9 +149,32 @@ std::optional<Cause> judge_exit_after(int signal, const Roster& roster, const Pr
   return roster.accuse(process, CauseKind::failed, exit.status(), describe(exit));
 }
 
-Fact fact_of_exit(const Process& process, const Cause& failure) {
+std::optional<Fault> judge_casualty(const Roster& roster, const Process& process) {
+  if (!roster.policy.ulfm || !process.exit) return std::nullopt;
+  const Exit& exit = *process.exit;
+  const bool is_ending = roster.ending_signal != 0 || roster.is_frozen;
+  const auto fault = [&](std::string_view what, int status) {
+    return Fault{exit.signal != 0 ? Fact::rank_crashed : Fact::rank_exited,
+                 roster.accuse(process, CauseKind::failed, status, what)};
+  };
+  if (!process.is_casualty) {
+    if (!process.finalized() || exit.signal == 0 || is_ending) return std::nullopt;
+    return fault(describe(exit) + " after finalizing", 0);
+  }
+  // A scheduler's signal can reach the ranks before it reaches upmi.
+  if (roster.ending_signal != 0 && is_end_by_signal(exit)) return std::nullopt;
+  // A wrapper that has outlived its program may since have been killed by upmi.
+  if (hides_an_end(process) || (process.wrapped && is_ending && exit.signal != 0)) {
+    return fault("died inside its wrapper", 0);
+  }
+  if (exit.status() == 0) return fault(describe(exit) + " without finalizing", 0);
+  return fault(describe(exit), exit.signal != 0 ? 0 : exit.code);
+}
+
+Fact fact_of_exit(const Roster& roster, const Process& process, const Cause& failure) {
   if (failure.kind == CauseKind::own_verdict) return Fact::inner_job_ended;
   if (failure.kind == CauseKind::failed_after_finalize) return Fact::rank_failed_after_finalize;
+  if (roster.policy.ulfm) return Fact::rank_failed_unnoticed;
   const bool crashed = is_sudden_death(failure.status);
   if (process.awaited) return crashed ? Fact::awaited_rank_crashed : Fact::rank_deserted;
   return crashed ? Fact::rank_crashed : Fact::rank_exited;
@@ -208,6 +232,11 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   if (finding.complained) return Suspect{*process.complaint, standing, seen_first};
   // A rank that was still at work is innocent, whatever it did after the freeze.
   if (standing == Standing::present || process.disowned) return std::nullopt;
+  // The job has outlived a casualty, unless it ends for want of that very rank.
+  if (process.is_casualty) {
+    if (!is_deserter(process, trigger)) return std::nullopt;
+    return Suspect{desertion(roster, process, finding, trigger), standing, seen_first};
+  }
 
   if (finding.core_signal && (!process.finalized() || process.in_runtime)) {
     const Cause cause = core_dump(roster, process, *finding.core_signal);

@@ -19,8 +19,13 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process);
 // The same for a process that was asked to end with `signal`. To die of that signal is no failure.
 std::optional<Cause> judge_exit_after(int signal, const Roster& roster, const Process& process);
 
+// Under ULFM, the fault of a casualty that has exited, or of a rank that has died of a signal after
+// finalizing. It takes the place of the two above. As under mpirun, the cause has a status only if
+// the process has chosen one, and not if it has died of a signal.
+std::optional<Fault> judge_casualty(const Roster& roster, const Process& process);
+
 // The row of ending.hpp's table for a failure that judge_exit() has found.
-Fact fact_of_exit(const Process& process, const Cause& failure);
+Fact fact_of_exit(const Roster& roster, const Process& process, const Cause& failure);
 
 // The cause for an abort. An abort with no code has the status 1.
 Cause judge_abort(const Roster& roster, const Process& process, std::optional<long long> code,

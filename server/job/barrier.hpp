@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -37,6 +38,18 @@ class Members {
 
   bool empty() const { return sets_.empty(); }
   bool contains(const RankId& rank) const;
+  // The first rank for which `is_wanted` holds.
+  template <class Predicate>
+  std::optional<RankId> find_if(const Predicate& is_wanted) const {
+    for (const auto& [nspace, ranks] : sets_) {
+      for (const auto& [first, last] : ranks.ranges()) {
+        for (std::int64_t rank = first; rank <= last; ++rank) {
+          if (const RankId id{nspace, static_cast<int>(rank)}; is_wanted(id)) return id;
+        }
+      }
+    }
+    return std::nullopt;
+  }
   // A pair for each namespace, in order.
   auto begin() const { return sets_.begin(); }
   auto end() const { return sets_.end(); }
@@ -76,7 +89,7 @@ struct BarrierId {
   WaitKind kind = WaitKind::barrier;
   std::string name;  // Of the group, or of what is looked up.
   Members members;
-  std::uint32_t attempt = 0;  // How often it has timed out.
+  std::uint32_t attempt = 0;  // How often it has failed, as by a timeout.
 
   bool is_whole() const { return number != 0; }
   bool holds(const RankId& rank) const {

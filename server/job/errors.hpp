@@ -14,9 +14,6 @@ constexpr int usage_status = 2;
 constexpr int not_executable_status = 126;
 constexpr int not_found_status = 127;
 
-constexpr const char* no_fault_tolerance =
-    "fault-tolerant MPI, which upmi does not serve: MPI is never told of a rank that has failed";
-
 struct StartError : std::runtime_error {
   StartError(int job_status, const std::string& text) : runtime_error(text), status(job_status) {}
   int status;

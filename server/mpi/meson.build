@@ -1,7 +1,7 @@
 mpi_uses = [hosts_dep, net_dep, process_dep, pmix_dep]
 mpi_lib = static_library(
   'upmi-mpi',
-  files('elf.cpp', 'needs.cpp', 'offer.cpp', 'parameter_files.cpp', 'search.cpp', 'segments.cpp', 'torch.cpp', 'user_settings.cpp', 'variables.cpp'),
+  files('elf.cpp', 'needs.cpp', 'offer.cpp', 'parameter_files.cpp', 'search.cpp', 'segments.cpp', 'torch.cpp', 'ulfm.cpp', 'user_settings.cpp', 'variables.cpp'),
   dependencies: mpi_uses,
   gnu_symbol_visibility: 'inlineshidden',
 )

@@ -40,12 +40,6 @@ bool is_named_like_mpich(std::string_view name) {
   return is_named(name, {"libmpich.so", "libmpi.so.12"});
 }
 
-// MVAPICH and the vendors' builds have names of their own, but all keep MPICH's ABI.
-bool is_mpich(std::string_view name, const ElfFile& library) {
-  return is_named_like_mpich(name) ||
-         (is_named(name, {"libmpi.so", "libmpi_"}) && library.names_symbol("MPIR_Dup_fn"));
-}
-
 // Open MPI 5 links libpmix through its own libraries. Open MPI 4 loads it later, or contains it.
 std::string find_libpmix(LibrarySearch& search, const std::string& name, const LinkedFile& user) {
   const auto library = search.find(name, user);
@@ -155,10 +149,11 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
         needs.pmix = true;
         if (needs.libpmix.empty()) needs.libpmix = find_libpmix(search, name, user);
         const auto library = is_named(name, {"libmpi.so"}) ? search.find(name, user) : std::nullopt;
-        if (library) needs.open_mpi = library->path;
+        if (library) needs.mpi = needs.open_mpi = library->path;
       } else if (auto library = search.find(name, user); !library) {
         if (is_named_like_mpich(name)) needs.pmi = needs.mpich = true;
       } else if (is_mpich(name, library->elf)) {
+        needs.mpi = library->path;
         note_drop_ins(search, *library, needs);
         // An MPICH that was built on libpmix speaks nothing else.
         if (std::ranges::any_of(library->elf.needed(), speaks_pmix)) {
@@ -190,6 +185,12 @@ std::optional<LinkedFile> find_executable(const Program& program, std::string_vi
 
 }  // namespace
 
+// MVAPICH and the vendors' builds have names of their own, but all keep MPICH's ABI.
+bool is_mpich(std::string_view name, const ElfFile& library) {
+  return is_named_like_mpich(name) ||
+         (is_named(name, {"libmpi.so", "libmpi_"}) && library.names_symbol("MPIR_Dup_fn"));
+}
+
 Needs needs_of(const Program& program) {
   auto found = find_executable(program, program.argv.at(0));
   if (!found) return {};
@@ -203,7 +204,7 @@ Needs needs_of(const Program& program) {
   return needs;
 }
 
-std::string open_mpi_of(const Program& program) {
+Needs needs_behind_wrapper(const Program& program) {
   constexpr std::size_t most_words = 16;
   for (std::size_t i = 0; i < std::min(program.argv.size(), most_words); ++i) {
     if (i > 0 && !contains_any(program.argv[i], {"/"})) continue;
@@ -212,7 +213,7 @@ std::string open_mpi_of(const Program& program) {
     // The programs that an inner launcher starts are that launcher's concern.
     if (is_launcher(program.argv[i], found->elf) || is_upmi_command(found->path)) return {};
     Needs needs = needs_of_libraries(program, std::move(*found));
-    if (needs.mpich || needs.pmix) return std::move(needs.open_mpi);
+    if (needs.mpich || needs.pmix) return needs;
   }
   return {};
 }

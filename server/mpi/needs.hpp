@@ -4,8 +4,10 @@
 
 #include <set>
 #include <string>
+#include <string_view>
 
 #include "server/job/spec.hpp"
+#include "server/mpi/elf.hpp"
 
 namespace upmi::mpi {
 
@@ -18,6 +20,7 @@ struct Needs {
   std::set<std::string> drop_ins;
   std::string libpmix;   // The path of the one that it links.
   std::string open_mpi;  // The path of Open MPI's libmpi, if it links that.
+  std::string mpi;       // The path of the MPI library that it links, of any kind.
   // It does its own buffering, and a terminal would not help, or would change what it writes.
   bool plain_output = false;
 };
@@ -25,9 +28,15 @@ struct Needs {
 // Nothing is set if the program does not show it, or is not found.
 Needs needs_of(const Program& program);
 
-// Needs::open_mpi of the program. For a wrapper, that of a program whose path is among its first
-// arguments.
-std::string open_mpi_of(const Program& program);
+// What the program's libraries need, if one of them is an MPI. For a wrapper, the same for a
+// program whose path is among its first arguments. Otherwise nothing is set.
+Needs needs_behind_wrapper(const Program& program);
+inline std::string open_mpi_of(const Program& program) {
+  return needs_behind_wrapper(program).open_mpi;
+}
+
+// `name` is the library's file name or path.
+bool is_mpich(std::string_view name, const ElfFile& library);
 
 // Which of libpmi.so.0 and libpmi2.so.0 would be Cray's for a program that `wrapper` runs.
 std::set<std::string> crays_libraries_for(const Program& wrapper);

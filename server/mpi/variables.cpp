@@ -40,7 +40,7 @@ std::string active_rdma_ports() {
 // Open MPI reads a parameter's long name, which begins with its project, before the usual one.
 // So these also win over an OMPI_MCA_schizo or OMPI_MCA_pmix that a rank's own script sets.
 process::Environment open_mpi_job_variables(const Job& job) {
-  return {
+  process::Environment variables = {
       // Without this, Open MPI 4 ignores the server and runs each rank as a job of its own.
       "OMPI_MCA_orte_schizo=ompi",
       // These clients of Open MPI 4 would look for another launcher, or for none.
@@ -48,6 +48,8 @@ process::Environment open_mpi_job_variables(const Job& job) {
       // The PSM2 transport does not start without a key, which no other job may share.
       "OMPI_MCA_orte_precondition_transports=" + job.transport_key,
   };
+  if (job.spec.rules.ulfm) variables.emplace_back("OMPI_MCA_mpi_ft_enable=1");
+  return variables;
 }
 
 // Brokers that share a machine also share its name.

@@ -14,6 +14,11 @@ WaitKind wait_kind_of(wire::Command command) {
   return command == wire::Command::destruct ? WaitKind::destruct : WaitKind::barrier;
 }
 
+wire::Status status_for(engine::Outcome outcome) {
+  if (outcome == engine::Outcome::done) return wire::Status::success;
+  return outcome == engine::Outcome::timed_out ? wire::Status::timeout : wire::Status::member_died;
+}
+
 auto find_call(Connection& connection, std::uint32_t tag) {
   return std::ranges::find(connection.calls, tag,
                            [](const CollectiveCall& call) { return wire::tag_of(call.message); });
@@ -42,12 +47,12 @@ void Collectives::enter(Connection& from, const wire::Request& request) {
     return from.reply(request.message, wire::Status::bad_parameter);
   }
   const WaitKind kind = wait_kind_of(request.command);
+  const bool collects = kind == WaitKind::barrier && request.collects;
   const bool moves_data =
-      kind == WaitKind::construct || (kind == WaitKind::barrier && request.collects &&
-                                      spans_hosts(*members, context_.engine.roster()));
+      kind == WaitKind::construct || (collects && spans_hosts(*members, context_.engine.roster()));
   BarrierId wanted{.kind = kind, .name = std::string(request.text), .members = std::move(*members)};
   from.calls.push_back(
-      {wire::without_timeout(request), std::move(wanted), request.timeout, moves_data});
+      {wire::without_timeout(request), std::move(wanted), request.timeout, collects, moves_data});
   enter_queued_calls(from);
 }
 
@@ -58,7 +63,8 @@ void Collectives::enter_queued_calls(Connection& from) {
     const auto is_alike = [&](const auto& earlier) { return earlier.wanted == call->wanted; };
     if (call->stage != CallStage::queued || std::any_of(from.calls.begin(), call, is_alike))
       continue;
-    const auto id = context_.engine.pmix().enter(from.process, call->wanted, call->timeout);
+    const auto id =
+        context_.engine.pmix().enter(from.process, call->wanted, call->timeout, call->collects);
     if (!id) return;
     call->stage = CallStage::held;
     Barrier& barrier = open_[*id];
@@ -103,7 +109,7 @@ void Collectives::collect(const BarrierId& barrier) {
 }
 
 void Collectives::collect_next() {
-  // A barrier may have timed out while it stood in line.
+  // A barrier may have failed while it stood in line.
   while (!collecting_.empty() && !open_.contains(collecting_.front())) collecting_.pop_front();
   if (collecting_.empty()) return;
   Barrier& barrier = open_.at(collecting_.front());
@@ -119,8 +125,8 @@ void Collectives::collected(Collected collected) {
 void Collectives::end_collection(std::string data) {
   const BarrierId id = std::move(collecting_.front());
   collecting_.pop_front();
-  if (open_.at(id).timed_out) {
-    release({.barrier = id, .timed_out = true});
+  if (const auto failure = open_.at(id).failure) {
+    release({.barrier = id, .outcome = *failure});
   } else {
     context_.engine.pmix().collected(id, std::move(data));
   }
@@ -148,17 +154,20 @@ bool Collectives::release(const engine::Release& release) {
   const auto found = open_.find(id);
   if (found == open_.end()) return false;
   if (!collecting_.empty() && collecting_.front() == id) {
-    // Only a timeout can come this early. end_collection() passes it on.
-    found->second.timed_out = true;
+    // Only a failure can come this early. end_collection() passes it on.
+    found->second.failure = release.outcome;
     return false;
   }
   Barrier barrier = std::move(open_.extract(found).mapped());
-  if (!release.timed_out) {
+  if (!release.has_failed()) {
     groups_.note_release(id);
-    if (!barrier.passed_on && id.kind != WaitKind::barrier) pass_on(id, barrier);
+    if (!barrier.passed_on && id.kind != WaitKind::barrier &&
+        barrier.entrants.size() == context_.engine.roster().members_of(id).size()) {
+      pass_on(id, barrier);
+    }
   }
   if (barrier.call) {
-    server_.send(Complete{*barrier.call, release.timed_out, release.data.pmix, release.serial});
+    server_.send(Complete{*barrier.call, release.outcome, release.data.pmix, release.serial});
   }
   for_each_call(barrier, [&](Connection& connection, auto call) {
     if (call->stage == CallStage::passed_on) {
@@ -166,14 +175,13 @@ bool Collectives::release(const engine::Release& release) {
       return;
     }
     if (call->stage == CallStage::held) {
-      connection.reply(call->message,
-                       release.timed_out ? wire::Status::timeout : wire::Status::success);
+      connection.reply(call->message, status_for(release.outcome));
     }
     connection.calls.erase(call);
     enter_queued_calls(connection);
     connection.finish_if_idle();
   });
-  return barrier.call && !release.timed_out;
+  return barrier.call && !release.has_failed();
 }
 
 }  // namespace upmi::pmix

@@ -7,6 +7,7 @@
 // - A connect, a disconnect or a destruct is passed on once it is released, for libpmix's records.
 // - A fence with data, or a construct, is passed on once this host's members are all in it. libpmix
 //   then gives their data, and later gets the data of all hosts.
+// - Under ULFM, a collective that completes without a dead member of this host is answered here.
 #pragma once
 
 #include <cstdint>
@@ -45,8 +46,8 @@ class Collectives {
     std::vector<Entrant> entrants;
     bool moves_data = false;
     bool passed_on = false;
-    std::optional<std::uint64_t> call;  // libpmix waits for the Complete of this call.
-    bool timed_out = false;             // While libpmix was collecting its data.
+    std::optional<std::uint64_t> call;       // libpmix waits for the Complete of this call.
+    std::optional<engine::Outcome> failure;  // It came while libpmix was collecting the data.
   };
 
   void enter_queued_calls(Connection& from);

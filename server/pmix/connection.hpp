@@ -30,6 +30,7 @@ struct CollectiveCall {
   std::string message;
   BarrierId wanted;
   std::optional<Duration> timeout;
+  bool collects = false;    // It is a fence that gives each member the data of all others.
   bool moves_data = false;  // Between hosts.
   Stage stage = Stage::queued;
 };

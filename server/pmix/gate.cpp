@@ -334,6 +334,10 @@ void Gate::fetch(const engine::Request& request) {
   }
 }
 
+void Gate::announce_death(const RankId& rank) {
+  for (auto& [number, generation] : generations_) generation.announce_death(rank);
+}
+
 void Gate::add_namespace(int nspace) {
   for (auto& [number, generation] : generations_) generation.add_namespace(nspace);
 }

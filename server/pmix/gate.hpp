@@ -79,6 +79,7 @@ class Gate {
   void release(const engine::Release& release);
   void answer(engine::Answer answer);
   void fetch(const engine::Request& request);
+  void announce_death(const RankId& rank);
   void add_namespace(int nspace);
   void drop_namespace(int nspace);
 

@@ -46,6 +46,7 @@ class Generation {
   }
   void answer(engine::Answer answer);
   bool fetch(const engine::Request& request) { return reads_.fetch(request); }
+  void announce_death(const RankId& rank) { server_.send(AnnounceDeath{rank}); }
   void add_namespace(int nspace);
   void drop_namespace(int nspace);
 

@@ -58,7 +58,7 @@ struct NewClient {};
 // Ends the collective that Collected told of.
 struct Complete {
   std::uint64_t call = 0;
-  bool timed_out = false;
+  engine::Outcome outcome = engine::Outcome::done;
   std::string data;
   std::uint32_t serial = 0;
 };
@@ -70,6 +70,11 @@ struct Fetch {
   std::uint64_t ticket = 0;
 };
 
+// Under ULFM: tell this host's ranks that a rank has died.
+struct AnnounceDeath {
+  RankId rank;
+};
+
 // The server sends this back, which proves that it still runs.
 struct Echo {
   std::string failure;
@@ -77,7 +82,7 @@ struct Echo {
 
 // The ticket of an Answer is the call of its Asked.
 using ToServer = std::variant<Setup, AddNamespace, DropNamespace, NewClient, Complete, Fetch, Echo,
-                              engine::Answer>;
+                              engine::Answer, AnnounceDeath>;
 
 struct Added {
   std::string version;  // Of libpmix.

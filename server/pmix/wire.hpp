@@ -29,6 +29,7 @@ enum class Status : int {  // libpmix has many more.
   bad_parameter = -27,
   not_found = -46,
   not_supported = -47,
+  member_died = -200,  // PMIX_ERR_PROC_TERM_WO_SYNC
 };
 
 using Version = std::tuple<int, int, int>;

@@ -8,6 +8,7 @@
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/mpi/needs.hpp"
+#include "server/mpi/ulfm.hpp"
 #include "server/mpi/variables.hpp"
 #include "server/net/interfaces.hpp"
 #include "server/supervisor/limits.hpp"
@@ -85,8 +86,11 @@ std::shared_ptr<LocalNamespace> Starter::describe_share(const engine::Namespace&
     std::optional<process::Environment>& environment = local->environments[appnum];
     if (environment) continue;
     environment = program_environment(setup_.job, nspace.plan.programs[appnum], inherited);
-    if (mpi::asks_for_fault_tolerance(*environment))
-      engine_.remark({"fault tolerance", concat("mpi_ft_enable asks for ", no_fault_tolerance)});
+    if (!setup_.job.spec.rules.ulfm && mpi::asks_for_fault_tolerance(*environment)) {
+      engine_.remark(
+          {"fault tolerance",
+           "mpi_ft_enable alone does not let the job outlive a rank; add --with-ft ulfm"});
+    }
   }
 
   bindings_.add(nspace, local->environments);
@@ -144,6 +148,18 @@ void Starter::give_up(int nspace, const std::exception& error) {
   if (setup_.names_host) why = concat("on ", printable(host), ": ", why);
   if (nspace != 0) return engine_.launched(nspace, why);
   engine_.report(engine::Fact::start_failed, {CauseKind::not_started, status_of(error), why, host});
+}
+
+// A script or an interpreter shows its MPI library only once that library is loaded.
+void Starter::check_library(const engine::CheckLibrary& check) {
+  const engine::Process& rank = engine_.process(check.process);
+  const NamespacePlan& plan = engine_.roster().namespaces.at(rank.id.nspace).plan;
+  if (plan.programs.at(rank.appnum).links_mpi) return;
+  const std::string& host = engine_.roster().host_name;
+  if (const auto refusal = mpi::refuse_ulfm_to_process(
+          check.speaker, concat(describe(rank.id), " on ", printable(host)))) {
+    engine_.report(engine::Fact::start_failed, {CauseKind::not_started, 1, *refusal, host});
+  }
 }
 
 void Starter::set_suspended(bool suspended) {

@@ -51,6 +51,7 @@ class Starter final : pmix::Owner {
   // Starts no more of its ranks, and kills those that have not been handed over.
   void cancel(int nspace);
   void forget(int nspace);
+  void check_library(const engine::CheckLibrary& check);
   // For Ctrl-Z.
   void set_suspended(bool suspended);
 

@@ -97,6 +97,10 @@ class Supervisor {
   void carry_out(engine::AnswerPmix& answer) { starter_.gate()->answer(std::move(answer.answer)); }
   void carry_out(engine::FetchData& fetch);
   void carry_out(engine::StartNamespace& start) { starter_.add(start.nspace); }
+  void carry_out(engine::CheckLibrary& check) { starter_.check_library(check); }
+  void carry_out(engine::Casualty& casualty) {
+    if (starter_.gate() != nullptr) starter_.gate()->announce_death(casualty.rank);
+  }
   void carry_out(engine::Disown& disown);
   void carry_out(engine::Forget& forget) { starter_.forget(forget.nspace); }
   void carry_out(engine::SignalRanks& signal);

@@ -69,8 +69,13 @@ class Bench {
         },
         [&](const engine::Collect& each) { engine.pmix().collected(each.barrier, "cards"); },
         [&](const engine::ReleasePmix& each) {
-          fences.push_back(each.release.timed_out ? "timed out" : each.release.data.pmix);
+          const engine::Outcome outcome = each.release.outcome;
+          fences.push_back(outcome == engine::Outcome::timed_out     ? "timed out"
+                           : outcome == engine::Outcome::member_died ? "member died"
+                                                                     : each.release.data.pmix);
         },
+        [&](const engine::Casualty& each) { casualties.push_back(each.rank); },
+        [&](const engine::Disown& each) { disowned.push_back(each.nspace); },
         [&](const engine::AnswerPmix& each) { answers.push_back(each.answer); },
         [&](const engine::StartNamespace& each) {
           spawns.push_back(engine.roster().namespaces.at(each.nspace).plan);
@@ -124,6 +129,8 @@ class Bench {
   std::vector<std::string> fences;
   std::vector<engine::Answer> answers;
   std::vector<NamespacePlan> spawns;
+  std::vector<RankId> casualties;
+  std::vector<int> disowned;
 
  private:
   void die(int id, const Exit& how) {

@@ -100,7 +100,7 @@ TEST_CASE("spawned ranks fill the free slots, and then crowd all hosts alike") {
   SECTION("slots come back") {
     Placement first;
     slots.take({{.count = 3}}, 2, first);
-    slots.give_back(first);
+    for (const int host : first.hosts()) slots.give_back(host, first.count_on(host));
     CHECK(spawn(slots, 3, 2) == std::vector{2, 3, 3});
   }
   SECTION("a stranger is refused") {

@@ -9,6 +9,7 @@ test(
       'host_ending_test.cpp',
       'parts_test.cpp',
       'sessions_test.cpp', 'signals_test.cpp',
+      'ulfm_test.cpp',
       'verdict_test.cpp',
       'stack_query_test.cpp',
     ),

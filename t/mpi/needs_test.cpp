@@ -11,6 +11,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/mpi/offer.hpp"
 #include "server/mpi/search.hpp"
+#include "server/mpi/ulfm.hpp"
 #include "server/pmix/scratch.hpp"
 #include "t/support/catch.hpp"
 
@@ -114,6 +115,16 @@ TEST_CASE_METHOD(Files, "an MPI with an unfamiliar name is known by what is in i
   CHECK(shown(app) == "pmix");
   link("libmpi.so.0", {{"libc.so.6"}});
   CHECK(shown(app) == "nothing");
+}
+
+TEST_CASE_METHOD(Files, "an Open MPI shows by its symbols whether it has ULFM") {
+  const JobSpec spec{.programs = {program({.needed = {"libmpi.so.40"}, .runpath = "$ORIGIN"})}};
+  link("libmpi.so.40", {.text = "ompi_mpi_comm_world MPI_Session_init MPIX_Comm_revoke"});
+  CHECK_NOTHROW(require_ulfm(spec));
+  link("libmpi.so.40", {.text = "ompi_mpi_comm_world MPI_Session_init"});
+  CHECK_THROWS_WITH(require_ulfm(spec), Catch::Contains("an Open MPI that was built without ULFM"));
+  link("libmpi.so.40", {.text = "ompi_mpi_comm_world"});
+  CHECK_THROWS_WITH(require_ulfm(spec), Catch::Contains("uses Open MPI 4 or older"));
 }
 
 TEST_CASE_METHOD(Files, "libraries are looked for in the dynamic linker's order") {

@@ -65,7 +65,10 @@ void Tree::drain(Host& host) {
   const Overloaded act{
       [](Hurry&) {},
       [&](AwaitBackground& order) { host.engine->ending().idle(order.respite); },
-      [&](Notice& notice) { trace("notice: ", notice.text); },
+      [&](Notice& notice) {
+        trace("notice: ", notice.text);
+        noticed(notice.text);
+      },
       [&](ToParent& up) { send_up(host, up.message); },
       [&](ToChildren& down) {
         for (int child = shape_.first_child(host.number);

@@ -66,6 +66,7 @@ class Tree {
 
   // These throw a Violation.
   virtual void obey(Host& host, engine::Action action) = 0;
+  virtual void noticed(std::string_view /*text*/) {}
   virtual void check_progress(Time next) = 0;  // Before the clock moves on to `next`.
   virtual void check_verdict(const Verdict& verdict) = 0;
 

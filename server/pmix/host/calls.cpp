@@ -18,19 +18,6 @@ std::mutex channel_mutex;
 std::map<std::uint64_t, std::function<void(ToServer&)>> open_calls;
 std::uint64_t last_call = 0;
 
-pmix_status_t status_of(engine::Outcome outcome) {
-  switch (outcome) {
-    case engine::Outcome::done:
-      return PMIX_SUCCESS;
-    case engine::Outcome::refused:
-      return PMIX_ERROR;
-    case engine::Outcome::timed_out:
-      return PMIX_ERR_TIMEOUT;
-    default:
-      return PMIX_ERR_NOT_FOUND;
-  }
-}
-
 // libpmix runs a call's callback on its own thread, even if the call finds nothing to do.
 void run_on_library_thread(std::function<void()> task) {
   using Task = std::function<void()>;
@@ -44,6 +31,21 @@ void run_on_library_thread(std::function<void()> task) {
 }
 
 }  // namespace
+
+pmix_status_t status_of(engine::Outcome outcome) {
+  switch (outcome) {
+    case engine::Outcome::done:
+      return PMIX_SUCCESS;
+    case engine::Outcome::refused:
+      return PMIX_ERROR;
+    case engine::Outcome::timed_out:
+      return PMIX_ERR_TIMEOUT;
+    case engine::Outcome::member_died:
+      return PMIX_ERR_PROC_TERM_WO_SYNC;
+    default:
+      return PMIX_ERR_NOT_FOUND;
+  }
+}
 
 // If the gate has gone, the main thread finds that out.
 void tell_gate(const FromServer& message) noexcept {

@@ -16,6 +16,8 @@ namespace upmi::pmix::host {
 // Is set before libpmix starts, and not changed afterwards.
 inline Setup setup;
 
+pmix_status_t status_of(engine::Outcome outcome);
+
 // May be called from any thread.
 void tell_gate(const FromServer& message) noexcept;
 
@@ -37,6 +39,7 @@ void serve_names(pmix_server_module_t& table);
 void serve_spawns(pmix_server_module_t& table);
 
 void fetch(const Fetch& wanted);
+void announce_death(const RankId& rank);
 // libpmix gets this socket from its next accept(), in listener.cpp.
 void hand_to_libpmix(Descriptor client);
 

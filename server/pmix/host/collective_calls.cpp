@@ -21,7 +21,7 @@ pmix_status_t on_fence(const pmix_proc_t*, std::size_t, const pmix_info_t*, std:
   const std::unique_ptr<char, decltype(&std::free)> ours(data, &std::free);
   const std::uint64_t call = begin_call([=](ToServer& outcome) {
     auto& end = std::get<Complete>(outcome);
-    hand_over(done, token, end.timed_out ? PMIX_ERR_TIMEOUT : PMIX_SUCCESS, std::move(end.data));
+    hand_over(done, token, status_of(end.outcome), std::move(end.data));
   });
   tell_gate(Collected{call, size == 0 ? "" : std::string(data, size)});
   return PMIX_SUCCESS;
@@ -45,7 +45,7 @@ void finish_group(std::vector<pmix_proc_t>& members, Complete& end, pmix_info_cb
   if (data.size > 0) results->add(PMIX_GROUP_ENDPT_DATA, &data, PMIX_BYTE_OBJECT);
   InfoList* kept = results.release();
   done(
-      end.timed_out ? PMIX_ERR_TIMEOUT : PMIX_SUCCESS, kept->data(), kept->size(), token,
+      status_of(end.outcome), kept->data(), kept->size(), token,
       [](void* used) { delete static_cast<InfoList*>(used); }, kept);
 }
 

@@ -73,6 +73,7 @@ void obey(ToServer& message, Descriptor attached) {
                  },
                  [](Complete& end) { finish_call(end.call, end); },
                  [](Fetch& wanted) { fetch(wanted); },
+                 [](AnnounceDeath& death) { announce_death(death.rank); },
                  [](Echo& echo) { tell_gate(echo); },
                  [](engine::Answer& answer) { finish_call(answer.ticket, answer); },
              },

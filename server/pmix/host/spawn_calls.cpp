@@ -1,4 +1,4 @@
-// What ranks ask of the launcher itself: to spawn, and the things that upmi does not do.
+// What passes between ranks and the launcher itself: spawns, events, and what upmi does not do.
 #include <algorithm>
 
 #include "server/pmix/host/calls.hpp"
@@ -91,6 +91,19 @@ pmix_status_t on_event(pmix_status_t, const pmix_proc_t* source, pmix_data_range
 }
 
 }  // namespace
+
+// Open MPI takes this event for a failed process, whatever it died of. Unlike mpirun, upmi tells
+// the ranks of all namespaces, so that none relies on its network to notice. Ranks that start later
+// never meet the dead rank, so libpmix need not keep the event for them.
+void announce_death(const RankId& rank) {
+  const pmix_proc_t dead = proc_of(rank.nspace, rank.rank);
+  InfoList info;
+  info.add(PMIX_EVENT_AFFECTED_PROC, &dead, PMIX_PROC);
+  info.add_flag(PMIX_EVENT_DO_NOT_CACHE, true);
+  expect(PMIx_Notify_event(PMIX_ERR_PROC_TERM_WO_SYNC, &dead, PMIX_RANGE_LOCAL, info.data(),
+                           info.size(), nullptr, nullptr),
+         "PMIx_Notify_event");
+}
 
 void serve_spawns(pmix_server_module_t& table) {
   table.spawn = on_spawn;

@@ -14,18 +14,45 @@ void Oracle::began(Who who, const Step& step) {
   if (step.what == Do::publish) published_.insert(step.number);
   if (step.what == Do::meet || step.what == Do::look_up || step.what == Do::read)
     own.waits_in = &step;
-  if (step.what == Do::finalize) own.in_session = false;
+  if (step.what == Do::finalize && !own.left) own.in_session = false;
+  if (step.what == Do::close) note_end_of_program(own);
   own.left |= own.initialised && (step.what == Do::finalize || step.what == Do::close);
   look_around();
 }
 
+void Oracle::note_end_of_program(History& own) const {
+  own.casualty |=
+      scenario_.job.spec.rules.ulfm && own.in_session && own.committed && !own.left && !own.killed;
+}
+
+bool Oracle::has_casualty(const Step& meeting) const {
+  return std::ranges::any_of(meeting.others, [&](Who who) { return ranks_[who].casualty; });
+}
+
+bool Oracle::must_fail(const Step& step) const {
+  return step.what == Do::meet && has_casualty(step) &&
+         (step.kind == WaitKind::connect || step.kind == WaitKind::construct);
+}
+
+void Oracle::meeting_failed(Who who) {
+  const Step* step = std::exchange(ranks_[who].waits_in, nullptr);
+  expect(step != nullptr && must_fail(*step), "a sound barrier failed for rank ", who);
+  look_around();
+}
+
+void Oracle::announced_to_host(Who who) {
+  expect(ranks_[who].casualty, "rank ", who, " was wrongly declared dead");
+  ++ranks_[who].hosts_told;
+}
+
 void Oracle::died(Who who, const Exit& exit) {
   History& own = ranks_[who];
+  note_end_of_program(own);
   own.exit = exit;
   own.left = true;
   if (own.killed || !own.expected) return;
   own.failed = exit.status() != 0 || own.in_session;
-  const bool keep_going = scenario_.job.spec.rules.keep_going;
+  const bool keep_going = scenario_.job.spec.rules.keep_going || own.casualty;
   // Whether a lone rank has to finalize depends on what it has spawned so far.
   may_end_ |= own.failed && !keep_going;
   if (!keep_going && !must_end_at_ && exit.status() != 0 && (own.in_session || !own.initialised)) {
@@ -49,8 +76,10 @@ void Oracle::wait_ended(Who who) {
   if (step.what == Do::meet) {
     const Meeting meeting(step.kind, step.others);
     for (const Who other : step.others) {
-      expect(has_entered(other, meeting, own.passed[meeting] + 1), "a barrier opened early: rank ",
-             who, " left it before rank ", other, " had entered");
+      const bool is_excused = ranks_[other].casualty && step.kind != WaitKind::connect &&
+                              step.kind != WaitKind::construct;
+      expect(is_excused || has_entered(other, meeting, own.passed[meeting] + 1),
+             "a barrier opened early: rank ", who, " left it before rank ", other, " had entered");
     }
     ++own.passed[meeting];
   } else if (step.what == Do::look_up) {
@@ -76,7 +105,8 @@ bool Oracle::note_deserters(Who waiter) {
     const bool lacks = step.what == Do::read
                            ? !ranks_[other].committed
                            : !has_entered(other, meeting, own.passed[meeting] + 1);
-    if (lacks && ranks_[other].left) doomed = ranks_[other].deserted = true;
+    if (lacks && ranks_[other].left && !ranks_[other].casualty)
+      doomed = ranks_[other].deserted = true;
   }
   return doomed;
 }
@@ -86,12 +116,13 @@ void Oracle::look_around() {
   bool anyone_waits = false;
   for (Who who = 0; who < std::ssize(ranks_); ++who) {
     History& own = ranks_[who];
-    if (!note_deserters(who)) {
+    const bool is_deserted = note_deserters(who);
+    if (!is_deserted && (own.left || own.waits_in == nullptr || !must_fail(*own.waits_in))) {
       own.doomed_at.reset();
     } else if (!own.doomed_at) {
       own.doomed_at = now_;
     }
-    may_end_ |= own.doomed_at.has_value();
+    may_end_ |= is_deserted;
     if (!own.expected || own.exit) continue;
     const bool waits = own.waits_in != nullptr && !own.left && !own.waits_in->timeout;
     (waits ? anyone_waits : anyone_at_work) = true;
@@ -128,9 +159,18 @@ void Oracle::check_verdict(const Verdict& verdict, std::optional<Who> blamed) {
   const CauseKind kind = verdict.cause.kind;
   for (Who who = 0; who < std::ssize(ranks_); ++who) {
     const History& own = ranks_[who];
+    expect(own.notices <= 1, "the death of rank ", who, " got several notices");
+    if (own.casualty && !may_end_ && !was_still_) {
+      expect(own.notices == 1 && own.hosts_told == scenario_.tree.hosts, "the death of rank ", who,
+             " was not announced once to the user and to each host");
+    }
     if (kind != CauseKind::none || !own.expected) continue;
     expect(own.exit.has_value(), "the verdict came while rank ", who, " was running");
-    expect(own.exit == Exit{}, "wrong status: the failure of rank ", who, " was lost");
+    const bool is_forgiven = scenario_.job.spec.rules.ulfm &&
+                             own.exit.value_or(Exit{}).signal != 0 &&
+                             (own.casualty || (own.initialised && !own.in_session));
+    expect(own.exit == Exit{} || is_forgiven, "wrong status: the failure of rank ", who,
+           " was lost");
   }
   if (kind == CauseKind::none) return;
   expect(blamed.has_value(), "wrong blame: no rank is named");

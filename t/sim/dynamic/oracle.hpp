@@ -22,9 +22,14 @@ class Oracle {
   // What the engine does. These throw a Violation.
   void timed_out(Who who) { ranks_[who].waits_in = nullptr; }
   void wait_ended(Who who);
+  void meeting_failed(Who who);
+  void announced_to_host(Who who);
+  void announced_to_user(Who who) { ++ranks_[who].notices; }
   void killing(Who who);
   void check_progress(Time next);
   void check_verdict(const Verdict& verdict, std::optional<Who> blamed);
+
+  bool has_casualty(const Step& meeting) const;
 
  private:
   using Meeting = std::pair<WaitKind, std::set<Who>>;
@@ -39,6 +44,9 @@ class Oracle {
     bool killed = false;
     bool failed = false;
     bool deserted = false;  // Somebody has waited for it after it had left.
+    bool casualty = false;  // Under ULFM, the others have to go on without it.
+    int hosts_told = 0;
+    int notices = 0;
     std::optional<Exit> exit;
     const Step* waits_in = nullptr;
     std::map<Meeting, int> passed;
@@ -46,6 +54,8 @@ class Oracle {
   };
 
   bool has_entered(Who who, const Meeting& meeting, int round);
+  void note_end_of_program(History& own) const;
+  bool must_fail(const Step& step) const;
   bool note_deserters(Who waiter);
   void look_around();
 

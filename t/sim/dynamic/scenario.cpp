@@ -28,10 +28,12 @@ class Author {
       script.push_back({Do::exit});
     }
     for (int n = random_.among({0, 0, 1, 1, 1, 2}); n > 0; --n) add_mishap();
+    for (int n = has_ulfm() ? random_.between(1, 4) : 0; n > 0; --n) add_death();
     return std::move(scenario_);
   }
 
  private:
+  bool has_ulfm() const { return scenario_.job.spec.rules.ulfm; }
   Who anyone() { return active_[random_.below(std::ssize(active_))]; }
   void add(Who who, Step step) { scenario_.scripts[who].push_back(std::move(step)); }
 
@@ -48,7 +50,8 @@ class Author {
     job.name = "job";
     job.spec = {.programs = {{size, {"0"}}},
                 .layout = {0, random_.among({MapBy::block, MapBy::node})}};
-    job.spec.rules.keep_going = random_.one_in(3);
+    job.spec.rules.ulfm = random_.one_in(4);
+    job.spec.rules.keep_going = !has_ulfm() && random_.one_in(3);
     job.placement =
         place(size, std::span(job.slots).subspan(first_host_), job.spec.layout, first_host_);
     scenario_.tree = {hosts, random_.between(1, 3)};
@@ -62,6 +65,8 @@ class Author {
       add(family.parent, {Do::spawn, static_cast<int>(scenario_.families.size())});
     for (Who who = family.first; who < family.first + family.size; ++who) {
       scenario_.scripts.push_back({{Do::init}});
+      if (has_ulfm()) add(who, {Do::commit});
+      if (has_ulfm() && !stays && random_.one_in(2)) add(who, {Do::crash, SIGKILL});
       scenario_.family_of.push_back(static_cast<int>(scenario_.families.size()));
       if (stays) active_.push_back(who);
     }
@@ -136,6 +141,17 @@ class Author {
         {{Do::close}, {Do::sleep, 5000}, {Do::exit}},
     });
     script.insert(script.end(), end.begin(), end.end());
+  }
+
+  // At any point after the commit, from which on the job can outlive the rank.
+  void add_death() {
+    std::vector<Step>& script = scenario_.scripts[anyone()];
+    if (script.size() < 3) return;
+    script.erase(script.begin() + random_.between(2, static_cast<int>(script.size()) - 1),
+                 script.end());
+    script.push_back(random_.among<Step>({{Do::crash, SIGKILL}, {Do::exit}, {Do::exit, 9}}));
+    if (script.size() > 3 && script.end()[-2].what == Do::meet && random_.one_in(2))
+      script.insert(script.end() - 2, {Do::alarm, random_.below(3)});
   }
 
   Random& random_;

@@ -23,6 +23,7 @@ enum class Do : std::uint8_t {
   spawn,    // The family `number`.
   finalize,
   sleep,  // For `number` milliseconds.
+  alarm,  // It goes on, and is killed after `number` milliseconds, perhaps in a wait.
   close,
   exit,   // With the status `number`.
   crash,  // Of the signal `number`.

@@ -34,6 +34,12 @@ void World::check_verdict(const Verdict& verdict) {
   oracle_.check_verdict(verdict, blamed);
 }
 
+void World::noticed(std::string_view text) {
+  for (Who who = 0; who < std::ssize(ranks_) && text.ends_with("(--with-ft)"); ++who) {
+    if (text.starts_with(describe(id_of(who)) + " on ")) oracle_.announced_to_user(who);
+  }
+}
+
 void World::obey(Host& host, Action action) {
   Engine& engine = *host.engine;
   const Overloaded act{
@@ -48,6 +54,12 @@ void World::obey(Host& host, Action action) {
           ranks_[who].host = nullptr;
         }
       },
+      [&](const Casualty& casualty) {
+        for (Who who = 0; who < std::ssize(ranks_); ++who) {
+          if (id_of(who) == casualty.rank) oracle_.announced_to_host(who);
+        }
+      },
+      [](const CheckLibrary&) {},
       // A byte for each member.
       [&](const Collect& order) {
         const std::string data(engine.roster().members_of(order.barrier).size(), '*');
@@ -124,15 +136,18 @@ void World::release(Host& host, const Release& release) {
     Rank& rank = ranks_[who];
     if (rank.host != &host || rank.barrier != release.barrier) continue;
     rank.barrier.reset();
-    trace("rank ", who, release.timed_out ? " times out" : " is released");
-    if (release.timed_out) {
+    trace("rank ", who, release.has_failed() ? " fails to meet" : " is released");
+    if (release.outcome == Outcome::member_died) {
+      oracle_.meeting_failed(who);
+      rank.retries = 0;
+    } else if (release.has_failed()) {
       oracle_.timed_out(who);
       --rank.next_step;
       ++rank.retries;
     } else {
       oracle_.wait_ended(who);
-      expect(release.data.pmix.size() == rank.step.others.size(), "wrong data: rank ", who,
-             " did not get that of each member once");
+      expect(release.data.pmix.size() == rank.step.others.size() || oracle_.has_casualty(rank.step),
+             "wrong data: rank ", who, " did not get that of each member once");
       rank.retries = 0;
     }
     go_on(who);

@@ -31,6 +31,7 @@ class World final : Tree {
   // world.cpp: the supervisors.
   void obey(Host& host, engine::Action action) override;
   void check_progress(Time next) override { oracle_.check_progress(next); }
+  void noticed(std::string_view text) override;
   void check_verdict(const Verdict& verdict) override;
   void start_namespace(Host& host, int nspace);
   void start_next(Host& host, int nspace, engine::ProcessId id);

@@ -1,5 +1,6 @@
 // The simulated ranks.
 #include <algorithm>
+#include <csignal>
 
 #include "t/sim/dynamic/world.hpp"
 
@@ -67,6 +68,12 @@ void World::take_step(Who who) {
   ++rank.next_step;
   if (company == Fate::never) return go_on(who);
   if (step.what == Do::sleep) return go_on(who, step.number * 1ms);
+  if (step.what == Do::alarm) {
+    tell(*rank.host, step.number * 1ms + a_moment(), [this, who] {
+      if (ranks_[who].alive) die(who, {.signal = SIGKILL});
+    });
+    return go_on(who);
+  }
   if (step.what == Do::exit) return die(who, {.code = step.number});
   if (step.what == Do::crash) return die(who, {.signal = step.number});
   trace("rank ", who, " (", describe(id_of(who)), ") takes step ", rank.next_step, " of kind ",
