@@ -23,8 +23,7 @@ OptionTable refused_options() {
       {"--mpi", "use --pmi"},
       {"-disable-auto-cleanup, --enable-recovery",
        "--with-ft ulfm lets Open MPI 5 go on without a dead rank, and --max-restarts starts any "
-       "job "
-       "again"},
+       "job again"},
       {"-membind, --mem-bind", "put numactl in front of the program"},
       {"-rankmap", "use --rankfile"},
       {"-order-nodes", "list the hosts in that order"},

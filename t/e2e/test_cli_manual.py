@@ -109,7 +109,7 @@ def test_the_page_describes_every_field_of_the_report(start, source_dir, tmp_pat
             return set(value).union(*map(names, value.values()))
         return set().union(*map(names, value)) if isinstance(value, list) else set()
 
-    assert start.run("--report=report.json", "-n", 2, "false").status == 1
+    assert start.run("--report=report.json", "--max-restarts=1", "-n", 2, "false").status == 1
     page = (source_dir / "man" / "upmi-start.1").read_text()
     section = page.partition(".SH THE REPORT")[2].partition(".SH")[0]
     in_bold = re.findall(r"\w+", " ".join(re.findall(r"^\.BR? (.*)", section, re.M)))

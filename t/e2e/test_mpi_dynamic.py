@@ -155,15 +155,6 @@ def test_it_knows_how_it_was_started(start, mpi, tmp_path):
     assert result.stdout == f"argv=info argv maxprocs wdir\nmaxprocs=2\nwdir={tmp_path}\n"
 
 
-@using("openmpi5")
-def test_fault_tolerance_is_said_not_to_be_served(start, mpi):
-    result = start.run("--mca", "mpi_ft_enable", "true", "-n", 1, "true")
-    assert "fault-tolerant MPI, which upmi does not serve" in cause(result)
-    result = start.run("-disable-auto-cleanup", "-n", 1, mpi.program)
-    assert (result.status, "--keep-going" in result.stderr) == (2, False)
-    assert "fault-tolerant MPI, which upmi does not serve" in cause(result)
-
-
 def test_mpich_is_given_the_topology_its_host_name_and_memory_kinds(start, probe, need):
     need("hwloc")
     ask = "0:ask=cmd=get kvsname=@ key=PMI_"

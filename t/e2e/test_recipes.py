@@ -19,6 +19,7 @@ RECIPES = {
 }
 REQUEUE = "A job that outlives its time limit"
 RESTART = "A job that restarts after a failure"
+ULFM = "Going on without a dead rank"
 FILES = {
     "app.c": """
 #include <mpi.h>
@@ -69,7 +70,7 @@ def env(tmp_path, upmi, build_dir, compile_mpi):
 
 
 def test_every_recipe_has_a_test():
-    elsewhere = "A batch script", REQUEUE, RESTART, "Spare hosts", "PyTorch"
+    elsewhere = "A batch script", REQUEUE, RESTART, "Spare hosts", ULFM, "PyTorch"
     assert set(RECIPES) == {*ON_THIS_HOST, *elsewhere}
 
 
@@ -150,6 +151,13 @@ def test_spare_hosts(slurm, env, script, tmp_path):
     assert slurm.run("sbatch", "--wait", "--output=log", "job", env=env, timeout=120).status == 0
     log = (tmp_path / "log").read_text()
     assert "node2 replaces node0, which has failed twice" in log and log.count("sum 4") == 4
+
+
+def test_going_on_without_a_dead_rank(run, env, build_for, source_dir, tmp_path):
+    shutil.copy(build_for("openmpi5", source_dir / "examples/survive.c"), tmp_path)
+    result = run("bash", "-ec", RECIPES[ULFM], env=env, timeout=240)
+    assert result.status == 0 and result.stdout.endswith("step 2: 3 ranks\nstep 3: 3 ranks\n")
+    assert result.stderr.count("the job goes on without it") == 1
 
 
 def test_pytorch(hosts, env):

@@ -152,12 +152,6 @@ def test_a_deadlock_of_the_survivors_is_found(start, mpi, need):
     assert result.status == 124 and "deadlock" in result.stderr
 
 
-def test_the_example_goes_on_with_three_ranks(start, build_for, mpi, source_dir):
-    result = start.run(*ULFM, "-n", 4, build_for("openmpi5", source_dir / "examples/survive.c"))
-    assert (result.status, deaths(result)) == (0, ["rank 1"])
-    assert result.stdout.endswith("step 2: 3 ranks\nstep 3: 3 ranks\n")
-
-
 @pytest.mark.parametrize("dead", [1, 3])
 def test_no_call_waits_for_the_dead(pmix_ranks, dead):
     waits = "fence", "disconnect=all", "connect=all", "construct=all", "fence=0,1,2,3"
