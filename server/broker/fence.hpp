@@ -4,10 +4,15 @@
 // The root cannot ask such a host. But a broker that hears nothing of its parent for --host-timeout
 // kills its ranks, and its front does so if the broker is held up (launch/watchdog.hpp). So each
 // host is *fenced* until that must have happened, or until it says through its login that it has.
+//
+// The Fence is the root's half of that promise, and the Lease is the half of every other broker.
 #pragma once
 
 #include <algorithm>
+#include <chrono>
+#include <deque>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -63,6 +68,50 @@ class Fence {
  private:
   std::map<std::string, Duration> ends_;
   std::set<std::string> lifted_;
+};
+
+// Works out when a broker's front is to kill that broker and its ranks. That time always comes
+// before the end of the fence that the root would set if it lost the broker now.
+//
+// A lease runs from before the broker reports in to a tree, and also between runs. A broker that is
+// held up there could otherwise wake after its fence has ended, and obey an old order to start
+// ranks. Make a new Lease for each tree. It has no clock and does no I/O.
+class Lease {
+ public:
+  // Call at least once in each of the links' heartbeats, and when a run begins or ends. `run` is
+  // null between runs. Returns the time that is left, zero if there is no limit, or nullopt if the
+  // last answer stands.
+  std::optional<Duration> renew(const Links& links, const JobSpec* run, Duration now) {
+    const std::optional<Duration> silence = links.silence_of(links.position().parent());
+    const bool needs_limit = run != nullptr ? run->recovery.max_restarts > 0 : silence.has_value();
+    if (!needs_limit) {
+      *this = {};
+      return Duration{};
+    }
+    if (!silence) return std::nullopt;
+
+    note_delay(now, *silence <= links.heartbeat());
+    due_ = now + links.heartbeat();
+    Duration time_to_notice = links.position().options.host_timeout - *silence;
+    for (const Duration delay : delays_) time_to_notice -= delay;
+    // The whole job may have been suspended, which only the front can tell.
+    if (time_to_notice <= Duration{}) return std::nullopt;
+    return time_to_notice + time_to_kill(run != nullptr ? run->rules : Rules{});
+  }
+
+ private:
+  // The links do not count time in which the loop was held up, but the parent does. And the signs
+  // of life that a loop reads on waking may be as old as the hold-up. So a delay counts until the
+  // parent has been heard some heartbeats later.
+  void note_delay(Duration now, bool hears_parent) {
+    constexpr std::size_t heartbeats_to_recover = 3;
+    if (!due_ || now < *due_) return;
+    delays_.push_back(now - *due_);
+    while (hears_parent && delays_.size() > heartbeats_to_recover) delays_.pop_front();
+  }
+
+  std::optional<Duration> due_;  // The latest time for the next call.
+  std::deque<Duration> delays_;  // By how much the last calls came late.
 };
 
 }  // namespace upmi::broker
