@@ -90,6 +90,7 @@ bool Attempts::arrange_restart(const Verdict& verdict) {
   user_.say(line);
   must_regroup_ = !notes.empty();
   healthy_.clear();
+  checked_again_.clear();
   return true;
 }
 
@@ -144,9 +145,11 @@ std::optional<Cause> Attempts::check_health(const std::vector<int>& hosts) {
   if (results.size() < hosts.size() && lost.empty()) return verdict.cause;
 
   for (const int host : lost) lineup_.drop({host, "was lost"});
-  for (const auto& [rank, failure] : results) {
+  for (const auto& [rank, failure, began_late] : results) {
+    const std::string& name = name_of_host(site_.job(), hosts.at(rank));
+    if (began_late && checked_again_.insert(name).second) continue;
     if (failure) lineup_.drop({hosts.at(rank), *failure, CauseKind::not_started});
-    if (!failure) healthy_.insert(name_of_host(site_.job(), hosts.at(rank)));
+    if (!failure) healthy_.insert(name);
   }
   return std::nullopt;
 }

@@ -84,7 +84,8 @@ class Attempts {
   int restarts_ = 0;
   bool has_run_ = false;  // Site::end_run() is due.
   bool must_regroup_ = false;
-  std::set<std::string> healthy_;  // The labels of the hosts that have passed the check.
+  std::set<std::string> healthy_;        // The labels of the hosts that have passed the check.
+  std::set<std::string> checked_again_;  // Of those whose check began late. Each gets one more.
   std::vector<EarlierAttempt> history_;
 };
 

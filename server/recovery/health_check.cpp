@@ -45,9 +45,13 @@ std::vector<CheckResult> results_of_check(const Recovery& rules, const Verdict& 
       if (record.exit->status() == 0) continue;
       results.back().failure = concat("failed the health check (it ", describe(*record.exit), ')');
     } else if (verdict.cause.kind == CauseKind::timeout) {
-      results.push_back(
-          {rank, concat("did not finish the health check within ",
-                        format_duration(rules.health_timeout), " (--health-timeout)")});
+      const Duration time_given = record.spawned_at && record.exited_at
+                                      ? *record.exited_at - *record.spawned_at
+                                      : Duration{};
+      results.push_back({rank,
+                         concat("did not finish the health check within ",
+                                format_duration(rules.health_timeout), " (--health-timeout)"),
+                         time_given < rules.health_timeout / 2});
     }
   }
   return results;

@@ -17,6 +17,8 @@ Job make_health_check(Job job, const std::vector<int>& hosts);
 struct CheckResult {
   int rank = 0;
   std::optional<std::string> failure;  // Completes a sentence about the host. Empty: it passed.
+  // The time ran out, but the check had begun late. A broker above may have been held up.
+  bool began_late = false;
 };
 
 // Leaves out the ranks whose check was cut short through no fault of their host.
