@@ -1,6 +1,18 @@
 sim_tree = static_library('sim-tree', 'tree.cpp', dependencies: engine_dep, build_by_default: false)
 sim_tree_dep = declare_dependency(link_with: sim_tree, dependencies: engine_dep)
 
+runs_sources = files(
+  'boot/network.cpp',
+  'runs/faults.cpp',
+  'runs/host_run.cpp',
+  'runs/launcher.cpp',
+  'runs/main.cpp',
+  'runs/oracle.cpp',
+  'runs/remote_broker.cpp',
+  'runs/scenario.cpp',
+  'runs/ssh_logins.cpp',
+)
+
 simulators = {
   'sim': {
     'sources': files(
@@ -32,9 +44,10 @@ simulators = {
     'parts': [bootstrap_sources, engine_lib, job_lib, wire_lib, base_lib],
   },
   'runs-sim': {
-    'sources': files('boot/network.cpp', 'runs/host_run.cpp', 'runs/main.cpp', 'runs/two_runs.cpp'),
-    'uses': bootstrap_dep,
-    'parts': [bootstrap_sources, engine_lib, job_lib, wire_lib, base_lib],
+    'sources': runs_sources,
+    'uses': [bootstrap_dep, recovery_dep],
+    # Some bugs are planted in a header, so the simulator is compiled with the copy.
+    'parts': [bootstrap_sources, recovery_sources, runs_sources, engine_lib, job_lib, wire_lib, base_lib],
   },
 }
 

@@ -15,8 +15,9 @@ broker::Card Station::listen(const broker::TreePosition& position,
   if (!has_address) throw std::runtime_error(concat(position.host, " has no such interface"));
   listener_ = &listener;
   parent_number_ = position.is_root() ? -1 : position.parent();
-  card_ = {position.host, {position.host}, concat("key of ", position.self)};
-  network_.listening[card_.host] = this;
+  const std::string endpoint = concat(position.host, ':', ++network_.last_port);
+  card_ = {position.host, {endpoint}, concat("key of ", endpoint)};
+  network_.listening[endpoint] = this;
   return card_;
 }
 
@@ -28,7 +29,7 @@ bool Station::connect(const broker::Card& parent) {
 
 void Station::dial() {
   const auto found = network_.listening.find(parent_card_.endpoints.at(0));
-  if (found == network_.listening.end() || behind_firewall || silent || found->second->silent) {
+  if (found == network_.listening.end() || behind_firewall || !reaches(*found->second)) {
     return process_.turn_after(10 * reconnect_interval, [this] { dial(); });
   }
   Station& parent = *found->second;
@@ -84,6 +85,14 @@ std::vector<int> Station::send(std::span<const int> peers, std::string_view head
   return gone;
 }
 
+void Station::beat() {
+  if (pacemaker_mark_ == 0) return;
+  std::vector<int> peers{parent_number_};
+  for (const auto& [child, connection] : routes_) peers.push_back(child);
+  std::erase_if(peers, [this](int peer) { return forgotten_.contains(peer); });
+  send(peers, {&pacemaker_mark_, 1}, "");
+}
+
 void Station::flush() {
   if (!admitted_) return;
   for (std::string& frame : std::exchange(unsent_, {})) {
@@ -109,8 +118,8 @@ void Station::carry(Connection& connection, Action arrival) {
   const bool upward = this == connection.child;
   Station& receiver = upward ? *connection.parent : *connection.child;
   Lane& lane = upward ? connection.up : connection.down;
-  lane.carry(network_.timeline, [&receiver, arrival = std::move(arrival)] {
-    if (!receiver.silent) receiver.process_.turn(arrival);
+  lane.carry(network_.timeline, [this, &receiver, arrival = std::move(arrival)] {
+    if (!receiver.silent && receiver.island == island) receiver.process_.turn(arrival);
   });
 }
 
@@ -126,7 +135,7 @@ void Station::hang_up(Connection& connection) {
 }
 
 void Station::close() {
-  network_.listening.erase(card_.host);
+  if (listener_ != nullptr) network_.listening.erase(card_.endpoints.front());
   for (Connection& connection : incoming_) hang_up(connection);
   if (outgoing_ == nullptr) return;
   carry(*outgoing_, [&timeline = network_.timeline, &connection = *outgoing_] {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "server/broker/transport.hpp"
@@ -17,6 +18,7 @@ struct Network {
   Timeline& timeline;
   Duration latency;
   std::map<std::string, Station*> listening;  // By endpoint.
+  int last_port = 0;
 };
 
 // One broker's sockets.
@@ -32,12 +34,12 @@ class Station final : public broker::Transport {
   std::vector<int> send(std::span<const int> peers, std::string_view head,
                         std::string_view bytes) override;
   void keep_alive(Duration /*interval*/, char mark) override { pacemaker_mark_ = mark; }
-  void forget(int /*peer*/) override {}
+  void forget(int peer) override { forgotten_.insert(peer); }
   void poll_soon() override;
 
-  // One beat of the pacemaker, to the parent. Only a process that is held up needs any.
-  void beat() { send({&parent_number_, 1}, {&pacemaker_mark_, 1}, ""); }
-  // The process has exited.
+  // One beat of the pacemaker, to every peer. Only a process that is held up needs any.
+  void beat();
+  // The process has exited, or has left this tree.
   void close();
   // Someone who is no broker connects and leaves, as a port scanner would. With `applies`, they
   // get as far as showing a key.
@@ -46,6 +48,7 @@ class Station final : public broker::Transport {
   bool has_address = true;
   bool behind_firewall = false;  // Its own connections get no answer.
   bool silent = false;           // Nothing gets in or out.
+  int island = 0;                // Only stations on the same island reach each other.
 
  private:
   struct Connection {
@@ -57,6 +60,9 @@ class Station final : public broker::Transport {
     bool gone = false;  // The parent's socket has noticed that the child is.
   };
 
+  bool reaches(const Station& other) const {
+    return !silent && !other.silent && island == other.island;
+  }
   void dial();
   void greet_parent(Connection& connection);
   void carry(Connection& connection, Action arrival);
@@ -71,6 +77,7 @@ class Station final : public broker::Transport {
   int parent_number_ = -1;
   bool polling_ = false;
   char pacemaker_mark_ = 0;
+  std::set<int> forgotten_;
 
   std::deque<Connection> incoming_;
   std::deque<Connection*> applicants_;

@@ -2,66 +2,74 @@
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <optional>
+#include <set>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "server/broker/children.hpp"
-#include "t/sim/boot/timeline.hpp"
+#include "t/sim/runs/stage.hpp"
 
 namespace upmi::sim {
 
-// Each rank enters one barrier and then exits with 0. Only the culprit exits with 3 instead.
+// Stands for a RootRun or a BranchRun, with its supervisor. The ranks are processes of their own,
+// so they live and die even while the broker is held up. Its owner keeps it until the launch is
+// over.
 class HostRun final : public broker::LinkUser, output::Sink {
  public:
-  static constexpr int culprit_status = 3;
+  using TakeNote = std::function<void(const broker::ForNextRun&)>;
 
-  // What the hosts of one run share, and what the oracle reads.
-  struct Stage {
-    std::optional<int> culprit;
-    int ranks_entered = 0;
-    int ranks_released = 0;
-    std::optional<Verdict> verdict;
-    std::string notices;
-  };
-
-  HostRun(Process& process, Random& random, broker::Broker& broker, Job job, Stage& stage,
-          const Timeline& timeline);
+  // Only the root has `take_note`. Other brokers pass their notes up.
+  HostRun(Stage& stage, Member& member, Job job, TakeNote take_note = {});
 
   void receive(int peer, std::string_view bytes) override;
   void lose(int peer, const broker::Loss& loss) override;
+  void signalled(int signal);
 
-  // A branch is over with its summary, and the root with the verdict. Unlike a real run it does not
-  // wait for Done, so that its children's last messages come late.
-  bool is_over() const { return over_; }
-  bool has_living_rank() const { return engine_.roster().running > 0; }
+  const Job& job() const { return job_; }
+  bool is_health_check() const { return job_.spec.programs.front().argv.front() == "/bin/sh"; }
+  // On the root, once it may be printed.
+  std::optional<Verdict> verdict() const;
+  // Whether the run is over on this host, and on all that are below it and not lost.
+  bool is_over() const;
+  void finish();
+  // As the front does once the broker is dead.
+  void kill_ranks();
 
  private:
   void write(output::Stream /*stream*/, output::Author /*author*/,
              std::string_view /*bytes*/) override {}
   bool full(output::Stream /*stream*/) const override { return false; }
-  void say(std::string_view text) override { append(stage_.notices, text, '\n'); }
+  void say(std::string_view text) override { stage_.timeline.trace("upmi: ", text); }
 
   void tell(const broker::Children::News& news);
   void after(Duration delay, Action action);
   void carry_out(engine::Action action);
   void send_up(const broker::Upward& message);
+
+  void start_check(engine::ProcessId id);
   void start_rank(engine::ProcessId id);
   void hear_reply(const engine::Reply& reply);
-  void end_rank(engine::ProcessId id, const Exit& exit);
+  void in_rank_after(engine::ProcessId id, Duration delay, Action action);
+  void terminate(engine::ProcessId id);
+  void die_after(engine::ProcessId id, Duration delay, Exit exit);
+  void die(engine::ProcessId id, const Exit& exit);
 
-  Process& process_;
-  Random& random_;
+  Stage& stage_;
+  Member& member_;
   broker::Broker& broker_;
   Job job_;
-  Stage& stage_;
-  const Timeline& timeline_;
-  Duration began_;
+  std::string host_;
+  const HostPlan* host_plan_ = nullptr;  // Null on the root.
+  std::vector<int> ranks_;               // By process.
+  Duration epoch_;
   engine::Engine engine_;
   broker::Children children_;
+  std::set<engine::ProcessId> living_;
   std::optional<engine::Time> alarm_;
-  bool over_ = false;
-  std::shared_ptr<int> lifetime_ = std::make_shared<int>();  // For actions that are due later.
+  std::optional<Verdict> verdict_;
+  bool is_finished_ = false;
 };
 
 }  // namespace upmi::sim
