@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "server/broker/fence.hpp"
 #include "server/launch/front.hpp"
 #include "server/process/children.hpp"
 
@@ -20,8 +19,10 @@ Follower::Follower(io::Loop& loop, Hooks hooks)
 
 WireUp& Follower::new_tree() {
   is_tree_abandoned_ = false;
+  end_lease();
   TreeMember::Hooks hooks{.make_run = std::bind_front(&Follower::make_run, this),
-                          .tree_up = hooks_.tree_up};
+                          .tree_up = hooks_.tree_up,
+                          .reporting_in = [this] { renew_lease(); }};
   return tree_.emplace(loop_, std::move(hooks)).wire_up();
 }
 
@@ -35,6 +36,7 @@ int Follower::follow() {
     if (!run_) break;
     status = finish_run();
   }
+  end_lease();
   tree_.reset();
   return status;
 }
@@ -67,23 +69,26 @@ int Follower::finish_run() {
   loop_.run_until([&] { return run.is_over(); });
   const bool may_restart = run.job().spec.recovery.max_restarts > 0;
   const int status = run.finish(may_restart ? tree_.value().renew_port() : std::nullopt);
-  next_renewal_.stop();
-  if (may_restart && hooks_.watchdog != nullptr) hooks_.watchdog->disarm();
   broker().end_run();
   run_.reset();
+  renew_lease();
   return status;
 }
 
-// The lease counts from the parent's last sign of life, and runs out if this loop stops.
 void Follower::renew_lease() {
-  const JobSpec& spec = run_.value().job().spec;
-  if (hooks_.watchdog == nullptr || spec.recovery.max_restarts == 0) return;
-  const Links& links = broker().links();
-  const std::optional<Duration> silence = links.silence_of(links.position().parent());
-  if (!silence) return;
-  const Duration time_to_notice = links.position().options.host_timeout - *silence;
-  hooks_.watchdog->renew(time_to_notice + time_to_kill(spec.rules));
+  const Links& links = tree_.value().wire_up().links();
+  if (hooks_.watchdog == nullptr || !links.position().options.may_regroup) return;
+  const JobSpec* spec = run_ ? &run_->job().spec : nullptr;
+  if (const auto left = lease_.renew(links, spec, io::monotonic_now())) {
+    *left > Duration{} ? hooks_.watchdog->renew(*left) : hooks_.watchdog->disarm();
+  }
   next_renewal_.start(links.heartbeat());
+}
+
+void Follower::end_lease() {
+  next_renewal_.stop();
+  lease_ = {};
+  if (hooks_.watchdog != nullptr) hooks_.watchdog->disarm();
 }
 
 void Follower::signalled(int signal, SignalRoute route) {

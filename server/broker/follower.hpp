@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "server/broker/branch_run.hpp"
+#include "server/broker/fence.hpp"
 #include "server/broker/tree_member.hpp"
 #include "server/io/signals.hpp"
 #include "server/launch/watchdog.hpp"
@@ -47,6 +48,7 @@ class Follower {
   LinkUser* make_run(std::string_view bytes);
   int finish_run();
   void renew_lease();
+  void end_lease();
   bool awaits_first_run() { return !tree_is_up() || !broker().has_had_run(); }
   void signalled(int signal, SignalRoute route);
   void child_exited();
@@ -57,6 +59,7 @@ class Follower {
   Hooks hooks_;
   std::optional<TreeMember> tree_;
   std::optional<BranchRun> run_;
+  Lease lease_;
   io::Timer next_renewal_;
   io::Signals signals_;
   bool is_tree_abandoned_ = false;

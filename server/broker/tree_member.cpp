@@ -40,6 +40,7 @@ TreeMember::TreeMember(io::Loop& loop, Hooks hooks)
 void TreeMember::answer_survey(const TreePosition& position, Machine& machine) {
   const TreeOptions& options = position.options;
   kept_port_ = launch::answer_survey(options.survey, options.network, position.self, machine);
+  hooks_.reporting_in();
 }
 
 void TreeMember::come_up() {

@@ -24,6 +24,8 @@ class TreeMember {
     // As in WireUp.
     std::function<void(const std::vector<Machine>&)> all_reported;
     std::function<void()> tree_up;
+    // Once the links exist, and before any plan can come over them.
+    std::function<void()> reporting_in = [] {};
   };
 
   TreeMember(io::Loop& loop, Hooks hooks);
