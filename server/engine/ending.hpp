@@ -50,7 +50,7 @@ struct Policy {
 
 enum class Reaction : std::uint8_t {
   announce,   // Tell the user. The job goes on, and can still succeed.
-  outlive,    // The same for a rank's death. If the cause has a status, the job will end with it.
+  outlive,    // The same for a rank's death. See Evidence::quiet_failure() for the job's status.
   tolerate,   // The ranks go on, and the job will end with this failure's status. While they wind
               // down with no time limit, an abort or a crash starts such a limit.
   wind_down,  // The other ranks get some time to exit by themselves.

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "server/engine/limits.hpp"
+#include "server/engine/verdict_rules.hpp"
 
 namespace upmi::engine {
 namespace {
@@ -287,7 +288,9 @@ void Engine::check_exits(Namespace& nspace) {
   const bool all_started = nspace.started == nspace.local_size || nspace.disowned || winding_down;
   if (nspace.told_all_exited || !all_started || nspace.exited < nspace.started) return;
   nspace.told_all_exited = true;
-  outbox_.up.emplace_back(AllExited{nspace.plan.id});
+  const auto first = roster_.processes.begin() + nspace.first;
+  const bool any_survived = std::any_of(first, first + nspace.local_size, rules::has_survived);
+  outbox_.up.emplace_back(AllExited{nspace.plan.id, any_survived});
 }
 
 }  // namespace upmi::engine

@@ -29,7 +29,7 @@ void JobEnding::hear(const Fault& fault) {
       outbox_.actions.emplace_back(Notice{cause.text});
       return;
     case Reaction::outlive:
-      return outlive(cause);
+      return outlive(fault);
     case Reaction::tolerate:
       return tolerate(cause);
     case Reaction::wind_down:
@@ -44,12 +44,12 @@ void JobEnding::hear(const Fault& fault) {
 }
 
 // The survivors may abort before the dead rank is reaped, so a death gets its notice in any phase.
-void JobEnding::outlive(const Cause& death) {
-  if (death.status != 0) evidence_.tolerate(death);
+void JobEnding::outlive(const Fault& death) {
+  evidence_.outlive(death);
   if (!rules_.notice_after) return;
   const bool goes_on = phase_ == JobPhase::running;
   outbox_.actions.emplace_back(
-      Notice{concat(death.text, goes_on ? "; the job goes on without it (--with-ft)" : "")});
+      Notice{concat(death.cause.text, goes_on ? "; the job goes on without it (--with-ft)" : "")});
 }
 
 void JobEnding::tolerate(const Cause& failure) {
@@ -75,7 +75,7 @@ void JobEnding::hear(const Signalled& signalled) {
 void JobEnding::all_ranks_exited() {
   // After a signal the hosts send Idle, since programs may outlive the ranks that started them.
   if (evidence_.trigger.kind == CauseKind::interrupted) return;
-  const bool succeeded = phase_ <= JobPhase::draining && !evidence_.tolerated;
+  const bool succeeded = phase_ <= JobPhase::draining && !evidence_.quiet_failure();
   move_on(succeeded ? JobEvent::all_succeeded : JobEvent::all_exited);
 }
 

@@ -23,6 +23,7 @@ class JobEnding {
   void hear(const Idle& idle);
   void hear(const Frozen& frozen);
   void hear(Summary summary);  // Gives the verdict.
+  void note_survivor() { evidence_.any_survived = true; }
   void all_ranks_exited();
 
   // Acts on whatever is due at `outbox.now`.
@@ -39,7 +40,7 @@ class JobEnding {
   void begin_phase();
   void order(HostEvent event) { outbox_.down.emplace_back(Order{event}); }
 
-  void outlive(const Cause& death);
+  void outlive(const Fault& death);
   void tolerate(const Cause& failure);
   void limit_winding_down();
   void explain_wait();

@@ -90,6 +90,7 @@ void Judge::hear_request(Request& request) {
 void Judge::hear_all_exited(const AllExited& all_exited) {
   spawns_.hear(all_exited);
   requests_.namespace_finished(all_exited.nspace);
+  if (all_exited.any_survived) ending_.note_survivor();
   if (!spawns_.any_running()) ending_.all_ranks_exited();
   if (is_running()) spawns_.forget_some(barriers_);
 }

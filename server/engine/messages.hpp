@@ -103,8 +103,9 @@ struct Launched {
 // Up: every rank of the namespace below has exited.
 struct AllExited {
   int nspace = 0;
+  bool any_survived = false;  // See rules::has_survived().
 
-  void add(AllExited /*other*/) {}
+  void add(AllExited other) { any_survived |= other.any_survived; }
 };
 
 // The occasions on which the job waits for its processes to end by themselves.

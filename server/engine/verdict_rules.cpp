@@ -159,16 +159,21 @@ std::optional<Fault> judge_casualty(const Roster& roster, const Process& process
   };
   if (!process.is_casualty) {
     if (!process.finalized() || exit.signal == 0 || is_ending) return std::nullopt;
-    return fault(describe(exit) + " after finalizing", 0);
+    return fault(describe(exit) + " after finalizing", exit.status());
   }
   // A scheduler's signal can reach the ranks before it reaches upmi.
   if (roster.ending_signal != 0 && is_end_by_signal(exit)) return std::nullopt;
   // A wrapper that has outlived its program may since have been killed by upmi.
   if (hides_an_end(process) || (process.wrapped && is_ending && exit.signal != 0)) {
-    return fault("died inside its wrapper", 0);
+    return fault("died inside its wrapper", exit.status());
   }
   if (exit.status() == 0) return fault(describe(exit) + " without finalizing", 0);
-  return fault(describe(exit), exit.signal != 0 ? 0 : exit.code);
+  return fault(describe(exit), exit.status());
+}
+
+bool has_survived(const Process& process) {
+  if (!process.exit || process.disowned) return false;
+  return process.finalized() || (process.exit->signal == 0 && !hides_an_end(process));
 }
 
 Fact fact_of_exit(const Roster& roster, const Process& process, const Cause& failure) {
@@ -279,6 +284,23 @@ void Evidence::tolerate(const Cause& failure) {
   if (!tolerated || worse) tolerated = failure;
 }
 
+void Evidence::outlive(const Fault& death) {
+  if (!first_casualty) first_casualty = death.cause;
+  const bool has_own_status = death.fact == Fact::rank_exited && death.cause.status != 0;
+  if (has_own_status && !first_casualty_with_status) first_casualty_with_status = death.cause;
+}
+
+// As under mpirun, a casualty that has died of a signal does not fail the job. But mpirun would
+// also report a success if no rank at all was left to do the work.
+std::optional<Cause> Evidence::quiet_failure() const {
+  if (first_casualty_with_status) return first_casualty_with_status;
+  if (tolerated || !first_casualty || any_survived) return tolerated;
+  Cause first = *first_casualty;
+  first.status = std::max(first.status, 1);
+  first.text += ", and no rank has survived";
+  return first;
+}
+
 // The inquest looks into the ranks' faults, so only the first fault of another kind is kept.
 void Evidence::note_while_ending(const Cause& fault) {
   if (mishap || concerns_a_rank(fault) || fault.kind == trigger.kind) return;
@@ -305,7 +327,8 @@ Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect) {
   }
 
   // 2. Nothing ended the job. It still fails if a rank did, or if something was lost at the end.
-  if (trigger.kind == CauseKind::none) return tolerated.value_or(mishap.value_or(trigger));
+  if (trigger.kind == CauseKind::none)
+    return evidence.quiet_failure().value_or(mishap.value_or(trigger));
 
   // 3. A signal, a timeout, a lost host or a failed start is no consequence of a rank's failure.
   //    Nor is a failure after finalizing, which has had --exit-timeout to show its effects.
@@ -327,7 +350,8 @@ Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect) {
   const Cause& cause = likelier ? suspect->cause : trigger;
 
   // 7. An abort with code 0 does not make up for an earlier failure.
-  return cause.status == 0 ? tolerated.value_or(cause) : cause;
+  return cause.status == 0 ? evidence.first_casualty_with_status.value_or(tolerated.value_or(cause))
+                           : cause;
 }
 
 std::vector<std::string> other_causes(const Evidence& evidence, const Cause& blamed) {

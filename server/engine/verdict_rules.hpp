@@ -20,9 +20,11 @@ std::optional<Cause> judge_exit(const Roster& roster, const Process& process);
 std::optional<Cause> judge_exit_after(int signal, const Roster& roster, const Process& process);
 
 // Under ULFM, the fault of a casualty that has exited, or of a rank that has died of a signal after
-// finalizing. It takes the place of the two above. As under mpirun, the cause has a status only if
-// the process has chosen one, and not if it has died of a signal.
+// finalizing. It takes the place of the two above.
 std::optional<Fault> judge_casualty(const Roster& roster, const Process& process);
+
+// Whether the process has finalized, or its program has exited by itself.
+bool has_survived(const Process& process);
 
 // The row of ending.hpp's table for a failure that judge_exit() has found.
 Fact fact_of_exit(const Roster& roster, const Process& process, const Cause& failure);
@@ -92,8 +94,15 @@ struct Evidence {
   bool any_host_lost = false;             // Or dropped, for being held up.
   std::optional<Cause> answer_to_signal;  // The first rank's failure after a signal that ends it.
   Whereabouts where;                      // After a time limit.
+  // Under ULFM. The job has outlived these ranks, so they take no blame for a later failure.
+  std::optional<Cause> first_casualty;
+  std::optional<Cause> first_casualty_with_status;  // One that has exited, and not with 0.
+  bool any_survived = false;
 
   void tolerate(const Cause& failure);
+  void outlive(const Fault& death);
+  // Why the job fails even if nothing ends it.
+  std::optional<Cause> quiet_failure() const;
   void note_while_ending(const Cause& fault);
 };
 

@@ -145,6 +145,22 @@ def test_a_signal_still_ends_the_job(four):
     assert (result.status, deaths(result)) == (143, ["rank 0"])
 
 
+def test_a_warning_that_kills_every_rank_is_no_success(four):
+    job = four.spawn("init", "say=ready", "await=nothing")
+    job.await_output("ready", 4)
+    job.process.send_signal(signal.SIGUSR1)
+    result = job.wait()
+    assert result.status == 138 and "no rank has survived" in result.stderr
+
+
+def test_the_job_is_restarted_only_if_no_rank_survives(start, mpi):
+    steps = f'[ $UPMI_RESTART_COUNT = 0 ] && exec {mpi} init kill; exec {mpi} init "$@"'
+    rank = "sh", "-c", steps, "-", "1:kill", "shrink", "sum", "finalize"
+    result = start.run(*ULFM, "--max-restarts=3", "-n", 3, *rank)
+    assert (result.status, result.stdout) == (0, "size=2 sum=1\n")
+    assert result.stderr.count("restarting") == 1
+
+
 def test_a_deadlock_of_the_survivors_is_found(start, mpi, need):
     need("libdw")
     steps = "init", "0:kill", "shrink", "receive"
@@ -161,8 +177,9 @@ def test_no_call_waits_for_the_dead(pmix_ranks, dead):
     assert (result.status, deaths(result)) == (0, [f"rank {dead}"])
     assert outcomes(result, "fence") + outcomes(result, "disconnect") == ["SUCCESS"] * 9
     assert outcomes(result, "get") == ["SUCCESS x"] * 3
-    assert outcomes(result, "connect").count("SUCCESS") == 3
-    assert [each == "SUCCESS" for each in outcomes(result, "construct")] == [False] * 3
+    died = "PROC TERMINATED WITHOUT SYNC"
+    assert sorted(outcomes(result, "connect")) == [died] * 3 + ["SUCCESS"] * 3
+    assert outcomes(result, "construct") == [died] * 3
 
 
 def test_a_fence_that_needs_the_dead_ranks_data_ends_the_job(pmix_ranks):

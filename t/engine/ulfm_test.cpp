@@ -67,6 +67,31 @@ TEST_CASE("under ULFM only a status that a rank has chosen becomes the job's") {
   CHECK(job.count_notices() == 1);
 }
 
+TEST_CASE("under ULFM a job fails if no rank survives") {
+  const int signal = GENERATE(SIGSEGV, SIGTERM, SIGUSR1);
+  UlfmJob job(2);
+  job.exit(1, {0, signal});
+  job.exit(0, killed);
+  CHECK(job.status == 128 + signal);
+  CHECK_THAT(job.text, Catch::StartsWith("rank 1") && Contains("no rank has survived"));
+}
+
+TEST_CASE("a survivor need not finalize") {
+  UlfmJob job(2);
+  job.exit(1, killed);
+  job.exit(0, {});
+  CHECK(job.status == 0);
+}
+
+TEST_CASE("a death that the job has outlived takes no blame for a later abort") {
+  const auto [code, status] = GENERATE(table<int, int>({{7, 7}, {0, 3}}));
+  UlfmJob job(2);
+  job.exit(1, {3});
+  job.engine.pmix().aborted(0, code, "");
+  job.act();
+  CHECK(job.status == status);
+}
+
 TEST_CASE("a fence that is open completes when its last missing member dies") {
   UlfmJob job(3);
   job.meet(0);
