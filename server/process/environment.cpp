@@ -29,6 +29,8 @@ void assign(Environment& environment, const Environment& entries) {
 
 // setenv() searches all variables for each one that it sets.
 void replace_own_environment(Environment environment) {
+  // A broker gets the same environment for each attempt, and must not keep a copy for each.
+  if (environment == own_environment()) return;
   // Whoever has called getenv() may still hold on to the earlier ones.
   static auto& kept = *new std::deque<std::pair<Environment, std::vector<const char*>>>;
   auto& [entries, pointers] = kept.emplace_back();
