@@ -93,6 +93,7 @@ void Follower::end_lease() {
 
 void Follower::signalled(int signal, SignalRoute route) {
   if (is_job_control(signal)) is_suspended_ = signal == SIGTSTP;
+  if (!is_job_control(signal) && !is_going_down_) hooks_.signalled(signal);
   if (is_terminating(signal) && !run_ && awaits_first_run()) {
     throw StartError(signal_status_base + signal,
                      concat("received ", describe_signal(signal), " before the job began"));
@@ -115,7 +116,7 @@ void Follower::front_lost() {
 
 // Only a root that can replace this host needs to tell the shutdown from any other signal.
 void Follower::shutting_down() {
-  if (!tree_is_up() || !broker().position().options.may_regroup) return;
+  if (tree_is_up() && !broker().position().options.may_regroup) return;
   is_going_down_ = true;
   if (run_) run_->shutting_down();
 }

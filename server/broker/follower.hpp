@@ -26,6 +26,8 @@ class Follower {
     std::function<supervisor::Workplace(const Plan&)> prepare = [](const Plan&) {
       return supervisor::Workplace{};
     };
+    // For each signal that ends or warns the job, except that of a shutdown.
+    std::function<void(int signal)> signalled = [](int) {};
     // Set if the root may replace this host. It must outlive the follower.
     const launch::Watchdog* watchdog = nullptr;
   };

@@ -76,6 +76,7 @@ void JobEnding::all_ranks_exited() {
   // After a signal the hosts send Idle, since programs may outlive the ranks that started them.
   if (evidence_.trigger.kind == CauseKind::interrupted) return;
   const bool succeeded = phase_ <= JobPhase::draining && !evidence_.quiet_failure();
+  evidence_.ranks_succeeded |= succeeded;
   move_on(succeeded ? JobEvent::all_succeeded : JobEvent::all_exited);
 }
 
@@ -100,7 +101,8 @@ void JobEnding::hear(Summary summary) {
                   std::move(summary.ranks),
                   std::move(evidence_.where),
                   signals_.was_interrupted(),
-                  signals_.warned_at().has_value()};
+                  may_answer_warning(),
+                  evidence_.ranks_succeeded};
   // That status promises that nothing was started, so that a script may safely try again.
   Cause& cause = verdict.cause;
   if (cause.kind == CauseKind::not_started && cause.status == usage_status && summary.any_started) {
@@ -119,6 +121,7 @@ void JobEnding::move_on(JobEvent event, const Cause& cause) {
   const JobPhase before = phase_;
   phase_ = after(phase_, event);
   if (phase_ == before) return;
+  if (before == JobPhase::running) ran_until_ = outbox_.now;
   if (before <= JobPhase::draining) evidence_.trigger = cause;
   if (phase_ == JobPhase::grace && (rules_.grace == Duration{} || was_terminated())) {
     phase_ = after(phase_, JobEvent::out_of_time);
@@ -218,6 +221,12 @@ Time JobEnding::deadline() const {
 bool JobEnding::was_terminated() const {
   const Cause& trigger = evidence_.trigger;
   return trigger.kind == CauseKind::interrupted && trigger.status == signal_status_base + SIGTERM;
+}
+
+// A program may also take such a signal as a request for a checkpoint, and then run on for days.
+bool JobEnding::may_answer_warning() const {
+  const std::optional<Time> warned_at = signals_.warned_at();
+  return warned_at && ran_until_ - *warned_at <= limits::saving_after_warning;
 }
 
 std::optional<Duration> JobEnding::time_to_exit() const {

@@ -46,6 +46,7 @@ class JobEnding {
   void explain_wait();
   void look_for_finalizers();
   bool was_terminated() const;
+  bool may_answer_warning() const;
   std::optional<Duration> time_to_exit() const;
   std::optional<Duration> time_to_wind_down() const;
 
@@ -53,6 +54,7 @@ class JobEnding {
   StackQueries& queries_;
   Outbox& outbox_;
   JobPhase phase_ = JobPhase::running;
+  Time ran_until_{};  // When the job left its first phase.
   Time phase_deadline_ = never;
   rules::Evidence evidence_;
   SignalForwarder signals_{outbox_};

@@ -90,6 +90,7 @@ struct Evidence {
   std::optional<Cause> inner_verdict;  // Rank 0 ran a job of its own, and has told its verdict.
   std::optional<Cause> mishap;         // A host or the output was lost while the job was ending.
   bool mishap_came_first = false;
+  bool ranks_succeeded = false;
   bool all_hosts_froze = false;
   bool any_host_lost = false;             // Or dropped, for being held up.
   std::optional<Cause> answer_to_signal;  // The first rank's failure after a signal that ends it.

@@ -132,9 +132,10 @@ struct Verdict {
   std::vector<Killed> killed;
   std::vector<RankRecord> ranks;  // Only if a report was asked for.
   Whereabouts where;              // After a time limit.
-  // Whether any host has had a signal that ends the job, or a warning signal.
-  bool was_interrupted = false;
-  bool was_warned = false;
+  // These bear on a restart.
+  bool was_interrupted = false;  // Some host has had a signal that ends the job.
+  bool was_warned = false;       // The ending may be the ranks' answer to a warning signal.
+  bool ranks_succeeded = false;  // Whatever has gone wrong came after that.
 };
 
 std::string describe(const Exit& exit);

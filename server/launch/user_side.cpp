@@ -114,13 +114,17 @@ bool UserSide::wait_until(const std::function<bool()>& is_done, Duration time) {
 
 void UserSide::signalled(int signal, SignalRoute route) {
   if (is_job_control(signal)) set_suspended(signal == SIGTSTP);
+  note_signal(signal);
+  if (run_ != nullptr) run_->signalled(signal, route);
+}
+
+void UserSide::note_signal(int signal) {
   // A scheduler's warning that finds no rank to hear it means that no further attempt should begin.
   const bool is_between_attempts = console_ && (run_ == nullptr || run_->has_verdict());
   if (is_terminating(signal) || (is_warning(signal) && is_between_attempts)) {
     stop({CauseKind::interrupted, signal_status_base + signal,
           concat("received ", describe_signal(signal), console_ ? "" : " before the job began")});
   }
-  if (run_ != nullptr) run_->signalled(signal, route);
 }
 
 void UserSide::set_suspended(bool suspended) {

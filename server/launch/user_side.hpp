@@ -45,6 +45,10 @@ class UserSide final : public recovery::User {
   // Runs the loop until `is_done`, or until there is a stop_cause(). Returns `is_done()`.
   bool wait_until(const std::function<bool()>& is_done);
 
+  // For a signal that another host has had. It stops the attempts as if it had come here, but is
+  // not passed to any rank.
+  void note_signal(int signal);
+
   // --- For a run, and so only within run_attempts()
 
   void attach(Listener& run);

@@ -35,6 +35,12 @@ std::string active_rdma_ports() {
   return ports;
 }
 
+// A process has one label. A name server can be slow, so no restart asks it again.
+bool is_usable_name(const std::string& label) {
+  static const bool is_usable = net::names_own_network(label);
+  return is_usable;
+}
+
 }  // namespace
 
 // Open MPI reads a parameter's long name, which begins with its project, before the usual one.
@@ -98,7 +104,7 @@ std::string name_for_mpich(const std::string& label, const std::vector<Program>&
   // A name that only ssh or a scheduler knows would make MPI_Init fail.
   std::string own = host_name();
   const bool usable =
-      label != own && std::ranges::any_of(programs, may_be_mpich) && net::names_own_network(label);
+      label != own && std::ranges::any_of(programs, may_be_mpich) && is_usable_name(label);
   return usable ? label : own;
 }
 

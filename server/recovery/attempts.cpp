@@ -147,6 +147,8 @@ std::optional<Cause> Attempts::check_health(const std::vector<int>& hosts) {
   for (const int host : lost) lineup_.drop({host, "was lost"});
   for (const auto& [rank, failure, began_late] : results) {
     const std::string& name = name_of_host(site_.job(), hosts.at(rank));
+    // The loss of a host ends all checks, and may have ended this one.
+    if (failure && !lost.empty()) continue;
     if (began_late && checked_again_.insert(name).second) continue;
     if (failure) lineup_.drop({hosts.at(rank), *failure, CauseKind::not_started});
     if (!failure) healthy_.insert(name);

@@ -28,7 +28,7 @@ std::optional<std::string> objection_to_restart(const Recovery& rules, const Ver
   // The status of a lost host is upmi's own, and says nothing about the program.
   const bool is_host_lost = cause.kind == CauseKind::host_lost;
   if (verdict.was_interrupted) return "a signal has told the job to end";
-  // A program may also use such a signal as a request for a checkpoint, and then run on for days.
+  if (verdict.ranks_succeeded) return "all ranks had already succeeded";
   if (verdict.was_warned && !is_host_lost && !is_sudden_death(cause.status)) {
     return "the job has ended after a warning signal";
   }

@@ -167,16 +167,37 @@ class TestLoss:
         result = simulated.run("-H", "a,b,c", "-n", 2, "echo", "ran")
         assert (result.status, result.stdout) == (1, "")
 
-    def test_a_host_that_shuts_down_is_lost(self, start, script, need, tmp_path):
+    def test_after_the_ranks_have_succeeded_nothing_runs_again(self, simulated):
+        rank = 'echo "on $HOST_NAME below $PPID"; sleep 600 &'
+        job = simulated.spawn("-H", "a,b,c", "-n", 2, "sh", "-c", rank)
+        job.await_output("holds the output")
+        os.kill(int(re.search(r"on b below (\d+)", job.stdout)[1]), signal.SIGKILL)
+        result = job.wait()
+        assert (result.status, len(result.stdout.splitlines())) == (1, 2)
+        assert "not restarting: all ranks had already succeeded" in result.stderr
+
+    @pytest.fixture
+    def haltable(self, here, upmi, script, need):
         """Each host has a process 1, which sends SIGTERM to all others when it is told to."""
         need("root", "namespaces")
         wait = 'while [ ! -e "halt.$HOST_NAME" ] && kill -0 $! 2>/dev/null; do sleep 0.05; done'
         halt = "kill -TERM $(cd /proc; echo [1-9]*); wait"
         init = script("init", f'exec 3<&0; sh -c "exec $1" <&3 & {wait}; {halt}')
         login = script("login", f'HOST_NAME=$1 exec unshare --pid --fork --mount-proc {init} "$2"')
+        return Launcher(here, upmi, "start", f"--ssh={login}", *RESTARTS)
+
+    def test_a_shutdown_during_the_health_check_fails_no_other_host(self, haltable, tmp_path):
+        check = "--health-check=[ -e halt.a ] || { echo busy; sleep 600; }"
+        job = haltable.spawn("-H", "a,b,c", check, "-n", 2, "sh", "-c", "echo $HOST_NAME")
+        job.await_output("busy", 3)
+        (tmp_path / "halt.a").touch()
+        result = job.wait()
+        assert (result.status, sorted_lines(result)) == (0, ["b", "c"])
+
+    def test_a_host_that_shuts_down_is_lost(self, haltable, tmp_path):
         rank = "trap 'echo saved; exit' TERM; echo $HOST_NAME; "
         rank += "while [ $UPMI_RESTART_COUNT = 0 ]; do sleep 0.05; done"
-        job = start.spawn(f"--ssh={login}", *RESTARTS, "-H", "a,b,c,d", "-n", 2, "bash", "-c", rank)
+        job = haltable.spawn("-H", "a,b,c,d", "-n", 2, "bash", "-c", rank)
         job.await_output("\n", 2)
         (tmp_path / "halt.c").touch()
         job.await_output("it had no rank, so the job goes on")
@@ -191,6 +212,17 @@ class TestLoss:
         os.kill(job.await_ranks(3)[2].supervisor, signal.SIGKILL)
         result = job.wait()
         assert result.status != 0 and not restarts(result)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_signal_to_the_brokers_alone_ends_the_job_between_attempts(simulated, number):
+    """That is how a scheduler signals a step."""
+    options = "--max-restarts=9", "--restart-interval=1h", "-H", "a,b"
+    job = simulated.spawn(*options, "-n", 1, "sh", "-c", "echo $PPID; exit 3")
+    job.await_output("restarting (2 of 9)")
+    os.kill(int(job.stdout.split()[0]), number)
+    result = job.wait()
+    assert (result.status, len(result.stdout.split())) == (128 + number, 2)
 
 
 @pytest.mark.slow
@@ -236,7 +268,7 @@ class TestOldRanksAreDeadFirst:
         stopped = [pid for pid in job.members() if b"upmi" in proc(pid, "comm")]
         for pid in stopped:
             os.kill(pid, signal.SIGSTOP)
-        time.sleep(6)
+        time.sleep(8)
         for pid in stopped:
             os.kill(pid, signal.SIGCONT)
         (tmp_path / "fail.1").touch()

@@ -106,6 +106,7 @@ class Bench {
         [&](const engine::CleanUp&) { engine.ending().cleaned_up(); },
         [&](const engine::Conclude& end) {
           status = end.verdict.cause.status;
+          was_warned = end.verdict.was_warned;
           for (const std::string& line : describe(end.verdict)) append(text, line, '\n');
         },
         [](const auto&) {},
@@ -119,6 +120,7 @@ class Bench {
 
   engine::Engine engine;
   int status = undecided;
+  bool was_warned = false;
   std::string text;
   std::string notices;
   std::vector<int> signals;

@@ -21,6 +21,16 @@ TEST_CASE("ranks have 30 s after a signal, however often it is repeated") {
   CHECK_THAT(job.text, Contains("had 30 s to exit (--kill-after)"));
 }
 
+TEST_CASE("only a failure soon after a warning may be the answer to that warning") {
+  const auto [later, is_answer] = GENERATE(table<Duration, bool>({{9min, true}, {11min, false}}));
+  test::Bench job(1);
+  job.signal(SIGUSR1);
+  job.advance(later);
+  job.exit(0, {3});
+  REQUIRE(job.status == 3);
+  CHECK(job.was_warned == is_answer);
+}
+
 TEST_CASE("inside a scheduler's job they have no limit") {
   test::Bench job(2, under_scheduler);
   job.signal(SIGTERM);

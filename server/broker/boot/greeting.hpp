@@ -62,8 +62,14 @@ struct Farewell {
   std::string slurm_node;
 };
 
-using BootMessage =
-    std::variant<Greeting, Assignment, Introduction, Go, BootFailure, RollCall, Farewell>;
+// A scheduler may signal only the brokers. Between runs, no engine is there to tell the root.
+struct GotSignal {
+  std::string slurm_node;
+  int signal = 0;
+};
+
+using BootMessage = std::variant<Greeting, Assignment, Introduction, Go, BootFailure, RollCall,
+                                 Farewell, GotSignal>;
 
 struct BootLine {
   std::optional<int> round;  // Empty: whichever is the current one.

@@ -8,12 +8,11 @@ namespace upmi::broker {
 
 using namespace std::chrono_literals;
 
-HostLogins::HostLogins(io::Loop& loop, Cluster cluster, TreeOptions options,
-                       std::function<void(const std::string&)> on_idle)
+HostLogins::HostLogins(io::Loop& loop, Cluster cluster, TreeOptions options, Hooks hooks)
     : loop_(loop),
       cluster_(std::move(cluster)),
       options_(std::move(options)),
-      on_idle_(std::move(on_idle)),
+      hooks_(std::move(hooks)),
       keep_alive_(loop, [this] { send_roll_call(); }) {}
 
 // --- Rounds
@@ -48,6 +47,9 @@ void HostLogins::link(std::vector<Host> hosts, WireUp& wire_up, RootBoot::Setup 
 }
 
 void HostLogins::note_tree_is_up() {
+  std::erase_if(logins_, [this](const auto& each) {
+    return !login_called(each.first) && !each.second->running();
+  });
   for (const auto& [key, login] : logins_) {
     login->note_tree_is_up();
     if (login_called(key) || !login->is_open()) continue;
@@ -75,14 +77,18 @@ std::optional<std::size_t> HostLogins::login_called(const std::string& key) cons
 }
 
 void HostLogins::hear(const std::string& key, const BootLine& line) {
-  if (const auto* farewell = std::get_if<Farewell>(&line.message)) {
-    return on_idle_(is_shared() ? farewell->slurm_node : key);
+  const auto sender = [&](const auto& message) { return is_shared() ? message.slurm_node : key; };
+  if (const auto* farewell = std::get_if<Farewell>(&line.message))
+    return hooks_.idle(sender(*farewell));
+  if (const auto* got = std::get_if<GotSignal>(&line.message)) {
+    if (host_numbers_.contains(sender(*got))) hooks_.signalled(got->signal);
+    return;
   }
   if (line.round.value_or(round_) != round_) return;
   if (const auto* greeting = std::get_if<Greeting>(&line.message)) {
-    on_idle_(is_shared() ? greeting->slurm_node : key);
+    hooks_.idle(sender(*greeting));
     // srun's step keeps the hosts that have left the lineup.
-    if (is_shared() && round_ > 0 && !host_numbers_.contains(greeting->slurm_node)) return;
+    if (round_ > 0 && !host_numbers_.contains(sender(*greeting))) return;
   }
   const std::optional<std::size_t> login = login_called(key);
   if (boot_ && login) boot_->hear(*login, line.message);
@@ -135,7 +141,8 @@ void HostLogins::send(std::size_t login, const BootMessage& message) {
 }
 
 void HostLogins::fail(std::size_t login, std::string_view what, std::string_view host) {
-  throw LoginFailure(at(login).explain_failure(what, host), brokers_at_fault(login, what, host));
+  throw LoginFailure(at(login).explain_failure(what, host), brokers_at_fault(login, what, host),
+                     static_cast<int>(is_shared() ? cluster_.hosts.size() : login + 1));
 }
 
 std::vector<int> HostLogins::brokers_at_fault(std::size_t login, std::string_view what,

@@ -17,10 +17,11 @@ namespace upmi::broker {
 
 // A tree could not be linked.
 struct LoginFailure : std::runtime_error {
-  LoginFailure(const std::string& text, std::vector<int> at_fault)
-      : runtime_error(text), brokers(std::move(at_fault)) {}
+  LoginFailure(const std::string& text, std::vector<int> at_fault, int likeliest)
+      : runtime_error(text), brokers(std::move(at_fault)), suspect(likeliest) {}
 
   std::vector<int> brokers;  // Those that are known to be at fault.
+  int suspect;  // If none is: the broker that has reported the failure, or the last of srun's.
 };
 
 // Owns one Login for each host, or one srun for all, and the RootBoot of the current round.
@@ -28,9 +29,14 @@ struct LoginFailure : std::runtime_error {
 // thread.
 class HostLogins final : Logins {
  public:
-  // `on_idle` gets the name of a host whose broker has said that it has no rank left.
-  HostLogins(io::Loop& loop, Cluster cluster, TreeOptions options,
-             std::function<void(const std::string&)> on_idle);
+  struct Hooks {
+    // Gets the name of a host whose broker has said that it has no rank left.
+    std::function<void(const std::string& host)> idle;
+    // A broker of the current tree has had that signal.
+    std::function<void(int signal)> signalled;
+  };
+
+  HostLogins(io::Loop& loop, Cluster cluster, TreeOptions options, Hooks hooks);
 
   // Begins a round in which no tree is linked. Each broker leaves its tree, and then greets.
   void call_roll();
@@ -74,7 +80,7 @@ class HostLogins final : Logins {
   Cluster cluster_;                                  // With the hosts of the latest tree.
   std::map<std::string, std::size_t> host_numbers_;  // By name: its index among those.
   TreeOptions options_;
-  std::function<void(const std::string&)> on_idle_;
+  Hooks hooks_;
   process::ProcessCloner cloner_;
   std::map<std::string, std::unique_ptr<Login>> logins_;  // By host name. srun's is empty.
   int round_ = -1;

@@ -31,7 +31,9 @@ std::string slurm_node() {
 class RemoteBroker {
  public:
   explicit RemoteBroker(const launch::Watchdog& watchdog)
-      : follower_(loop_, {.prepare = prepare_for, .watchdog = &watchdog}),
+      : follower_(loop_, {.prepare = prepare_for,
+                          .signalled = [this](int signal) { report_signal(signal); },
+                          .watchdog = &watchdog}),
         login_(loop_, io::copy_of_stdin(), [this](std::string_view line) { hear(line); }),
         patience_(loop_, [] {}) {}
 
@@ -72,6 +74,10 @@ class RemoteBroker {
     if (boot_ && round == round_ && !is_called()) boot_->hear(line->message);
   }
 
+  void report_signal(int signal) const {
+    if (time_between_trees_) tell_root({std::nullopt, GotSignal{slurm_node(), signal}});
+  }
+
   // Returns whether the tree of this round is up.
   bool join_tree() {
     RemoteBoot& boot =
@@ -80,7 +86,8 @@ class RemoteBroker {
                         tell_root({round_, message});
                       });
     const auto is_decided = [&] {
-      return is_in_tree() || is_called() || is_deserted() || boot.is_over();
+      if (is_deserted()) boot.login_ended();
+      return is_in_tree() || is_called() || boot.is_over();
     };
     while (!is_decided()) {
       try {

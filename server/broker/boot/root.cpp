@@ -49,8 +49,9 @@ class RootBroker {
                           .suspended = std::bind_front(&HostLogins::set_suspended, &logins_)},
                  .broker_lost = std::bind_front(&RootBroker::fence_off, this),
                  .regroup = std::bind_front(&RootBroker::regroup, this)}),
-        logins_(loop_, cluster_, options_, [this](const std::string& host) { fence_.lift(host); }) {
-  }
+        logins_(loop_, cluster_, options_,
+                {.idle = [this](const std::string& host) { fence_.lift(host); },
+                 .signalled = [this](int signal) { leader_.user().note_signal(signal); }}) {}
 
   // Throws only while the job has not begun, or if this process itself is in trouble.
   int run() {
@@ -71,7 +72,8 @@ class RootBroker {
     // From the first attempt on, the UserSide keeps the time.
     if (!has_begun_) {
       setup.timeout = job_.spec.rules.timeout;
-      setup.first_spare = job_.placement.hosts().back();
+      // A spare that can replace a host is worth the wait.
+      if (!options_.may_regroup) setup.first_spare = job_.placement.hosts().back();
     }
     logins_.give_up_linking();
     logins_.link(hosts, leader_.new_tree(), std::move(setup));
@@ -122,9 +124,10 @@ class RootBroker {
 
   bool go_on_without_spares(const LoginFailure& failure) {
     const auto has_ranks = [&](int broker) { return first_job_.placement.count_on(broker) > 0; };
-    if (!has_spare_hosts(cluster_, first_job_) || std::ranges::any_of(failure.brokers, has_ranks)) {
-      return false;
-    }
+    const bool is_needed_host = failure.brokers.empty()
+                                    ? has_ranks(failure.suspect)
+                                    : std::ranges::any_of(failure.brokers, has_ranks);
+    if (is_needed_host || !has_spare_hosts(cluster_, first_job_)) return false;
     tell_user(failure.what());
     tell_user(
         concat("going on without the hosts that have no rank; ",
