@@ -147,7 +147,7 @@ Whereabouts ask_where(const RunningJob& job, const View& view) {
   if (answer) return std::move(*answer);
   throw std::runtime_error(
       concat("job ", printable(job.address.name),
-             " has ended, or is ending, without an answer; its launcher says why"));
+             " has ended, or is ending or restarting, without an answer; its launcher says why"));
 }
 
 std::vector<RunningJob> own_jobs() {

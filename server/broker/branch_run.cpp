@@ -17,6 +17,7 @@ BranchRun::BranchRun(io::Loop& loop, Broker& broker, Job job, supervisor::Workpl
       input_(loop, broker_, job_),
       children_(broker_, job_.spec.rules,
                 {.tell_engine = [this](const auto& news) { supervisor_.tell(news); },
+                 .has_had_ranks = [this](int child) { return supervisor_.has_had_ranks(child); },
                  .sink = [this]() -> output::Sink& { return uplink_; },
                  .input_taken = [this](const InputTaken& taken) { input_.pass_up(taken); },
                  .note_for_next_run = [this](const ForNextRun& note) { send_up(note); }}),

@@ -40,7 +40,6 @@ class Broker final : LinkUser {
   void end_run();
 
   bool has_run() const { return run_ != nullptr; }
-  bool has_had_run() const { return run_number_ > 0; }
   // No further run will come. A broker that has lost its parent dismisses itself and those below.
   bool is_dismissed() const { return dismissed_; }
   // A broker outlives its children, so the root is the last to exit.
@@ -54,6 +53,7 @@ class Broker final : LinkUser {
   void send_to_children(std::string_view message);
   void drop(int peer, std::string_view why) { links_.drop(peer, why); }
   void lower_patience(Duration extra) { links_.lower_patience(extra); }
+  void stop_relying_on(int child) { links_.stop_relying_on(child); }
 
  private:
   void receive(int peer, std::string_view message) override;

@@ -20,6 +20,12 @@ void Children::send(engine::ToChildren down) {
   if (order != nullptr && order->limits_wait()) {
     broker_.lower_patience(order->allows_grace() ? rules_.grace : Duration{});
   }
+  // A job that has succeeded waits for its last output, but a spare host has none.
+  if (order != nullptr && order->event == engine::HostEvent::drain) {
+    for (const int child : broker_.position().children()) {
+      if (!hooks_.has_had_ranks(child)) broker_.stop_relying_on(child);
+    }
+  }
   const std::string bytes = encode_downward(std::move(down.message));
   if (down.only) return broker_.send(*down.only, bytes);
   broker_.send_to_children(bytes);

@@ -26,6 +26,7 @@ class Children {
   // They lead to parts of the run that are made after this one.
   struct Hooks {
     std::function<void(const News&)> tell_engine;
+    std::function<bool(int child)> has_had_ranks;  // There, or further down.
     std::function<output::Sink&()> sink;
     std::function<void(const InputTaken&)> input_taken;
     std::function<void(const ForNextRun&)> note_for_next_run = [](const ForNextRun&) {};

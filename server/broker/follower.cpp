@@ -56,6 +56,7 @@ LinkUser* Follower::make_run(std::string_view bytes) {
     throw std::runtime_error(concat(broker().position().name(), " was told to end"));
   std::optional<Plan> plan = decode_plan(bytes, broker().position().tree.hosts);
   if (!plan) return nullptr;
+  has_had_run_ = true;
   supervisor::Workplace workplace = hooks_.prepare(*plan);
   BranchRun& run = run_.emplace(loop_, broker(), std::move(plan->job), std::move(workplace));
   renew_lease();
@@ -94,7 +95,7 @@ void Follower::end_lease() {
 void Follower::signalled(int signal, SignalRoute route) {
   if (is_job_control(signal)) is_suspended_ = signal == SIGTSTP;
   if (!is_job_control(signal) && !is_going_down_) hooks_.signalled(signal);
-  if (is_terminating(signal) && !run_ && awaits_first_run()) {
+  if (is_terminating(signal) && !has_had_run_) {
     throw StartError(signal_status_base + signal,
                      concat("received ", describe_signal(signal), " before the job began"));
   }
@@ -111,7 +112,7 @@ void Follower::child_exited() {
 void Follower::front_lost() {
   is_going_down_ = true;
   if (run_) return run_->front_lost();
-  if (awaits_first_run()) throw std::runtime_error("killed before the job began");
+  if (!has_had_run_) throw std::runtime_error("killed before the job began");
 }
 
 // Only a root that can replace this host needs to tell the shutdown from any other signal.

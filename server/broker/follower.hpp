@@ -17,7 +17,7 @@ namespace upmi::broker {
 // Owns this broker's place in the current tree, the current run and the process's signals. The
 // files of boot/ make it, and drive its wire-up. It is used only on the loop's thread.
 //
-// Until a tree has carried a run, a signal to end is a StartError out of the loop.
+// Until the first run, a signal to end is a StartError out of the loop.
 class Follower {
  public:
   struct Hooks {
@@ -51,7 +51,6 @@ class Follower {
   int finish_run();
   void renew_lease();
   void end_lease();
-  bool awaits_first_run() { return !tree_is_up() || !broker().has_had_run(); }
   void signalled(int signal, SignalRoute route);
   void child_exited();
   void front_lost();
@@ -64,6 +63,7 @@ class Follower {
   Lease lease_;
   io::Timer next_renewal_;
   io::Signals signals_;
+  bool has_had_run_ = false;
   bool is_tree_abandoned_ = false;
   bool is_going_down_ = false;  // Its front is lost, or its host is shutting down.
   // What has happened between runs, and the next run has to hear.

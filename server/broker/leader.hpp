@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "server/broker/root_run.hpp"
@@ -24,6 +25,8 @@ class Leader final : recovery::Site {
     // The rest is for a root that has started the other brokers itself.
     launch::UserSide::Hooks user;
     std::function<void(const LostBroker&)> broker_lost = [](const LostBroker&) {};
+    // As in recovery::Site.
+    std::function<std::vector<int>(std::vector<int>)> call_roll = std::identity();
     std::function<std::vector<recovery::Dropout>(const recovery::Lineup&)> regroup;
   };
 
@@ -49,6 +52,9 @@ class Leader final : recovery::Site {
   const Job& job() const override { return plan_.value().job; }
   Verdict run(Job job) override;
   std::vector<int> end_run() override;
+  std::vector<int> call_roll(std::vector<int> missing) override {
+    return hooks_.call_roll(std::move(missing));
+  }
   std::vector<recovery::Dropout> regroup(const recovery::Lineup& lineup) override {
     return hooks_.regroup(lineup);
   }

@@ -223,6 +223,9 @@ void Links::check_on(int number) {
     return drop(number, concat("silent for ", format_duration(patience_),
                                is_the_option ? " (--host-timeout)" : ""));
   }
+  if (peer.is_dispensable && peer.held_up >= short_patience) {
+    return drop(number, concat("no answer for ", format_duration(short_patience)));
+  }
   // A child whose pacemaker has stopped too is not held up, and is soon lost for its silence.
   const std::optional<Duration> limit = patience_with_held_up_;
   if (limit && peer.held_up >= *limit && !is_parent(number) && !is_overdue(peer)) {
@@ -234,6 +237,7 @@ void Links::check_on(int number) {
 void Links::restore_patience() {
   patience_ = position_.options.host_timeout;
   patience_with_held_up_.reset();
+  for (auto& [number, peer] : peers_) peer.is_dispensable = false;
 }
 
 void Links::lower_patience(Duration extra) {

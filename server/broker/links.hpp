@@ -73,6 +73,9 @@ class Links final : TransportListener {
   // For when there is none left. A peer is now lost after 10 s plus `extra` of silence. So is a
   // child that is held up for that long, counted from the first of these calls at the earliest.
   void lower_patience(Duration extra);
+  // For a child that has nothing to say that matters. It is lost once its loop has been silent for
+  // 10 s, until restore_patience().
+  void stop_relying_on(int child) { peers_.at(child).is_dispensable = true; }
   // The peers on other machines, if all of them are silent. This host may then be the one cut off.
   std::vector<int> all_distant_peers_if_silent() const;
 
@@ -96,6 +99,7 @@ class Links final : TransportListener {
     bool heard = false;
     bool closed = false;  // Its connection is gone, but its last messages may still be unread.
     bool lost = false;
+    bool is_dispensable = false;
     bool missed = false;  // The user has been told of its silence.
   };
 

@@ -73,6 +73,7 @@ class Engine {
   void lose_parent() { from_parent(Order{HostEvent::go_alone}); }
   // Returns whether any rank has been placed on that host or below it.
   bool lose_child(int host, Cause cause);
+  bool has_had_ranks(int child) const { return reducer_.has_had_ranks(child); }
 
   // --- Parts that have callers of their own
   PmixService& pmix() { return pmix_; }

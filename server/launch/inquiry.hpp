@@ -43,6 +43,6 @@ struct JobListing {
 };
 
 // After the version and the listing, the asker may send a View. It gets this.
-using WhereAnswer = std::optional<Whereabouts>;  // Nothing if the job is ending.
+using WhereAnswer = std::optional<Whereabouts>;  // Nothing if the job is ending or restarting.
 
 }  // namespace upmi::launch

@@ -22,8 +22,6 @@ Root::Root(io::Loop& loop, UserSide& user, const Job& job, Supervisor::Setup set
       remote_(std::move(remote)),
       console_(user.console()),
       supervisor_(loop, job, std::move(setup), console_, with_own_hooks(std::move(hooks))),
-      desk_(loop, job.name,
-            {[this] { return listing(); }, std::bind_front(&Root::ask_where, this)}),
       file_patience_(loop, [this] { check_files(); }) {
   // An output file that cannot be opened is to be found before any rank starts.
   if (console_.is_opening()) supervisor_.hold_start();
@@ -43,10 +41,9 @@ Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {
   return hooks;
 }
 
-JobListing Root::listing() const {
+bool Root::carries_brokers() const {
   const engine::Process* first = supervisor_.roster().find({});
-  return {job_.placement.size, static_cast<int>(job_.placement.hosts().size()), user_.now(),
-          job_.spec.programs.front().argv, first != nullptr && first->gives_own_verdict};
+  return first != nullptr && first->gives_own_verdict;
 }
 
 void Root::ask_where(View view, std::function<void(WhereAnswer)> reply) {
@@ -144,6 +141,7 @@ Verdict Root::await_verdict() {
 
 void Root::await_end() {
   loop_.run_until([this] { return is_all_written(); });
+  for (const auto& [serial, reply] : std::exchange(replies_, {})) reply(std::nullopt);
 }
 
 }  // namespace upmi::launch

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 
-#include "server/launch/inquiry_desk.hpp"
 #include "server/launch/user_side.hpp"
 #include "server/supervisor/supervisor.hpp"
 
@@ -45,10 +45,10 @@ class Root final : UserSide::Listener {
   void front_lost(const Cause& cause) override;
   void child_exited() override { supervisor_.reap(); }
   bool has_verdict() const override { return verdict_.has_value(); }
+  bool carries_brokers() const override;
+  void ask_where(View view, std::function<void(WhereAnswer)> reply) override;
 
   Supervisor::Hooks with_own_hooks(Supervisor::Hooks hooks);
-  JobListing listing() const;
-  void ask_where(View view, std::function<void(WhereAnswer)> reply);
   void leave(Cause why);
   void hurry();
   void check_patience();
@@ -62,7 +62,6 @@ class Root final : UserSide::Listener {
   RemoteOutput remote_;
   output::Console& console_;
   Supervisor supervisor_;
-  InquiryDesk desk_;
   std::map<std::uint32_t, std::function<void(WhereAnswer)>> replies_;  // By the query's serial.
   std::optional<Cause> leaving_;  // Set once the launcher has been told to exit.
   // From then on, a reader of the output may stall for as long as the ranks had to exit.

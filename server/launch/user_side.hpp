@@ -8,13 +8,14 @@
 #include "server/io/input_reader.hpp"
 #include "server/io/signals.hpp"
 #include "server/job/report.hpp"
+#include "server/launch/inquiry_desk.hpp"
 #include "server/output/console.hpp"
 #include "server/recovery/attempts.hpp"
 
 namespace upmi::launch {
 
-// Owns the console, the reader of standard input and the process's signals, for a whole launch. A
-// Root attaches itself for one run. Used on the loop's thread.
+// Owns the console, the reader of standard input, the socket for `upmi where` and the process's
+// signals, for a whole launch. A Root attaches itself for one run. Used on the loop's thread.
 class UserSide final : public recovery::User {
  public:
   struct Hooks {
@@ -33,6 +34,9 @@ class UserSide final : public recovery::User {
     virtual void front_lost(const Cause& cause) = 0;
     virtual void child_exited() = 0;
     virtual bool has_verdict() const = 0;
+    // These two are for the InquiryDesk.
+    virtual bool carries_brokers() const = 0;
+    virtual void ask_where(View view, std::function<void(WhereAnswer)> reply) = 0;
   };
 
   // `report` must outlive this object.
@@ -72,6 +76,7 @@ class UserSide final : public recovery::User {
   void set_suspended(bool suspended);
   void front_lost();
   void child_exited();
+  void open_desk(const recovery::Site& site);
   void stop(Cause why);
   bool wait_until(const std::function<bool()>& is_done, Duration time);
 
@@ -80,6 +85,7 @@ class UserSide final : public recovery::User {
   Hooks hooks_;
   std::optional<output::Console> console_;  // Once the job has begun.
   std::optional<io::InputReader> input_;    // Likewise.
+  std::optional<InquiryDesk> desk_;         // Likewise.
   Listener* run_ = nullptr;
   bool has_had_run_ = false;
   std::optional<Cause> stop_;

@@ -41,8 +41,17 @@ int Attempts::run() {
     if (!job.spec.report_path.empty()) {
       history_.push_back({job.name, job.elapsed, ended, verdict.cause});
     }
-    user_.pause_until(pacer_.next_start(job.elapsed, ended));
+    pause_until(pacer_.next_start(job.elapsed, ended));
   }
+}
+
+void Attempts::pause_until(Duration time) {
+  const auto pause = std::chrono::ceil<std::chrono::seconds>(time - user_.now());
+  if (pause > std::chrono::seconds{1}) {
+    user_.say(concat("waiting ", format_duration(pause),
+                     ", since attempts keep failing at once (--restart-interval)"));
+  }
+  user_.pause_until(time);
 }
 
 Job Attempts::next_job() const {
@@ -53,9 +62,8 @@ Job Attempts::next_job() const {
   return job;
 }
 
-void Attempts::end_run() {
-  if (!std::exchange(has_run_, false)) return;
-  for (const int host : site_.end_run()) lineup_.drop({host, "was lost"});
+std::vector<int> Attempts::end_run() {
+  return std::exchange(has_run_, false) ? site_.end_run() : std::vector<int>();
 }
 
 // --- After an attempt
@@ -74,10 +82,14 @@ bool Attempts::may_restart(const Verdict& verdict) {
 
 bool Attempts::arrange_restart(const Verdict& verdict) {
   if (!may_restart(verdict)) return false;
-  end_run();
+  // A job that is being killed waits only seconds for a host, which may yet be back in time.
+  std::vector<int> missing = end_run();
+  must_regroup_ = !missing.empty();
+  if (must_regroup_) missing = site_.call_roll(std::move(missing));
   // A signal may have come meanwhile.
   if (!may_restart(verdict)) return false;
 
+  for (const int host : missing) lineup_.drop({host, "was lost"});
   lineup_.blame(blamed_host(verdict.cause));
   const auto [notes, shortage] = lineup_.settle();
   if (shortage) {
@@ -88,7 +100,7 @@ bool Attempts::arrange_restart(const Verdict& verdict) {
   std::string line = concat("restarting (", restarts_, " of ", rules_.max_restarts, ')');
   for (const std::string& note : notes) append(line, "; ", note);
   user_.say(line);
-  must_regroup_ = !notes.empty();
+  must_regroup_ |= !notes.empty();
   healthy_.clear();
   checked_again_.clear();
   return true;
@@ -137,9 +149,10 @@ std::optional<Cause> Attempts::check_health(const std::vector<int>& hosts) {
   const std::vector<int> lost = site_.end_run();
   if (std::optional<Cause> stop = user_.stop_cause()) return stop;
   if (verdict.was_interrupted || verdict.was_warned) {
-    const bool names_signal = verdict.cause.status > signal_status_base;
-    return Cause{CauseKind::interrupted, names_signal ? verdict.cause.status : 1,
-                 "received a signal during the health check"};
+    const int signal = verdict.cause.status - signal_status_base;
+    return Cause{CauseKind::interrupted, signal > 0 ? verdict.cause.status : 1,
+                 concat("received ", signal > 0 ? describe_signal(signal) : "a signal",
+                        " during the health check")};
   }
   const std::vector<CheckResult> results = results_of_check(rules_, verdict);
   if (results.size() < hosts.size() && lost.empty()) return verdict.cause;

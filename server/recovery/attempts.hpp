@@ -1,9 +1,10 @@
 // The loop of every launch: runs the job, and runs it again for as long as that is called for.
 //
 //   until a verdict is final:
-//     regroup        if the lineup has changed: await the old ranks' death, and link the new hosts
+//     regroup        if the hosts have changed: link them anew
 //     health check   on each host that has not passed since the last attempt
 //     attempt        one run of the job
+//     roll call      if hosts are missing: wait until they answer, or their ranks must be dead
 //
 // The loop does no I/O of its own, so the simulator runs it unchanged.
 #pragma once
@@ -32,9 +33,15 @@ class Site {
   virtual Verdict run(Job job) = 0;
   // Waits until that run is over on every host that answers. Returns the numbers of the others.
   virtual std::vector<int> end_run() = 0;
-  // Moves to the hosts of a lineup that has changed, which a Lineup::fixed() never does. It may
-  // return early for User::stop_cause(). Returns the hosts that are in the way, after which the
-  // lineup has to change again. Throws std::runtime_error if no host is to blame for a failure.
+
+  // A site whose hosts are a Lineup::fixed() needs neither of these. Both return early for a
+  // User::stop_cause().
+  //
+  // Waits until no rank of the last run can be alive. Returns those of the `missing` hosts that
+  // have not answered meanwhile. No run can follow without a regroup().
+  virtual std::vector<int> call_roll(std::vector<int> missing) { return missing; }
+  // Links the hosts of the lineup. Returns the hosts that are in the way, after which the lineup
+  // has to change again. Throws std::runtime_error if no host is to blame for a failure.
   virtual std::vector<Dropout> regroup(const Lineup& /*lineup*/) { return {}; }
 };
 
@@ -72,9 +79,10 @@ class Attempts {
   std::optional<Cause> check_health(const std::vector<int>& hosts);
   std::vector<int> unchecked_hosts() const;
   Job next_job() const;
+  void pause_until(Duration time);
   bool may_restart(const Verdict& verdict);
   bool arrange_restart(const Verdict& verdict);
-  void end_run();
+  std::vector<int> end_run();
 
   Site& site_;
   User& user_;

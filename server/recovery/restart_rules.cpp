@@ -43,7 +43,8 @@ std::optional<std::string> objection_to_restart(const Recovery& rules, const Ver
 }
 
 std::string_view blamed_host(const Cause& cause) {
-  return blames_a_rank(cause.kind) ? cause.host : std::string_view();
+  const bool names_culprit = blames_a_rank(cause.kind) || cause.kind == CauseKind::host_lost;
+  return names_culprit ? cause.host : std::string_view();
 }
 
 // The spacing is none at first, and then a quarter, a half and all of the interval.

@@ -17,7 +17,7 @@ bool is_failure(const Cause& cause);
 std::optional<std::string> objection_to_restart(const Recovery& rules, const Verdict& verdict,
                                                 int restarts_so_far);
 
-// The label of the host whose rank caused the failure. Empty if the verdict blames no rank.
+// The label of the host that was lost, or whose rank caused the failure. Otherwise it is empty.
 std::string_view blamed_host(const Cause& cause);
 
 // Spaces out attempts that fail at once, so that they neither flood the hosts nor use up all

@@ -80,6 +80,7 @@ class Supervisor {
   void hurry_files();
 
   const engine::Roster& roster() const { return engine_.roster(); }
+  bool has_had_ranks(int child) const { return engine_.has_had_ranks(child); }
   bool ranks_gone() const { return engine_.ending().phase() >= engine::HostPhase::reporting; }
   // Whether the ranks are gone, and the sink and the ranks' files have all that they wrote.
   bool output_passed_on() const {

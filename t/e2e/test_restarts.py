@@ -215,6 +215,15 @@ def test_a_crash_after_a_warning_is_still_a_failure(start, tmp_path):
     assert (result.status, len(restarts(result))) == (0, 1)
 
 
+def test_the_job_is_listed_between_attempts(start, run, upmi):
+    job = start.spawn("--max-restarts=9", "--restart-interval=1h", "false")
+    job.await_output("since attempts keep failing at once (--restart-interval)")
+    assert str(job.pid) in run(upmi, "jobs").stdout.split()
+    assert "restarting" in run(upmi, "where", job.pid).stderr
+    os.kill(job.pid, signal.SIGTERM)
+    job.wait()
+
+
 def test_attempts_that_fail_at_once_are_spaced_out(start, tmp_path):
     """The times are lower bounds, which no load can break. The interval is long for that reason."""
     job = start.spawn("--max-restarts=9", "--restart-interval=8s", "--report=report", "false")

@@ -167,6 +167,19 @@ class TestLoss:
         result = simulated.run("-H", "a,b,c", "-n", 2, "echo", "ran")
         assert (result.status, result.stdout) == (1, "")
 
+    @pytest.mark.slow
+    def test_a_silent_spare_does_not_hold_up_a_success(self, simulated, tmp_path):
+        rank = "sh", "-c", "echo up; until [ -e go ]; do sleep 0.05; done"
+        job = simulated.spawn("--host-timeout=1h", "-H", "a,b", "-n", 1, *rank)
+        job.await_output("up")
+        family = descendants(int((tmp_path / "login.b").read_text()))
+        _, supervisor = (pid for pid in family if b"upmi" in proc(pid, "comm"))
+        os.kill(supervisor, signal.SIGSTOP)
+        (tmp_path / "go").touch()
+        assert job.process.wait(60) == 0
+        os.kill(supervisor, signal.SIGCONT)
+        assert "it had no rank" in job.wait().stderr
+
     def test_after_the_ranks_have_succeeded_nothing_runs_again(self, simulated):
         rank = 'echo "on $HOST_NAME below $PPID"; sleep 600 &'
         job = simulated.spawn("-H", "a,b,c", "-n", 2, "sh", "-c", rank)
@@ -255,11 +268,21 @@ class TestOldRanksAreDeadFirst:
         victim = supervisors(job, 2)["a"]
         os.kill(victim, signal.SIGSTOP)
         (tmp_path / "fail.1").touch()
-        job.await_output("until the old ranks on a are certain to be dead")
+        job.await_output("for an answer from a, or until the old ranks there are certain")
         os.kill(job.pid, signal.SIGTERM)
-        assert job.process.wait(60) == 143
+        assert job.process.wait(60) == 1
         os.kill(victim, signal.SIGCONT)
         assert "attempt 1" not in job.wait().stdout
+
+    def test_a_host_that_answers_within_the_host_timeout_stays(self, simulated, tmp_path):
+        job = simulated.spawn("--host-timeout=1h", "-H", "a,b", "-n", 2, *LOCKING)
+        victim = supervisors(job, 2)["a"]
+        os.kill(victim, signal.SIGSTOP)
+        (tmp_path / "fail.1").touch()
+        job.await_output("for an answer from a")
+        os.kill(victim, signal.SIGCONT)
+        result = job.wait()
+        assert (result.status, homes(result.stdout, 1)) == (0, "a b")
 
     def test_a_suspended_job_loses_no_host(self, simulated, tmp_path):
         """The job has to stay stopped for longer than any lease, so only time can end that wait."""

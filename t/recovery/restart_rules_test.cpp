@@ -65,9 +65,9 @@ TEST_CASE("after a warning, only an ending that cannot be an answer is restarted
   CHECK(after_warning(CauseKind::host_lost, 1).empty());
 }
 
-TEST_CASE("a host has the blame only for the failure of a rank") {
+TEST_CASE("a host has the blame for its own loss or the failure of its rank") {
   CHECK(blamed_host({CauseKind::failed, 3, "", "b"}) == "b");
-  CHECK(blamed_host({CauseKind::host_lost, 1, "", "b"}).empty());
+  CHECK(blamed_host({CauseKind::host_lost, 1, "", "b"}) == "b");
   CHECK(blamed_host({CauseKind::starved, 1, "", "b"}).empty());
 }
 

@@ -20,6 +20,7 @@ HostLogins::HostLogins(io::Loop& loop, Cluster cluster, TreeOptions options, Hoo
 void HostLogins::call_roll() {
   boot_.reset();
   ++round_;
+  answered_.clear();
   for (const auto& [key, login] : logins_) login->begin_round();
   send_roll_call();
 }
@@ -78,14 +79,17 @@ std::optional<std::size_t> HostLogins::login_called(const std::string& key) cons
 
 void HostLogins::hear(const std::string& key, const BootLine& line) {
   const auto sender = [&](const auto& message) { return is_shared() ? message.slurm_node : key; };
-  if (const auto* farewell = std::get_if<Farewell>(&line.message))
+  if (const auto* farewell = std::get_if<Farewell>(&line.message)) {
+    answered_.erase(sender(*farewell));
     return hooks_.idle(sender(*farewell));
+  }
   if (const auto* got = std::get_if<GotSignal>(&line.message)) {
     if (host_numbers_.contains(sender(*got))) hooks_.signalled(got->signal);
     return;
   }
   if (line.round.value_or(round_) != round_) return;
   if (const auto* greeting = std::get_if<Greeting>(&line.message)) {
+    answered_.insert(sender(*greeting));
     hooks_.idle(sender(*greeting));
     // srun's step keeps the hosts that have left the lineup.
     if (round_ > 0 && !host_numbers_.contains(sender(*greeting))) return;

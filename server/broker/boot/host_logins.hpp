@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -40,6 +41,10 @@ class HostLogins final : Logins {
 
   // Begins a round in which no tree is linked. Each broker leaves its tree, and then greets.
   void call_roll();
+  // Whether that broker of the latest tree has greeted in this round, and is still there.
+  bool has_answered(int broker) const {
+    return answered_.contains(cluster_.hosts.at(broker - 1).name);
+  }
   // Begins a round that links `hosts`, and logs in to those that have no login any more. `wire_up`
   // must last until the next round. Failures come out of the loop, also as a LoginFailure.
   void link(std::vector<Host> hosts, WireUp& wire_up, RootBoot::Setup setup);
@@ -84,6 +89,7 @@ class HostLogins final : Logins {
   process::ProcessCloner cloner_;
   std::map<std::string, std::unique_ptr<Login>> logins_;  // By host name. srun's is empty.
   int round_ = -1;
+  std::set<std::string> answered_;
   std::optional<RootBoot> boot_;
   bool is_suspended_ = false;
   io::Timer keep_alive_;

@@ -87,7 +87,7 @@ class RemoteBroker {
                       });
     const auto is_decided = [&] {
       if (is_deserted()) boot.login_ended();
-      return is_in_tree() || is_called() || boot.is_over();
+      return is_in_tree() || is_called() || boot.is_over() || follower_.must_exit();
     };
     while (!is_decided()) {
       try {
@@ -102,8 +102,8 @@ class RemoteBroker {
   }
 
   void await_next_round() {
-    if (!time_between_trees_ || follower_.must_exit()) return;
-    loop_.run_until([this] { return is_called() || is_deserted(); });
+    if (!time_between_trees_) return;
+    loop_.run_until([this] { return is_called() || is_deserted() || follower_.must_exit(); });
   }
 
   io::Loop loop_;

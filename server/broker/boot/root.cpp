@@ -48,6 +48,7 @@ class RootBroker {
                  .user = {.child_exited = std::bind_front(&HostLogins::child_exited, &logins_),
                           .suspended = std::bind_front(&HostLogins::set_suspended, &logins_)},
                  .broker_lost = std::bind_front(&RootBroker::fence_off, this),
+                 .call_roll = std::bind_front(&RootBroker::call_roll, this),
                  .regroup = std::bind_front(&RootBroker::regroup, this)}),
         logins_(loop_, cluster_, options_,
                 {.idle = [this](const std::string& host) { fence_.lift(host); },
@@ -149,12 +150,17 @@ class RootBroker {
     fence_.add(lost, options_, logins_.cluster().hosts, job_.spec.rules, io::monotonic_now());
   }
 
-  std::vector<Dropout> regroup(const Lineup& lineup) {
-    launch::UserSide& user = leader_.user();
-    for (const std::string& words : logins_.take_dying_words()) user.say(words);
+  std::vector<int> call_roll(std::vector<int> missing) {
+    for (const std::string& words : logins_.take_dying_words()) leader_.user().say(words);
     logins_.call_roll();
     leader_.close_tree();
     await_fence();
+    std::erase_if(missing, [this](int broker) { return logins_.has_answered(broker); });
+    return missing;
+  }
+
+  std::vector<Dropout> regroup(const Lineup& lineup) {
+    launch::UserSide& user = leader_.user();
     // A link may fail because a host has just died, and the next round then finds that host.
     for (int tries_left = 2; !user.stop_cause(); --tries_left) {
       try {
@@ -183,11 +189,11 @@ class RootBroker {
     io::Timer notice(loop_, [&] {
       const std::vector<std::string> hosts = fence_.fenced_hosts(io::monotonic_now());
       if (hosts.empty() || !job_.spec.rules.notice_after) return;
-      user.say(concat("waiting up to ",
-                      format_duration(std::chrono::ceil<std::chrono::seconds>(time_left())),
-                      ", until the old ranks on ", printable(label_of(hosts.front())),
-                      hosts.size() > 1 ? concat(" and ", hosts.size() - 1, " more") : "",
-                      " are certain to be dead (--host-timeout, --grace)"));
+      user.say(concat(
+          "waiting up to ", format_duration(std::chrono::ceil<std::chrono::seconds>(time_left())),
+          " for an answer from ", printable(label_of(hosts.front())),
+          hosts.size() > 1 ? concat(" and ", hosts.size() - 1, " more") : "",
+          ", or until the old ranks there are certain to be dead (--host-timeout, --grace)"));
     });
     notice.start(1s);
     io::Timer alarm(loop_, [] {});

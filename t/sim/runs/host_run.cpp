@@ -24,6 +24,7 @@ HostRun::HostRun(Stage& stage, Member& member, Job job, TakeNote take_note)
       children_(
           broker_, job_.spec.rules,
           {.tell_engine = [this](const auto& news) { tell(news); },
+           .has_had_ranks = [this](int child) { return engine_.has_had_ranks(child); },
            .sink = [this]() -> output::Sink& { return *this; },
            .note_for_next_run = [this, take = std::move(take_note)](
                                     const auto& note) { take ? take(note) : send_up(note); }}) {

@@ -107,15 +107,20 @@ void RestartLauncher::close_tree() {
   if (tree_ != nullptr) std::exchange(tree_, nullptr)->close();
 }
 
-std::vector<recovery::Dropout> RestartLauncher::regroup(const recovery::Lineup& lineup) {
+std::vector<int> RestartLauncher::call_roll(std::vector<int> missing) {
   logins_.call_roll();
   close_tree();
   if (fence_.end() > now()) turn_after(fence_.end() - now(), [] {});
   wait_until([this] { return now() >= fence_.end(); });
-  if (stop_cause()) return {};
+  if (stop_cause()) return missing;
   stage_.timeline.trace("the fence has ended");
   stage_.oracle.fence_ended();
+  std::erase_if(missing, [this](int broker) { return logins_.has_answered(broker); });
+  return missing;
+}
 
+std::vector<recovery::Dropout> RestartLauncher::regroup(const recovery::Lineup& lineup) {
+  close_tree();
   for (int tries_left = 2; !stop_cause(); --tries_left) {
     try {
       faults_.take_step();

@@ -30,6 +30,7 @@ class RestartLauncher final : Process, recovery::Site, recovery::User {
   const Job& job() const override { return job_; }
   Verdict run(Job job) override;
   std::vector<int> end_run() override;
+  std::vector<int> call_roll(std::vector<int> missing) override;
   std::vector<recovery::Dropout> regroup(const recovery::Lineup& lineup) override;
 
   Duration now() const override { return stage_.timeline.now() - epoch_; }

@@ -160,6 +160,9 @@ void RestartOracle::attempt_judged(const Verdict& verdict) {
   Attempt& attempt = attempts_.back();
   attempt.judged = timeline_.now();
   attempt.cause = verdict.cause;
+  attempt.ranks_succeeded = verdict.ranks_succeeded;
+  insist(!verdict.ranks_succeeded || attempt.released == std::ssize(homes_),
+         "wrong verdict: not all ranks have succeeded");
   check_verdict(attempt);
 
   const auto culprit_host = [](const Attempt& each) {
@@ -208,7 +211,7 @@ std::optional<LaunchEnd> RestartOracle::reason_to_end() const {
   const Cause& cause = attempts_.back().cause;
   const Recovery& rules = scenario_.job.spec.recovery;
   if (cause.status == 0) return attempts_.size() == 1 ? LaunchEnd::succeeded : way_to_success_;
-  if (is_past_timeout()) return LaunchEnd::stopped;
+  if (is_past_timeout() || attempts_.back().ranks_succeeded) return LaunchEnd::stopped;
   if (cause.kind == CauseKind::failed &&
       std::ranges::count(rules.final_statuses, cause.status) > 0) {
     return LaunchEnd::final_status;

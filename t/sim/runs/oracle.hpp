@@ -82,6 +82,7 @@ class RestartOracle {
     int entered = 0;
     int released = 0;
     Cause cause;
+    bool ranks_succeeded = false;
   };
 
   void check_verdict(const Attempt& attempt) const;

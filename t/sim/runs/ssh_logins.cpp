@@ -25,6 +25,7 @@ std::vector<RemoteBroker*> SshLogins::brokers_on(const std::string& host) {
 void SshLogins::call_roll() {
   boot_ = nullptr;
   ++round_;
+  answered_.clear();
   send_roll_call();
 }
 
@@ -110,9 +111,15 @@ void SshLogins::start_broker(Login& login) {
 
 void SshLogins::hear(const Login& login, const broker::BootLine& line) {
   if (!login.is_open) return;
-  if (std::holds_alternative<broker::Farewell>(line.message)) return on_idle_(login.host);
+  if (std::holds_alternative<broker::Farewell>(line.message)) {
+    answered_.erase(login.host);
+    return on_idle_(login.host);
+  }
   if (line.round != round_) return;
-  if (std::holds_alternative<broker::Greeting>(line.message)) on_idle_(login.host);
+  if (std::holds_alternative<broker::Greeting>(line.message)) {
+    answered_.insert(login.host);
+    on_idle_(login.host);
+  }
   const std::optional<std::size_t> number = number_of(login);
   if (boot_ != nullptr && number) boot_->hear(*number, line.message);
 }

@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -31,6 +32,7 @@ class SshLogins final : broker::Logins {
   SshLogins(Stage& stage, Process& launcher, std::function<void(const std::string&)> on_idle);
 
   void call_roll();
+  bool has_answered(int broker) const { return answered_.contains(hosts_.at(broker - 1).name); }
   void link(std::vector<Host> hosts, Member& root);
   void note_tree_is_up();
   void give_up_linking() { boot_ = nullptr; }
@@ -70,6 +72,7 @@ class SshLogins final : broker::Logins {
   std::vector<Host> hosts_;  // Of the latest tree.
   std::deque<Login> logins_;
   std::map<std::string, Login*> latest_;  // By host.
+  std::set<std::string> answered_;
   int round_ = -1;
   std::deque<broker::RootBoot> boots_;
   broker::RootBoot* boot_ = nullptr;
