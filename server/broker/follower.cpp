@@ -118,8 +118,7 @@ void Follower::front_lost() {
 // Only a root that can replace this host needs to tell the shutdown from any other signal.
 void Follower::shutting_down() {
   if (tree_is_up() && !broker().position().options.may_regroup) return;
-  is_going_down_ = true;
-  if (run_) run_->shutting_down();
+  if (!std::exchange(is_going_down_, true) && run_) run_->shutting_down();
 }
 
 }  // namespace upmi::broker

@@ -90,7 +90,9 @@ void Judge::hear_request(Request& request) {
 void Judge::hear_all_exited(const AllExited& all_exited) {
   spawns_.hear(all_exited);
   requests_.namespace_finished(all_exited.nspace);
-  if (all_exited.any_survived) ending_.note_survivor();
+  // A spawned helper that had finished before any death has survived nothing.
+  const bool counts = all_exited.nspace == 0 || !casualties_.empty();
+  if (all_exited.any_survived && counts) ending_.note_survivor();
   if (!spawns_.any_running()) ending_.all_ranks_exited();
   if (is_running()) spawns_.forget_some(barriers_);
 }

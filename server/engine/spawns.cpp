@@ -120,9 +120,10 @@ void Spawns::hear(const AllExited& all_exited) {
   const auto finished = running_.extract(all_exited.nspace);
   if (finished.empty()) return;
   unconnected_.erase(all_exited.nspace);
-  std::map<int, int>& vacated = vacated_[all_exited.nspace];
-  for (const int host : finished.mapped().hosts())
-    slots_.give_back(host, finished.mapped().count_on(host) - vacated[host]);
+  const Placement& placement = finished.mapped();
+  for (const int host : placement.hosts()) slots_.give_back(host, placement.count_on(host));
+  // The slots of casualties had been given back already.
+  for (const auto& [host, count] : vacated_[all_exited.nspace]) slots_.give_back(host, -count);
   vacated_.erase(all_exited.nspace);
   // The job's own ranks are needed for its report.
   if (all_exited.nspace != 0) finished_.push_back(all_exited.nspace);

@@ -12,9 +12,15 @@ namespace {
 int envelope_signal() { return SIGRTMIN; }
 int front_lost_signal() { return SIGRTMIN + 1; }
 
-// An envelope holds the signal in its low byte, and the route above that.
+// An envelope holds the signal in its low byte, the route in the next, and then a flag.
 constexpr int route_shift = 8;
-int signal_in(int envelope) { return envelope & ((1 << route_shift) - 1); }
+constexpr int shutdown_flag = 1 << 16;
+int signal_in(int envelope) { return envelope & 0xff; }
+SignalRoute route_in(int envelope) {
+  return static_cast<SignalRoute>(envelope >> route_shift & 0xff);
+}
+
+bool begins_shutdown(int signal, int sender) { return signal == SIGTERM && sender == 1; }
 
 bool is_ignored(int signal) {
   struct sigaction action {};
@@ -58,8 +64,10 @@ const sigset_t& block_launcher_signals() {
   return handled;
 }
 
-void pass_to_supervisor(int pid, int signal, SignalRoute route) {
-  sigqueue(pid, envelope_signal(), {.sival_int = static_cast<int>(route) << route_shift | signal});
+void pass_to_supervisor(int pid, int signal, SignalRoute route, int sender) {
+  const int flag = begins_shutdown(signal, sender) ? shutdown_flag : 0;
+  sigqueue(pid, envelope_signal(),
+           {.sival_int = flag | static_cast<int>(route) << route_shift | signal});
 }
 
 void watch_front(int front_pid) {
@@ -82,11 +90,11 @@ void Signals::read() {
     } else if (signal == front_lost_signal()) {
       handlers_.front_lost();
     } else if (signal == envelope_signal() && info.ssi_code == SI_QUEUE) {
-      handlers_.signalled(signal_in(info.ssi_int),
-                          static_cast<SignalRoute>(info.ssi_int >> route_shift));
+      if ((info.ssi_int & shutdown_flag) != 0) handlers_.shutting_down();
+      handlers_.signalled(signal_in(info.ssi_int), route_in(info.ssi_int));
     } else if (signal != envelope_signal() && info.ssi_code <= SI_USER) {
       // What the kernel itself sends, such as SIGXCPU, is about this process and not the job.
-      if (signal == SIGTERM && info.ssi_pid == 1) handlers_.shutting_down();
+      if (begins_shutdown(signal, static_cast<int>(info.ssi_pid))) handlers_.shutting_down();
       const bool is_for_all = handlers_.manages_job(static_cast<int>(info.ssi_pid));
       handlers_.signalled(signal,
                           is_for_all ? SignalRoute::every_process : SignalRoute::supervisor);

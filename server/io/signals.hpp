@@ -15,7 +15,8 @@ const sigset_t& block_launcher_signals();
 
 // The front passes a signal on inside a real-time one, so that the supervisor can tell it from a
 // copy that it got directly, as happens when a batch system signals every process.
-void pass_to_supervisor(int pid, int signal, SignalRoute route = SignalRoute::front);
+void pass_to_supervisor(int pid, int signal, SignalRoute route = SignalRoute::front,
+                        int sender = 0);
 
 // Makes the front's death an event for this process.
 void watch_front(int front_pid);

@@ -114,9 +114,9 @@ Exit wait_for(int supervisor, sigset_t handled, Watchdog* watchdog) {
       });
     } else if (signal > 0 && signal < SIGRTMIN) {
       if (signal != SIGCONT) swallow_echo(signal);
-      io::pass_to_supervisor(
-          supervisor, signal,
-          info.si_code == SI_KERNEL ? SignalRoute::terminal : SignalRoute::front);
+      io::pass_to_supervisor(supervisor, signal,
+                             info.si_code == SI_KERNEL ? SignalRoute::terminal : SignalRoute::front,
+                             info.si_pid);
     }
   }
   return *result;

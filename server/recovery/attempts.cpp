@@ -82,9 +82,9 @@ bool Attempts::may_restart(const Verdict& verdict) {
 
 bool Attempts::arrange_restart(const Verdict& verdict) {
   if (!may_restart(verdict)) return false;
-  // A job that is being killed waits only seconds for a host, which may yet be back in time.
   std::vector<int> missing = end_run();
   must_regroup_ = !missing.empty();
+  // A job that is being killed waits only seconds for a host, which may yet be back in time.
   if (must_regroup_) missing = site_.call_roll(std::move(missing));
   // A signal may have come meanwhile.
   if (!may_restart(verdict)) return false;

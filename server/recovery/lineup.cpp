@@ -24,7 +24,6 @@ Lineup Lineup::with_spares(const std::vector<Host>& hosts, const Job& job) {
     const int ranks = job.placement.count_on(number);
     const int slots = job.slots.at(number);
     lineup.seats_.push_back({{hosts[number - 1], slots}, number, ranks, slots, ranks > 0});
-    lineup.had_spares_ |= ranks == 0;
   }
   return lineup;
 }
@@ -109,12 +108,10 @@ Cause Lineup::shortage_in(const Seat& seat, const Dropout& dropout) const {
   if (has_small_spare) {
     append(text, ", and no spare host has the ", std::min(seat.ranks, seat.slots),
            " slots that it needs; give the spares as many slots as the other hosts");
-  } else if (had_spares_) {
-    text += ", and no spare host is left that can be used";
   } else if (first_host_ > 0) {
     text +=
-        ", and no spare host is left, since all hosts have ranks; for a spare, add a host that the "
-        "ranks do not need";
+        ", and no spare host is left that can be used; a spare is a further host that the ranks do "
+        "not need";
   }
   return {dropout.kind, 1, std::move(text), std::string(label_of(seat.member.host.name))};
 }

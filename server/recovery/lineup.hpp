@@ -67,7 +67,6 @@ class Lineup {
   Cause shortage_in(const Seat& seat, const Dropout& dropout) const;
 
   int first_host_ = 0;
-  bool had_spares_ = false;
   std::vector<Seat> seats_;
   // Hosts that were replaced for having the blame. They come back only if no spare is left for a
   // host that has dropped out.

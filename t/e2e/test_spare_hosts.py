@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness import eventually, parent, proc
+from harness import eventually, is_idle, parent, proc
 from messages import said, sorted_lines
 from places import Launcher, descendants
 from test_held_up_broker import held_up
@@ -174,6 +174,7 @@ class TestLoss:
         job.await_output("up")
         family = descendants(int((tmp_path / "login.b").read_text()))
         _, supervisor = (pid for pid in family if b"upmi" in proc(pid, "comm"))
+        eventually(lambda: is_idle(supervisor), "the spare to have begun the run")
         os.kill(supervisor, signal.SIGSTOP)
         (tmp_path / "go").touch()
         assert job.process.wait(60) == 0
@@ -194,7 +195,8 @@ class TestLoss:
         """Each host has a process 1, which sends SIGTERM to all others when it is told to."""
         need("root", "namespaces")
         wait = 'while [ ! -e "halt.$HOST_NAME" ] && kill -0 $! 2>/dev/null; do sleep 0.05; done'
-        halt = "kill -TERM $(cd /proc; echo [1-9]*); wait"
+        # As in systemd's last sweep, no process acts before all have the signal.
+        halt = "all=$(cd /proc; echo [1-9]*); for s in STOP TERM CONT; do kill -$s $all; done; wait"
         init = script("init", f'exec 3<&0; sh -c "exec $1" <&3 & {wait}; {halt}')
         login = script("login", f'HOST_NAME=$1 exec unshare --pid --fork --mount-proc {init} "$2"')
         return Launcher(here, upmi, "start", f"--ssh={login}", *RESTARTS)

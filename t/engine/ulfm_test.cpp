@@ -76,6 +76,15 @@ TEST_CASE("under ULFM a job fails if no rank survives") {
   CHECK_THAT(job.text, Catch::StartsWith("rank 1") && Contains("no rank has survived"));
 }
 
+TEST_CASE("a spawned rank that has finished before the first death is no survivor") {
+  UlfmJob job(1);
+  job.spawn(1);
+  for (const int id : {0, 1}) job.meet(id, WaitKind::connect);
+  job.finish(1);
+  job.exit(0, killed);
+  CHECK(job.status == 137);
+}
+
 TEST_CASE("a survivor need not finalize") {
   UlfmJob job(2);
   job.exit(1, killed);

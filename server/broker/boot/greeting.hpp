@@ -9,7 +9,7 @@
 //                       <-     Go
 //
 // That is one *round*. The first begins with the login. The root begins each later one with a
-// RollCall, upon which a broker leaves its tree, kills any ranks, and only then greets again. So a
+// NewRound, upon which a broker leaves its tree, kills any ranks, and only then greets again. So a
 // tree is linked anew without a new login, and hosts below a lost broker are not cut off.
 //
 // A remote broker may send BootFailure at any point.
@@ -54,8 +54,9 @@ struct BootFailure {
   std::string host;  // Empty if unknown.
 };
 
-// The root repeats it while it may regroup, so that a broker between trees knows that it is alive.
-struct RollCall {};
+// Calls the roll. The root repeats it while it may regroup, so that a broker between trees knows
+// that it is alive.
+struct NewRound {};
 
 // From a broker's front, after a failure: the broker and all of its ranks are dead.
 struct Farewell {
@@ -68,7 +69,7 @@ struct GotSignal {
   int signal = 0;
 };
 
-using BootMessage = std::variant<Greeting, Assignment, Introduction, Go, BootFailure, RollCall,
+using BootMessage = std::variant<Greeting, Assignment, Introduction, Go, BootFailure, NewRound,
                                  Farewell, GotSignal>;
 
 struct BootLine {

@@ -27,7 +27,7 @@ void HostLogins::call_roll() {
 
 // To a broker that has heard of this round already, the call only shows that the root is alive.
 void HostLogins::send_roll_call() {
-  for (const auto& [key, login] : logins_) login->send({round_, RollCall{}});
+  for (const auto& [key, login] : logins_) login->send({round_, NewRound{}});
   if (!options_.may_regroup) return;
   keep_alive_.start(std::min<Duration>(patience_between_trees(options_) / 5, 30s));
 }
@@ -136,7 +136,7 @@ void HostLogins::open(std::size_t login) {
       std::make_unique<Login>(loop_, cloner_, login_command(cluster_, login, options_.may_regroup),
                               round_, std::bind_front(&HostLogins::hear, this, key));
   // A new broker takes it for granted that the round is the first.
-  if (round_ > 0) opened->send({round_, RollCall{}});
+  if (round_ > 0) opened->send({round_, NewRound{}});
   logins_[key] = std::move(opened);
 }
 

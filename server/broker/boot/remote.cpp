@@ -86,12 +86,12 @@ class RemoteBroker {
                         tell_root({round_, message});
                       });
     const auto is_decided = [&] {
-      if (is_deserted()) boot.login_ended();
       return is_in_tree() || is_called() || boot.is_over() || follower_.must_exit();
     };
     while (!is_decided()) {
       try {
-        loop_.run_until(is_decided);
+        loop_.run_until([&] { return is_decided() || is_deserted(); });
+        if (is_deserted()) boot.login_ended();
       } catch (const std::exception& error) {
         if (is_in_tree()) throw;
         boot.fail(explain(error));

@@ -150,8 +150,12 @@ class RootBroker {
     fence_.add(lost, options_, logins_.cluster().hosts, job_.spec.rules, io::monotonic_now());
   }
 
-  std::vector<int> call_roll(std::vector<int> missing) {
+  void tell_dying_words() {
     for (const std::string& words : logins_.take_dying_words()) leader_.user().say(words);
+  }
+
+  std::vector<int> call_roll(std::vector<int> missing) {
+    tell_dying_words();
     logins_.call_roll();
     leader_.close_tree();
     await_fence();
@@ -161,6 +165,7 @@ class RootBroker {
 
   std::vector<Dropout> regroup(const Lineup& lineup) {
     launch::UserSide& user = leader_.user();
+    tell_dying_words();
     // A link may fail because a host has just died, and the next round then finds that host.
     for (int tries_left = 2; !user.stop_cause(); --tries_left) {
       try {

@@ -18,7 +18,7 @@ namespace upmi::broker {
 class Logins {
  public:
   virtual ~Logins() = default;
-  // Whether it is left from an earlier round, and has been sent the RollCall of this one.
+  // Whether it is left from an earlier round, and has been sent the NewRound of this one.
   virtual bool is_open(std::size_t login) const = 0;
   // A login that was turned away is opened again.
   virtual void open(std::size_t login) = 0;

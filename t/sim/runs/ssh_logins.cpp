@@ -30,7 +30,7 @@ void SshLogins::call_roll() {
 }
 
 void SshLogins::send_roll_call() {
-  for (Login& login : logins_) tell_broker(login, broker::RollCall{});
+  for (Login& login : logins_) tell_broker(login, broker::NewRound{});
   const TreeOptions& options = stage_.scenario.options;
   if (options.may_regroup) keep_alive_->start(broker::patience_between_trees(options) / 5);
 }
@@ -69,7 +69,7 @@ void SshLogins::open(std::size_t login) {
   Login& opened = logins_.emplace_back(Login{hosts_.at(login).name, lane, lane});
   latest_[opened.host] = &opened;
   carry(opened, opened.inward, [this, &opened] { start_broker(opened); });
-  if (round_ > 0) tell_broker(opened, broker::RollCall{});
+  if (round_ > 0) tell_broker(opened, broker::NewRound{});
 }
 
 void SshLogins::send(std::size_t login, const broker::BootMessage& message) {
