@@ -3,8 +3,9 @@
 //   mpicc -o survive survive.c          (Open MPI 5)
 //   upmi start --with-ft ulfm -n 4 ./survive
 #include <mpi.h>
-// This header needs the one above.
+#ifdef OPEN_MPI
 #include <mpi-ext.h>
+#endif
 #include <signal.h>
 #include <stdio.h>
 

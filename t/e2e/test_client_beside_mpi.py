@@ -159,8 +159,11 @@ def test_mpis_abort_passes_the_relay(pairing, program, order):
 @on("hydra", "hydra5")
 @pytest.mark.parametrize("order", ["UuMF", "MUuF", "UuUF"])
 def test_a_clients_finalize_does_not_hide_a_failure_from_hydra(pairing, program, order):
+    """Hydra 5 hangs if it reaps a failed rank before it has seen the end of that rank's connection,
+    whatever the program. So a wrapper that has let go of the connection outlives the failure."""
     built = program("mpich5" if pairing.launcher == "hydra5" else "mpich")
-    assert run_two(pairing, built, order).status != 0
+    wrapper = "bash", "-c", '"$@" & exec {PMI_FD}<&-; wait $! || exec sleep 600', "wrapper"
+    assert run_two(pairing, *wrapper, built, order).status != 0
 
 
 @on("hydra", "slurm-simple")

@@ -15,8 +15,9 @@
 //   receive              Waits for a message that never comes.
 //   say=TEXT, await=FILE, write-pid=FILE
 #include <mpi.h>
-// This header needs the one above.
+#ifdef OPEN_MPI
 #include <mpi-ext.h>
+#endif
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
