@@ -210,7 +210,7 @@ class TestLoss:
         assert (result.status, sorted_lines(result)) == (0, ["b", "c"])
 
     def test_a_host_that_shuts_down_is_lost(self, haltable, tmp_path):
-        rank = "trap 'echo saved; exit' TERM; echo $HOST_NAME; "
+        rank = "trap ': >saved.$HOST_NAME; exit' TERM; echo $HOST_NAME; "
         rank += "while [ $UPMI_RESTART_COUNT = 0 ]; do sleep 0.05; done"
         job = haltable.spawn("-H", "a,b,c,d", "-n", 2, "bash", "-c", rank)
         job.await_output("\n", 2)
@@ -218,7 +218,8 @@ class TestLoss:
         job.await_output("it had no rank, so the job goes on")
         (tmp_path / "halt.a").touch()
         result = job.wait()
-        assert (result.status, sorted_lines(result)) == (0, ["a", "b", "b", "d", "saved", "saved"])
+        assert (result.status, sorted_lines(result)) == (0, ["a", "b", "b", "d"])
+        assert sorted(path.name for path in tmp_path.glob("saved.*")) == ["saved.a", "saved.b"]
         assert "upmi: lost broker 1 on a: its host is shutting down" in said(result)
 
     def test_brokers_of_another_launcher_cannot_be_replaced(self, start, upmi, probe):
