@@ -9,7 +9,6 @@
 
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
-#include "server/io/pipe.hpp"
 
 namespace upmi::broker::zmq {
 namespace {
@@ -40,12 +39,12 @@ int descriptor_of(void* socket) {
 
 // For the handler of SIGABRT.
 std::string_view last_words;
-int last_words_fd = -1;
 
 // ZeroMQ starts its threads with the first socket, and if it cannot, prints a line of its source
 // and aborts. So two trial threads come first, whose failure is an ordinary exception. Another
 // broker on this host can still take the last threads in between. The process then ends, but says
-// why and has the status 1.
+// why below ZeroMQ's line, and has the status 1. That line cannot be hidden: on the root, another
+// thread may be writing to standard error meanwhile.
 void start_threads(void* context) {
   {
     const std::jthread first([] {});
@@ -54,18 +53,14 @@ void start_threads(void* context) {
   const std::system_error no_thread(
       std::make_error_code(std::errc::resource_unavailable_try_again));
   const std::string words = concat("upmi: ", explain(no_thread), '\n');
-  const Descriptor real_stderr(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3));
   last_words = words;
-  last_words_fd = real_stderr.get();
-  if (real_stderr) dup2(io::open_null().get(), STDERR_FILENO);
   const auto usual = std::signal(SIGABRT, [](int) {
-    write_all(last_words_fd, last_words);
+    write_all(STDERR_FILENO, last_words);
     _exit(1);
   });
   // Any other failure comes again with the next socket.
   if (void* first = zmq_socket(context, ZMQ_PAIR)) zmq_close(first);
   std::signal(SIGABRT, usual);
-  dup2(real_stderr.get(), STDERR_FILENO);
   last_words = {};
 }
 

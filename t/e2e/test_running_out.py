@@ -30,6 +30,14 @@ def test_a_hopeless_size_is_refused_under_a_memory_cap(run, upmi, tmp_path, way)
 def test_a_broker_that_cannot_start_a_thread_says_so(run, unprivileged, limit):
     argv = unprivileged.upmi, "start", "--launcher=local", "-H", "a,b", unprivileged.probe
     result = run(*unprivileged.prefix, "prlimit", f"--nproc={limit}", *argv)
+    assert result.status == 1 and "ulimit -u" in result.stderr
+
+
+@pytest.mark.parametrize("limit", [3, 4])
+def test_and_shows_no_line_of_zeromqs_source(run, unprivileged, limit):
+    """With only one broker, no other can take the last threads just before ZeroMQ wants them."""
+    argv = unprivileged.upmi, "broker", "-n", 1, unprivileged.probe
+    result = run(*unprivileged.prefix, "prlimit", f"--nproc={limit}", *argv)
     assert result.status == 1
     assert "ulimit -u" in result.stderr and ".cpp" not in result.stderr
 

@@ -112,6 +112,16 @@ class TestLoss:
         assert line == f"upmi: restarting (1 of 3); d replaces {victim}, which was lost"
         assert logins(tmp_path) == "a b c d"
 
+    def test_linking_the_hosts_anew_loses_no_message(self, simulated, need, tmp_path):
+        """A thread writes the notice of the restart, just while the new tree is being made."""
+        need("strace")
+        delays = "-einject=write:delay_enter=100ms", "-einject=dup2:delay_exit=400ms"
+        slowed = "strace", "-fqq", "-o/dev/null", f"-P{tmp_path}/err", "-etrace=write,dup2", *delays
+        job = *simulated.words, "-H", "a,b", "-n", 1, "sh", "-c", "[ $HOST_NAME = b ]"
+        with open(tmp_path / "err", "w") as stderr:
+            assert simulated.place.run(*slowed, *job, stderr=stderr).status == 0
+        assert "restarting (2 of 3); b replaces a" in (tmp_path / "err").read_text()
+
     def test_with_no_spare_left_it_ends_the_job(self, simulated, tmp_path):
         job = simulated.spawn("--report=report", "-H", "a,b", "-n", 2, *LOCKING)
         os.kill(supervisors(job, 2)["b"], signal.SIGKILL)
