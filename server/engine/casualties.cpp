@@ -8,7 +8,7 @@ namespace upmi::engine::casualties {
 
 bool can_be_outlived(const Roster& roster, const Process& process) {
   const bool job_goes_on = roster.ending_signal == 0 && !roster.is_frozen;
-  if (!roster.policy.ulfm || !job_goes_on || process.disowned || process.complaint) return false;
+  if (!roster.has_ulfm || !job_goes_on || process.disowned || process.complaint) return false;
   const Session& session = process.on(Protocol::pmix);
   const bool is_in_init = session.commits == 0 ||
                           std::ranges::any_of(process.waits, &Wait::collects) ||

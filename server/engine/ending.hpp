@@ -23,7 +23,10 @@ namespace upmi::engine {
 enum class Fact : std::uint8_t {
   rank_exited,   // With a status other than 0, or without finalizing.
   rank_crashed,  // Or died of SIGKILL.
-  // Either of those under ULFM, where MPI cannot be told of it: before the end of MPI_Init, say.
+  // Under ULFM these three take their place.
+  casualty_exited,
+  casualty_crashed,
+  // MPI cannot be told of the failure: before the end of MPI_Init, say.
   rank_failed_unnoticed,
   rank_failed_after_finalize,
   rank_aborted,          // Or broke the protocol.
@@ -45,7 +48,6 @@ enum class Fact : std::uint8_t {
 struct Policy {
   bool keep_going = false;  // The option --keep-going.
   bool warned = false;      // The ranks have had a warning signal, and may be saving their work.
-  bool ulfm = false;        // The option --with-ft. It overrules the other two.
 };
 
 enum class Reaction : std::uint8_t {
@@ -62,30 +64,32 @@ enum class Reaction : std::uint8_t {
 constexpr Reaction reaction_to(Fact fact, Policy policy) {
   using enum Reaction;
   // clang-format off
-  constexpr Reaction table[][5] = {
-    //                                 by default --keep-going warned     both       ULFM
-    /* rank_exited                */ { end,       tolerate,    wind_down, tolerate,  outlive   },
-    /* rank_crashed               */ { end,       tolerate,    end,       tolerate,  outlive   },
-    /* rank_failed_unnoticed      */ { end,       end,         end,       end,       end       },
-    /* rank_failed_after_finalize */ { tolerate,  tolerate,    tolerate,  tolerate,  tolerate  },
-    /* rank_aborted               */ { end,       end,         end,       end,       end       },
-    /* rank_deserted              */ { end,       end,         wind_down, wind_down, end       },
-    /* awaited_rank_crashed       */ { end,       end,         end,       end,       end       },
-    /* rank_answered_signal       */ { tolerate,  tolerate,    tolerate,  tolerate,  tolerate  },
-    /* inner_job_ended            */ { wind_down, wind_down,   wind_down, wind_down, wind_down },
-    /* ranks_stuck                */ { end,       end,         end,       end,       end       },
-    /* time_limit_reached         */ { explain,   explain,     explain,   explain,   explain   },
-    /* store_overflowed           */ { end,       end,         end,       end,       end       },
-    /* start_failed               */ { end,       end,         end,       end,       end       },
-    /* host_lost                  */ { end,       end,         end,       end,       end       },
-    /* spare_host_lost            */ { announce,  announce,    announce,  announce,  announce  },
-    /* output_lost                */ { end,       end,         end,       end,       end       },
-    /* launcher_failed            */ { abandon,   abandon,     abandon,   abandon,   abandon   },
+  constexpr Reaction table[][4] = {
+    //                                 by default --keep-going warned     both
+    /* rank_exited                */ { end,       tolerate,    wind_down, tolerate  },
+    /* rank_crashed               */ { end,       tolerate,    end,       tolerate  },
+    /* casualty_exited            */ { outlive,   outlive,     outlive,   outlive   },
+    /* casualty_crashed           */ { outlive,   outlive,     outlive,   outlive   },
+    /* rank_failed_unnoticed      */ { end,       end,         end,       end       },
+    /* rank_failed_after_finalize */ { tolerate,  tolerate,    tolerate,  tolerate  },
+    /* rank_aborted               */ { end,       end,         end,       end       },
+    /* rank_deserted              */ { end,       end,         wind_down, wind_down },
+    /* awaited_rank_crashed       */ { end,       end,         end,       end       },
+    /* rank_answered_signal       */ { tolerate,  tolerate,    tolerate,  tolerate  },
+    /* inner_job_ended            */ { wind_down, wind_down,   wind_down, wind_down },
+    /* ranks_stuck                */ { end,       end,         end,       end       },
+    /* time_limit_reached         */ { explain,   explain,     explain,   explain   },
+    /* store_overflowed           */ { end,       end,         end,       end       },
+    /* start_failed               */ { end,       end,         end,       end       },
+    /* host_lost                  */ { end,       end,         end,       end       },
+    /* spare_host_lost            */ { announce,  announce,    announce,  announce  },
+    /* output_lost                */ { end,       end,         end,       end       },
+    /* launcher_failed            */ { abandon,   abandon,     abandon,   abandon   },
   };
   // clang-format on
   static_assert(std::size(table) == static_cast<std::size_t>(Fact::last) + 1);
   return table[static_cast<std::size_t>(fact)]
-              [policy.ulfm ? 4 : (policy.keep_going ? 1 : 0) + (policy.warned ? 2 : 0)];
+              [(policy.keep_going ? 1 : 0) + (policy.warned ? 2 : 0)];
 }
 
 // --- What the two tables of phases have in common

@@ -12,8 +12,7 @@ namespace upmi::engine {
 
 void JobEnding::hear(const Fault& fault) {
   const Cause& cause = fault.cause;
-  const Policy policy{rules_.keep_going, phase_ == JobPhase::running && signals_.warned_at(),
-                      rules_.ulfm};
+  const Policy policy{rules_.keep_going, phase_ == JobPhase::running && signals_.warned_at()};
   const auto end_by = [&](JobEvent event) {
     if (phase_ > JobPhase::draining) evidence_.note_while_ending(cause);
     move_on(event, cause);

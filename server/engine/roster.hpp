@@ -108,6 +108,7 @@ struct Roster {
   int host = 0;
   std::string host_name;
   Policy policy;           // As the options have it, and so without any warning.
+  bool has_ulfm = false;   // The option --with-ft.
   int ending_signal = 0;   // The signal that has asked this host's ranks to end, if one has.
   bool is_frozen = false;  // The evidence for the verdict is fixed.
   Members casualties;      // Of all hosts, as far as the judge has told of them.

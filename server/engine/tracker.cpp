@@ -126,7 +126,7 @@ void Tracker::init(ConnectionId id, int speaker) {
   process.wrapped |= speaker != 0 && speaker != process.pid;
   if (!process.init_at) process.init_at = outbox_.now;
   if (protocol == Protocol::pmi) join_generation(id);
-  if (roster_.policy.ulfm && speaker != 0)
+  if (roster_.has_ulfm && speaker != 0)
     outbox_.actions.emplace_back(CheckLibrary{process.index, speaker});
 }
 

@@ -150,11 +150,11 @@ std::optional<Cause> judge_exit_after(int signal, const Roster& roster, const Pr
 }
 
 std::optional<Fault> judge_casualty(const Roster& roster, const Process& process) {
-  if (!roster.policy.ulfm || !process.exit) return std::nullopt;
+  if (!roster.has_ulfm || !process.exit) return std::nullopt;
   const Exit& exit = *process.exit;
   const bool is_ending = roster.ending_signal != 0 || roster.is_frozen;
   const auto fault = [&](std::string_view what, int status) {
-    return Fault{exit.signal != 0 ? Fact::rank_crashed : Fact::rank_exited,
+    return Fault{exit.signal != 0 ? Fact::casualty_crashed : Fact::casualty_exited,
                  roster.accuse(process, CauseKind::failed, status, what)};
   };
   if (!process.is_casualty) {
@@ -179,7 +179,7 @@ bool has_survived(const Process& process) {
 Fact fact_of_exit(const Roster& roster, const Process& process, const Cause& failure) {
   if (failure.kind == CauseKind::own_verdict) return Fact::inner_job_ended;
   if (failure.kind == CauseKind::failed_after_finalize) return Fact::rank_failed_after_finalize;
-  if (roster.policy.ulfm) return Fact::rank_failed_unnoticed;
+  if (roster.has_ulfm) return Fact::rank_failed_unnoticed;
   const bool crashed = is_sudden_death(failure.status);
   if (process.awaited) return crashed ? Fact::awaited_rank_crashed : Fact::rank_deserted;
   return crashed ? Fact::rank_crashed : Fact::rank_exited;
@@ -286,7 +286,7 @@ void Evidence::tolerate(const Cause& failure) {
 
 void Evidence::outlive(const Fault& death) {
   if (!first_casualty) first_casualty = death.cause;
-  const bool has_own_status = death.fact == Fact::rank_exited && death.cause.status != 0;
+  const bool has_own_status = death.fact == Fact::casualty_exited && death.cause.status != 0;
   if (has_own_status && !first_casualty_with_status) first_casualty_with_status = death.cause;
 }
 

@@ -166,6 +166,16 @@ TEST_CASE("ULFM does not cover a rank that speaks no PMIx") {
   CHECK(job.status == 137);
 }
 
+TEST_CASE("under ULFM a desertion after a warning leaves the others time to save") {
+  UlfmJob job(3);
+  job.signal(SIGUSR1);
+  job.finish(1);
+  job.meet(0);
+  CHECK(job.is_running(2));
+  job.advance(default_kill_after);
+  CHECK(job.status == 1);
+}
+
 TEST_CASE("under ULFM a rank that finalizes still deserts a fence") {
   UlfmJob job(3);
   job.exit(2, killed);
