@@ -47,7 +47,7 @@ int Attempts::run() {
 
 void Attempts::pause_until(Duration time) {
   const auto pause = std::chrono::ceil<std::chrono::seconds>(time - user_.now());
-  if (pause > std::chrono::seconds{1}) {
+  if (pause > std::chrono::seconds{1} && site_.job().spec.rules.notice_after) {
     user_.say(concat("waiting ", format_duration(pause),
                      ", since attempts keep failing at once (--restart-interval)"));
   }

@@ -224,6 +224,13 @@ def test_the_job_is_listed_between_attempts(start, run, upmi):
     job.wait()
 
 
+def test_quiet_does_not_explain_the_pause(start):
+    job = start.spawn("--quiet", "--max-restarts=9", "--restart-interval=1h", "false")
+    job.await_output("restarting (2 of 9)")
+    os.kill(job.pid, signal.SIGTERM)
+    assert "waiting" not in job.wait().stderr
+
+
 def test_attempts_that_fail_at_once_are_spaced_out(start, tmp_path):
     """The times are lower bounds, which no load can break. The interval is long for that reason."""
     job = start.spawn("--max-restarts=9", "--restart-interval=8s", "--report=report", "false")
