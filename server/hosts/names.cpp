@@ -135,8 +135,6 @@ std::optional<std::size_t> relative_host_index(std::string_view name) {
   return parse_number<std::size_t>(name.substr(2));
 }
 
-std::string_view without_user(std::string_view name) { return name.substr(name.rfind('@') + 1); }
-
 std::string host_key(std::string_view name) {
   const std::string_view host = without_user(name);
   return concat(name.substr(0, name.size() - host.size()), lower_case(host));

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "server/job/cluster.hpp"
+
 namespace upmi {
 
 constexpr std::size_t max_hosts = 65536;
@@ -22,8 +24,6 @@ std::vector<std::string> expand_host_pattern(std::string_view pattern);
 // The 2 of "+n2", which is Open MPI's name for the third host of a list given elsewhere.
 std::optional<std::size_t> relative_host_index(std::string_view name);
 
-// "node1" of "me@node1".
-std::string_view without_user(std::string_view name);
 // What all spellings of one name have in common. Case matters only in the user's name.
 std::string host_key(std::string_view name);
 // The same without a domain. An address has none to drop.

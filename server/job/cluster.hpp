@@ -36,7 +36,9 @@ struct Host {
 };
 
 // A host as messages call it: without the "user@" of its login.
-inline std::string_view label_of(std::string_view name) { return name.substr(name.find('@') + 1); }
+inline std::string_view without_user(std::string_view name) {
+  return name.substr(name.rfind('@') + 1);
+}
 
 enum class Launcher : std::uint8_t {
   local,  // Every broker on this machine, whatever its host is called.

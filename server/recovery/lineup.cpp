@@ -9,7 +9,7 @@
 namespace upmi::recovery {
 namespace {
 
-std::string shown(const Host& host) { return printable(label_of(host.name)); }
+std::string shown(const Host& host) { return printable(without_user(host.name)); }
 
 std::string replacement_note(const Host& spare, const Host& replaced, std::string_view what) {
   return concat(shown(spare), " replaces ", shown(replaced), ", which ", what);
@@ -89,7 +89,7 @@ Substitutions Lineup::settle() {
     seat.member = std::move(*spare);
   }
   for (Seat& seat : seats_) {
-    if (times_blamed_ < 2 || !seat.is_needed || label_of(seat.member.host.name) != blamed_)
+    if (times_blamed_ < 2 || !seat.is_needed || without_user(seat.member.host.name) != blamed_)
       continue;
     std::optional<Member> spare = take_spare(seat);
     if (!spare) continue;
@@ -113,7 +113,7 @@ Cause Lineup::shortage_in(const Seat& seat, const Dropout& dropout) const {
         ", and no spare host is left that can be used; a spare is a further host that the ranks do "
         "not need";
   }
-  return {dropout.kind, 1, std::move(text), std::string(label_of(seat.member.host.name))};
+  return {dropout.kind, 1, std::move(text), std::string(without_user(seat.member.host.name))};
 }
 
 std::vector<Host> Lineup::hosts() const {

@@ -196,7 +196,7 @@ class RootBroker {
       if (hosts.empty() || !job_.spec.rules.notice_after) return;
       user.say(concat(
           "waiting up to ", format_duration(std::chrono::ceil<std::chrono::seconds>(time_left())),
-          " for an answer from ", printable(label_of(hosts.front())),
+          " for an answer from ", printable(without_user(hosts.front())),
           hosts.size() > 1 ? concat(" and ", hosts.size() - 1, " more") : "",
           ", or until the old ranks there are certain to be dead (--host-timeout, --grace)"));
     });

@@ -105,7 +105,7 @@ void RootBoot::assign_positions() {
     if (!remotes_[host].greeted || std::exchange(remotes_[host].assigned, true)) continue;
     logins_.send(login_of(host), Assignment{setup_.shared_login ? setup_.hosts[host] : "",
                                             static_cast<int>(host) + 1, position_.tree.hosts,
-                                            std::string(label_of(setup_.hosts[host])),
+                                            std::string(without_user(setup_.hosts[host])),
                                             position_.options, position_.reach});
   }
 }

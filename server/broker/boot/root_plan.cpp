@@ -63,7 +63,7 @@ void leave_out_spare_hosts(Cluster& cluster, Job& job) {
 Plan plan_runs(const Cluster& cluster, Job job, const std::vector<Machine>& machines) {
   merge_hosts_by_machine(job, cluster, machines);
   job.host_labels = {host_name()};
-  for (const Host& host : cluster.hosts) job.host_labels.emplace_back(label_of(host.name));
+  for (const Host& host : cluster.hosts) job.host_labels.emplace_back(without_user(host.name));
   if (cluster.is_own_slurm_node() && !job.copies_input) job.shared_input = share_input();
   launch::fit_to_hosts(job, job.host_labels, machines);
   LoginEnvironment login = own_login_environment(cluster, job.spec);
