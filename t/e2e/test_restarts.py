@@ -114,15 +114,16 @@ def test_a_hang_limit_leads_to_a_restart(anywhere, probe):
     assert (result.status, len(restarts(result))) == (0, 1)
 
 
-def test_a_deadlock_leads_to_a_restart(start, compile_mpi, tmp_path):
+@pytest.mark.parametrize("limit", ["--deadlock-timeout", "--wait-timeout"])
+def test_a_deadlock_leads_to_a_restart(start, compile_mpi, tmp_path, limit):
     peers.need("root")
     (tmp_path / "stuck.c").write_text(
         "#include <mpi.h>\nint main(void) { int n; MPI_Init(0, 0);"
         "return MPI_Recv(&n, 1, MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE); }"
     )
     rank = first_then(f"exec {compile_mpi('mpich', tmp_path / 'stuck.c')}")
-    result = start.run(*RESTARTS, "--deadlock-timeout=1s", "-n", 2, *rank, timeout=120)
-    assert (result.status, len(restarts(result))) == (0, 1) and "deadlock" in said(result)[0]
+    result = start.run(*RESTARTS, f"{limit}=1s", "-n", 2, *rank, timeout=120)
+    assert (result.status, len(restarts(result))) == (0, 1) and limit in said(result)[0]
 
 
 def test_nothing_of_a_failed_attempt_is_left_and_it_gets_its_grace(anywhere, tmp_path):

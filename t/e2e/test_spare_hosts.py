@@ -12,7 +12,8 @@ from harness import eventually, is_idle, parent, proc
 from messages import said, sorted_lines
 from places import Launcher, descendants
 from test_held_up_broker import held_up
-from test_restarts import RESTARTS, restarts
+from test_restarts import RESTARTS, first_then, restarts
+from test_torch import MEET, PYTHON
 
 # Holds its rank's lock for as long as it lives, so a second process of that rank would notice. The
 # first attempt never ends by itself, and takes all of any grace.
@@ -276,23 +277,25 @@ class TestOldRanksAreDeadFirst:
         result = job.wait()
         assert (result.status, homes(result.stdout, 1)) == (0, "c b")
 
-    def test_the_wait_is_explained_and_can_be_interrupted(self, simulated, tmp_path):
+    @pytest.fixture
+    def waiting(self, simulated, tmp_path):
+        """A job whose restart waits for a stopped supervisor, and that supervisor."""
         job = simulated.spawn("--host-timeout=1h", "-H", "a,b,c", "-n", 2, *LOCKING)
         victim = supervisors(job, 2)["a"]
         os.kill(victim, signal.SIGSTOP)
         (tmp_path / "fail.1").touch()
         job.await_output("for an answer from a, or until the old ranks there are certain")
+        return job, victim
+
+    def test_the_wait_is_explained_and_can_be_interrupted(self, waiting):
+        job, victim = waiting
         os.kill(job.pid, signal.SIGTERM)
         assert job.process.wait(60) == 1
         os.kill(victim, signal.SIGCONT)
         assert "attempt 1" not in job.wait().stdout
 
-    def test_a_host_that_answers_within_the_host_timeout_stays(self, simulated, tmp_path):
-        job = simulated.spawn("--host-timeout=1h", "-H", "a,b", "-n", 2, *LOCKING)
-        victim = supervisors(job, 2)["a"]
-        os.kill(victim, signal.SIGSTOP)
-        (tmp_path / "fail.1").touch()
-        job.await_output("for an answer from a")
+    def test_a_host_that_answers_within_the_host_timeout_stays(self, waiting):
+        job, victim = waiting
         os.kill(victim, signal.SIGCONT)
         result = job.wait()
         assert (result.status, homes(result.stdout, 1)) == (0, "a b")
@@ -336,6 +339,18 @@ class TestUnderSlurm:
         slurm.control("scontrol", "update", "nodename=node1", "state=down", "reason=test")
         result = job.wait()
         assert (result.status, homes(result.stdout, 1)) == (0, "node0 node3 node2")
+
+    @pytest.mark.parametrize("kind", ["mpi", "torch"])
+    def test_the_ranks_meet_again_when_rank_0_has_moved(self, slurm, upmi, compile_mpi, kind):
+        if kind == "mpi":
+            options, program = [], f"{compile_mpi('mpich', 'mpi_steps.c')} hello"
+        else:
+            options, program = ["--torch"], f"{PYTHON} -c '{MEET}'"
+        first = "[ $UPMI_RANK != 0 ] || kill -KILL $PPID; sleep 600"
+        rank = first_then(first, f"{program} && echo $UPMI_RANK $SLURMD_NODENAME >&2")
+        allocation = "salloc", "--quiet", "--no-kill", "-N3", "--ntasks-per-node=1"
+        result = slurm.run(*allocation, upmi, "start", *RESTARTS, *options, "-n", 2, *rank)
+        assert result.status == 0 and {"0 node2", "1 node1"} <= set(result.stderr.splitlines())
 
     @pytest.mark.parametrize("name", ["TERM", "USR1"])
     def test_the_schedulers_signal_ends_the_job_for_good(self, slurm, upmi, name):
