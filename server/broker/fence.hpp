@@ -70,8 +70,8 @@ class Fence {
   std::set<std::string> lifted_;
 };
 
-// Works out when a broker's front is to kill that broker and its ranks. That time always comes
-// before the end of the fence that the root would set if it lost the broker now.
+// Works out when a broker's front is to kill that broker and its ranks. That time comes
+// before the end of the fence that the root would set if the broker fell silent now.
 //
 // A lease runs from before the broker reports in to a tree, and also between runs. A broker that is
 // held up there could otherwise wake after its fence has ended, and obey an old order to start

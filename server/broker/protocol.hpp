@@ -45,7 +45,7 @@ struct InputTaken {
   std::optional<std::int64_t> shared_offset;  // Where the rank has stopped reading a SharedInput.
 };
 
-// A broker that will take part in no further run.
+// A broker that has dropped out of this run. It is replaced, unless it answers the roll call.
 struct LostBroker {
   int broker = 0;
   // Set if ranks may still run there or below: how much longer that broker may take to notice that
