@@ -37,6 +37,7 @@ if libdw.found()
       'stacks/main.cpp',
       'stacks/module.cpp',
       'stacks/python.cpp',
+      'stacks/tail_calls.cpp',
       'stacks/unwind.cpp',
     ),
     dependencies: [process_dep, libdw, threads],

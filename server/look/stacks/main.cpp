@@ -9,6 +9,7 @@
 #include "server/io/channel.hpp"
 #include "server/look/stacks/lines.hpp"
 #include "server/look/stacks/python.hpp"
+#include "server/look/stacks/tail_calls.hpp"
 #include "server/look/stacks/unwind.hpp"
 #include "server/process/cloner.hpp"
 
@@ -27,8 +28,10 @@ void serve() {
   const Overloaded obey{
       [&](const Unwind& request) {
         AddressSpace space(request.pid, modules);
-        for (const Capture& each : request.threads)
+        for (const Capture& each : request.threads) {
           stacks.push_back(unwind(each, space, memory.get()));
+          restore_tail_calls(stacks.back(), space, memory.get());
+        }
         memory.reset();
       },
       [&](const CollectStacks& /*request*/) { reply(std::exchange(stacks, {})); },

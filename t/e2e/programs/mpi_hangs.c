@@ -60,6 +60,17 @@ static void all_wait(void) {
   work_done += word;
 }
 
+/* In Debian's MPICH, these two calls leave no frame. */
+static void wait_for_any(void) {
+  int word = 0, index = 0, count = 0;
+  MPI_Request request;
+  MPI_Status status;
+  MPI_Irecv(&word, 1, MPI_INT, left(), 0, MPI_COMM_WORLD, &request);
+  if (is_odd) MPI_Waitsome(1, &request, &count, &index, &status); /* at: wait_some */
+  MPI_Waitany(1, &request, &index, &status);                      /* at: wait_any */
+  work_done += word;
+}
+
 static void mismatch(void) { is_odd ? listen_to(0) : (void)vote(1); }
 
 static void one_finalizes(void) {
@@ -281,13 +292,13 @@ static const struct {
   const char* name;
   void (*play)(void);
 } scenes[] = {
-    SCENE(all_receive),     SCENE(all_send),      SCENE(all_wait),      SCENE(mismatch),
-    SCENE(one_finalizes),   SCENE(after_openmp),  SCENE(inside_openmp), SCENE(joined),
-    SCENE(two_callers),     SCENE(undumpable),    SCENE(one_loops),     SCENE(one_reads),
-    SCENE(one_stops),       SCENE(one_is_stuck),  SCENE(collectives),   SCENE(one_computes),
-    SCENE(one_sleeps),      SCENE(ends_late),     SCENE(relay),         SCENE(thread_computes),
-    SCENE(inside_callback), SCENE(one_long_call), SCENE(MPI_Solve_all), SCENE(timer_wakes),
-    SCENE(until_go),        SCENE(writes_between)};
+    SCENE(all_receive),     SCENE(all_send),       SCENE(all_wait),      SCENE(mismatch),
+    SCENE(one_finalizes),   SCENE(after_openmp),   SCENE(inside_openmp), SCENE(joined),
+    SCENE(two_callers),     SCENE(undumpable),     SCENE(one_loops),     SCENE(one_reads),
+    SCENE(one_stops),       SCENE(one_is_stuck),   SCENE(collectives),   SCENE(one_computes),
+    SCENE(one_sleeps),      SCENE(ends_late),      SCENE(relay),         SCENE(thread_computes),
+    SCENE(inside_callback), SCENE(one_long_call),  SCENE(MPI_Solve_all), SCENE(timer_wakes),
+    SCENE(until_go),        SCENE(writes_between), SCENE(wait_for_any)};
 
 int main(int argc, char** argv) {
   size_t scene = 0;

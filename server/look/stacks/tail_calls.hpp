@@ -1,0 +1,17 @@
+// Restores the frame of an MPI function that has ended in a jump.
+//
+// Such a function leaves no frame, and in a stripped library the function that it jumped to has no
+// name. Debian's MPICH does that in MPI_Waitany, MPI_Waitsome and about forty others. The
+// instruction before the return address still shows what the program called.
+#pragma once
+
+#include "server/look/messages.hpp"
+#include "server/look/stacks/address_space.hpp"
+
+namespace upmi::look::stacks {
+
+// `memory` is /proc/PID/mem, or -1. Only x86-64's instructions are understood, and a call through a
+// function pointer cannot be followed.
+void restore_tail_calls(Stack& stack, AddressSpace& space, int memory);
+
+}  // namespace upmi::look::stacks
