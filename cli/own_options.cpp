@@ -313,6 +313,8 @@ void apply_defaults(Draft& draft) {
                                     : limit_from_environment("UPMI_DEADLOCK_TIMEOUT");
   spec.rules.wait_timeout =
       draft.wait_timeout ? *draft.wait_timeout : limit_from_environment("UPMI_WAIT_TIMEOUT");
+  spec.rules.asks_deadlock_timeout = draft.deadlock_timeout && spec.rules.deadlock_timeout;
+  spec.rules.asks_wait_timeout = draft.wait_timeout && spec.rules.wait_timeout;
   if (!spec.rules.timeout) spec.rules.timeout = timeout_from_environment();
   const auto universe = given_variable({"MPIEXEC_UNIVERSE_SIZE"});
   spec.universe = draft.universe ? *draft.universe : universe ? universe_size(*universe) : 0;

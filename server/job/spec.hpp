@@ -30,7 +30,8 @@ struct Program {
   // Only on a terminal would it write line by line, and so lose no output in a crash.
   bool wants_terminal = true;
   bool links_mpi = false;  // Then any other MPI program among its processes is a child, not a rank.
-  std::string place;       // "FILE:LINE: " for errors, if a file of programs names the program.
+  bool is_solitary = false;  // Its files show that it uses no MPI, PMI or PyTorch. Only for limits.
+  std::string place;         // "FILE:LINE: " for errors, if a file of programs names the program.
 };
 
 enum class PmiOffer : std::uint8_t { automatic, pmi, pmix, both, none, last = none };
@@ -59,6 +60,9 @@ struct Rules {
   // After a failure that does not end the job, and for background jobs after a success.
   std::optional<Duration> exit_timeout;
   bool in_scheduler_job = false;
+  // Each is true if an option has set that limit. A site's variable is meant for all kinds of jobs.
+  bool asks_deadlock_timeout = false;
+  bool asks_wait_timeout = false;
 
   // How long ranks have to exit after a SIGTERM that was passed on to them.
   std::optional<Duration> time_after_sigterm() const {

@@ -13,6 +13,7 @@
 #include "server/hosts/slurm_tasks.hpp"
 #include "server/io/input_reader.hpp"
 #include "server/launch/front.hpp"
+#include "server/mpi/needs.hpp"
 #include "server/mpi/offer.hpp"
 #include "server/mpi/torch.hpp"
 #include "server/output/pattern.hpp"
@@ -45,6 +46,9 @@ JobSpec examine_files(JobSpec spec) {
     if (const auto path = output::file_of_whole_job(pattern)) require_writable(*path);
   }
   spec.pmi = mpi::choose_offer(spec.programs, spec.pmi);
+  if (spec.rules.asks_deadlock_timeout || spec.rules.asks_wait_timeout) {
+    for (Program& program : spec.programs) program.is_solitary = mpi::is_solitary(program);
+  }
   return spec;
 }
 

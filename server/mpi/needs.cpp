@@ -249,6 +249,20 @@ bool may_spawn(const Program& program) {
   return spawns || (runs_other_code && !needs.pmi && !needs.pmix);
 }
 
+bool is_solitary(const Program& program) {
+  auto found = find_executable(program, program.argv.at(0));
+  if (!found || found->elf.is_static()) return false;
+  bool may_have_peers = false;
+  const Needs needs = needs_of_libraries(program, std::move(*found), [&](const ElfFile& file) {
+    // Each of the first names is also a part of its relatives' names, such as execvp.
+    may_have_peers = may_have_peers ||
+                     names_any(file, {"dlopen", "dlmopen", "exec", "posix_spawn", "system", "popen",
+                                      "syscall", "MPI_", "mpi_", "PMI", "upmi_"}) ||
+                     links_any(file, {"libmpi", "libtorch"}) || file.may_hold_constant("PMI");
+  });
+  return !may_have_peers && !needs.pmi && !needs.pmix;
+}
+
 // The functions that the server calls have all been there since 4.2.
 bool can_serve_pmix(const std::string& library) {
   const auto file = ElfFile::open(library);

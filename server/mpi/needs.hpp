@@ -44,6 +44,10 @@ std::set<std::string> crays_libraries_for(const Program& wrapper);
 // False only if the program's files show that it cannot spawn ranks, nor run a program that can.
 bool may_spawn(const Program& program);
 
+// True only if the program's files show that it has no MPI, PMI or PyTorch, and can neither load
+// nor run other code.
+bool is_solitary(const Program& program);
+
 // Whether upmi's PMIx server can run on that libpmix.
 bool can_serve_pmix(const std::string& library);
 
