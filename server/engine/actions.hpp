@@ -144,8 +144,9 @@ struct SampleStacks {
   struct Subject {
     RankId rank;
     int pid = 0;
-    int speaker = 0;   // As in Session.
-    std::string wait;  // The barrier or question that holds it, in words. Empty if none does.
+    int speaker = 0;         // As in Session.
+    std::string wait;        // The barrier or question that holds it, in words. Empty if none does.
+    bool speaks_pmi = true;  // It has initialised PMI or PMIx, and has not finalized.
   };
 
   StackQuery query;

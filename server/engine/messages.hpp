@@ -156,7 +156,7 @@ struct Summary {
   RankSet& killed_like(const Killed& kind);
 };
 
-// What samples have proved about the ranks' MPI calls. A call counts only from a moment
+// What samples have proved about the ranks' calls. A call counts only from a moment
 // since which it cannot have returned.
 struct CallTimes {
   struct LongCall {
@@ -173,12 +173,18 @@ struct CallTimes {
 
   // A rank that is outside a call, has returned from a call, or cannot be sampled.
   std::optional<RankId> at_work;
-  // The next three are about all other ranks, if there are any.
+  // The next six are about all other ranks, if there are any.
   std::optional<Duration> still_for;  // The least time for which a rank has done nothing.
   bool any_unconfirmed = false;       // Some rank was not in its call at the sample before.
-  bool any_awaits_peer = false;       // Not all are in MPI_Finalize or in PMI.
+  bool any_awaits_peer = false;       // Not all are in MPI_Finalize, in PMI or in a torch store.
+  bool any_in_torch = false;
+  bool any_awaits_store = false;  // Of torch.distributed, where any process may set the key.
+  bool any_has_child = false;     // Only thorough samples tell.
   std::optional<LongCall> longest;
   std::optional<Obstacle> obstacle;
+  // Why the ranks' waits in torch.distributed can never be proved to be a deadlock. Empty if they
+  // can.
+  std::string torch_doubt;
 
   void add(CallTimes other);
 };
@@ -251,8 +257,13 @@ struct RollCall {
 struct StackQuery {
   // A query of the HangWatch lists no places. It times the ranks' calls.
   struct Timing {
-    Duration pause{};       // The longest between two such queries.
-    bool thorough = false;  // Also see whether the ranks move data.
+    Duration pause{};           // The longest between two such queries.
+    bool thorough = false;      // Also see whether the ranks move data.
+    bool checks_hosts = false;  // Each host tells of any obstacle that holds for all ranks.
+    bool samples_torch =
+        false;  // Also sample ranks that speak no PMI, if they have loaded PyTorch.
+    bool times_torch_calls = false;  // Only --wait-timeout needs that.
+    bool is_torch_job = false;       // With --torch, the ranks' peers are the job's other ranks.
   };
 
   std::uint32_t serial = 0;

@@ -37,10 +37,13 @@ void StackCollector::begin(const StackQuery& query) {
 
 SampleStacks StackCollector::choose_subjects(const StackQuery& query, StackReport& report) const {
   SampleStacks order{query};
+  // A limit needs nothing of a host that has no rank.
+  if (order.query.timing && roster_.processes.empty()) order.query.timing->checks_hosts = false;
   for (const Process& process : roster_.processes) {
     if (process.disowned || !query.view.includes(process.id)) continue;
     if (query.timing && process.exit) continue;
-    if (query.timing && !process.unfinalized()) {
+    if (query.timing && !process.unfinalized() &&
+        !(query.timing->samples_torch && process.running())) {
       // It is before MPI_Init or after MPI_Finalize, so it has no call to time.
       report.calls.add({.at_work = process.id});
     } else if (!process.running()) {
@@ -49,8 +52,8 @@ SampleStacks StackCollector::choose_subjects(const StackQuery& query, StackRepor
                         .ranks = Members(process.id)});
     } else {
       const Wait* wait = process.current_wait();
-      order.subjects.push_back(
-          {process.id, process.pid, speaker_of(process), wait ? describe(wait->in) : ""});
+      order.subjects.push_back({process.id, process.pid, speaker_of(process),
+                                wait ? describe(wait->in) : "", process.unfinalized()});
     }
   }
   return order;

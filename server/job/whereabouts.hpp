@@ -34,7 +34,7 @@ enum class Activity : std::uint8_t {
   in_io,
   running,
   sleeping,
-  waiting,  // In a call of MPI or PMI, whether it spins or sleeps there.
+  waiting,  // In a call of MPI, PMI or torch.distributed, whether it spins or sleeps there.
   not_started,
   exited,
   last = exited,
@@ -42,7 +42,7 @@ enum class Activity : std::uint8_t {
 
 struct Place {
   Activity activity = Activity::running;
-  std::string call;  // The function of MPI, PMI or the system that the program called.
+  std::string call;                // The function of a library that the program called.
   std::vector<StackFrame> frames;  // From its caller outwards.
   bool other_thread = false;       // Not the one that runs main().
   int pid = 0;                     // Only where the ranks are listed one by one.

@@ -19,14 +19,23 @@ constexpr std::uint64_t more_than_polling_touches = std::uint64_t{2} << 20;
 constexpr std::uint64_t most_huge_pages_polled = std::uint64_t{64} << 20;
 // A collective needs a time slice for each of its steps.
 constexpr Duration enough_cpu_time = 200ms;
+// A thread that goes to sleep has had all the time that it wanted for one step. Open MPI polls like
+// that in MPI_Finalize, and on a busy host would need many seconds to use `enough_cpu_time`.
+constexpr std::uint64_t enough_sleeps = 64;
+// Each of upmi's own stops counts as a sleep too.
+constexpr std::uint64_t most_stops_per_sample = 4;
 
 bool is_transient(const SystemError& error) {
   return error.number == ETIMEDOUT || error.number == ESRCH || error.number == EAGAIN;
 }
 
-bool is_timed(const ThreadSample& thread, const Call& call, bool in_barrier) {
+bool is_timed(const ThreadSample& thread, const Call& call, const CallTimer::Context& context) {
   if (!thread.runs_or_sleeps() && thread.activity != Activity::in_io) return false;
-  if (call.kind == Kind::init || call.kind == Kind::pmi) return in_barrier;
+  // Libraries keep threads that wait in the store for a signal to stop, which may never come.
+  if (call.kind == Kind::torch_store && !thread.is_main()) return false;
+  if (call.is_of_torch()) return context.timing.times_torch_calls;
+  if (!context.speaks_pmi) return false;
+  if (call.kind == Kind::init || call.kind == Kind::pmi) return context.in_barrier;
   return call.kind != Kind::none;
 }
 
@@ -48,6 +57,17 @@ bool belongs_to_runtime(const ThreadSample& thread, const Call& call, bool passi
          !std::ranges::all_of(thread.stack.entries, is_system, &Stack::Entry::frame);
 }
 
+std::string torch_doubt(const ProcessSample& sample, const engine::StackQuery::Timing& timing) {
+  if (std::ranges::any_of(sample.threads, serves_nccl, &ThreadSample::stack))
+    return "with NCCL, a GPU that waits looks like a GPU that computes; use --silence-timeout";
+  const bool uses_gloo = std::ranges::any_of(sample.threads, [](const ThreadSample& thread) {
+    const TorchRole role = torch_role(thread.stack);
+    return role != TorchRole::none && role != TorchRole::helps;
+  });
+  if (!uses_gloo || timing.is_torch_job) return {};
+  return "the ranks' peers may belong to another launch; use --torch or --wait-timeout";
+}
+
 }  // namespace
 
 CallTimes CallTimer::update(const ProcessSample& sample, Probes& probes, const Context& context) {
@@ -57,27 +77,53 @@ CallTimes CallTimer::update(const ProcessSample& sample, Probes& probes, const C
       2 * context.timing.pause);
   last_update_ = context.time;
 
-  CallTimes result{.obstacle = sample.obstacle};
+  CallTimes result{.obstacle = sample.obstacle, .torch_doubt = torch_doubt(sample, context.timing)};
   bool at_work = sample.obstacle.has_value();
+  bool is_in_mpi = false;
+  const bool gloo_waits = gloo_awaits_peer(sample.threads);
   std::map<int, std::uint64_t> sleeps;
+  std::set<int> pollers;
+  std::set<int> gloo_loops;
   for (const ThreadSample& thread : sample.threads) {
-    sleeps[thread.id.tid] = thread.status.sleeps;
-    const Call call = read_call(thread.stack);
-    if (!sample.obstacle && is_timed(thread, call, context.in_barrier)) {
+    const int tid = thread.id.tid;
+    sleeps[tid] = thread.status.sleeps;
+    const Call call = read_call(thread.stack, gloo_waits);
+    const bool timed = !sample.obstacle && is_timed(thread, call, context);
+    if (timed) {
       at_work |= !stays_in_call(thread, call, probes, context, step, result);
+    } else {
+      at_work |= calls_.erase(tid) > 0;
+    }
+
+    // Without perf, a passive query gets no stack of a loop that it meets awake.
+    const bool is_known_loop = thread.stack.entries.empty() && gloo_loops_.contains(tid);
+    const TorchRole role = is_known_loop ? TorchRole::polls : torch_role(thread.stack);
+    if (timed && !call.is_of_torch()) {
+      is_in_mpi = true;
+      pollers.insert(tid);
       at_work |= !awaits_other_ranks(thread, call);
       result.any_awaits_peer |= call.kind == Kind::with_peers;
+    } else if (role == TorchRole::polls) {
+      pollers.insert(tid);
+      gloo_loops.insert(tid);
+      at_work |= !thread.runs_or_sleeps();
     } else {
-      at_work |= calls_.erase(thread.id.tid) > 0;
-      at_work |=
-          !belongs_to_runtime(thread, call, context.passive) && !stays_asleep(thread, result);
+      at_work |= !belongs_to_runtime(thread, call, context.passive) &&
+                 !stays_idle_in_torch(thread, role, context, result) &&
+                 !stays_asleep(thread, result);
     }
   }
   const auto has_exited = [&](const auto& each) { return !sleeps.contains(each.first); };
   at_work |= std::erase_if(calls_, has_exited) > 0;
-  at_work |= calls_.empty();
+  at_work |= !is_in_mpi && !result.any_in_torch;
   sleeps_ = std::move(sleeps);
+  gloo_loops_ = std::move(gloo_loops);
 
+  if (!at_work && context.timing.thorough && context.timing.is_torch_job) {
+    const Children children = probes.children();
+    result.any_has_child = children != Children::none;
+    at_work = result.any_in_torch && children == Children::networked;
+  }
   if (at_work) {
     result.at_work = context.rank;
   } else {
@@ -86,21 +132,29 @@ CallTimes CallTimer::update(const ProcessSample& sample, Probes& probes, const C
   // Without a baseline, the next thorough update starts `still_for_` again.
   if (at_work || !context.timing.thorough) {
     baseline_.reset();
-    return result;
-  }
-  try {
-    if (has_moved_data(probes) || result.any_unconfirmed) {
-      still_for_ = {};
-      for (auto& [tid, call] : calls_) call.times_when_still = probes.times_of(tid);
-    } else {
-      still_for_ += step;
-      if (has_had_enough_cpu(probes)) result.still_for = still_for_;
-    }
-  } catch (const SystemError& error) {
-    baseline_.reset();
-    if (!is_transient(error)) result.obstacle = {error.what()};
+  } else {
+    measure_stillness(pollers, probes, step, result);
   }
   return result;
+}
+
+void CallTimer::measure_stillness(const std::set<int>& pollers, Probes& probes, Duration step,
+                                  CallTimes& result) try {
+  const bool has_same_pollers = std::ranges::equal(pollers, turns_when_still_, {}, {},
+                                                   [](const auto& each) { return each.first; });
+  if (has_moved_data(probes) || result.any_unconfirmed || !has_same_pollers) {
+    still_for_ = {};
+    samples_while_still_ = 0;
+    turns_when_still_.clear();
+    for (const int tid : pollers) turns_when_still_[tid] = {probes.times_of(tid), sleeps_.at(tid)};
+  } else {
+    still_for_ += step;
+    ++samples_while_still_;
+    if (has_had_enough_cpu(probes)) result.still_for = still_for_;
+  }
+} catch (const SystemError& error) {
+  baseline_.reset();
+  if (!is_transient(error)) result.obstacle = {error.what()};
 }
 
 bool CallTimer::stays_in_call(const ThreadSample& thread, const Call& call, Probes& probes,
@@ -139,6 +193,27 @@ bool CallTimer::stays_asleep(const ThreadSample& thread, CallTimes& result) cons
       std::ranges::any_of(thread.stack.entries, is_gpu_driver, &Stack::Entry::frame)) {
     return false;
   }
+  return has_not_woken(thread, result);
+}
+
+// Each message and each key wakes the thread that waits for it. Each request wakes a store's
+// server.
+bool CallTimer::stays_idle_in_torch(const ThreadSample& thread, TorchRole role,
+                                    const Context& context, CallTimes& result) const {
+  if (role == TorchRole::none || thread.activity != Activity::sleeping) return false;
+  if (role == TorchRole::helps) {
+    const bool serves = thread.idleness == process::Idleness::awaits_events ||
+                        thread.idleness == process::Idleness::awaits_outsider;
+    return serves && has_not_woken(thread, result);
+  }
+  if (!context.timing.is_torch_job) return false;
+  result.any_in_torch = true;
+  result.any_awaits_peer |= role == TorchRole::awaits_peer;
+  result.any_awaits_store |= role == TorchRole::awaits_store;
+  return has_not_woken(thread, result);
+}
+
+bool CallTimer::has_not_woken(const ThreadSample& thread, CallTimes& result) const {
   const auto before = sleeps_.find(thread.id.tid);
   result.any_unconfirmed |= before == sleeps_.end();
   return before == sleeps_.end() || before->second == thread.status.sleeps;
@@ -163,8 +238,10 @@ bool CallTimer::has_moved_data(Probes& probes) {
 
 // On a crowded host, a rank may only be waiting for a CPU.
 bool CallTimer::has_had_enough_cpu(Probes& probes) const {
-  return std::ranges::all_of(calls_, [&](const auto& each) {
-    const process::ThreadTimes& before = each.second.times_when_still;
+  return std::ranges::all_of(turns_when_still_, [&](const auto& each) {
+    const process::ThreadTimes& before = each.second.times;
+    const std::uint64_t stops = most_stops_per_sample * samples_while_still_;
+    if (sleeps_.at(each.first) >= each.second.sleeps + stops + enough_sleeps) return true;
     const process::ThreadTimes times = probes.times_of(each.first);
     const Duration ran = times.running - before.running;
     return ran >= enough_cpu_time ||

@@ -5,21 +5,19 @@
 #include <span>
 
 #include "libupmi/base/text.hpp"
+#include "server/look/torch_frames.hpp"
 
 namespace upmi::look {
 namespace {
 
-std::string_view file_name(const StackFrame& frame) {
-  return std::string_view(frame.module).substr(frame.module.rfind('/') + 1);
-}
-
-// Other libraries have names that begin with "libmpi" too.
+// Other libraries have names that begin with "libmpi" too. Open MPI 6 has only its bindings in
+// libmpi, and all the rest in libopen_mpi.
 bool is_mpi_library(const StackFrame& frame) {
   return starts_with_any(
       file_name(frame),
       {"libmpi.", "libmpich", "libmpifort", "libmpicxx", "libpmpi.", "libmpi_mpifh",
        "libmpi_usempi", "libmpi_cxx", "libmpi_abi", "libmpi_cray", "libmpi_gnu", "libmpi_intel",
-       "libmpi_nvidia", "libmpi_aocc", "libmpi_amd", "libmpi_ibm", "libmpi_mt."});
+       "libmpi_nvidia", "libmpi_aocc", "libmpi_amd", "libmpi_ibm", "libmpi_mt.", "libopen_mpi."});
 }
 
 bool strip_prefix(std::string_view& text, std::initializer_list<std::string_view> prefixes) {
@@ -79,6 +77,10 @@ bool is_pmi_function(const StackFrame& frame) {
 
 }  // namespace
 
+std::string_view file_name(const StackFrame& frame) {
+  return std::string_view(frame.module).substr(frame.module.rfind('/') + 1);
+}
+
 std::string plain_name(const StackFrame& frame) {
   std::string_view name = frame.function;
   name.remove_prefix(std::min(name.find_first_not_of('_'), name.size()));
@@ -120,7 +122,13 @@ bool is_python(const StackFrame& frame) {
   return starts_with_any(name, {"python2", "python3", "libpython", "MPI."}) || name == "python";
 }
 
-Call read_call(const Stack& stack) {
+bool gloo_awaits_peer(const std::vector<ThreadSample>& threads) {
+  return std::ranges::any_of(threads, [](const ThreadSample& thread) {
+    return torch_role(thread.stack) == TorchRole::awaits_peer;
+  });
+}
+
+Call read_call(const Stack& stack, bool gloo_awaits_peer) {
   const std::span entries(stack.entries);
   const auto frame = [&](std::size_t index) -> const StackFrame& { return entries[index].frame; };
   // Inner frames flicker, so only the outermost of MPI or PMI counts.
@@ -132,6 +140,10 @@ Call read_call(const Stack& stack) {
   const auto is_programs = [](const Stack::Entry& entry) { return !is_runtime(entry.frame); };
 
   if (caller == 0 || caller == entries.size() || !is_programs(entries[caller])) {
+    if (const auto torch = read_torch_call(stack, gloo_awaits_peer)) {
+      return {torch->uses_store ? Call::Kind::torch_store : Call::Kind::torch,
+              std::string(torch->name), torch->caller};
+    }
     Call call{.caller = static_cast<std::size_t>(std::ranges::find_if(entries, is_programs) -
                                                  entries.begin())};
     if (call.caller > 0 && call.caller < entries.size())

@@ -2,19 +2,23 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <vector>
 
-#include "server/look/messages.hpp"
+#include "server/look/sample.hpp"
 
 namespace upmi::look {
 
 struct Call {
   enum class Kind : std::uint8_t {
-    none,        // Neither MPI nor PMI.
+    none,        // Neither MPI, PMI nor torch.distributed.
     with_peers,  // Only another rank can end it.
     finalize,
     init,
     pmi,
-    open_ended,  // It may end by itself, or through somebody outside the job.
+    open_ended,   // It may end by itself, or through somebody outside the job.
+    torch,        // Of torch.distributed. Other threads may do its work: see torch_frames.hpp.
+    torch_store,  // The same, for a key that the script has asked for.
   };
 
   Kind kind = Kind::none;
@@ -23,9 +27,16 @@ struct Call {
   std::size_t caller = 0;
   // From inside MPI, it runs the program's own code or waits for a GPU.
   bool works_inside = false;
+
+  bool is_of_torch() const { return kind == Kind::torch || kind == Kind::torch_store; }
 };
 
-Call read_call(const Stack& stack);
+// `gloo_awaits_peer` is true if any thread of the process does so.
+Call read_call(const Stack& stack, bool gloo_awaits_peer = false);
+bool gloo_awaits_peer(const std::vector<ThreadSample>& threads);
+
+// Of the frame's module, without its folder.
+std::string_view file_name(const StackFrame& frame);
 
 // glibc has several names for each function. This is the one that programs use.
 std::string plain_name(const StackFrame& frame);

@@ -10,6 +10,7 @@
 #include "server/look/parallel.hpp"
 #include "server/look/places.hpp"
 #include "server/look/probes.hpp"
+#include "server/look/surroundings.hpp"
 #include "server/process/filters.hpp"
 #include "server/process/proc.hpp"
 
@@ -49,20 +50,30 @@ int program_of(const engine::SampleStacks::Subject& rank) {
   return pid;
 }
 
+// For a rank that speaks no PMI. Any other program is left alone. A deadlock of PyTorch's leaves
+// the main thread asleep, so the watch that nobody asked for does not read the stacks of a rank
+// that computes: the symbols of libtorch are costly.
+bool may_wait_in_torch(int pid, bool passive) {
+  if (passive && process::ThreadStatus::of({pid, pid}).state != 'S') return false;
+  return process::mapped_file(pid, "libtorch_python").has_value();
+}
+
 }  // namespace
 
 // What is kept of a rank from one query to the next.
 struct HostSampler::Rank {
   void capture(const ProcessSampler::Options& options) {
     const int pid = program_of(subject);
-    if (pid != sampler.sample().pid) {
+    const bool is_left_alone = only_for_torch && !may_wait_in_torch(pid, options.passive);
+    if (pid != sampler.sample().pid || is_left_alone) {
       timer = {};
       sampler = ProcessSampler(pid);
     }
-    sampler.capture_all(options);
+    if (!is_left_alone) sampler.capture_all(options);
   }
 
   engine::SampleStacks::Subject subject;
+  bool only_for_torch = false;  // This query times calls, and the rank can have none of MPI's.
   ProcessSampler sampler{0};
   CallTimer timer;
   engine::CallTimes calls;  // The timer's latest answer.
@@ -95,6 +106,7 @@ engine::StackReport HostSampler::carry_out(const engine::SampleStacks& order,
   engine::StackReport answered{query.serial};
   if (query.timing) {
     answered.calls = time_calls(ranks, query, deadline);
+    if (query.timing->checks_hosts) answered.calls.obstacle = lasting_obstacle();
   } else {
     answered.where = list_places(ranks, query.view, deadline);
     if (!why_no_stacks.empty())
@@ -142,6 +154,7 @@ HostSampler::Ranks HostSampler::select_ranks(const engine::SampleStacks& order) 
     auto known = ranks_.extract(subject.rank);
     ranks.push_back(known ? std::move(known.mapped()) : std::make_shared<Rank>());
     ranks.back()->subject = subject;
+    ranks.back()->only_for_torch = order.query.timing && !subject.speaks_pmi;
     selected.emplace(subject.rank, ranks.back());
   }
   // A query that times calls drops all other ranks, and so removes their breakpoints.
@@ -181,7 +194,8 @@ engine::CallTimes HostSampler::time_calls(Ranks& ranks, const engine::StackQuery
                                     .rank = rank.subject.rank,
                                     .host = host,
                                     .in_barrier = !rank.subject.wait.empty(),
-                                    .passive = query.passive});
+                                    .passive = query.passive,
+                                    .speaks_pmi = rank.subject.speaks_pmi});
   };
   for_each(ranks, update, deadline);
   engine::CallTimes all;
@@ -190,9 +204,18 @@ engine::CallTimes HostSampler::time_calls(Ranks& ranks, const engine::StackQuery
       obstacle->text = concat(name_of(*rank), ": ", obstacle->text);
     all.add(std::move(rank->calls));
   }
-  if (const auto why = unwinder_.why_missing(); why && !ranks.empty())
+  const bool needs_stacks = std::ranges::any_of(
+      ranks, [](const auto& rank) { return !rank->sampler.sample().threads.empty(); });
+  if (const auto why = unwinder_.why_missing(); why && needs_stacks)
     all.obstacle = {concat("on ", host_, ", ", *why), true};
   return all;
+}
+
+std::optional<engine::CallTimes::Obstacle> HostSampler::lasting_obstacle() const {
+  std::optional<std::string> why = unwinder_.why_missing();
+  if (!why) why = why_tracing_is_forbidden();
+  if (!why) return std::nullopt;
+  return {{concat("on ", host_, ", ", *why)}};
 }
 
 Whereabouts HostSampler::list_places(const Ranks& ranks, const View& view, Instant deadline) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,9 @@ class HostSampler {
   void take_stacks(Ranks& ranks, const ProcessSampler::Options& options, Instant deadline);
   engine::CallTimes time_calls(Ranks& ranks, const engine::StackQuery& query, Instant deadline);
   Whereabouts list_places(const Ranks& ranks, const View& view, Instant deadline);
+
+  // What keeps the calls of every rank on this host from being timed.
+  std::optional<engine::CallTimes::Obstacle> lasting_obstacle() const;
 
   // Runs `work` for all ranks in parallel. Those for which it is stuck or fails are abandoned, and
   // removed from `ranks`.

@@ -16,6 +16,8 @@ look_lib = static_library(
     'short_write.cpp',
     'stack_sampler.cpp',
     'stopped_thread.cpp',
+    'surroundings.cpp',
+    'torch_frames.cpp',
     'tracer.cpp',
     'unwinder.cpp',
   ),

@@ -4,6 +4,7 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/look/calls.hpp"
+#include "server/look/torch_frames.hpp"
 
 namespace upmi::look {
 namespace {
@@ -45,6 +46,29 @@ void put_in_python(const ThreadSample& thread, const PythonStacks& python, bool 
   frames.insert(frames.end(), own->second.begin(), own->second.end());
 }
 
+bool is_torchs_python(const StackFrame& frame) {
+  return frame.module.empty() && contains_any(frame.file, {"/torch/"}) &&
+         (!frame.in_program || contains_any(frame.file, {"/torch/distributed/"}));
+}
+
+// Shows a call of torch.distributed as the script has written it.
+void hide_torchs_python(Place& place, bool whole) {
+  const auto script = std::ranges::find_if_not(place.frames, is_torchs_python);
+  for (auto frame = place.frames.begin(); frame != script; ++frame) {
+    // Decorators and helpers lie in other files, or have names that begin with "_".
+    if (frame->file.ends_with("/distributed_c10d.py") && !frame->function.starts_with('_'))
+      place.call = "torch.distributed." + frame->function;
+  }
+  if (!whole && script != place.frames.end()) place.frames.erase(place.frames.begin(), script);
+}
+
+// Whether PyTorch has started the thread, and the thread only waits.
+bool is_idle_in_torch(const ThreadSample& thread) {
+  const TorchRole role = torch_role(thread.stack);
+  if (role == TorchRole::none || runs_script(thread)) return false;
+  return role != TorchRole::helps || thread.activity == Activity::sleeping;
+}
+
 // The first frame of the program's own is kept, however deep in a library the thread is.
 void shorten(std::vector<StackFrame>& frames, std::size_t most) {
   if (frames.size() <= most) return;
@@ -75,6 +99,7 @@ Place place_of(Place place, const ThreadSample& thread, const Call& call,
   drop_start_up(thread, place.frames);
   if (thread.works_in_kernel) place.call = "the kernel";
   put_in_python(thread, python, whole, place.frames);
+  if (call.is_of_torch()) hide_torchs_python(place, whole);
   shorten(place.frames, whole ? frames_in_whole : frames_in_brief);
   return place;
 }
@@ -89,13 +114,15 @@ std::vector<Place> places_of(const Place& rank, const std::vector<ThreadSample>&
                              const PythonStacks& python, const View& view,
                              const std::string& wait) {
   std::vector<Place> places;
-  // Unless all are wanted: the main thread, those in MPI, and the first that the main thread may
+  // Unless all are wanted: the main thread, those in a call, and the first that the main thread may
   // be waiting for.
   bool shows_work = false;
+  const bool gloo_waits = gloo_awaits_peer(threads);
   for (const ThreadSample& thread : threads) {
-    const Call call = read_call(thread.stack);
+    const Call call = read_call(thread.stack, gloo_waits);
     const bool in_call = call.kind != Call::Kind::none;
-    const bool idles = thread.idleness == process::Idleness::awaits_sibling;
+    const bool idles =
+        thread.idleness == process::Idleness::awaits_sibling || is_idle_in_torch(thread);
     const bool works = !in_call && !idles && has_program_frames(thread, call);
     const bool is_first = &thread == &threads.front();
     if (!view.all_threads && !is_first && !in_call && (!works || shows_work)) continue;

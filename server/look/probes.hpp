@@ -20,6 +20,7 @@ class KernelProbes : public CallTimer::Probes {
   CallTimer::Traffic traffic() override;
   void forget_touched_memory() override;
   process::ThreadTimes times_of(int tid) override { return process::ThreadTimes::of({pid_, tid}); }
+  Children children() override { return children_of(pid_); }
 
  private:
   ProcessSampler& sampler_;

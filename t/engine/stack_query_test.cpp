@@ -52,6 +52,7 @@ class Hosts {
   std::map<int, Time> stuck_since;  // By rank. The others are at work.
   std::string call = "MPI_Recv";
   std::optional<CallTimes::Obstacle> obstacle;
+  CallTimes also;       // Added to each answer of the last host.
   int silent = -1;      // This host gets no message.
   int never_done = -1;  // This host's looks do not end.
 
@@ -81,6 +82,8 @@ class Hosts {
 
   StackReport see(int host, const SampleStacks& order) {
     StackReport report{order.query.serial};
+    if (order.query.timing && order.query.timing->checks_hosts) report.calls.obstacle = obstacle;
+    if (order.query.timing && host == count - 1) report.calls.add(also);
     for (const SampleStacks::Subject& subject : order.subjects) {
       if (order.query.timing) {
         report.calls.add(time_call(subject, order.query.timing->thorough));
@@ -222,6 +225,35 @@ TEST_CASE("without proof nothing is ended, and that is said once") {
   CHECK(!hosts.verdict);
   CHECK(std::ranges::count(hosts.notices, '\n') == 1);
   CHECK_THAT(hosts.notices, Contains("may not end the job") && !Contains("\x1b"));
+}
+
+TEST_CASE("an obstacle to a limit that the user has asked for is told at the start") {
+  const bool is_asked = GENERATE(true, false);
+  Hosts hosts({.wait_timeout = 1h, .asks_wait_timeout = is_asked});
+  hosts.obstacle = {"no libdw"};
+  hosts.run_for(1s);
+  CHECK(hosts.notices.empty() != is_asked);
+  hosts.run_for(1min);
+  CHECK(std::ranges::count(hosts.notices, '\n') == 1);
+}
+
+TEST_CASE("a doubt about PyTorch is told once, and only to a user who has asked for the limit") {
+  const bool is_asked = GENERATE(true, false);
+  Hosts hosts({.deadlock_timeout = 1s, .asks_deadlock_timeout = is_asked});
+  hosts.also.torch_doubt = "NCCL";
+  hosts.run_for(1min);
+  CHECK(std::ranges::count(hosts.notices, '\n') == (is_asked ? 1 : 0));
+}
+
+TEST_CASE("a wait in PyTorch's store is no deadlock while any rank has a child") {
+  Hosts hosts({.deadlock_timeout = 1s});
+  hosts.stuck_since = all_from(0s);
+  hosts.also = {.any_awaits_store = true, .any_has_child = true};
+  hosts.run_for(5min);
+  CHECK(!hosts.verdict);
+  hosts.also.any_has_child = false;
+  hosts.run_for(1s);
+  CHECK(hosts.verdict);
 }
 
 TEST_CASE("a silent host rules out a deadlock, is named, and holds up no answer") {

@@ -56,6 +56,7 @@ struct TimedRank : CallTimer::Probes {
   CallTimer::Traffic traffic() override { return moved; }
   void forget_touched_memory() override { moved.touched = 0; }
   process::ThreadTimes times_of(int /*tid*/) override { return cpu; }
+  Children children() override { return has_children; }
 
   engine::CallTimes after(Duration time) {
     context.time += time;
@@ -77,6 +78,7 @@ struct TimedRank : CallTimer::Probes {
   int breakpoint_error = 0;
   CallTimer::Traffic moved;
   process::ThreadTimes cpu;
+  Children has_children = Children::none;
   CallTimer timer;
 };
 
@@ -135,6 +137,19 @@ TEST_CASE_METHOD(TimedRank, "a rank that waits for a CPU is not still until it h
   CHECK(after(1s).still_for == 4s);
 }
 
+TEST_CASE_METHOD(TimedRank, "a rank that polls with tiny sleeps needs many turns, but little CPU") {
+  sample.threads = {main_thread_in("PMPI_Finalize")};
+  after_samples(2);
+  cpu = {.running = 20ms, .runnable = 30s};
+  // upmi's own stops can cause this many.
+  for (int i = 0; i < 30; ++i) {
+    sample.threads[0].status.sleeps += 3;
+    CHECK(after(1s).still_for == 0s);
+  }
+  sample.threads[0].status.sleeps += 1000;
+  CHECK(after(1s).still_for == 31s);
+}
+
 TEST_CASE_METHOD(TimedRank, "only thorough samples prove that a rank is still") {
   after_samples(5);
   context.timing.thorough = false;
@@ -186,6 +201,90 @@ TEST_CASE_METHOD(TimedRank, "a rank under a debugger is at work") {
   sample.obstacle = {"a debugger is attached", true};
   const engine::CallTimes times = after(1s);
   CHECK((times.at_work && times.obstacle && breakpoints == 0));
+}
+
+ThreadSample asleep(ThreadSample thread, process::Idleness idleness) {
+  thread.activity = Activity::sleeping;
+  thread.halt = {.call = SYS_futex};
+  thread.idleness = idleness;
+  return thread;
+}
+
+ThreadSample torch_thread_in(int tid, const std::string& function) {
+  return running_in(tid, {{"wait", "libc.so.6"}, {function, "libtorch_cpu.so"}, {"", "libc.so.6"}});
+}
+
+// A rank of a --torch job that waits in a collective of Gloo's.
+struct GlooRank : TimedRank {
+  enum Thread : std::uint8_t { script, worker, loop, server };
+
+  GlooRank() {
+    using enum process::Idleness;
+    sample.threads = {
+        asleep(running_in(1, {{"c10d::Work::wait(long)", "libtorch_cpu.so"}, {"", "python3"}}),
+               awaits_sibling),
+        asleep(torch_thread_in(2, "gloo::transport::tcp::UnboundBuffer::waitRecv(int*)"), busy),
+        asleep(torch_thread_in(3, "gloo::transport::tcp::Loop::run()"), busy),
+        asleep(torch_thread_in(4, "uv__io_poll"), awaits_events)};
+    context.speaks_pmi = false;
+    context.timing.is_torch_job = true;
+  }
+};
+
+TEST_CASE_METHOD(GlooRank, "a deadlock in Gloo needs no breakpoint, and its event loop may wake") {
+  after_samples(3);
+  sample.threads[loop].status.sleeps += 100;
+  SECTION("asleep") {}
+  SECTION("awake, and without a stack") { sample.threads[loop] = {{1, 3}}; }
+  SECTION("with a DataLoader's workers") { has_children = Children::local; }
+  const engine::CallTimes times = after(1s);
+  CHECK((times.still_for == 2s && times.any_awaits_peer && times.any_in_torch && breakpoints == 0));
+  CHECK(times.torch_doubt.empty());
+}
+
+TEST_CASE_METHOD(GlooRank, "a collective that may get on is no deadlock") {
+  REQUIRE(after_samples(4).still_for == 2s);
+  SECTION("a message has woken the worker") { ++sample.threads[worker].status.sleeps; }
+  SECTION("the worker waits for a CPU") { sample.threads[worker].activity = Activity::running; }
+  SECTION("the worker reduces") { sample.threads[worker] = torch_thread_in(2, "gloo::sum"); }
+  SECTION("no worker waits for a peer") { sample.threads.erase(sample.threads.begin() + worker); }
+  SECTION("the loop receives") { moved.touched += 16 << 20; }
+  SECTION("the loop waits for a CPU") { cpu.runnable = 3s; }
+  SECTION("the store has served") { ++sample.threads[server].status.sleeps; }
+  SECTION("the store asks DNS") { sample.threads[server].idleness = process::Idleness::busy; }
+  SECTION("the wait has a timeout") { sample.threads[script].idleness = process::Idleness::busy; }
+  SECTION("a child may be the peer") { has_children = Children::networked; }
+  SECTION("the peer may be in another launch") { context.timing.is_torch_job = false; }
+  CHECK(after(1s).still_for.value_or(0s) == 0s);
+}
+
+TEST_CASE_METHOD(GlooRank, "a rank that sleeps between tries to reach the store is at work") {
+  sample.threads = {asleep(running_in(1, {{"nanosleep", "libc.so.6"},
+                                          {"c10d::TCPStore::TCPStore(int)", "libtorch_cpu.so"},
+                                          {"", "python3"}}),
+                           process::Idleness::busy)};
+  context.timing.times_torch_calls = true;
+  const engine::CallTimes times = after_samples(4);
+  CHECK((times.at_work && age_in(times) == 2s));
+}
+
+TEST_CASE_METHOD(GlooRank, "only the main thread's wait in the store is timed") {
+  const int tid = GENERATE(1, 5);
+  sample.threads = {
+      asleep(running_in(tid, {{"c10d::TCPStore::doWait(int)", "libtorch_cpu.so"}, {"", "python3"}}),
+             process::Idleness::busy)};
+  context.timing.times_torch_calls = true;
+  const engine::CallTimes times = after_samples(4);
+  CHECK((times.any_awaits_store && !times.any_awaits_peer));
+  CHECK(times.longest.has_value() == (tid == 1));
+}
+
+TEST_CASE_METHOD(GlooRank, "NCCL rules out a proof, and that is told") {
+  sample.threads.push_back(asleep(torch_thread_in(5, "c10d::ProcessGroupNCCL::Watchdog::run()"),
+                                  process::Idleness::busy));
+  const engine::CallTimes times = after_samples(4);
+  CHECK(times.at_work);
+  CHECK_THAT(times.torch_doubt, Catch::Contains("--silence-timeout"));
 }
 
 }  // namespace

@@ -49,5 +49,35 @@ TEST_CASE("a progress thread has no frame of the program") {
   CHECK((call.kind == Kind::none && call.caller == 3));
 }
 
+TEST_CASE("Open MPI 6 works in libopen_mpi, which is no callback") {
+  const Call call = call_in({{"ompi_request_default_wait", "libopen_mpi.so.0"},
+                             {"PMPI_Wait", GENERATE("libmpi.so.80", "libmpi_abi.so.0")},
+                             {"main", "app"}});
+  CHECK((call.name == "MPI_Wait" && call.kind == Kind::with_peers && !call.works_inside));
+}
+
+TEST_CASE("NCCL's waits on the host are calls, which return to the interpreter") {
+  const auto [function, module, name] = GENERATE(table<std::string, std::string, std::string>({
+      {"c10d::ProcessGroupNCCL::WorkNCCL::wait(long)", "libtorch_cuda.so", "collective"},
+      {"c10d::ProcessGroupNCCL::initNCCLComm(int)", "libtorch_hip.so", "rendezvous"},
+      {"pncclGroupEnd", "libnccl.so.2", "collective"},
+      {"ncclCommInitRankConfig", "libtorch_cuda.so", "rendezvous"},
+  }));
+  const Call call = call_in(
+      {{"", "libcuda.so.1"}, {function, module}, {"", "libtorch_python.so"}, {"", "python3.12"}});
+  CHECK((call.kind == Kind::torch && call.name == "torch.distributed " + name && call.caller == 3));
+}
+
+TEST_CASE("a wait for a GPU, and Python code below a collective, are no calls of PyTorch's") {
+  CHECK(call_in({{"cudaStreamSynchronize", "libcudart.so.12"},
+                 {"at::native::_local_scalar_dense_cuda(at::Tensor const&)", "libtorch_cuda.so"},
+                 {"", "python3.12"}})
+            .kind == Kind::none);
+  CHECK(call_in({{"_PyEval_EvalFrameDefault", "python3.12"},
+                 {"c10d::Reducer::finalize_backward()", "libtorch_cpu.so"},
+                 {"", "python3.12"}})
+            .kind == Kind::none);
+}
+
 }  // namespace
 }  // namespace upmi::look

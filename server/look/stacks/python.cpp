@@ -22,7 +22,8 @@ std::optional<StackFrame> parse_frame(std::string_view line) {
       .function = std::string(trim(line.substr(0, open))),
       .file = std::string(file),
       .line = parse_number<int>(line.substr(colon + 1, line.size() - colon - 2)).value_or(0),
-      .in_program = !contains_any(file, {"/site-packages/", "/dist-packages/", "/lib/python"})};
+      .in_program = !contains_any(file, {"/site-packages/", "/dist-packages/", "/lib/python",
+                                         "/lib64/python", "<frozen "})};
 }
 
 // Each thread begins with "Thread ID (state): NAME". Before Python 3.11, that is not the kernel's
