@@ -83,7 +83,7 @@ def need_extra(peer: str) -> None:
 
 
 def conda_peer(name: str) -> Path:
-    """The prefix of one of conda-forge's MPIs, or of its libpmix or py-spy."""
+    """The prefix of one of conda-forge's MPIs, or of its libpmix, PyTorch or py-spy."""
     prefix = Path(os.environ.get("UPMI_PEERS", os.devnull), name).resolve()
     if not (prefix / "bin").is_dir():
         missing(f"conda-forge's {name}: run ./dev peers")
