@@ -169,7 +169,9 @@ look::StackSampler* Supervisor::sampler() try {
 
 // Most hosts of most jobs never have a rank to sample.
 void Supervisor::carry_out(engine::SampleStacks& order) {
-  if (order.subjects.empty() && !sampler_) return engine_.stacks().sampled({order.query.serial});
+  const bool checks_host = order.query.timing && order.query.timing->checks_hosts;
+  if (order.subjects.empty() && !checks_host && !sampler_)
+    return engine_.stacks().sampled({order.query.serial});
   if (look::StackSampler* own = sampler()) return own->carry_out(std::move(order));
   engine_.stacks().sampled(order.unanswered(setup_.host_name));
 }
