@@ -122,7 +122,7 @@ CallTimes CallTimer::update(const ProcessSample& sample, Probes& probes, const C
   if (!at_work && context.timing.thorough && context.timing.is_torch_job) {
     const Children children = probes.children();
     result.any_has_child = children != Children::none;
-    at_work = result.any_in_torch && children == Children::networked;
+    at_work = result.any_in_torch && children == Children::active;
   }
   if (at_work) {
     result.at_work = context.rank;

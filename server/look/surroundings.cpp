@@ -2,39 +2,29 @@
 
 #include <linux/capability.h>
 #include <sys/ptrace.h>
-#include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <set>
-#include <string_view>
 #include <vector>
 
 #include "libupmi/base/processes.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/process/proc.hpp"
+#include "server/process/threads.hpp"
 
 namespace upmi::look {
 namespace {
 
-// By inode.
-std::set<ino_t> tcp_sockets_of(int pid) {
-  std::set<ino_t> sockets;
-  for (const int number : numbered_entries(concat(pid, "/fd"))) {
-    const std::string path = concat("/proc/", pid, "/fd/", number);
-    std::string target(sizeof "socket:" - 1, '\0');
-    // Any other file may lie on a file system that hangs.
-    if (readlink(path.c_str(), target.data(), target.size()) < 0 || target != "socket:") continue;
-    char protocol[32] = {};
-    struct stat status {};
-    getxattr(path.c_str(), "system.sockprotoname", protocol, sizeof protocol - 1);
-    if (std::string_view(protocol).starts_with("TCP") && stat(path.c_str(), &status) == 0)
-      sockets.insert(status.st_ino);
-  }
-  return sockets;
+// Gloo's event loop is a thread in epoll_wait, and a fork inherits no thread.
+bool may_run_gloo(int pid) try {
+  return std::ranges::any_of(numbered_entries(concat(pid, "/task")), [&](int tid) {
+    const std::optional<process::Halt> halt = process::Halt::of({pid, tid});
+    return !halt || halt->is_epoll();
+  });
+} catch (const SystemError&) {
+  return true;
 }
 
 }  // namespace
@@ -57,11 +47,7 @@ Children children_of(int pid) {
   std::vector<int> children = process::family_of(pid);
   std::erase(children, pid);
   if (children.empty()) return Children::none;
-  const std::set<ino_t> inherited = tcp_sockets_of(pid);
-  const bool has_own_socket = std::ranges::any_of(children, [&](int child) {
-    return !std::ranges::includes(inherited, tcp_sockets_of(child));
-  });
-  return has_own_socket ? Children::networked : Children::local;
+  return std::ranges::any_of(children, may_run_gloo) ? Children::active : Children::idle;
 }
 
 }  // namespace upmi::look

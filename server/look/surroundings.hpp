@@ -13,8 +13,8 @@ std::optional<std::string> why_tracing_is_forbidden();
 // The processes that a rank has started, at any depth.
 enum class Children : std::uint8_t {
   none,
-  local,      // As the workers of a DataLoader usually are.
-  networked,  // One has a TCP socket that is not the rank's, so it may be the rank's peer.
+  idle,    // As the workers of a DataLoader are, once they have filled its queue.
+  active,  // A child runs or has an event loop, so it may be the rank's peer.
 };
 
 Children children_of(int pid);

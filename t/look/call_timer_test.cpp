@@ -236,14 +236,14 @@ TEST_CASE_METHOD(GlooRank, "a deadlock in Gloo needs no breakpoint, and its even
   sample.threads[loop].status.sleeps += 100;
   SECTION("asleep") {}
   SECTION("awake, and without a stack") { sample.threads[loop] = {{1, 3}}; }
-  SECTION("with a DataLoader's workers") { has_children = Children::local; }
+  SECTION("with a DataLoader's workers") { has_children = Children::idle; }
   const engine::CallTimes times = after(1s);
-  CHECK((times.still_for == 2s && times.any_awaits_peer && times.any_in_torch && breakpoints == 0));
+  CHECK((times.still_for == 3s && times.any_awaits_peer && times.any_in_torch && breakpoints == 0));
   CHECK(times.torch_doubt.empty());
 }
 
 TEST_CASE_METHOD(GlooRank, "a collective that may get on is no deadlock") {
-  REQUIRE(after_samples(4).still_for == 2s);
+  REQUIRE(after_samples(4).still_for == 3s);
   SECTION("a message has woken the worker") { ++sample.threads[worker].status.sleeps; }
   SECTION("the worker waits for a CPU") { sample.threads[worker].activity = Activity::running; }
   SECTION("the worker reduces") { sample.threads[worker] = torch_thread_in(2, "gloo::sum"); }
@@ -253,7 +253,7 @@ TEST_CASE_METHOD(GlooRank, "a collective that may get on is no deadlock") {
   SECTION("the store has served") { ++sample.threads[server].status.sleeps; }
   SECTION("the store asks DNS") { sample.threads[server].idleness = process::Idleness::busy; }
   SECTION("the wait has a timeout") { sample.threads[script].idleness = process::Idleness::busy; }
-  SECTION("a child may be the peer") { has_children = Children::networked; }
+  SECTION("a child may be the peer") { has_children = Children::active; }
   SECTION("the peer may be in another launch") { context.timing.is_torch_job = false; }
   CHECK(after(1s).still_for.value_or(0s) == 0s);
 }
