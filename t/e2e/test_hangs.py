@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import shutil
 import signal
@@ -21,6 +22,10 @@ HANGS = {
     "all_receive": (DEADLOCK, {ALL: RECEIVES}),
     "all_send": (DEADLOCK, {ALL: ("MPI_Send", at("all_send"))}),
     "all_wait": (DEADLOCK, {ALL: ("MPI_Waitall", at("all_wait"))}),
+    "wait_for_any": (
+        DEADLOCK,
+        {ODD: ("MPI_Waitsome", at("wait_some")), OTHERS: ("MPI_Waitany", at("wait_any"))},
+    ),
     "mismatch": (DEADLOCK, {ODD: RECEIVES, OTHERS: VOTES}),
     "one_finalizes": (DEADLOCK, {ODD: ("MPI_Finalize", at("finalize")), OTHERS: VOTES}),
     "after_openmp": (DEADLOCK, {ALL: RECEIVES}),
@@ -130,6 +135,30 @@ def test_other_libraries(start, build_for, need, mpi):
     assert_places(result.stderr, {ODD: ["MPI_Finalize"], OTHERS: ["MPI_Allreduce"]})
 
 
+@pytest.mark.parametrize("mpi", ["mpich"])
+@pytest.mark.parametrize("linking", ["-fno-plt", "-fcf-protection -Wl,-z,ibtplt,-z,now"])
+def test_a_call_without_a_frame_with_other_linking(start, compile_mpi, need, mpi, linking):
+    need("libdw")
+    if platform.machine() != "x86_64":
+        pytest.skip("needs x86-64")
+    program = compile_mpi(mpi, "mpi_hangs.c", *FLAGS, *linking.split())
+    check_hang(start.run, [program], "wait_for_any")
+
+
+@pytest.mark.slow
+def test_open_mpi_6_has_its_work_in_another_library(start, compile_c, need, tmp_path):
+    """Open MPI 5's libmpi plays libopen_mpi, behind bindings of its own."""
+    need("libdw", "patchelf")
+    prefix = peers.conda_peer("openmpi")
+    inner = shutil.copy(prefix / "lib" / "libmpi.so", tmp_path / "libopen_mpi.so.0")
+    for change in ("--set-soname", inner.name), ("--set-rpath", prefix / "lib"):
+        subprocess.run(["patchelf", *change, inner], check=True)
+    common = f"-I{prefix}/include", inner, f"-Wl,-rpath,{tmp_path}:{prefix}/lib"
+    bindings = compile_c("thin_mpi.c", "-shared", "-fPIC", "-Wl,-soname,libmpi.so.80", *common)
+    outer = shutil.copy(bindings, tmp_path / "libmpi.so.80")
+    check_hang(start.run, [compile_c("mpi_hangs.c", *FLAGS, outer, *common)], "mismatch")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("with_py_spy", [True, False])
 def test_python(start, need, with_py_spy):
@@ -230,6 +259,33 @@ class TestLimits:
     def test_an_option_overrides_the_variable(self, start, program):
         argv = "--wait-timeout=off", "-n", 4, program, "one_sleeps", 1
         assert start.run(*argv, env={"UPMI_WAIT_TIMEOUT": "100ms"}).status == 0
+
+
+class TestALimitThatCannotWork:
+    def test_a_program_without_peers(self, start):
+        job = start.spawn("--deadlock-timeout=1h", "sleep", 1000)
+        job.await_output('--deadlock-timeout cannot end this job: "sleep" uses neither MPI')
+
+    def test_separate_jobs(self, start):
+        job = start.spawn("--deadlock-timeout=1h", "--pmi=none", "sh", "-c", "sleep 1000")
+        job.await_output("with --pmi=none its ranks are separate jobs")
+
+    def test_no_ptrace(self, spawn, upmi, compile_c, need):
+        need("libdw")
+        argv = upmi, "start", "--wait-timeout=1h", "sh", "-c", "sleep 1000"
+        job = spawn(compile_c("deny.c"), "ptrace", *argv)
+        job.await_output("tracing is forbidden")
+        assert "--wait-timeout may not end the job" in job.stderr
+
+    def test_a_wrapper_may_run_anything(self, start, need):
+        need("libdw")
+        result = start.run("--wait-timeout=100ms", "env", "sleep", 0.5)
+        assert (result.status, result.stderr) == (0, "")
+
+    def test_a_sites_limit_is_no_concern_of_other_programs(self, run, upmi, compile_c):
+        argv = compile_c("deny.c"), "ptrace", upmi, "start", "sleep", 0.5
+        result = run(*argv, env={"UPMI_WAIT_TIMEOUT": "100ms", "UPMI_DEADLOCK_TIMEOUT": "100ms"})
+        assert (result.status, result.stderr) == (0, "")
 
 
 def test_a_bad_variable_is_named(start):

@@ -203,7 +203,8 @@ def held_store():
 
 
 def held_backward():
-    loss = small_model()(torch.ones(4)).sum()
+    model = small_model()
+    loss = model(torch.ones(4)).sum()
     held("held_backward")
     loss.backward()  # at: backward
 
