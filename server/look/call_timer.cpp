@@ -15,6 +15,9 @@ using Kind = Call::Kind;
 // Polling touches the same few pages again and again. A transfer goes on to others.
 constexpr std::uint64_t least_transfer = std::uint64_t{256} << 10;
 constexpr std::uint64_t more_than_polling_touches = std::uint64_t{2} << 20;
+// The touched memory of an idle PyTorch rank grows by several KiB a second. To allow for that hides
+// no transfer of Gloo's, since the sender's writes count too.
+constexpr std::uint64_t torch_drift_per_second = std::uint64_t{64} << 10;
 // A huge page counts in full for one byte.
 constexpr std::uint64_t most_huge_pages_polled = std::uint64_t{64} << 20;
 // A collective needs a time slice for each of its steps.
@@ -133,16 +136,17 @@ CallTimes CallTimer::update(const ProcessSample& sample, Probes& probes, const C
   if (at_work || !context.timing.thorough) {
     baseline_.reset();
   } else {
-    measure_stillness(pollers, probes, step, result);
+    measure_stillness(pollers, is_in_mpi, probes, step, result);
   }
   return result;
 }
 
-void CallTimer::measure_stillness(const std::set<int>& pollers, Probes& probes, Duration step,
-                                  CallTimes& result) try {
+void CallTimer::measure_stillness(const std::set<int>& pollers, bool is_in_mpi, Probes& probes,
+                                  Duration step, CallTimes& result) try {
   const bool has_same_pollers = std::ranges::equal(pollers, turns_when_still_, {}, {},
                                                    [](const auto& each) { return each.first; });
-  if (has_moved_data(probes) || result.any_unconfirmed || !has_same_pollers) {
+  if (has_moved_data(probes, result.any_in_torch && !is_in_mpi) || result.any_unconfirmed ||
+      !has_same_pollers) {
     still_for_ = {};
     samples_while_still_ = 0;
     turns_when_still_.clear();
@@ -220,10 +224,14 @@ bool CallTimer::has_not_woken(const ThreadSample& thread, CallTimes& result) con
 }
 
 // One call may take long because its message is large.
-bool CallTimer::has_moved_data(Probes& probes) {
+bool CallTimer::has_moved_data(Probes& probes, bool only_in_torch) {
   Traffic traffic = probes.traffic();
-  if (baseline_ && traffic.touched + traffic.read_and_written < baseline_->bytes + least_transfer)
+  const auto seconds = static_cast<std::uint64_t>(still_for_ / 1s);
+  const std::uint64_t drift = only_in_torch ? seconds * torch_drift_per_second : 0;
+  if (baseline_ && traffic.read_and_written < baseline_->read_and_written + least_transfer &&
+      traffic.touched + traffic.read_and_written < baseline_->bytes + least_transfer + drift) {
     return false;
+  }
   // After a reset, a second pass over the same memory shows too.
   const std::uint64_t much =
       more_than_polling_touches + std::min(traffic.in_huge_pages, most_huge_pages_polled);
@@ -233,6 +241,7 @@ bool CallTimer::has_moved_data(Probes& probes) {
     baseline_ = {.touched_after_reset = traffic.touched};
   }
   baseline_->bytes = traffic.touched + traffic.read_and_written;
+  baseline_->read_and_written = traffic.read_and_written;
   return true;
 }
 

@@ -80,6 +80,7 @@ class CallTimer {
   struct Baseline {
     std::uint64_t touched_after_reset = 0;
     std::uint64_t bytes = 0;  // Touched, read and written, when the rank last moved data.
+    std::uint64_t read_and_written = 0;  // At the same time.
   };
 
   // These return false if the thread may have moved on since the last sample.
@@ -90,10 +91,10 @@ class CallTimer {
                            engine::CallTimes& result) const;
   bool has_not_woken(const ThreadSample& thread, engine::CallTimes& result) const;
   // For a rank that seems to do nothing. `pollers` are the threads that need a CPU to go on.
-  void measure_stillness(const std::set<int>& pollers, Probes& probes, Duration step,
-                         engine::CallTimes& result);
+  void measure_stillness(const std::set<int>& pollers, bool is_in_mpi, Probes& probes,
+                         Duration step, engine::CallTimes& result);
   // These two throw as Probes does.
-  bool has_moved_data(Probes& probes);
+  bool has_moved_data(Probes& probes, bool only_in_torch);
   bool has_had_enough_cpu(Probes& probes) const;
 
   std::optional<Instant> last_update_;

@@ -258,6 +258,15 @@ TEST_CASE_METHOD(GlooRank, "a collective that may get on is no deadlock") {
   CHECK(after(1s).still_for.value_or(0s) == 0s);
 }
 
+TEST_CASE_METHOD(GlooRank, "touched memory may creep up, but a slow sender is at work") {
+  const bool sends = GENERATE(false, true);
+  for (int i = 0; i < 60; ++i) {
+    (sends ? moved.read_and_written : moved.touched) += 8 << 10;
+    after(1s);
+  }
+  CHECK((after(1s).still_for == 60s) != sends);
+}
+
 TEST_CASE_METHOD(GlooRank, "a rank that sleeps between tries to reach the store is at work") {
   sample.threads = {asleep(running_in(1, {{"nanosleep", "libc.so.6"},
                                           {"c10d::TCPStore::TCPStore(int)", "libtorch_cpu.so"},
