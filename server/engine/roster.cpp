@@ -130,7 +130,10 @@ Cause Roster::accuse(const Process& process, CauseKind kind, int status,
   Cause cause{kind, status, concat(describe(process.id), " on ", printable(host_name), ' ', what),
               host_name, process.id};
   if (process.death) cause.death = *process.death;
-  if (cause.death && cause.death->out_of_memory) cause.text += ": it ran out of memory";
+  if (cause.death && cause.death->out_of_memory) {
+    cause.text +=
+        cause.death->pid != 0 ? ": it ran out of memory" : ", just after the job ran out of memory";
+  }
   return cause;
 }
 

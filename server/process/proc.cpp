@@ -116,6 +116,11 @@ bool is_dying(int pid) {
   return stat_field(pid, thread_count) == "1" || stat_field(pid, exit_code) != "0";
 }
 
+bool has_had_sigkill(int pid) {
+  const auto pending = number_after(read_proc(concat(pid, "/status")), "ShdPnd:", 16);
+  return (pending.value_or(0) & (1U << (SIGKILL - 1))) != 0;
+}
+
 bool has_ended(int pid) {
   const std::string letter = stat_field(pid, state);
   return letter.empty() || (letter == "Z" && stat_field(pid, thread_count) == "1");

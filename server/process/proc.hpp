@@ -31,6 +31,9 @@ bool descends_from(int pid, int ancestor);
 // Whether a process has begun to exit, so that a kill can no longer change its status.
 bool is_dying(int pid);
 
+// Whether SIGKILL has been sent to it. The kernel may hold it in a system call all the same.
+bool has_had_sigkill(int pid);
+
 // Whether its parent can have its status. A large process takes seconds from dying to this.
 bool has_ended(int pid);
 

@@ -5,6 +5,7 @@ supervisor_lib = static_library(
     'bindings.cpp',
     'capacity.cpp',
     'linux_platform.cpp',
+    'memory_kills.cpp',
     'postmortem.cpp',
     'rank_environment.cpp',
     'rank_launcher.cpp',

@@ -13,34 +13,6 @@
 namespace upmi::supervisor {
 namespace {
 
-using namespace std::chrono_literals;
-
-// Soon enough for no rank to have filled the memory, and after the end of the shortest jobs.
-constexpr Duration first_count = 5ms;
-constexpr Duration count_interval = 10s;
-
-// Each line is "ID:CONTROLLERS:PATH". Version 2 names no controllers. A container may have only its
-// own group mounted, as the top one.
-std::optional<std::uint64_t> kills_in_own_cgroup() {
-  const std::string groups = read_proc("self/cgroup");
-  for (std::string_view line : split(groups, '\n')) {
-    take_until(line, ':');
-    const std::string_view controllers = take_until(line, ':');
-    if (!controllers.empty() && controllers != "memory") continue;
-    for (const std::string_view group : {line, std::string_view()}) {
-      try {
-        const std::string counts =
-            read_file(concat("/sys/fs/cgroup/", controllers, group,
-                             controllers.empty() ? "/memory.events" : "/memory.oom_control"));
-        return process::number_after(counts, "oom_kill ");
-      } catch (const SystemError&) {
-        continue;
-      }
-    }
-  }
-  return std::nullopt;
-}
-
 std::string literal_for_glob(std::string_view text) {
   std::string escaped;
   for (const char letter : text)
@@ -117,43 +89,8 @@ Death describe_crash(const Crash& crash, std::string core_file) {
 
 }  // namespace
 
-Postmortem::Kills Postmortem::Kills::count() {
-  const std::string totals = read_proc("vmstat");
-  return {kills_in_own_cgroup(), process::number_after(totals, "oom_kill ").value_or(0)};
-}
-
 Postmortem::Postmortem(io::Loop& loop, engine::Engine& engine, std::function<void()> on_found)
-    : engine_(engine),
-      on_found_(std::move(on_found)),
-      began_(std::time(nullptr)),
-      recount_(loop, [this] { recount(); }),
-      worker_(loop) {
-  recount_.start(first_count);
-}
-
-void Postmortem::recount() {
-  const Kills now = Kills::count();
-  earlier_ = {earlier_[1].value_or(now), now};
-  recount_.start(count_interval);
-}
-
-std::optional<Death> Postmortem::examine_kill(int pid) const {
-  const std::optional<Kills>& before = earlier_[0];
-  if (!before) return std::nullopt;
-  const Kills now = Kills::count();
-  const bool is_ours =
-      now.in_cgroup ? now.in_cgroup > before->in_cgroup : now.on_host > before->on_host;
-  if (is_ours) {
-    return Death{.pid = pid,
-                 .out_of_memory = true,
-                 .text = concat("the kernel killed it (pid ", pid,
-                                "); give the job more memory, or put fewer ranks on a host")};
-  }
-  if (now.on_host == before->on_host) return std::nullopt;
-  return Death{.pid = pid,
-               .text = concat("it was pid ", pid, ", and the kernel has just killed some process ",
-                              "of that host for memory; dmesg there tells which")};
-}
+    : engine_(engine), on_found_(std::move(on_found)), began_(std::time(nullptr)), worker_(loop) {}
 
 void Postmortem::examine(engine::ProcessId id, const Exit& exit) {
   const engine::Process& process = engine_.process(id);
@@ -161,8 +98,6 @@ void Postmortem::examine(engine::ProcessId id, const Exit& exit) {
   const bool is_passed_on = exit.signal == 0 && process.wrapped;
   const int signal = is_passed_on ? exit.code - signal_status_base : exit.signal;
   const int pid = is_passed_on ? process.speaker : process.pid;
-  if (auto death = signal == SIGKILL ? examine_kill(pid) : std::nullopt)
-    engine_.examined(id, std::move(*death));
   if (!is_crash_signal(signal)) return;
   const Crash crash = crash_of(pid, is_passed_on ? std::nullopt : std::optional(exit.dumped_core));
   engine_.examined(id, describe_crash(crash, ""));

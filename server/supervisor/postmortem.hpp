@@ -1,8 +1,6 @@
-// What can be found out about a rank that has died of a signal: whether the kernel killed it for
-// memory, and where its core file is.
+// Finds the core file of a rank that has crashed.
 #pragma once
 
-#include <array>
 #include <ctime>
 #include <functional>
 #include <optional>
@@ -26,23 +24,9 @@ class Postmortem {
   bool is_searching_for(int pid) const { return searches_.contains(pid); }
 
  private:
-  // The kernel tells nobody whom it kills for memory. It only counts.
-  struct Kills {
-    std::optional<std::uint64_t> in_cgroup;
-    std::uint64_t on_host = 0;
-
-    static Kills count();
-  };
-
-  void recount();
-  std::optional<Death> examine_kill(int pid) const;
-
   engine::Engine& engine_;
   std::function<void()> on_found_;
   std::time_t began_;
-  // The older is from before any death that has yet to be reported: a large process dies slowly.
-  std::array<std::optional<Kills>, 2> earlier_;
-  io::Timer recount_;
   std::set<int> searches_;  // By the pid of the rank.
   io::Worker worker_;
 };

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "server/process/proc.hpp"
+#include "server/supervisor/memory_kills.hpp"
 #include "server/supervisor/postmortem.hpp"
 #include "server/supervisor/signal_sender.hpp"
 #include "server/supervisor/starter.hpp"
@@ -44,6 +45,7 @@ class Ranks {
   // Also spares the ranks that are dumping core. Call check_killed() afterwards.
   void kill(const std::vector<engine::ProcessId>& spared);
   const KillRecord& kill_record() const { return killed_; }
+  const MemoryKills& memory_kills() const { return memory_kills_; }
 
   // Call these two after reaping, and now and then for as long as they return true.
   // Reports the exits that were held back, once their reason is gone.
@@ -91,6 +93,7 @@ class Ranks {
   Setup setup_;
   engine::Engine& engine_ = setup_.engine;
   Postmortem postmortem_{setup_.loop, engine_, setup_.on_examined};
+  MemoryKills memory_kills_{setup_.loop, engine_};
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 
   KillRecord killed_;

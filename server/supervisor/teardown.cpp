@@ -156,6 +156,7 @@ bool Teardown::await_clean_up() {
   if (std::optional<StraySweep>& sweep = clean_up_->sweep) {
     if (!sweep->step(engine_.ending().is_hurried())) return true;
     remarks = sweep->remarks();
+    if (auto remark = ranks_.memory_kills().remark()) remarks.push_back(std::move(*remark));
     segments_.remove();
   }
   clean_up_.reset();
