@@ -23,6 +23,8 @@ enum class StatField : std::uint8_t {
   flags = 9,
   user_time = 14,
   system_time = 15,
+  user_time_of_children = 16,
+  system_time_of_children = 17,
   thread_count = 20,
   exit_code = 52,
 };

@@ -29,13 +29,16 @@ std::string seconds(const std::optional<Duration>& time) {
 
 std::string json_of(const RankRecord& record) {
   const Exit exit = record.exit.value_or(Exit{});
+  const bool is_measured = exit.usage.peak_memory > 0;
   return concat(R"({"rank": )", record.id.rank, R"(, "group": )", record.id.nspace, R"(, "host": )",
                 text_or_null(record.host), R"(, "pid": )",
                 number_or_null(record.pid != 0, record.pid), R"(, "status": )",
                 number_or_null(record.exit.has_value(), exit.status()), R"(, "signal": )",
                 number_or_null(exit.signal != 0, exit.signal), R"(, "killed": )",
                 json::boolean(record.killed), R"(, "cpus": )", text_or_null(record.binding.cpus),
-                R"(, "gpus": )", text_or_null(record.binding.gpus), R"(, "times": {"spawn": )",
+                R"(, "gpus": )", text_or_null(record.binding.gpus), R"(, "peak_memory": )",
+                is_measured ? concat(exit.usage.peak_memory) : "null", R"(, "cpu_time": )",
+                is_measured ? seconds(exit.usage.cpu_time) : "null", R"(, "times": {"spawn": )",
                 seconds(record.spawned_at), R"(, "init": )", seconds(record.init_at),
                 R"(, "first_barrier": )", seconds(record.first_barrier_at), R"(, "exit": )",
                 seconds(record.exited_at), "}}");

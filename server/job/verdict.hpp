@@ -31,10 +31,24 @@ constexpr bool is_crash_signal(int signal) {
   return std::ranges::count(crashes, signal) > 0;
 }
 
+// What a process and its children have used.
+struct Usage {
+  std::int64_t peak_memory = 0;  // Resident bytes, of the largest process. 0: nothing is known.
+  Duration cpu_time{};
+
+  // For two measurements of one rank, each of which may have missed some of its processes.
+  void raise_to(const Usage& other) {
+    peak_memory = std::max(peak_memory, other.peak_memory);
+    cpu_time = std::max(cpu_time, other.cpu_time);
+  }
+  bool operator==(const Usage&) const = default;
+};
+
 struct Exit {
   int code = 0;
   int signal = 0;
   bool dumped_core = false;
+  Usage usage;
 
   int status() const { return signal != 0 ? signal_status_base + signal : code; }
   bool operator==(const Exit&) const = default;

@@ -1,5 +1,6 @@
 #include "server/process/children.hpp"
 
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -33,18 +34,26 @@ std::vector<int> guess_children() {
   return pids;
 }
 
+Usage usage_from(const rusage& used) {
+  const auto time = [](const timeval& spent) {
+    return std::chrono::seconds{spent.tv_sec} + std::chrono::microseconds{spent.tv_usec};
+  };
+  return {std::int64_t{used.ru_maxrss} << 10, time(used.ru_utime) + time(used.ru_stime)};
+}
+
 }  // namespace
 
 bool reap_children(const std::function<void(int pid, const Exit&)>& on_exit,
                    const std::function<void(int tid)>& on_stop) {
   while (true) {
     int status = 0;
-    const int pid = waitpid(-1, &status, WNOHANG);
+    rusage used{};
+    const int pid = wait4(-1, &status, WNOHANG, &used);
     if (pid <= 0) return pid == 0;
     if (WIFSIGNALED(status)) {
-      on_exit(pid, {0, WTERMSIG(status), WCOREDUMP(status) != 0});
+      on_exit(pid, {0, WTERMSIG(status), WCOREDUMP(status) != 0, usage_from(used)});
     } else if (WIFEXITED(status)) {
-      on_exit(pid, {WEXITSTATUS(status)});
+      on_exit(pid, {.code = WEXITSTATUS(status), .usage = usage_from(used)});
     } else if (on_stop) {
       on_stop(pid);
     }

@@ -55,6 +55,22 @@ std::vector<int> family_of(int pid) {
   return family;
 }
 
+Usage usage_of_family(int pid) {
+  std::uint64_t peak_kib = 0;
+  std::int64_t ticks = 0;
+  for (const int member : family_of(pid)) {
+    const std::string status = read_proc(concat(member, "/status"));
+    peak_kib = std::max(peak_kib, number_after(status, "VmHWM:").value_or(0));
+    const Stat stat(concat(member));
+    for (const StatField field :
+         {user_time, system_time, user_time_of_children, system_time_of_children}) {
+      ticks += stat.number(field);
+    }
+  }
+  return {static_cast<std::int64_t>(peak_kib << 10),
+          Duration{std::chrono::seconds{ticks}} / sysconf(_SC_CLK_TCK)};
+}
+
 bool descends_from(int pid, int ancestor) {
   while (pid > 1 && pid != ancestor) pid = parent_of(pid);
   return pid == ancestor;

@@ -26,6 +26,9 @@ std::vector<int> listed_children(const std::string& process);
 // The process and its descendants, up to a few hundred.
 std::vector<int> family_of(int pid);
 
+// What that family has used so far.
+Usage usage_of_family(int pid);
+
 bool descends_from(int pid, int ancestor);
 
 // Whether a process has begun to exit, so that a kill can no longer change its status.

@@ -99,6 +99,7 @@ void Ranks::kill_one(int pid) {
       }
     }
   }
+  if (setup_.has_report) usage_of_families_.emplace(rank->second, process::usage_of_family(pid));
   killed_.stopped_groups.insert(pid);
   ::kill(pid, SIGKILL);
   // The rest of its group is only stopped for now. A tee among them may hold its last words, and
@@ -273,7 +274,10 @@ void Ranks::report_exit(ProcessId id, const Exit& exit) {
   setup_.sockets.close(id);
   if (pmix::Gate* gate = setup_.starter.gate()) gate->close(id);
   // A wrapper that has died of the signal could not pass on the status of its program.
-  engine_.exited(id, is_end_by_signal(exit) ? sender_.program_exit(id).value_or(exit) : exit);
+  Exit reported = is_end_by_signal(exit) ? sender_.program_exit(id).value_or(exit) : exit;
+  reported.usage.raise_to(exit.usage);
+  if (const auto family = usage_of_families_.extract(id)) reported.usage.raise_to(family.mapped());
+  engine_.exited(id, reported);
 }
 
 }  // namespace upmi::supervisor

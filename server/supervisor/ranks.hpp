@@ -22,6 +22,7 @@ class Ranks {
   struct Setup {
     io::Loop& loop;
     const Rules& rules;
+    bool has_report;
     engine::Engine& engine;
     Starter& starter;
     RankSockets& sockets;
@@ -97,6 +98,8 @@ class Ranks {
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 
   KillRecord killed_;
+  // Read just before the kill, after which a rank never reaps its children to inherit their usage.
+  std::map<engine::ProcessId, Usage> usage_of_families_;
   Duration last_kill_or_exit_{};
   std::map<int, Dumper> dumpers_;  // By the pid of the rank, which may be a wrapper.
   bool looked_for_dumpers_ = false;

@@ -47,6 +47,7 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
                 .on_batch_over = [this] { teardown_.poll(); }}),
       ranks_({.loop = loop,
               .rules = job.spec.rules,
+              .has_report = !job.spec.report_path.empty(),
               .engine = engine_,
               .starter = starter_,
               .sockets = sockets_,

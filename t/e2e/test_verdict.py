@@ -267,3 +267,15 @@ class TestGenerations:
     def test_a_repeated_init_or_finalize_changes_nothing(self, launcher, probe):
         steps = "init", "0:init", "exchange", "1:init", "barrier", "finalize", "0:finalize"
         assert launcher.run("-n", 2, probe, *steps).status == 0
+
+
+@pytest.mark.parametrize("ending", ["exits", "is killed behind a wrapper"])
+def test_the_report_has_each_ranks_peak_memory_and_cpu_time(launcher, tmp_path, ending):
+    work = "import time; hoard = b'x' * (200 << 20)\nwhile time.process_time() < 0.3: pass\n"
+    work += "open('done', 'w')" + ("" if ending == "exits" else "; time.sleep(600)")
+    large = "sh", "-c", '/usr/bin/python3 -c "$1"; true', "-", work
+    small = "sh", "-c", f"until [ -e done ]; do sleep 0.2; done; exit {int(ending != 'exits')}"
+    launcher.run("--report=report", "-n", 1, *small, ":", "-n", 1, *large)
+    small, large = json.loads((tmp_path / "report").read_text())["ranks"]
+    assert 0 < small["peak_memory"] < 200 << 20 <= large["peak_memory"] < 400 << 20
+    assert large["cpu_time"] > 0.25 and 0 <= small["cpu_time"] < large["cpu_time"]
