@@ -53,6 +53,10 @@ void HostEnding::found_dying(ProcessId id, std::optional<int> core_signal) {
   if (phase_ == HostPhase::inspecting) inquest_.note_dying(id, core_signal);
 }
 
+void HostEnding::found_exception(ProcessId id, Duration raised_at) {
+  if (phase_ == HostPhase::inspecting) inquest_.note_exception(id, raised_at);
+}
+
 void HostEnding::cleaned_up(std::vector<std::string> remarks) {
   inquest_.note_remarks(std::move(remarks));
   move_on(HostEvent::cleaned_up);

@@ -34,6 +34,7 @@ class HostEnding {
   void idle(Respite respite) { idle_.note_idle(respite); }  // Answers AwaitBackground.
   // Answer Inspect. `core_signal` is as in rules::Finding.
   void found_dying(ProcessId id, std::optional<int> core_signal = {});
+  void found_exception(ProcessId id, Duration raised_at);  // As in Suspect.
   void inspected() { move_on(HostEvent::inspected); }
   void cleaned_up(std::vector<std::string> remarks = {});  // Answers CleanUp.
   // The ranks may be winding down with no limit, and whoever killed the front wants them gone.

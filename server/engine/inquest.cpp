@@ -13,6 +13,11 @@ void Inquest::note_dying(ProcessId id, std::optional<int> core_signal) {
   roster_.note_sign(roster_.processes[id]);
 }
 
+void Inquest::note_exception(ProcessId id, Duration raised_at) {
+  findings_.resize(roster_.processes.size());
+  findings_[id].raised_at = raised_at;
+}
+
 void Inquest::freeze(Time now) {
   roster_.is_frozen = true;
   findings_.resize(roster_.processes.size());
@@ -95,7 +100,10 @@ Summary Inquest::summarize() const {
     const Process& process = roster_.processes[id];
     const Finding& finding = findings_[id];
     const bool killed = rules::died_of_kill(process, finding);
-    if (auto next = rules::suspect(roster_, process, finding, trigger_)) {
+    std::optional<Suspect> next = rules::suspect(roster_, process, finding, trigger_);
+    if (next) next->raised_at = finding.raised_at;
+    summary.note_raiser(rules::raiser(roster_, process, finding, next));
+    if (next) {
       // If the judge heard of this host first, that holds for whichever suspect the host keeps.
       const bool seen_first = next->seen_first || (summary.suspect && summary.suspect->seen_first);
       if (!summary.suspect ||

@@ -21,6 +21,7 @@ class Inquest {
 
   // Before freeze(): this process is exiting, so its status will be its own.
   void note_dying(ProcessId id, std::optional<int> core_signal);
+  void note_exception(ProcessId id, Duration raised_at);
 
   // What happens after this may be our own doing, and is nobody's fault.
   void freeze(Time now);

@@ -93,7 +93,7 @@ void JobEnding::hear(const Frozen& /*frozen*/) {
 }
 
 void JobEnding::hear(Summary summary) {
-  Verdict verdict{rules::blame(evidence_, summary.suspect),
+  Verdict verdict{rules::blame(evidence_, rules::likeliest(summary)),
                   std::move(summary.remarks),
                   std::move(summary.absent),
                   std::move(summary.killed),

@@ -56,7 +56,14 @@ RankSet& Summary::killed_like(const Killed& kind) {
   return killed.back().ranks;
 }
 
+void Summary::note_raiser(std::optional<Suspect> raiser) {
+  if (raiser && (!first_to_raise || raiser->raised_at < first_to_raise->raised_at)) {
+    first_to_raise = std::move(raiser);
+  }
+}
+
 void Summary::add(Summary other) {
+  note_raiser(std::move(other.first_to_raise));
   if (other.suspect && (!suspect || rules::outranks_across_hosts(*other.suspect, *suspect))) {
     suspect = std::move(other.suspect);
   }

@@ -139,6 +139,8 @@ struct Suspect {
   Cause cause;
   Standing standing = Standing::present;
   bool seen_first = false;  // It was for this rank that the judge ended the job.
+  // When it recorded an exception for torchrun, if it did, by its host's wall clock.
+  std::optional<Duration> raised_at;
 };
 
 // Up, last of all, once nothing is left running.
@@ -149,8 +151,10 @@ struct Summary {
   std::vector<std::string> remarks;
   std::vector<RankRecord> ranks;
   bool any_started = false;
+  std::optional<Suspect> first_to_raise;  // It may have been running until upmi killed it.
 
   void add(Summary other);
+  void note_raiser(std::optional<Suspect> raiser);
   // The ranks of the entry of `killed` that has all else in common with `kind`. Adds the entry if
   // it is missing.
   RankSet& killed_like(const Killed& kind);

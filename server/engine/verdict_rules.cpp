@@ -265,6 +265,23 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   return Suspect{*cause, crashed ? Standing::crashed : standing, seen_first};
 }
 
+std::optional<Suspect> raiser(const Roster& roster, const Process& process, const Finding& finding,
+                              const std::optional<Suspect>& as_suspect) {
+  if (!finding.raised_at || (!as_suspect && !finding.killed)) return std::nullopt;
+  Cause cause = as_suspect ? as_suspect->cause
+                           : roster.accuse(process, CauseKind::failed, 1,
+                                           "was the first to raise an exception, and had not "
+                                           "exited yet when its peers failed");
+  return Suspect{std::move(cause), Suspect::Standing::gone, false, finding.raised_at};
+}
+
+const std::optional<Suspect>& likeliest(const Summary& summary) {
+  const std::optional<Suspect>& first = summary.first_to_raise;
+  // Files have coarse times, so a tie says nothing.
+  const bool yields = summary.suspect && first && first->raised_at < summary.suspect->raised_at;
+  return yields ? first : summary.suspect;
+}
+
 // Among equals, one host knows whose trouble began first.
 bool outranks_on_host(const Suspect& one, const Process& its_process, const Suspect& other,
                       const Process& others_process) {

@@ -52,6 +52,9 @@ Cause judge_standstill(const Roster& roster, const Process& process, const Barri
 //   5. One that had aborted through PMI, and still ran.
 //
 // Among equals the first is taken. blame() lists the causes that outrank every suspect.
+//
+// A Python program may take seconds from an exception to its exit, and loses its peers meanwhile.
+// So a suspect that has recorded an exception yields to the rank that recorded the first.
 
 // How one process stood when its host froze.
 struct Finding {
@@ -65,6 +68,7 @@ struct Finding {
   // It, or a program inside it, was dumping core for this signal, or for an unknown one if 0.
   // That counts as gone.
   std::optional<int> core_signal;
+  std::optional<Duration> raised_at;  // As in Suspect.
 };
 
 // Whether a rank is at fault, so that the inquest may find a likelier one.
@@ -77,6 +81,10 @@ bool died_of_kill(const Process& process, const Finding& finding);
 // For each process: had it failed by itself before the freeze?
 std::optional<Suspect> suspect(const Roster& roster, const Process& process, const Finding& finding,
                                const Cause& trigger);
+
+// Had it recorded an exception, and not gone on to succeed? `as_suspect` is what suspect() said.
+std::optional<Suspect> raiser(const Roster& roster, const Process& process, const Finding& finding,
+                              const std::optional<Suspect>& as_suspect);
 
 // On each host and then up the tree: keep the likelier of two suspects.
 bool outranks_on_host(const Suspect& one, const Process& its_process, const Suspect& other,
@@ -106,6 +114,9 @@ struct Evidence {
   std::optional<Cause> quiet_failure() const;
   void note_while_ending(const Cause& fault);
 };
+
+// The likeliest suspect of all that a summary covers.
+const std::optional<Suspect>& likeliest(const Summary& summary);
 
 // By the judge: the cause of the verdict. `suspect` is the likeliest of the whole job.
 Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect);

@@ -11,6 +11,7 @@
 #include "server/mpi/variables.hpp"
 #include "server/process/cloner.hpp"
 #include "server/process/command.hpp"
+#include "server/supervisor/error_files.hpp"
 
 namespace upmi::supervisor {
 namespace {
@@ -108,20 +109,20 @@ void remove_launchers_variables(Environment& variables, const Job& job,
   });
 }
 
-RankEnvironment::RankEnvironment(const Job& job, const NamespacePlan& plan, const Host& host)
+RankEnvironment::RankEnvironment(const Job& job, const NamespacePlan& plan, Host host)
     : job_(job),
       plan_(plan),
-      host_(host),
+      host_(std::move(host)),
       defaults_(settings_for_buffers()),
       for_interface_(mpi::settings_for_interface(job.spec.network.interface)) {
-  if (host.pmix != nullptr) {
+  if (host_.pmix != nullptr) {
     process::assign(defaults_,
-                    mpi::settings_for_pmix(job, host.oversubscribed, host.pmix->directory));
+                    mpi::settings_for_pmix(job, host_.oversubscribed, host_.pmix->directory));
   }
   if (offers_pmi(job.spec.pmi)) {
     process::assign(defaults_, mpi::settings_for_pmi());
     if (job.spec.network.interface.empty())
-      defaults_.push_back("PMI_HOSTNAME=" + host.name_for_mpich);
+      defaults_.push_back("PMI_HOSTNAME=" + host_.name_for_mpich);
   }
 }
 
@@ -168,7 +169,12 @@ Environment RankEnvironment::own_variables(const RankPlace& place,
   if (job_.spec.torch && !spawned) {
     // What the shell has left over from another job is replaced, but not what an option has set.
     const Environment& options = plan_.programs[appnum].environment;
-    for (std::string& entry : mpi::torch_variables(job_, host_.number, place)) {
+    Environment torchruns = mpi::torch_variables(job_, host_.number, place);
+    if (!host_.error_folder.empty()) {
+      torchruns.push_back("TORCHELASTIC_ERROR_FILE=" +
+                          error_file_of(place.rank, host_.error_folder));
+    }
+    for (std::string& entry : torchruns) {
       if (!process::look_up(options, process::name_of(entry))) own.push_back(std::move(entry));
     }
   }

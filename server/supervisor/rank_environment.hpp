@@ -35,9 +35,10 @@ class RankEnvironment {
     const pmix::Address* pmix = nullptr;  // Null unless the ranks are offered PMIx.
     bool oversubscribed = false;
     ino_t connector = 0;
+    std::string error_folder;  // As in error_files.hpp. It may be empty.
   };
 
-  RankEnvironment(const Job& job, const NamespacePlan& plan, const Host& host);
+  RankEnvironment(const Job& job, const NamespacePlan& plan, Host host);
 
   // Layers 3 and 4, to be laid over `shared`, which holds the first two.
   process::Environment own_variables(const RankPlace& place,

@@ -54,7 +54,8 @@ void RankLauncher::prepare(LocalNamespace& local) {
   local.environment.emplace(
       job, local.plan,
       RankEnvironment::Host{setup_.host, name_for_mpich_, local.pmix ? &*local.pmix : nullptr,
-                            local.is_oversubscribed, socket_identity(connector_.get())});
+                            local.is_oversubscribed, socket_identity(connector_.get()),
+                            local.error_folder});
 
   if (job.spec.pmi != PmiOffer::pmix) return;
   const int appnum = appnum_of(programs, local.plan.placement.ranks_on(setup_.host).front());

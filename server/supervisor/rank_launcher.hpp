@@ -27,6 +27,7 @@ struct LocalNamespace {
   std::vector<std::optional<process::Environment>> environments;
   std::vector<bind::Share> shares;  // By local rank, unless no rank has wishes.
   std::optional<pmix::Address> pmix;
+  std::string error_folder;  // As in Starter.
   bool is_oversubscribed = false;
 
   // RankLauncher::prepare() sets these.

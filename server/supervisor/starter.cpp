@@ -62,6 +62,8 @@ void Starter::add(int nspace) try {
   }
   if (!gate_ && offers_pmix(job.spec.pmi)) open_gate();
   if (gate_) local->pmix = gate_->address();
+  if (job.spec.torch && nspace == 0) make_error_folder();
+  local->error_folder = error_folder_;
   if (queue_.empty()) last_progress_ = io::monotonic_now();
   queue_.push_back({std::move(local), job.spec.pmi == PmiOffer::pmix});
   progress_check_.start(progress_interval);
@@ -100,6 +102,12 @@ std::shared_ptr<LocalNamespace> Starter::describe_share(const engine::Namespace&
     for (const std::string& line : bindings_.describe(nspace)) say(line);
   }
   return local;
+}
+
+void Starter::make_error_folder() try {
+  error_folder_ = setup_.platform.scratch_folder();
+} catch (const SystemError&) {
+  return;  // The job can do without. The first rank to exit then gets the blame.
 }
 
 // PMIx speaks only TCP. A program that may not want it at all starts without, where it cannot be

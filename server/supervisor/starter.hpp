@@ -69,6 +69,8 @@ class Starter final : pmix::Owner {
   bool is_slow() const;
   bool any_here() const { return launcher_ != nullptr; }
   pmix::Gate* gate() const { return gate_.get(); }
+  // As in error_files.hpp. Empty if the ranks have no such files.
+  const std::string& error_folder() const { return error_folder_; }
 
  private:
   struct Queued {
@@ -79,6 +81,7 @@ class Starter final : pmix::Owner {
 
   std::shared_ptr<LocalNamespace> describe_share(const engine::Namespace& nspace);
   void open_gate();
+  void make_error_folder();
   void go_on();
   void start_libpmix(const std::shared_ptr<LocalNamespace>& local);
   void start_batch(const Queued& queued);
@@ -100,6 +103,7 @@ class Starter final : pmix::Owner {
   Bindings bindings_{engine_};
   std::shared_ptr<RankLauncher> launcher_;
   std::unique_ptr<pmix::Gate> gate_;
+  std::string error_folder_;
   bool has_added_job_ = false;
   bool is_suspended_ = false;
 

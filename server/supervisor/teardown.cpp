@@ -7,6 +7,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/process/children.hpp"
 #include "server/process/proc.hpp"
+#include "server/supervisor/error_files.hpp"
 #include "server/supervisor/limits.hpp"
 
 namespace upmi::supervisor {
@@ -62,6 +63,8 @@ void Teardown::carry_out(const engine::AwaitBackground& order) {
 void Teardown::carry_out(const engine::Inspect& /*inspect*/) {
   segments_.note_those_in_use();
   ranks_.inspect();
+  if (const std::string& folder = setup_.starter.error_folder(); !folder.empty())
+    find_error_files(engine_, folder);
   poll();
 }
 

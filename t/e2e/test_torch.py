@@ -100,3 +100,52 @@ def test_a_rank_that_dies_before_the_rendezvous_ends_the_job(hosts, upmi, train)
     result = hosts.run(upmi, "start", "--torch", "-H", "node1:2,node2:2", *train, 3)
     assert (result.status, blamed(result), result.stdout) == (1, 3, "")
     assert "no such dataset" in result.stderr
+
+
+RAISE_FIRST = """
+import atexit, os, time, torch, torch.distributed as dist
+from torch.distributed.elastic.multiprocessing.errors import record
+
+def tidy_up():
+    time.sleep(0.1)  # Longer than a tick of the clock that files get their times from.
+    dist.destroy_process_group()
+    time.sleep(600)
+
+@record
+def main():
+    dist.init_process_group("gloo")
+    dist.barrier()
+    if dist.get_rank() == 1:
+        atexit.register(tidy_up)
+        raise ValueError("bad sample")
+    dist.all_reduce(torch.zeros(1))
+
+main()
+"""
+
+
+@pytest.mark.slow
+def test_the_rank_that_raised_first_is_blamed_although_its_peer_exits_first(start):
+    peers.need_extra("torch")
+    result = start.run("--torch", "-n", 2, PYTHON, "-c", RAISE_FIRST, timeout=240)
+    assert (result.status, blamed(result)) == (1, 1)
+    assert "upmi:   | ValueError: bad sample" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "first, then, culprit",
+    [
+        ("record 1; sleep 600", "record 2; exit 1", 1),
+        ("record 2; sleep 600", "record 1; exit 1", 0),
+        ("record 1; sleep 600", "record 1; exit 1", 0),
+        ("record 1; sleep 600", "kill -KILL $$", 0),
+        ("record 1", "until [ ! -e /proc/$(cat ready) ]; do :; done; record 2; exit 1", 0),
+    ],
+    ids=["earlier", "later", "tie", "peer has no file", "went on to succeed"],
+)
+def test_error_files_order_the_ranks_that_have_one(launcher, first, then, culprit):
+    """Rank 1 does `first`, and rank 0 does `then`. `record` writes an error file at that time."""
+    record = 'record() { touch -d @$1 "$TORCHELASTIC_ERROR_FILE"; echo $$ >r; mv r ready; }'
+    rank_0 = "sh", "-c", f"{record}; until [ -e ready ]; do sleep 0.02; done; {then}"
+    rank_1 = "sh", "-c", f"{record}; {first}"
+    assert blamed(launcher.run("--torch", "-n", 1, *rank_0, ":", "-n", 1, *rank_1)) == culprit
