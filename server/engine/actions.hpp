@@ -136,6 +136,8 @@ struct Hurry {};
 // All ranks have exited. Kill what they left behind if asked to, then call ending().cleaned_up().
 struct CleanUp {
   bool kill_strays = false;
+  std::vector<RankId>
+      suspects;  // For each of these, call ending().found_tail() first, if possible.
 };
 
 // Sample these ranks' stacks, then call stacks().sampled(). After a query with `timing`, the calls

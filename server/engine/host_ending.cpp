@@ -29,6 +29,7 @@ void HostEnding::obey(const Order& order) {
   if (order.event == HostEvent::freeze && phase_ < HostPhase::inspecting) {
     inquest_.open(order.trigger);
   }
+  if (order.accused) inquest_.note_accused(*order.accused);
   move_on(order.event);
   if (order.event != HostEvent::hurry) return;
   stacks_.hurry();
@@ -152,8 +153,10 @@ void HostEnding::begin_phase(HostPhase before) {
     case HostPhase::cleaning_up_at_once:
       inquest_.stop_sparing();
       // Only a job that has succeeded may leave daemons behind.
-      if (before != HostPhase::cleaning_up) {
-        outbox_.actions.emplace_back(CleanUp{.kill_strays = before != HostPhase::finishing});
+      if (before == HostPhase::finishing) {
+        outbox_.actions.emplace_back(CleanUp{});
+      } else if (before != HostPhase::cleaning_up) {
+        outbox_.actions.emplace_back(CleanUp{.kill_strays = true, .suspects = inquest_.suspects()});
       }
       return;
     case HostPhase::done:

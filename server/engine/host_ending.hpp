@@ -36,7 +36,11 @@ class HostEnding {
   void found_dying(ProcessId id, std::optional<int> core_signal = {});
   void found_exception(ProcessId id, Duration raised_at);  // As in Suspect.
   void inspected() { move_on(HostEvent::inspected); }
-  void cleaned_up(std::vector<std::string> remarks = {});  // Answers CleanUp.
+  // Answer CleanUp. `lines` are as in Cause::stderr_tail.
+  void found_tail(const RankId& rank, std::vector<std::string> lines) {
+    inquest_.note_tail(rank, std::move(lines));
+  }
+  void cleaned_up(std::vector<std::string> remarks = {});
   // The ranks may be winding down with no limit, and whoever killed the front wants them gone.
   void front_killed() { move_on(HostEvent::front_killed); }
 

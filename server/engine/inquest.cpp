@@ -1,6 +1,7 @@
 #include "server/engine/inquest.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "server/engine/limits.hpp"
 
@@ -93,26 +94,48 @@ void Inquest::add_record(std::vector<RankRecord>& records, const Process& proces
                      process.exited_at, process.binding ? *process.binding : Binding{}});
 }
 
-Summary Inquest::summarize() const {
-  Summary summary{.absent = absent_, .remarks = remarks_, .ranks = past_records_};
+// Returns a summary that has nothing but its suspects.
+Summary Inquest::find_suspects() const {
+  Summary summary;
   const Process* suspected = nullptr;
+  for (std::size_t id = 0; id < findings_.size(); ++id) {
+    const Process& process = roster_.processes[id];
+    std::optional<Suspect> next = rules::suspect(roster_, process, findings_[id], trigger_);
+    summary.note_raiser(rules::raiser(roster_, process, findings_[id], next));
+    if (!next) continue;
+    next->raised_at = findings_[id].raised_at;
+    // If the judge heard of this host first, that holds for whichever suspect the host keeps.
+    const bool seen_first = next->seen_first || (summary.suspect && summary.suspect->seen_first);
+    if (!summary.suspect || rules::outranks_on_host(*next, process, *summary.suspect, *suspected)) {
+      summary.suspect = std::move(next);
+      suspected = &process;
+    }
+    summary.suspect->seen_first = seen_first;
+  }
+  return summary;
+}
+
+std::vector<RankId> Inquest::suspects() const {
+  const Summary found = find_suspects();
+  std::set<RankId> ranks;
+  for (const std::optional<Suspect>& each : {found.suspect, found.first_to_raise}) {
+    if (each && each->cause.rank) ranks.insert(*each->cause.rank);
+  }
+  if (accused_ && roster_.find(*accused_) != nullptr) ranks.insert(*accused_);
+  return {ranks.begin(), ranks.end()};
+}
+
+Summary Inquest::summarize() const {
+  Summary summary = find_suspects();
+  summary.absent = absent_;
+  summary.remarks = remarks_;
+  summary.ranks = past_records_;
+  for (const auto& [rank, lines] : tails_) summary.tails.push_back({rank, lines, rank == accused_});
   for (std::size_t id = 0; id < findings_.size(); ++id) {
     const Process& process = roster_.processes[id];
     const Finding& finding = findings_[id];
     const bool killed = rules::died_of_kill(process, finding);
-    std::optional<Suspect> next = rules::suspect(roster_, process, finding, trigger_);
-    if (next) next->raised_at = finding.raised_at;
-    summary.note_raiser(rules::raiser(roster_, process, finding, next));
-    if (next) {
-      // If the judge heard of this host first, that holds for whichever suspect the host keeps.
-      const bool seen_first = next->seen_first || (summary.suspect && summary.suspect->seen_first);
-      if (!summary.suspect ||
-          rules::outranks_on_host(*next, process, *summary.suspect, *suspected)) {
-        summary.suspect = std::move(next);
-        suspected = &process;
-      }
-      summary.suspect->seen_first = seen_first;
-    } else if (killed && !process.disowned) {
+    if (killed && !process.disowned && !rules::suspect(roster_, process, finding, trigger_)) {
       const bool in_time = finding.terminated && !finding.outlived_grace;
       // The watch's verdicts name the ranks' calls, beside which a barrier's number only misleads.
       const bool names_wait = !in_time && !is_from_watch(trigger_.kind);

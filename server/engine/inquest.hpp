@@ -1,6 +1,9 @@
 // Finds out which of a host's ranks had failed before the kill, and which merely died of it.
 #pragma once
 
+#include <map>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "server/engine/verdict_rules.hpp"
@@ -35,15 +38,22 @@ class Inquest {
   // Returns the ranks that had not been struck before. `gently` means that their grace begins.
   Terminate note_killed(const std::vector<ProcessId>& spared, bool gently);
   void note_grace_over();
+  void note_accused(const RankId& rank) { accused_ = rank; }  // As in Order.
+
+  // Once all have exited: the few ranks of this host that may yet get the blame.
+  std::vector<RankId> suspects() const;
+  void note_tail(const RankId& rank, std::vector<std::string> lines) {
+    tails_[rank] = std::move(lines);
+  }
   // Lines for the verdict, about what the ranks left behind.
   void note_remarks(std::vector<std::string> remarks) { remarks_ = std::move(remarks); }
 
-  // Once all have exited.
   Summary summarize() const;
 
  private:
   using Finding = rules::Finding;
 
+  Summary find_suspects() const;
   void add_record(std::vector<RankRecord>& records, const Process& process, bool killed) const;
 
   Roster& roster_;
@@ -55,6 +65,8 @@ class Inquest {
   Members absent_;
   Time spares_until_ = never;
   std::vector<std::string> remarks_;
+  std::optional<RankId> accused_;
+  std::map<RankId, std::vector<std::string>> tails_;
 };
 
 }  // namespace upmi::engine

@@ -107,6 +107,10 @@ void JobEnding::hear(Summary summary) {
   if (cause.kind == CauseKind::not_started && cause.status == usage_status && summary.any_started) {
     cause.status = 1;
   }
+  for (RankTail& tail : summary.tails) {
+    if (is_failure_of_rank(cause.kind) && cause.rank == tail.rank)
+      cause.stderr_tail = std::move(tail.lines);
+  }
   for (std::string& line : rules::other_causes(evidence_, cause)) {
     verdict.remarks.push_back(std::move(line));
   }
@@ -188,6 +192,12 @@ void JobEnding::begin_phase() {
     case JobPhase::hurrying:
       return order(HostEvent::hurry);
   }
+}
+
+void JobEnding::order(HostEvent event) {
+  const Cause so_far = rules::blame(evidence_, std::nullopt);
+  outbox_.down.emplace_back(Order{
+      .event = event, .accused = is_failure_of_rank(so_far.kind) ? so_far.rank : std::nullopt});
 }
 
 // --- Time

@@ -38,7 +38,7 @@ class JobEnding {
   void move_on(JobEvent event, const Cause& cause = {});
   std::optional<Duration> time_in(JobPhase phase) const;
   void begin_phase();
-  void order(HostEvent event) { outbox_.down.emplace_back(Order{event}); }
+  void order(HostEvent event);
 
   void outlive(const Fault& death);
   void tolerate(const Cause& failure);

@@ -72,6 +72,11 @@ void Summary::add(Summary other) {
   join_lines(remarks, other.remarks);
   join(ranks, other.ranks);
   any_started |= other.any_started;
+  join(tails, other.tails);
+  std::erase_if(tails, [this](const RankTail& tail) {
+    const auto is_of = [&](const auto& each) { return each && each->cause.rank == tail.rank; };
+    return !tail.is_accused && !is_of(suspect) && !is_of(first_to_raise);
+  });
 }
 
 void CallTimes::add(CallTimes other) {

@@ -143,6 +143,13 @@ struct Suspect {
   std::optional<Duration> raised_at;
 };
 
+// The end of the standard error of a rank that may get the blame.
+struct RankTail {
+  RankId rank;
+  std::vector<std::string> lines;
+  bool is_accused = false;  // As in Order.
+};
+
 // Up, last of all, once nothing is left running.
 struct Summary {
   std::optional<Suspect> suspect;
@@ -152,6 +159,7 @@ struct Summary {
   std::vector<RankRecord> ranks;
   bool any_started = false;
   std::optional<Suspect> first_to_raise;  // It may have been running until upmi killed it.
+  std::vector<RankTail> tails;            // Of the two suspects, and of the accused.
 
   void add(Summary other);
   void note_raiser(std::optional<Suspect> raiser);
@@ -275,7 +283,8 @@ struct Forward {
 // Down: the job has entered a new phase, so each host is to move on too.
 struct Order {
   HostEvent event = HostEvent::kill;
-  Cause trigger;  // Why the job is ending. Only for HostEvent::freeze.
+  Cause trigger;                  // Why the job is ending. Only for HostEvent::freeze.
+  std::optional<RankId> accused;  // Who gets the blame, unless the hosts have a likelier suspect.
 
   bool allows_grace() const {
     return event == HostEvent::terminate || event == HostEvent::go_alone;

@@ -216,9 +216,8 @@ Cause judge_standstill(const Roster& roster, const Process& process, const Barri
 }
 
 bool concerns_a_rank(const Cause& cause) {
-  using enum CauseKind;
-  constexpr CauseKind of_ranks[] = {aborted, failed, unfinalized, deserted, starved, protocol};
-  return std::ranges::count(of_ranks, cause.kind) > 0;
+  if (cause.kind == CauseKind::failed_after_finalize) return false;
+  return is_failure_of_rank(cause.kind) || cause.kind == CauseKind::starved;
 }
 
 bool is_deserter(const Process& process, const Cause& trigger) {

@@ -52,7 +52,8 @@ std::string json_of_cause(const Cause& cause) {
                 number_or_null(cause.rank.has_value(), blamed.rank), R"(, "group": )",
                 number_or_null(cause.rank.has_value(), blamed.nspace), R"(, "host": )",
                 text_or_null(cause.host), R"(, "message": )", text_or_null(cause.text),
-                R"(, "pid": )", number_or_null(death.pid != 0, death.pid), R"(, "out_of_memory": )",
+                R"(, "stderr_tail": )", json::list(cause.stderr_tail, json::text), R"(, "pid": )",
+                number_or_null(death.pid != 0, death.pid), R"(, "out_of_memory": )",
                 json::boolean(death.out_of_memory), R"(, "core_file": )",
                 text_or_null(death.core_file), '}');
 }

@@ -40,6 +40,8 @@ std::vector<std::string> describe(const Verdict& verdict) {
         concat(describe(verdict.absent), " had not arrived at ", describe(*cause.barrier)));
   }
   if (cause.death) lines.push_back(cause.death->text);
+  if (!cause.stderr_tail.empty()) lines.emplace_back("its standard error ended with:");
+  for (const std::string& line : cause.stderr_tail) lines.push_back("  | " + line);
   for (std::string& line : describe_briefly(verdict.where)) lines.push_back(std::move(line));
   lines.insert(lines.end(), verdict.remarks.begin(), verdict.remarks.end());
   constexpr std::size_t most_shown = 16;

@@ -91,6 +91,13 @@ enum class CauseKind : std::uint8_t {
   last = wait_timeout,
 };
 
+// The cause's rank has itself failed, and is not just one that waited.
+constexpr bool is_failure_of_rank(CauseKind kind) {
+  using enum CauseKind;
+  return kind == aborted || kind == failed || kind == unfinalized || kind == deserted ||
+         kind == protocol || kind == failed_after_finalize;
+}
+
 constexpr bool is_from_watch(CauseKind kind) {
   return kind == CauseKind::deadlock || kind == CauseKind::wait_timeout;
 }
@@ -115,6 +122,7 @@ struct Cause {
   std::optional<RankId> rank;
   std::optional<BarrierId> barrier;  // The one that could not complete.
   std::optional<Death> death;
+  std::vector<std::string> stderr_tail;  // The rank's last lines, printable. Only in a verdict.
 };
 
 // Ranks that the launcher killed at the same point.

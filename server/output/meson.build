@@ -1,7 +1,7 @@
 output_uses = [io_dep]
 output_lib = static_library(
   'upmi-output',
-  files('console.cpp', 'output_relay.cpp', 'pattern.cpp', 'writer.cpp'),
+  files('console.cpp', 'output_relay.cpp', 'pattern.cpp', 'tail.cpp', 'writer.cpp'),
   dependencies: output_uses,
   gnu_symbol_visibility: 'inlineshidden',
 )

@@ -36,6 +36,13 @@ void append_with_labels(std::string& out, std::string_view line, std::string_vie
   out += line;
 }
 
+// The most that can be read without waiting.
+std::size_t bytes_held_by(const Descriptor& pipe) {
+  int held = 0;
+  if (!pipe || ioctl(pipe.get(), FIONREAD, &held) != 0) return 0;
+  return isatty(pipe.get()) != 0 ? terminal_capacity : held;
+}
+
 }  // namespace
 
 OutputRelay::OutputRelay(io::Loop& loop, Sink& sink, Writer& files, Stream stream, Style style,
@@ -114,6 +121,7 @@ std::size_t OutputRelay::read_from(Source& source, std::size_t limit) {
   bytes_read_ += size;
   source.bytes_read += size;
   const std::string_view bytes(buffer_->bytes, size);
+  if (style_.keeps_tails && size > 0) tails_[source.rank].add(bytes);
   if (source.file && source.file->is_verbatim && source.file->error == 0) {
     write(source, bytes);
   } else {
@@ -195,16 +203,27 @@ void OutputRelay::show_unfinished_lines() {
   }
 }
 
+Tail OutputRelay::tail_of(const RankId& rank) {
+  for (Source& source : sources_) {
+    if (source.rank != rank) continue;
+    for (std::size_t left = bytes_held_by(source.pipe); left > 0;) {
+      const std::size_t size = read_from(source, left);
+      left = size == 0 ? 0 : left - size;
+    }
+  }
+  return tails_[rank];
+}
+
+void OutputRelay::forget_tails(int nspace) {
+  std::erase_if(tails_, [&](const auto& each) { return each.first.nspace == nspace; });
+}
+
 bool OutputRelay::finish() {
   if (!finishing_) {
     finishing_ = true;
     watched_.set_active(false);
     pause_.stop();
-    for (Source& source : sources_) {
-      int held = 0;
-      if (!source.pipe || ioctl(source.pipe.get(), FIONREAD, &held) != 0) continue;
-      source.left_at_finish = isatty(source.pipe.get()) != 0 ? terminal_capacity : held;
-    }
+    for (Source& source : sources_) source.left_at_finish = bytes_held_by(source.pipe);
   }
   for (; finished_ < sources_.size(); ++finished_) {
     Source& source = sources_[finished_];

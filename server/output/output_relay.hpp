@@ -12,6 +12,7 @@
 #include "server/job/verdict.hpp"
 #include "server/output/pattern.hpp"
 #include "server/output/sink.hpp"
+#include "server/output/tail.hpp"
 #include "server/output/writer.hpp"
 
 namespace upmi::output {
@@ -24,6 +25,7 @@ class OutputRelay {
     PatternFacts facts;
     bool files_are_copies = false;
     bool terminal = false;  // Someone is watching, so unfinished lines must show at once.
+    bool keeps_tails = false;
   };
 
   // `files` writes to the ranks' own files. `on_closed` is called whenever the last open pipe has
@@ -43,6 +45,10 @@ class OutputRelay {
   // The pipes that some process can still write to, by the name that /proc gives its end.
   std::map<std::string, RankId> open_pipes() const;
   std::uint64_t bytes_read() const { return bytes_read_; }
+
+  // First passes on what that rank's pipe holds, even if the relay is held back.
+  Tail tail_of(const RankId& rank);
+  void forget_tails(int nspace);
 
   // Passes on what the pipes hold now, without waiting for their end: a daemon may keep one open.
   // Returns false if it is held back; then call it again after resume().
@@ -95,6 +101,7 @@ class OutputRelay {
   std::size_t read_size_;
   std::unique_ptr<Buffer> buffer_;
   std::string labelled_;
+  std::map<RankId, Tail> tails_;
   io::WatchSet watched_;
   io::Timer pause_;
   bool finishing_ = false;

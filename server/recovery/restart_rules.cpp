@@ -5,20 +5,11 @@
 #include "libupmi/base/text.hpp"
 
 namespace upmi::recovery {
-namespace {
-
-bool blames_a_rank(CauseKind kind) {
-  using enum CauseKind;
-  return kind == aborted || kind == failed || kind == unfinalized || kind == deserted ||
-         kind == protocol || kind == failed_after_finalize;
-}
-
-}  // namespace
 
 bool is_failure(const Cause& cause) {
   using enum CauseKind;
   const CauseKind kind = cause.kind;
-  return cause.status != 0 && (blames_a_rank(kind) || is_time_limit(kind) || kind == starved ||
+  return cause.status != 0 && (is_failure_of_rank(kind) || is_time_limit(kind) || kind == starved ||
                                kind == host_lost || kind == own_verdict);
 }
 
@@ -43,7 +34,7 @@ std::optional<std::string> objection_to_restart(const Recovery& rules, const Ver
 }
 
 std::string_view blamed_host(const Cause& cause) {
-  const bool names_culprit = blames_a_rank(cause.kind) || cause.kind == CauseKind::host_lost;
+  const bool names_culprit = is_failure_of_rank(cause.kind) || cause.kind == CauseKind::host_lost;
   return names_culprit ? cause.host : std::string_view();
 }
 

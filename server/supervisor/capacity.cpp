@@ -35,11 +35,11 @@ Machine this_machine() {
 }
 
 std::int64_t descriptors_for(const JobSpec& spec, int ranks) {
-  // The socket, libupmi's connection or a wrapped program's pidfd, two pipes (or a terminal and its
-  // file), both sides of the gate, files, and a copy of standard input.
+  // The socket, libupmi's connection or a wrapped program's pidfd, two pipes or direct files, both
+  // sides of the gate, other files, and a copy of standard input.
   const int each = (offers_pmi(spec.pmi) ? 2 : 0) + 2 + (offers_pmix(spec.pmi) ? 2 : 0) +
-                   (spec.output.out_file.empty() ? 0 : 1) + (spec.output.err_file.empty() ? 0 : 1) +
-                   (spec.stdin_rank == every_rank ? 1 : 0);
+                   (spec.output.out_file.empty() && spec.output.directory.empty() ? 0 : 1) +
+                   (spec.output.err_file.empty() ? 0 : 1) + (spec.stdin_rank == every_rank ? 1 : 0);
   constexpr int besides = 32;
   return std::int64_t{each} * ranks + besides;
 }

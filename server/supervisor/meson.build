@@ -4,6 +4,7 @@ supervisor_lib = static_library(
   files(
     'bindings.cpp',
     'capacity.cpp',
+    'direct_files.cpp',
     'error_files.cpp',
     'linux_platform.cpp',
     'memory_kills.cpp',

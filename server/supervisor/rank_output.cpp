@@ -10,9 +10,16 @@ using output::Stream;
 
 constexpr std::size_t most_notices_held = std::size_t{4} << 20;
 
+Stream stream_of_errors(const JobSpec& spec) {
+  return spec.output.merged ? Stream::out : Stream::err;
+}
+
 output::OutputRelay::Style style_for(const Job& job, const output::PatternFacts& facts,
-                                     const std::optional<Terminal>& terminal) {
-  return {job.spec.output.label, facts, job.spec.output.files_are_copies, terminal.has_value()};
+                                     Stream stream) {
+  const std::optional<Terminal>& terminal =
+      stream == Stream::out ? job.out_terminal : job.err_terminal;
+  return {job.spec.output.label, facts, job.spec.output.files_are_copies, terminal.has_value(),
+          stream == stream_of_errors(job.spec)};
 }
 
 }  // namespace
@@ -24,15 +31,28 @@ RankOutput::RankOutput(io::Loop& loop, const Job& job, const output::PatternFact
       sink_(sink),
       doorbell_(loop, [this] { redirect_refused_output(); }),
       files_(doorbell_.button()),
-      out_(loop, sink, files_, Stream::out, style_for(job, facts, job.out_terminal), on_closed),
-      err_(loop, sink, files_, Stream::err, style_for(job, facts, job.err_terminal), on_closed),
+      out_(loop, sink, files_, Stream::out, style_for(job, facts, Stream::out), on_closed),
+      err_(loop, sink, files_, Stream::err, style_for(job, facts, Stream::err), on_closed),
+      direct_files_(loop),
       file_check_(loop, [this] { check_files(); }) {}
 
 void RankOutput::add(const RankId& rank, std::array<StreamEnd, 2>& streams) {
   for (const Stream stream : output::streams) {
     StreamEnd& end = streams[index_of(stream)];
     relay(stream).add(rank, std::move(end.pipe), std::move(end.file));
+    direct_files_.add(rank, stream, std::move(end.direct));
   }
+}
+
+void RankOutput::forget(int nspace) {
+  relay(stream_of_errors(spec_)).forget_tails(nspace);
+  direct_files_.forget(nspace);
+}
+
+void RankOutput::read_tail(const RankId& rank,
+                           const std::function<void(const output::Tail&)>& then) {
+  const Stream stream = stream_of_errors(spec_);
+  if (!direct_files_.read_tail(rank, stream, then)) then(relay(stream).tail_of(rank));
 }
 
 // A trace or a log cannot wait for a reader that has stalled, and must not pile up either.

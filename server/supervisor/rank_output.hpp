@@ -12,7 +12,8 @@
 
 namespace upmi::supervisor {
 
-// Owns the two relays, and the writer for the ranks' own files. Used on the loop's thread.
+// Owns the two relays, the writer for the ranks' own files, and the files that ranks write by
+// themselves. Used on the loop's thread.
 //
 // A file that stalls is treated like a reader that stalls: it holds the ranks back, and is waited
 // for without limit, until hurry().
@@ -23,6 +24,7 @@ class RankOutput {
              const std::function<void()>& on_closed);
 
   void add(const RankId& rank, std::array<StreamEnd, 2>& streams);
+  void forget(int nspace);
   // A notice, and text that a rank has sent through PMIx. Neither can be held back, so both are
   // dropped once too many wait for a reader.
   void say(std::string_view text);
@@ -34,6 +36,9 @@ class RankOutput {
   std::map<std::string, RankId> open_pipes() const;
   std::uint64_t bytes_read() const { return out_.bytes_read() + err_.bytes_read(); }
   bool is_held_back() const { return out_.is_held_back() || err_.is_held_back(); }
+
+  // Gives `then` the end of that rank's standard error: at once, or later if a file has to be read.
+  void read_tail(const RankId& rank, const std::function<void(const output::Tail&)>& then);
 
   // Passes on what the pipes hold now, and stops reading.
   void finish();
@@ -59,6 +64,7 @@ class RankOutput {
   output::Writer files_;
   output::OutputRelay out_;
   output::OutputRelay err_;
+  DirectFiles direct_files_;
   io::Timer file_check_;
 
   State state_ = State::flowing;

@@ -119,9 +119,11 @@ Descriptor RankStreams::open_one(const RankId& rank, Stream stream, bool wants_t
                                  StreamEnd& our_end) {
   if (const auto prepared = files_.find({rank, stream}); prepared != files_.end()) {
     std::shared_ptr<output::OutputFile> file = std::move(prepared->second);
-    if (direct_ &&
-        (!wants_terminal || is_pipe(output::expand(patterns_[index_of(stream)], rank, facts_))))
+    const std::string path = output::expand(patterns_[index_of(stream)], rank, facts_);
+    if (direct_ && (!wants_terminal || is_pipe(path))) {
+      our_end.direct = std::make_shared<DirectFile>(path);
       return std::move(file->owner);
+    }
     our_end.file = std::move(file);
   }
   std::optional<Terminal> terminal = terminals_[index_of(stream)];

@@ -14,6 +14,7 @@
 #include "server/job/verdict.hpp"
 #include "server/output/pattern.hpp"
 #include "server/output/writer.hpp"
+#include "server/supervisor/direct_files.hpp"
 
 namespace upmi::supervisor {
 
@@ -24,6 +25,7 @@ using RankInputs = std::map<int, Descriptor>;
 struct StreamEnd {
   Descriptor pipe;  // None if the rank writes to a file, or to its other stream.
   std::shared_ptr<output::OutputFile> file;
+  std::shared_ptr<DirectFile> direct;  // In place of the other two.
 };
 
 // Owned by the RankLauncher. It may block, and runs on the launcher's threads.

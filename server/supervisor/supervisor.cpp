@@ -144,6 +144,11 @@ void Supervisor::carry_out(engine::Disown& disown) {
   ranks_.disown(disown.nspace);
 }
 
+void Supervisor::carry_out(engine::Forget& forget) {
+  starter_.forget(forget.nspace);
+  output_.forget(forget.nspace);
+}
+
 void Supervisor::carry_out(engine::SignalRanks& signal) {
   teardown_.carry_out(signal);
   if (is_job_control(signal.signal)) starter_.set_suspended(signal.signal == SIGTSTP);

@@ -103,7 +103,7 @@ class Supervisor {
     if (starter_.gate() != nullptr) starter_.gate()->announce_death(casualty.rank);
   }
   void carry_out(engine::Disown& disown);
-  void carry_out(engine::Forget& forget) { starter_.forget(forget.nspace); }
+  void carry_out(engine::Forget& forget);
   void carry_out(engine::SignalRanks& signal);
   void carry_out(engine::Hurry& hurry);
   void carry_out(engine::SampleStacks& order);

@@ -86,7 +86,8 @@ void Teardown::carry_out(const engine::Kill& kill) {
 void Teardown::carry_out(const engine::CleanUp& clean_up) {
   background_.reset();
   if (pmix::Gate* gate = setup_.starter.gate()) gate->begin_stop();
-  CleanUpWait& wait = clean_up_.emplace(CleanUpWait{io::monotonic_now()});
+  CleanUpWait& wait = clean_up_.emplace(
+      CleanUpWait{.since = io::monotonic_now(), .tails_to_read = clean_up.suspects});
   if (clean_up.kill_strays && setup_.starter.any_here()) {
     wait.sweep.emplace(StraySweep::Setup{engine_.roster().host_name, ranks_.kill_record(),
                                          setup_.job_inputs, setup_.output, setup_.is_own_helper});
@@ -155,13 +156,8 @@ bool Teardown::await_clean_up() {
   // Processes that were being cloned have been killed, but the worker may not have noticed yet.
   if (setup_.starter.is_cloning() && io::monotonic_now() - clean_up_->since < limits::stray_kill)
     return true;
-  std::vector<std::string> remarks;
-  if (std::optional<StraySweep>& sweep = clean_up_->sweep) {
-    if (!sweep->step(engine_.ending().is_hurried())) return true;
-    remarks = sweep->remarks();
-    if (auto remark = ranks_.memory_kills().remark()) remarks.push_back(std::move(*remark));
-    segments_.remove();
-  }
+  if (await_sweep(*clean_up_) || await_tails(*clean_up_)) return true;
+  std::vector<std::string> remarks = std::move(clean_up_->remarks);
   clean_up_.reset();
 
   if (const auto held = setup_.output.open_pipes(); !held.empty()) {
@@ -175,6 +171,30 @@ bool Teardown::await_clean_up() {
   setup_.on_ranks_gone();
   setup_.output.finish();
   return false;
+}
+
+bool Teardown::await_sweep(CleanUpWait& wait) {
+  if (!wait.sweep) return false;
+  if (!wait.sweep->step(engine_.ending().is_hurried())) return true;
+  wait.remarks = wait.sweep->remarks();
+  wait.sweep.reset();
+  if (auto remark = ranks_.memory_kills().remark()) wait.remarks.push_back(std::move(*remark));
+  segments_.remove();
+  return false;
+}
+
+// This comes after the sweep, since a filter such as tee may have held the last lines.
+bool Teardown::await_tails(CleanUpWait& wait) {
+  for (const RankId& rank : std::exchange(wait.tails_to_read, {})) {
+    ++wait.tails_awaited;
+    wait.tails_due = io::monotonic_now() + limits::stalled_file;
+    setup_.output.read_tail(rank, [this, rank](const output::Tail& tail) {
+      if (!clean_up_) return;
+      engine_.ending().found_tail(rank, tail.lines());
+      --clean_up_->tails_awaited;
+    });
+  }
+  return wait.tails_awaited > 0 && io::monotonic_now() < wait.tails_due;
 }
 
 }  // namespace upmi::supervisor

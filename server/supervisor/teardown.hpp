@@ -62,6 +62,10 @@ class Teardown {
   struct CleanUpWait {
     Duration since;
     std::optional<StraySweep> sweep;
+    std::vector<std::string> remarks;
+    std::vector<RankId> tails_to_read;
+    int tails_awaited = 0;
+    Duration tails_due{};
   };
 
   // Each returns whether the wait is still open.
@@ -70,6 +74,8 @@ class Teardown {
   bool has_background_job(BackgroundWait& wait);
   bool await_kill();
   bool await_clean_up();
+  bool await_sweep(CleanUpWait& wait);
+  bool await_tails(CleanUpWait& wait);
 
   Setup setup_;
   engine::Engine& engine_ = setup_.engine;

@@ -1,5 +1,6 @@
 """When a job ends, who is blamed and what the status is: the same on one host and on many."""
 
+import json
 import os
 import signal
 
