@@ -217,6 +217,8 @@ OptionTable job_options(Draft& draft) {
        stores(draft.deadlock_timeout, limit_or_off)},
       {"--wait-timeout", "TIME|off", "The same, once any rank has been in one MPI call this long.",
        stores(draft.wait_timeout, limit_or_off)},
+      {"--silence-timeout", "TIME", "The same, once no rank has printed anything for this long.",
+       stores(rules.silence_timeout, &Given::positive_duration)},
       {"--kill-after", "TIME",
        "Kill ranks this long after passing on a signal to end (default: 30s, or as long as the "
        "scheduler allows).",

@@ -202,7 +202,7 @@ struct Conclude {
 using Action = std::variant<Reply, Collect, ReleasePmix, AnswerPmix, FetchData, StartNamespace,
                             Disown, Forget, SignalRanks, AwaitBackground, Inspect, Terminate, Kill,
                             Hurry, CleanUp, SampleStacks, FindLines, TellWhere, Notice, ToParent,
-                            ToChildren, Conclude, Casualty, CheckLibrary>;
+                            ToChildren, Conclude, Casualty, CheckLibrary, CheckOutput>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {

@@ -199,6 +199,7 @@ void Engine::obey(const Down& message) {
                    absent.serial = call.serial;
                    outbox_.up.emplace_back(std::move(absent));
                  },
+                 [&](const CheckOutput& each) { outbox_.actions.emplace_back(each); },
                  [&](const Forward& each) { receive_signal(each.signal, SignalRoute::judge); },
                  [&](const Order& order) {
                    ending_.obey(order);

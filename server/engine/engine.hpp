@@ -62,6 +62,7 @@ class Engine {
   void signalled(int signal, SignalRoute route);
   void report(Fact fact, Cause cause) { outbox_.report(fact, std::move(cause)); }
   void remark(Remark remark) { outbox_.up.emplace_back(std::move(remark)); }
+  void output_checked(bool any_printed) { outbox_.up.emplace_back(OutputChecked{any_printed}); }
   // On the root. Returns the serial of the TellWhere that follows, unless the job is ending.
   std::optional<std::uint32_t> ask_where(View view) {
     return judge_ ? judge_->ask_where(std::move(view)) : std::nullopt;

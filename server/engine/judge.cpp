@@ -28,6 +28,9 @@ void Judge::hear(Up message) {
             barriers_.any_ends_soon() || requests_.any_ends_soon() || spawns_.any_launching();
         if (is_running()) report(Fact::ranks_stuck, standstill_.hear(std::move(each), timers_run));
       },
+      [&](const OutputChecked& each) {
+        if (is_running()) report(Fact::time_limit_reached, silence_.hear(each));
+      },
       [&](Request& each) { hear_request(each); },
       [&](Answer& each) { requests_.hear(std::move(each)); },
       [&](const Launched& each) { spawns_.hear(each, casualties_); },
@@ -121,6 +124,7 @@ void Judge::advance() {
   barriers_.advance();
   report(Fact::time_limit_reached, requests_.advance());
   standstill_.advance();
+  silence_.advance();
   if (is_running()) watch_.advance();
 }
 
@@ -128,7 +132,7 @@ Time Judge::deadline() const {
   const Time of_ending = std::min(timeout(), ending_.deadline());
   if (!is_running()) return of_ending;
   return std::min({of_ending, barriers_.deadline(), requests_.deadline(), standstill_.deadline(),
-                   watch_.deadline()});
+                   watch_.deadline(), silence_.deadline()});
 }
 
 }  // namespace upmi::engine

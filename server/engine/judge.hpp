@@ -8,6 +8,7 @@
 #include "server/engine/job_ending.hpp"
 #include "server/engine/open_barriers.hpp"
 #include "server/engine/open_requests.hpp"
+#include "server/engine/silence_watch.hpp"
 #include "server/engine/spawns.hpp"
 #include "server/engine/standstill.hpp"
 #include "server/engine/tree_shape.hpp"
@@ -28,7 +29,8 @@ class Judge {
         requests_(rules_, roster, queries_, outbox),
         spawns_(job, roster, outbox),
         watch_(job, queries_, outbox,
-               [this](Cause cause) { report(Fact::time_limit_reached, std::move(cause)); }) {}
+               [this](Cause cause) { report(Fact::time_limit_reached, std::move(cause)); }),
+        silence_(job, outbox) {}
 
   void hear(Up message);
   std::optional<std::uint32_t> ask_where(View view);
@@ -59,6 +61,7 @@ class Judge {
   Spawns spawns_;
   Standstill standstill_{outbox_};
   HangWatch watch_;
+  SilenceWatch silence_;
   JobEnding ending_{rules_, queries_, outbox_};
 };
 

@@ -108,6 +108,13 @@ struct AllExited {
   void add(AllExited other) { any_survived |= other.any_survived; }
 };
 
+// Up, in answer to CheckOutput.
+struct OutputChecked {
+  bool any_printed = false;
+
+  void add(OutputChecked other) { any_printed |= other.any_printed; }
+};
+
 // The occasions on which the job waits for its processes to end by themselves.
 enum class Respite : std::uint8_t { after_success, after_signal, grace, last = grace };
 
@@ -212,7 +219,7 @@ struct StackReport {
 
 using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent,
                         Headcount, Launched, AllExited, Frozen, Summary, Remark, QueryReceived,
-                        StackReport, Idle, Casualty>;
+                        StackReport, Idle, Casualty, OutputChecked>;
 
 // Down: every member has entered the barrier. Or the barrier has failed, because its own timeout
 // has passed or because a member is a casualty.
@@ -275,6 +282,10 @@ struct StackQuery {
   bool passive = false;
 };
 
+// Down: has any rank printed since the last check? Also an action, which
+// Engine::output_checked() answers.
+struct CheckOutput {};
+
 // Down: pass this signal to the ranks.
 struct Forward {
   int signal = 0;
@@ -297,6 +308,6 @@ struct Order {
 };
 
 using Down = std::variant<Opened, Release, Departure, Answer, Fetch, Launch, Disown, Forget,
-                          RollCall, Census, Forward, Order, StackQuery, Casualty>;
+                          RollCall, Census, Forward, Order, StackQuery, Casualty, CheckOutput>;
 
 }  // namespace upmi::engine

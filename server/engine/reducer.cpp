@@ -45,6 +45,7 @@ std::vector<Up> Reducer::merge(int branch, Up message) {
       [&](AllExited& each) { merge_answer(branch, each.nspace, each); },
       [&](Idle& each) { merge_answer(branch, static_cast<int>(each.respite), each); },
       [&](Frozen& each) { merge_answer(branch, 0, each); },
+      [&](OutputChecked& each) { merge_answer(branch, 0, each); },
       [&](Summary& each) {
         if (summary_) summary_->add(branch, std::move(each));
       },

@@ -64,7 +64,7 @@ class Reducer {
   std::set<std::string> topics_;  // Of the remarks that have gone up.
   std::map<BarrierId, OpenBarrier> barriers_;
   std::tuple<Rounds<Absent>, Rounds<Headcount>, Rounds<Launched>, Rounds<AllExited>, Rounds<Idle>,
-             Rounds<Frozen>>
+             Rounds<Frozen>, Rounds<OutputChecked>>
       rounds_;
   std::optional<Gather<Summary>> summary_;  // Empty once it has gone up.
 };

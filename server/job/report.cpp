@@ -11,11 +11,11 @@ namespace upmi {
 namespace {
 
 constexpr std::string_view cause_names[] = {
-    "success",     "abort",         "failure",          "unfinalized",
-    "deserted",    "starved",       "protocol",         "failure_after_finalize",
-    "inner_job",   "not_started",   "host_lost",        "timeout",
-    "signal",      "output_closed", "launcher_failure", "deadlock",
-    "wait_timeout"};
+    "success",      "abort",          "failure",          "unfinalized",
+    "deserted",     "starved",        "protocol",         "failure_after_finalize",
+    "inner_job",    "not_started",    "host_lost",        "timeout",
+    "signal",       "output_closed",  "launcher_failure", "deadlock",
+    "wait_timeout", "silence_timeout"};
 static_assert(std::size(cause_names) == static_cast<std::size_t>(CauseKind::last) + 1);
 
 using json::number_or_null;

@@ -52,6 +52,7 @@ struct Rules {
   std::optional<Duration> barrier_timeout;
   std::optional<Duration> deadlock_timeout;
   std::optional<Duration> wait_timeout;
+  std::optional<Duration> silence_timeout;
   std::optional<Duration> notice_after = std::chrono::seconds{10};
   std::optional<Duration> deadlock_notice_after = std::chrono::minutes{1};
   std::optional<Duration> kill_after = default_kill_after;  // Empty: the scheduler kills.

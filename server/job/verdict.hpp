@@ -88,7 +88,8 @@ enum class CauseKind : std::uint8_t {
   launcher_failed,
   deadlock,
   wait_timeout,
-  last = wait_timeout,
+  silence_timeout,
+  last = silence_timeout,
 };
 
 // The cause's rank has itself failed, and is not just one that waited.
@@ -99,7 +100,8 @@ constexpr bool is_failure_of_rank(CauseKind kind) {
 }
 
 constexpr bool is_from_watch(CauseKind kind) {
-  return kind == CauseKind::deadlock || kind == CauseKind::wait_timeout;
+  return kind == CauseKind::deadlock || kind == CauseKind::wait_timeout ||
+         kind == CauseKind::silence_timeout;
 }
 // The verdict on such a cause says where the ranks were.
 constexpr bool is_time_limit(CauseKind kind) {

@@ -77,6 +77,7 @@ void OutputRelay::add(const RankId& rank, Descriptor pipe, std::shared_ptr<Outpu
 
 void OutputRelay::print(const RankId& rank, std::string_view text) {
   Source source{rank, Author::of_rank(added_++)};
+  bytes_read_ += text.size();
   emit(source, concat(text, text.ends_with('\n') ? "" : "\n"));
 }
 

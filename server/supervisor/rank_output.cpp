@@ -49,6 +49,13 @@ void RankOutput::forget(int nspace) {
   direct_files_.forget(nspace);
 }
 
+void RankOutput::check(const std::function<void(bool)>& then) {
+  const bool has_read = std::exchange(bytes_at_check_, bytes_read()) != bytes_read();
+  direct_files_.check([then, through_upmi = has_read || is_held_back()](bool any_file_changed) {
+    then(through_upmi || any_file_changed);
+  });
+}
+
 void RankOutput::read_tail(const RankId& rank,
                            const std::function<void(const output::Tail&)>& then) {
   const Stream stream = stream_of_errors(spec_);

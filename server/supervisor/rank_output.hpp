@@ -37,7 +37,10 @@ class RankOutput {
   std::uint64_t bytes_read() const { return out_.bytes_read() + err_.bytes_read(); }
   bool is_held_back() const { return out_.is_held_back() || err_.is_held_back(); }
 
-  // Gives `then` the end of that rank's standard error: at once, or later if a file has to be read.
+  // These two call `then` at once, or later if they have to look at a file.
+  // Whether any rank has printed since the last check, or is kept from it by a slow reader.
+  void check(const std::function<void(bool any_printed)>& then);
+  // The end of that rank's standard error.
   void read_tail(const RankId& rank, const std::function<void(const output::Tail&)>& then);
 
   // Passes on what the pipes hold now, and stops reading.
@@ -68,6 +71,7 @@ class RankOutput {
   io::Timer file_check_;
 
   State state_ = State::flowing;
+  std::uint64_t bytes_at_check_ = 0;
   bool is_hurried_ = false;
   bool has_explained_wait_ = false;
   std::set<std::string> failed_files_;

@@ -159,6 +159,12 @@ void Supervisor::carry_out(engine::Hurry& /*hurry*/) {
   hooks_.hurried();
 }
 
+void Supervisor::carry_out(engine::CheckOutput& /*check*/) {
+  output_.check([this](bool any_printed) {
+    tell([&](Engine& engine) { engine.output_checked(any_printed); });
+  });
+}
+
 look::StackSampler* Supervisor::sampler() try {
   if (sampler_) return &*sampler_;
   const auto sampled = [this](engine::StackReport report) {

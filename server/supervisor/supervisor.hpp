@@ -106,6 +106,7 @@ class Supervisor {
   void carry_out(engine::Forget& forget);
   void carry_out(engine::SignalRanks& signal);
   void carry_out(engine::Hurry& hurry);
+  void carry_out(engine::CheckOutput& check);
   void carry_out(engine::SampleStacks& order);
   void carry_out(engine::FindLines& order);
   void carry_out(engine::TellWhere& tell) { hooks_.tell_where(std::move(tell)); }

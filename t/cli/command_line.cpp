@@ -178,7 +178,7 @@ TEST_CASE("start and broker fill in the same job") {
       "--notice-after 3s --report r --output-dir o --pmi pmix --bind-to numa -ppn 5 --map-by node "
       "--fanout 2 --tcp --interface ib0 --host-timeout 4s --connect-timeout 500ms --dry-run "
       "--deadlock-timeout 5m --wait-timeout 1h --oversubscribe --allow-run-as-root app");
-  JobSpec wanted{.rules = {true, false, 1min, 2s, 5min, 1h, 3s, 1min, 0s},
+  JobSpec wanted{.rules = {true, false, 1min, 2s, 5min, 1h, std::nullopt, 3s, 1min, 0s},
                  .pmi = PmiOffer::pmix,
                  .output = {.label = "%r: ", .directory = "o"},
                  .trace = true,

@@ -103,6 +103,9 @@ class Bench {
         [&](const engine::AwaitBackground& order) {
           if (!has_background_job) engine.ending().idle(order.respite);
         },
+        [&](const engine::CheckOutput&) {
+          engine.output_checked(std::exchange(has_printed, false));
+        },
         [&](const engine::CleanUp&) { engine.ending().cleaned_up(); },
         [&](const engine::Conclude& end) {
           status = end.verdict.cause.status;
@@ -128,6 +131,7 @@ class Bench {
   std::vector<int> dumping;  // Those that an inspection will find dumping core.
   int core_signal = 0;
   bool has_background_job = false;
+  bool has_printed = false;
   std::vector<std::string> fences;
   std::vector<engine::Answer> answers;
   std::vector<NamespacePlan> spawns;

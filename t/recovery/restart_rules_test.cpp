@@ -21,7 +21,7 @@ TEST_CASE("a failed rank, a lost host and a hang are failures") {
   using enum CauseKind;
   for (const CauseKind kind :
        {aborted, failed, unfinalized, deserted, starved, protocol, failed_after_finalize,
-        own_verdict, host_lost, timeout, deadlock, wait_timeout}) {
+        own_verdict, host_lost, timeout, deadlock, wait_timeout, silence_timeout}) {
     CAPTURE(kind);
     CHECK(is_failure({kind, 1}));
   }

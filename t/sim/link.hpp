@@ -10,12 +10,12 @@
 namespace upmi::sim {
 
 constexpr std::string_view up_names[] = {
-    "Waiting", "Arrived", "Departure",     "Fault",       "Signalled", "Request",
-    "Answer",  "Absent",  "Headcount",     "Launched",    "AllExited", "Frozen",
-    "Summary", "Remark",  "QueryReceived", "StackReport", "Idle",      "Casualty"};
-constexpr std::string_view down_names[] = {"Opened",  "Release", "Departure",  "Answer",   "Fetch",
-                                           "Launch",  "Disown",  "Forget",     "RollCall", "Census",
-                                           "Forward", "Order",   "StackQuery", "Casualty"};
+    "Waiting",       "Arrived",     "Departure", "Fault",     "Signalled",    "Request", "Answer",
+    "Absent",        "Headcount",   "Launched",  "AllExited", "Frozen",       "Summary", "Remark",
+    "QueryReceived", "StackReport", "Idle",      "Casualty",  "OutputChecked"};
+constexpr std::string_view down_names[] = {
+    "Opened",   "Release", "Departure", "Answer", "Fetch",      "Launch",   "Disown",     "Forget",
+    "RollCall", "Census",  "Forward",   "Order",  "StackQuery", "Casualty", "CheckOutput"};
 static_assert(std::size(up_names) == std::variant_size_v<engine::Up>);
 static_assert(std::size(down_names) == std::variant_size_v<engine::Down>);
 
