@@ -53,7 +53,7 @@ def test_one_rank_that_prints_keeps_the_job_alive(start, stream, options):
 
 @pytest.mark.slow
 def test_also_when_its_log_has_been_renamed(start):
-    rank = f"mv logs/0.err logs/old; {CHATTER.format(2)}"
+    rank = f"mv logs old; {CHATTER.format(2)}"
     assert start.run(LIMIT, "--output-dir=logs", "-n", 1, "sh", "-c", rank).status == 0
 
 

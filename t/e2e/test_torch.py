@@ -146,6 +146,6 @@ def test_the_rank_that_raised_first_is_blamed_although_its_peer_exits_first(star
 def test_error_files_order_the_ranks_that_have_one(launcher, first, then, culprit):
     """Rank 1 does `first`, and rank 0 does `then`. `record` writes an error file at that time."""
     record = 'record() { touch -d @$1 "$TORCHELASTIC_ERROR_FILE"; echo $$ >r; mv r ready; }'
-    rank_0 = "sh", "-c", f"{record}; until [ -e ready ]; do sleep 0.02; done; {then}"
-    rank_1 = "sh", "-c", f"{record}; {first}"
-    assert blamed(launcher.run("--torch", "-n", 1, *rank_0, ":", "-n", 1, *rank_1)) == culprit
+    rank = f"{record}; if [ $RANK = 1 ]; then {first}; exit; fi; "
+    rank += f"until [ -e ready ]; do sleep 0.02; done; {then}"
+    assert blamed(launcher.run("--torch", "-n", 2, "sh", "-c", rank)) == culprit

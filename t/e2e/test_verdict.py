@@ -274,9 +274,9 @@ class TestGenerations:
 def test_the_report_has_each_ranks_peak_memory_and_cpu_time(launcher, tmp_path, ending):
     work = "import time; hoard = b'x' * (200 << 20)\nwhile time.process_time() < 0.3: pass\n"
     work += "open('done', 'w')" + ("" if ending == "exits" else "; time.sleep(600)")
-    large = "sh", "-c", '/usr/bin/python3 -c "$1"; true', "-", work
-    small = "sh", "-c", f"until [ -e done ]; do sleep 0.2; done; exit {int(ending != 'exits')}"
-    launcher.run("--report=report", "-n", 1, *small, ":", "-n", 1, *large)
+    rank = '[ $UPMI_RANK = 0 ] || { /usr/bin/python3 -c "$1"; exit; }; '
+    rank += f"until [ -e done ]; do sleep 0.2; done; exit {int(ending != 'exits')}"
+    launcher.run("--report=report", "-n", 2, "sh", "-c", rank, "-", work)
     small, large = json.loads((tmp_path / "report").read_text())["ranks"]
     assert 0 < small["peak_memory"] < 200 << 20 <= large["peak_memory"] < 400 << 20
     assert large["cpu_time"] > 0.25 and 0 <= small["cpu_time"] < large["cpu_time"]
