@@ -1,6 +1,7 @@
 #include "server/supervisor/direct_files.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,28 +11,33 @@
 
 namespace upmi::supervisor {
 
-DirectFile::DirectFile(const std::string& path)
-    : file_(check(open(path.c_str(), O_PATH | O_CLOEXEC), "open " + quote(path))) {
-  fstat(file_.get(), &last_seen_);
-  first_size_ = last_seen_.st_size;
+namespace {
+
+Descriptor reopen(const Descriptor& file, int flags) {
+  return Descriptor(open(concat("/proc/self/fd/", file.get()).c_str(), flags | O_CLOEXEC));
 }
 
-// A FIFO has no size, but a write sets its time.
-bool DirectFile::has_changed() {
-  const struct stat before = last_seen_;
-  return fstat(file_.get(), &last_seen_) != 0 || last_seen_.st_size != before.st_size ||
-         last_seen_.st_mtim.tv_sec != before.st_mtim.tv_sec ||
-         last_seen_.st_mtim.tv_nsec != before.st_mtim.tv_nsec;
+}  // namespace
+
+DirectFile::DirectFile(const Descriptor& opened) : file_(reopen(opened, O_PATH)) {}
+
+std::optional<off_t> DirectFile::size() const {
+  struct stat status {};
+  if (fstat(file_.get(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+  return status.st_size;
+}
+
+bool DirectFile::may_have_changed() {
+  const std::optional<off_t> before = std::exchange(last_size_, size());
+  return !last_size_ || last_size_ != before;
 }
 
 output::Tail DirectFile::read_tail() const {
   output::Tail tail;
-  struct stat now {};
-  if (fstat(file_.get(), &now) != 0 || !S_ISREG(now.st_mode)) return tail;
-  const Descriptor readable(
-      open(concat("/proc/self/fd/", file_.get()).c_str(), O_RDONLY | O_CLOEXEC));
+  if (!first_size_) return tail;
+  const Descriptor readable = reopen(file_, O_RDONLY);
   std::string bytes(output::Tail::most_bytes, '\0');
-  const off_t start = std::max<off_t>(first_size_, now.st_size - std::ssize(bytes));
+  const off_t start = std::max<off_t>(*first_size_, size().value_or(0) - std::ssize(bytes));
   bytes.resize(std::max<ssize_t>(pread(readable.get(), bytes.data(), bytes.size(), start), 0));
   tail.add(bytes);
   return tail;
@@ -49,7 +55,7 @@ void DirectFiles::check(const std::function<void(bool)>& then) {
   if (files_.empty()) return then(false);
   const auto check_all = [files = files_] {
     bool any_has_changed = false;
-    for (const auto& [stream, file] : files) any_has_changed |= file->has_changed();
+    for (const auto& [stream, file] : files) any_has_changed |= file->may_have_changed();
     return any_has_changed;
   };
   try {

@@ -40,6 +40,11 @@ void RankOutput::add(const RankId& rank, std::array<StreamEnd, 2>& streams) {
   for (const Stream stream : output::streams) {
     StreamEnd& end = streams[index_of(stream)];
     relay(stream).add(rank, std::move(end.pipe), std::move(end.file));
+    if (end.direct && !end.direct->is_observable() && spec_.rules.silence_timeout &&
+        !std::exchange(has_told_of_unobservable_, true)) {
+      say(concat("--silence-timeout cannot end this job: the output of ", describe(rank), " on ",
+                 host_name_, " goes to a FIFO or a device; give --output-dir plain files"));
+    }
     direct_files_.add(rank, stream, std::move(end.direct));
   }
 }

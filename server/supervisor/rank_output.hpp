@@ -74,6 +74,7 @@ class RankOutput {
   std::uint64_t bytes_at_check_ = 0;
   bool is_hurried_ = false;
   bool has_explained_wait_ = false;
+  bool has_told_of_unobservable_ = false;
   std::set<std::string> failed_files_;
   std::array<std::size_t, 2> notices_held_{};  // Bytes since the stream last had room.
 };

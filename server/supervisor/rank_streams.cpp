@@ -121,7 +121,7 @@ Descriptor RankStreams::open_one(const RankId& rank, Stream stream, bool wants_t
     std::shared_ptr<output::OutputFile> file = std::move(prepared->second);
     const std::string path = output::expand(patterns_[index_of(stream)], rank, facts_);
     if (direct_ && (!wants_terminal || is_pipe(path))) {
-      our_end.direct = std::make_shared<DirectFile>(path);
+      our_end.direct = std::make_shared<DirectFile>(file->owner);
       return std::move(file->owner);
     }
     our_end.file = std::move(file);

@@ -20,7 +20,8 @@ def rank_1(command, others="echo noise >&2; sleep 600"):
 
 @pytest.mark.sanitized
 @pytest.mark.parametrize(
-    "options", ["", "--label", "--output-dir=logs", "--merge-stderr-to-stdout", "-errfile-pattern e%r"]
+    "options",
+    ["", "--label", "--output-dir=logs", "--merge-stderr-to-stdout", "-errfile-pattern e%r"],
 )
 def test_they_are_the_failed_ranks_own(launcher, tmp_path, options):
     last = "echo first >&2; printf 'shard 17 is empty' >&2; exit 3"

@@ -53,8 +53,16 @@ def test_one_rank_that_prints_keeps_the_job_alive(start, stream, options):
 
 @pytest.mark.slow
 def test_also_when_its_log_has_been_renamed(start):
-    rank = f"mv logs old; {CHATTER.format(2)}"
-    assert start.run(LIMIT, "--output-dir=logs", "-n", 1, "sh", "-c", rank).status == 0
+    rank = f"[ $UPMI_RANK != 0 ] || {{ mv logs old; {CHATTER.format(2)}; }}"
+    assert start.run(LIMIT, "--output-dir=logs", "-n", 12, "sh", "-c", rank).status == 0
+
+
+@pytest.mark.slow
+def test_a_log_that_cannot_be_watched_ends_nothing(start, tmp_path):
+    (tmp_path / "0.err").symlink_to(os.devnull)
+    options = "--silence-timeout=3s", "--timeout=5s", "--output-dir=."
+    first, second, *_ = said(start.run(*options, "-n", 1, "sleep", 600))
+    assert "--silence-timeout cannot end this job" in first and "(--timeout)" in second
 
 
 @pytest.mark.slow
