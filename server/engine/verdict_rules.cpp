@@ -266,19 +266,31 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
 
 std::optional<Suspect> raiser(const Roster& roster, const Process& process, const Finding& finding,
                               const std::optional<Suspect>& as_suspect) {
-  if (!finding.raised_at || (!as_suspect && !finding.killed)) return std::nullopt;
-  Cause cause = as_suspect ? as_suspect->cause
-                           : roster.accuse(process, CauseKind::failed, 1,
-                                           "was the first to raise an exception, and had not "
-                                           "exited yet when its peers failed");
-  return Suspect{std::move(cause), Suspect::Standing::gone, false, finding.raised_at};
+  if (!finding.raised_at || !process.exit) return std::nullopt;
+  std::optional<Cause> cause;
+  if (as_suspect) {
+    cause = as_suspect->cause;
+  } else if (died_of_kill(process, finding)) {
+    // Its status will never be known.
+    cause = roster.accuse(
+        process, CauseKind::failed, 0,
+        "was the first to raise an exception, and had not exited yet when its peers failed");
+  } else if (process.exit->status() != 0) {
+    cause =
+        roster.accuse(process, CauseKind::failed, process.exit->status(), describe(*process.exit));
+  }
+  if (!cause) return std::nullopt;
+  return Suspect{std::move(*cause), Suspect::Standing::gone, false, finding.raised_at};
 }
 
-const std::optional<Suspect>& likeliest(const Summary& summary) {
-  const std::optional<Suspect>& first = summary.first_to_raise;
+std::optional<Suspect> likeliest(const Summary& summary) {
+  const std::optional<Suspect>& suspect = summary.suspect;
+  std::optional<Suspect> first = summary.first_to_raise;
   // Files have coarse times, so a tie says nothing.
-  const bool yields = summary.suspect && first && first->raised_at < summary.suspect->raised_at;
-  return yields ? first : summary.suspect;
+  if (!suspect || !suspect->raised_at || !first || first->raised_at >= suspect->raised_at)
+    return suspect;
+  if (first->cause.status == 0) first->cause.status = suspect->cause.status;
+  return first;
 }
 
 // Among equals, one host knows whose trouble began first.

@@ -116,7 +116,7 @@ struct Evidence {
 };
 
 // The likeliest suspect of all that a summary covers.
-const std::optional<Suspect>& likeliest(const Summary& summary);
+std::optional<Suspect> likeliest(const Summary& summary);
 
 // By the judge: the cause of the verdict. `suspect` is the likeliest of the whole job.
 Cause blame(const Evidence& evidence, const std::optional<Suspect>& suspect);

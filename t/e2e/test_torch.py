@@ -135,11 +135,11 @@ def test_the_rank_that_raised_first_is_blamed_although_its_peer_exits_first(star
 @pytest.mark.parametrize(
     "first, then, culprit",
     [
-        ("record 1; sleep 600", "record 2; exit 1", 1),
-        ("record 2; sleep 600", "record 1; exit 1", 0),
-        ("record 1; sleep 600", "record 1; exit 1", 0),
+        ("record 1; sleep 600", "record 2; exit 42", 1),
+        ("record 2; sleep 600", "record 1; exit 42", 0),
+        ("record 1; sleep 600", "record 1; exit 42", 0),
         ("record 1; sleep 600", "kill -KILL $$", 0),
-        ("record 1", "until [ ! -e /proc/$(cat ready) ]; do :; done; record 2; exit 1", 0),
+        ("record 1", "tail -s.02 --pid=$(cat ready) -f /dev/null; record 2; exit 42", 0),
     ],
     ids=["earlier", "later", "tie", "peer has no file", "went on to succeed"],
 )
@@ -148,4 +148,5 @@ def test_error_files_order_the_ranks_that_have_one(launcher, first, then, culpri
     record = 'record() { touch -d @$1 "$TORCHELASTIC_ERROR_FILE"; echo $$ >r; mv r ready; }'
     rank = f"{record}; if [ $RANK = 1 ]; then {first}; exit; fi; "
     rank += f"until [ -e ready ]; do sleep 0.02; done; {then}"
-    assert blamed(launcher.run("--torch", "-n", 2, "sh", "-c", rank)) == culprit
+    result = launcher.run("--torch", "-n", 2, "sh", "-c", rank)
+    assert (blamed(result), result.status) == (culprit, 137 if "KILL" in then else 42)
