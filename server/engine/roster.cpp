@@ -131,8 +131,8 @@ Cause Roster::accuse(const Process& process, CauseKind kind, int status,
               host_name, process.id};
   if (process.death) cause.death = *process.death;
   if (cause.death && cause.death->out_of_memory) {
-    cause.text +=
-        cause.death->pid != 0 ? ": it ran out of memory" : ", just after the job ran out of memory";
+    const bool is_victim = cause.death->pid != 0;
+    cause.text += is_victim ? ": it ran out of memory" : ", just after a kill for memory";
   }
   return cause;
 }

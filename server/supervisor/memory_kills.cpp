@@ -52,7 +52,8 @@ bool is_still_dying(int pid) {
 
 MemoryKills::MemoryKills(io::Loop& loop, engine::Engine& engine)
     : engine_(engine), next_count_(loop, [this] {
-        counter_.empty() ? begin() : recount();
+        if (counter_.empty()) begin();
+        recount();
         next_count_.start(count_interval);
       }) {
   next_count_.start(first_count_after);
@@ -105,13 +106,11 @@ void MemoryKills::inspect() {
       engine_.ending().found_dying(rank.index);
     } else if (rank.running() && std::ranges::count(dying_, rank.speaker) > 0) {
       attribute(rank.index, rank.speaker);
-    } else {
+    } else if (counter_ != counter_of_host) {
       // This shows only if the rank gets the blame.
-      engine_.examined(rank.index,
-                       {.out_of_memory = true,
-                        .text = concat("the kernel has probably killed a process that this rank "
-                                       "had started",
-                                       memory_advice)});
+      engine_.examined(rank.index, {.out_of_memory = true,
+                                    .text = concat("the victim was probably one of its workers",
+                                                   memory_advice)});
     }
   }
 }

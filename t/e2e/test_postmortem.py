@@ -110,7 +110,7 @@ def test_the_victim_may_be_a_worker(little_memory, run, upmi, verdict):
     peers.need("root")
     launch = *little_memory, upmi, "start", "--report=report.json"
     result = run(*launch, "sh", "-c", '"$@" || exit 3', "-", *HOARD)
-    assert result.status == 3 and cause(result).endswith("just after the job ran out of memory")
+    assert result.status == 3 and cause(result).endswith("just after a kill for memory")
     assert (verdict()["out_of_memory"], verdict()["pid"]) == (True, None)
 
     # Python's Pool waits for such a worker for good.
