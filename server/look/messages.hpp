@@ -25,12 +25,17 @@ constexpr std::size_t stack_pointer = 1;
 constexpr std::size_t stack_pointer = 2;
 #endif
 
-// A thread at one moment. The outer part of its stack changes slowly, and is read later.
+// A thread at one moment: all of this was copied while the thread stood still.
 struct Capture {
+  // The parts of a large stack that lie beyond `stack` are copied in pages of this size.
+  static constexpr std::size_t page_size = 4096;
+
   std::uint64_t program_counter = 0;
   Registers registers;
   std::uint64_t stack_address = 0;
   std::string stack;
+  std::vector<std::pair<std::uint64_t, std::string>> outer_pages;  // Each with its address.
+  bool has_run_on = false;  // So the process's memory now belongs to a later moment.
 };
 
 struct Stack {
@@ -43,11 +48,13 @@ struct Stack {
 
   std::vector<Entry> entries;  // The innermost comes first.
   bool complete = false;
+  // Set if the stack goes on beyond its capture: the pages that the next capture is likely to need.
+  std::vector<std::uint64_t> missing_pages;
 };
 
 // Comes with a descriptor of the process's memory, and has no answer of its own.
 struct Unwind {
-  int pid = 0;
+  int pid = 0;  // Of any living thread.
   std::vector<Capture> threads;
 };
 
