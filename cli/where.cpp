@@ -1,10 +1,12 @@
 #include "cli/where.hpp"
 
+#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <set>
+#include <variant>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
@@ -18,7 +20,8 @@ namespace upmi::cli {
 namespace {
 
 constexpr std::string_view jobs_about = R"(
-List your jobs that were launched from this host. See upmi-where(1).)";
+List your jobs that run on this host or were launched from it.
+See upmi-where(1).)";
 
 constexpr std::string_view where_about = R"(
 Show where the ranks of a running job are, with the rarest place first. JOB is
@@ -31,11 +34,11 @@ constexpr int json_version = 1;
 using namespace std::chrono_literals;
 using launch::JobAddress;
 
-constexpr auto time_for_listing = 3s;
+constexpr auto time_for_listing = 5s;
 // Longer than a stack query can last.
 constexpr auto time_for_answer = 60s;
 
-// A job that was launched from this host, as another terminal finds it.
+// A job that has its launcher or a broker on this host, as another terminal finds it.
 struct RunningJob {
   JobAddress address;
   std::optional<launch::JobListing> listing;
@@ -61,36 +64,50 @@ std::optional<RunningJob> connect_to(JobAddress address) {
   return RunningJob{.address = std::move(address), .socket = std::move(socket)};
 }
 
+std::string silence_of(const JobAddress& address) {
+  return address.is_relay
+             ? "does not answer; its launcher, on another host, may be stopped, cut off or ending"
+             : "does not answer; it may be stopped, or ending";
+}
+
 void read_listing(RunningJob& job, upmi_deadline deadline) {
   const auto version = receive<std::string>(job.socket, deadline);
   if (version && version != launch::inquiry_version) {
     job.why_no_listing = "was started by another release of upmi; ask with that one";
     return;
   }
-  if (version) job.listing = receive<launch::JobListing>(job.socket, deadline);
-  if (!job.listing) job.why_no_listing = "does not answer; it may be stopped, or ending";
+  auto answer = version ? receive<launch::Answer>(job.socket, deadline) : std::nullopt;
+  if (answer && std::holds_alternative<launch::JobListing>(*answer)) {
+    job.listing = std::get<launch::JobListing>(std::move(*answer));
+  } else {
+    job.why_no_listing = silence_of(job.address);
+  }
 }
 
 // A job whose ranks are upmi brokers only carries their job, which is the one that the user means.
-void drop_carriers(std::vector<RunningJob>& jobs) {
-  std::set<int> carriers;
+// The carrier is the nearest job above such a broker.
+void drop_carriers(std::vector<RunningJob>& jobs, const std::vector<JobAddress>& addresses) {
+  std::set<std::string> carriers;
   for (const RunningJob& job : jobs) {
-    const int launcher = job.address.launcher;
-    const auto is_inside = [&](const RunningJob& other) {
-      return other.address.launcher != launcher &&
-             process::descends_from(other.address.launcher, launcher);
-    };
-    if (job.listing && job.listing->carries_brokers && std::ranges::any_of(jobs, is_inside))
-      carriers.insert(launcher);
+    if (!job.listing || !job.listing->is_carried) continue;
+    for (int pid = parent_of(job.address.launcher); pid > 0; pid = parent_of(pid)) {
+      const auto above = std::ranges::find(addresses, pid, &JobAddress::launcher);
+      if (above == addresses.end()) continue;
+      carriers.insert(above->name);
+      break;
+    }
   }
-  std::erase_if(jobs,
-                [&](const RunningJob& job) { return carriers.contains(job.address.launcher); });
+  std::erase_if(jobs, [&](const RunningJob& job) { return carriers.contains(job.address.name); });
 }
 
-// Returns the oldest job first.
+// Returns each job once, however many of the addresses lead to it, and the oldest job first.
 std::vector<RunningJob> reach(const std::vector<JobAddress>& addresses) {
   std::vector<RunningJob> jobs;
   for (const JobAddress& address : addresses) {
+    const auto is_same_job = [&](const RunningJob& job) {
+      return job.address.owner == address.owner && job.address.name == address.name;
+    };
+    if (std::ranges::any_of(jobs, is_same_job)) continue;
     if (auto job = connect_to(address)) jobs.push_back(std::move(*job));
   }
   const upmi_deadline deadline = deadline_after(time_for_listing);
@@ -98,7 +115,7 @@ std::vector<RunningJob> reach(const std::vector<JobAddress>& addresses) {
   std::ranges::sort(jobs, std::greater{}, [](const RunningJob& job) {
     return job.listing ? job.listing->age : Duration{};
   });
-  drop_carriers(jobs);
+  drop_carriers(jobs, addresses);
   return jobs;
 }
 
@@ -143,11 +160,20 @@ std::vector<RunningJob> jobs_called(std::string_view wanted) {
 Whereabouts ask_where(const RunningJob& job, const View& view) {
   const upmi_deadline deadline = deadline_after(time_for_answer);
   io::send_frame(job.socket.get(), io::frame(view), deadline);
-  auto answer = receive<launch::WhereAnswer>(job.socket, deadline).value_or(std::nullopt);
-  if (answer) return std::move(*answer);
-  throw std::runtime_error(
-      concat("job ", printable(job.address.name),
-             " has ended, or is ending or restarting, without an answer; its launcher says why"));
+  auto answer = receive<launch::Answer>(job.socket, deadline);
+  if (answer && std::holds_alternative<Whereabouts>(*answer)) {
+    return std::get<Whereabouts>(std::move(*answer));
+  }
+  const auto* refusal = answer ? std::get_if<launch::Refusal>(&*answer) : nullptr;
+  std::string why =
+      "has ended, or is ending or restarting, without an answer; its launcher says why";
+  if (refusal != nullptr && *refusal == launch::Refusal::busy) {
+    why =
+        "is busy with other questions; try again, and ask on one host only, which shows all ranks";
+  } else if (!answer && !is_ready(job.socket.get(), POLLIN, deadline)) {
+    why = silence_of(job.address);
+  }
+  throw std::runtime_error(concat("job ", printable(job.address.name), ' ', why));
 }
 
 std::vector<RunningJob> own_jobs() {
@@ -162,7 +188,7 @@ RunningJob choose_job(std::optional<std::string_view> wanted) {
   if (jobs.empty()) {
     throw std::runtime_error(
         concat(wanted ? "no job has the name or pid " + quote(*wanted) : "you have no job running",
-               " on ", printable(host_name()), "; ask on the host of its launcher",
+               " on ", printable(host_name()), "; ask on one of the job's hosts",
                wanted ? ", where upmi jobs lists yours" : ""));
   }
   if (jobs.size() > 1) {

@@ -7,10 +7,10 @@
 namespace upmi::broker {
 namespace {
 
-// Every message starts with this. The rest is the plan, the run's own bytes, or nothing. That rest
-// can be large, so it is never copied to put the envelope on or to take it off.
+// Every message starts with this. The rest is the plan, the run's own bytes, an inquiry, or
+// nothing. That rest can be large, so it is never copied to put the envelope on or to take it off.
 struct Envelope {
-  enum class Kind : std::uint8_t { begin_run, within_run, dismiss, last = dismiss };
+  enum class Kind : std::uint8_t { begin_run, within_run, dismiss, inquiry, last = inquiry };
 
   Kind kind = Kind::within_run;
   std::uint32_t run = 0;
@@ -18,7 +18,8 @@ struct Envelope {
 
 }  // namespace
 
-Broker::Broker(Links& links, MakeRun make_run) : links_(links), make_run_(std::move(make_run)) {
+Broker::Broker(Links& links, MakeRun make_run, HearInquiry hear_inquiry)
+    : links_(links), make_run_(std::move(make_run)), hear_inquiry_(std::move(hear_inquiry)) {
   links_.hand_over_to(*this);
 }
 
@@ -56,12 +57,18 @@ void Broker::send_to_children(std::string_view message) {
   links_.send_to_children(encode(Envelope{Envelope::Kind::within_run, run_number_}), message);
 }
 
+void Broker::send_inquiry(int peer, std::string_view message) {
+  links_.send(peer, encode(Envelope{Envelope::Kind::inquiry}), message);
+}
+
 void Broker::receive(int peer, std::string_view message) {
   Decoder rest{message};
   Envelope envelope;
   if (!rest.get(envelope)) return links_.drop(peer, sent_nonsense);
   if (envelope.kind == Envelope::Kind::within_run) {
     if (has_run() && envelope.run == run_number_) run_->receive(peer, rest.bytes);
+  } else if (envelope.kind == Envelope::Kind::inquiry) {
+    hear_inquiry_(rest.bytes);
   } else if (!position().is_parent(peer) || has_run() || dismissed_) {
     links_.drop(peer, sent_nonsense);
   } else if (envelope.kind == Envelope::Kind::begin_run) {

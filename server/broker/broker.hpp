@@ -9,6 +9,8 @@
 //   end_run()                   end_run()
 //   begin_run(plan)      ->     ... as often as the root likes
 //   dismiss()            ->     exits
+//
+// Beside the runs, it carries the messages of the InquiryRelay.
 #pragma once
 
 #include <cstdint>
@@ -28,7 +30,10 @@ class Broker final : LinkUser {
   // Returns null if the plan makes no sense.
   using MakeRun = std::function<LinkUser*(std::string_view plan)>;
 
-  Broker(Links& links, MakeRun make_run);
+  using HearInquiry = std::function<void(std::string_view message)>;
+
+  Broker(
+      Links& links, MakeRun make_run, HearInquiry hear_inquiry = [](std::string_view) {});
 
   // --- For the process
 
@@ -44,6 +49,9 @@ class Broker final : LinkUser {
   bool is_dismissed() const { return dismissed_; }
   // A broker outlives its children, so the root is the last to exit.
   bool may_exit() const { return dismissed_ && !links_.any_child_left(); }
+
+  // The peer hears this whether or not it has a run.
+  void send_inquiry(int peer, std::string_view message);
 
   // --- For the run. The methods are those of Links.
 
@@ -63,6 +71,7 @@ class Broker final : LinkUser {
 
   Links& links_;
   MakeRun make_run_;
+  HearInquiry hear_inquiry_;
   LinkUser* run_ = nullptr;
   std::uint32_t run_number_ = 0;  // Of the latest run. Every broker counts the same runs.
   std::map<int, Loss> losses_;    // By peer.

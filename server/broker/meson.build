@@ -51,6 +51,7 @@ broker_lib = static_library(
     'door.cpp',
     'follower.cpp',
     'input_relay.cpp',
+    'inquiry_relay.cpp',
     'leader.cpp',
     'root_run.cpp',
     'tree_member.cpp',

@@ -12,6 +12,7 @@
 
 #include "server/engine/messages.hpp"
 #include "server/job/cluster.hpp"
+#include "server/launch/inquiry.hpp"
 #include "server/output/sink.hpp"
 
 namespace upmi::broker {
@@ -74,6 +75,27 @@ struct Done {
 using Upward = std::variant<engine::Up, Output, InputTaken, ForNextRun, Done>;
 using Downward = std::variant<engine::Down, Credit, Input>;
 
+// Whose question it is: a visitor at the desk of that broker.
+struct Asker {
+  int broker = 0;
+  std::uint32_t visitor = 0;
+};
+
+// Up, to the root.
+struct RelayedQuestion {
+  Asker asker;
+  launch::Question question;
+};
+
+// Down, to the asker.
+struct RelayedAnswer {
+  Asker asker;
+  launch::Answer answer;
+};
+
+// Between two InquiryRelays, outside any run.
+using Inquiry = std::variant<RelayedQuestion, RelayedAnswer>;
+
 // What a login does not bring along.
 struct LoginEnvironment {
   std::vector<std::string> environment;
@@ -96,6 +118,7 @@ struct LoginEnvironment {
 struct Plan {
   Job job;
   std::optional<LoginEnvironment> login;
+  std::string listed_name;  // For `upmi jobs`: the name of the job's first attempt.
 };
 
 std::string encode_plan(const Plan& plan);

@@ -30,7 +30,8 @@ std::unique_ptr<Transport> open_transport(io::Loop& loop) {
 }  // namespace
 
 TreeMember::TreeMember(io::Loop& loop, Hooks hooks)
-    : hooks_(std::move(hooks)),
+    : loop_(loop),
+      hooks_(std::move(hooks)),
       transport_(open_transport(loop)),
       wire_up_(loop, *transport_, identified(supervisor::this_machine()),
                {.all_reported = hooks_.all_reported,
@@ -44,7 +45,9 @@ void TreeMember::answer_survey(const TreePosition& position, Machine& machine) {
 }
 
 void TreeMember::come_up() {
-  broker_.emplace(wire_up_.links(), hooks_.make_run);
+  broker_.emplace(wire_up_.links(), hooks_.make_run,
+                  [this](std::string_view message) { inquiries().receive(message); });
+  inquiries_.emplace(loop_, broker(), hooks_.find_service);
   if (hooks_.tree_up) hooks_.tree_up();
 }
 

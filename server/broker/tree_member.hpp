@@ -7,14 +7,15 @@
 #include <vector>
 
 #include "server/broker/broker.hpp"
+#include "server/broker/inquiry_relay.hpp"
 #include "server/broker/wire_up.hpp"
 #include "server/io/loop.hpp"
 #include "server/net/ports.hpp"
 
 namespace upmi::broker {
 
-// Owns the transport, the wire-up and then the Broker. A Leader or a Follower owns it, and makes a
-// new one for each tree. It is used only on the loop's thread.
+// Owns the transport, the wire-up, and then the Broker and the InquiryRelay. A Leader or a Follower
+// owns it, and makes a new one for each tree. It is used only on the loop's thread.
 //
 // Until the tree is up, every failure is an exception out of the loop, as in WireUp.
 class TreeMember {
@@ -26,6 +27,7 @@ class TreeMember {
     std::function<void()> tree_up;
     // Once the links exist, and before any plan can come over them.
     std::function<void()> reporting_in = [] {};
+    InquiryRelay::FindService find_service = [] { return nullptr; };
   };
 
   TreeMember(io::Loop& loop, Hooks hooks);
@@ -33,6 +35,7 @@ class TreeMember {
   WireUp& wire_up() { return wire_up_; }
   bool is_up() const { return broker_.has_value(); }
   Broker& broker() { return broker_.value(); }
+  InquiryRelay& inquiries() { return inquiries_.value(); }
 
   // If this broker keeps the port for the job's rendezvous: exchanges it for an unused one.
   std::optional<int> renew_port();
@@ -41,11 +44,13 @@ class TreeMember {
   void answer_survey(const TreePosition& position, Machine& machine);
   void come_up();
 
+  io::Loop& loop_;
   Hooks hooks_;
   net::BoundPort kept_port_;
   std::unique_ptr<Transport> transport_;
   WireUp wire_up_;
   std::optional<Broker> broker_;
+  std::optional<InquiryRelay> inquiries_;
 };
 
 }  // namespace upmi::broker

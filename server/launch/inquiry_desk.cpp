@@ -1,6 +1,7 @@
 #include "server/launch/inquiry_desk.hpp"
 
 #include <unistd.h>
+#include <utility>
 
 #include "server/io/channel.hpp"
 
@@ -14,12 +15,12 @@ constexpr std::chrono::milliseconds pause{10};
 
 }  // namespace
 
-InquiryDesk::InquiryDesk(io::Loop& loop, const std::string& job_name, Hooks hooks)
+InquiryDesk::InquiryDesk(io::Loop& loop, const JobAddress& address, Ask ask)
     : loop_(loop),
-      hooks_(std::move(hooks)),
+      ask_(std::move(ask)),
       listener_(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
-  const auto [address, size] = JobAddress{geteuid(), getppid(), job_name}.socket_address();
-  if (::bind(listener_.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0 ||
+  const auto [name, size] = address.socket_address();
+  if (::bind(listener_.get(), reinterpret_cast<const sockaddr*>(&name), size) != 0 ||
       listen(listener_.get(), SOMAXCONN) != 0) {
     return;
   }
@@ -39,7 +40,8 @@ void InquiryDesk::admit() try {
     const std::uint32_t token = ++tokens_;
     Visitor& visitor =
         visitors_.emplace(token, Visitor{{std::move(socket), *watched_, token}}).first->second;
-    visitor.stream.send(io::frame(std::string(inquiry_version)) + io::frame(hooks_.listing()));
+    visitor.stream.send(io::frame(std::string(inquiry_version)));
+    ask_(token, std::nullopt);
   }
 } catch (const SystemError&) {
   return;  // The ranks have all the descriptors, and the asker will time out.
@@ -63,10 +65,12 @@ void InquiryDesk::serve(std::uint32_t token, Visitor& visitor) {
   if (!question) return;
   std::optional<View> view = decode<View>(*question);
   if (!view || std::exchange(visitor.has_asked, true)) return visitor.stream.close();
-  hooks_.ask_where(std::move(*view), [this, token](const WhereAnswer& answer) {
-    const auto asker = visitors_.find(token);
-    if (asker != visitors_.end()) asker->second.stream.send(io::frame(answer));
-  });
+  ask_(token, std::move(view));
+}
+
+void InquiryDesk::reply(std::uint32_t visitor, const Answer& answer) {
+  const auto asker = visitors_.find(visitor);
+  if (asker != visitors_.end()) asker->second.stream.send(io::frame(answer));
 }
 
 }  // namespace upmi::launch

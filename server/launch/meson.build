@@ -6,6 +6,7 @@ launch_lib = static_library(
     'front.cpp',
     'inquiry.cpp',
     'inquiry_desk.cpp',
+    'inquiry_service.cpp',
     'root.cpp',
     'setup.cpp',
     'start.cpp',
