@@ -57,6 +57,7 @@ LinkUser* Follower::make_run(std::string_view bytes) {
   std::optional<Plan> plan = decode_plan(bytes, broker().position().tree.hosts);
   if (!plan) return nullptr;
   has_had_run_ = true;
+  tree_.value().inquiries().open_desk(plan->listed_name);
   supervisor::Workplace workplace = hooks_.prepare(*plan);
   BranchRun& run = run_.emplace(loop_, broker(), std::move(plan->job), std::move(workplace));
   renew_lease();

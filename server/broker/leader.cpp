@@ -12,7 +12,8 @@ WireUp& Leader::new_tree() {
   TreeMember::Hooks hooks{
       .make_run = [this](std::string_view /*plan*/) { return make_run(); },
       .all_reported = [this](const auto& machines) { plan_ = hooks_.plan(machines); },
-      .tree_up = hooks_.tree_up};
+      .tree_up = hooks_.tree_up,
+      .find_service = [this] { return user_.inquiries(); }};
   return tree_.emplace(loop_, std::move(hooks)).wire_up();
 }
 
@@ -35,7 +36,7 @@ int Leader::lead(std::optional<recovery::Lineup> lineup) {
 }
 
 Verdict Leader::run(Job job) {
-  run_plan_ = {std::move(job), plan_.value().login};
+  run_plan_ = {std::move(job), plan_.value().login, user_.inquiries()->job_name()};
   broker().begin_run(encode_plan(run_plan_));
   Verdict verdict = run_.value().root().await_verdict();
   // The ranks have been passed the signal, and so have had their time to save their work.

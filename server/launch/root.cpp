@@ -41,12 +41,7 @@ Root::Supervisor::Hooks Root::with_own_hooks(Supervisor::Hooks hooks) {
   return hooks;
 }
 
-bool Root::carries_brokers() const {
-  const engine::Process* first = supervisor_.roster().find({});
-  return first != nullptr && first->gives_own_verdict;
-}
-
-void Root::ask_where(View view, std::function<void(WhereAnswer)> reply) {
+void Root::ask_where(View view, InquiryService::TellWhere reply) {
   supervisor_.tell([&](engine::Engine& engine) {
     const auto serial = engine.ask_where(std::move(view));
     if (!serial) return reply(std::nullopt);

@@ -45,8 +45,7 @@ class Root final : UserSide::Listener {
   void front_lost(const Cause& cause) override;
   void child_exited() override { supervisor_.reap(); }
   bool has_verdict() const override { return verdict_.has_value(); }
-  bool carries_brokers() const override;
-  void ask_where(View view, std::function<void(WhereAnswer)> reply) override;
+  void ask_where(View view, InquiryService::TellWhere reply) override;
 
   Supervisor::Hooks with_own_hooks(Supervisor::Hooks hooks);
   void leave(Cause why);
@@ -62,7 +61,7 @@ class Root final : UserSide::Listener {
   RemoteOutput remote_;
   output::Console& console_;
   Supervisor supervisor_;
-  std::map<std::uint32_t, std::function<void(WhereAnswer)>> replies_;  // By the query's serial.
+  std::map<std::uint32_t, InquiryService::TellWhere> replies_;  // By the query's serial.
   std::optional<Cause> leaving_;  // Set once the launcher has been told to exit.
   // From then on, a reader of the output may stall for as long as the ranks had to exit.
   std::optional<Duration> patience_ = job_.spec.rules.kill_after;

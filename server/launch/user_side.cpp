@@ -61,13 +61,13 @@ void UserSide::open_desk(const recovery::Site& site) {
   const auto listing = [this, &site] {
     const Job& job = site.job();
     return JobListing{job.placement.size, static_cast<int>(job.placement.hosts().size()), now(),
-                      job.spec.programs.front().argv, run_ != nullptr && run_->carries_brokers()};
+                      job.spec.programs.front().argv, hooks_.is_carried};
   };
-  const auto ask_where = [this](View view, std::function<void(WhereAnswer)> reply) {
+  const auto ask_where = [this](View view, InquiryService::TellWhere reply) {
     if (run_ == nullptr) return reply(std::nullopt);
     run_->ask_where(std::move(view), std::move(reply));
   };
-  desk_.emplace(loop_, site.job().name, InquiryDesk::Hooks{listing, ask_where});
+  desk_.emplace(loop_, site.job().name, InquiryService::Hooks{listing, ask_where});
 }
 
 void UserSide::attach(Listener& run) {

@@ -8,7 +8,7 @@
 #include "server/io/input_reader.hpp"
 #include "server/io/signals.hpp"
 #include "server/job/report.hpp"
-#include "server/launch/inquiry_desk.hpp"
+#include "server/launch/inquiry_service.hpp"
 #include "server/output/console.hpp"
 #include "server/recovery/attempts.hpp"
 
@@ -23,6 +23,7 @@ class UserSide final : public recovery::User {
     std::function<void(int pid, const Exit&)> child_exited = [](int, const Exit&) {};
     // The user has stopped or continued the launcher.
     std::function<void(bool)> suspended = [](bool) {};
+    bool is_carried = false;  // As in JobListing.
   };
 
   // What a run gets while it is attached.
@@ -34,9 +35,7 @@ class UserSide final : public recovery::User {
     virtual void front_lost(const Cause& cause) = 0;
     virtual void child_exited() = 0;
     virtual bool has_verdict() const = 0;
-    // These two are for the InquiryDesk.
-    virtual bool carries_brokers() const = 0;
-    virtual void ask_where(View view, std::function<void(WhereAnswer)> reply) = 0;
+    virtual void ask_where(View view, InquiryService::TellWhere reply) = 0;
   };
 
   // `report` must outlive this object.
@@ -52,6 +51,9 @@ class UserSide final : public recovery::User {
   // For a signal that another host has had. It stops the attempts as if it had come here, but is
   // not passed to any rank.
   void note_signal(int signal);
+
+  // Returns null outside run_attempts().
+  InquiryService* inquiries() { return desk_ ? &*desk_ : nullptr; }
 
   // --- For a run, and so only within run_attempts()
 
@@ -85,7 +87,7 @@ class UserSide final : public recovery::User {
   Hooks hooks_;
   std::optional<output::Console> console_;  // Once the job has begun.
   std::optional<io::InputReader> input_;    // Likewise.
-  std::optional<InquiryDesk> desk_;         // Likewise.
+  std::optional<InquiryService> desk_;      // Likewise.
   Listener* run_ = nullptr;
   bool has_had_run_ = false;
   std::optional<Cause> stop_;

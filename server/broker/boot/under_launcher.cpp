@@ -115,10 +115,12 @@ int run_under_launcher(TreeOptions options, JobSpec spec, bool dry_run, std::str
       finalized = true;
       pmi.finalize();
     };
+    const launch::UserSide::Hooks user{.is_carried = pmi.job_name().starts_with("upmi-")};
     io::Loop& own_loop = loop.emplace();
     WireUp& wire_up =
         pmi.rank() == 0
-            ? leader.emplace(own_loop, report, Leader::Hooks{make_plan, leave_launcher}).new_tree()
+            ? leader.emplace(own_loop, report, Leader::Hooks{make_plan, leave_launcher, user})
+                  .new_tree()
             : follower.emplace(own_loop, Follower::Hooks{leave_launcher}).new_tree();
     const TreePosition position{
         {pmi.size(), options.fanout},
