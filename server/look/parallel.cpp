@@ -7,10 +7,16 @@
 #include <mutex>
 #include <thread>
 
+#include "server/process/descriptor_limit.hpp"
+
 namespace upmi::look {
 namespace {
 
-constexpr std::size_t most_threads = 256;
+// Each thread has one file of /proc open at a time. Together they take an eighth of what the job
+// can spare, or else a few of the descriptors that every supervisor reserves for itself.
+std::size_t affordable_threads() {
+  return std::clamp<std::int64_t>(process::spare_descriptors() / 8, 8, 256);
+}
 
 // Where ranks spin, each thread gets only its share of a CPU. So each piece of work has a thread,
 // and the threads start each other.
@@ -42,6 +48,7 @@ struct Batch : std::enable_shared_from_this<Batch> {
     return false;
   }
 
+  const std::size_t most_threads = affordable_threads();
   std::function<void(std::size_t)> work;
   std::atomic<std::size_t> next = 0;
   std::mutex mutex;

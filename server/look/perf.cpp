@@ -4,7 +4,6 @@
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -13,6 +12,8 @@
 #include <atomic>
 #include <cstring>
 #include <numeric>
+
+#include "libupmi/base/system.hpp"
 
 namespace upmi::look {
 namespace {
@@ -44,28 +45,47 @@ struct SampleRecord {
 };
 
 std::size_t page_size() { return sysconf(_SC_PAGESIZE); }
-// A page of the kernel's counters, and then the ring.
-std::size_t buffer_size() { return page_size() + std::max(ring_bytes, page_size()); }
 
-// The event is switched off, and counts only outside the kernel.
-Descriptor open_event(int tid, perf_event_attr attributes) {
-  attributes.size = sizeof attributes;
-  attributes.disabled = attributes.exclude_kernel = attributes.exclude_hv = 1;
-  Descriptor event(static_cast<int>(
-      check(syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC),
-            "open a perf event")));
-  // A new descriptor is the lowest free one. The last few are left to the job, which would end
-  // for want of one.
-  rlimit limit{};
-  getrlimit(RLIMIT_NOFILE, &limit);
-  const rlim_t left_to_job = std::min<rlim_t>(limit.rlim_cur / 4, 512);
-  if (event.get() + left_to_job >= limit.rlim_cur) throw SystemError("open a perf event", EMFILE);
+perf_event_attr timer_with_stack() {
+  perf_event_attr event{.type = PERF_TYPE_SOFTWARE};
+  event.config = PERF_COUNT_SW_TASK_CLOCK;
+  event.sample_period = 100'000;  // Nanoseconds.
+  event.sample_type = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+  for (const int number : sampled_registers) event.sample_regs_user |= std::uint64_t{1} << number;
+  event.sample_stack_user = sampled_stack_bytes;
   return event;
 }
 
 }  // namespace
 
-Descriptor count_first_pass(int tid, std::uint64_t address) {
+PerfEvent::PerfEvent(int tid, perf_event_attr attributes, std::size_t ring_size)
+    : ring_size_(std::max(ring_size, page_size())) {
+  attributes.size = sizeof attributes;
+  attributes.disabled = attributes.exclude_kernel = attributes.exclude_hv = 1;
+  const Descriptor event(static_cast<int>(
+      check(syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC),
+            "open a perf event")));
+  buffer_ =
+      mmap(nullptr, page_size() + ring_size_, PROT_READ | PROT_WRITE, MAP_SHARED, event.get(), 0);
+  // The kernel says EPERM for a lack of locked memory.
+  if (buffer_ == MAP_FAILED) throw SystemError("map a perf event", ENOMEM);
+  // The event switches itself off again after one hit, so a loop that runs past a breakpoint is not
+  // slowed.
+  if (ioctl(event.get(), PERF_EVENT_IOC_REFRESH, 1) == 0) return;
+  const int error = errno;
+  munmap(buffer_, page_size() + ring_size_);
+  throw SystemError("enable a perf event", error);
+}
+
+PerfEvent::~PerfEvent() { munmap(buffer_, page_size() + ring_size_); }
+
+std::string_view PerfEvent::records() const {
+  auto& counters = *static_cast<perf_event_mmap_page*>(buffer_);
+  const std::size_t written = std::atomic_ref(counters.data_head).load(std::memory_order_acquire);
+  return {static_cast<const char*>(buffer_) + page_size(), std::min(written, ring_size_)};
+}
+
+PerfEvent PerfEvent::on_first_pass(int tid, std::uint64_t address) {
   perf_event_attr event{.type = PERF_TYPE_BREAKPOINT};
   event.bp_type = HW_BREAKPOINT_X;
   event.bp_addr = address;
@@ -75,35 +95,15 @@ Descriptor count_first_pass(int tid, std::uint64_t address) {
   event.bp_len = HW_BREAKPOINT_LEN_4;
 #endif
   event.sample_period = 1;
-  Descriptor counter = open_event(tid, event);
-  // The event switches itself off again after one hit, so a loop that runs past it is not slowed.
-  check(ioctl(counter.get(), PERF_EVENT_IOC_REFRESH, 1), "enable a perf event");
-  return counter;
+  return {tid, event, page_size()};
 }
 
-PerfSample::PerfSample(int tid) {
-  perf_event_attr event{.type = PERF_TYPE_SOFTWARE};
-  event.config = PERF_COUNT_SW_TASK_CLOCK;
-  event.sample_period = 100'000;  // Nanoseconds.
-  event.sample_type = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-  for (const int number : sampled_registers) event.sample_regs_user |= std::uint64_t{1} << number;
-  event.sample_stack_user = sampled_stack_bytes;
-  event_ = open_event(tid, event);
-  buffer_ = mmap(nullptr, buffer_size(), PROT_READ | PROT_WRITE, MAP_SHARED, event_.get(), 0);
-  // The kernel says EPERM for a lack of locked memory.
-  if (buffer_ == MAP_FAILED) throw SystemError("map a sample of a thread", ENOMEM);
-  // The event switches itself off again after one sample.
-  ioctl(event_.get(), PERF_EVENT_IOC_REFRESH, 1);
-}
-
-PerfSample::~PerfSample() { munmap(buffer_, buffer_size()); }
+PerfSample::PerfSample(int tid) : event_(tid, timer_with_stack(), ring_bytes) {}
 
 std::optional<Capture> PerfSample::take() const {
-  auto& counters = *static_cast<perf_event_mmap_page*>(buffer_);
-  if (std::atomic_ref(counters.data_head).load(std::memory_order_acquire) < sizeof(SampleRecord))
-    return std::nullopt;
-  const auto& record =
-      *reinterpret_cast<const SampleRecord*>(static_cast<const char*>(buffer_) + page_size());
+  const std::string_view records = event_.records();
+  if (records.size() < sizeof(SampleRecord)) return std::nullopt;
+  const auto& record = *reinterpret_cast<const SampleRecord*>(records.data());
   if (record.header.type != PERF_RECORD_SAMPLE || record.abi != PERF_SAMPLE_REGS_ABI_64)
     return std::nullopt;
 

@@ -14,15 +14,12 @@ namespace {
 
 class PerfBreakpoint : public Breakpoint {
  public:
-  explicit PerfBreakpoint(Descriptor counter) : counter_(std::move(counter)) {}
+  PerfBreakpoint(int tid, std::uint64_t address) : event_(PerfEvent::on_first_pass(tid, address)) {}
 
-  bool may_have_fired() const override {
-    std::uint64_t hits = 0;
-    return read(counter_.get(), &hits, sizeof hits) != sizeof hits || hits > 0;
-  }
+  bool may_have_fired() const override { return !event_.records().empty(); }
 
  private:
-  Descriptor counter_;
+  PerfEvent event_;
 };
 
 class TracedBreakpoint : public Breakpoint {
@@ -39,7 +36,7 @@ class TracedBreakpoint : public Breakpoint {
 }  // namespace
 
 std::unique_ptr<Breakpoint> KernelProbes::set_breakpoint(int tid, const ReturnPoint& point) try {
-  return std::make_unique<PerfBreakpoint>(count_first_pass(tid, point.address));
+  return std::make_unique<PerfBreakpoint>(tid, point.address);
 } catch (const SystemError& no_perf) {
   if (!may_trace_) return nullptr;
   // To deliver a SIGTRAP, the kernel would undo the program's choice to block or ignore it.
@@ -54,8 +51,9 @@ std::unique_ptr<Breakpoint> KernelProbes::set_breakpoint(int tid, const ReturnPo
 
 CallTimer::Traffic KernelProbes::traffic() {
   // Not every kernel counts reads and writes.
-  const std::string io = read_proc(concat(pid_, "/io"));
-  const std::string memory = read_file(concat("/proc/", pid_, "/smaps_rollup"));
+  const std::string io = read_proc(concat(sampler_.sample().living_thread(), "/io"));
+  const std::string memory =
+      read_file(concat("/proc/", sampler_.sample().living_thread(), "/smaps_rollup"));
   const auto number = [](const std::string& table, std::string_view label) {
     return process::number_after(table, label).value_or(0);
   };
@@ -66,7 +64,7 @@ CallTimer::Traffic KernelProbes::traffic() {
 
 // Only for anonymous pages, since other processes touch the pages of files too.
 void KernelProbes::forget_touched_memory() {
-  const std::string path = concat("/proc/", pid_, "/clear_refs");
+  const std::string path = concat("/proc/", sampler_.sample().living_thread(), "/clear_refs");
   const Descriptor file(check(open(path.c_str(), O_WRONLY | O_CLOEXEC), "open " + path));
   if (const int error = write_all(file.get(), "2")) throw SystemError("write " + path, error);
 }

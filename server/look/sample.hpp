@@ -34,6 +34,9 @@ struct ProcessSample {
   int pid = 0;
   std::vector<ThreadSample> threads;                    // None if the process has exited.
   std::optional<engine::CallTimes::Obstacle> obstacle;  // Why there are no stacks.
+
+  // For /proc, which shows no memory under the id of a main thread that has exited.
+  int living_thread() const { return threads.empty() ? pid : threads.front().id.tid; }
 };
 
 }  // namespace upmi::look

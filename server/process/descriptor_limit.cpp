@@ -4,11 +4,23 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi::process {
+namespace {
+
+std::atomic<std::int64_t> reserved = 0;  // By the latest call of reserve_descriptors(), in all.
+
+// A new descriptor is the lowest free one.
+std::int64_t descriptors_in_use(rlim_t limit) {
+  const int lowest_free = Descriptor(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)).get();
+  return lowest_free < 0 ? static_cast<std::int64_t>(limit) : lowest_free;
+}
+
+}  // namespace
 
 rlimit raise_descriptor_limit() {
   static const rlimit original = [] {
@@ -34,10 +46,17 @@ void grow_descriptor_table(std::int64_t size) {
 
 void reserve_descriptors(std::int64_t count, std::string_view for_what) {
   const rlim_t hard = raise_descriptor_limit().rlim_max;
-  const int in_use = Descriptor(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0)).get();
-  const std::int64_t needed = (in_use < 0 ? static_cast<std::int64_t>(hard) : in_use) + count;
+  const std::int64_t needed = descriptors_in_use(hard) + count;
   if (static_cast<rlim_t>(needed) > hard) throw too_few_descriptors(for_what, needed, hard);
   grow_descriptor_table(needed);
+  reserved = needed;
+}
+
+std::int64_t spare_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return static_cast<std::int64_t>(limit.rlim_cur) -
+         std::max(reserved.load(), descriptors_in_use(limit.rlim_cur));
 }
 
 }  // namespace upmi::process

@@ -23,4 +23,7 @@ void grow_descriptor_table(std::int64_t size = 2048);
 // Makes room for `count` more descriptors. Throws StartError, with the limit that is needed.
 void reserve_descriptors(std::int64_t count, std::string_view for_what);
 
+// Roughly how many descriptors are neither open nor reserved. Any thread may ask.
+std::int64_t spare_descriptors();
+
 }  // namespace upmi::process
