@@ -25,6 +25,10 @@ using process::ThreadStatus;
 
 constexpr std::size_t stack_bytes = std::size_t{32} << 10;
 constexpr std::size_t red_zone = 128;
+constexpr std::size_t most_outer_pages = 256;
+constexpr std::size_t inner_frame_bytes = 1024;
+// How often a thread may wake while it is read, before /proc is given up for it.
+constexpr int most_wakings = 16;
 // For a thread that neither sleeps nor computes, but works in the kernel.
 constexpr std::int64_t most_system_ticks = 15;
 constexpr auto time_to_catch_asleep = 60ms;
@@ -48,12 +52,25 @@ Activity activity_in(char state) {
   }
 }
 
-void copy_stack(int tid, Capture& capture) {
-  capture.stack_address = capture.registers[stack_pointer].value_or(0) - red_zone;
-  capture.stack.resize(stack_bytes);
-  const iovec here{capture.stack.data(), stack_bytes};
-  const iovec there{reinterpret_cast<void*>(capture.stack_address), stack_bytes};
-  capture.stack.resize(std::max<ssize_t>(process_vm_readv(tid, &here, 1, &there, 1, 0), 0));
+// Returns as much as is mapped.
+std::string copy_memory(int tid, std::uint64_t address, std::size_t size) {
+  std::string bytes(size, '\0');
+  const iovec here{bytes.data(), size};
+  const iovec there{reinterpret_cast<void*>(address), size};
+  bytes.resize(std::max<ssize_t>(process_vm_readv(tid, &here, 1, &there, 1, 0), 0));
+  return bytes;
+}
+
+std::string inner_frames_of(const Capture& capture) {
+  return capture.stack.substr(0, inner_frame_bytes);
+}
+
+// Whether the thread has stayed off the CPU since its status was read. Halt::of() succeeds only
+// once the thread has left the CPU, and by then the scheduler has counted that.
+bool has_not_run(const ThreadSample& thread) {
+  if (!Halt::of(thread.id)) return false;
+  const ThreadStatus status = ThreadStatus::of(thread.id);
+  return status.state != 0 && status.switches() == thread.status.switches();
 }
 
 bool is_own_thread(int tid) { return access(concat("/proc/self/task/", tid).c_str(), F_OK) == 0; }
@@ -64,7 +81,7 @@ bool reads_pipe_or_socket(const ThreadSample& thread, const Halt& halt) {
   if (halt.call == SYS_recvmsg) return (halt.arguments[2] & MSG_WAITALL) == 0;
   struct stat file {};
   return halt.call == SYS_read &&
-         stat(concat("/proc/", thread.id.pid, "/fd/", halt.arguments[0]).c_str(), &file) == 0 &&
+         stat(concat("/proc/", thread.id.tid, "/fd/", halt.arguments[0]).c_str(), &file) == 0 &&
          (S_ISFIFO(file.st_mode) || S_ISSOCK(file.st_mode));
 }
 
@@ -87,8 +104,10 @@ bool may_stop(const ThreadSample& thread) {
 bool has_all_registers(const Capture& capture) { return capture.registers.front().has_value(); }
 
 // Whether another capture could make the thread's stack complete.
-bool may_complete_stack(const ThreadSample& thread) {
+bool may_complete_stack(const ThreadSample& thread, bool passive) {
   if (!thread.capture || thread.stack.complete) return false;
+  // Perf copies no outer pages.
+  if (!thread.stack.missing_pages.empty()) return thread.halt || !passive;
   if (!thread.halt) return true;
   // A socket can have a time limit too, which does not show. Further callers are not worth that.
   const bool may_have_limit = thread.halt->is_epoll() || !thread.halt->is_a_wait();
@@ -144,6 +163,7 @@ struct ProcessSampler::Attempt {
   ThreadSample* thread = nullptr;
   bool may_stop_sleeper = false;
   bool slept_in_transfer = false;  // It has been seen asleep in a call that does more than wait.
+  int wakings = 0;                 // While its stack was being read.
   std::shared_ptr<PerfSample> perf;
   std::optional<Reading> first;
   std::optional<Reading> awake_since;
@@ -167,6 +187,7 @@ void ProcessSampler::detach() {
 void ProcessSampler::capture_all(const Options& options) {
   const int pid = sample_.pid;
   options_ = options;
+  for (const ThreadSample& thread : sample_.threads) note_missing_pages(thread);
   sample_ = {pid};
   const std::vector<int> tids = process::descends_from(pid, getpid())
                                     ? numbered_entries(concat(pid, "/task"))
@@ -180,11 +201,15 @@ void ProcessSampler::capture_all(const Options& options) {
   }
   // If the process's mmap lock is stuck, block here. No thread of the rank is stopped yet, and this
   // read ends when the supervisor exits, whereas process_vm_readv() would keep it from exiting.
-  read_proc(concat(pid, "/cmdline"));
+  // A main thread that has exited leads to no memory, so the next thread is tried then.
+  for (const int tid : tids) {
+    if (!read_proc(concat(tid, "/cmdline")).empty()) break;
+  }
 
   const auto is_gone = [&](const auto& each) { return std::ranges::count(tids, each.first) == 0; };
   std::erase_if(sleepers_, is_gone);
   std::erase_if(tracers_, is_gone);
+  std::erase_if(outer_pages_, is_gone);
   sample_.threads.reserve(tids.size());
   std::vector<Attempt> attempts;
   attempts.reserve(tids.size());
@@ -197,17 +222,54 @@ void ProcessSampler::capture_all(const Options& options) {
 }
 
 bool ProcessSampler::is_worth_capturing_again() const {
-  return !sample_.obstacle && std::ranges::any_of(sample_.threads, may_complete_stack);
+  return !sample_.obstacle &&
+         std::ranges::any_of(sample_.threads, [this](const ThreadSample& thread) {
+           return may_complete_stack(thread, options_.passive);
+         });
 }
 
 void ProcessSampler::capture_again() {
+  std::vector<ThreadSample> threads = sample_.threads;
   std::vector<Attempt> attempts;
-  for (ThreadSample& thread : sample_.threads) {
-    if (!may_complete_stack(thread)) continue;
+  for (ThreadSample& thread : threads) {
+    if (!may_complete_stack(thread, options_.passive)) continue;
+    note_missing_pages(thread);
+    const bool lacks_pages = !thread.stack.missing_pages.empty();
+    // A thread that is being kept stopped only has to be read again.
+    if (lacks_pages && thread.status.state == 'R' && now() < options_.keep_stopped_until &&
+        ThreadStatus::of(thread.id).state == 't' && stop_and_capture(thread)) {
+      continue;
+    }
     tracer_of(thread.id.tid)->hold_until({});
-    attempts.push_back({.thread = &thread, .may_stop_sleeper = !options_.passive});
+    const bool needs_registers = !lacks_pages || has_all_registers(thread.capture.value());
+    attempts.push_back(
+        {.thread = &thread, .may_stop_sleeper = needs_registers && !options_.passive});
   }
   capture(std::move(attempts));
+  for (std::size_t i = 0; i < threads.size(); ++i) {
+    if (threads[i].capture) sample_.threads[i] = std::move(threads[i]);
+  }
+}
+
+void ProcessSampler::note_missing_pages(const ThreadSample& thread) {
+  if (thread.stack.missing_pages.empty()) return;
+  std::set<std::uint64_t>& pages = outer_pages_[thread.id.tid];
+  // Pages that earlier call chains needed make room.
+  if (pages.size() == most_outer_pages) pages.clear();
+  for (const std::uint64_t page : thread.stack.missing_pages) {
+    if (pages.size() < most_outer_pages) pages.insert(page);
+  }
+}
+
+void ProcessSampler::copy_stack(int tid, Capture& capture) const {
+  capture.stack_address = capture.registers[stack_pointer].value_or(0) - red_zone;
+  capture.stack = copy_memory(tid, capture.stack_address, stack_bytes);
+  const auto pages = outer_pages_.find(tid);
+  if (pages == outer_pages_.end()) return;
+  capture.outer_pages.reserve(pages->second.size());
+  for (const std::uint64_t page : pages->second) {
+    capture.outer_pages.emplace_back(page, copy_memory(tid, page, Capture::page_size));
+  }
 }
 
 void ProcessSampler::capture(std::vector<Attempt> attempts) {
@@ -238,7 +300,12 @@ bool ProcessSampler::try_to_capture(Attempt& attempt) {
     sample_.obstacle = {
         concat("a debugger or another tracer (pid ", status.tracer, ") is attached"), true};
   }
-  if (attempt.perf && (thread.capture = attempt.perf->take())) return true;
+  if (attempt.perf && (thread.capture = attempt.perf->take())) {
+    // It ran at the moment of the sample. One that transfers data must not pass for one that polls.
+    if (thread.activity == Activity::sleeping && !attempt.slept_in_transfer)
+      thread.activity = Activity::running;
+    return true;
+  }
   if (thread.activity != Activity::running) return capture_sleeper(attempt);
 
   const Stat stat(thread.id.folder());
@@ -259,24 +326,36 @@ bool ProcessSampler::capture_sleeper(Attempt& attempt) try {
   thread.halt = halt;
   thread.idleness = process::idleness_of(thread.id, *halt);
   attempt.slept_in_transfer |= !halt->is_a_wait();
-  if (attempt.may_stop_sleeper && !sample_.obstacle && may_stop(thread) &&
-      stop_and_capture(thread) && thread.capture) {
-    return true;
-  }
   Capture capture{halt->program_counter, Registers(stack_pointer + 1)};
   capture.registers[stack_pointer] = halt->stack_pointer;
+  copy_stack(thread.id.tid, capture);
   const auto known = sleepers_.find(thread.id.tid);
   if (known != sleepers_.end() && known->second.sleeps == thread.status.sleeps &&
-      known->second.registers[stack_pointer] == halt->stack_pointer) {
+      known->second.registers[stack_pointer] == halt->stack_pointer &&
+      known->second.inner_frames == inner_frames_of(capture)) {
     capture.registers = known->second.registers;
   }
-  copy_stack(thread.id.tid, capture);
-  // The thread may have woken meanwhile.
-  if (Halt::of(thread.id) != halt) return false;
+  if (attempt.may_stop_sleeper && !has_all_registers(capture) && !sample_.obstacle &&
+      may_stop(thread) && stop_and_capture(thread) && thread.capture) {
+    return true;
+  }
+  if (!has_not_run(thread)) return capture_restless_sleeper(attempt);
   thread.capture = std::move(capture);
   return true;
 } catch (const SystemError& error) {
-  note_refusal(error.number);
+  note_refusal(*attempt.thread, error.number);
+  return true;
+}
+
+// For a thread that has woken while its stack was read. If that keeps happening, perf may catch the
+// thread while it runs.
+bool ProcessSampler::capture_restless_sleeper(Attempt& attempt) {
+  ++attempt.wakings;
+  if (attempt.wakings == most_wakings / 2) attempt.begin_perf_sample();
+  if (attempt.wakings < most_wakings) return false;
+  // Only its innermost frame is certain. capture_again() stops it, if that does no harm.
+  attempt.thread->capture = {attempt.thread->halt.value().program_counter,
+                             Registers(stack_pointer + 1)};
   return true;
 }
 
@@ -295,18 +374,19 @@ bool ProcessSampler::stop_and_capture(ThreadSample& thread) {
   if (error == EPERM || error == EACCES || error == ENOSYS) {
     // One of our own tracer threads is about to detach from it.
     if (thread.status.tracer != 0) return false;
-    note_refusal(error);
+    note_refusal(thread, error);
   }
   if (thread.halt && thread.capture) {
     // The thread goes back to sleep at once. The stop has counted as a sleep too.
     thread.status.sleeps = sleeps_when_stopped + 1;
-    sleepers_[thread.id.tid] = {thread.status.sleeps, thread.capture->registers};
+    sleepers_[thread.id.tid] = {thread.status.sleeps, thread.capture->registers,
+                                inner_frames_of(*thread.capture)};
   }
   return true;
 }
 
-void ProcessSampler::note_refusal(int error) {
-  if (sample_.obstacle || process::is_dying(sample_.pid)) return;
+void ProcessSampler::note_refusal(const ThreadSample& thread, int error) {
+  if (sample_.obstacle || thread.id.has_begun_to_exit()) return;
   const std::string yama = read_proc("sys/kernel/yama/ptrace_scope");
   const int scope = parse_number<int>(trim(yama)).value_or(0);
   sample_.obstacle = {concat("tracing is forbidden (", error_text(error), "); ",

@@ -3,10 +3,15 @@
 // A ptrace stop makes some system calls return early, and Tracer can repair only the common ones.
 // So a thread that sleeps is read from /proc instead, and a thread that runs is stopped only while
 // it is seen to compute. A passive query stops no thread: it has perf sample the running ones.
+//
+// A capture shows one moment. It is made during a stop, or by perf, or else counts only if the
+// scheduler's counters prove that the thread has not run meanwhile.
 #pragma once
 
 #include <map>
 #include <memory>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "server/look/sample.hpp"
@@ -31,8 +36,9 @@ class ProcessSampler {
   // Takes a new sample. Throws std::runtime_error if /proc cannot be read just now.
   void capture_all(const Options& options);
   // For the threads whose stack could not be unwound to its end. Such a thread was caught at a bad
-  // moment, or needs registers that /proc does not show. So now a sleeping thread is stopped too,
-  // if that does no harm.
+  // moment, or needs more of its stack, or registers that /proc does not show. So now a sleeping
+  // thread is stopped too, if that does no harm. A thread that cannot be captured again keeps what
+  // it had.
   void capture_again();
   bool is_worth_capturing_again() const;
 
@@ -48,19 +54,25 @@ class ProcessSampler {
   struct SleeperRegisters {
     std::uint64_t sleeps = 0;
     Registers registers;
+    // The call may have returned right after the stop, and the next sleep may be in other frames.
+    std::string inner_frames;
   };
 
   void capture(std::vector<Attempt> attempts);
-  // These three return false if the thread is to be tried again.
+  // These four return false if the thread is to be tried again.
   bool try_to_capture(Attempt& attempt);
   bool capture_sleeper(Attempt& attempt);
   bool stop_and_capture(ThreadSample& thread);
-  void note_refusal(int error);
+  bool capture_restless_sleeper(Attempt& attempt);
+  void copy_stack(int tid, Capture& capture) const;
+  void note_missing_pages(const ThreadSample& thread);
+  void note_refusal(const ThreadSample& thread, int error);
 
   ProcessSample sample_;
   Options options_;
-  std::map<int, std::shared_ptr<Tracer>> tracers_;  // By thread id, like the next.
+  std::map<int, std::shared_ptr<Tracer>> tracers_;  // By thread id, like the next two.
   std::map<int, SleeperRegisters> sleepers_;
+  std::map<int, std::set<std::uint64_t>> outer_pages_;  // Those that earlier captures have lacked.
 };
 
 }  // namespace upmi::look

@@ -41,17 +41,18 @@ void Unwinder::unwind(const std::vector<ProcessSample*>& samples, Instant deadli
   if (const auto why = why_missing()) throw std::runtime_error(*why);
   std::vector<ThreadSample*> threads;
   for (ProcessSample* sample : samples) {
-    Unwind request{sample->pid};
+    Unwind request{sample->living_thread()};
     for (ThreadSample& thread : sample->threads) {
       if (!thread.capture || thread.stack.complete) continue;
       if (threads.empty()) ensure_running();
       threads.push_back(&thread);
       request.threads.push_back(*thread.capture);
+      request.threads.back().has_run_on = true;
     }
     if (request.threads.empty()) continue;
     // Under Yama, upmi-stacks may not open this file, but it may read it.
     const Descriptor memory(
-        open(concat("/proc/", sample->pid, "/mem").c_str(), O_RDONLY | O_CLOEXEC));
+        open(concat("/proc/", request.pid, "/mem").c_str(), O_RDONLY | O_CLOEXEC));
     send(std::move(request), deadline, memory.get());
   }
   if (threads.empty()) return;

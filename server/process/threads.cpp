@@ -44,6 +44,11 @@ std::string ThreadId::folder() const { return concat(pid, "/task/", tid); }
 
 bool ThreadId::exists() const { return syscall(SYS_tgkill, pid, tid, 0) == 0 || errno == EPERM; }
 
+bool ThreadId::has_begun_to_exit() const {
+  constexpr std::int64_t pf_exiting = 0x4;
+  return (Stat(folder()).number(StatField::flags) & pf_exiting) != 0 || !exists();
+}
+
 ThreadStatus ThreadStatus::of(const ThreadId& thread) {
   const std::string status = read_proc(thread.folder() + "/status");
   constexpr std::string_view state_label = "\nState:\t";

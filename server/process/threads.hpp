@@ -17,6 +17,7 @@ struct ThreadId {
 
   std::string folder() const;  // Relative to /proc.
   bool exists() const;         // Needs no descriptor, unlike a read of /proc.
+  bool has_begun_to_exit() const;
 };
 
 struct ThreadStatus {
@@ -29,6 +30,7 @@ struct ThreadStatus {
   std::uint64_t ignored = 0;
   std::uint64_t caught = 0;
 
+  std::uint64_t switches() const { return sleeps + preemptions; }
   bool blocks(int signal) const { return (blocked >> (signal - 1) & 1) != 0; }
   bool ignores(int signal) const { return (ignored >> (signal - 1) & 1) != 0; }
   bool catches(int signal) const { return (caught >> (signal - 1) & 1) != 0; }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -13,6 +14,7 @@ import pytest
 from hangs import assert_places, at, place_of
 import harness
 import places
+from test_wire_pmi1 import spawn_request
 
 HOLD = "init", "up", "1:await=go", "barrier", "finalize"
 
@@ -51,6 +53,12 @@ def client(compile_c, source_dir, build_dir):
         return compile_c("client_hangs.cpp", *flags, compiler=compiler)
 
     return build
+
+
+@pytest.fixture
+def own(here, unprivileged):
+    """upmi as a user who has no other job."""
+    return places.Launcher(here, *unprivileged.prefix, unprivileged.upmi)
 
 
 def settled(ask, *words):
@@ -210,12 +218,102 @@ def test_a_lack_of_descriptors_is_no_answer_and_passes(start, where, probe):
     settled(lambda: where(job), "(probe)")
 
 
-class TestChoosingTheJob:
-    @pytest.fixture
-    def own(self, here, unprivileged):
-        """upmi as a user who has no other job."""
-        return places.Launcher(here, *unprivileged.prefix, unprivileged.upmi)
+@pytest.mark.parametrize("mpi", ["mpich"])
+class TestAMainThreadThatHasExited:
+    """As an ordinary user, who may not open the files that /proc keeps of that thread."""
 
+    WAITS = f"MPI_Recv, called from carry_on {at('wait', 'mpi_main_exits.c')}"
+
+    @pytest.fixture
+    def program(self, compile_mpi, mpi, unprivileged):
+        built = compile_mpi(mpi, "mpi_main_exits.c", "-g", "-pthread")
+        return shutil.copy(built, unprivileged.folder)
+
+    def test_where_shows_the_other_threads(self, own, program):
+        own.spawn("start", "-n", 1, program).await_output("ready")
+        settled(lambda: own.run("where").stdout, self.WAITS)
+
+    def test_a_deadlock_is_ended(self, own, program):
+        result = own.run("start", "--deadlock-timeout=500ms", "-n", 1, program)
+        assert result.status == 124 and "deadlock" in result.stderr
+
+
+class TestOneMoment:
+    @pytest.fixture
+    def stacks(self, start, where, compile_c):
+        """stacks(scene)(): the functions of a rank's stack, asked for anew at each call."""
+
+        def begin(scene):
+            job = start.spawn("-n", 1, compile_c("call_chains.c", "-O0"), scene)
+            job.await_output("ready")
+
+            def ask():
+                (place,) = json.loads(where(job, "--json", "--stacks"))["places"]
+                return [frame["function"] or "" for frame in place["frames"]]
+
+            return ask
+
+        return begin
+
+    @pytest.mark.parametrize("scene", ["spins", "naps"])
+    def test_two_call_chains_are_never_mixed(self, stacks, scene):
+        ask = stacks(scene)
+
+        def chains():
+            return {name for name in ask() if name.startswith(("left", "right"))}
+
+        for _ in range(20):
+            assert len(harness.eventually(chains, "a stack in one of the chains")) == 1
+
+    @pytest.mark.parametrize("scene", ["huge_spins", "huge_sleeps"])
+    def test_a_stack_of_megabytes_is_read_to_its_end(self, stacks, scene):
+        ask = stacks(scene)
+        harness.eventually(lambda: ask()[-5:] == ["huge"] * 4 + ["main"], "the whole stack")
+
+
+class TestFewDescriptors:
+    """Rank 1 of the client sleeps, and the others wait for it in a call that the watch times."""
+
+    RANKS = 24
+
+    @pytest.fixture
+    def limited(self, here, upmi):
+        def launch(limit, *argv):
+            return here.spawn("prlimit", f"--nofile={limit}:{limit}", upmi, "start", *argv)
+
+        return launch
+
+    def test_the_watch_leaves_them_to_a_spawn(self, limited, run, where, client, probe, tmp_path):
+        # The short deadlock limit only makes the watch look often.
+        limits = "--wait-timeout=1h", "--deadlock-timeout=3s", "--pmi=pmi"
+        request = spawn_request(10, "sh", "child")
+        (tmp_path / "child").write_text("echo spawned; exec sleep 1000")
+        spawner = probe, "init", "up", "await=go", request, "hold"
+        job = limited(256, *limits, "-n", self.RANKS, client("-O2"), ":", "-n", 1, *spawner)
+        supervisor = job.await_ranks(1)[self.RANKS].supervisor
+        job.await_output("ready", self.RANKS)
+
+        def breakpoints():
+            traced = [harness.status_field(pid, "TracerPid") != "0" for pid in job.members()]
+            return harness.proc(supervisor, "maps").count(b"perf_event") + sum(traced)
+
+        def keeps_descriptors_for_them():
+            return "perf_event" in run("ls", "-l", f"/proc/{supervisor}/fd").stdout
+
+        harness.eventually(lambda: breakpoints() >= self.RANKS - 1, "a breakpoint in each rank")
+        harness.eventually(lambda: not keeps_descriptors_for_them(), "all descriptors to be back")
+        (tmp_path / "go").touch()
+        job.await_output("spawned", 10)
+        settled(lambda: where(job), "upmi_barrier")
+
+    def test_the_wait_limit_works_with_the_fewest_that_a_job_needs(self, limited, client):
+        argv = "--wait-timeout=1s", "--pmi=pmi", "-n", self.RANKS, client("-O2")
+        needed = re.search(r"need (\d+) file descriptors", limited(100, *argv).wait().stderr)[1]
+        result = limited(needed, *argv).wait()
+        assert result.status == 124 and "(--wait-timeout)" in result.stderr
+
+
+class TestChoosingTheJob:
     def test_none_one_and_two(self, own, unprivileged):
         result = own.run("where")
         assert result.status == 1 and "no job" in result.stderr

@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <set>
 #include <span>
+#include <string_view>
 
 namespace upmi::look::stacks {
 namespace {
@@ -18,6 +20,13 @@ constexpr std::size_t register_count = 17;
 constexpr std::size_t register_count = 32;
 #endif
 
+std::optional<Word> word_in(std::string_view copy, Word offset) {
+  Word word = 0;
+  if (offset >= copy.size() || copy.size() - offset < sizeof word) return std::nullopt;
+  std::memcpy(&word, copy.data() + offset, sizeof word);
+  return word;
+}
+
 // One frame of the walk.
 class Cursor {
  public:
@@ -29,6 +38,9 @@ class Cursor {
   std::optional<Word> get(Word number) const {
     return number < registers_.size() ? registers_[number] : std::nullopt;
   }
+
+  // Once there is one, the walk has read memory of a later moment than the capture's.
+  const std::set<Word>& missing_pages() const { return missing_pages_; }
 
   enum class Step : std::uint8_t { taken, at_end, lost };
 
@@ -64,7 +76,7 @@ class Cursor {
   }
 
   // A register that has no rule is one that the function has left alone.
-  std::optional<Word> restore(Dwarf_Frame* rules, int number) const {
+  std::optional<Word> restore(Dwarf_Frame* rules, int number) {
     Dwarf_Op room[3];
     Dwarf_Op* operations = nullptr;
     std::size_t count = 0;
@@ -76,15 +88,17 @@ class Cursor {
     return read(evaluate({operations, count}));
   }
 
-  std::optional<Word> read(std::optional<Word> address) const {
+  std::optional<Word> read(std::optional<Word> address) {
     if (!address) return std::nullopt;
+    if (const auto word = word_in(capture_.stack, *address - capture_.stack_address)) return word;
+    for (const auto& [start, page] : capture_.outer_pages) {
+      if (const auto word = word_in(page, *address - start)) return word;
+    }
     Word word = 0;
-    const Word offset = *address - capture_.stack_address;
-    if (offset < capture_.stack.size() && capture_.stack.size() - offset >= sizeof word) {
-      std::memcpy(&word, capture_.stack.data() + offset, sizeof word);
-    } else if (pread(memory_, &word, sizeof word, static_cast<off_t>(*address)) != sizeof word) {
+    if (pread(memory_, &word, sizeof word, static_cast<off_t>(*address)) != sizeof word) {
       return std::nullopt;
     }
+    if (capture_.has_run_on) missing_pages_.insert(*address - *address % Capture::page_size);
     return word;
   }
 
@@ -108,7 +122,7 @@ class Cursor {
   }
 
   // The part of DWARF's language that compilers and linkers use for frames.
-  std::optional<Word> evaluate(std::span<const Dwarf_Op> operations) const {
+  std::optional<Word> evaluate(std::span<const Dwarf_Op> operations) {
     std::vector<Word> stack;
     const auto pop = [&] {
       const Word top = stack.back();
@@ -151,6 +165,7 @@ class Cursor {
   int memory_;
   Registers registers_;
   std::optional<Word> frame_address_;
+  std::set<Word> missing_pages_;
 };
 
 }  // namespace
@@ -161,24 +176,27 @@ Stack unwind(const Capture& capture, AddressSpace& space, int memory) {
   Word program_counter = capture.program_counter;
   // A return address is just past its call, and may be in the next line or the next function.
   bool is_exact = true;
-  while (stack.entries.size() < most_frames) {
+  for (std::size_t depth = 0; depth < most_frames; ++depth) {
     const auto [module, address, in_program] = space.find(program_counter - (is_exact ? 0 : 1));
     if (module == nullptr) break;
-    stack.entries.push_back({{.function = module->function_at(address),
-                              .module = module->path(),
-                              .build = module->build(),
-                              .address = address,
-                              .in_program = in_program},
-                             program_counter,
-                             cursor.get(stack_pointer).value_or(0)});
+    if (cursor.missing_pages().empty()) {
+      stack.entries.push_back({{.function = module->function_at(address),
+                                .module = module->path(),
+                                .build = module->build(),
+                                .address = address,
+                                .in_program = in_program},
+                               program_counter,
+                               cursor.get(stack_pointer).value_or(0)});
+    }
     Dwarf_Frame* rules = module->rules_at(address);
     if (rules == nullptr) break;
     // What a signal has interrupted was not at a call.
     dwarf_frame_info(rules, nullptr, nullptr, &is_exact);
     const Cursor::Step step = cursor.step(rules, program_counter);
-    stack.complete = step == Cursor::Step::at_end;
+    stack.complete = step == Cursor::Step::at_end && cursor.missing_pages().empty();
     if (step != Cursor::Step::taken) break;
   }
+  stack.missing_pages.assign(cursor.missing_pages().begin(), cursor.missing_pages().end());
   return stack;
 }
 

@@ -2,6 +2,9 @@
 //
 // libdw's own walk reads those again for each process, and cannot tell the end of a stack from a
 // frame that it does not understand. CallTimer must know which it is.
+//
+// The frames of a thread that has run on come from its capture alone. The process's memory then
+// serves only to find the missing pages.
 #pragma once
 
 #include "server/look/messages.hpp"
