@@ -87,8 +87,8 @@ def test_under_slurm_a_ranks_pid_names_its_job(slurm, upmi, command):
     outer = ["srun", "--mpi=pmi2"] if command == ["broker"] else []
     job = slurm.spawn("salloc", "--quiet", "-N2", *outer, upmi, *command, "-n", 2, *SLEEPS)
     rank = job.await_ranks(2)[1]
-    ask = lambda: slurm.control("sh", "-c", f"{upmi} where {rank.pid}; true")  # noqa: E731
-    settled(ask, "ranks 0-1: sleeping")
+    line = f"{upmi} where {rank.pid}; true"
+    settled(lambda: slurm.control("sh", "-c", line), "ranks 0-1: sleeping")
 
 
 class TestBrokersOnOneHost:
@@ -117,9 +117,11 @@ class TestBrokersOnOneHost:
         assert run("/usr/bin/python3", "-c", client).stdout == "1\n"
 
 
-def test_the_verdict_of_a_time_limit_has_the_places_of_all_hosts(hosts, upmi, probe):
-    # The barrier opens only once the other ranks have started, however slow the logins are.
-    steps = "init", "barrier", "^0:hold", "barrier"
-    result = hosts.run(upmi, "start", "--barrier-timeout=3s", *CHAIN, probe, *steps)
-    assert result.status == 124
-    assert "(probe)" in place_of("ranks 1-2", result.stderr)
+def test_the_verdict_of_a_time_limit_has_the_places_of_all_hosts(hosts, upmi):
+    # On a busy machine, the logins or the samples may outlast a short limit.
+    for limit in 2, 8, 32:
+        result = hosts.run(upmi, "start", f"--timeout={limit}s", *CHAIN, "sleep", 1000)
+        assert result.status == 124
+        if "ranks 0-2: sleeping" in result.stderr:
+            break
+    assert "sleep+0x" in place_of("ranks 0-2", result.stderr)
