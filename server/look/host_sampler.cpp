@@ -25,6 +25,7 @@ constexpr int crowd_per_cpu = 16;
 constexpr int most_captures = 3;
 // How long capturing may take. A rank that does not answer must not keep an ending job alive.
 constexpr auto capturing_before_kill = 1s;
+constexpr auto capturing_for_py_spy = 1s;
 constexpr auto usual_capturing = 2s;
 constexpr auto capturing_in_crowd = 4s;
 // Work on a rank gives up this long before the rank would be abandoned.
@@ -61,6 +62,7 @@ struct HostSampler::Rank {
     }
     sampler.capture_all(options);
   }
+  void hold_python(const ProcessSampler::Options& options) { sampler.hold_python_threads(options); }
 
   engine::SampleStacks::Subject subject;
   ProcessSampler sampler{0};
@@ -87,7 +89,14 @@ engine::StackReport HostSampler::carry_out(const engine::SampleStacks& order,
                 {.deadline = began + capturing - abandoning_margin,
                  .keep_stopped_until = is_crowded && !query.passive ? deadline : Instant{},
                  .passive = query.passive},
-                deadline);
+                deadline, &Rank::capture);
+    const auto has_python = [](const auto& rank) {
+      return runs_python(rank->sampler.sample().threads);
+    };
+    if (!query.timing && !query.passive && now() + capturing_for_py_spy < deadline &&
+        std::ranges::any_of(ranks, has_python)) {
+      take_stacks(ranks, {now() + capturing_for_py_spy, deadline}, deadline, &Rank::hold_python);
+    }
   } catch (const std::runtime_error& error) {
     if (!ranks.empty()) why_no_stacks = error.what();
   }
@@ -96,7 +105,7 @@ engine::StackReport HostSampler::carry_out(const engine::SampleStacks& order,
   if (query.timing) {
     answered.calls = time_calls(ranks, query, deadline);
   } else {
-    answered.where = list_places(ranks, query.view, deadline);
+    answered.where = list_places(ranks, query, deadline);
     if (!why_no_stacks.empty())
       answered.where.note({"stacks", concat("no stacks on ", host_, ": ", why_no_stacks)});
   }
@@ -152,7 +161,8 @@ HostSampler::Ranks HostSampler::select_ranks(const engine::SampleStacks& order) 
 
 // Throws std::runtime_error if the captures cannot be unwound.
 void HostSampler::take_stacks(Ranks& ranks, const ProcessSampler::Options& options,
-                              Instant deadline) {
+                              Instant deadline,
+                              void (Rank::*first_capture)(const ProcessSampler::Options&)) {
   const auto capture_and_unwind = [&](Ranks some, std::function<void(Rank&)> capture) {
     for_each(some, std::move(capture), options.deadline + abandoning_margin);
     std::erase_if(ranks, [&](const auto& each) { return !ranks_.contains(each->subject.rank); });
@@ -161,7 +171,7 @@ void HostSampler::take_stacks(Ranks& ranks, const ProcessSampler::Options& optio
     for (const auto& rank : some) samples.push_back(&rank->sampler.sample());
     unwinder_.unwind(samples, deadline);
   };
-  capture_and_unwind(ranks, [options](Rank& rank) { rank.capture(options); });
+  capture_and_unwind(ranks, [=](Rank& rank) { (rank.*first_capture)(options); });
   for (int captures = 1; captures < most_captures && now() < options.deadline; ++captures) {
     Ranks again = ranks;
     std::erase_if(again,
@@ -195,7 +205,9 @@ engine::CallTimes HostSampler::time_calls(Ranks& ranks, const engine::StackQuery
   return all;
 }
 
-Whereabouts HostSampler::list_places(const Ranks& ranks, const View& view, Instant deadline) {
+Whereabouts HostSampler::list_places(const Ranks& ranks, const engine::StackQuery& query,
+                                     Instant deadline) {
+  const View& view = query.view;
   std::vector<int> python_pids;
   for (const auto& rank : ranks) {
     if (runs_python(rank->sampler.sample().threads))
@@ -206,7 +218,15 @@ Whereabouts HostSampler::list_places(const Ranks& ranks, const View& view, Insta
   Whereabouts where;
   for (const auto& rank : ranks) {
     const ProcessSample& sample = rank->sampler.sample();
-    const PythonStacks& python = python_by_pid[sample.pid];
+    PythonStacks& python = python_by_pid[sample.pid];
+    // py-spy has read later than the capture. A passive query can keep no thread from moving on.
+    std::erase_if(python.by_thread, [&](const auto& each) {
+      const bool has_moved = !query.passive && !rank->sampler.has_stood_still(each.first);
+      if (has_moved && each.first == sample.pid)
+        python.why_none = concat("no Python frames of ", name_of(*rank),
+                                 ", which moved on while py-spy read it; ask again");
+      return has_moved;
+    });
     const Place blank{.activity = sample.obstacle ? Activity::running : Activity::exited,
                       .pid = view.one_by_one ? sample.pid : 0,
                       .host = host_,

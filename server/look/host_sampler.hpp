@@ -36,9 +36,10 @@ class HostSampler {
 
   // The steps of one query, in order.
   Ranks select_ranks(const engine::SampleStacks& order);
-  void take_stacks(Ranks& ranks, const ProcessSampler::Options& options, Instant deadline);
+  void take_stacks(Ranks& ranks, const ProcessSampler::Options& options, Instant deadline,
+                   void (Rank::*first_capture)(const ProcessSampler::Options&));
   engine::CallTimes time_calls(Ranks& ranks, const engine::StackQuery& query, Instant deadline);
-  Whereabouts list_places(const Ranks& ranks, const View& view, Instant deadline);
+  Whereabouts list_places(const Ranks& ranks, const engine::StackQuery& query, Instant deadline);
 
   // Runs `work` for all ranks in parallel. Those for which it is stuck or fails are abandoned, and
   // removed from `ranks`.

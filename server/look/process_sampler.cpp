@@ -161,7 +161,8 @@ struct ProcessSampler::Attempt {
   }
 
   ThreadSample* thread = nullptr;
-  bool may_stop_sleeper = false;
+  bool may_stop_sleeper = false;   // For its registers.
+  bool holds_sleeper = false;      // If it may wake by itself.
   bool slept_in_transfer = false;  // It has been seen asleep in a call that does more than wait.
   int wakings = 0;                 // While its stack was being read.
   std::shared_ptr<PerfSample> perf;
@@ -229,25 +230,52 @@ bool ProcessSampler::is_worth_capturing_again() const {
 }
 
 void ProcessSampler::capture_again() {
-  std::vector<ThreadSample> threads = sample_.threads;
-  std::vector<Attempt> attempts;
-  for (ThreadSample& thread : threads) {
-    if (!may_complete_stack(thread, options_.passive)) continue;
+  recapture([this](ThreadSample& thread) -> std::optional<Attempt> {
+    if (!may_complete_stack(thread, options_.passive)) return std::nullopt;
     note_missing_pages(thread);
     const bool lacks_pages = !thread.stack.missing_pages.empty();
     // A thread that is being kept stopped only has to be read again.
-    if (lacks_pages && thread.status.state == 'R' && now() < options_.keep_stopped_until &&
-        ThreadStatus::of(thread.id).state == 't' && stop_and_capture(thread)) {
-      continue;
-    }
+    if (lacks_pages && now() < thread.held_until && stop_and_capture(thread, true))
+      return std::nullopt;
+    thread.held_until = {};
     tracer_of(thread.id.tid)->hold_until({});
     const bool needs_registers = !lacks_pages || has_all_registers(thread.capture.value());
-    attempts.push_back(
-        {.thread = &thread, .may_stop_sleeper = needs_registers && !options_.passive});
+    return Attempt{.may_stop_sleeper = needs_registers && !options_.passive};
+  });
+}
+
+void ProcessSampler::hold_python_threads(const Options& options) {
+  options_ = options;
+  recapture([](const ThreadSample& thread) -> std::optional<Attempt> {
+    const bool runs_python =
+        std::ranges::any_of(thread.stack.entries, is_python, &Stack::Entry::frame);
+    if (!runs_python || now() < thread.held_until) return std::nullopt;
+    return Attempt{.holds_sleeper = true};
+  });
+}
+
+bool ProcessSampler::has_stood_still(int tid) const try {
+  return std::ranges::any_of(sample_.threads, [&](const ThreadSample& thread) {
+    return thread.id.tid == tid &&
+           (now() < thread.held_until || (thread.halt && has_not_run(thread)));
+  });
+} catch (const SystemError&) {
+  return false;
+}
+
+void ProcessSampler::recapture(const std::function<std::optional<Attempt>(ThreadSample&)>& plan) {
+  std::vector<ThreadSample> fresh(sample_.threads.size());
+  std::vector<Attempt> attempts;
+  for (std::size_t i = 0; i < fresh.size(); ++i) {
+    std::optional<Attempt> attempt = plan(sample_.threads[i]);
+    if (!attempt) continue;
+    fresh[i].id = sample_.threads[i].id;
+    attempt->thread = &fresh[i];
+    attempts.push_back(std::move(*attempt));
   }
   capture(std::move(attempts));
-  for (std::size_t i = 0; i < threads.size(); ++i) {
-    if (threads[i].capture) sample_.threads[i] = std::move(threads[i]);
+  for (std::size_t i = 0; i < fresh.size(); ++i) {
+    if (fresh[i].capture) sample_.threads[i] = std::move(fresh[i]);
   }
 }
 
@@ -313,7 +341,8 @@ bool ProcessSampler::try_to_capture(Attempt& attempt) {
                                  stat.number(StatField::system_time)};
   const bool is_safe_to_stop = attempt.is_safe_to_stop(current);
   if (options_.passive && !attempt.begin_perf_sample()) return true;
-  if (!options_.passive && is_safe_to_stop) return sample_.obstacle || stop_and_capture(thread);
+  if (!options_.passive && is_safe_to_stop)
+    return sample_.obstacle || stop_and_capture(thread, true);
   thread.works_in_kernel =
       current.system_ticks - attempt.first.value_or(current).system_ticks > most_system_ticks;
   return thread.works_in_kernel;
@@ -335,8 +364,11 @@ bool ProcessSampler::capture_sleeper(Attempt& attempt) try {
       known->second.inner_frames == inner_frames_of(capture)) {
     capture.registers = known->second.registers;
   }
-  if (attempt.may_stop_sleeper && !has_all_registers(capture) && !sample_.obstacle &&
-      may_stop(thread) && stop_and_capture(thread) && thread.capture) {
+  const bool hold = attempt.holds_sleeper && halt->is_a_wait() && !halt->is_epoll() &&
+                    thread.idleness != process::Idleness::awaits_sibling;
+  const bool wants_stop = hold || (attempt.may_stop_sleeper && !has_all_registers(capture));
+  if (wants_stop && !sample_.obstacle && may_stop(thread) && stop_and_capture(thread, hold) &&
+      thread.capture) {
     return true;
   }
   if (!has_not_run(thread)) return capture_restless_sleeper(attempt);
@@ -359,7 +391,7 @@ bool ProcessSampler::capture_restless_sleeper(Attempt& attempt) {
   return true;
 }
 
-bool ProcessSampler::stop_and_capture(ThreadSample& thread) {
+bool ProcessSampler::stop_and_capture(ThreadSample& thread, bool hold) {
   std::uint64_t sleeps_when_stopped = 0;
   const auto copy = [&](const StoppedThread& stopped) {
     thread.capture = stopped.registers();
@@ -368,8 +400,9 @@ bool ProcessSampler::stop_and_capture(ThreadSample& thread) {
     copy_stack(thread.id.tid, *thread.capture);
   };
   const std::shared_ptr<Tracer> tracer = tracer_of(thread.id.tid);
-  if (!thread.halt) tracer->hold_until(options_.keep_stopped_until);
+  if (hold) tracer->hold_until(options_.keep_stopped_until);
   const int error = tracer->while_stopped(copy, options_.deadline);
+  if (hold && error == 0) thread.held_until = options_.keep_stopped_until;
   if (error == ETIMEDOUT) thread.activity = Activity::silent;
   if (error == EPERM || error == EACCES || error == ENOSYS) {
     // One of our own tracer threads is about to detach from it.

@@ -8,8 +8,10 @@
 // scheduler's counters prove that the thread has not run meanwhile.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -42,6 +44,12 @@ class ProcessSampler {
   void capture_again();
   bool is_worth_capturing_again() const;
 
+  // For py-spy, which reads later: captures the threads that run Python anew, and keeps stopped
+  // those that would otherwise move on. The options must not be passive.
+  void hold_python_threads(const Options& options);
+  // Whether the thread is certainly still where it was captured. Call it before resume().
+  bool has_stood_still(int tid) const;
+
   // Lets the threads that are kept stopped go on.
   void resume();
   // Removes the breakpoints that need ptrace, so that no thread stays traced.
@@ -58,11 +66,13 @@ class ProcessSampler {
     std::string inner_frames;
   };
 
+  // `plan` says how to go about each thread, or returns nullopt to leave the thread alone.
+  void recapture(const std::function<std::optional<Attempt>(ThreadSample&)>& plan);
   void capture(std::vector<Attempt> attempts);
   // These four return false if the thread is to be tried again.
   bool try_to_capture(Attempt& attempt);
   bool capture_sleeper(Attempt& attempt);
-  bool stop_and_capture(ThreadSample& thread);
+  bool stop_and_capture(ThreadSample& thread, bool hold);
   bool capture_restless_sleeper(Attempt& attempt);
   void copy_stack(int tid, Capture& capture) const;
   void note_missing_pages(const ThreadSample& thread);

@@ -21,6 +21,7 @@ struct ThreadSample {
   std::optional<process::Halt> halt;  // Only if it does not run.
   process::Idleness idleness = process::Idleness::busy;
   bool works_in_kernel = false;  // So it was not stopped.
+  Instant held_until;  // It stays stopped where it was captured until then, or until resume().
   std::optional<Capture> capture;
   Stack stack;
 

@@ -11,8 +11,9 @@ import subprocess
 
 import pytest
 
-from hangs import assert_places, at, place_of
+from hangs import PROGRAMS, assert_places, at, place_of
 import harness
+import peers
 import places
 from test_wire_pmi1 import spawn_request
 
@@ -264,6 +265,18 @@ class TestOneMoment:
 
         for _ in range(20):
             assert len(harness.eventually(chains, "a stack in one of the chains")) == 1
+
+    def test_pythons_frames_belong_to_the_call_below_them(self, start, where):
+        path = {"PATH": f"/usr/bin:/bin:{peers.conda_peer('py-spy')}/bin"}
+        job = start.spawn("-n", 1, "/usr/bin/python3", PROGRAMS / "call_chains.py", env=path)
+        job.await_output("ready")
+
+        def call_and_caller():
+            return re.search(r"in \w*(sleep|select)\w*, called from do_(\w+)", where(job))
+
+        for _ in range(10):
+            call, caller = harness.eventually(call_and_caller, "Python's frames").groups()
+            assert call == caller
 
     @pytest.mark.parametrize("scene", ["huge_spins", "huge_sleeps"])
     def test_a_stack_of_megabytes_is_read_to_its_end(self, stacks, scene):
