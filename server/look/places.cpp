@@ -79,6 +79,14 @@ Place place_of(Place place, const ThreadSample& thread, const Call& call,
   return place;
 }
 
+// The main thread, or once that has exited, the oldest that runs the program's code.
+const ThreadSample* leading_thread(const std::vector<ThreadSample>& threads) {
+  const auto found = std::ranges::find_if(threads, [](const ThreadSample& thread) {
+    return thread.is_main() || has_program_frames(thread, read_call(thread.stack));
+  });
+  return found == threads.end() ? threads.data() : &*found;
+}
+
 }  // namespace
 
 bool runs_python(const std::vector<ThreadSample>& threads) {
@@ -88,6 +96,7 @@ bool runs_python(const std::vector<ThreadSample>& threads) {
 std::vector<Place> places_of(const Place& rank, const std::vector<ThreadSample>& threads,
                              const PythonStacks& python, const View& view,
                              const std::string& wait) {
+  const ThreadSample* leader = leading_thread(threads);
   std::vector<Place> places;
   // Unless all are wanted: the main thread, those in MPI, and the first that the main thread may
   // be waiting for.
@@ -97,7 +106,7 @@ std::vector<Place> places_of(const Place& rank, const std::vector<ThreadSample>&
     const bool in_call = call.kind != Call::Kind::none;
     const bool idles = thread.idleness == process::Idleness::awaits_sibling;
     const bool works = !in_call && !idles && has_program_frames(thread, call);
-    const bool is_first = &thread == &threads.front();
+    const bool is_first = &thread == leader;
     if (!view.all_threads && !is_first && !in_call && (!works || shows_work)) continue;
     shows_work |= works;
     Place place = place_of(rank, thread, call, python, view.whole_stacks);

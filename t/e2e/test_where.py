@@ -232,7 +232,8 @@ class TestAMainThreadThatHasExited:
 
     def test_where_shows_the_other_threads(self, own, program):
         own.spawn("start", "-n", 1, program).await_output("ready")
-        settled(lambda: own.run("where").stdout, self.WAITS)
+        text = settled(lambda: own.run("where").stdout, self.WAITS)
+        assert "epoll_wait" not in text  # UCX's idle thread is now the oldest.
 
     def test_a_deadlock_is_ended(self, own, program):
         result = own.run("start", "--deadlock-timeout=500ms", "-n", 1, program)
