@@ -29,6 +29,7 @@ def only_job(ask):
     return job
 
 
+@pytest.mark.sanitized
 def test_every_host_of_a_deep_tree_answers(hosts, upmi):
     job = hosts.spawn(upmi, "start", *CHAIN, *SLEEPS)
     ranks = job.await_ranks(3)
@@ -97,7 +98,6 @@ class TestBrokersOnOneHost:
         """upmi as a user who has no other job."""
         return Launcher(here, *unprivileged.prefix, unprivileged.upmi)
 
-    @pytest.mark.sanitized
     def test_the_job_is_listed_once(self, own):
         job = own.spawn("start", "--launcher=local", *CHAIN, *SLEEPS)
         rank = job.await_ranks(3)[2]

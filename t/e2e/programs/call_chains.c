@@ -1,6 +1,6 @@
 /* call_chains SCENE: stays for ever in call chains that are hard to read.
  *
- *   spins, naps          goes down the chains of left() and right() in turn, as fast as it can
+ *   spins, naps               goes down the chains of left() and right() in turn, at speed
  *   huge_spins, huge_sleeps   stays below frames that are far larger than a first copy of a stack
  *
  * It prints "ready" first. Compile it without optimisation, so that every call leaves a frame.
@@ -26,10 +26,8 @@ static void nap(void) { usleep(10); }
     room[0] = 0;                                    \
     depth == 0 ? leaf() : name(depth - 1, leaf);    \
   }
-CHAIN(left_wide, 4096)
-CHAIN(right_wide, 4096)
-CHAIN(left_narrow, 1024)
-CHAIN(right_narrow, 1024)
+CHAIN(left, 4096)
+CHAIN(right, 4096)
 CHAIN(huge, 1 << 20)
 
 static void spin_for_ever(void) {
@@ -48,12 +46,12 @@ int main(int argc, char** argv) {
   if (strcmp(argv[1], "huge_spins") == 0) huge(3, spin_for_ever);
   if (strcmp(argv[1], "huge_sleeps") == 0) huge(3, sleep_for_ever);
   while (strcmp(argv[1], "spins") == 0) {
-    left_wide(DEPTH, spin);
-    right_wide(DEPTH, spin);
+    left(DEPTH, spin);
+    right(DEPTH, spin);
   }
   while (strcmp(argv[1], "naps") == 0) {
-    left_narrow(DEPTH, nap);
-    right_narrow(DEPTH, nap);
+    left(DEPTH, nap);
+    right(DEPTH, nap);
   }
   return 2;
 }
