@@ -58,6 +58,8 @@ process::Environment torch_variables(const Job& job, int host, const RankPlace& 
 
 process::Environment settings_for_torch(const Job& job, int local_size) {
   process::Environment settings = {"TORCH_NCCL_ASYNC_ERROR_HANDLING=1"};
+  // Python then writes its stack to standard error when it gets a fatal signal.
+  settings.emplace_back("PYTHONFAULTHANDLER=1");
   // Each would otherwise start a thread for every core.
   if (local_size > 1) settings.emplace_back("OMP_NUM_THREADS=1");
   const std::string& wanted = job.spec.network.interface;
