@@ -80,6 +80,10 @@ struct Whereabouts {
   void settle();
 };
 
+// "step (solver.c:88)", and the same as a JSON object.
+std::string describe_frame(const StackFrame& frame);
+std::string json_of_frame(const StackFrame& frame);
+
 // "rank 2 on node1" or "ranks 0-1,3".
 std::string describe_ranks(const Place& place);
 // "MPI_Recv, called from step (solver.c:88)", with the frames that tell it from the `others`. It

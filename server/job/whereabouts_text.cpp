@@ -114,6 +114,9 @@ std::string json_of(const Place& place) {
 
 }  // namespace
 
+std::string describe_frame(const StackFrame& frame) { return describe(frame, false); }
+std::string json_of_frame(const StackFrame& frame) { return json_of(frame); }
+
 std::string describe_ranks(const Place& place) {
   std::string text = describe(place.ranks);
   if (place.unlisted > 0) append(text, " and ", place.unlisted, " more");
