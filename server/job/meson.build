@@ -2,6 +2,7 @@ job_lib = static_library(
   'upmi-job',
   files(
     'barrier.cpp',
+    'death.cpp',
     'json.cpp',
     'layout.cpp',
     'named_files.cpp',

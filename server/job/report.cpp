@@ -46,16 +46,13 @@ std::string json_of(const RankRecord& record) {
 
 std::string json_of_cause(const Cause& cause) {
   const RankId blamed = cause.rank.value_or(RankId{});
-  const Death death = cause.death.value_or(Death{});
   return concat(R"({"status": )", cause.status, R"(, "cause": )",
                 json::text(cause_names[static_cast<std::size_t>(cause.kind)]), R"(, "rank": )",
                 number_or_null(cause.rank.has_value(), blamed.rank), R"(, "group": )",
                 number_or_null(cause.rank.has_value(), blamed.nspace), R"(, "host": )",
                 text_or_null(cause.host), R"(, "message": )", text_or_null(cause.text),
-                R"(, "stderr_tail": )", json::list(cause.stderr_tail, json::text), R"(, "pid": )",
-                number_or_null(death.pid != 0, death.pid), R"(, "out_of_memory": )",
-                json::boolean(death.out_of_memory), R"(, "core_file": )",
-                text_or_null(death.core_file), '}');
+                R"(, "stderr_tail": )", json::list(cause.stderr_tail, json::text), ", ",
+                json_members(cause.death.value_or(Death{})), '}');
 }
 
 std::string json_of_attempt(const EarlierAttempt& attempt) {

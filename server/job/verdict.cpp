@@ -39,7 +39,9 @@ std::vector<std::string> describe(const Verdict& verdict) {
     lines.push_back(
         concat(describe(verdict.absent), " had not arrived at ", describe(*cause.barrier)));
   }
-  if (cause.death) lines.push_back(cause.death->text);
+  if (cause.death) {
+    for (std::string& line : describe(*cause.death)) lines.push_back(std::move(line));
+  }
   if (!cause.stderr_tail.empty()) lines.emplace_back("its standard error ended with:");
   for (const std::string& line : cause.stderr_tail) lines.push_back("  | " + line);
   for (std::string& line : describe_briefly(verdict.where)) lines.push_back(std::move(line));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "server/job/barrier.hpp"
+#include "server/job/death.hpp"
 #include "server/job/signals.hpp"
 #include "server/job/spec.hpp"
 #include "server/job/whereabouts.hpp"
@@ -29,6 +30,11 @@ constexpr bool is_crash_signal(int signal) {
   constexpr int crashes[] = {SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS,
                              SIGFPE,  SIGSEGV, SIGXCPU, SIGXFSZ, SIGSYS};
   return std::ranges::count(crashes, signal) > 0;
+}
+
+// Whether it is a crash that has a place in the program, unlike Ctrl-\ and a scheduler's warning.
+constexpr bool is_fault_signal(int signal) {
+  return is_crash_signal(signal) && !is_terminating(signal) && !is_warning(signal);
 }
 
 // What a process and its children have used.
@@ -107,14 +113,6 @@ constexpr bool is_from_watch(CauseKind kind) {
 constexpr bool is_time_limit(CauseKind kind) {
   return kind == CauseKind::timeout || is_from_watch(kind);
 }
-
-// What its host could find out about a program that died of a signal.
-struct Death {
-  int pid = 0;
-  bool out_of_memory = false;
-  std::string core_file;  // Empty if none was found.
-  std::string text;       // One printable line.
-};
 
 struct Cause {
   CauseKind kind = CauseKind::none;
