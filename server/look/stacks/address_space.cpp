@@ -53,6 +53,15 @@ AddressSpace::AddressSpace(int pid, Modules& modules)
     : folder_(concat("/proc/", pid)), modules_(modules), maps_(read_proc(concat(pid, "/maps"))) {
   std::error_code ignored;
   program_ = std::filesystem::read_symlink(folder_ + "/exe", ignored);
+  list_mappings();
+}
+
+AddressSpace::AddressSpace(std::string maps, std::string program, Modules& modules)
+    : modules_(modules), program_(std::move(program)), maps_(std::move(maps)) {
+  list_mappings();
+}
+
+void AddressSpace::list_mappings() {
   for (const std::string_view line : split(maps_, '\n')) {
     std::string_view rest = line;
     const std::string_view start = take_until(rest, '-');
@@ -82,6 +91,7 @@ void AddressSpace::open(Mapping& mapping) {
   if (is_deleted) path.remove_suffix(deleted_mark.size());
   mapping.module = modules_.find(identity, std::string(path), [&] {
     if (path == "[vdso]") return copy_of_own_vdso(mapping.end - mapping.start);
+    if (folder_.empty()) return is_deleted ? Descriptor() : open_regular(std::string(path));
     if (mapping.in_program) return open_regular(folder_ + "/exe");
     if (is_deleted || !path.starts_with('/')) return Descriptor();
     Descriptor file = open_regular(concat(folder_, "/root", path));

@@ -35,6 +35,8 @@ class AddressSpace {
   };
 
   AddressSpace(int pid, Modules& modules);
+  // Of a process that is gone. `maps` is in the format of /proc/PID/maps.
+  AddressSpace(std::string maps, std::string program, Modules& modules);
 
   Spot find(std::uint64_t address);
 
@@ -48,9 +50,10 @@ class AddressSpace {
     bool in_program = false;
   };
 
+  void list_mappings();
   void open(Mapping& mapping);
 
-  std::string folder_;
+  std::string folder_;  // Empty if the process is gone.
   Modules& modules_;
   std::string program_;
   std::string maps_;

@@ -28,7 +28,7 @@ void serve() {
       [&](const Unwind& request) {
         AddressSpace space(request.pid, modules);
         for (const Capture& each : request.threads)
-          stacks.push_back(unwind(each, space, memory.get()));
+          stacks.push_back(unwind(each, space, reader_of(memory.get())));
         memory.reset();
       },
       [&](const CollectStacks& /*request*/) { reply(std::exchange(stacks, {})); },

@@ -30,7 +30,7 @@ std::optional<Word> word_in(std::string_view copy, Word offset) {
 // One frame of the walk.
 class Cursor {
  public:
-  Cursor(const Capture& capture, int memory)
+  Cursor(const Capture& capture, const ReadWord& memory)
       : capture_(capture), memory_(memory), registers_(capture.registers) {
     registers_.resize(register_count);
   }
@@ -94,11 +94,9 @@ class Cursor {
     for (const auto& [start, page] : capture_.outer_pages) {
       if (const auto word = word_in(page, *address - start)) return word;
     }
-    Word word = 0;
-    if (pread(memory_, &word, sizeof word, static_cast<off_t>(*address)) != sizeof word) {
-      return std::nullopt;
-    }
-    if (capture_.has_run_on) missing_pages_.insert(*address - *address % Capture::page_size);
+    const std::optional<Word> word = memory_(*address);
+    if (word && capture_.has_run_on)
+      missing_pages_.insert(*address - *address % Capture::page_size);
     return word;
   }
 
@@ -162,7 +160,7 @@ class Cursor {
   }
 
   const Capture& capture_;
-  int memory_;
+  const ReadWord& memory_;
   Registers registers_;
   std::optional<Word> frame_address_;
   std::set<Word> missing_pages_;
@@ -170,7 +168,15 @@ class Cursor {
 
 }  // namespace
 
-Stack unwind(const Capture& capture, AddressSpace& space, int memory) {
+ReadWord reader_of(int memory) {
+  return [memory](Word address) {
+    Word word = 0;
+    const ssize_t size = pread(memory, &word, sizeof word, static_cast<off_t>(address));
+    return size == sizeof word ? std::optional(word) : std::nullopt;
+  };
+}
+
+Stack unwind(const Capture& capture, AddressSpace& space, const ReadWord& memory) {
   Stack stack;
   Cursor cursor(capture, memory);
   Word program_counter = capture.program_counter;
