@@ -80,6 +80,24 @@ struct ResolveFrames {
   std::vector<StackFrame> frames;
 };
 
-using Request = std::variant<Unwind, CollectStacks, AskPython, ResolveFrames>;
+struct CrashStack {
+  // From the innermost frame outwards. Each part but the last ends in a signal handler, whose
+  // signal interrupted the next part.
+  std::vector<std::vector<StackFrame>> parts;
+  std::string core_file;  // The process's own, or else one that is too damaged to tell.
+  int other_pid = 0;      // If none is the process's own: whose core file was found instead.
+  bool is_core_cut_short = false;
+};
+
+// For a stopped `thread`, whose id is `pid`, with a descriptor of its memory. Otherwise for the one
+// of `core_files` that the process `pid` has left.
+struct ReadCrash {
+  using Answer = CrashStack;
+  int pid = 0;
+  std::optional<Capture> thread;
+  std::vector<std::string> core_files;
+};
+
+using Request = std::variant<Unwind, CollectStacks, AskPython, ResolveFrames, ReadCrash>;
 
 }  // namespace upmi::look

@@ -98,6 +98,12 @@ std::map<int, PythonStacks> Unwinder::python_stacks(const std::vector<int>& pids
   return {{pids.front(), {.why_none = concat("no Python frames: ", error.what())}}};
 }
 
+CrashStack Unwinder::read_crash(const ReadCrash& request, int memory, Instant deadline) {
+  if (const auto why = why_missing()) throw std::runtime_error(*why);
+  ensure_running();
+  return ask(request, deadline, memory);
+}
+
 // Call only while no request is under way. A readable socket then means that upmi-stacks has died.
 void Unwinder::ensure_running() {
   pollfd state{socket_.get(), POLLIN, 0};
@@ -120,8 +126,8 @@ void Unwinder::send(const Request& request, Instant deadline, int attached) {
 }
 
 template <class Question>
-typename Question::Answer Unwinder::ask(Question question, Instant deadline) {
-  send(std::move(question), deadline);
+typename Question::Answer Unwinder::ask(Question question, Instant deadline, int attached) {
+  send(std::move(question), deadline, attached);
   const auto bytes = io::receive_frame(socket_.get(), for_sockets(deadline));
   if (!bytes) fail(deadline);
   auto answer = decode<typename Question::Answer>(*bytes);

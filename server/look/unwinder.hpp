@@ -14,8 +14,8 @@
 namespace upmi::look {
 
 // Owns the socket to upmi-stacks. That process starts on demand, also after a crash, and ends when
-// the socket closes or the calling thread ends. Only HostSampler calls this class. Each call blocks
-// until its deadline at most.
+// the socket closes or the calling thread ends. HostSampler and CrashReader have one each. A call
+// blocks until its deadline at most.
 class Unwinder {
  public:
   // Stores the pid of upmi-stacks in `pid`, for other threads to read.
@@ -30,6 +30,8 @@ class Unwinder {
   void find_lines(std::vector<Place>& places, Instant deadline);
   // By pid. A failure is told in `why_none`.
   std::map<int, PythonStacks> python_stacks(const std::vector<int>& pids, Instant deadline);
+  // `memory` is as ReadCrash says. Throws std::runtime_error.
+  CrashStack read_crash(const ReadCrash& request, int memory, Instant deadline);
 
   void stop() { socket_.reset(); }
 
@@ -37,7 +39,7 @@ class Unwinder {
   void ensure_running();
   void send(const Request& request, Instant deadline, int attached = -1);
   template <class Question>
-  typename Question::Answer ask(Question question, Instant deadline);
+  typename Question::Answer ask(Question question, Instant deadline, int attached = -1);
   [[noreturn]] void fail(Instant deadline);
 
   std::optional<std::string> program_;
