@@ -219,6 +219,8 @@ OptionTable job_options(Draft& draft) {
        stores(draft.wait_timeout, limit_or_off)},
       {"--silence-timeout", "TIME", "The same, once no rank has printed anything for this long.",
        stores(rules.silence_timeout, &Given::positive_duration)},
+      {"--trace-crashes", "", "Show where a rank crashes, without a core file.",
+       sets(spec.trace_crashes)},
       {"--kill-after", "TIME",
        "Kill ranks this long after passing on a signal to end (default: 30s, or as long as the "
        "scheduler allows).",

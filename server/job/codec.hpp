@@ -49,7 +49,7 @@ auto fields_of(T& value) {
     return const_cast<Plain&>(value).fields();
   } else {
     constexpr std::size_t count = count_members<Plain>();
-    static_assert(count <= 16, "add a line below for a struct of this size");
+    static_assert(count <= 17, "add a line below for a struct of this size");
     // A structured binding needs a name for each member.
 #define UPMI_BIND(size, ...)       \
   if constexpr (count == (size)) { \
@@ -73,6 +73,7 @@ auto fields_of(T& value) {
     UPMI_BIND(14, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
     UPMI_BIND(15, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o)
     UPMI_BIND(16, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
+    UPMI_BIND(17, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q)
 #undef UPMI_BIND
   }
 }

@@ -114,6 +114,7 @@ struct JobSpec {
   Network network;
   OutputOptions output;
   bool trace = false;
+  bool trace_crashes = false;
   bool report_bindings = false;
   bool torch = false;
   std::optional<int> stdin_rank = 0;

@@ -1,12 +1,17 @@
 #include "server/process/cloner.hpp"
 
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
+#include <optional>
+#include <system_error>
+#include <thread>
 
+#include "libupmi/base/sockets.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/io/pipe.hpp"
 
@@ -38,6 +43,41 @@ struct Child {
   int table_size = 0;
   int report = -1;
   Outcome outcome;
+  int gate = -1;  // The child's end of an ExecGate, if it has to pass one.
+};
+
+// Calls ChildSetup::before_exec, which the cloning thread cannot: it is blocked until the exec. The
+// child sends its pid, and waits for the end of the stream.
+class ExecGate {
+ public:
+  explicit ExecGate(const std::function<void(int pid)>& before_exec) {
+    auto [ours, theirs] = socket_pair();
+    ours_ = std::move(ours);
+    theirs_ = std::move(theirs);
+    const auto serve = [&before_exec, socket = ours_.get()] {
+      int pid = 0;
+      if (recv(socket, &pid, sizeof pid, MSG_WAITALL) == sizeof pid) before_exec(pid);
+      shutdown(socket, SHUT_WR);
+    };
+    try {
+      thread_ = std::thread(serve);
+    } catch (const std::system_error& error) {
+      throw SystemError("create a thread", error.code().value());
+    }
+  }
+  ExecGate(const ExecGate&) = delete;
+  ExecGate& operator=(const ExecGate&) = delete;
+  ~ExecGate() {
+    shutdown(theirs_.get(), SHUT_WR);
+    thread_.join();
+  }
+
+  int childs_end() const { return theirs_.get(); }
+
+ private:
+  Descriptor ours_;
+  Descriptor theirs_;
+  std::thread thread_;
 };
 
 // valgrind would end us for asking. qemu-user only refuses.
@@ -96,6 +136,11 @@ UPMI_UNSANITIZED bool arrange_descriptors(const Child& child) {
   return true;
 }
 
+UPMI_UNSANITIZED void pass_gate(int gate) {
+  int pid = static_cast<int>(syscall(SYS_getpid));
+  if (syscall(SYS_write, gate, &pid, sizeof pid) == sizeof pid) syscall(SYS_read, gate, &pid, 1);
+}
+
 // Returns the step that failed.
 UPMI_UNSANITIZED const char* become_program(const Child& child) {
   const ChildSetup& setup = child.setup;
@@ -103,10 +148,11 @@ UPMI_UNSANITIZED const char* become_program(const Child& child) {
     errno = ECANCELED;
     return "start a process";
   }
-  if (!arrange_descriptors(child)) return "arrange a new process's descriptors";
-  syscall(SYS_setpgid, 0, 0);
   syscall(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL);
   if (syscall(SYS_getppid) != child.parent) return "outlive the supervisor";
+  if (child.gate >= 0) pass_gate(child.gate);
+  if (!arrange_descriptors(child)) return "arrange a new process's descriptors";
+  syscall(SYS_setpgid, 0, 0);
   for (const ChildLimit& each : setup.limits) {
     syscall(SYS_prlimit64, 0, each.resource, &each.limit, nullptr);
   }
@@ -176,6 +222,8 @@ int ProcessCloner::start(const ChildSetup& setup) {
     const int source = sources[i] >= 0 ? sources[i] : null_.get();
     child.slots[i] = check(dup3(source, slots_[i].get(), O_CLOEXEC), "pass on a descriptor");
   }
+  std::optional<ExecGate> gate;
+  if (setup.before_exec) child.gate = gate.emplace(setup.before_exec).childs_end();
   char* const stack = stack_.get() + stack_size;
   int pid = -1;
   if (can_share_table_) {

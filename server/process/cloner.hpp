@@ -5,6 +5,7 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -44,6 +45,8 @@ struct ChildSetup {
   CloneProgress* progress = nullptr;
   // Whoever sets this flag and then finds no pid in `progress` can be sure that no program runs.
   const std::atomic<bool>* is_cancelled = nullptr;
+  // The child waits for this before its exec. It runs on a thread of its own, and must not throw.
+  std::function<void(int pid)> before_exec;
 };
 
 // The process was created, but could not become the program.

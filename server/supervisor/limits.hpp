@@ -14,6 +14,8 @@ constexpr std::chrono::seconds kill{5};
 constexpr std::chrono::seconds stray_kill{2};
 // For the search for a core file.
 constexpr std::chrono::seconds postmortem{5};
+// For that search and for reading the stack of the crash, together.
+constexpr std::chrono::seconds crash_reading{10};
 // For a rank's file to take any output, once the user will wait no longer.
 constexpr std::chrono::seconds stalled_file{2};
 // A start that is only slowed by a busy host gets no notice, however short --notice-after is.

@@ -21,6 +21,7 @@ supervisor_lib = static_library(
     'supervisor.cpp',
     'teardown.cpp',
     'thread_watch.cpp',
+    'traced_crashes.cpp',
   ),
   dependencies: supervisor_uses,
   gnu_symbol_visibility: 'inlineshidden',

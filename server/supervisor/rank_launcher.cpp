@@ -5,6 +5,7 @@
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/sockets.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/look/crash_tracer.hpp"
 #include "server/mpi/needs.hpp"
 #include "server/mpi/variables.hpp"
 #include "server/process/affinity.hpp"
@@ -21,6 +22,12 @@ Descriptor open_socket(Descriptor& our_end) {
   our_end = std::move(ours);
   RankSockets::ask_for_senders(our_end.get());
   return std::move(theirs);
+}
+
+// LeakSanitizer needs ptrace for itself, and would fail a traced program at its exit.
+std::string no_leak_check(const process::Command& command) {
+  const auto users = process::look_up(command.environment, "LSAN_OPTIONS");
+  return concat("LSAN_OPTIONS=detect_leaks=0", users ? ":" : "", users.value_or(""));
 }
 
 }  // namespace
@@ -78,6 +85,8 @@ std::optional<std::string> RankLauncher::start(LocalNamespace& local, Batch& bat
     start.own_variables = local.environment.value().own_variables(
         place, local.commands[start.appnum].value().environment);
     if (start.share != nullptr) process::assign(start.own_variables, start.share->variables);
+    if (setup_.job.spec.trace_crashes)
+      start.own_variables.push_back(no_leak_check(local.commands[start.appnum].value()));
     ++ready;
   }
 
@@ -130,6 +139,7 @@ void RankLauncher::start_one(process::ProcessCloner& cloner, const LocalNamespac
   setup.limits = limits_;
   setup.progress = &start.progress;
   setup.is_cancelled = &local.is_cancelled;
+  if (setup_.job.spec.trace_crashes) setup.before_exec = look::CrashTracer::attach;
   cloner.start(setup);
 }
 

@@ -7,6 +7,7 @@
 
 #include "libupmi/base/text.hpp"
 #include "server/engine/limits.hpp"
+#include "server/look/crash_tracer.hpp"
 #include "server/look/stack_sampler.hpp"
 #include "server/process/children.hpp"
 #include "server/process/filters.hpp"
@@ -38,13 +39,17 @@ void Ranks::reap() {
   serve_requests();
   process::reap_children(
       [this](int pid, const Exit& exit) {
+        if (setup_.traces_crashes) look::CrashTracer::notice_exit(pid);
         if (!running_.contains(pid)) setup_.starter.catch_up();
         pmix::Gate* gate = setup_.starter.gate();
         if (exited(pid, exit) || (gate != nullptr && gate->exited(pid, exit))) return;
         setup_.starter.note_exit(pid, exit);
         if (setup_.other_child_exited) setup_.other_child_exited(pid, exit);
       },
-      look::StackSampler::notice_stop);
+      [](int tid) {
+        look::CrashTracer::notice_stop(tid);
+        look::StackSampler::notice_stop(tid);
+      });
 }
 
 void Ranks::disown(int nspace) {
@@ -178,7 +183,7 @@ void Ranks::inspect() {
 void Ranks::find_dying() {
   find_dumpers();
   for (const auto& [id, rank] : lingering_) {
-    if (!postmortem_.is_searching_for(engine_.process(id).pid)) continue;
+    if (!awaits_postmortem(id, rank)) continue;
     read_all(id);
     engine_.ending().found_dying(id);
   }
@@ -211,10 +216,9 @@ bool Ranks::exited(int pid, const Exit& exit) {
   }
   dumpers_.erase(pid);
   last_kill_or_exit_ = io::monotonic_now();
-  if (exit.status() > signal_status_base && !killed_.stopped_groups.contains(pid)) {
-    memory_kills_.examine(rank.mapped(), exit);
-    postmortem_.examine(rank.mapped(), exit);
-  }
+  const bool was_killed = killed_.stopped_groups.contains(pid);
+  if (exit.status() > signal_status_base && !was_killed) memory_kills_.examine(rank.mapped(), exit);
+  postmortem_.examine(rank.mapped(), exit, was_killed);
   const Lingering reaped{exit, last_kill_or_exit_, survivor_of_warning(rank.mapped(), exit)};
   if (lingers(rank.mapped(), reaped)) {
     lingering_.emplace(rank.mapped(), reaped);
@@ -244,13 +248,24 @@ Duration Ranks::time_for_survivor(const Exit& exit) const {
                                               : Duration{default_kill_after});
 }
 
+// A crash that ends the job is reported at once, and Teardown waits for the postmortem. A failure
+// that the job outlives is put into words when it is reported, so the report has to wait. Later
+// failures wait behind it, since the first to be reported gets the blame.
+bool Ranks::awaits_postmortem(ProcessId id, const Lingering& rank) const {
+  if (rank.exit.status() == 0 || !postmortem_.is_searching() || engine_.ending().is_hurried())
+    return false;
+  const engine::Process& process = engine_.process(id);
+  if (!setup_.rules.keep_going && !setup_.rules.ulfm && !process.finalized()) return false;
+  return postmortem_.is_searching_for(process.pid) ||
+         std::ranges::any_of(lingering_, [&](const auto& other) {
+           return other.second.since < rank.since &&
+                  postmortem_.is_searching_for(engine_.process(other.first).pid);
+         });
+}
+
 bool Ranks::lingers(ProcessId id, const Lingering& rank) {
   const Duration waited = io::monotonic_now() - rank.since;
-  // The verdict is to name the core file.
-  if (postmortem_.is_searching_for(engine_.process(id).pid) && waited < limits::postmortem &&
-      !engine_.ending().is_hurried()) {
-    return true;
-  }
+  if (awaits_postmortem(id, rank)) return true;
   // A wrapper often dies before the program in it has saved its work.
   if (is_cleaning_up_after_signal()) return !was_asked_to_end_ || sender_.any_left_of(id);
   if (!engine_.ending().is_running()) return false;
@@ -261,11 +276,11 @@ bool Ranks::lingers(ProcessId id, const Lingering& rank) {
 }
 
 bool Ranks::check_lingering() {
-  std::erase_if(lingering_, [&](const auto& each) {
-    if (lingers(each.first, each.second)) return false;
-    report_exit(each.first, each.second.exit);
-    return true;
-  });
+  std::multimap<Duration, ProcessId> due;  // In the order of their exits.
+  for (const auto& [id, rank] : lingering_) {
+    if (!lingers(id, rank)) due.emplace(rank.since, id);
+  }
+  for (const auto& [since, id] : due) report_exit(id, lingering_.extract(id).mapped().exit);
   return sender_.release_shells() || !lingering_.empty();
 }
 

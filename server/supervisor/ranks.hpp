@@ -23,6 +23,7 @@ class Ranks {
     io::Loop& loop;
     const Rules& rules;
     bool has_report;
+    bool traces_crashes;
     engine::Engine& engine;
     Starter& starter;
     RankSockets& sockets;
@@ -54,6 +55,8 @@ class Ranks {
   // Kills the ranks whose core dump is over or out of time, and gives up on ranks that do not die.
   bool check_killed();
 
+  const Postmortem& postmortem() const { return postmortem_; }
+
   // Whether a process that was asked to end still runs, and is not known to be any rank's.
   bool any_stray_is_ending() { return sender_.any_left_of(SignalSender::no_rank); }
 
@@ -77,6 +80,7 @@ class Ranks {
   // Returns false if `pid` is not a rank.
   bool exited(int pid, const Exit& exit);
   void read_all(engine::ProcessId id);
+  bool awaits_postmortem(engine::ProcessId id, const Lingering& rank) const;
   bool lingers(engine::ProcessId id, const Lingering& rank);
   bool is_cleaning_up_after_signal() const {
     return engine_.ending().is_winding_down() || engine_.ending().in_grace();
@@ -93,7 +97,7 @@ class Ranks {
 
   Setup setup_;
   engine::Engine& engine_ = setup_.engine;
-  Postmortem postmortem_{setup_.loop, engine_, setup_.on_examined};
+  Postmortem postmortem_{setup_.loop, engine_, setup_.traces_crashes, setup_.on_examined};
   MemoryKills memory_kills_{setup_.loop, engine_};
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 

@@ -48,6 +48,7 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
       ranks_({.loop = loop,
               .rules = job.spec.rules,
               .has_report = !job.spec.report_path.empty(),
+              .traces_crashes = job.spec.trace_crashes,
               .engine = engine_,
               .starter = starter_,
               .sockets = sockets_,
@@ -127,6 +128,7 @@ void Supervisor::hurry_files() {
 
 bool Supervisor::is_own_helper(int pid) {
   return (sampler_ && sampler_->unwinder_pid() == pid) ||
+         ranks_.postmortem().unwinder_pid() == pid ||
          (starter_.gate() != nullptr && starter_.gate()->has_started(pid));
 }
 

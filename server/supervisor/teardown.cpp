@@ -157,6 +157,8 @@ bool Teardown::await_clean_up() {
   if (setup_.starter.is_cloning() && io::monotonic_now() - clean_up_->since < limits::stray_kill)
     return true;
   if (await_sweep(*clean_up_) || await_tails(*clean_up_)) return true;
+  // The verdict is to name the core file, and the place of the crash.
+  if (ranks_.postmortem().is_searching() && !engine_.ending().is_hurried()) return true;
   std::vector<std::string> remarks = std::move(clean_up_->remarks);
   clean_up_.reset();
 

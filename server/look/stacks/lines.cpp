@@ -3,6 +3,7 @@
 #include <dwarf.h>
 
 #include "libupmi/base/text.hpp"
+#include "server/look/system_headers.hpp"
 
 namespace upmi::look::stacks {
 namespace {
@@ -73,9 +74,7 @@ std::vector<StackFrame> find_lines(StackFrame frame, Module& module) {
   std::vector<StackFrame> frames;
   for (auto each = functions.rbegin(); each != functions.rend(); ++each) {
     const bool is_inlined = each + 1 != functions.rend();
-    // The standard library's templates and checks are not where the user would look.
-    const bool is_systems = frame.file.starts_with("/usr/include/") ||
-                            contains_any(frame.file, {"/include/c++/", "/upmi/upmi.hpp"});
+    const bool is_systems = is_system_header(frame.file);
     if (!is_inlined || !is_systems) {
       frames.push_back(frame);
       frames.back().function = name_of(*each, is_inlined ? "" : frame.function);

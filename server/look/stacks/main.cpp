@@ -7,6 +7,7 @@
 #include "libupmi/base/overloaded.hpp"
 #include "server/engine/limits.hpp"
 #include "server/io/channel.hpp"
+#include "server/look/stacks/crash.hpp"
 #include "server/look/stacks/lines.hpp"
 #include "server/look/stacks/python.hpp"
 #include "server/look/stacks/unwind.hpp"
@@ -33,6 +34,10 @@ void serve() {
       },
       [&](const CollectStacks& /*request*/) { reply(std::exchange(stacks, {})); },
       [&](const AskPython& request) { reply(ask_py_spy(request)); },
+      [&](const ReadCrash& request) {
+        reply(read_crash(request, modules, memory.get()));
+        memory.reset();
+      },
       [&](const ResolveFrames& request) {
         ResolveFrames::Answer found;
         for (const StackFrame& frame : request.frames) {
