@@ -13,6 +13,7 @@
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/look/calls.hpp"
+#include "server/look/crash_tracer.hpp"
 #include "server/look/perf.hpp"
 #include "server/process/proc.hpp"
 
@@ -317,7 +318,8 @@ void ProcessSampler::capture(std::vector<Attempt> attempts) {
 
 bool ProcessSampler::try_to_capture(Attempt& attempt) {
   ThreadSample& thread = *attempt.thread;
-  const ThreadStatus status = ThreadStatus::of(thread.id);
+  ThreadStatus status = ThreadStatus::of(thread.id);
+  if (status.state == 't' && CrashTracer::is_stopped_by_signal(thread.id.tid)) status.state = 'T';
   // Out of descriptors. To take the thread for gone could make a working rank seem deadlocked.
   if (status.state == 0 && thread.id.exists()) return false;
   const bool is_traced_by_us = status.tracer != 0 && is_own_thread(status.tracer);

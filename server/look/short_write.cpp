@@ -9,6 +9,7 @@
 #include <csignal>
 #include <exception>
 
+#include "server/look/shared_ptrace.hpp"
 #include "server/process/threads.hpp"
 
 namespace upmi::look {
@@ -54,7 +55,8 @@ std::optional<ShortWrite> ShortWrite::find(int tid, int signal) try {
   ShortWrite cut;
   cut.tid_ = tid;
   const user_regs_struct& at = cut.original_;
-  if (ptrace(PTRACE_GETREGS, tid, nullptr, &cut.original_) != 0 || at.cs != user_code_segment)
+  if (shared_ptrace(PTRACE_GETREGS, tid, nullptr, &cut.original_) != 0 ||
+      at.cs != user_code_segment)
     return {};
   const auto call = static_cast<long>(at.orig_rax);
   const auto moved = static_cast<std::int64_t>(at.rax);
@@ -76,9 +78,9 @@ std::optional<ShortWrite> ShortWrite::find(int tid, int signal) try {
   if (cut.rest_.empty()) return {};
   const std::uint64_t ineffective = ineffective_signals(tid);
   if (signal != 0 && (ineffective & bit_of(signal)) == 0) return {};
-  ptrace(PTRACE_GETSIGMASK, tid, sizeof cut.own_mask_, &cut.own_mask_);
+  shared_ptrace(PTRACE_GETSIGMASK, tid, sizeof cut.own_mask_, &cut.own_mask_);
   const std::uint64_t mask = cut.own_mask_ | ineffective;
-  ptrace(PTRACE_SETSIGMASK, tid, sizeof mask, &mask);
+  shared_ptrace(PTRACE_SETSIGMASK, tid, sizeof mask, &mask);
   return cut;
 } catch (const std::exception&) {
   return {};  // Out of memory. The write stays short, as after a signal.
@@ -102,14 +104,14 @@ void ShortWrite::prepare_call() const {
   next.rdx = rest_.front().iov_len;
   next.r10 = flags_;
   next.r8 = next.r9 = 0;
-  ptrace(PTRACE_SETREGS, tid_, nullptr, &next);
+  shared_ptrace(PTRACE_SETREGS, tid_, nullptr, &next);
 }
 
 // A call that is short again has met a signal, an error or a descriptor that does not block. The
 // first would have ended there too.
 bool ShortWrite::take_result() {
   user_regs_struct after{};
-  if (ptrace(PTRACE_GETREGS, tid_, nullptr, &after) != 0) return false;
+  if (shared_ptrace(PTRACE_GETREGS, tid_, nullptr, &after) != 0) return false;
   const auto moved = static_cast<std::int64_t>(after.rax);
   if (moved <= 0) return false;
   const bool is_whole = after.rax == rest_.front().iov_len;
@@ -119,8 +121,8 @@ bool ShortWrite::take_result() {
 }
 
 void ShortWrite::conclude() const {
-  ptrace(PTRACE_SETREGS, tid_, nullptr, &original_);
-  ptrace(PTRACE_SETSIGMASK, tid_, sizeof own_mask_, &own_mask_);
+  shared_ptrace(PTRACE_SETREGS, tid_, nullptr, &original_);
+  shared_ptrace(PTRACE_SETSIGMASK, tid_, sizeof own_mask_, &own_mask_);
 }
 
 #else

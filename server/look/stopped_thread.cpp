@@ -9,6 +9,9 @@
 #include <cerrno>
 #include <cstddef>
 
+#include "server/look/registers.hpp"
+#include "server/look/shared_ptrace.hpp"
+
 namespace upmi::look {
 
 #if defined(__x86_64__) || defined(__aarch64__)
@@ -17,13 +20,20 @@ namespace {
 std::optional<user_regs_struct> read_registers(int tid) {
   user_regs_struct all{};
   iovec room{&all, sizeof all};
-  const bool read = ptrace(PTRACE_GETREGSET, tid, NT_PRSTATUS, &room) == 0;
+  const bool read = shared_ptrace(PTRACE_GETREGSET, tid, NT_PRSTATUS, &room) == 0;
   // A 32-bit program has fewer.
   return read && room.iov_len == sizeof all ? std::optional(all) : std::nullopt;
 }
 
 }  // namespace
 #endif
+
+std::optional<Capture> StoppedThread::registers() const {
+#if defined(__x86_64__) || defined(__aarch64__)
+  if (const auto all = read_registers(tid_)) return capture_of_registers(&*all, sizeof *all);
+#endif
+  return std::nullopt;
+}
 
 #if defined(__x86_64__)
 
@@ -38,18 +48,10 @@ std::size_t offset_of(int debug_register) {
 }
 
 bool set_debug_register(int tid, int number, std::uint64_t value) {
-  return ptrace(PTRACE_POKEUSER, tid, offset_of(number), value) == 0;
+  return shared_ptrace(PTRACE_POKEUSER, tid, offset_of(number), value) == 0;
 }
 
 }  // namespace
-
-std::optional<Capture> StoppedThread::registers() const {
-  const auto all = read_registers(tid_);
-  if (!all) return std::nullopt;
-  return Capture{all->rip,
-                 {all->rax, all->rdx, all->rcx, all->rbx, all->rsi, all->rdi, all->rbp, all->rsp,
-                  all->r8, all->r9, all->r10, all->r11, all->r12, all->r13, all->r14, all->r15}};
-}
 
 void StoppedThread::hide_interruption() const {
   constexpr long restart_unless_handled = 514;  // The kernel's ERESTARTNOHAND.
@@ -57,7 +59,7 @@ void StoppedThread::hide_interruption() const {
   // A close that was interrupted has closed its descriptor all the same.
   if (all && static_cast<long>(all->orig_rax) >= 0 && all->orig_rax != SYS_close &&
       static_cast<long>(all->rax) == -EINTR) {
-    ptrace(PTRACE_POKEUSER, tid_, offsetof(user_regs_struct, rax), -restart_unless_handled);
+    shared_ptrace(PTRACE_POKEUSER, tid_, offsetof(user_regs_struct, rax), -restart_unless_handled);
   }
 }
 
@@ -65,7 +67,8 @@ bool StoppedThread::can_hide_interruption() { return true; }
 
 int StoppedThread::set_breakpoint(const ReturnPoint& point) const {
   const auto all = read_registers(tid_);
-  const long pushed = ptrace(PTRACE_PEEKDATA, tid_, point.stack_pointer - sizeof(long), nullptr);
+  const long pushed =
+      shared_ptrace(PTRACE_PEEKDATA, tid_, point.stack_pointer - sizeof(long), nullptr);
   if (!all || all->rsp >= point.stack_pointer ||
       static_cast<std::uint64_t>(pushed) != point.address) {
     return EAGAIN;
@@ -79,24 +82,13 @@ int StoppedThread::set_breakpoint(const ReturnPoint& point) const {
 
 bool StoppedThread::breakpoint_fired() const {
   errno = 0;
-  const long status = ptrace(PTRACE_PEEKUSER, tid_, offset_of(status_register), nullptr);
+  const long status = shared_ptrace(PTRACE_PEEKUSER, tid_, offset_of(status_register), nullptr);
   return errno == 0 && (status & 1) != 0;
 }
 
 void StoppedThread::clear_breakpoint() const { set_debug_register(tid_, control_register, 0); }
 
 #else
-
-std::optional<Capture> StoppedThread::registers() const {
-#if defined(__aarch64__)
-  if (const auto all = read_registers(tid_)) {
-    Capture capture{all->pc, {std::begin(all->regs), std::end(all->regs)}};
-    capture.registers.emplace_back(all->sp);
-    return capture;
-  }
-#endif
-  return std::nullopt;
-}
 
 void StoppedThread::hide_interruption() const {}
 bool StoppedThread::can_hide_interruption() { return false; }

@@ -10,6 +10,7 @@
 #include <thread>
 #include <utility>
 
+#include "server/look/shared_ptrace.hpp"
 #include "server/look/short_write.hpp"
 
 namespace upmi::look {
@@ -104,7 +105,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
   void attach() {
     std::unique_lock lock(mutex_);
     if (work_ != nullptr) {
-      const bool seized = ptrace(PTRACE_SEIZE, tid_, 0, PTRACE_O_TRACESYSGOOD) == 0;
+      const bool seized = shared_ptrace(PTRACE_SEIZE, tid_, 0, PTRACE_O_TRACESYSGOOD) == 0;
       const int error = seized ? follow(lock) : errno;
       if (work_ != nullptr) error_ = error;
     }
@@ -125,7 +126,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
         continue;
       }
       const bool stay = breakpoint_ != Breakpoint::none;
-      ptrace(stay ? PTRACE_CONT : PTRACE_DETACH, tid_, 0, long{signal});
+      shared_ptrace(stay ? PTRACE_CONT : PTRACE_DETACH, tid_, 0, long{signal});
       if (!stay) return 0;
       stop = await_stop(lock, true);
     }
@@ -137,13 +138,13 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
   std::optional<siginfo_t> await_stop(Lock& lock, bool may_interrupt) {
     for (auto nap = shortest_nap;; nap = std::min(2 * nap, longest_nap)) {
       siginfo_t info{};
-      if (ptrace(PTRACE_GETSIGINFO, tid_, 0, &info) == 0) return info;
+      if (shared_ptrace(PTRACE_GETSIGINFO, tid_, 0, &info) == 0) return info;
       if (waitid(P_PID, tid_, &info, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0)
         return std::nullopt;
       if (may_interrupt && (work_ != nullptr || breakpoint_ == Breakpoint::unwanted)) {
         may_interrupt = false;
         nap = shortest_nap;
-        ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
+        shared_ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
       }
       changed_.wait_for(lock, nap);
     }
@@ -154,7 +155,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
   std::optional<siginfo_t> finish(ShortWrite& cut, Lock& lock) {
     std::optional<siginfo_t> stop;
     const auto next_stop = [&] {
-      ptrace(PTRACE_SYSCALL, tid_, 0, 0);
+      shared_ptrace(PTRACE_SYSCALL, tid_, 0, 0);
       stop = await_stop(lock, false);
       return stop && stop->si_signo == SIGTRAP && stop->si_code == system_call_stop;
     };
