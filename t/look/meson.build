@@ -6,6 +6,7 @@ test(
       'bounded_test.cpp',
       'call_timer_test.cpp',
       'calls_test.cpp',
+      'crash_place_test.cpp',
       'idleness_test.cpp',
       'stack_sampler_test.cpp',
     ),
