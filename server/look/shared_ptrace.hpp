@@ -26,7 +26,7 @@ struct PtraceCall {
 
 template <class Address, class Data>
 long shared_ptrace(PtraceCall::Request request, int tid, Address address, Data data) {
-  const auto word = []<class Value>(Value value) {
+  const auto word = []<class Value>([[maybe_unused]] Value value) {
     if constexpr (std::is_integral_v<Value> || std::is_enum_v<Value>) {
       return static_cast<std::uintptr_t>(value);
     } else {

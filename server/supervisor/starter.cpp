@@ -180,7 +180,8 @@ void Starter::set_suspended(bool suspended) {
 // Gives the worker its next task, if there is one.
 void Starter::go_on() {
   if (worker_.is_busy() || is_suspended_ || !engine_.ending().is_running()) return;
-  if (queue_.empty()) return set_batch_scheduling(true);
+  // A traced rank waits for the loop at each fork and each signal.
+  if (queue_.empty()) return set_batch_scheduling(!setup_.job.spec.trace_crashes);
   const Queued queued = queue_.front();
   try {
     queued.needs_libpmix ? start_libpmix(queued.local) : start_batch(queued);

@@ -86,12 +86,10 @@ void Teardown::carry_out(const engine::Kill& kill) {
 void Teardown::carry_out(const engine::CleanUp& clean_up) {
   background_.reset();
   if (pmix::Gate* gate = setup_.starter.gate()) gate->begin_stop();
-  CleanUpWait& wait = clean_up_.emplace(
-      CleanUpWait{.since = io::monotonic_now(), .tails_to_read = clean_up.suspects});
-  if (clean_up.kill_strays && setup_.starter.any_here()) {
-    wait.sweep.emplace(StraySweep::Setup{engine_.roster().host_name, ranks_.kill_record(),
-                                         setup_.job_inputs, setup_.output, setup_.is_own_helper});
-  }
+  clean_up_.emplace(
+      CleanUpWait{.since = io::monotonic_now(),
+                  .has_yet_to_sweep = clean_up.kill_strays && setup_.starter.any_here(),
+                  .tails_to_read = clean_up.suspects});
   poll();
 }
 
@@ -156,9 +154,10 @@ bool Teardown::await_clean_up() {
   // Processes that were being cloned have been killed, but the worker may not have noticed yet.
   if (setup_.starter.is_cloning() && io::monotonic_now() - clean_up_->since < limits::stray_kill)
     return true;
-  if (await_sweep(*clean_up_) || await_tails(*clean_up_)) return true;
-  // The verdict is to name the core file, and the place of the crash.
+  // The verdict is to name the core file, and the place of the crash. This comes before the sweep,
+  // which would take an upmi-stacks that is just starting for a stray.
   if (ranks_.postmortem().is_searching() && !engine_.ending().is_hurried()) return true;
+  if (await_sweep(*clean_up_) || await_tails(*clean_up_)) return true;
   std::vector<std::string> remarks = std::move(clean_up_->remarks);
   clean_up_.reset();
 
@@ -176,6 +175,10 @@ bool Teardown::await_clean_up() {
 }
 
 bool Teardown::await_sweep(CleanUpWait& wait) {
+  if (std::exchange(wait.has_yet_to_sweep, false)) {
+    wait.sweep.emplace(StraySweep::Setup{engine_.roster().host_name, ranks_.kill_record(),
+                                         setup_.job_inputs, setup_.output, setup_.is_own_helper});
+  }
   if (!wait.sweep) return false;
   if (!wait.sweep->step(engine_.ending().is_hurried())) return true;
   wait.remarks = wait.sweep->remarks();

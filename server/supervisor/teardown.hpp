@@ -61,6 +61,7 @@ class Teardown {
   };
   struct CleanUpWait {
     Duration since;
+    bool has_yet_to_sweep = false;
     std::optional<StraySweep> sweep;
     std::vector<std::string> remarks;
     std::vector<RankId> tails_to_read;
