@@ -109,10 +109,10 @@ Postmortem::Postmortem(io::Loop& loop, engine::Engine& engine, bool traces_crash
   if (traces_crashes) traced_.emplace(loop, engine_, worker_, reader_, on_found_);
 }
 
-void Postmortem::examine(engine::ProcessId id, const Exit& exit, bool was_killed) {
+void Postmortem::examine(engine::ProcessId id, const Exit& exit) {
   const engine::Process& process = engine_.process(id);
   auto traced = traced_ ? traced_->take(process, exit) : std::nullopt;
-  if (!traced && (was_killed || exit.status() <= signal_status_base)) return;
+  if (!traced && exit.status() <= signal_status_base) return;
   // A shell passes on the signal of the program inside it as a status.
   const bool is_passed_on = exit.signal == 0 && process.wrapped;
   const int signal = traced         ? traced->signal

@@ -24,9 +24,9 @@ class Postmortem {
   Postmortem(io::Loop& loop, engine::Engine& engine, bool traces_crashes,
              std::function<void()> on_found);
 
-  // Call for each rank that exits, with whether upmi has killed it. Gives the engine what is known
-  // at once. A search may add a core file to that, and the place of the crash.
-  void examine(engine::ProcessId id, const Exit& exit, bool was_killed);
+  // Call for each rank that exits. Gives the engine what is known at once. A search may add a core
+  // file to that, and the place of the crash.
+  void examine(engine::ProcessId id, const Exit& exit);
   // These two leave out the searches that have run out of time.
   bool is_searching_for(int pid) const;
   bool is_searching() const;

@@ -216,9 +216,9 @@ bool Ranks::exited(int pid, const Exit& exit) {
   }
   dumpers_.erase(pid);
   last_kill_or_exit_ = io::monotonic_now();
-  const bool was_killed = killed_.stopped_groups.contains(pid);
-  if (exit.status() > signal_status_base && !was_killed) memory_kills_.examine(rank.mapped(), exit);
-  postmortem_.examine(rank.mapped(), exit, was_killed);
+  if (exit.status() > signal_status_base && !killed_.stopped_groups.contains(pid))
+    memory_kills_.examine(rank.mapped(), exit);
+  postmortem_.examine(rank.mapped(), exit);
   const Lingering reaped{exit, last_kill_or_exit_, survivor_of_warning(rank.mapped(), exit)};
   if (lingers(rank.mapped(), reaped)) {
     lingering_.emplace(rank.mapped(), reaped);
