@@ -136,6 +136,8 @@ struct Hurry {};
 // All ranks have exited. Kill what they left behind if asked to, then call ending().cleaned_up().
 struct CleanUp {
   bool kill_strays = false;
+  std::vector<RankId>
+      suspects;  // For each of these, call ending().found_tail() first, if possible.
 };
 
 // Sample these ranks' stacks, then call stacks().sampled(). After a query with `timing`, the calls
@@ -201,7 +203,7 @@ struct Conclude {
 using Action = std::variant<Reply, Collect, ReleasePmix, AnswerPmix, FetchData, StartNamespace,
                             Disown, Forget, SignalRanks, AwaitBackground, Inspect, Terminate, Kill,
                             Hurry, CleanUp, SampleStacks, FindLines, TellWhere, Notice, ToParent,
-                            ToChildren, Conclude, Casualty, CheckLibrary>;
+                            ToChildren, Conclude, Casualty, CheckLibrary, CheckOutput>;
 
 // Where the parts of one engine leave their results.
 struct Outbox {

@@ -108,6 +108,13 @@ struct AllExited {
   void add(AllExited other) { any_survived |= other.any_survived; }
 };
 
+// Up, in answer to CheckOutput.
+struct OutputChecked {
+  bool any_printed = false;
+
+  void add(OutputChecked other) { any_printed |= other.any_printed; }
+};
+
 // The occasions on which the job waits for its processes to end by themselves.
 enum class Respite : std::uint8_t { after_success, after_signal, grace, last = grace };
 
@@ -139,6 +146,15 @@ struct Suspect {
   Cause cause;
   Standing standing = Standing::present;
   bool seen_first = false;  // It was for this rank that the judge ended the job.
+  // When it recorded an exception for torchrun, if it did, by its host's wall clock.
+  std::optional<Duration> raised_at;
+};
+
+// The end of the standard error of a rank that may get the blame.
+struct RankTail {
+  RankId rank;
+  std::vector<std::string> lines;
+  bool is_accused = false;  // As in Order.
 };
 
 // Up, last of all, once nothing is left running.
@@ -149,8 +165,11 @@ struct Summary {
   std::vector<std::string> remarks;
   std::vector<RankRecord> ranks;
   bool any_started = false;
+  std::optional<Suspect> first_to_raise;  // It may have been running until upmi killed it.
+  std::vector<RankTail> tails;            // Of the two suspects, and of the accused.
 
   void add(Summary other);
+  void note_raiser(std::optional<Suspect> raiser);
   // The ranks of the entry of `killed` that has all else in common with `kind`. Adds the entry if
   // it is missing.
   RankSet& killed_like(const Killed& kind);
@@ -206,7 +225,7 @@ struct StackReport {
 
 using Up = std::variant<Waiting, Arrived, Departure, Fault, Signalled, Request, Answer, Absent,
                         Headcount, Launched, AllExited, Frozen, Summary, Remark, QueryReceived,
-                        StackReport, Idle, Casualty>;
+                        StackReport, Idle, Casualty, OutputChecked>;
 
 // Down: every member has entered the barrier. Or the barrier has failed, because its own timeout
 // has passed or because a member is a casualty.
@@ -274,6 +293,10 @@ struct StackQuery {
   bool passive = false;
 };
 
+// Down: has any rank printed since the last check? Also an action, which
+// Engine::output_checked() answers.
+struct CheckOutput {};
+
 // Down: pass this signal to the ranks.
 struct Forward {
   int signal = 0;
@@ -282,7 +305,8 @@ struct Forward {
 // Down: the job has entered a new phase, so each host is to move on too.
 struct Order {
   HostEvent event = HostEvent::kill;
-  Cause trigger;  // Why the job is ending. Only for HostEvent::freeze.
+  Cause trigger;                  // Why the job is ending. Only for HostEvent::freeze.
+  std::optional<RankId> accused;  // Who gets the blame, unless the hosts have a likelier suspect.
 
   bool allows_grace() const {
     return event == HostEvent::terminate || event == HostEvent::go_alone;
@@ -295,6 +319,6 @@ struct Order {
 };
 
 using Down = std::variant<Opened, Release, Departure, Answer, Fetch, Launch, Disown, Forget,
-                          RollCall, Census, Forward, Order, StackQuery, Casualty>;
+                          RollCall, Census, Forward, Order, StackQuery, Casualty, CheckOutput>;
 
 }  // namespace upmi::engine

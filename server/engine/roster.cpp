@@ -130,7 +130,10 @@ Cause Roster::accuse(const Process& process, CauseKind kind, int status,
   Cause cause{kind, status, concat(describe(process.id), " on ", printable(host_name), ' ', what),
               host_name, process.id};
   if (process.death) cause.death = *process.death;
-  if (cause.death && cause.death->out_of_memory) cause.text += ": it ran out of memory";
+  if (cause.death && cause.death->out_of_memory) {
+    const bool is_victim = cause.death->pid != 0;
+    cause.text += is_victim ? ": it ran out of memory" : ", just after a kill for memory";
+  }
   return cause;
 }
 

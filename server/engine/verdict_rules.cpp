@@ -216,9 +216,8 @@ Cause judge_standstill(const Roster& roster, const Process& process, const Barri
 }
 
 bool concerns_a_rank(const Cause& cause) {
-  using enum CauseKind;
-  constexpr CauseKind of_ranks[] = {aborted, failed, unfinalized, deserted, starved, protocol};
-  return std::ranges::count(of_ranks, cause.kind) > 0;
+  if (cause.kind == CauseKind::failed_after_finalize) return false;
+  return is_failure_of_rank(cause.kind) || cause.kind == CauseKind::starved;
 }
 
 bool is_deserter(const Process& process, const Cause& trigger) {
@@ -263,6 +262,35 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   if (!cause) return std::nullopt;
   const bool crashed = own_exit && finding.gone && process.exit && is_crash(*process.exit);
   return Suspect{*cause, crashed ? Standing::crashed : standing, seen_first};
+}
+
+std::optional<Suspect> raiser(const Roster& roster, const Process& process, const Finding& finding,
+                              const std::optional<Suspect>& as_suspect) {
+  if (!finding.raised_at || !process.exit) return std::nullopt;
+  std::optional<Cause> cause;
+  if (as_suspect) {
+    cause = as_suspect->cause;
+  } else if (died_of_kill(process, finding)) {
+    // Its status will never be known.
+    cause = roster.accuse(
+        process, CauseKind::failed, 0,
+        "was the first to raise an exception, and had not exited yet when its peers failed");
+  } else if (process.exit->status() != 0) {
+    cause =
+        roster.accuse(process, CauseKind::failed, process.exit->status(), describe(*process.exit));
+  }
+  if (!cause) return std::nullopt;
+  return Suspect{std::move(*cause), Suspect::Standing::gone, false, finding.raised_at};
+}
+
+std::optional<Suspect> likeliest(const Summary& summary) {
+  const std::optional<Suspect>& suspect = summary.suspect;
+  std::optional<Suspect> first = summary.first_to_raise;
+  // Files have coarse times, so a tie says nothing.
+  if (!suspect || !suspect->raised_at || !first || first->raised_at >= suspect->raised_at)
+    return suspect;
+  if (first->cause.status == 0) first->cause.status = suspect->cause.status;
+  return first;
 }
 
 // Among equals, one host knows whose trouble began first.

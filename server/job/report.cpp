@@ -11,11 +11,11 @@ namespace upmi {
 namespace {
 
 constexpr std::string_view cause_names[] = {
-    "success",     "abort",         "failure",          "unfinalized",
-    "deserted",    "starved",       "protocol",         "failure_after_finalize",
-    "inner_job",   "not_started",   "host_lost",        "timeout",
-    "signal",      "output_closed", "launcher_failure", "deadlock",
-    "wait_timeout"};
+    "success",      "abort",          "failure",          "unfinalized",
+    "deserted",     "starved",        "protocol",         "failure_after_finalize",
+    "inner_job",    "not_started",    "host_lost",        "timeout",
+    "signal",       "output_closed",  "launcher_failure", "deadlock",
+    "wait_timeout", "silence_timeout"};
 static_assert(std::size(cause_names) == static_cast<std::size_t>(CauseKind::last) + 1);
 
 using json::number_or_null;
@@ -29,13 +29,16 @@ std::string seconds(const std::optional<Duration>& time) {
 
 std::string json_of(const RankRecord& record) {
   const Exit exit = record.exit.value_or(Exit{});
+  const bool is_measured = exit.usage.peak_memory > 0;
   return concat(R"({"rank": )", record.id.rank, R"(, "group": )", record.id.nspace, R"(, "host": )",
                 text_or_null(record.host), R"(, "pid": )",
                 number_or_null(record.pid != 0, record.pid), R"(, "status": )",
                 number_or_null(record.exit.has_value(), exit.status()), R"(, "signal": )",
                 number_or_null(exit.signal != 0, exit.signal), R"(, "killed": )",
                 json::boolean(record.killed), R"(, "cpus": )", text_or_null(record.binding.cpus),
-                R"(, "gpus": )", text_or_null(record.binding.gpus), R"(, "times": {"spawn": )",
+                R"(, "gpus": )", text_or_null(record.binding.gpus), R"(, "peak_memory": )",
+                is_measured ? concat(exit.usage.peak_memory) : "null", R"(, "cpu_time": )",
+                is_measured ? seconds(exit.usage.cpu_time) : "null", R"(, "times": {"spawn": )",
                 seconds(record.spawned_at), R"(, "init": )", seconds(record.init_at),
                 R"(, "first_barrier": )", seconds(record.first_barrier_at), R"(, "exit": )",
                 seconds(record.exited_at), "}}");
@@ -43,15 +46,13 @@ std::string json_of(const RankRecord& record) {
 
 std::string json_of_cause(const Cause& cause) {
   const RankId blamed = cause.rank.value_or(RankId{});
-  const Death death = cause.death.value_or(Death{});
   return concat(R"({"status": )", cause.status, R"(, "cause": )",
                 json::text(cause_names[static_cast<std::size_t>(cause.kind)]), R"(, "rank": )",
                 number_or_null(cause.rank.has_value(), blamed.rank), R"(, "group": )",
                 number_or_null(cause.rank.has_value(), blamed.nspace), R"(, "host": )",
                 text_or_null(cause.host), R"(, "message": )", text_or_null(cause.text),
-                R"(, "pid": )", number_or_null(death.pid != 0, death.pid), R"(, "out_of_memory": )",
-                json::boolean(death.out_of_memory), R"(, "core_file": )",
-                text_or_null(death.core_file), '}');
+                R"(, "stderr_tail": )", json::list(cause.stderr_tail, json::text), ", ",
+                json_members(cause.death.value_or(Death{})), '}');
 }
 
 std::string json_of_attempt(const EarlierAttempt& attempt) {

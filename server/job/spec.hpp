@@ -53,6 +53,7 @@ struct Rules {
   std::optional<Duration> barrier_timeout;
   std::optional<Duration> deadlock_timeout;
   std::optional<Duration> wait_timeout;
+  std::optional<Duration> silence_timeout;
   std::optional<Duration> notice_after = std::chrono::seconds{10};
   std::optional<Duration> deadlock_notice_after = std::chrono::minutes{1};
   std::optional<Duration> kill_after = default_kill_after;  // Empty: the scheduler kills.
@@ -117,6 +118,7 @@ struct JobSpec {
   Network network;
   OutputOptions output;
   bool trace = false;
+  bool trace_crashes = false;
   bool report_bindings = false;
   bool torch = false;
   std::optional<int> stdin_rank = 0;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "server/job/barrier.hpp"
+#include "server/job/death.hpp"
 #include "server/job/signals.hpp"
 #include "server/job/spec.hpp"
 #include "server/job/whereabouts.hpp"
@@ -31,10 +32,29 @@ constexpr bool is_crash_signal(int signal) {
   return std::ranges::count(crashes, signal) > 0;
 }
 
+// Whether it is a crash that has a place in the program, unlike Ctrl-\ and a scheduler's warning.
+constexpr bool is_fault_signal(int signal) {
+  return is_crash_signal(signal) && !is_terminating(signal) && !is_warning(signal);
+}
+
+// What a process and its children have used.
+struct Usage {
+  std::int64_t peak_memory = 0;  // Resident bytes, of the largest process. 0: nothing is known.
+  Duration cpu_time{};
+
+  // For two measurements of one rank, each of which may have missed some of its processes.
+  void raise_to(const Usage& other) {
+    peak_memory = std::max(peak_memory, other.peak_memory);
+    cpu_time = std::max(cpu_time, other.cpu_time);
+  }
+  bool operator==(const Usage&) const = default;
+};
+
 struct Exit {
   int code = 0;
   int signal = 0;
   bool dumped_core = false;
+  Usage usage;
 
   int status() const { return signal != 0 ? signal_status_base + signal : code; }
   bool operator==(const Exit&) const = default;
@@ -74,24 +94,25 @@ enum class CauseKind : std::uint8_t {
   launcher_failed,
   deadlock,
   wait_timeout,
-  last = wait_timeout,
+  silence_timeout,
+  last = silence_timeout,
 };
 
+// The cause's rank has itself failed, and is not just one that waited.
+constexpr bool is_failure_of_rank(CauseKind kind) {
+  using enum CauseKind;
+  return kind == aborted || kind == failed || kind == unfinalized || kind == deserted ||
+         kind == protocol || kind == failed_after_finalize;
+}
+
 constexpr bool is_from_watch(CauseKind kind) {
-  return kind == CauseKind::deadlock || kind == CauseKind::wait_timeout;
+  return kind == CauseKind::deadlock || kind == CauseKind::wait_timeout ||
+         kind == CauseKind::silence_timeout;
 }
 // The verdict on such a cause says where the ranks were.
 constexpr bool is_time_limit(CauseKind kind) {
   return kind == CauseKind::timeout || is_from_watch(kind);
 }
-
-// What its host could find out about a program that died of a signal.
-struct Death {
-  int pid = 0;
-  bool out_of_memory = false;
-  std::string core_file;  // Empty if none was found.
-  std::string text;       // One printable line.
-};
 
 struct Cause {
   CauseKind kind = CauseKind::none;
@@ -101,6 +122,7 @@ struct Cause {
   std::optional<RankId> rank;
   std::optional<BarrierId> barrier;  // The one that could not complete.
   std::optional<Death> death;
+  std::vector<std::string> stderr_tail;  // The rank's last lines, printable. Only in a verdict.
 };
 
 // Ranks that the launcher killed at the same point.

@@ -21,6 +21,7 @@ struct ThreadSample {
   std::optional<process::Halt> halt;  // Only if it does not run.
   process::Idleness idleness = process::Idleness::busy;
   bool works_in_kernel = false;  // So it was not stopped.
+  Instant held_until;  // It stays stopped where it was captured until then, or until resume().
   std::optional<Capture> capture;
   Stack stack;
 
@@ -34,6 +35,9 @@ struct ProcessSample {
   int pid = 0;
   std::vector<ThreadSample> threads;                    // None if the process has exited.
   std::optional<engine::CallTimes::Obstacle> obstacle;  // Why there are no stacks.
+
+  // For /proc, which shows no memory under the id of a main thread that has exited.
+  int living_thread() const { return threads.empty() ? pid : threads.front().id.tid; }
 };
 
 }  // namespace upmi::look

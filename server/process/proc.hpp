@@ -26,10 +26,16 @@ std::vector<int> listed_children(const std::string& process);
 // The process and its descendants, up to a few hundred.
 std::vector<int> family_of(int pid);
 
+// What that family has used so far.
+Usage usage_of_family(int pid);
+
 bool descends_from(int pid, int ancestor);
 
 // Whether a process has begun to exit, so that a kill can no longer change its status.
 bool is_dying(int pid);
+
+// Whether SIGKILL has been sent to it. The kernel may hold it in a system call all the same.
+bool has_had_sigkill(int pid);
 
 // Whether its parent can have its status. A large process takes seconds from dying to this.
 bool has_ended(int pid);

@@ -4,7 +4,10 @@ supervisor_lib = static_library(
   files(
     'bindings.cpp',
     'capacity.cpp',
+    'direct_files.cpp',
+    'error_files.cpp',
     'linux_platform.cpp',
+    'memory_kills.cpp',
     'postmortem.cpp',
     'rank_environment.cpp',
     'rank_launcher.cpp',
@@ -18,6 +21,7 @@ supervisor_lib = static_library(
     'supervisor.cpp',
     'teardown.cpp',
     'thread_watch.cpp',
+    'traced_crashes.cpp',
   ),
   dependencies: supervisor_uses,
   gnu_symbol_visibility: 'inlineshidden',

@@ -1,50 +1,54 @@
-// What can be found out about a rank that has died of a signal: whether the kernel killed it for
-// memory, and where its core file is.
+// Finds the core file of a rank that has crashed, and the place of the crash.
 #pragma once
 
-#include <array>
 #include <ctime>
 #include <functional>
+#include <map>
+#include <memory>
 #include <optional>
-#include <set>
 #include <string>
+#include <vector>
 
 #include "server/engine/engine.hpp"
 #include "server/io/worker.hpp"
+#include "server/look/crash_reader.hpp"
+#include "server/supervisor/traced_crashes.hpp"
 
 namespace upmi::supervisor {
 
-// Owned by Ranks, and used on the loop's thread. A worker searches for core files, since they may
-// lie on a file system that hangs.
+// Owned by Ranks, and used on the loop's thread. A worker searches for core files and reads them,
+// since they may lie on a file system that hangs.
 class Postmortem {
  public:
   // `on_found` is called when a search has ended.
-  Postmortem(io::Loop& loop, engine::Engine& engine, std::function<void()> on_found);
+  Postmortem(io::Loop& loop, engine::Engine& engine, bool traces_crashes,
+             std::function<void()> on_found);
 
-  // Gives the engine what is known at once. A search may add a core file to that.
+  // Call for each rank that exits. Gives the engine what is known at once. A search may add a core
+  // file to that, and the place of the crash.
   void examine(engine::ProcessId id, const Exit& exit);
-  bool is_searching_for(int pid) const { return searches_.contains(pid); }
+  // These two leave out the searches that have run out of time.
+  bool is_searching_for(int pid) const;
+  bool is_searching() const;
+
+  int unwinder_pid() const { return reader_->unwinder_pid(); }
 
  private:
-  // The kernel tells nobody whom it kills for memory. It only counts.
-  struct Kills {
-    std::optional<std::uint64_t> in_cgroup;
-    std::uint64_t on_host = 0;
+  struct Crash;
 
-    static Kills count();
-  };
-
-  void recount();
-  std::optional<Death> examine_kill(int pid) const;
+  void search(const Crash& crash);
+  void read_core(const Crash& crash, const std::vector<std::string>& candidates);
+  template <class Task, class OnDone>
+  void delegate(const Crash& crash, look::Instant deadline, Task task, OnDone on_done);
+  void tell(const Crash& crash);
 
   engine::Engine& engine_;
   std::function<void()> on_found_;
   std::time_t began_;
-  // The older is from before any death that has yet to be reported: a large process dies slowly.
-  std::array<std::optional<Kills>, 2> earlier_;
-  io::Timer recount_;
-  std::set<int> searches_;  // By the pid of the rank.
+  std::map<int, look::Instant> searches_;  // The deadline of each, by the pid of the rank.
   io::Worker worker_;
+  std::shared_ptr<look::CrashReader> reader_ = std::make_shared<look::CrashReader>();
+  std::optional<TracedCrashes> traced_;
 };
 
 }  // namespace upmi::supervisor

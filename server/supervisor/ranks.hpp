@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "server/process/proc.hpp"
+#include "server/supervisor/memory_kills.hpp"
 #include "server/supervisor/postmortem.hpp"
 #include "server/supervisor/signal_sender.hpp"
 #include "server/supervisor/starter.hpp"
@@ -21,6 +22,8 @@ class Ranks {
   struct Setup {
     io::Loop& loop;
     const Rules& rules;
+    bool has_report;
+    bool traces_crashes;
     engine::Engine& engine;
     Starter& starter;
     RankSockets& sockets;
@@ -44,12 +47,15 @@ class Ranks {
   // Also spares the ranks that are dumping core. Call check_killed() afterwards.
   void kill(const std::vector<engine::ProcessId>& spared);
   const KillRecord& kill_record() const { return killed_; }
+  const MemoryKills& memory_kills() const { return memory_kills_; }
 
   // Call these two after reaping, and now and then for as long as they return true.
   // Reports the exits that were held back, once their reason is gone.
   bool check_lingering();
   // Kills the ranks whose core dump is over or out of time, and gives up on ranks that do not die.
   bool check_killed();
+
+  const Postmortem& postmortem() const { return postmortem_; }
 
   // Whether a process that was asked to end still runs, and is not known to be any rank's.
   bool any_stray_is_ending() { return sender_.any_left_of(SignalSender::no_rank); }
@@ -74,6 +80,7 @@ class Ranks {
   // Returns false if `pid` is not a rank.
   bool exited(int pid, const Exit& exit);
   void read_all(engine::ProcessId id);
+  bool awaits_postmortem(engine::ProcessId id, const Lingering& rank) const;
   bool lingers(engine::ProcessId id, const Lingering& rank);
   bool is_cleaning_up_after_signal() const {
     return engine_.ending().is_winding_down() || engine_.ending().in_grace();
@@ -90,10 +97,13 @@ class Ranks {
 
   Setup setup_;
   engine::Engine& engine_ = setup_.engine;
-  Postmortem postmortem_{setup_.loop, engine_, setup_.on_examined};
+  Postmortem postmortem_{setup_.loop, engine_, setup_.traces_crashes, setup_.on_examined};
+  MemoryKills memory_kills_{setup_.loop, engine_};
   std::unordered_map<int, engine::ProcessId> running_;  // By pid.
 
   KillRecord killed_;
+  // Read just before the kill, after which a rank never reaps its children to inherit their usage.
+  std::map<engine::ProcessId, Usage> usage_of_families_;
   Duration last_kill_or_exit_{};
   std::map<int, Dumper> dumpers_;  // By the pid of the rank, which may be a wrapper.
   bool looked_for_dumpers_ = false;

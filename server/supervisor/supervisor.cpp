@@ -47,6 +47,8 @@ Supervisor::Supervisor(io::Loop& loop, const Job& job, Setup setup, output::Sink
                 .on_batch_over = [this] { teardown_.poll(); }}),
       ranks_({.loop = loop,
               .rules = job.spec.rules,
+              .has_report = !job.spec.report_path.empty(),
+              .traces_crashes = job.spec.trace_crashes,
               .engine = engine_,
               .starter = starter_,
               .sockets = sockets_,
@@ -126,6 +128,7 @@ void Supervisor::hurry_files() {
 
 bool Supervisor::is_own_helper(int pid) {
   return (sampler_ && sampler_->unwinder_pid() == pid) ||
+         ranks_.postmortem().unwinder_pid() == pid ||
          (starter_.gate() != nullptr && starter_.gate()->has_started(pid));
 }
 
@@ -143,6 +146,11 @@ void Supervisor::carry_out(engine::Disown& disown) {
   ranks_.disown(disown.nspace);
 }
 
+void Supervisor::carry_out(engine::Forget& forget) {
+  starter_.forget(forget.nspace);
+  output_.forget(forget.nspace);
+}
+
 void Supervisor::carry_out(engine::SignalRanks& signal) {
   teardown_.carry_out(signal);
   if (is_job_control(signal.signal)) starter_.set_suspended(signal.signal == SIGTSTP);
@@ -151,6 +159,12 @@ void Supervisor::carry_out(engine::SignalRanks& signal) {
 void Supervisor::carry_out(engine::Hurry& /*hurry*/) {
   output_.hurry();
   hooks_.hurried();
+}
+
+void Supervisor::carry_out(engine::CheckOutput& /*check*/) {
+  output_.check([this](bool any_printed) {
+    tell([&](Engine& engine) { engine.output_checked(any_printed); });
+  });
 }
 
 look::StackSampler* Supervisor::sampler() try {

@@ -103,9 +103,10 @@ class Supervisor {
     if (starter_.gate() != nullptr) starter_.gate()->announce_death(casualty.rank);
   }
   void carry_out(engine::Disown& disown);
-  void carry_out(engine::Forget& forget) { starter_.forget(forget.nspace); }
+  void carry_out(engine::Forget& forget);
   void carry_out(engine::SignalRanks& signal);
   void carry_out(engine::Hurry& hurry);
+  void carry_out(engine::CheckOutput& check);
   void carry_out(engine::SampleStacks& order);
   void carry_out(engine::FindLines& order);
   void carry_out(engine::TellWhere& tell) { hooks_.tell_where(std::move(tell)); }

@@ -1,5 +1,6 @@
 """When a job ends, who is blamed and what the status is: the same on one host and on many."""
 
+import json
 import os
 import signal
 
@@ -267,3 +268,15 @@ class TestGenerations:
     def test_a_repeated_init_or_finalize_changes_nothing(self, launcher, probe):
         steps = "init", "0:init", "exchange", "1:init", "barrier", "finalize", "0:finalize"
         assert launcher.run("-n", 2, probe, *steps).status == 0
+
+
+@pytest.mark.parametrize("ending", ["exits", "is killed behind a wrapper"])
+def test_the_report_has_each_ranks_peak_memory_and_cpu_time(launcher, tmp_path, ending):
+    work = "import time; hoard = b'x' * (200 << 20)\nwhile time.process_time() < 0.3: pass\n"
+    work += "open('done', 'w')" + ("" if ending == "exits" else "; time.sleep(600)")
+    rank = '[ $UPMI_RANK = 0 ] || { /usr/bin/python3 -c "$1"; exit; }; '
+    rank += f"until [ -e done ]; do sleep 0.2; done; exit {int(ending != 'exits')}"
+    launcher.run("--report=report", "-n", 2, "sh", "-c", rank, "-", work)
+    small, large = json.loads((tmp_path / "report").read_text())["ranks"]
+    assert 0 < small["peak_memory"] < 200 << 20 <= large["peak_memory"] < 400 << 20
+    assert large["cpu_time"] > 0.25 and 0 <= small["cpu_time"] < large["cpu_time"]

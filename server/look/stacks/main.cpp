@@ -7,6 +7,7 @@
 #include "libupmi/base/overloaded.hpp"
 #include "server/engine/limits.hpp"
 #include "server/io/channel.hpp"
+#include "server/look/stacks/crash.hpp"
 #include "server/look/stacks/lines.hpp"
 #include "server/look/stacks/python.hpp"
 #include "server/look/stacks/tail_calls.hpp"
@@ -29,13 +30,17 @@ void serve() {
       [&](const Unwind& request) {
         AddressSpace space(request.pid, modules);
         for (const Capture& each : request.threads) {
-          stacks.push_back(unwind(each, space, memory.get()));
+          stacks.push_back(unwind(each, space, reader_of(memory.get())));
           restore_tail_calls(stacks.back(), space, memory.get());
         }
         memory.reset();
       },
       [&](const CollectStacks& /*request*/) { reply(std::exchange(stacks, {})); },
       [&](const AskPython& request) { reply(ask_py_spy(request)); },
+      [&](const ReadCrash& request) {
+        reply(read_crash(request, modules, memory.get()));
+        memory.reset();
+      },
       [&](const ResolveFrames& request) {
         ResolveFrames::Answer found;
         for (const StackFrame& frame : request.frames) {
