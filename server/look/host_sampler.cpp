@@ -44,7 +44,9 @@ int program_of(const engine::SampleStacks::Subject& rank) {
   int pid = rank.pid;
   while (is_wrapper(pid)) {
     const std::vector<int> children = process::listed_children(concat(pid));
-    const auto program = std::ranges::find_if_not(children, process::is_common_filter);
+    const auto program = std::ranges::find_if(children, [](int child) {
+      return !process::is_common_filter(child) && !process::has_ended(child);
+    });
     if (program == children.end()) break;
     pid = *program;
   }

@@ -148,6 +148,13 @@ def test_exited_stopped_and_suspended_ranks(start, where, probe):
     assert harness.eventually(lambda: harness.status_field(stopped, "State")[0] == "T", "a stop")
 
 
+def test_a_shell_whose_child_has_ended_is_not_taken_for_exited(start, where):
+    """The child is a zombie, which the shell reaps only after its read."""
+    job = start.spawn("-n", 1, "bash", "-c", "echo up; read -t 1000 <> <(:)")
+    job.await_output("up")
+    settled(lambda: where(job), "sleeping")
+
+
 def test_a_debugger_is_named(start, spawn, where, probe, need):
     need("gdb")
     job = start.spawn("-n", 2, probe, "up", "hold")
