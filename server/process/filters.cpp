@@ -41,10 +41,13 @@ std::optional<ino_t> input_pipe_of(int pid) {
   // Until a shell has moved the new pipe there, its standard input is that of its parent.
   const std::vector<int> open =
       is_shell(pid) ? numbered_entries(concat(pid, "/fd")) : std::vector{STDIN_FILENO};
-  const auto input = std::find_if(open.rbegin(), open.rend(), [&](int fd) {
-    return is_open_for(S_IRUSR, pid, fd) && pipe_behind(pid, fd);
-  });
-  return input == open.rend() ? std::nullopt : pipe_behind(pid, *input);
+  // The shell may move the pipe meanwhile. It is then found at a lower descriptor.
+  for (std::size_t index = open.size(); index-- > 0;) {
+    const auto pipe =
+        is_open_for(S_IRUSR, pid, open[index]) ? pipe_behind(pid, open[index]) : std::nullopt;
+    if (pipe) return pipe;
+  }
+  return std::nullopt;
 }
 
 // Compares names, since stat(2) on one of the writer's files could wait for a file system.

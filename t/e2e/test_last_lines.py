@@ -34,8 +34,9 @@ def test_a_rank_that_said_nothing_adds_no_line(start):
     assert "standard error" not in start.run(*rank_1("echo result; exit 3")).stderr
 
 
-def test_a_time_limit_repeats_nothing(start):
-    assert not repeated(start.run("--timeout=200ms", *rank_1("echo busy >&2; sleep 600")))
+def test_a_job_that_is_told_to_end_repeats_nothing(start):
+    result = start.run(*rank_1("echo busy >&2; kill -TERM $PPID; sleep 600"))
+    assert (result.status, repeated(result)) == (143, []) and "busy" in result.stderr
 
 
 def test_a_failure_that_did_not_end_the_job(launcher, probe):
@@ -45,7 +46,8 @@ def test_a_failure_that_did_not_end_the_job(launcher, probe):
 
 
 def test_lines_that_a_filter_still_held(start):
-    last = "exec 2> >(tac >&2); echo last >&2; echo first >&2; exit 3"
+    last = "exec 2> >(exec tac >&2); until grep -q tac /proc/$!/comm; do sleep 0.01; done; "
+    last += "echo last >&2; echo first >&2; exit 3"
     assert repeated(start.run(*rank_1(last))) == ["first", "last"]
 
 
