@@ -65,6 +65,19 @@ void StoppedThread::hide_interruption() const {
 
 bool StoppedThread::can_hide_interruption() { return true; }
 
+std::optional<Duration> StoppedThread::interrupted_timeout() const {
+  const auto all = read_registers(tid_);
+  if (!all || (all->orig_rax != SYS_epoll_wait && all->orig_rax != SYS_epoll_pwait) ||
+      static_cast<long>(all->rax) != -EINTR || static_cast<int>(all->r10) <= 0) {
+    return std::nullopt;
+  }
+  return std::chrono::milliseconds{static_cast<int>(all->r10)};
+}
+
+void StoppedThread::time_out() const {
+  shared_ptrace(PTRACE_POKEUSER, tid_, offsetof(user_regs_struct, rax), 0L);
+}
+
 int StoppedThread::set_breakpoint(const ReturnPoint& point) const {
   const auto all = read_registers(tid_);
   const long pushed =
@@ -92,6 +105,8 @@ void StoppedThread::clear_breakpoint() const { set_debug_register(tid_, control_
 
 void StoppedThread::hide_interruption() const {}
 bool StoppedThread::can_hide_interruption() { return false; }
+std::optional<Duration> StoppedThread::interrupted_timeout() const { return std::nullopt; }
+void StoppedThread::time_out() const {}
 int StoppedThread::set_breakpoint(const ReturnPoint& /*point*/) const { return ENOTSUP; }
 bool StoppedThread::breakpoint_fired() const { return false; }
 void StoppedThread::clear_breakpoint() const {}

@@ -28,6 +28,10 @@ class StoppedThread {
   // This has those restarted too, unless a signal handler is about to run.
   void hide_interruption() const;
   static bool can_hide_interruption();
+  // The timeout of an epoll_wait that this stop has cut short. A restart would begin it anew.
+  std::optional<Duration> interrupted_timeout() const;
+  // Has that call return as if its time had run out.
+  void time_out() const;
 
   // A debug register sends SIGTRAP when the thread gets there. Returns an errno value, which is
   // EAGAIN if the call has returned already.

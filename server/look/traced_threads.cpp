@@ -85,12 +85,27 @@ void TracedThreads::serve_stop(int tid) {
   }
   if (stop->is_job_control()) return resume(tid, PTRACE_LISTEN, 0);
 
-  // The kernel drops an ignored signal at once, but wakes a traced thread for it.
-  StoppedThread(tid).hide_interruption();
+  hide_interruption(tid, thread);
   if (!stop->is_at_system_call()) thread.write = ShortWrite::find(tid, stop->signal());
   if (!thread.write) return resume(tid, PTRACE_CONT, stop->signal());
   thread.write->prepare_call();
   resume(tid, PTRACE_SYSCALL, 0);
+}
+
+// The kernel drops an ignored signal at once, but wakes a traced thread for it. A stream of such
+// signals must not keep a timeout from ever running out.
+void TracedThreads::hide_interruption(int tid, Thread& thread) {
+  const StoppedThread stopped(tid);
+  const std::optional<TimedWait> earlier = std::exchange(thread.wait, std::nullopt);
+  if (const std::optional<Duration> timeout = stopped.interrupted_timeout()) {
+    const std::uint64_t sleeps = process::ThreadStatus::of({tid, tid}).sleeps;
+    // Since then, the thread has slept only in that call and in this stop.
+    const bool is_same_call = earlier && sleeps - earlier->sleeps <= 2;
+    const Instant overdue_at = is_same_call ? earlier->overdue_at : now() + *timeout;
+    if (now() >= overdue_at) return stopped.time_out();
+    thread.wait = {overdue_at, sleeps};
+  }
+  stopped.hide_interruption();
 }
 
 // The thread stops as it enters each call, and as it leaves it. Any other stop ends the write.

@@ -71,12 +71,18 @@ class TracedThreads {
     held,          // Another thread of its process has crashed.
     held_in_stop,  // And it has a stop that has yet to be served.
   };
+  // An epoll_wait that has been restarted.
+  struct TimedWait {
+    Instant overdue_at;
+    std::uint64_t sleeps = 0;  // The thread's, at its last stop.
+  };
   struct Thread {
     Loan loan = Loan::none;
     Sibling sibling = Sibling::free;
     bool is_stopped_by_signal = false;
     std::optional<ShortWrite> write;  // That the thread is being made to finish.
     bool is_in_write = false;
+    std::optional<TimedWait> wait;
   };
   // The other threads of a crashed process stay stopped until they die. Otherwise they could exit
   // meanwhile, and turn the crash into a success.
@@ -88,6 +94,7 @@ class TracedThreads {
   };
   class Stop;
 
+  static void hide_interruption(int tid, Thread& thread);
   bool continue_write(int tid, Thread& thread, const Stop& stop);
   void serve_exec(int pid);
   bool hold_if_fatal(int tid, const Stop& stop);

@@ -233,7 +233,8 @@ class TestTracing:
         assert result.status == SEGV and verdict()["frames"][0]["function"] == "fetch"
 
     @pytest.mark.parametrize(
-        "scene", ["recovers", "waits", "writes", "controls_children", "execs_in_thread"]
+        "scene",
+        ["recovers", "waits", "times_out", "writes", "controls_children", "execs_in_thread"],
     )
     def test_a_healthy_program_notices_nothing(self, traced, compile_c, scene):
         result = traced(compile_c("under_tracer.c", "-pthread"), scene)

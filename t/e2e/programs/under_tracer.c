@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 static int* volatile nowhere;
@@ -59,6 +60,19 @@ static void waits(void) {
     _exit(write(ends[1], "", 1) != 1);
   }
   assert(epoll_wait(poller, &event, 1, -1) == 1 && wait(NULL) > 0);
+}
+
+static void times_out(void) {
+  const int poller = epoll_create1(0);
+  struct epoll_event event;
+  struct timespec before, after;
+  signal(SIGALRM, SIG_IGN);
+  const pid_t child = fork();
+  for (; child == 0; usleep(20000)) kill(getppid(), SIGALRM);
+  clock_gettime(CLOCK_MONOTONIC, &before);
+  assert(epoll_wait(poller, &event, 1, 1000) == 0);
+  clock_gettime(CLOCK_MONOTONIC, &after);
+  assert(after.tv_sec > before.tv_sec && kill(child, SIGKILL) == 0 && wait(NULL) == child);
 }
 
 static void writes(void) {
@@ -112,6 +126,7 @@ int main(int argc, char** argv) {
   assert(argc == 2);
   if (strcmp(argv[1], "recovers") == 0) recovers();
   if (strcmp(argv[1], "waits") == 0) waits();
+  if (strcmp(argv[1], "times_out") == 0) times_out();
   if (strcmp(argv[1], "writes") == 0) writes();
   if (strcmp(argv[1], "controls_children") == 0) controls_children();
   if (strcmp(argv[1], "execs_in_thread") == 0) execs_in_thread();
