@@ -50,8 +50,8 @@ void HostEnding::deliver(const SignalRanks& signal) {
   idle_.begin(Respite::after_signal, rules_.kill_after ? never : outbox_.now + default_kill_after);
 }
 
-void HostEnding::found_dying(ProcessId id, std::optional<int> core_signal) {
-  if (phase_ == HostPhase::inspecting) inquest_.note_dying(id, core_signal);
+void HostEnding::found_dying(ProcessId id, std::optional<int> core_signal, bool is_held) {
+  if (phase_ == HostPhase::inspecting) inquest_.note_dying(id, core_signal, is_held);
 }
 
 void HostEnding::found_exception(ProcessId id, Duration raised_at) {

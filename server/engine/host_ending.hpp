@@ -32,8 +32,8 @@ class HostEnding {
   }
 
   void idle(Respite respite) { idle_.note_idle(respite); }  // Answers AwaitBackground.
-  // Answer Inspect. `core_signal` is as in rules::Finding.
-  void found_dying(ProcessId id, std::optional<int> core_signal = {});
+  // Answer Inspect. `core_signal` and `is_held` are as in rules::Finding.
+  void found_dying(ProcessId id, std::optional<int> core_signal = {}, bool is_held = false);
   void found_exception(ProcessId id, Duration raised_at);  // As in Suspect.
   void inspected() { move_on(HostEvent::inspected); }
   // Answer CleanUp. `lines` are as in Cause::stderr_tail.

@@ -7,10 +7,11 @@
 
 namespace upmi::engine {
 
-void Inquest::note_dying(ProcessId id, std::optional<int> core_signal) {
+void Inquest::note_dying(ProcessId id, std::optional<int> core_signal, bool is_held) {
   findings_.resize(roster_.processes.size());
   findings_[id].gone = true;
   findings_[id].core_signal = core_signal;
+  findings_[id].is_held = is_held;
   roster_.note_sign(roster_.processes[id]);
 }
 

@@ -23,7 +23,7 @@ class Inquest {
   void open(Cause trigger) { trigger_ = std::move(trigger); }
 
   // Before freeze(): this process is exiting, so its status will be its own.
-  void note_dying(ProcessId id, std::optional<int> core_signal);
+  void note_dying(ProcessId id, std::optional<int> core_signal, bool is_held);
   void note_exception(ProcessId id, Duration raised_at);
 
   // What happens after this may be our own doing, and is nobody's fault.

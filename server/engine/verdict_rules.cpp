@@ -80,7 +80,7 @@ Cause desertion(const Roster& roster, const Process& process, const Finding& fin
 }
 
 // A wrapper may hide the status, or live on until it is killed. The signal then stands in for it.
-Cause core_dump(const Roster& roster, const Process& process, int signal) {
+Cause core_dump(const Roster& roster, const Process& process, int signal, bool is_held) {
   int status = 1;
   std::string what = "died inside its wrapper";
   if (process.exit && process.exit->status() != 0 && process.exit->signal != SIGKILL) {
@@ -91,7 +91,8 @@ Cause core_dump(const Roster& roster, const Process& process, int signal) {
     status = hidden.status();
     what = describe(hidden);
   }
-  return roster.accuse(process, CauseKind::failed, status, what + ", and dumped core");
+  return roster.accuse(process, CauseKind::failed, status,
+                       is_held ? what : what + ", and dumped core");
 }
 
 }  // namespace
@@ -243,7 +244,7 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
   }
 
   if (finding.core_signal && (!process.finalized() || process.in_runtime)) {
-    const Cause cause = core_dump(roster, process, *finding.core_signal);
+    const Cause cause = core_dump(roster, process, *finding.core_signal, finding.is_held);
     const bool aborted =
         *finding.core_signal == SIGABRT || cause.status == signal_status_base + SIGABRT;
     return Suspect{cause, aborted ? Standing::dumping_after_abort : Standing::dumping_core,

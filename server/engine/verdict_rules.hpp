@@ -68,6 +68,7 @@ struct Finding {
   // It, or a program inside it, was dumping core for this signal, or for an unknown one if 0.
   // That counts as gone.
   std::optional<int> core_signal;
+  bool is_held = false;  // It was not dumping core, but upmi was reading the stack of its crash.
   std::optional<Duration> raised_at;  // As in Suspect.
 };
 

@@ -31,6 +31,11 @@ class Postmortem {
   bool is_searching_for(int pid) const;
   bool is_searching() const;
 
+  // As in TracedCrashes.
+  std::optional<process::CoreDump> held_in(int rank_pid) const {
+    return traced_ ? traced_->held_in(rank_pid) : std::nullopt;
+  }
+
   int unwinder_pid() const { return reader_->unwinder_pid(); }
 
  private:

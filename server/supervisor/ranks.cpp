@@ -143,8 +143,9 @@ void Ranks::find_dumpers() {
   looked_for_dumpers_ = true;
   const Duration now = io::monotonic_now();
   for (const auto& [pid, id] : running_) {
-    if (const auto dump = process::core_dump_in_family(pid))
-      dumpers_.emplace(pid, Dumper{*dump, now, now + limits::core_dump});
+    const auto dump = process::core_dump_in_family(pid);
+    if (const auto crash = dump ? dump : postmortem_.held_in(pid))
+      dumpers_.emplace(pid, Dumper{*crash, now, now + limits::core_dump, !dump});
   }
 }
 
@@ -160,7 +161,7 @@ void Ranks::check_dumpers() {
     if (process::has_ended(dumper.dump.pid)) {
       // A wrapper gets a last moment to pass the status on.
       dumper.spared_until = std::min(dumper.spared_until, now + engine::limits::exit_grace);
-    } else if (now - dumper.since >= limits::noticeable) {
+    } else if (!dumper.is_held && now - dumper.since >= limits::noticeable) {
       engine_.remark(
           {"core file",
            concat(describe(engine_.process(running_.at(pid)).id), " on ",
@@ -189,7 +190,7 @@ void Ranks::find_dying() {
   }
   for (const auto& [pid, id] : running_) {
     if (const auto dumper = dumpers_.find(pid); dumper != dumpers_.end()) {
-      engine_.ending().found_dying(id, dumper->second.dump.signal);
+      engine_.ending().found_dying(id, dumper->second.dump.signal, dumper->second.is_held);
       continue;
     }
     const bool dying = process::is_dying(pid);

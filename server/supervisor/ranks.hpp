@@ -68,11 +68,13 @@ class Ranks {
     int survivor = 0;  // The pid of a program that may still be saving after a warning, or 0.
   };
 
-  // A rank that is spared because it, or the program inside it, is dumping core.
+  // A rank that is spared because it, or the program inside it, is dumping core. A crash that
+  // --trace-crashes holds counts too.
   struct Dumper {
     process::CoreDump dump;
     Duration since{};
     Duration spared_until{};
+    bool is_held = false;
   };
 
   // Returns whether there may be more.

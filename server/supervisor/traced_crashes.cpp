@@ -30,6 +30,7 @@ const engine::Process* TracedCrashes::running_rank(int pid) const {
 
 void TracedCrashes::read(const look::TracedCrash& crash) {
   if (running_rank(crash.ancestor) == nullptr) return tracer_.release(crash.pid);
+  last_held_[crash.ancestor] = {crash.pid, crash.signal};
   const auto done = [this, crash](look::CrashReading reading) {
     keep(crash.ancestor, {crash.pid, crash.signal, std::move(reading)});
     tracer_.release(crash.pid);
@@ -47,7 +48,14 @@ void TracedCrashes::read(const look::TracedCrash& crash) {
   }
 }
 
-// The latest crash counts, with two exceptions.
+std::optional<process::CoreDump> TracedCrashes::held_in(int rank_pid) const {
+  const auto found = last_held_.find(rank_pid);
+  if (found == last_held_.end() || process::has_ended(found->second.pid)) return std::nullopt;
+  return found->second;
+}
+
+// The latest crash counts, unless an earlier one was that of the rank's own program, or the latest
+// is only a wrapper that raises its program's signal again.
 void TracedCrashes::keep(int rank_pid, Crash crash) {
   const engine::Process* rank = running_rank(rank_pid);
   if (rank == nullptr) return;
@@ -63,6 +71,7 @@ void TracedCrashes::keep(int rank_pid, Crash crash) {
 
 std::optional<TracedCrashes::Crash> TracedCrashes::take(const engine::Process& rank,
                                                         const Exit& exit) {
+  last_held_.erase(rank.pid);
   auto found = crashes_.extract(rank.pid);
   if (found.empty()) return std::nullopt;
   Crash& crash = found.mapped();

@@ -10,6 +10,7 @@
 #include "server/io/worker.hpp"
 #include "server/look/crash_reader.hpp"
 #include "server/look/crash_tracer.hpp"
+#include "server/process/proc.hpp"
 
 namespace upmi::supervisor {
 
@@ -31,6 +32,8 @@ class TracedCrashes {
   TracedCrashes(io::Loop& loop, engine::Engine& engine, io::Worker& worker,
                 std::shared_ptr<look::CrashReader> reader, std::function<void()> on_remark);
 
+  // The process of that rank that has crashed, if it has yet to die.
+  std::optional<process::CoreDump> held_in(int rank_pid) const;
   // Call for each rank that exits. Returns the crash that explains the exit, if any does.
   std::optional<Crash> take(const engine::Process& rank, const Exit& exit);
 
@@ -44,7 +47,8 @@ class TracedCrashes {
   io::Worker& worker_;
   std::shared_ptr<look::CrashReader> reader_;
   std::function<void()> on_remark_;
-  std::map<int, Crash> crashes_;  // By the pid of the rank.
+  std::map<int, Crash> crashes_;  // By the pid of the rank, like the next.
+  std::map<int, process::CoreDump> last_held_;
   look::CrashTracer tracer_;
 };
 

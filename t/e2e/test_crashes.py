@@ -157,13 +157,27 @@ def test_a_program_without_lines_is_told_to_have_them(either, compile_c):
     assert "crashed in load" in result.stderr and "with -g" in result.stderr
 
 
-def test_a_file_that_hangs_does_not_keep_the_verdict(with_cores, run, crashes, tmp_path):
+@pytest.fixture
+def lines_in_a_fifo(run, crashes, tmp_path):
+    """Makes the program ./bare, and returns the path at which upmi will look for its lines."""
     run("objcopy", "--only-keep-debug", crashes, "lines.debug")
     run("objcopy", "--strip-debug", "--add-gnu-debuglink=lines.debug", crashes, "bare")
     (tmp_path / "lines.debug").unlink()
     os.mkfifo(tmp_path / "lines.debug")
+    return tmp_path / "lines.debug"
+
+
+def test_a_file_that_hangs_does_not_keep_the_verdict(with_cores, lines_in_a_fifo):
     result = with_cores("./bare", "load")
-    assert result.status == SEGV and "it was pid" in said(result)[1]
+    assert result.status == SEGV and "cannot tell the line" in said(result)[1]
+
+
+def test_a_crash_that_is_being_read_outranks_a_later_failure(traced, lines_in_a_fifo):
+    """Rank 0 fails once upmi has opened the FIFO, and so while rank 1 is held."""
+    rank = f"[ $UPMI_RANK = 0 ] || exec ./bare load; exec 3>{lines_in_a_fifo}; "
+    rank += f"mv {lines_in_a_fifo} gone; exit 3"
+    result = traced("-n", 2, "sh", "-c", rank)
+    assert (result.status, blamed(result)) == (SEGV, 1) and "dumped core" not in result.stderr
 
 
 @pytest.mark.parametrize("wrapper", [(), ("bash", "-c", '"$@"; exit', "-")])
