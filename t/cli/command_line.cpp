@@ -185,6 +185,7 @@ TEST_CASE("start and broker fill in the same job") {
                  .stdin_rank = std::nullopt,
                  .report_path = "r"};
   JobSpec spec = request.spec;
+  wanted.rules.asks_deadlock_timeout = wanted.rules.asks_wait_timeout = true;
   CHECK((encode(spec.rules) == encode(wanted.rules)));
   CHECK((std::tie(spec.pmi, spec.trace, spec.stdin_rank) ==
          std::tie(wanted.pmi, wanted.trace, wanted.stdin_rank)));

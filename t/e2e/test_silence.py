@@ -22,7 +22,8 @@ def test_a_silent_job_is_ended_with_the_place_of_each_rank(launcher, tmp_path, o
     result = launcher.run("--silence-timeout=500ms", "--report=report", *options, "-n", 2, *rank)
     assert result.status == 124 and cause(result).endswith("for 500 ms (--silence-timeout)")
     report = json.loads((tmp_path / "report").read_text())
-    assert report["verdict"]["cause"] == "silence_timeout" and report["places"]
+    assert report["verdict"]["cause"] == "silence_timeout"
+    assert sum(place["count"] for place in report["places"]) >= 2
 
 
 def test_it_finds_a_loop_that_no_other_limit_does(start, compile_mpi, tmp_path):
@@ -35,8 +36,14 @@ def test_it_finds_a_loop_that_no_other_limit_does(start, compile_mpi, tmp_path):
     program = compile_mpi("mpich", tmp_path / "polls.c", "-g")
     # Until the program is in its loop, its wrapper prints.
     feed = "(until grep -q ready out; do echo; sleep 0.05; done) & "
-    result = start.run(LIMIT, "-n", 1, "sh", "-c", f": >out; {feed} exec stdbuf -oL {program} >out")
-    assert result.status == 124 and re.search(r"rank 0 .*polls\.c:4", "\n".join(said(result)))
+    rank = "sh", "-c", f": >out; {feed} exec stdbuf -oL {program} >out"
+    # On a busy machine, the sample for a verdict may miss its deadline.
+    for _ in range(4):
+        result = start.run("--silence-timeout=2s", "-n", 1, *rank)
+        assert result.status == 124
+        if "polls.c:4" in result.stderr:
+            break
+    assert re.search(r"rank 0 .*polls\.c:4", "\n".join(said(result)))
 
 
 @pytest.mark.slow

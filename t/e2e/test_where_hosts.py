@@ -122,6 +122,6 @@ def test_the_verdict_of_a_time_limit_has_the_places_of_all_hosts(hosts, upmi):
     for limit in 2, 8, 32:
         result = hosts.run(upmi, "start", f"--timeout={limit}s", *CHAIN, "sleep", 1000)
         assert result.status == 124
-        if "ranks 0-2: sleeping" in result.stderr:
+        if re.search(r"ranks 0-2: sleeping.*sleep\+0x", result.stderr):
             break
     assert "sleep+0x" in place_of("ranks 0-2", result.stderr)
