@@ -13,7 +13,6 @@ using namespace std::chrono_literals;
 constexpr Duration shortest_pause = 50ms;
 constexpr Duration longest_pause = 10s;
 // A job whose ranks all wait in MPI_Finalize or in PMI may only be waiting for a slow launcher.
-// Ranks that all wait in PyTorch's store may be waiting for a process outside the job.
 constexpr Duration least_limit_without_peers = 1min;
 
 std::string deadlock_text(const CallTimes& calls, Duration limit) {
@@ -153,8 +152,7 @@ void HangWatch::hear(const StackReport& report, bool of_all, Duration took) {
 }
 
 Duration HangWatch::weigh_deadlock(const CallTimes& calls, Duration took) {
-  // A child of any rank may yet set the key.
-  if (!calls.still_for || (calls.any_awaits_store && calls.any_has_child)) return pause();
+  if (!calls.still_for) return pause();
   if (calls.any_unconfirmed) return pause() / 10;
   // The hosts sampled at different moments. For this long, all ranks were still at once.
   const Duration still = *calls.still_for - took;

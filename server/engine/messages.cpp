@@ -85,8 +85,6 @@ void CallTimes::add(CallTimes other) {
   any_unconfirmed |= other.any_unconfirmed;
   any_awaits_peer |= other.any_awaits_peer;
   any_in_torch |= other.any_in_torch;
-  any_awaits_store |= other.any_awaits_store;
-  any_has_child |= other.any_has_child;
   if (torch_doubt.empty()) torch_doubt = std::move(other.torch_doubt);
   if (other.longest && (!longest || other.longest->age > longest->age)) {
     longest = std::move(other.longest);

@@ -192,13 +192,11 @@ struct CallTimes {
 
   // A rank that is outside a call, has returned from a call, or cannot be sampled.
   std::optional<RankId> at_work;
-  // The next six are about all other ranks, if there are any.
+  // The next four are about all other ranks, if there are any.
   std::optional<Duration> still_for;  // The least time for which a rank has done nothing.
   bool any_unconfirmed = false;       // Some rank was not in its call at the sample before.
-  bool any_awaits_peer = false;       // Not all are in MPI_Finalize, in PMI or in a torch store.
+  bool any_awaits_peer = false;       // Not all are in MPI_Finalize or in PMI.
   bool any_in_torch = false;
-  bool any_awaits_store = false;  // Of torch.distributed, where any process may set the key.
-  bool any_has_child = false;     // Only thorough samples tell.
   std::optional<LongCall> longest;
   std::optional<Obstacle> obstacle;
   // Why the ranks' waits in torch.distributed can never be proved to be a deadlock. Empty if they

@@ -34,8 +34,9 @@ bool is_transient(const SystemError& error) {
 
 bool is_timed(const ThreadSample& thread, const Call& call, const CallTimer::Context& context) {
   if (!thread.runs_or_sleeps() && thread.activity != Activity::in_io) return false;
-  // Libraries keep threads that wait in the store for a signal to stop, which may never come.
-  if (call.kind == Kind::torch_store && !thread.is_main()) return false;
+  // Programs keep threads that wait for a key or a message to stop, which may never come.
+  const bool may_listen = call.kind == Kind::torch_store || call.name == torch_receive;
+  if (may_listen && !thread.is_main()) return false;
   if (call.is_of_torch()) return context.timing.times_torch_calls;
   if (!context.speaks_pmi) return false;
   if (call.kind == Kind::init || call.kind == Kind::pmi) return context.in_barrier;
@@ -122,11 +123,8 @@ CallTimes CallTimer::update(const ProcessSample& sample, Probes& probes, const C
   sleeps_ = std::move(sleeps);
   gloo_loops_ = std::move(gloo_loops);
 
-  if (!at_work && context.timing.thorough && context.timing.is_torch_job) {
-    const Children children = probes.children();
-    result.any_has_child = children != Children::none;
-    at_work = result.any_in_torch && children == Children::active;
-  }
+  if (!at_work && context.timing.thorough && result.any_in_torch)
+    at_work = probes.has_active_child();
   if (at_work) {
     result.at_work = context.rank;
   } else {
@@ -200,7 +198,7 @@ bool CallTimer::stays_asleep(const ThreadSample& thread, CallTimes& result) cons
   return has_not_woken(thread, result);
 }
 
-// Each message and each key wakes the thread that waits for it. Each request wakes a store's
+// Each message wakes the thread that waits for it. Each request wakes a store's
 // server.
 bool CallTimer::stays_idle_in_torch(const ThreadSample& thread, TorchRole role,
                                     const Context& context, CallTimes& result) const {
@@ -210,10 +208,9 @@ bool CallTimer::stays_idle_in_torch(const ThreadSample& thread, TorchRole role,
                         thread.idleness == process::Idleness::awaits_outsider;
     return serves && has_not_woken(thread, result);
   }
-  if (!context.timing.is_torch_job) return false;
-  result.any_in_torch = true;
-  result.any_awaits_peer |= role == TorchRole::awaits_peer;
-  result.any_awaits_store |= role == TorchRole::awaits_store;
+  // A wait in the store proves nothing: anybody may set the key, and scripts sit out its timeout.
+  if (role != TorchRole::awaits_peer || !context.timing.is_torch_job) return false;
+  result.any_in_torch = result.any_awaits_peer = true;
   return has_not_woken(thread, result);
 }
 

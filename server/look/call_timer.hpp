@@ -18,7 +18,6 @@
 #include "server/look/calls.hpp"
 #include "server/look/sample.hpp"
 #include "server/look/stopped_thread.hpp"
-#include "server/look/surroundings.hpp"
 #include "server/look/torch_frames.hpp"
 
 namespace upmi::look {
@@ -51,7 +50,7 @@ class CallTimer {
     virtual Traffic traffic() = 0;
     virtual void forget_touched_memory() = 0;
     virtual process::ThreadTimes times_of(int tid) = 0;
-    virtual Children children() = 0;
+    virtual bool has_active_child() = 0;  // As in surroundings.hpp.
   };
 
   struct Context {

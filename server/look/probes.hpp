@@ -5,6 +5,7 @@
 
 #include "server/look/call_timer.hpp"
 #include "server/look/process_sampler.hpp"
+#include "server/look/surroundings.hpp"
 
 namespace upmi::look {
 
@@ -20,7 +21,7 @@ class KernelProbes : public CallTimer::Probes {
   CallTimer::Traffic traffic() override;
   void forget_touched_memory() override;
   process::ThreadTimes times_of(int tid) override { return process::ThreadTimes::of({pid_, tid}); }
-  Children children() override { return children_of(pid_); }
+  bool has_active_child() override { return look::has_active_child(pid_); }
 
  private:
   ProcessSampler& sampler_;

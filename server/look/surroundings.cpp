@@ -43,11 +43,10 @@ std::optional<std::string> why_tracing_is_forbidden() {
   return concat("tracing is forbidden; kernel.yama.ptrace_scope is ", scope, ", and 1 would do");
 }
 
-Children children_of(int pid) {
+bool has_active_child(int pid) {
   std::vector<int> children = process::family_of(pid);
   std::erase(children, pid);
-  if (children.empty()) return Children::none;
-  return std::ranges::any_of(children, may_run_gloo) ? Children::active : Children::idle;
+  return std::ranges::any_of(children, may_run_gloo);
 }
 
 }  // namespace upmi::look

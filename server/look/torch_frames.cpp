@@ -25,7 +25,7 @@ constexpr BlockingFunction blocking_functions[] = {
     {"c10d::Work::wait(", collective},
     {"c10d::FutureWrappingWork::wait(", collective},
     {"c10d::wait_tensor(", collective},
-    {"c10d::ProcessGroupGloo::RecvWork::wait(", "torch.distributed.recv"},
+    {"c10d::ProcessGroupGloo::RecvWork::wait(", torch_receive},
     {"c10d::ProcessGroupGloo::SendWork::wait(", "torch.distributed.send"},
     {"c10d::ProcessGroupGloo::monitoredBarrier(", "torch.distributed.monitored_barrier"},
     {"c10d::verify_params_across_processes(", "DistributedDataParallel constructor"},

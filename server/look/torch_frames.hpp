@@ -14,6 +14,8 @@
 
 namespace upmi::look {
 
+constexpr std::string_view torch_receive = "torch.distributed.recv";
+
 struct TorchCall {
   std::string_view name;
   // The index of the interpreter's frame. PyTorch's timeouts are C++ exceptions, so a call may

@@ -62,7 +62,7 @@ def test_waits_are_shown_and_only_a_deadlock_is_ended(start, run, upmi, play, tm
         "held_store": ("torch.distributed store wait", "store"),
         "held_backward": ("DistributedDataParallel backward pass", "backward"),
     }
-    healthy = "slow_callback", "thread_sets_key", "child_sets_key"
+    healthy = "slow_callback", "thread_sets_key", "child_sets_key", "one_sits_out_a_wait"
     job = start.spawn("--torch", DEADLOCK, *play(1.5, *waits, *healthy, "mismatch"))
     for scene, place in waits.items():
         await_scene(job, scene)

@@ -245,17 +245,6 @@ TEST_CASE("a doubt about PyTorch is told once, and only to a user who has asked 
   CHECK(std::ranges::count(hosts.notices, '\n') == (is_asked ? 1 : 0));
 }
 
-TEST_CASE("a wait in PyTorch's store is no deadlock while any rank has a child") {
-  Hosts hosts({.deadlock_timeout = 1s});
-  hosts.stuck_since = all_from(0s);
-  hosts.also = {.any_awaits_store = true, .any_has_child = true};
-  hosts.run_for(5min);
-  CHECK(!hosts.verdict);
-  hosts.also.any_has_child = false;
-  hosts.run_for(1s);
-  CHECK(hosts.verdict);
-}
-
 TEST_CASE("a silent host rules out a deadlock, is named, and holds up no answer") {
   Hosts hosts({.deadlock_timeout = 1s});
   hosts.stuck_since = all_from(0s);

@@ -56,7 +56,7 @@ struct TimedRank : CallTimer::Probes {
   CallTimer::Traffic traffic() override { return moved; }
   void forget_touched_memory() override { moved.touched = 0; }
   process::ThreadTimes times_of(int /*tid*/) override { return cpu; }
-  Children children() override { return has_children; }
+  bool has_active_child() override { return child_is_active; }
 
   engine::CallTimes after(Duration time) {
     context.time += time;
@@ -78,7 +78,7 @@ struct TimedRank : CallTimer::Probes {
   int breakpoint_error = 0;
   CallTimer::Traffic moved;
   process::ThreadTimes cpu;
-  Children has_children = Children::none;
+  bool child_is_active = false;
   CallTimer timer;
 };
 
@@ -236,7 +236,6 @@ TEST_CASE_METHOD(GlooRank, "a deadlock in Gloo needs no breakpoint, and its even
   sample.threads[loop].status.sleeps += 100;
   SECTION("asleep") {}
   SECTION("awake, and without a stack") { sample.threads[loop] = {{1, 3}}; }
-  SECTION("with a DataLoader's workers") { has_children = Children::idle; }
   const engine::CallTimes times = after(1s);
   CHECK((times.still_for == 3s && times.any_awaits_peer && times.any_in_torch && breakpoints == 0));
   CHECK(times.torch_doubt.empty());
@@ -253,7 +252,7 @@ TEST_CASE_METHOD(GlooRank, "a collective that may get on is no deadlock") {
   SECTION("the store has served") { ++sample.threads[server].status.sleeps; }
   SECTION("the store asks DNS") { sample.threads[server].idleness = process::Idleness::busy; }
   SECTION("the wait has a timeout") { sample.threads[script].idleness = process::Idleness::busy; }
-  SECTION("a child may be the peer") { has_children = Children::active; }
+  SECTION("a child may be the peer") { child_is_active = true; }
   SECTION("the peer may be in another launch") { context.timing.is_torch_job = false; }
   CHECK(after(1s).still_for.value_or(0s) == 0s);
 }
@@ -277,14 +276,15 @@ TEST_CASE_METHOD(GlooRank, "a rank that sleeps between tries to reach the store 
   CHECK((times.at_work && age_in(times) == 2s));
 }
 
-TEST_CASE_METHOD(GlooRank, "only the main thread's wait in the store is timed") {
+TEST_CASE_METHOD(GlooRank, "only the main thread's wait for a key or a message is timed") {
   const int tid = GENERATE(1, 5);
-  sample.threads = {
-      asleep(running_in(tid, {{"c10d::TCPStore::doWait(int)", "libtorch_cpu.so"}, {"", "python3"}}),
-             process::Idleness::busy)};
+  const char* wait =
+      GENERATE("c10d::TCPStore::doWait(int)", "c10d::ProcessGroupGloo::RecvWork::wait(long)");
+  sample.threads = {asleep(running_in(tid, {{wait, "libtorch_cpu.so"}, {"", "python3"}}),
+                           process::Idleness::busy)};
   context.timing.times_torch_calls = true;
   const engine::CallTimes times = after_samples(4);
-  CHECK((times.any_awaits_store && !times.any_awaits_peer));
+  CHECK(times.at_work);
   CHECK(times.longest.has_value() == (tid == 1));
 }
 

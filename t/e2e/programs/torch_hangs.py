@@ -157,6 +157,15 @@ def polls_store():
             pass
 
 
+def one_sits_out_a_wait():
+    if ODD:
+        try:
+            own_client().wait(["stop"], timedelta(seconds=2 * SECONDS))
+        except RuntimeError:
+            pass
+    vote()
+
+
 class SlowData(torch.utils.data.Dataset):
     def __len__(self):
         return 3
