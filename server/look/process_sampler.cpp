@@ -411,6 +411,12 @@ bool ProcessSampler::stop_and_capture(ThreadSample& thread, bool hold) {
     if (thread.status.tracer != 0) return false;
     note_refusal(thread, error);
   }
+  // It may have woken before the stop.
+  if (thread.halt && thread.halt->is_a_wait() && thread.capture &&
+      thread.capture->registers[stack_pointer] != thread.halt->stack_pointer) {
+    thread.activity = Activity::running;
+    thread.halt.reset();
+  }
   if (thread.halt && thread.capture) {
     // The thread goes back to sleep at once. The stop has counted as a sleep too.
     thread.status.sleeps = sleeps_when_stopped + 1;
