@@ -1,5 +1,6 @@
 // Carries the questions of `upmi jobs` and `upmi where` from any broker to the root, and the
-// answers back. They belong to no run, so a job can be asked between its attempts too.
+// answers back. They belong to no run, so a job can be asked between its attempts too, unless a
+// new tree has been linked.
 #pragma once
 
 #include <cstdint>

@@ -47,17 +47,17 @@ int UserSide::run_attempts(recovery::Site& site, recovery::Lineup lineup) {
   };
   console_.emplace(loop_, console_changed, spec.output);
   input_.emplace(loop_, spec.recovery.max_restarts > 0 && spec.stdin_rank);
-  open_desk(site);
+  open_inquiries(site);
   timeout_ = spec.rules.timeout;
   epoch_ = suspended_since_.value_or(io::monotonic_now());
   const int status = recovery::Attempts(site, *this, std::move(lineup)).run();
   loop_.run_until([this] { return console().flushed(); });
-  desk_.reset();
+  inquiries_.reset();
   return status;
 }
 
 // The job keeps the name of its first attempt there, and is also listed between attempts.
-void UserSide::open_desk(const recovery::Site& site) {
+void UserSide::open_inquiries(const recovery::Site& site) {
   const auto listing = [this, &site] {
     const Job& job = site.job();
     return JobListing{job.placement.size, static_cast<int>(job.placement.hosts().size()), now(),
@@ -67,7 +67,7 @@ void UserSide::open_desk(const recovery::Site& site) {
     if (run_ == nullptr) return reply(std::nullopt);
     run_->ask_where(std::move(view), std::move(reply));
   };
-  desk_.emplace(loop_, site.job().name, InquiryService::Hooks{listing, ask_where});
+  inquiries_.emplace(loop_, site.job().name, InquiryService::Hooks{listing, ask_where});
 }
 
 void UserSide::attach(Listener& run) {

@@ -53,7 +53,7 @@ class UserSide final : public recovery::User {
   void note_signal(int signal);
 
   // Returns null outside run_attempts().
-  InquiryService* inquiries() { return desk_ ? &*desk_ : nullptr; }
+  InquiryService* inquiries() { return inquiries_ ? &*inquiries_ : nullptr; }
 
   // --- For a run, and so only within run_attempts()
 
@@ -78,16 +78,16 @@ class UserSide final : public recovery::User {
   void set_suspended(bool suspended);
   void front_lost();
   void child_exited();
-  void open_desk(const recovery::Site& site);
+  void open_inquiries(const recovery::Site& site);
   void stop(Cause why);
   bool wait_until(const std::function<bool()>& is_done, Duration time);
 
   io::Loop& loop_;
   ReportFile& report_;
   Hooks hooks_;
-  std::optional<output::Console> console_;  // Once the job has begun.
-  std::optional<io::InputReader> input_;    // Likewise.
-  std::optional<InquiryService> desk_;      // Likewise.
+  std::optional<output::Console> console_;   // Once the job has begun.
+  std::optional<io::InputReader> input_;     // Likewise.
+  std::optional<InquiryService> inquiries_;  // Likewise.
   Listener* run_ = nullptr;
   bool has_had_run_ = false;
   std::optional<Cause> stop_;
