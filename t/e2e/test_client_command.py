@@ -46,8 +46,7 @@ def test_abort_ends_the_barrier(launch):
 def test_a_rank_out_of_range_is_a_usage_error(launch):
     result = launch("barrier", "--abort=4")
     assert result.status == 2
-    own_lines = [line for line in result.stderr.splitlines() if not line.startswith("upmi:   | ")]
-    assert sum("there is no rank 4 in a job of 4" in line for line in own_lines) == 1
+    assert result.stderr.count("there is no rank 4 in a job of 4") == 1
 
 
 @pytest.mark.parametrize("flaw", ["--timeout=soon", "--method=absent"])

@@ -143,7 +143,7 @@ def test_below_pythons_handler(either, compile_c):
     library = compile_c("crashes.c", "-g", "-pthread", "-shared", "-fPIC")
     call = f"import ctypes as c; c.CDLL('{library}').main(2, (c.c_char_p * 2)(b'', b'load'))"
     result = either("--torch", PYTHON, "-c", call)
-    assert 'File "<string>", line 1' in result.stderr
+    assert 'File "<string>", line 1' in "".join(result.repeated)
     assert first_line(result) == at("fetch", "crashes.c")
 
 

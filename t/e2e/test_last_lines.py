@@ -5,13 +5,7 @@ import os
 
 import pytest
 
-from messages import blamed, said
-
-MARK = "upmi:   | "
-
-
-def repeated(result):
-    return [line.removeprefix(MARK) for line in said(result) if line.startswith(MARK)]
+from messages import blamed
 
 
 def rank_1(command, others="echo noise >&2; sleep 600"):
@@ -27,7 +21,7 @@ def test_they_are_the_failed_ranks_own(launcher, tmp_path, options):
     last = "echo first >&2; printf 'shard 17 is empty' >&2; exit 3"
     result = launcher.run("--report=report", *options.split(), *rank_1(last))
     verdict = json.loads((tmp_path / "report").read_text())["verdict"]
-    assert repeated(result) == verdict["stderr_tail"] == ["first", "shard 17 is empty"]
+    assert result.repeated == verdict["stderr_tail"] == ["first", "shard 17 is empty"]
 
 
 def test_a_rank_that_said_nothing_adds_no_line(start):
@@ -36,32 +30,32 @@ def test_a_rank_that_said_nothing_adds_no_line(start):
 
 def test_a_job_that_is_told_to_end_repeats_nothing(start):
     result = start.run(*rank_1("echo busy >&2; kill -TERM $PPID; sleep 600"))
-    assert (result.status, repeated(result)) == (143, []) and "busy" in result.stderr
+    assert (result.status, result.repeated) == (143, []) and "busy" in result.stderr
 
 
 def test_a_failure_that_did_not_end_the_job(launcher, probe):
     rank = f"{probe} init finalize; echo said by $UPMI_RANK >&2; exit 3"
     result = launcher.run("-n", 6, "sh", "-c", rank)
-    assert repeated(result) == [f"said by {blamed(result)}"]
+    assert result.repeated == [f"said by {blamed(result)}"]
 
 
 def test_lines_that_a_filter_still_held(start):
     last = "exec 2> >(exec tac >&2); until grep -q tac /proc/$!/comm; do sleep 0.01; done; "
     last += "echo last >&2; echo first >&2; exit 3"
-    assert repeated(start.run(*rank_1(last))) == ["first", "last"]
+    assert start.run(*rank_1(last)).repeated == ["first", "last"]
 
 
 def test_each_attempt_has_only_its_own(start):
     options = "--max-restarts=1", "--output-dir=logs"
     result = start.run(*options, *rank_1("echo attempt $UPMI_RESTART_COUNT >&2; exit 3"))
-    assert repeated(result) == ["attempt 0", "attempt 1"]
+    assert result.repeated == ["attempt 0", "attempt 1"]
 
 
 def test_a_fifo_is_left_to_its_reader(start, tmp_path):
     os.mkfifo(tmp_path / "1.err")
     reader = os.open(tmp_path / "1.err", os.O_RDONLY | os.O_NONBLOCK)
     result = start.run("--output-dir=.", *rank_1("echo mine >&2; exit 3"))
-    assert (repeated(result), os.read(reader, 99)) == ([], b"mine\n")
+    assert (result.repeated, os.read(reader, 99)) == ([], b"mine\n")
     os.close(reader)
 
 
@@ -81,4 +75,4 @@ def test_they_are_bounded_and_plain(start, tmp_path, options, written, shown):
     (tmp_path / "text").write_bytes(written)
     result = start.run("--report=report", *options, "-n", 1, "sh", "-c", "cat text >&2; exit 3")
     verdict = json.loads((tmp_path / "report").read_text())["verdict"]
-    assert repeated(result) == verdict["stderr_tail"] == shown
+    assert result.repeated == verdict["stderr_tail"] == shown

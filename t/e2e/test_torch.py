@@ -129,7 +129,7 @@ def test_the_rank_that_raised_first_is_blamed_although_its_peer_exits_first(star
     peers.need_extra("torch")
     result = start.run("--torch", "-n", 2, PYTHON, "-c", RAISE_FIRST, timeout=240)
     assert (result.status, blamed(result)) == (1, 1)
-    assert "upmi:   | ValueError: bad sample" in result.stderr
+    assert "ValueError: bad sample" in result.repeated
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -15,6 +16,8 @@ from typing import Any, Callable, Sequence, TypeVar
 
 HERE = Path(__file__).resolve().parent
 T = TypeVar("T")
+REPEATED_LINE = re.compile(r"^upmi:   \| (.*)\n", re.M)
+REPETITION = re.compile(rf"^upmi: its standard error ended with:\n({REPEATED_LINE.pattern})+", re.M)
 
 # Under nohup or `&` these are ignored, and jobs would inherit that. A handler is not inherited.
 for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
@@ -128,6 +131,9 @@ class Outcome:
     stderr: str
     survivors: int
     raw_stdout: bytes = b""
+    # The lines of a failed rank that verdicts have repeated. They are left out of `stderr`, so that
+    # a test can count what the ranks have printed.
+    repeated: Sequence[str] = ()
 
 
 class Job:
@@ -197,7 +203,8 @@ class Job:
             status = None
         survivors = len(self.members())
         self.kill()
-        outcome = Outcome(status, self.stdout, self.stderr, survivors, self._out.read_bytes())
+        stderr, repeated = REPETITION.sub("", self.stderr), REPEATED_LINE.findall(self.stderr)
+        outcome = Outcome(status, self.stdout, stderr, survivors, self._out.read_bytes(), repeated)
         self._out.unlink()
         self._err.unlink()
         return outcome
