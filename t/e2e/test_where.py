@@ -155,6 +155,16 @@ def test_a_shell_whose_child_has_ended_is_not_taken_for_exited(start, where):
     settled(lambda: where(job), "sleeping")
 
 
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="has x86-64 assembly")
+def test_a_notice_unwinds_a_function_in_its_epilogue(start, probe, compile_c, need):
+    """A notice has only perf's sample, which begins at the stack pointer."""
+    need("root")
+    library = compile_c("in_epilogue.c", "-shared", "-DLIBRARY")
+    spins = compile_c("in_epilogue.c", "-g", library)
+    job = start.spawn("--notice-after=10ms", probe, "init", "barrier", ":", spins)
+    job.await_output("main (in_epilogue.c:")
+
+
 def test_a_debugger_is_named(start, spawn, where, probe, need):
     need("gdb")
     job = start.spawn("-n", 2, probe, "up", "hold")

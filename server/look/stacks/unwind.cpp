@@ -85,7 +85,15 @@ class Cursor {
     const Dwarf_Op& last = operations[count - 1];
     if (last.atom == DW_OP_regx) return get(last.number);
     if (last.atom == DW_OP_stack_value) return evaluate({operations, count - 1});
-    return read(evaluate({operations, count}));
+    const std::optional<Word> slot = evaluate({operations, count});
+    return slot && has_been_popped(*slot) ? get(number) : read(slot);
+  }
+
+  // In a function's epilogue, the rules still name the slots of registers that it has restored.
+  // They lie just below the stack pointer, where a sample of perf's begins.
+  bool has_been_popped(Word slot) const {
+    return slot < capture_.stack_address &&
+           capture_.stack_address - slot <= register_count * sizeof(Word);
   }
 
   std::optional<Word> read(std::optional<Word> address) {
