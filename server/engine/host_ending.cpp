@@ -54,8 +54,8 @@ void HostEnding::found_dying(ProcessId id, std::optional<int> core_signal, bool 
   if (phase_ == HostPhase::inspecting) inquest_.note_dying(id, core_signal, is_held);
 }
 
-void HostEnding::found_exception(ProcessId id, Duration raised_at) {
-  if (phase_ == HostPhase::inspecting) inquest_.note_exception(id, raised_at);
+void HostEnding::found_exception(ProcessId id, const RecordedException& exception) {
+  if (phase_ == HostPhase::inspecting) inquest_.note_exception(id, exception);
 }
 
 void HostEnding::cleaned_up(std::vector<std::string> remarks) {

@@ -34,7 +34,7 @@ class HostEnding {
   void idle(Respite respite) { idle_.note_idle(respite); }  // Answers AwaitBackground.
   // Answer Inspect. `core_signal` and `is_held` are as in rules::Finding.
   void found_dying(ProcessId id, std::optional<int> core_signal = {}, bool is_held = false);
-  void found_exception(ProcessId id, Duration raised_at);  // As in Suspect.
+  void found_exception(ProcessId id, const RecordedException& exception);
   void inspected() { move_on(HostEvent::inspected); }
   // Answer CleanUp. `lines` are as in Cause::stderr_tail.
   void found_tail(const RankId& rank, std::vector<std::string> lines) {

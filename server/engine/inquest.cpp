@@ -15,9 +15,9 @@ void Inquest::note_dying(ProcessId id, std::optional<int> core_signal, bool is_h
   roster_.note_sign(roster_.processes[id]);
 }
 
-void Inquest::note_exception(ProcessId id, Duration raised_at) {
+void Inquest::note_exception(ProcessId id, const RecordedException& exception) {
   findings_.resize(roster_.processes.size());
-  findings_[id].raised_at = raised_at;
+  findings_[id].exception = exception;
 }
 
 void Inquest::freeze(Time now) {
@@ -104,7 +104,7 @@ Summary Inquest::find_suspects() const {
     std::optional<Suspect> next = rules::suspect(roster_, process, findings_[id], trigger_);
     summary.note_raiser(rules::raiser(roster_, process, findings_[id], next));
     if (!next) continue;
-    next->raised_at = findings_[id].raised_at;
+    next->exception = findings_[id].exception;
     // If the judge heard of this host first, that holds for whichever suspect the host keeps.
     const bool seen_first = next->seen_first || (summary.suspect && summary.suspect->seen_first);
     if (!summary.suspect || rules::outranks_on_host(*next, process, *summary.suspect, *suspected)) {

@@ -24,7 +24,7 @@ class Inquest {
 
   // Before freeze(): this process is exiting, so its status will be its own.
   void note_dying(ProcessId id, std::optional<int> core_signal, bool is_held);
-  void note_exception(ProcessId id, Duration raised_at);
+  void note_exception(ProcessId id, const RecordedException& exception);
 
   // What happens after this may be our own doing, and is nobody's fault.
   void freeze(Time now);

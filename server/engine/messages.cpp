@@ -57,7 +57,7 @@ RankSet& Summary::killed_like(const Killed& kind) {
 }
 
 void Summary::note_raiser(std::optional<Suspect> raiser) {
-  if (raiser && (!first_to_raise || raiser->raised_at < first_to_raise->raised_at)) {
+  if (raiser && (!first_to_raise || raiser->exception < first_to_raise->exception)) {
     first_to_raise = std::move(raiser);
   }
 }

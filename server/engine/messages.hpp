@@ -2,6 +2,7 @@
 // order. An answer that has an add() is merged with the others on its way up: see gather.hpp.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -131,6 +132,14 @@ struct Frozen {
   void add(Frozen /*other*/) {}
 };
 
+// What a rank's error file says. Of two exceptions, the lesser is the likelier cause of the other.
+struct RecordedException {
+  bool tells_of_lost_peer = false;
+  Duration raised_at{};  // By the wall clock of the rank's host.
+
+  auto operator<=>(const RecordedException&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
 // A rank that failed before anything was killed. One failure often causes another, so the
 // suspects are ranked by how they stood when the job froze: see verdict_rules.hpp.
 struct Suspect {
@@ -146,8 +155,7 @@ struct Suspect {
   Cause cause;
   Standing standing = Standing::present;
   bool seen_first = false;  // It was for this rank that the judge ended the job.
-  // When it recorded an exception for torchrun, if it did, by its host's wall clock.
-  std::optional<Duration> raised_at;
+  std::optional<RecordedException> exception;
 };
 
 // The end of the standard error of a rank that may get the blame.

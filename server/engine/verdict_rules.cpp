@@ -267,7 +267,7 @@ std::optional<Suspect> suspect(const Roster& roster, const Process& process, con
 
 std::optional<Suspect> raiser(const Roster& roster, const Process& process, const Finding& finding,
                               const std::optional<Suspect>& as_suspect) {
-  if (!finding.raised_at || !process.exit) return std::nullopt;
+  if (!finding.exception || !process.exit) return std::nullopt;
   std::optional<Cause> cause;
   if (as_suspect) {
     cause = as_suspect->cause;
@@ -281,17 +281,24 @@ std::optional<Suspect> raiser(const Roster& roster, const Process& process, cons
         roster.accuse(process, CauseKind::failed, process.exit->status(), describe(*process.exit));
   }
   if (!cause) return std::nullopt;
-  return Suspect{std::move(*cause), Suspect::Standing::gone, false, finding.raised_at};
+  return Suspect{std::move(*cause), Suspect::Standing::gone, false, finding.exception};
 }
 
 std::optional<Suspect> likeliest(const Summary& summary) {
-  const std::optional<Suspect>& suspect = summary.suspect;
-  std::optional<Suspect> first = summary.first_to_raise;
+  std::optional<Suspect> suspect = summary.suspect;
+  if (!suspect || !suspect->exception) return suspect;
   // Files have coarse times, so a tie says nothing.
-  if (!suspect || !suspect->raised_at || !first || first->raised_at >= suspect->raised_at)
-    return suspect;
-  if (first->cause.status == 0) first->cause.status = suspect->cause.status;
-  return first;
+  if (std::optional<Suspect> first = summary.first_to_raise;
+      first && first->exception && first->exception < suspect->exception &&
+      !first->exception->tells_of_lost_peer) {
+    if (first->cause.status == 0) first->cause.status = suspect->cause.status;
+    return first;
+  }
+  if (suspect->exception->tells_of_lost_peer) {
+    suspect->cause.text +=
+        " on losing a peer; to let the rank that failed first print why, give --keep-going";
+  }
+  return suspect;
 }
 
 // Among equals, one host knows whose trouble began first.

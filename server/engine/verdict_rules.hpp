@@ -54,7 +54,8 @@ Cause judge_standstill(const Roster& roster, const Process& process, const Barri
 // Among equals the first is taken. blame() lists the causes that outrank every suspect.
 //
 // A Python program may take seconds from an exception to its exit, and loses its peers meanwhile.
-// So a suspect that has recorded an exception yields to the rank that recorded the first.
+// So a suspect that has recorded an exception yields to the rank that recorded the first. An
+// exception that only tells of a lost peer comes after all others.
 
 // How one process stood when its host froze.
 struct Finding {
@@ -69,7 +70,7 @@ struct Finding {
   // That counts as gone.
   std::optional<int> core_signal;
   bool is_held = false;  // It was not dumping core, but upmi was reading the stack of its crash.
-  std::optional<Duration> raised_at;  // As in Suspect.
+  std::optional<RecordedException> exception;
 };
 
 // Whether a rank is at fault, so that the inquest may find a likelier one.

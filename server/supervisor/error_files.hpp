@@ -1,8 +1,8 @@
 // torchrun's error files, which tell who raised an exception first.
 //
 // A script that uses PyTorch's @record writes its exception to the file that
-// TORCHELASTIC_ERROR_FILE names, before it shuts anything down. The time inside the file is in
-// whole seconds, so the file's own time is the better one.
+// TORCHELASTIC_ERROR_FILE names, once the exception has left the decorated function. The time
+// inside the file is in whole seconds, so the file's own time is the better one.
 #pragma once
 
 #include <string>

@@ -102,24 +102,39 @@ def test_a_rank_that_dies_before_the_rendezvous_ends_the_job(hosts, upmi, train)
     assert "no such dataset" in result.stderr
 
 
+# Rank 1 raises first, but records its exception last, and never exits by itself.
 RAISE_FIRST = """
 import atexit, os, time, torch, torch.distributed as dist
 from torch.distributed.elastic.multiprocessing.errors import record
 
-def tidy_up():
-    time.sleep(0.1)  # Longer than a tick of the clock that files get their times from.
-    dist.destroy_process_group()
-    time.sleep(600)
+def await_the_other():
+    other = os.environ["TORCHELASTIC_ERROR_FILE"].replace("-1.json", "-0.json")
+    while not os.path.exists(other) or not os.path.getsize(other):
+        time.sleep(0.01)
 
 @record
 def main():
     dist.init_process_group("gloo")
-    dist.barrier()
-    if dist.get_rank() == 1:
-        atexit.register(tidy_up)
-        raise ValueError("bad sample")
-    dist.all_reduce(torch.zeros(1))
+    try:
+        dist.barrier()
+        if rank == 1:
+            raise ValueError("bad sample")
+        dist.all_reduce(torch.zeros(1))
+    finally:
+        if rank == 1:
+            dist.destroy_process_group()
+            await_the_other()
 
+def linger():
+    open("printed", "w").close()
+    time.sleep(600)
+
+def await_traceback():
+    while not os.path.exists("printed"):
+        time.sleep(0.01)
+
+rank = int(os.environ["RANK"])
+atexit.register(linger if rank == 1 else await_traceback)
 main()
 """
 
@@ -138,15 +153,23 @@ def test_the_rank_that_raised_first_is_blamed_although_its_peer_exits_first(star
         ("record 1; sleep 600", "record 2; exit 42", 1),
         ("record 2; sleep 600", "record 1; exit 42", 0),
         ("record 1; sleep 600", "record 1; exit 42", 0),
+        ("record 2; sleep 600", "record 1 gloo closed by peer; exit 42", 1),
+        ("record 1 gloo closed by peer; sleep 600", "record 2; exit 42", 0),
         ("record 1; sleep 600", "kill -KILL $$", 0),
         ("record 1", "tail -s.02 --pid=$(cat ready) -f /dev/null; record 2; exit 42", 0),
     ],
-    ids=["earlier", "later", "tie", "peer has no file", "went on to succeed"],
+    ids=["earlier", "later", "tie", "lost peer", "first lost", "no file", "went on to succeed"],
 )
 def test_error_files_order_the_ranks_that_have_one(launcher, first, then, culprit):
     """Rank 1 does `first`, and rank 0 does `then`. `record` writes an error file at that time."""
-    record = 'record() { touch -d @$1 "$TORCHELASTIC_ERROR_FILE"; echo $$ >r; mv r ready; }'
+    record = 'record() { f=$TORCHELASTIC_ERROR_FILE; echo "$*" >"$f"; touch -d @$1 "$f"; '
+    record += "echo $$ >r; mv r ready; }"
     rank = f"{record}; if [ $RANK = 1 ]; then {first}; exit; fi; "
     rank += f"until [ -e ready ]; do sleep 0.02; done; {then}"
     result = launcher.run("--torch", "-n", 2, "sh", "-c", rank)
     assert (blamed(result), result.status) == (culprit, 137 if "KILL" in then else 42)
+
+
+def test_a_rank_that_has_only_lost_a_peer_is_blamed_with_that_doubt(start):
+    rank = 'echo "[gloo/pair.cc] Connection closed by peer" >"$TORCHELASTIC_ERROR_FILE"; exit 1'
+    assert "on losing a peer" in cause(start.run("--torch", "-n", 1, "sh", "-c", rank))
