@@ -57,6 +57,14 @@ std::vector<std::string> matches_since(const std::string& pattern, std::time_t n
 constexpr std::string_view tracing_advice =
     "; to see where it crashed, run the job with --trace-crashes";
 
+// A rank often fails for want of a worker, such as one of a DataLoader's.
+Death crash_of_helper(const TracedCrashes::Crash& crash) {
+  return {.pid = crash.pid,
+          .text = concat("before that, a process that it had started (pid ", crash.pid,
+                         ") died of ", describe_signal(crash.signal)),
+          .place = crash.reading.place};
+}
+
 }  // namespace
 
 // What is known so far of one crash.
@@ -112,6 +120,10 @@ Postmortem::Postmortem(io::Loop& loop, engine::Engine& engine, bool traces_crash
 void Postmortem::examine(engine::ProcessId id, const Exit& exit) {
   const engine::Process& process = engine_.process(id);
   auto traced = traced_ ? traced_->take(process, exit) : std::nullopt;
+  if (traced && !traced->explains_exit) {
+    if (!process.death) engine_.examined(id, crash_of_helper(*traced));
+    traced.reset();
+  }
   if (!traced && exit.status() <= signal_status_base) return;
   // A shell passes on the signal of the program inside it as a status.
   const bool is_passed_on = exit.signal == 0 && process.wrapped;

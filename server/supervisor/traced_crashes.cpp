@@ -76,8 +76,8 @@ std::optional<TracedCrashes::Crash> TracedCrashes::take(const engine::Process& r
   if (found.empty()) return std::nullopt;
   Crash& crash = found.mapped();
   // A wrapper passes the signal on, or hides it. Only PMI can then tell its program from a helper.
-  if (crash.pid != rank.speaker && exit.status() != signal_status_base + crash.signal)
-    return std::nullopt;
+  crash.explains_exit =
+      crash.pid == rank.speaker || exit.status() == signal_status_base + crash.signal;
   return std::move(crash);
 }
 

@@ -25,6 +25,7 @@ class TracedCrashes {
     int pid = 0;
     int signal = 0;
     look::CrashReading reading;
+    bool explains_exit = false;  // Otherwise a helper of the rank has crashed.
   };
 
   // `on_remark` should have the engine's actions carried out.
@@ -34,7 +35,7 @@ class TracedCrashes {
 
   // The process of that rank that has crashed, if it has yet to die.
   std::optional<process::CoreDump> held_in(int rank_pid) const;
-  // Call for each rank that exits. Returns the crash that explains the exit, if any does.
+  // Call for each rank that exits. Returns the crash among its processes, if there was one.
   std::optional<Crash> take(const engine::Process& rank, const Exit& exit);
 
  private:

@@ -231,9 +231,12 @@ class TestTracing:
         result = traced("-n", 2, script("wrapper", '"$@" | cat'), program, "load", 1)
         assert blamed(result) == 1 and first_line(result) == at("fetch", "crashes.c")
 
-    def test_a_helpers_crash_is_not_the_ranks(self, traced, crashes, script):
+    def test_a_helpers_crash_is_told_only_if_the_rank_fails(self, traced, crashes, script):
         result = traced(script("wrapper", '"$@"; exit 3'), crashes, "load")
-        assert result.status == 3 and "crashes.c" not in result.stderr
+        assert result.status == 3 and "a process that it had started" in said(result)[1]
+        assert first_line(result) == at("fetch", "crashes.c")
+        result = traced(script("wrapper", '"$@"; exit 0'), crashes, "load")
+        assert (result.status, said(result)) == (0, [])
 
     def test_on_other_hosts(self, hosts, upmi, crashes):
         result = hosts.run(*NO_CORES, upmi, "start", TRACE, "-H", "node1,node2", crashes, "load", 1)
