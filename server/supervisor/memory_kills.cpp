@@ -108,9 +108,10 @@ void MemoryKills::inspect() {
       attribute(rank.index, rank.speaker);
     } else if (counter_ != counter_of_host) {
       // This shows only if the rank gets the blame.
-      engine_.examined(rank.index, {.out_of_memory = true,
-                                    .text = concat("the victim was probably one of its workers",
-                                                   memory_advice)});
+      engine_.examined(
+          rank.index,
+          {.out_of_memory = true,
+           .text = concat("the victim was probably a process that it had started", memory_advice)});
     }
   }
 }
