@@ -1,6 +1,7 @@
 """upmi jobs and upmi where, from any host of a job, and the places in its verdict."""
 
 import json
+import re
 
 import pytest
 
