@@ -85,7 +85,7 @@ void TracedThreads::serve_stop(int tid) {
   }
   if (stop->is_job_control()) return resume(tid, PTRACE_LISTEN, 0);
 
-  hide_interruption(tid, thread);
+  hide_interruption(tid, thread, stop->signal());
   if (!stop->is_at_system_call()) thread.write = ShortWrite::find(tid, stop->signal());
   if (!thread.write) return resume(tid, PTRACE_CONT, stop->signal());
   thread.write->prepare_call();
@@ -94,16 +94,19 @@ void TracedThreads::serve_stop(int tid) {
 
 // The kernel drops an ignored signal at once, but wakes a traced thread for it. A stream of such
 // signals must not keep a timeout from ever running out.
-void TracedThreads::hide_interruption(int tid, Thread& thread) {
+void TracedThreads::hide_interruption(int tid, Thread& thread, int signal) {
   const StoppedThread stopped(tid);
   const std::optional<TimedWait> earlier = std::exchange(thread.wait, std::nullopt);
   if (const std::optional<Duration> timeout = stopped.interrupted_timeout()) {
-    const std::uint64_t sleeps = process::ThreadStatus::of({tid, tid}).sleeps;
+    const auto status = process::ThreadStatus::of({tid, tid});
+    if (signal != 0 && status.catches(signal)) return;  // The call fails, as it would untraced.
+    const std::uint64_t sleeps = status.sleeps;
     // Since then, the thread has slept only in that call and in this stop.
-    const bool is_same_call = earlier && sleeps - earlier->sleeps <= 2;
+    const bool is_same_call =
+        earlier && earlier->timeout == *timeout && sleeps - earlier->sleeps <= 2;
     const Instant overdue_at = is_same_call ? earlier->overdue_at : now() + *timeout;
     if (now() >= overdue_at) return stopped.time_out();
-    thread.wait = {overdue_at, sleeps};
+    thread.wait = {*timeout, overdue_at, sleeps};
   }
   stopped.hide_interruption();
 }

@@ -73,6 +73,7 @@ class TracedThreads {
   };
   // An epoll_wait that has been restarted.
   struct TimedWait {
+    Duration timeout{};
     Instant overdue_at;
     std::uint64_t sleeps = 0;  // The thread's, at its last stop.
   };
@@ -94,7 +95,7 @@ class TracedThreads {
   };
   class Stop;
 
-  static void hide_interruption(int tid, Thread& thread);
+  static void hide_interruption(int tid, Thread& thread, int signal);
   bool continue_write(int tid, Thread& thread, const Stop& stop);
   void serve_exec(int pid);
   bool hold_if_fatal(int tid, const Stop& stop);

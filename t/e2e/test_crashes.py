@@ -251,7 +251,7 @@ class TestTracing:
 
     @pytest.mark.parametrize(
         "scene",
-        ["recovers", "waits", "times_out", "writes", "controls_children", "execs_in_thread"],
+        "recovers waits times_out is_interrupted writes controls_children execs_in_thread".split(),
     )
     def test_a_healthy_program_notices_nothing(self, traced, compile_c, scene):
         result = traced(compile_c("under_tracer.c", "-pthread"), scene)

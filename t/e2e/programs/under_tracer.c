@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -75,6 +76,18 @@ static void times_out(void) {
   assert(after.tv_sec > before.tv_sec && kill(child, SIGKILL) == 0 && wait(NULL) == child);
 }
 
+static void do_nothing(int number) { (void)number; }
+
+static void is_interrupted(void) {
+  const struct itimerval often = {{0, 20000}, {0, 20000}};
+  const int poller = epoll_create1(0);
+  struct epoll_event event;
+  signal(SIGALRM, do_nothing);
+  setitimer(ITIMER_REAL, &often, NULL);
+  epoll_wait(poller, &event, 1, 30);
+  for (int round = 0; round < 5; ++round) assert(epoll_wait(poller, &event, 1, 600000) == -1);
+}
+
 static void writes(void) {
   static unsigned data[1 << 18];
   const unsigned count = sizeof data / sizeof *data;
@@ -127,6 +140,7 @@ int main(int argc, char** argv) {
   if (strcmp(argv[1], "recovers") == 0) recovers();
   if (strcmp(argv[1], "waits") == 0) waits();
   if (strcmp(argv[1], "times_out") == 0) times_out();
+  if (strcmp(argv[1], "is_interrupted") == 0) is_interrupted();
   if (strcmp(argv[1], "writes") == 0) writes();
   if (strcmp(argv[1], "controls_children") == 0) controls_children();
   if (strcmp(argv[1], "execs_in_thread") == 0) execs_in_thread();
