@@ -29,8 +29,10 @@ const engine::Process* TracedCrashes::running_rank(int pid) const {
 }
 
 void TracedCrashes::read(const look::TracedCrash& crash) {
-  if (running_rank(crash.ancestor) == nullptr) return tracer_.release(crash.pid);
-  last_held_[crash.ancestor] = {crash.pid, crash.signal};
+  const engine::Process* rank = running_rank(crash.ancestor);
+  if (rank == nullptr) return tracer_.release(crash.pid);
+  if (crash.pid == rank->pid || crash.pid == rank->speaker)
+    last_held_[rank->pid] = {crash.pid, crash.signal};
   const auto done = [this, crash](look::CrashReading reading) {
     keep(crash.ancestor, {crash.pid, crash.signal, std::move(reading)});
     tracer_.release(crash.pid);

@@ -33,7 +33,7 @@ class TracedCrashes {
   TracedCrashes(io::Loop& loop, engine::Engine& engine, io::Worker& worker,
                 std::shared_ptr<look::CrashReader> reader, std::function<void()> on_remark);
 
-  // The process of that rank that has crashed, if it has yet to die.
+  // That rank's own program, if it has crashed and has yet to die. A helper does not count.
   std::optional<process::CoreDump> held_in(int rank_pid) const;
   // Call for each rank that exits. Returns the crash among its processes, if there was one.
   std::optional<Crash> take(const engine::Process& rank, const Exit& exit);

@@ -172,12 +172,17 @@ def test_a_file_that_hangs_does_not_keep_the_verdict(with_cores, lines_in_a_fifo
     assert result.status == SEGV and "cannot tell the line" in said(result)[1]
 
 
-def test_a_crash_that_is_being_read_outranks_a_later_failure(traced, lines_in_a_fifo):
-    """Rank 0 fails once upmi has opened the FIFO, and so while rank 1 is held."""
-    rank = f"[ $UPMI_RANK = 0 ] || exec ./bare load; exec 3>{lines_in_a_fifo}; "
+@pytest.mark.parametrize(
+    "crash, expected", [("exec ./bare load", (SEGV, 1)), ("./bare load; exec sleep 600", (3, 0))]
+)
+def test_a_held_crash_outranks_a_later_failure_unless_it_is_a_helpers(
+    traced, lines_in_a_fifo, crash, expected
+):
+    """Rank 0 fails once upmi has opened the FIFO, and so while the crash is being read."""
+    rank = f"[ $UPMI_RANK = 0 ] || {{ {crash}; }}; exec 3>{lines_in_a_fifo}; "
     rank += f"mv {lines_in_a_fifo} gone; exit 3"
     result = traced("-n", 2, "sh", "-c", rank)
-    assert (result.status, blamed(result)) == (SEGV, 1) and "dumped core" not in result.stderr
+    assert (result.status, blamed(result)) == expected and "dumped core" not in result.stderr
 
 
 @pytest.mark.parametrize("wrapper", [(), ("bash", "-c", '"$@"; exit', "-")])
