@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/look/perf.hpp"
 #include "server/process/proc.hpp"

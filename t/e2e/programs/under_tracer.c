@@ -68,8 +68,11 @@ static void times_out(void) {
   struct epoll_event event;
   struct timespec before, after;
   signal(SIGALRM, SIG_IGN);
-  const pid_t child = fork();
-  for (; child == 0; usleep(20000)) kill(getppid(), SIGALRM);
+  const pid_t parent = getpid(), child = fork();
+  if (child == 0) {
+    while (kill(parent, SIGALRM) == 0) usleep(20000);
+    _exit(0);
+  }
   clock_gettime(CLOCK_MONOTONIC, &before);
   assert(epoll_wait(poller, &event, 1, 1000) == 0);
   clock_gettime(CLOCK_MONOTONIC, &after);
