@@ -2,9 +2,19 @@
 
 #include <algorithm>
 
+#include "libupmi/base/text.hpp"
+#include "server/job/codec.hpp"
 #include "server/pmix/messages.hpp"
 
 namespace upmi::pmix {
+namespace {
+
+// A hash, since libpmix cuts a name at 255 bytes.
+std::string alias_of(std::string_view name, const Members& members) {
+  return concat("upmi-group-", std::hash<std::string>{}(concat(encode(members), name)));
+}
+
+}  // namespace
 
 std::optional<Members> Groups::members_of(const wire::Request& request,
                                           const RankId& caller) const {
@@ -21,6 +31,22 @@ std::optional<Members> Groups::members_of(const wire::Request& request,
     if (!added) return std::nullopt;
   }
   return members.contains(caller) ? std::optional(std::move(members)) : std::nullopt;
+}
+
+std::string Groups::with_aliases(const wire::Request& request, const Connection& from,
+                                 const Members& members) const {
+  return wire::for_libpmix(request, from.dialect, [&](const wire::Name& name) {
+    const bool is_subject = name.text.data() == request.text.data();
+    const Members* group = is_subject ? &members : find(name.text, from.rank);
+    return group == nullptr ? std::string(name.text) : alias_of(name.text, *group);
+  });
+}
+
+const Members* Groups::find(std::string_view name, const RankId& member) const {
+  const auto [begin, end] = groups_.equal_range(name);
+  const auto group =
+      std::find_if(begin, end, [&](const auto& each) { return each.second.contains(member); });
+  return group == end ? nullptr : &group->second;
 }
 
 bool Groups::add_from_namespace(int nspace, std::uint32_t rank, Members& members) const {
@@ -41,16 +67,14 @@ bool Groups::add_from_namespace(int nspace, std::uint32_t rank, Members& members
 
 // A rank in a group is a position among the group's members.
 bool Groups::add_from_group(const wire::Proc& proc, const RankId& caller, Members& members) const {
-  const auto [begin, end] = groups_.equal_range(proc.nspace);
-  const auto group =
-      std::find_if(begin, end, [&](const auto& each) { return each.second.contains(caller); });
-  if (group == end) return false;
+  const Members* group = find(proc.nspace, caller);
+  if (group == nullptr) return false;
   if (proc.rank == wire::all_ranks) {
-    members.add(group->second);
+    members.add(*group);
     return true;
   }
   std::int64_t position = proc.rank;
-  for (const auto& [nspace, ranks] : group->second) {
+  for (const auto& [nspace, ranks] : *group) {
     for (const auto& [first, last] : ranks.ranges()) {
       if (first + position <= last) {
         members.add({nspace, static_cast<int>(first + position)});

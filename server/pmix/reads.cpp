@@ -34,7 +34,7 @@ void Reads::get(Connection& from, const wire::Request& request) {
   // libpmix keeps a short timeout well enough for a neighbour. The engine keeps all others.
   if (request.timeout && (neighbour == nullptr || !get.patience.polls)) {
     get.awaited_key = request.text;
-    get.message = wire::without_timeout(request);
+    get.message = wire::for_libpmix(request, from.dialect);
   }
   if ((neighbour != nullptr ? committed_ : exchanged_).contains(owner)) {
     return from.pass_on(get.message);

@@ -33,6 +33,7 @@ class Unpacker {
 
   bool ok() const { return ok_; }
   bool has_more() const { return !rest_.empty(); }
+  std::string_view rest() const { return rest_; }
 
   std::string_view bytes(std::uint64_t count) {
     require(count <= rest_.size());

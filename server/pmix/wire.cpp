@@ -27,13 +27,27 @@ std::string pack_int32(std::int32_t number, bool squashed) {
   return bytes + static_cast<char>(rest);
 }
 
-std::vector<Proc> read_procs(Unpacker& in) {
-  std::vector<Proc> procs;
+std::string pack_string(std::string_view text, bool squashed) {
+  return concat(pack_int32(static_cast<std::int32_t>(text.size() + 1), squashed), text, '\0');
+}
+
+std::string with_body(std::string_view header, std::string_view body) {
+  return concat(header.substr(0, size_offset),
+                pack_full_width(static_cast<std::uint32_t>(body.size())), pack_full_width(0), body);
+}
+
+std::string_view read_name(Unpacker& in, Request& request) {
+  const std::string_view from = in.rest();
+  const std::string_view text = in.string();
+  request.names.push_back({text, from.substr(0, from.size() - in.rest().size())});
+  return text;
+}
+
+void read_members(Unpacker& in, Request& request) {
   for (std::int64_t left = in.list_length(); left > 0 && in.ok(); --left) {
-    procs.push_back(
-        {std::string(in.string()), static_cast<std::uint32_t>(in.number(type::uint32))});
+    request.procs.push_back(
+        {std::string(read_name(in, request)), static_cast<std::uint32_t>(in.number(type::uint32))});
   }
-  return procs;
 }
 
 void read_attributes(Unpacker& in, const Dialect& dialect, Request& request) {
@@ -124,10 +138,11 @@ std::optional<Request> read_request(std::string_view message, const Dialect& dia
   const Command command = request.command = static_cast<Command>(in.one().big_endian(1));
 
   // The fixed arguments come first.
-  if (command == abort) request.code = static_cast<int>(in.one().number(type::int32));
-  if (command == abort || command == construct || command == destruct) {
+  if (command == abort) {
+    request.code = static_cast<int>(in.one().number(type::int32));
     request.text = in.one().string();
   }
+  if (command == construct || command == destruct) request.text = read_name(in.one(), request);
   if (command == get) {
     request.procs.push_back({std::string(in.one().string()),
                              static_cast<std::uint32_t>(in.one().number(type::uint32))});
@@ -135,7 +150,7 @@ std::optional<Request> read_request(std::string_view message, const Dialect& dia
   const bool lists_members = command == fence || command == connect || command == disconnect ||
                              command == construct ||
                              (command == destruct && dialect.version >= new_groups);
-  if (lists_members) request.procs = read_procs(in);
+  if (lists_members) read_members(in, request);
   if (!in.ok()) return std::nullopt;
 
   if (command == commit) {
@@ -184,22 +199,27 @@ bool lacks_key(std::string_view reply, std::uint32_t owner, std::string_view key
 }
 
 std::string reply_to(std::string_view request, Status status, const Dialect& dialect) {
-  const std::string body =
-      pack_int32(1, dialect.squashed) + pack_int32(static_cast<int>(status), dialect.squashed);
-  return concat(request.substr(0, size_offset),
-                pack_full_width(static_cast<std::uint32_t>(body.size())), pack_full_width(0), body);
+  return with_body(request, pack_int32(1, dialect.squashed) +
+                                pack_int32(static_cast<int>(status), dialect.squashed));
 }
 
 std::string with_body_of(std::string_view message, std::string_view model) {
   return concat(message.substr(0, size_offset), model.substr(size_offset));
 }
 
-std::string without_timeout(const Request& request) {
-  std::string message(request.message);
-  for (const std::string_view key : request.timeout_keys) {
-    message.replace(key.data() - request.message.data(), 4, "upmi");
+std::string for_libpmix(const Request& request, const Dialect& dialect, const Rename& rename) {
+  std::string body;
+  const char* copied = request.message.data() + header_size;
+  const auto replace = [&](std::string_view old, std::string_view text) {
+    body.append(copied, old.data()).append(text);
+    copied = old.data() + old.size();
+  };
+  for (const Name& name : request.names) {
+    if (rename) replace(name.packed, pack_string(rename(name), dialect.squashed));
   }
-  return message;
+  for (const std::string_view key : request.timeout_keys) replace(key.substr(0, 4), "upmi");
+  body.append(copied, request.message.data() + request.message.size());
+  return with_body(request.message, body);
 }
 
 }  // namespace upmi::pmix::wire

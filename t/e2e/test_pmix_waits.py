@@ -143,9 +143,22 @@ def test_a_client_with_the_packing_of_libpmix_3_is_understood(start, steps):
     assert outcomes(result, "connect") == ["TIMEOUT"]
 
 
-def test_groups_without_a_common_member_may_share_a_name(start, steps):
-    pairs = [f"{rank}:construct={'0,1' if rank < 2 else '2,3'}" for rank in range(4)]
-    result = start.run("-n", 4, steps, "init", *pairs, "fence", "finalize")
+@pytest.mark.parametrize("groups", [("0,1", "2,3"), ("0", "1,2,3")], ids=" ".join)
+def test_groups_without_a_common_member_may_share_a_name(four, groups):
+    own = [f"{rank}:construct={group}" for group in groups for rank in group.split(",")]
+    result = four.run(*own, "put=x", "collect=team", "destruct", "finalize")
+    assert (result.status, result.stdout.count("SUCCESS")) == (0, 4 * 6)
+
+
+def test_a_group_is_made_while_another_of_its_name_waits_for_a_host(start, steps, tmp_path):
+    """All of the first group's members on host a are in it, and so libpmix has its requests."""
+    hosts = "--launcher=local", "--hosts=a:3,b:1", "--notice-after=100ms"
+    first = "0:construct=0,3", "3:await=made", "3:construct=0,3"
+    second = "1:await=go", "2:await=go", "1:construct=1,2", "2:construct=1,2", "2:touch=made"
+    job = start.spawn(*hosts, "-n", 4, steps, "init", *first, *second, "finalize")
+    job.await_output("still waiting for rank 3")
+    (tmp_path / "go").touch()
+    result = job.wait()
     assert (result.status, outcomes(result, "construct")) == (0, ["SUCCESS"] * 4)
 
 

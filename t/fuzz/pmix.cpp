@@ -29,7 +29,8 @@ void pmix(std::string_view input) {
     require(request->timeout.value_or(Duration{1}) > Duration{}, "a timeout is positive");
     const std::string reply = wire::reply_to(message, wire::Status::timeout, dialect);
     require(wire::message_size(reply) == reply.size(), "a reply has the size that it says");
-    const std::string untimed = wire::without_timeout(*request);
+    const std::string untimed = wire::for_libpmix(
+        *request, dialect, [](const wire::Name& name) { return std::string(name.text); });
     const auto again = wire::read_request(untimed, dialect);
     require(again && !again->timeout && again->text == request->text,
             "hiding a timeout hides nothing else");

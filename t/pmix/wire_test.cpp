@@ -26,6 +26,11 @@ struct EachDialect : Packer {
     REQUIRE(request);
     return request.value_or(pmix::wire::Request{});
   }
+  std::string passed_on(const pmix::wire::Request& request) const {
+    return pmix::wire::for_libpmix(request, dialect, [](const pmix::wire::Name& name) {
+      return name.text == "team" ? std::string(200, 'x') : std::string(name.text);
+    });
+  }
   bool lacks_card(std::string_view data) const {
     return pmix::wire::lacks_key(with_header(concat(one(int32(0)), data)), 1, "card", dialect);
   }
@@ -111,7 +116,7 @@ TEST_CASE("a value that looks like an attribute is only a value") {
   const auto request = in.read(in.fence({in.attribute("own", in.blob(decoys))}));
   CHECK_FALSE(request.timeout);
   CHECK_FALSE(request.collects);
-  CHECK(pmix::wire::without_timeout(request) == request.message);
+  CHECK(in.passed_on(request) == request.message);
 }
 
 TEST_CASE("hiding a group's timeout leaves a name that ends like it alone") {
@@ -120,8 +125,18 @@ TEST_CASE("hiding a group's timeout leaves a name that ends like it alone") {
     return in.command(24) + in.one(in.string("my.pmix.timeout")) + in.list({in.proc(0)}) +
            in.list({in.attribute(key, in.integer(5))});
   };
-  CHECK(pmix::wire::without_timeout(in.read(construct("pmix.timeout"))) ==
-        with_header(construct("upmi.timeout")));
+  CHECK(in.passed_on(in.read(construct("pmix.timeout"))) == with_header(construct("upmi.timeout")));
+}
+
+TEST_CASE("a group is renamed where it is made and where it is a member, and not in a value") {
+  EachDialect in;
+  const auto construct = [&](std::string_view name, std::string_view key) {
+    return in.command(24) + in.one(in.string(name)) +
+           in.list({in.proc(0), in.string(name) + in.natural(1, 4)}) +
+           in.list({in.attribute("own", in.text("team")), in.attribute(key, in.integer(5))});
+  };
+  CHECK(in.passed_on(in.read(construct("team", "pmix.timeout"))) ==
+        with_header(construct(std::string(200, 'x'), "upmi.timeout")));
 }
 
 TEST_CASE("a destruct lists its members only from libpmix 4.2.4 on") {

@@ -1,8 +1,9 @@
 /* A PMIx rank that does what its arguments say, and prints each outcome as "RANK STEP: OUTCOME".
  *
  * "2:STEP" runs on rank 2 only, and "^2:STEP" on the others. A step's arguments follow "=" and are
- * joined by "/". A set of ranks is "0,2", "all", or "family": the caller with its parent's or its
- * last children's namespace. The steps after "--" are for the children that it spawns.
+ * joined by "/". A set of ranks is "0,2", "all", "team", which is the group that the caller has
+ * constructed, or "family": the caller with its parent's or its last children's namespace. The
+ * steps after "--" are for the children that it spawns.
  */
 #define _GNU_SOURCE
 #include <pmix.h>
@@ -38,6 +39,10 @@ static size_t read_set(char* text, pmix_proc_t set[MOST]) {
   PMIX_LOAD_PROCID(&set[1], relatives, PMIX_RANK_WILDCARD);
   if (!text || strcmp(text, "all") == 0) return 1;
   if (strcmp(text, "family") == 0) return 2;
+  if (strcmp(text, "team") == 0) {
+    PMIX_LOAD_NSPACE(set[0].nspace, text);
+    return 1;
+  }
   size_t count = 0;
   for (char* rank; (rank = strsep(&text, ",")); count++) {
     PMIX_LOAD_PROCID(&set[count], self.nspace, atoi(rank));
