@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
+#include <mutex>
 #include <system_error>
 #include <thread>
 
@@ -40,16 +42,33 @@ int descriptor_of(void* socket) {
 // For the handler of SIGABRT.
 std::string_view last_words;
 
+// Throws std::system_error unless this process may have two more threads at once.
+void try_two_threads() {
+  std::array<int, 2> tids{};
+  {
+    std::mutex both_started;
+    std::array<std::jthread, 2> trials;
+    const std::lock_guard until_both_have_started(both_started);
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      trials.at(i) = std::jthread([&, i] {
+        const std::lock_guard wait(both_started);
+        tids.at(i) = gettid();
+      });
+    }
+  }
+  // A thread that has been joined counts against the limit until the kernel has removed it.
+  for (const int tid : tids) {
+    while (tgkill(getpid(), tid, 0) == 0) usleep(50);
+  }
+}
+
 // ZeroMQ starts its threads with the first socket, and if it cannot, prints a line of its source
 // and aborts. So two trial threads come first, whose failure is an ordinary exception. Another
 // broker on this host can still take the last threads in between. The process then ends, but says
 // why below ZeroMQ's line, and has the status 1. That line cannot be hidden: on the root, another
 // thread may be writing to standard error meanwhile.
 void start_threads(void* context) {
-  {
-    const std::jthread first([] {});
-    const std::jthread second([] {});
-  }
+  try_two_threads();
   const std::system_error no_thread(
       std::make_error_code(std::errc::resource_unavailable_try_again));
   const std::string words = concat("upmi: ", explain(no_thread), '\n');
