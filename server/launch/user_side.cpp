@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <utility>
 
 #include "libupmi/base/errors.hpp"
@@ -167,7 +168,13 @@ void UserSide::stop(Cause why) {
 
 void UserSide::child_exited() {
   if (run_ != nullptr) return run_->child_exited();
-  process::reap_children(hooks_.child_exited);
+  try {
+    process::reap_children(hooks_.child_exited);
+  } catch (...) {
+    // The launch may outlive the failure of this login, and the signal stood for other exits too.
+    kill(getpid(), SIGCHLD);
+    throw;
+  }
 }
 
 int deliver_failed_start(const Job& job, ReportFile& report, const std::exception& error) {

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from harness import eventually, is_idle, parent, proc
+from harness import alive, eventually, is_idle, parent, proc
 from messages import said, sorted_lines
 from places import Launcher, descendants
 from test_held_up_broker import held_up
@@ -171,6 +171,26 @@ class TestLoss:
         result = simulated.run("-H", "a,b,c,d", "-n", 2, *fails_on("none"))
         assert (result.status, homes(result.stdout, 0)) == (0, "d b")
         assert "cannot start a broker on a" in result.stderr and not restarts(result)
+
+    def test_so_are_two_whose_logins_end_at_the_same_moment(self, start, script, tmp_path):
+        login = script(
+            "login",
+            'case $1 in a | c) echo $$ >"pid.$1"; while :; do sleep 0.05; done;; esac\n'
+            'HOST_NAME=$1 exec sh -c "$2"',
+        )
+        options = f"--ssh={login}", *RESTARTS, "--connect-timeout=1h", "-H", "a,b,c,d"
+        job = start.spawn(*options, "-n", 2, *fails_on("none"))
+        files = [tmp_path / f"pid.{host}" for host in "ac"]
+        eventually(lambda: all(each.exists() and each.read_text() for each in files), "the logins")
+        doomed = [int(each.read_text()) for each in files]
+        launcher = parent(doomed[0])
+        os.kill(launcher, signal.SIGSTOP)
+        for pid in doomed:
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: not any(map(alive, doomed)), "the logins to end")
+        os.kill(launcher, signal.SIGCONT)
+        result = job.wait()
+        assert (result.status, homes(result.stdout, 0)) == (0, "d b")
 
     def test_with_too_few_hosts_at_launch_nothing_starts(self, simulated, tmp_path):
         for host in "ac":
