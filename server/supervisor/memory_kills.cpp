@@ -10,8 +10,6 @@
 namespace upmi::supervisor {
 namespace {
 
-// Soon enough for no rank to have filled the memory, and after the end of the shortest jobs.
-constexpr std::chrono::milliseconds first_count_after{5};
 constexpr std::chrono::seconds count_interval{10};
 // Long enough for a large Python program to exit after it has lost a worker.
 constexpr std::chrono::seconds kill_is_recent_for{30};
@@ -51,22 +49,19 @@ bool is_still_dying(int pid) {
 }  // namespace
 
 MemoryKills::MemoryKills(io::Loop& loop, engine::Engine& engine)
-    : engine_(engine), next_count_(loop, [this] {
-        if (counter_.empty()) begin();
+    : engine_(engine),
+      counter_(find_counter_of_kills()),
+      first_count_(read_kills(counter_).value_or(0)),
+      first_count_on_host_(read_kills(counter_of_host).value_or(0)),
+      count_(first_count_),
+      next_count_(loop, [this] {
         recount();
         next_count_.start(count_interval);
       }) {
-  next_count_.start(first_count_after);
-}
-
-void MemoryKills::begin() {
-  counter_ = find_counter_of_kills();
-  count_ = first_count_ = read_kills(counter_).value_or(0);
-  first_count_on_host_ = read_kills(counter_of_host).value_or(0);
+  next_count_.start(count_interval);
 }
 
 void MemoryKills::recount() {
-  if (counter_.empty()) return;
   const std::uint64_t before = std::exchange(count_, read_kills(counter_).value_or(count_));
   if (count_ == before && dying_.empty()) return;
   recent_until_ = io::monotonic_now() + kill_is_recent_for;
@@ -85,7 +80,7 @@ void MemoryKills::examine(engine::ProcessId id, const Exit& exit) {
   const engine::Process& rank = engine_.process(id);
   // A shell passes on the signal of the program inside it as a status.
   const bool is_passed_on = rank.wrapped && exit.code == signal_status_base + SIGKILL;
-  if (counter_.empty() || (exit.signal != SIGKILL && !is_passed_on)) return;
+  if (exit.signal != SIGKILL && !is_passed_on) return;
   const int pid = is_passed_on ? rank.speaker : rank.pid;
   recount();
   if (is_recent()) return attribute(id, pid);
@@ -117,7 +112,7 @@ void MemoryKills::inspect() {
 }
 
 std::optional<std::string> MemoryKills::remark() const {
-  if (counter_.empty() || has_attributed_any_) return std::nullopt;
+  if (has_attributed_any_) return std::nullopt;
   const std::uint64_t count = read_kills(counter_).value_or(0);
   if (count <= first_count_) return std::nullopt;
   const std::uint64_t kills = count - first_count_;

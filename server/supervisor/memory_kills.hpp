@@ -18,6 +18,7 @@ namespace upmi::supervisor {
 // Owned by Ranks, and used on the loop's thread.
 class MemoryKills {
  public:
+  // Takes the first count, so make it before any rank starts.
   MemoryKills(io::Loop& loop, engine::Engine& engine);
 
   // For a rank that has died, and not by upmi's doing.
@@ -28,13 +29,12 @@ class MemoryKills {
   std::optional<std::string> remark() const;
 
  private:
-  void begin();
   void recount();
   bool is_recent() const { return io::monotonic_now() < recent_until_; }
   void attribute(engine::ProcessId id, int pid);
 
   engine::Engine& engine_;
-  std::string counter_;  // The file that has the job's count. Empty until the first count.
+  std::string counter_;  // The file that has the job's count.
   std::uint64_t first_count_ = 0;
   std::uint64_t first_count_on_host_ = 0;
   std::uint64_t count_ = 0;
