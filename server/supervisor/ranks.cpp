@@ -46,7 +46,9 @@ void Ranks::reap() {
         setup_.starter.note_exit(pid, exit);
         if (setup_.other_child_exited) setup_.other_child_exited(pid, exit);
       },
-      [](int tid) {
+      [this](int tid) {
+        // The stop may be the crash of a rank that has started during this loop.
+        if (setup_.traces_crashes) setup_.starter.catch_up();
         look::CrashTracer::notice_stop(tid);
         look::StackSampler::notice_stop(tid);
       });
