@@ -16,6 +16,9 @@ constexpr std::chrono::seconds stray_kill{2};
 constexpr std::chrono::seconds postmortem{5};
 // For that search and for reading the stack of the crash, together.
 constexpr std::chrono::seconds crash_reading{10};
+// For the reader's answer. It outlasts the reading, so that the verdict can say why that has
+// failed.
+constexpr std::chrono::seconds crash_answer = crash_reading + std::chrono::seconds{2};
 // For a rank's file to take any output, once the user will wait no longer.
 constexpr std::chrono::seconds stalled_file{2};
 // A start that is only slowed by a busy host gets no notice, however short --notice-after is.

@@ -186,9 +186,8 @@ void Postmortem::search(const Crash& crash) {
 void Postmortem::read_core(const Crash& crash, const std::vector<std::string>& candidates) {
   if (candidates.empty()) return;
   const look::Instant deadline = crash.noticed + limits::crash_reading;
-  // The wait outlasts the reading, so that the verdict can say why a reading has failed.
   delegate(
-      crash, deadline + limits::noticeable,
+      crash, crash.noticed + limits::crash_answer,
       [reader = reader_, pid = crash.pid, candidates, deadline] {
         return reader->read_core(pid, candidates, deadline);
       },

@@ -9,7 +9,6 @@
 
 namespace upmi::supervisor {
 
-// The hold outlasts the reading, so that the reason for a failed reading arrives before the exit.
 TracedCrashes::TracedCrashes(io::Loop& loop, engine::Engine& engine, io::Worker& worker,
                              std::shared_ptr<look::CrashReader> reader,
                              std::function<void()> on_remark)
@@ -17,7 +16,7 @@ TracedCrashes::TracedCrashes(io::Loop& loop, engine::Engine& engine, io::Worker&
       worker_(worker),
       reader_(std::move(reader)),
       on_remark_(std::move(on_remark)),
-      tracer_(loop, limits::crash_reading + limits::noticeable,
+      tracer_(loop, limits::crash_answer,
               {.crashed = [this](const look::TracedCrash& crash) { read(crash); },
                .fell_short = [this](const Remark& text) { remark(text); }}) {}
 
