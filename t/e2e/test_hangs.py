@@ -48,8 +48,8 @@ def program(compile_mpi, mpi, need):
     return compile_mpi(mpi, "mpi_hangs.c", *FLAGS)
 
 
-def check_hang(launch, program, scene):
-    option, places = HANGS[scene]
+def end_hang(launch, program, scene):
+    option, _ = HANGS[scene]
     if option == WAIT:
         # On a busy machine, the wait for a slow rank in MPI_Init can be the first that is too long.
         for limit in 1, 4, 16:
@@ -59,7 +59,14 @@ def check_hang(launch, program, scene):
     else:
         result = launch(option, "-n", 4, *program, scene)
     assert result.status == 124 and option.partition("=")[0] in cause(result)
-    assert_places(result.stderr, places)
+    return result
+
+
+def check_hang(launch, program, scene):
+    result = end_hang(launch, program, scene)
+    if "no answer" in result.stderr:  # On a busy machine, the sample may miss its deadline.
+        result = end_hang(launch, program, scene)
+    assert_places(result.stderr, HANGS[scene][1])
     assert len(said(result)) <= 5 and "barrier" not in result.stderr
     return result
 

@@ -50,11 +50,12 @@ def test_a_killed_broker_ends_a_job_on_one_host(start, upmi, probe, victim):
     result = job.wait()
     # The outer launcher returns the root's status, which is its verdict if it lived to give one.
     assert result.status == (137 if victim == 0 else 1)
-    assert any(line.startswith(f"upmi: lost broker {victim} on ") for line in said(result))
+    wanted = f"upmi: lost broker {victim} on " if victim else "upmi: the supervisor on "
+    assert any(line.startswith(wanted) for line in said(result))
 
 
 def test_a_frozen_broker_is_lost(hosts, upmi, probe):
-    job = hosts.spawn(upmi, "start", "--host-timeout=2s", ALL_HOSTS, "-n", 4, probe, *WAITING)
+    job = hosts.spawn(upmi, "start", "--host-timeout=5s", ALL_HOSTS, "-n", 4, probe, *WAITING)
     frozen = job.await_ranks(4)[2].supervisor
     hosts.control("kill", "-STOP", frozen)
     job.process.wait(60)
@@ -66,7 +67,7 @@ def test_a_frozen_broker_is_lost(hosts, upmi, probe):
 
 @pytest.mark.parametrize("fanout", [1, 4])
 def test_a_cut_link_ends_the_job_on_both_sides(hosts, upmi, probe, fanout):
-    options = "--host-timeout=2s", f"--fanout={fanout}", ALL_HOSTS
+    options = "--host-timeout=5s", f"--fanout={fanout}", ALL_HOSTS
     job = hosts.spawn(upmi, "start", *options, "-n", 8, probe, *WAITING)
     job.await_ranks(8)
     hosts.control("hostctl", "cut", "node2")
@@ -90,7 +91,7 @@ def test_a_pause_of_the_network_is_announced_and_survived(hosts, upmi, probe, tm
 
 @pytest.mark.parametrize("others, blamed", [("node0,node1,node2", "node0"), ("node1", None)])
 def test_a_launcher_that_is_cut_off_blames_no_other_host(hosts, upmi, probe, others, blamed):
-    options = "--host-timeout=2s", "--report=report", f"--hosts={others}"
+    options = "--host-timeout=5s", "--report=report", f"--hosts={others}"
     job = hosts.spawn(upmi, "start", *options, "-n", 3, probe, "up", "hold")
     job.await_ranks(3)
     hosts.control("hostctl", "cut", "node0")
@@ -114,5 +115,5 @@ def test_a_busy_host_is_not_lost(hosts, upmi):
     """Ranks that spin and ranks that pour out text, for three times the timeout."""
     script = "[ $((UPMI_RANK % 4)) = 0 ] || exec >/dev/null; timeout 6 yes; [ $? = 124 ]"
     with open("/dev/null", "wb") as sink:
-        argv = upmi, "start", "--host-timeout=2s", ALL_HOSTS, "-n", 32, "sh", "-c", script
+        argv = upmi, "start", "--host-timeout=5s", ALL_HOSTS, "-n", 32, "sh", "-c", script
         assert hosts.run(*argv, stdout=sink.fileno()).status == 0

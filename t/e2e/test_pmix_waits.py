@@ -70,11 +70,13 @@ def test_groups_and_connections_come_and_go(four):
 
 
 def test_a_slow_fence_is_noticed_from_its_first_rank_on(start, steps):
-    limits = "--notice-after=200ms", "--barrier-timeout=1s"
-    result = start.run(*limits, "-n", 3, steps, "init", "fence", "2:hold", "fence")
-    assert result.status == 124
-    assert "PMIx fence 2 has been open" in result.stderr
-    assert "rank 2 had not arrived at PMIx fence 2" in result.stderr
+    job = start.spawn("--notice-after=200ms", "-n", 3, steps, "init", "fence", "2:hold", "fence")
+    job.await_output("PMIx fence 2 has been open")
+
+
+def test_a_slow_fence_meets_its_limit(start, steps):
+    result = start.run("--barrier-timeout=1s", "-n", 2, steps, "init", "1:hold", "fence")
+    assert result.status == 124 and "rank 1 had not arrived at PMIx fence 1" in result.stderr
 
 
 def test_keep_going_lets_a_rank_fail_unless_it_is_waited_for(start, steps):
@@ -163,7 +165,7 @@ def test_a_group_is_made_while_another_of_its_name_waits_for_a_host(start, steps
 
 
 def test_a_read_of_a_rank_that_leaves_without_committing_ends_the_job(four):
-    result = four.run("3:finalize", "3:exit=0", "0:get=3", "hold")
+    result = four.run("3:finalize", "3:touch=left", "3:exit=0", "0:await=left", "0:get=3", "hold")
     assert (result.status, blamed(result)) == (1, 3)
     assert "without committing" in cause(result)
 
@@ -233,7 +235,7 @@ class TestSpawn:
 
     @pytest.mark.slow
     def test_a_large_spawn_is_cut_short_by_an_abort(self, start, steps, tmp_path):
-        parent = steps, "init", "0:spawn=2000", "1:await=first", "1:abort=7", "hold"
+        parent = steps, "init", "fence", "0:spawn=2000", "1:await=first", "1:abort=7", "hold"
         result = start.run("--report=report", "-n", 2, *parent, "--", "touch=first", "hold")
         report = json.loads((tmp_path / "report").read_text())
         assert result.status == 7

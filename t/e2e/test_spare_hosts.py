@@ -355,7 +355,8 @@ class TestUnderSlurm:
         assert (result.status, homes(result.stdout, 1)) == (0, "node0 node3 node2")
 
     def test_nor_does_a_node_that_slurm_takes_down(self, job, slurm):
-        supervisors(job, 3)
+        # Slurm kills the rank first, which a running supervisor could report as a mere crash.
+        slurm.control("kill", "-STOP", supervisors(job, 3)["node1"])
         slurm.control("scontrol", "update", "nodename=node1", "state=down", "reason=test")
         result = job.wait()
         assert (result.status, homes(result.stdout, 1)) == (0, "node0 node3 node2")
@@ -374,7 +375,9 @@ class TestUnderSlurm:
 
     @pytest.mark.parametrize("name", ["TERM", "USR1"])
     def test_the_schedulers_signal_ends_the_job_for_good(self, slurm, upmi, name):
-        rank = f"trap 'exit 3' {name}; echo ready $SLURM_JOB_ID; while :; do sleep 0.05; done"
+        # Slurm signals the ranks before their supervisors, so the ranks take a moment to save.
+        rank = f"trap 'sleep 1; exit 3' {name}; echo ready $SLURM_JOB_ID; "
+        rank += "while :; do sleep 0.05; done"
         launch = upmi, "start", *RESTARTS, "-n", 2, "bash", "-c", rank
         job = slurm.spawn("salloc", "--quiet", "-N2", "--ntasks-per-node=1", *launch)
         job.await_output("ready", 2)
