@@ -50,7 +50,8 @@ void Collectives::enter(Connection& from, const wire::Request& request) {
   const bool collects = kind == WaitKind::barrier && request.collects;
   const bool moves_data =
       kind == WaitKind::construct || (collects && spans_hosts(*members, context_.engine.roster()));
-  std::string message = groups_.with_aliases(request, from, *members);
+  std::string message =
+      wire::for_libpmix(request, from.dialect, groups_.changes_for(request, *members));
   BarrierId wanted{.kind = kind, .name = std::string(request.text), .members = std::move(*members)};
   from.calls.push_back(
       {std::move(message), std::move(wanted), request.timeout, collects, moves_data});

@@ -14,6 +14,18 @@ std::string alias_of(std::string_view name, const Members& members) {
   return concat("upmi-group-", std::hash<std::string>{}(concat(encode(members), name)));
 }
 
+std::vector<wire::Proc> each_of(const Members& members, std::string_view job) {
+  std::vector<wire::Proc> procs;
+  for (const auto& [nspace, ranks] : members) {
+    for (const auto& [first, last] : ranks.ranges()) {
+      for (int rank = first; rank <= last; ++rank) {
+        procs.push_back({namespace_name(job, nspace), static_cast<std::uint32_t>(rank)});
+      }
+    }
+  }
+  return procs;
+}
+
 }  // namespace
 
 std::optional<Members> Groups::members_of(const wire::Request& request,
@@ -33,20 +45,16 @@ std::optional<Members> Groups::members_of(const wire::Request& request,
   return members.contains(caller) ? std::optional(std::move(members)) : std::nullopt;
 }
 
-std::string Groups::with_aliases(const wire::Request& request, const Connection& from,
-                                 const Members& members) const {
-  return wire::for_libpmix(request, from.dialect, [&](const wire::Name& name) {
-    const bool is_subject = name.text.data() == request.text.data();
-    const Members* group = is_subject ? &members : find(name.text, from.rank);
-    return group == nullptr ? std::string(name.text) : alias_of(name.text, *group);
-  });
-}
-
-const Members* Groups::find(std::string_view name, const RankId& member) const {
-  const auto [begin, end] = groups_.equal_range(name);
-  const auto group =
-      std::find_if(begin, end, [&](const auto& each) { return each.second.contains(member); });
-  return group == end ? nullptr : &group->second;
+wire::Changes Groups::changes_for(const wire::Request& request, const Members& members) const {
+  wire::Changes changes;
+  if (!request.packed_name.empty()) changes.name = alias_of(request.text, members);
+  const auto is_group = [&](const wire::Proc& proc) {
+    return !namespace_number(context_.job.name, proc.nspace);
+  };
+  if (std::ranges::any_of(request.procs, is_group)) {
+    changes.members = each_of(members, context_.job.name);
+  }
+  return changes;
 }
 
 bool Groups::add_from_namespace(int nspace, std::uint32_t rank, Members& members) const {
@@ -67,14 +75,16 @@ bool Groups::add_from_namespace(int nspace, std::uint32_t rank, Members& members
 
 // A rank in a group is a position among the group's members.
 bool Groups::add_from_group(const wire::Proc& proc, const RankId& caller, Members& members) const {
-  const Members* group = find(proc.nspace, caller);
-  if (group == nullptr) return false;
+  const auto [begin, end] = groups_.equal_range(proc.nspace);
+  const auto group =
+      std::find_if(begin, end, [&](const auto& each) { return each.second.contains(caller); });
+  if (group == end) return false;
   if (proc.rank == wire::all_ranks) {
-    members.add(*group);
+    members.add(group->second);
     return true;
   }
   std::int64_t position = proc.rank;
-  for (const auto& [nspace, ranks] : *group) {
+  for (const auto& [nspace, ranks] : group->second) {
     for (const auto& [first, last] : ranks.ranges()) {
       if (first + position <= last) {
         members.add({nspace, static_cast<int>(first + position)});

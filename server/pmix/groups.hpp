@@ -2,13 +2,14 @@
 //
 // Groups that have no member in common may share a name. libpmix's server knows a group by its name
 // alone, and would mix their members up. So it gets an alias, which depends on the members too.
+//
+// A group may also stand for its members in another collective. libpmix mostly takes such a name
+// for a namespace that has yet to come, and waits for ever. So it gets the members themselves.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "server/pmix/context.hpp"
 
@@ -21,21 +22,19 @@ class Groups {
 
   // Returns nullopt if a name is unknown, or if `caller` is not among the members.
   std::optional<Members> members_of(const wire::Request& request, const RankId& caller) const;
-  // The request as libpmix is to get it. `members` is the result of members_of().
-  std::string with_aliases(const wire::Request& request, const Connection& from,
-                           const Members& members) const;
+  // What libpmix is to get in place of the request's names. `members` is from members_of().
+  wire::Changes changes_for(const wire::Request& request, const Members& members) const;
   // Call for each barrier that has succeeded.
   void note_release(const BarrierId& barrier);
   // Forgets the groups that have no member left once that namespace is gone.
   void drop_namespace(int nspace);
 
  private:
-  const Members* find(std::string_view name, const RankId& member) const;
   bool add_from_namespace(int nspace, std::uint32_t rank, Members& members) const;
   bool add_from_group(const wire::Proc& proc, const RankId& caller, Members& members) const;
 
   const Context& context_;
-  std::multimap<std::string, Members, std::less<>> groups_;
+  std::multimap<std::string, Members> groups_;
 };
 
 }  // namespace upmi::pmix

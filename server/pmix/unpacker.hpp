@@ -34,6 +34,10 @@ class Unpacker {
   bool ok() const { return ok_; }
   bool has_more() const { return !rest_.empty(); }
   std::string_view rest() const { return rest_; }
+  // `start` is an earlier result of rest().
+  std::string_view read_since(std::string_view start) const {
+    return start.substr(0, start.size() - rest_.size());
+  }
 
   std::string_view bytes(std::uint64_t count) {
     require(count <= rest_.size());
@@ -126,7 +130,7 @@ class Unpacker {
     const std::int64_t of = number(type::uint16);
     const std::string_view from = rest_;
     skip(of, depth);
-    return {key, of, from.substr(0, from.size() - rest_.size())};
+    return {key, of, read_since(from)};
   }
 
   // Fails for the few types that are left out, such as topologies and statistics.

@@ -19,16 +19,34 @@ std::string pack_full_width(std::uint32_t number) {
           static_cast<char>(number >> 8), static_cast<char>(number)};
 }
 
-std::string pack_int32(std::int32_t number, bool squashed) {
-  if (!squashed) return pack_full_width(static_cast<std::uint32_t>(number));
+std::string pack_uint32(std::uint32_t number, bool squashed) {
+  if (!squashed) return pack_full_width(number);
   std::string bytes;
-  auto rest = static_cast<std::uint32_t>(number < 0 ? ~number : number) << 1 | (number < 0 ? 1 : 0);
-  for (; rest >= 0x80; rest >>= 7) bytes += static_cast<char>(rest | 0x80);
-  return bytes + static_cast<char>(rest);
+  for (; number >= 0x80; number >>= 7) bytes += static_cast<char>(number | 0x80);
+  return bytes + static_cast<char>(number);
+}
+
+std::string pack_int32(std::int32_t number, bool squashed) {
+  const auto bits = static_cast<std::uint32_t>(number);
+  if (!squashed) return pack_full_width(bits);
+  return pack_uint32(number < 0 ? ~bits << 1 | 1 : bits << 1, squashed);
 }
 
 std::string pack_string(std::string_view text, bool squashed) {
   return concat(pack_int32(static_cast<std::int32_t>(text.size() + 1), squashed), text, '\0');
+}
+
+std::string pack_procs(const std::vector<Proc>& procs, bool squashed) {
+  const auto count = static_cast<std::int32_t>(procs.size());
+  std::string bytes = pack_int32(1, squashed);
+  // The count as a size, which at full width has its type and 64 bits.
+  if (!squashed) append(bytes, '\0', static_cast<char>(type::uint64), pack_full_width(0));
+  bytes += pack_uint32(count, squashed);
+  if (count > 0) bytes += pack_int32(count, squashed);
+  for (const Proc& proc : procs) {
+    append(bytes, pack_string(proc.nspace, squashed), pack_uint32(proc.rank, squashed));
+  }
+  return bytes;
 }
 
 std::string with_body(std::string_view header, std::string_view body) {
@@ -36,18 +54,19 @@ std::string with_body(std::string_view header, std::string_view body) {
                 pack_full_width(static_cast<std::uint32_t>(body.size())), pack_full_width(0), body);
 }
 
-std::string_view read_name(Unpacker& in, Request& request) {
-  const std::string_view from = in.rest();
-  const std::string_view text = in.string();
-  request.names.push_back({text, from.substr(0, from.size() - in.rest().size())});
-  return text;
+void read_group_name(Unpacker& in, Request& request) {
+  const std::string_view start = in.rest();
+  request.text = in.string();
+  request.packed_name = in.read_since(start);
 }
 
 void read_members(Unpacker& in, Request& request) {
+  const std::string_view start = in.rest();
   for (std::int64_t left = in.list_length(); left > 0 && in.ok(); --left) {
     request.procs.push_back(
-        {std::string(read_name(in, request)), static_cast<std::uint32_t>(in.number(type::uint32))});
+        {std::string(in.string()), static_cast<std::uint32_t>(in.number(type::uint32))});
   }
+  request.packed_members = in.read_since(start);
 }
 
 void read_attributes(Unpacker& in, const Dialect& dialect, Request& request) {
@@ -142,7 +161,7 @@ std::optional<Request> read_request(std::string_view message, const Dialect& dia
     request.code = static_cast<int>(in.one().number(type::int32));
     request.text = in.one().string();
   }
-  if (command == construct || command == destruct) request.text = read_name(in.one(), request);
+  if (command == construct || command == destruct) read_group_name(in.one(), request);
   if (command == get) {
     request.procs.push_back({std::string(in.one().string()),
                              static_cast<std::uint32_t>(in.one().number(type::uint32))});
@@ -207,15 +226,18 @@ std::string with_body_of(std::string_view message, std::string_view model) {
   return concat(message.substr(0, size_offset), model.substr(size_offset));
 }
 
-std::string for_libpmix(const Request& request, const Dialect& dialect, const Rename& rename) {
+std::string for_libpmix(const Request& request, const Dialect& dialect, const Changes& changes) {
   std::string body;
   const char* copied = request.message.data() + header_size;
   const auto replace = [&](std::string_view old, std::string_view text) {
     body.append(copied, old.data()).append(text);
     copied = old.data() + old.size();
   };
-  for (const Name& name : request.names) {
-    if (rename) replace(name.packed, pack_string(rename(name), dialect.squashed));
+  if (changes.name && !request.packed_name.empty()) {
+    replace(request.packed_name, pack_string(*changes.name, dialect.squashed));
+  }
+  if (changes.members && !request.packed_members.empty()) {
+    replace(request.packed_members, pack_procs(*changes.members, dialect.squashed));
   }
   for (const std::string_view key : request.timeout_keys) replace(key.substr(0, 4), "upmi");
   body.append(copied, request.message.data() + request.message.size());

@@ -7,7 +7,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -69,12 +68,6 @@ enum class Command : std::uint8_t {
   destruct = 28,
 };
 
-// The name of a group or a namespace, and the bytes of the message that hold it.
-struct Name {
-  std::string_view text;
-  std::string_view packed;
-};
-
 // Its views point into the message that it was read from.
 struct Request {
   std::string_view message;
@@ -82,7 +75,9 @@ struct Request {
   std::vector<Proc> procs;  // A collective's members, or the owner of a get's key.
   std::string_view text;    // An abort's message, a group's name, a get's key, or a log's text.
   int code = 0;             // abort
-  std::vector<Name> names;  // In a collective: its group's name, if any, and then its members'.
+  // The bytes that hold a group's name, and a collective's list of members. Empty if it has none.
+  std::string_view packed_name;
+  std::string_view packed_members;
   std::optional<Duration> timeout;
   std::vector<std::string_view> timeout_keys;
   bool collects = false;   // fence: it brings the members' data.
@@ -112,10 +107,15 @@ bool lacks_key(std::string_view reply, std::uint32_t owner, std::string_view key
 std::string reply_to(std::string_view request, Status status, const Dialect& dialect);
 // The index and tag of `message`, with the body of `model`.
 std::string with_body_of(std::string_view message, std::string_view model);
+
+// Each replaces that part of a request, if the request has the part.
+struct Changes {
+  std::optional<std::string> name;
+  std::optional<std::vector<Proc>> members;
+};
 // The request's message as libpmix is to get it. Its timeout has a key that libpmix ignores: the
-// judge keeps that time for all hosts, and libpmix 4.2 crashes on the timeout of a group. Each of a
-// collective's names becomes what `rename` returns.
-using Rename = std::function<std::string(const Name&)>;
-std::string for_libpmix(const Request& request, const Dialect& dialect, const Rename& rename = {});
+// judge keeps that time for all hosts, and libpmix 4.2 crashes on the timeout of a group.
+std::string for_libpmix(const Request& request, const Dialect& dialect,
+                        const Changes& changes = {});
 
 }  // namespace upmi::pmix::wire

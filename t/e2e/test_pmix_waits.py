@@ -24,6 +24,19 @@ def four(request, here, upmi, steps):
     return Launcher(here, upmi, "start", *hosts, "-n", 4, steps, "init")
 
 
+@pytest.fixture(
+    params=[
+        pytest.param(None, id="system"),
+        pytest.param("openmpi", id="libpmix5", marks=pytest.mark.slow),
+        pytest.param("libpmix", id="libpmix6", marks=pytest.mark.slow),
+    ]
+)
+def library(request):
+    """The options that give the ranks, and so their server, each libpmix in turn."""
+    package = request.param
+    return ["-x", f"LD_LIBRARY_PATH={peers.conda_peer(package) / 'lib'}"] if package else []
+
+
 def outcomes(result, step):
     """What each rank has said of that step, in the order of the ranks."""
     lines = sorted(result.stdout.splitlines(), key=lambda line: line.partition(":")[0])
@@ -117,18 +130,9 @@ def test_a_read_waits_for_a_key_that_the_first_commit_lacked(start, steps, hosts
 
 
 @pytest.mark.parametrize("first", ["x/postcard", "card/other"], ids=["in-a-key", "in-a-value"])
-@pytest.mark.parametrize(
-    "package",
-    [
-        pytest.param(None, id="system"),
-        pytest.param("openmpi", id="libpmix5", marks=pytest.mark.slow),
-        pytest.param("libpmix", id="libpmix6", marks=pytest.mark.slow),
-    ],
-)
 def test_a_read_is_not_misled_by_text_that_looks_like_its_key(
-    start, steps, first, package, tmp_path
+    start, steps, first, library, tmp_path
 ):
-    library = ["-x", f"LD_LIBRARY_PATH={peers.conda_peer(package) / 'lib'}"] if package else []
     hosts = "--launcher=local", "--hosts=a,b", "--notice-after=100ms"
     rest = f"1:put={first}", "fence", "0:get=1/600", "1:await=go", "1:put=late", "fence"
     job = start.spawn(*hosts, *library, "-n", 2, steps, "init", *rest, "finalize")
@@ -150,6 +154,14 @@ def test_groups_without_a_common_member_may_share_a_name(four, groups):
     own = [f"{rank}:construct={group}" for group in groups for rank in group.split(",")]
     result = four.run(*own, "put=x", "collect=team", "destruct", "finalize")
     assert (result.status, result.stdout.count("SUCCESS")) == (0, 4 * 6)
+
+
+def test_a_group_stands_for_its_members(start, steps, library):
+    hosts = "--launcher=local", "--hosts=a:2,b:2"
+    uses = "collect=team", "get=3", "connect=team", "disconnect=team", "destruct"
+    team = [f"^2:{step}" for step in ("construct=0,1,3", "put=x", *uses)]
+    result = start.run(*hosts, *library, "-n", 4, steps, "init", *team, "fence", "finalize")
+    assert (result.status, result.stdout.count("SUCCESS")) == (0, 4 * 3 + 3 * len(team))
 
 
 def test_a_group_is_made_while_another_of_its_name_waits_for_a_host(start, steps, tmp_path):

@@ -29,10 +29,11 @@ void pmix(std::string_view input) {
     require(request->timeout.value_or(Duration{1}) > Duration{}, "a timeout is positive");
     const std::string reply = wire::reply_to(message, wire::Status::timeout, dialect);
     require(wire::message_size(reply) == reply.size(), "a reply has the size that it says");
-    const std::string untimed = wire::for_libpmix(
-        *request, dialect, [](const wire::Name& name) { return std::string(name.text); });
+    const std::string untimed =
+        wire::for_libpmix(*request, dialect, {std::string(request->text), request->procs});
     const auto again = wire::read_request(untimed, dialect);
-    require(again && !again->timeout && again->text == request->text,
+    require(again && !again->timeout && again->text == request->text &&
+                again->procs.size() == request->procs.size(),
             "hiding a timeout hides nothing else");
   }
   decode<pmix::FromServer>(input);

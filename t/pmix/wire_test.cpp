@@ -26,10 +26,9 @@ struct EachDialect : Packer {
     REQUIRE(request);
     return request.value_or(pmix::wire::Request{});
   }
-  std::string passed_on(const pmix::wire::Request& request) const {
-    return pmix::wire::for_libpmix(request, dialect, [](const pmix::wire::Name& name) {
-      return name.text == "team" ? std::string(200, 'x') : std::string(name.text);
-    });
+  std::string passed_on(const pmix::wire::Request& request,
+                        const pmix::wire::Changes& changes = {}) const {
+    return pmix::wire::for_libpmix(request, dialect, changes);
   }
   bool lacks_card(std::string_view data) const {
     return pmix::wire::lacks_key(with_header(concat(one(int32(0)), data)), 1, "card", dialect);
@@ -128,15 +127,18 @@ TEST_CASE("hiding a group's timeout leaves a name that ends like it alone") {
   CHECK(in.passed_on(in.read(construct("pmix.timeout"))) == with_header(construct("upmi.timeout")));
 }
 
-TEST_CASE("a group is renamed where it is made and where it is a member, and not in a value") {
+TEST_CASE("a group's name and members are replaced, and a value that looks like them is not") {
   EachDialect in;
-  const auto construct = [&](std::string_view name, std::string_view key) {
-    return in.command(24) + in.one(in.string(name)) +
-           in.list({in.proc(0), in.string(name) + in.natural(1, 4)}) +
+  const auto construct = [&](std::string_view name, const Packer::List& members,
+                             std::string_view key) {
+    return in.command(24) + in.one(in.string(name)) + in.list(members) +
            in.list({in.attribute("own", in.text("team")), in.attribute(key, in.integer(5))});
   };
-  CHECK(in.passed_on(in.read(construct("team", "pmix.timeout"))) ==
-        with_header(construct(std::string(200, 'x'), "upmi.timeout")));
+  const std::string alias(200, 'x');
+  const std::vector<pmix::wire::Proc> members(130, {"job", 70000});
+  const auto request = in.read(construct("team", {in.proc(0)}, "pmix.timeout"));
+  CHECK(in.passed_on(request, {alias, members}) ==
+        with_header(construct(alias, Packer::List(130, in.proc(70000)), "upmi.timeout")));
 }
 
 TEST_CASE("a destruct lists its members only from libpmix 4.2.4 on") {
@@ -147,6 +149,9 @@ TEST_CASE("a destruct lists its members only from libpmix 4.2.4 on") {
       in.read(in.command(28) + in.one(in.string("team")) + members + in.list({in.timeout(5)}));
   CHECK(request.text == "team");
   CHECK(request.timeout == Duration{5s});
+  const auto passed_on =
+      in.passed_on(request, {.members = std::vector<pmix::wire::Proc>{{"job", 0}}});
+  CHECK(passed_on.size() == request.message.size());
 }
 
 TEST_CASE("a get gives its owner and its whole key") {
