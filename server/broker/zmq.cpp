@@ -11,6 +11,7 @@
 
 #include "libupmi/base/errors.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/process/threads.hpp"
 
 namespace upmi::broker::zmq {
 namespace {
@@ -58,7 +59,7 @@ void try_two_threads() {
   }
   // A thread that has been joined counts against the limit until the kernel has removed it.
   for (const int tid : tids) {
-    while (tgkill(getpid(), tid, 0) == 0) usleep(50);
+    while (process::ThreadId{getpid(), tid}.exists()) usleep(50);
   }
 }
 

@@ -83,6 +83,17 @@ struct Process {
   bool unfinalized() const { return std::ranges::any_of(sessions, &Session::active); }
   bool finalized() const { return init_at && !unfinalized(); }
 
+  // What has killed its program, given how the started process ended. The signal is 0 if none has.
+  // A wrapper passes the signal on as a status.
+  struct FatalSignal {
+    int pid = 0;
+    int signal = 0;
+  };
+  FatalSignal fatal_signal(const Exit& end) const {
+    if (wrapped && end.code > signal_status_base) return {speaker, end.code - signal_status_base};
+    return {pid, end.signal};
+  }
+
   // Of its whole namespace.
   BarrierId current_barrier(const Session& session) const {
     return {id.nspace, session.protocol, session.generation, session.barrier};

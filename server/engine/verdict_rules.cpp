@@ -19,12 +19,12 @@ bool hides_an_end(const Process& process) {
   return process.wrapped && process.unfinalized() && process.exit && process.exit->status() == 0;
 }
 
-// Its peers use it without PMI, and nothing else would tell them. A wrapper passes the signal on as
-// a status. A plain exit is the program's own decision, which may be how it reports its result.
+// Its peers use it without PMI, and nothing else would tell them. A plain exit is the program's own
+// decision, which may be how it reports its result.
 bool crashed_in_runtime(const Process& process) {
   if (!process.in_runtime || !process.exit) return false;
-  const int passed_on = process.wrapped ? process.exit->code - signal_status_base : 0;
-  return process.exit->signal != 0 || passed_on == SIGKILL || is_crash_signal(passed_on);
+  const int signal = process.fatal_signal(*process.exit).signal;
+  return process.exit->signal != 0 || signal == SIGKILL || is_crash_signal(signal);
 }
 
 // Whether exiting 0 without finalizing is a failure. A lone rank keeps nobody waiting, but the

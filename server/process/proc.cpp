@@ -12,6 +12,7 @@
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/process/bounded.hpp"
+#include "server/process/threads.hpp"
 
 namespace upmi::process {
 namespace {
@@ -124,10 +125,7 @@ bool is_dying(int pid) {
   // read of its memory, that does not wait for its mmap lock.
   if (syscall(SYS_move_pages, pid, 0L, nullptr, nullptr, nullptr, 0) == 0) return false;
   // Containers and kernels without NUMA refuse that call. /proc tells too, but ten times slower.
-  constexpr std::int64_t pf_exiting = 0x4;
-  const bool is_exiting = errno == EINVAL || (Stat(concat(pid)).number(flags) & pf_exiting) != 0 ||
-                          (kill(pid, 0) != 0 && errno == ESRCH);
-  if (!is_exiting) return false;
+  if (errno != EINVAL && !ThreadId{pid, pid}.has_begun_to_exit()) return false;
   // A main thread that left through pthread_exit() looks the same.
   return stat_field(pid, thread_count) == "1" || stat_field(pid, exit_code) != "0";
 }

@@ -77,11 +77,8 @@ void MemoryKills::attribute(engine::ProcessId id, int pid) {
 }
 
 void MemoryKills::examine(engine::ProcessId id, const Exit& exit) {
-  const engine::Process& rank = engine_.process(id);
-  // A shell passes on the signal of the program inside it as a status.
-  const bool is_passed_on = rank.wrapped && exit.code == signal_status_base + SIGKILL;
-  if (exit.signal != SIGKILL && !is_passed_on) return;
-  const int pid = is_passed_on ? rank.speaker : rank.pid;
+  const auto [pid, signal] = engine_.process(id).fatal_signal(exit);
+  if (signal != SIGKILL) return;
   recount();
   if (is_recent()) return attribute(id, pid);
   if (read_kills(counter_of_host) <= first_count_on_host_) return;

@@ -124,13 +124,8 @@ void Postmortem::examine(engine::ProcessId id, const Exit& exit) {
     if (!process.death) engine_.examined(id, crash_of_helper(*traced));
     traced.reset();
   }
-  if (!traced && exit.status() <= signal_status_base) return;
-  // A shell passes on the signal of the program inside it as a status.
-  const bool is_passed_on = exit.signal == 0 && process.wrapped;
-  const int signal = traced         ? traced->signal
-                     : is_passed_on ? exit.code - signal_status_base
-                                    : exit.signal;
-  const int pid = traced ? traced->pid : is_passed_on ? process.speaker : process.pid;
+  const auto [pid, signal] = traced ? engine::Process::FatalSignal{traced->pid, traced->signal}
+                                    : process.fatal_signal(exit);
   if (const int reported = exit.code - signal_status_base;
       signal == 0 && !traced_ && is_fault_signal(reported)) {
     engine_.examined(id, {.text = concat("that is a shell's status for a program that died of ",
