@@ -101,7 +101,8 @@ void OutputRelay::read_ready() {
     const auto ready = watched_.ready(room);
     for (const epoll_event& event : ready) {
       Source& source = sources_[event.data.u32];
-      if ((event.events & EPOLLIN) != 0 && read_from(source, read_size_) > 0) continue;
+      // A terminal may report its hang-up before it admits to the last bytes, so always read.
+      if (read_from(source, read_size_) > 0) continue;
       watched_.remove(source.pipe.get());
       closed_.push_back(event.data.u32);
       close(source);
