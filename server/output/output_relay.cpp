@@ -145,7 +145,9 @@ void OutputRelay::take(Source& source, std::string_view bytes) {
     emit(source, lines);
   }
   if (bytes.empty()) return;
-  if (source.unfinished.empty()) source.unfinished_since = io::monotonic_now();
+  // A long line that keeps coming in large pieces is no prompt, however long it takes.
+  const bool is_bulk = !is_eager() && bytes.size() >= stdio_block / 4;
+  if (source.unfinished.empty() || is_bulk) source.unfinished_since = io::monotonic_now();
   if (!pause_.running()) pause_.start(eager_pause);
   source.unfinished += bytes;
   if (source.unfinished.size() > longest_line) emit_unfinished(source);
@@ -197,7 +199,9 @@ void OutputRelay::show_unfinished_lines() {
   for (Source& source : sources_) {
     if (source.unfinished.empty() || !shows_unfinished(source)) continue;
     const Duration pause = is_eager() ? eager_pause : log_pause;
-    if (now - source.unfinished_since >= pause && !is_held_back()) {
+    // The rest of the line may be in the pipe, which is not read meanwhile.
+    if (is_held_back()) source.unfinished_since = now;
+    if (now - source.unfinished_since >= pause) {
       emit_unfinished(source);
     } else if (!pause_.running()) {
       pause_.start(eager_pause);

@@ -57,6 +57,14 @@ def test_lines_of_nearly_a_mebibyte_are_not_cut(launcher):
     assert shapes == [({digit}, 1000000) for digit in "00112233"]
 
 
+@pytest.mark.slow
+def test_a_long_line_that_takes_seconds_to_write_is_not_cut(start):
+    slowly = "[(os.write(1, b'x' * 2001), time.sleep(0.01)) for _ in range(200)]"
+    code = f"import os, time; {slowly}; os.write(1, b'\\n')"
+    result = start.run("-n", 2, sys.executable, "-c", code)
+    assert list(map(len, sorted_lines(result))) == [200 * 2001] * 2
+
+
 def test_lines_stay_whole_when_both_streams_share_a_pipe(start, pipe):
     reader, writer = pipe
     script = "for i in $(seq 40); do printf '%020000d\\n' 0; printf '%20000s\\n' x >&2; done"
