@@ -29,6 +29,8 @@ constexpr auto patience = 5s;
 constexpr auto init_patience = 3s;
 // For a stalled reader of the output, which must not hold the abort back for long.
 constexpr auto output_patience = 250ms;
+// For a write that has room, and so waits only for a CPU.
+constexpr auto busy_host_patience = 2s;
 
 // An ID, since a forked child inherits this and not the thread that aborts.
 std::atomic<pid_t> aborting_process{0};
@@ -56,15 +58,19 @@ void await_reader(int fd) {
 }
 
 // A write can block however much room there was, so it gets a thread that can be left behind.
-upmi_status briefly(const std::function<void()>& write) {
-  return guarded(nullptr, [&] { call_foreign(deadline_after(output_patience), write); });
+upmi_status briefly(const std::function<void()>& write,
+                    std::chrono::milliseconds limit = output_patience) {
+  return guarded(nullptr, [&] { call_foreign(deadline_after(limit), write); });
 }
 
 void print_message(int rank, int code, const std::string& message) {
   const std::string line =
       concat("upmi: ", rank < 0 ? "a process" : concat("rank ", rank), " on ", host_name(),
              " aborted with code ", code, message.empty() ? "" : ": ", message, '\n');
-  const bool has_no_thread = briefly([line] { write_all(STDERR_FILENO, line); }) == UPMI_ESYSTEM;
+  const bool fits = line.size() <= PIPE_BUF && has_room(STDERR_FILENO, 0ms);
+  const auto write = [line] { write_all(STDERR_FILENO, line); };
+  const bool has_no_thread =
+      briefly(write, fits ? busy_host_patience : output_patience) == UPMI_ESYSTEM;
   if (has_no_thread && has_room(STDERR_FILENO, output_patience)) {
     write_all(STDERR_FILENO, std::string_view(line).substr(0, PIPE_BUF));
   }
