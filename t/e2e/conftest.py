@@ -199,6 +199,16 @@ def pairing(request):
     return Pairing(request.param, request)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def keep_open_mpis_folder():
+    """An mpirun of Open MPI 4 removes the folder if it is empty, even as another mpirun starts."""
+    host = os.uname().nodename.partition(".")[0]
+    filler = Path(tempfile.gettempdir(), f"ompi.{host}.{os.geteuid()}", f"tests.{os.getpid()}")
+    filler.mkdir(parents=True, exist_ok=True)
+    yield
+    shutil.rmtree(filler, ignore_errors=True)
+
+
 @pytest.fixture(autouse=True)
 def take_turns(request, tmp_path_factory):
     """Give a test marked `alone` the machine. The gate keeps others from overtaking it."""

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness import eventually, poll
+from harness import eventually, is_idle, poll
 from messages import blamed
 import peers
 from places import children, descendants
@@ -63,6 +63,7 @@ def let_them_save(job, folder, ranks=2):
 def test_the_program_gets_the_signal_once(start, saves, tmp_path, wrapper, number):
     job = start.spawn("-n", 2, "bash", "-c", WRAPPERS[wrapper], "-", saves, int(number))
     job.await_output("ready", 2)
+    eventually(lambda: all(map(is_idle, descendants(job.pid))), "the wrapper to wait")
     os.kill(job.pid, number)
     assert let_them_save(job, tmp_path).status == 85
 

@@ -3,6 +3,7 @@
 Most run on a made-up machine. It has this machine's CPUs 0 and 1, as two packages.
 """
 
+import contextlib
 import fcntl
 import os
 import signal
@@ -65,7 +66,10 @@ def supervisor_of(job):
 
 
 def descriptor_of_claim(pid):
-    links = {fd: os.readlink(f"/proc/{pid}/fd/{fd}") for fd in os.listdir(f"/proc/{pid}/fd")}
+    links = {}
+    for fd in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):  # It has been closed meanwhile.
+            links[fd] = os.readlink(f"/proc/{pid}/fd/{fd}")
     return next((fd, link) for fd, link in links.items() if "upmi-claim" in link)
 
 

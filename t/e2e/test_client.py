@@ -167,7 +167,11 @@ def test_a_wrapper_that_closes_the_socket_is_named(pairing, contract):
 @pytest.mark.parametrize("methods", ["", "simple,pmix"])
 def test_a_rank_without_its_socket_does_not_stray_to_pmix(start, need, contract, methods):
     need("pmix")
-    script = f"[ $PMI_RANK = 1 ] && exec {{PMI_FD}}>&-; exec {contract} locality"
+    # Just after the rank's start, the supervisor still has a copy of the rank's end of the socket.
+    script = f"""[ $PMI_RANK = 0 ] && exec sleep 600
+        socket=$(readlink /proc/$$/fd/$PMI_FD); exec {{PMI_FD}}>&-
+        while ls -l /proc/$PPID/fd 2>/dev/null | grep -qF "$socket"; do sleep 0.01; done
+        exec {contract} locality"""
     result = start.run("-n", 2, "bash", "-c", script, env={"UPMI_METHODS": methods})
     assert result.status == 1
     assert "usually a wrapper closed it" in result.stderr

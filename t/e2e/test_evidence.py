@@ -90,7 +90,7 @@ class TestBackgroundJobs:
         assert start.run("--keep-going", "sh", "-c", self.LATE + " exit 3").status == 3
 
     def test_there_is_no_wait_for_output_that_goes_elsewhere(self, start):
-        result = start.run("sh", "-c", "sleep 600 >log 2>&1 &", may_leave=True)
+        result = start.run("sh", "-c", "exec >log 2>&1; sleep 600 &", may_leave=True)
         assert (result.status, result.stderr) == (0, "")
 
     def test_a_flooding_daemon_and_a_slow_reader_keep_no_job_alive(self, run, upmi):

@@ -35,7 +35,7 @@ def children(result):
 def test_children_go_to_the_host_and_folder_that_are_asked_for(hosts, upmi, mpi, tmp_path):
     (tmp_path / "inner").mkdir()
     spawn = mpi.program, "spawn", mpi.program, "host", "node2", "wdir", "inner"
-    result = hosts.run(upmi, "start", "-H", "node0,node1:2,node2", "-n", 1, *spawn, env=OVER_TCP)
+    result = hosts.run(upmi, "start", "-H", "node3,node1:2,node2", "-n", 1, *spawn, env=OVER_TCP)
     assert (result.status, children(result)) == (0, [f"child on node2 in {tmp_path}/inner"] * 2)
     assert said(result) == []
 

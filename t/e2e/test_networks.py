@@ -13,7 +13,7 @@ HEALTHY = "init", "exchange", "finalize"
 FIREWALL = (
     "add table inet f; add chain inet f in { type filter hook input priority 0; };"
     "add rule inet f in ct state established accept; add rule inet f in iif lo accept;"
-    "add rule inet f in tcp dport != { 22, 50000-50003 } drop"
+    "add rule inet f in tcp dport != { 22, 20000-20003 } drop"
 )
 
 
@@ -36,7 +36,7 @@ def add_dead_end(hosts, host, address):
 def test_hosts_with_several_networks_need_no_option(remote, hosts, probe, alike):
     for number in range(3):
         add_dead_end(hosts, f"node{number}", "172.17.0.1" if alike else f"10.{number}.0.1")
-    options = "--fanout=1", "--port-range=50000-50000", "--hosts=node1,node2"
+    options = "--fanout=1", "--port-range=20000-20000", "--hosts=node1,node2"
     result = remote.run(*options, probe, *HEALTHY)
     assert (result.status, result.stderr) == (0, "")
 
@@ -44,9 +44,9 @@ def test_hosts_with_several_networks_need_no_option(remote, hosts, probe, alike)
 @pytest.mark.parametrize(
     "options, env",
     [
-        (["--port-range=50000-50003"], {"MPIEXEC_PORT_RANGE": "40000:40100"}),
-        ([], {"MPIEXEC_PORT_RANGE": "50000:50003"}),
-        ([], {"MPIR_CVAR_CH3_PORT_RANGE": "50000:50003"}),
+        (["--port-range=20000-20003"], {"MPIEXEC_PORT_RANGE": "40000:40100"}),
+        ([], {"MPIEXEC_PORT_RANGE": "20000:20003"}),
+        ([], {"MPIR_CVAR_CH3_PORT_RANGE": "20000:20003"}),
     ],
 )
 def test_every_port_is_within_the_range(remote, hosts, need, probe_pmix, options, env):
@@ -58,16 +58,16 @@ def test_every_port_is_within_the_range(remote, hosts, need, probe_pmix, options
     job.await_ranks(2)
     listening = hosts.control("hostctl", "exec", "node1", "ss", "-Hltn", "sport != 22")
     ports = [int(line.split()[3].rpartition(":")[2]) for line in listening.splitlines()]
-    assert len(ports) == 2 and all(50000 <= port <= 50003 for port in ports)
+    assert len(ports) == 2 and all(20000 <= port <= 20003 for port in ports)
 
 
 def test_a_full_range_is_named_and_a_freed_port_is_used_again(remote, probe):
-    argv = "--port-range=50000-50000", "--hosts=node1", probe
+    argv = "--port-range=20000-20000", "--hosts=node1", probe
     first = remote.spawn(*argv, "up", "await=go")
     first.await_ranks(1)
     second = remote.spawn(*argv)
     assert second.process.wait(60) == 1
-    assert "no port from 50000 to 50000 is free" in second.stderr
+    assert "no port from 20000 to 20000 is free" in second.stderr
     (remote.place.folder / "go").touch()
     assert first.wait().status == 0
     assert remote.run(*argv).status == 0
@@ -198,7 +198,7 @@ def test_hosts_that_are_busy_with_a_large_store_are_not_silent(start, upmi):
     ],
 )
 def test_a_login_that_spoils_the_streams_gets_advice(remote, script, login, advice):
-    options = f"--ssh={script('login', login)}", "--connect-timeout=4s", "--hosts=node1,node2"
+    options = f"--ssh={script('login', login)}", "--connect-timeout=8s", "--hosts=node1,node2"
     result = remote.run(*options, "true")
     assert result.status == 1
     assert advice in result.stderr

@@ -206,7 +206,9 @@ def test_a_stalled_reader_does_not_delay_a_barrier(launcher, probe, pipe, tmp_pa
 def test_head_ends_the_job_quietly(launcher):
     pipeline = '"$@" | head -n 1; exit "${PIPESTATUS[0]}"'
     result = launcher.place.run("bash", "-c", pipeline, "-", *launcher.words, "-n", 4, "yes")
-    assert (result.status, result.stdout, result.stderr) == (141, "y\n", "")
+    assert (result.status, result.stdout) == (141, "y\n")
+    # Under another launcher, a broker may report the death of its front before it is killed too.
+    assert result.stderr == "" or "broker" in launcher.words
 
 
 def test_output_that_cannot_be_written_fails_the_job(start):

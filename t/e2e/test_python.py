@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness import alive, eventually, threads
+from harness import alive, eventually, is_idle, threads
 from pairings import on
 
 LAUNCHERS = "upmi", "upmi-pmix", "hydra", "openmpi", "slurm-simple", "slurm-pmix"
@@ -68,7 +68,7 @@ def test_ctrl_c_ends_a_wait(start, contract):
     job = start.spawn("-n", 2, *contract, "wait")
     job.await_output("waiting in")
     waiter = int(job.stdout.split()[-1])
-    eventually(lambda: len(threads(waiter)) > 1, "the barrier to begin")
+    eventually(lambda: len(threads(waiter)) > 1 and is_idle(waiter), "the barrier to begin")
     os.kill(waiter, signal.SIGINT)
     result = job.wait()
     assert result.status == 130
@@ -79,7 +79,7 @@ def test_a_handler_may_exit_from_a_wait(start, contract):
     job = start.spawn("--keep-going", "-n", 2, *contract, "wait")
     job.await_output("waiting in")
     waiter = int(job.stdout.split()[-1])
-    eventually(lambda: len(threads(waiter)) > 1, "the barrier to begin")
+    eventually(lambda: len(threads(waiter)) > 1 and is_idle(waiter), "the barrier to begin")
     os.kill(waiter, signal.SIGTERM)
     eventually(lambda: not alive(waiter), "the rank to exit")
     job.process.terminate()

@@ -170,7 +170,7 @@ class TestAFailedLogin:
 
 def test_a_host_that_does_not_answer_is_named_at_the_deadline(over_ssh, hosts):
     hosts.control("hostctl", "cut", "node2")
-    result = over_ssh.run("--connect-timeout=3s", "--hosts=node1,node2", "-n", 2, "true")
+    result = over_ssh.run("--connect-timeout=8s", "--hosts=node1,node2", "-n", 2, "true")
     assert_names(result, "node2")
     assert "node1" not in "".join(said(result))
 

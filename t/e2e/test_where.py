@@ -107,7 +107,7 @@ def test_cplusplus_and_the_waits_of_libupmi(start, where, client, need, compiler
 
 
 def test_all_threads_and_no_result_changes(start, where, compile_c, tmp_path):
-    job = start.spawn("-n", 2, compile_c("touchy.c", "-O0", "-g", "-pthread"))
+    job = start.spawn("--quiet", "-n", 2, compile_c("touchy.c", "-O0", "-g", "-pthread"))
     job.await_output("ready", 2)
     seen = "".join(where(job, "--threads", "--stacks") for _ in range(30))
     assert all(name in seen for name in ("wait_for_events", "write_much", "read_slowly", "main"))

@@ -79,6 +79,9 @@ class Place:
         popen.setdefault("cwd", self.folder)
         words = [str(word) for word in argv]
         if input is None:
+            # Hydra may fail a job whose ranks exit before it has sent them the end of their input.
+            if Path(words[0]).name == "mpiexec.hydra":
+                popen.setdefault("stdin", subprocess.PIPE)
             job = self._launch(words, env=merged, **popen)
         else:
             source = self.folder / f"input.{len(self._jobs)}"
