@@ -200,8 +200,9 @@ void OutputRelay::show_unfinished_lines() {
     if (source.unfinished.empty() || !shows_unfinished(source)) continue;
     const Duration pause = is_eager() ? eager_pause : log_pause;
     // The rest of the line may be in the pipe, which is not read meanwhile.
-    if (is_held_back()) source.unfinished_since = now;
-    if (now - source.unfinished_since >= pause) {
+    pollfd rest{source.pipe.get(), POLLIN, 0};
+    if (is_held_back() && poll(&rest, 1, 0) > 0) source.unfinished_since = now;
+    if (now - source.unfinished_since >= pause && !is_held_back()) {
       emit_unfinished(source);
     } else if (!pause_.running()) {
       pause_.start(eager_pause);
