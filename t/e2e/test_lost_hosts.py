@@ -115,5 +115,5 @@ def test_a_busy_host_is_not_lost(hosts, upmi):
     """Ranks that spin and ranks that pour out text, for three times the timeout."""
     script = "[ $((UPMI_RANK % 4)) = 0 ] || exec >/dev/null; timeout 6 yes; [ $? = 124 ]"
     with open("/dev/null", "wb") as sink:
-        argv = upmi, "start", "--host-timeout=5s", ALL_HOSTS, "-n", 32, "sh", "-c", script
+        argv = upmi, "start", "--host-timeout=2s", ALL_HOSTS, "-n", 32, "sh", "-c", script
         assert hosts.run(*argv, stdout=sink.fileno()).status == 0

@@ -208,7 +208,8 @@ def test_head_ends_the_job_quietly(launcher):
     result = launcher.place.run("bash", "-c", pipeline, "-", *launcher.words, "-n", 4, "yes")
     assert (result.status, result.stdout) == (141, "y\n")
     # Under another launcher, a broker may report the death of its front before it is killed too.
-    assert result.stderr == "" or "broker" in launcher.words
+    allowed = ("upmi:",) if "broker" in launcher.words else ()
+    assert all(line.startswith(allowed) for line in result.stderr.splitlines())
 
 
 def test_output_that_cannot_be_written_fails_the_job(start):
