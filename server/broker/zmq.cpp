@@ -1,5 +1,6 @@
 #include "server/broker/zmq.hpp"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -53,7 +54,7 @@ void try_two_threads() {
     for (std::size_t i = 0; i < trials.size(); ++i) {
       trials.at(i) = std::jthread([&, i] {
         const std::lock_guard wait(both_started);
-        tids.at(i) = gettid();
+        tids.at(i) = static_cast<int>(syscall(SYS_gettid));
       });
     }
   }
