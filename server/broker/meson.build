@@ -14,6 +14,49 @@ if meson.can_run_host_binaries()
   endif
 endif
 
+# A shared libzmq loads libstdc++ and a dozen libraries for PGM, NORM and Kerberos, which brokers
+# never use. That is a quarter of the CPU time of a host's whole launch. So link libzmq's archive
+# without them, if a trial shows that it works. libsodium, which does the encryption, stays shared.
+zmq_archive = libzmq.get_variable(pkgconfig: 'libdir', default_value: '/') / 'libzmq.a'
+nm = find_program('nm', required: false)
+zmq_is_static = false
+if ('-static-libstdc++' in command_link_args and import('fs').is_file(zmq_archive) and nm.found()
+    and meson.can_run_host_binaries())
+  left_out = []
+  foreach symbol : run_command(nm, '-u', zmq_archive, check: false).stdout().split()
+    foreach prefix : ['pgm_', 'Norm', 'NORM_', 'gss_', 'GSS_']
+      if symbol.startswith(prefix)
+        stand_in = symbol in ['pgm_init', 'pgm_shutdown'] ? 'needs_no_setup' : 'left_out'
+        flag = '-Wl,--defsym=@0@=upmi_zmq_@1@'.format(symbol, stand_in)
+        left_out += flag in left_out ? [] : [flag]
+      endif
+    endforeach
+  endforeach
+  static_zmq = declare_dependency(
+    link_args: [zmq_archive, left_out, command_link_args],
+    dependencies: [
+      libzmq.partial_dependency(compile_args: true, includes: true),
+      dependency('libsodium', required: false).partial_dependency(link_args: true),
+      cxx.find_library('bsd', static: true, required: false),
+      threads,
+    ],
+  )
+  static_check = cxx.run(
+    '''#include "@0@"
+    #include <zmq.h>
+    int main() {
+      char keys[2][41];
+      void* context = zmq_ctx_new();
+      return zmq_curve_keypair(keys[0], keys[1]) || zmq_close(zmq_socket(context, ZMQ_ROUTER)) ||
+             zmq_ctx_term(context);
+    }'''.format(meson.current_source_dir() / 'zmq_left_out.cpp'),
+    dependencies: static_zmq,
+    name: 'static libzmq',
+  )
+  zmq_is_static = static_check.compiled() and static_check.returncode() == 0
+endif
+zmq_dep = zmq_is_static ? static_zmq : libzmq
+
 # The part that does no I/O, which the simulators and the fuzzer run too.
 bootstrap_sources = files(
   'boot/greeting.cpp',
@@ -33,7 +76,7 @@ bootstrap_lib = static_library(
 )
 bootstrap_dep = declare_dependency(link_with: bootstrap_lib, dependencies: engine_dep)
 
-broker_uses = [bootstrap_dep, launch_dep, hosts_dep, net_dep, libupmi_static_dep, libzmq]
+broker_uses = [bootstrap_dep, launch_dep, hosts_dep, net_dep, libupmi_static_dep, zmq_dep]
 broker_lib = static_library(
   'upmi-broker',
   files(
@@ -57,6 +100,7 @@ broker_lib = static_library(
     'tree_member.cpp',
     'uplink.cpp',
     'zmq.cpp',
+    'zmq_left_out.cpp',
     'zmq_transport.cpp',
   ),
   dependencies: broker_uses,
