@@ -107,7 +107,7 @@ void Follower::signalled(int signal, SignalRoute route) {
 
 void Follower::child_exited() {
   if (run_) return run_->supervisor().reap();
-  process::reap_children([](int, const Exit&) {});
+  process::reap_children(hooks_.child_exited);
 }
 
 void Follower::front_lost() {

@@ -28,6 +28,8 @@ class Follower {
     };
     // For each signal that ends or warns the job, except that of a shutdown.
     std::function<void(int signal)> signalled = [](int) {};
+    // For a child of this process that exits while there is no run.
+    std::function<void(int pid, const Exit&)> child_exited = [](int, const Exit&) {};
     // Set if the root may replace this host. It must outlive the follower.
     const launch::Watchdog* watchdog = nullptr;
   };

@@ -12,6 +12,10 @@
 // NewRound, upon which a broker leaves its tree, kills any ranks, and only then greets again. So a
 // tree is linked anew without a new login, and hosts below a lost broker are not cut off.
 //
+// In a very large launch, the root answers some greetings with OpenLogin messages instead. That
+// process then becomes a *relay*, and never a broker. It logs in to those hosts, its own among
+// them, and carries the lines of each login in RelayedText. The exchange above stays the same.
+//
 // A remote broker may send BootFailure at any point.
 // Each message is one marked line, so whatever else a login prints is told apart from it. srun
 // sends every line to every broker, so messages say whom they concern.
@@ -21,8 +25,10 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "server/broker/position.hpp"
+#include "server/job/verdict.hpp"
 
 namespace upmi::broker {
 
@@ -69,8 +75,30 @@ struct GotSignal {
   int signal = 0;
 };
 
-using BootMessage = std::variant<Greeting, Assignment, Introduction, Go, BootFailure, NewRound,
-                                 Farewell, GotSignal>;
+// To a relay.
+struct OpenLogin {
+  std::string host;
+  std::vector<std::string> argv;
+};
+struct CloseLogin {
+  std::string host;
+};
+
+// To a relay: input for one of its logins. From a relay: a line of that login's output.
+struct RelayedText {
+  std::string host;
+  std::string text;
+};
+
+// From a relay.
+struct LoginEnded {
+  std::string host;
+  Exit exit;
+};
+
+using BootMessage =
+    std::variant<Greeting, Assignment, Introduction, Go, BootFailure, NewRound, Farewell, GotSignal,
+                 OpenLogin, CloseLogin, RelayedText, LoginEnded>;
 
 struct BootLine {
   std::optional<int> round;  // Empty: whichever is the current one.

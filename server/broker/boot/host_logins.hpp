@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -25,9 +26,9 @@ struct LoginFailure : std::runtime_error {
   int suspect;  // If none is: the broker that has reported the failure, or the last of srun's.
 };
 
-// Owns one Login for each host, or one srun for all, and the RootBoot of the current round.
-// RootBoot decides when to log in and what to say, and this class does it. Used on the loop's
-// thread.
+// Owns one Login for each host and each relay, or one srun for all, and the RootBoot of the current
+// round. RootBoot decides when to log in and what to say, and this class does it. Used on the
+// loop's thread.
 class HostLogins final : Logins {
  public:
   struct Hooks {
@@ -35,9 +36,11 @@ class HostLogins final : Logins {
     std::function<void(const std::string& host)> idle;
     // A broker of the current tree has had that signal.
     std::function<void(int signal)> signalled;
+    // Gets a line of srun's own, which the user should see at once.
+    std::function<void(std::string_view)> show;
   };
 
-  HostLogins(io::Loop& loop, Cluster cluster, TreeOptions options, Hooks hooks);
+  HostLogins(io::Loop& loop, Cluster cluster, TreeOptions options, LoginPolicy policy, Hooks hooks);
 
   // Begins a round in which no tree is linked. Each broker leaves its tree, and then greets.
   void call_roll();
@@ -56,6 +59,8 @@ class HostLogins final : Logins {
   void end_all();
 
   const Cluster& cluster() const { return cluster_; }
+  // Of the tree that is being linked.
+  RootBoot::Progress progress() const { return boot_.value().progress(); }
   void child_exited(int pid, const Exit& exit);
   void set_suspended(bool suspended);
 
@@ -65,8 +70,15 @@ class HostLogins final : Logins {
   void close();
 
  private:
+  struct Relay {
+    std::unique_ptr<Login> login;
+    std::vector<std::string> hosts;  // That it was told to log in to.
+  };
+
   bool is_open(std::size_t login) const override;
   void open(std::size_t login) override;
+  void make_relay(std::size_t login, std::span<const std::size_t> hosts) override;
+  bool is_relayed(std::size_t login) const override { return at(login).relay() != nullptr; }
   void send(std::size_t login, const BootMessage& message) override;
   bool is_prompting(std::size_t login) const override { return at(login).is_prompting(); }
   bool was_turned_away(std::size_t login) const override { return at(login).was_turned_away(); }
@@ -76,7 +88,14 @@ class HostLogins final : Logins {
   std::string key_of(std::size_t login) const;
   Login& at(std::size_t login) const { return *logins_.at(key_of(login)); }
   std::optional<std::size_t> login_called(const std::string& key) const;
-  void hear(const std::string& key, const BootLine& line);
+  Login::Hooks hooks_for(const std::string& key);
+  void add(const std::string& key, std::unique_ptr<Login> login);
+  void reserve_descriptors_for_all();
+  void hear(const std::string& key, const Login& from, const BootLine& line);
+  void hear_relay(const Login& relay, const BootMessage& message);
+  Login* login_through(const Login& relay, const std::string& host) const;
+  void note_exit(const std::string& key, const Exit& exit);
+  void note_relay_exit(Relay& relay, const Exit& exit);
   void send_roll_call();
   std::vector<int> brokers_at_fault(std::size_t login, std::string_view what,
                                     std::string_view host) const;
@@ -85,14 +104,21 @@ class HostLogins final : Logins {
   Cluster cluster_;                                  // With the hosts of the latest tree.
   std::map<std::string, std::size_t> host_numbers_;  // By name: its index among those.
   TreeOptions options_;
+  LoginPolicy policy_;
   Hooks hooks_;
   process::ProcessCloner cloner_;
+  std::map<const Login*, Relay> relays_;  // They outlast the logins that go through them.
   std::map<std::string, std::unique_ptr<Login>> logins_;  // By host name. srun's is empty.
+  std::map<int, std::string> keys_by_pid_;  // Of the processes that have not been reaped.
+  std::size_t reserved_logins_;             // Those for which there are descriptors.
   int round_ = -1;
   std::set<std::string> answered_;
   std::optional<RootBoot> boot_;
   bool is_suspended_ = false;
   io::Timer keep_alive_;
 };
+
+// Makes room for that many more logins. Throws StartError, with the limit that is needed.
+void reserve_login_descriptors(std::size_t logins);
 
 }  // namespace upmi::broker

@@ -1,4 +1,4 @@
-// A process that takes brokers to their hosts: ssh for one host, or srun for all.
+// What takes brokers to their hosts, as the root sees it: ssh for one host, or srun for all.
 #pragma once
 
 #include <deque>
@@ -8,37 +8,50 @@
 #include <utility>
 
 #include "server/broker/boot/greeting.hpp"
-#include "server/broker/boot/login_command.hpp"
-#include "server/io/line_reader.hpp"
-#include "server/io/pipe_writer.hpp"
+#include "server/broker/boot/login_process.hpp"
 #include "server/job/verdict.hpp"
-#include "server/process/cloner.hpp"
 
 namespace upmi::broker {
 
 // A failure of a link names both of its ends, and the broker that reports it may be innocent.
 inline bool is_about_a_link(std::string_view failure) { return failure.starts_with("broker "); }
 
-// Owns the process and its three streams. HostLogins calls it, on the loop's thread.
+// Tells a broker's messages from the login's own words, and explains a failure. It owns the login's
+// process, unless a relay does. HostLogins calls it, on the loop's thread.
 class Login {
  public:
+  struct Hooks {
+    std::function<void(const Login& from, const BootLine&)> heard;
+    // Gets a line that the user should see at once.
+    std::function<void(std::string_view)> show;
+  };
+
   // Throws std::runtime_error if the command cannot be started. `round` is the current one.
   Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand command, int round,
-        std::function<void(const BootLine&)> on_line);
+        Hooks hooks);
+  // Has the relay behind the login `relay` run the command. `relay` must outlive this object.
+  Login(Login& relay, LoginCommand command, int round, Hooks hooks);
 
   Login(const Login&) = delete;
   Login& operator=(const Login&) = delete;
   ~Login();
 
-  void send(const BootLine& line) { to_->write(format_boot_line(line)); }
-  void hang_up();
-  bool is_open() const { return running_ && !has_hung_up_; }
+  void send(const BootLine& line);
+  // Closes its input, and sends it SIGTERM.
+  void end();
+  bool is_open() const { return running_ && !is_ending_; }
+  bool running() const { return running_; }
 
-  int pid() const { return pid_; }
+  const std::string& destination() const { return command_.destination; }
+  // Exactly one of these two is not null.
+  LoginProcess* process() { return process_ ? &*process_ : nullptr; }
+  const Login* relay() const { return relay_; }
+
+  // Takes a line of its output.
+  void hear(std::string_view line);
   // Reads its last words. Returns how it ended and what to do, in case it was not meant to.
   std::string exited(const Exit& exit);
-  void signal(int signal) const;
-  bool running() const { return running_; }
+  void note_relay_lost() { running_ = false; }
 
   void begin_round() { tree_is_up_ = false; }
   void note_tree_is_up() { tree_is_up_ = true; }
@@ -49,28 +62,27 @@ class Login {
   std::string explain_failure(std::string_view what, std::string_view host = {});
   // Whether its last words are a question that nobody will answer.
   bool is_prompting() const;
-  // Whether they tell of an sshd that hung up before it had said who it is.
-  bool was_turned_away() const;
+  // Whether ssh itself has failed, for no reason that is known to last.
+  bool was_turned_away() const { return was_turned_away_; }
 
  private:
-  void hear(std::string_view line);
   std::string_view advice_after(const Exit& exit) const;
   bool has_said(std::initializer_list<std::string_view> phrases) const;
+  bool has_named_lasting_cause() const;
   void note_dying_words(const std::optional<BootLine>& parsed, std::string_view line);
 
   LoginCommand command_;
   int first_round_;
-  std::function<void(const BootLine&)> on_line_;
-  std::optional<io::PipeWriter> to_;
-  std::optional<io::LineReader> out_;
-  std::optional<io::LineReader> err_;
+  Hooks hooks_;
+  std::optional<LoginProcess> process_;
+  Login* relay_ = nullptr;
   std::deque<std::string> last_words_;
   std::string dying_words_;
-  int pid_ = 0;
   bool running_ = true;
-  bool has_hung_up_ = false;
+  bool is_ending_ = false;
   bool has_broker_ = false;  // A broker has spoken through it.
   bool tree_is_up_ = false;
+  bool was_turned_away_ = false;
 };
 
 }  // namespace upmi::broker

@@ -44,12 +44,18 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_re
   command.argv.push_back(command.destination);
   // Only this passes through the remote shell. The job itself travels over the tree.
   command.argv.push_back(concat(shell_quote(upmi), " broker --placed"));
-  // With no terminal to ask on, ssh would otherwise open a window for the password.
-  process::assign(command.environment, {"SSH_ASKPASS_REQUIRE=never"});
+  command.environment = environment_for_ssh();
   // qrsh and blaunch pass on their own environment. qrsh needs this host's TMPDIR itself.
   for (const std::string& entry : schedulers_host_values().devices)
     std::erase(command.environment, entry);
   return command;
+}
+
+process::Environment environment_for_ssh() {
+  process::Environment environment = process::own_environment();
+  // With no terminal to ask on, ssh would otherwise open a window for the password.
+  process::assign(environment, {"SSH_ASKPASS_REQUIRE=never"});
+  return environment;
 }
 
 PortRange srun_port_range(std::optional<Duration> timeout) {

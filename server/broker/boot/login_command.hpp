@@ -20,6 +20,9 @@ struct LoginCommand {
 // For the host with that index, or for all of them under Slurm. `may_regroup` is as in TreeOptions.
 LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_regroup);
 
+// This process's own, with what keeps ssh from asking questions.
+process::Environment environment_for_ssh();
+
 // The ports that a Slurm site keeps open towards the nodes from which jobs are launched. Throws
 // StartError if asking for them takes all of `timeout`.
 PortRange srun_port_range(std::optional<Duration> timeout);

@@ -7,6 +7,7 @@
 #include "server/broker/address.hpp"
 #include "server/broker/boot/boot.hpp"
 #include "server/broker/boot/login_environment.hpp"
+#include "server/broker/boot/login_relay.hpp"
 #include "server/broker/boot/remote_boot.hpp"
 #include "server/broker/follower.hpp"
 #include "server/io/line_reader.hpp"
@@ -27,12 +28,14 @@ std::string slurm_node() {
   return std::string(environment_variable("SLURMD_NODENAME").value_or(""));
 }
 
-// Owns the loop and this end of the login. It joins one tree in each round that the root calls.
+// Owns the loop and this end of the login. It joins one tree in each round that the root calls,
+// unless the root makes a relay of it.
 class RemoteBroker {
  public:
   explicit RemoteBroker(const launch::Watchdog& watchdog)
       : follower_(loop_, {.prepare = prepare_for,
                           .signalled = [this](int signal) { report_signal(signal); },
+                          .child_exited = std::bind_front(&RemoteBroker::child_exited, this),
                           .watchdog = &watchdog}),
         login_(loop_, io::copy_of_stdin(), [this](std::string_view line) { hear(line); }),
         patience_(loop_, [] {}) {}
@@ -45,8 +48,12 @@ class RemoteBroker {
         status = follower_.follow();
         await_next_round();
       }
-    } while (is_called() && !follower_.must_exit());
-    return status;
+    } while (is_called() && !follower_.must_exit() && !relay_);
+    if (!relay_) return status;
+    LoginRelay& relay = *relay_;
+    loop_.run_until([&] { return login_.ended() || !relay.has_logins(); });
+    relay.close();
+    return 0;
   }
 
   bool is_in_tree() const { return follower_.tree_is_up(); }
@@ -61,6 +68,10 @@ class RemoteBroker {
   void hear(std::string_view text) {
     const std::optional<BootLine> line = parse_boot_line(text);
     if (!line) return;
+    if (!relay_ && boot_ && std::holds_alternative<OpenLogin>(line->message)) {
+      relay_.emplace(loop_, [](const BootMessage& message) { tell_root({std::nullopt, message}); });
+    }
+    if (relay_) return relay_->hear(line->message);
     const auto* assignment = std::get_if<Assignment>(&line->message);
     if (assignment != nullptr && assignment->options.may_regroup) {
       time_between_trees_ = patience_between_trees(assignment->options);
@@ -72,6 +83,10 @@ class RemoteBroker {
       follower_.abandon_tree();
     }
     if (boot_ && round == round_ && !is_called()) boot_->hear(line->message);
+  }
+
+  void child_exited(int pid, const Exit& exit) {
+    if (relay_) relay_->child_exited(pid, exit);
   }
 
   void report_signal(int signal) const {
@@ -86,7 +101,7 @@ class RemoteBroker {
                         tell_root({round_, message});
                       });
     const auto is_decided = [&] {
-      return is_in_tree() || is_called() || boot.is_over() || follower_.must_exit();
+      return is_in_tree() || is_called() || boot.is_over() || follower_.must_exit() || relay_;
     };
     while (!is_decided()) {
       try {
@@ -109,6 +124,7 @@ class RemoteBroker {
   io::Loop loop_;
   Follower follower_;
   std::optional<RemoteBoot> boot_;
+  std::optional<LoginRelay> relay_;
   io::LineReader login_;
   int round_ = 0;
   int called_round_ = 0;

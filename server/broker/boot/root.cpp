@@ -10,13 +10,13 @@
 #include "server/broker/boot/boot.hpp"
 #include "server/broker/boot/host_logins.hpp"
 #include "server/broker/boot/root_plan.hpp"
+#include "server/broker/boot/ssh_route.hpp"
 #include "server/broker/fence.hpp"
 #include "server/broker/leader.hpp"
 #include "server/launch/setup.hpp"
 #include "server/launch/survey.hpp"
 #include "server/mpi/needs.hpp"
 #include "server/process/children.hpp"
-#include "server/process/descriptor_limit.hpp"
 #include "server/recovery/lineup.hpp"
 
 namespace upmi::broker {
@@ -39,7 +39,7 @@ void tell_user(std::string_view text) { write_all(STDERR_FILENO, concat("upmi: "
 // one whenever the lineup changes.
 class RootBroker {
  public:
-  RootBroker(TreeOptions options, Cluster cluster, Job job, ReportFile& report)
+  RootBroker(TreeOptions options, Cluster cluster, LoginPolicy policy, Job job, ReportFile& report)
       : options_(std::move(options)),
         cluster_(std::move(cluster)),
         first_job_(std::move(job)),
@@ -50,9 +50,10 @@ class RootBroker {
                  .broker_lost = std::bind_front(&RootBroker::fence_off, this),
                  .call_roll = std::bind_front(&RootBroker::call_roll, this),
                  .regroup = std::bind_front(&RootBroker::regroup, this)}),
-        logins_(loop_, cluster_, options_,
+        logins_(loop_, cluster_, options_, policy,
                 {.idle = [this](const std::string& host) { fence_.lift(host); },
-                 .signalled = [this](int signal) { leader_.user().note_signal(signal); }}) {}
+                 .signalled = [this](int signal) { leader_.user().note_signal(signal); },
+                 .show = std::bind_front(&RootBroker::show, this)}) {}
 
   // Throws only while the job has not begun, or if this process itself is in trouble.
   int run() {
@@ -83,6 +84,10 @@ class RootBroker {
   } catch (const std::exception&) {
     logins_.give_up_linking();
     throw;
+  }
+
+  void show(std::string_view line) {
+    write_all(STDERR_FILENO, concat(line, '\n'));
   }
 
   Plan plan(const std::vector<Machine>& machines) {
@@ -241,8 +246,9 @@ int run_root(TreeOptions options, Cluster cluster, JobSpec spec) {
       const io::Interruptible while_asking;
       ports = srun_port_range(job.spec.rules.timeout);
     }
-    process::reserve_descriptors(4 * std::ssize(cluster.hosts) + 64, "the logins");
-    return RootBroker(std::move(options), std::move(cluster), job, report).run();
+    const LoginPolicy policy = choose_login_policy(cluster, options.may_regroup);
+    reserve_login_descriptors(policy.most_own_logins(cluster.hosts.size()));
+    return RootBroker(std::move(options), std::move(cluster), policy, job, report).run();
   } catch (const std::exception& error) {
     end_logins();
     return launch::deliver_failed_start(job, report, error);

@@ -8,9 +8,6 @@
 namespace upmi::broker {
 namespace {
 
-constexpr std::size_t logins_at_a_time = 32;
-// A stock sshd, such as that of a jump host, starts to turn logins away at the tenth.
-constexpr std::size_t logins_when_crowded = 8;
 constexpr int most_refusals = 5;
 constexpr Duration watch_interval = std::chrono::milliseconds{100};
 
@@ -25,15 +22,22 @@ RootBoot::RootBoot(io::Clock& clock, WireUp& wire_up, Logins& logins, Setup setu
                 setup_.own_host,
                 setup_.options},
       remotes_(setup_.hosts.size()),
-      at_a_time_(setup_.shared_login ? remotes_.size() : logins_at_a_time),
+      at_a_time_(setup_.shared_login ? remotes_.size() : setup_.policy.at_a_time),
       watch_(clock.make_alarm([this] { watch_logins(); })) {}
 
 void RootBoot::begin() {
   for (std::size_t host = 0; host < remotes_.size(); ++host) {
     remotes_[host].invited = logins_.is_open(login_of(host));
-    if (remotes_[host].invited) ++under_way_;
-    if (!remotes_[host].invited) uninvited_.push_back(host);
+    if (setup_.shared_login) slurm_nodes_.emplace(setup_.hosts[host], host);
+    if (remotes_[host].invited) {
+      if (!logins_.is_relayed(login_of(host))) ++under_way_;
+    } else if (host == setup_.this_host) {
+      uninvited_.push_front(host);
+    } else {
+      uninvited_.push_back(host);
+    }
   }
+  makes_relays_ = uninvited_.size() > setup_.policy.relays_above;
   is_step_new_ = setup_.shared_login && !uninvited_.empty();
   log_in_to_more();
   watch_->start(watch_interval);
@@ -47,6 +51,27 @@ void RootBoot::log_in_to_more() {
     ++under_way_;
     if (login_of(host) == host) logins_.open(host);
   }
+}
+
+// The first hosts to answer become relays, so a slow or dead host holds up no other host's login.
+void RootBoot::make_relay(std::size_t host) {
+  std::vector<std::size_t> hosts{host};
+  remotes_[host].waited = {};
+  while (!uninvited_.empty() && hosts.size() < setup_.policy.hosts_per_relay) {
+    hosts.push_back(uninvited_.front());
+    remotes_[uninvited_.front()].invited = true;
+    uninvited_.pop_front();
+  }
+  logins_.make_relay(host, hosts);
+}
+
+// The hosts may be unable to log in to each other. If the fault lies with this host alone, the
+// root's own login fails too, and that failure is the one that the user can try out.
+void RootBoot::take_over_from_relay(std::size_t host) {
+  makes_relays_ = false;
+  remotes_[host].invited = false;
+  remotes_[host].waited = {};
+  uninvited_.push_front(host);
 }
 
 // Once the tree is up, only its links tell whether a broker is alive.
@@ -64,6 +89,10 @@ void RootBoot::hear(std::size_t login, const BootMessage& message) {
 void RootBoot::login_ended(std::size_t login, std::string_view how) {
   if (wire_up_.tree_is_up()) return;
   Remote& remote = remotes_[login];
+  if (!remote.greeted && logins_.is_relayed(login)) {
+    if (remote.invited) take_over_from_relay(login);
+    return log_in_to_more();
+  }
   if (setup_.shared_login || remote.greeted || remote.refusals == most_refusals ||
       !logins_.was_turned_away(login)) {
     return logins_.fail(login, how, "");
@@ -73,22 +102,33 @@ void RootBoot::login_ended(std::size_t login, std::string_view how) {
   remote.invited = false;
   remote.waited = {};
   --under_way_;
-  at_a_time_ = logins_when_crowded;
+  // One busy host slows the launch a little. A jump host turns many logins away, and relays would
+  // only crowd it more.
+  at_a_time_ = std::max(at_a_time_ / 2, std::min(at_a_time_, LoginPolicy::fewest_at_a_time));
+  if (at_a_time_ <= LoginPolicy::fewest_at_a_time) makes_relays_ = false;
 }
 
 std::size_t RootBoot::host_called(const std::string& slurm_node) const {
-  const auto found = std::ranges::find(setup_.hosts, slurm_node);
-  if (found != setup_.hosts.end()) return found - setup_.hosts.begin();
+  const auto found = slurm_nodes_.find(slurm_node);
+  if (found != slurm_nodes_.end()) return found->second;
   throw std::runtime_error(concat("srun started a broker on ", quote(slurm_node),
                                   ", which is not among the hosts; name them as Slurm does"));
 }
 
 void RootBoot::take_greeting(std::size_t login, const Greeting& greeting) {
-  Remote& remote = remotes_[setup_.shared_login ? host_called(greeting.slurm_node) : login];
-  if (remote.greeted) return;
-  remote.greeted = true;
+  const std::size_t host = setup_.shared_login ? host_called(greeting.slurm_node) : login;
+  // A relay's login that has been given up may still get through.
+  if (remotes_[host].greeted || !remotes_[host].invited) return;
+  if (!logins_.is_relayed(login)) {
+    --under_way_;
+    if (makes_relays_ && !uninvited_.empty() && host != setup_.this_host) {
+      make_relay(host);
+      return log_in_to_more();
+    }
+  }
+  remotes_[host].greeted = true;
   ++greeted_;
-  --under_way_;
+  unassigned_.push_back(host);
   log_in_to_more();
   // Which address a broker should listen on depends on whether any other is elsewhere.
   const bool is_elsewhere = greeting.network != setup_.own_network;
@@ -101,8 +141,8 @@ void RootBoot::take_greeting(std::size_t login, const Greeting& greeting) {
 }
 
 void RootBoot::assign_positions() {
-  for (std::size_t host = 0; host < remotes_.size(); ++host) {
-    if (!remotes_[host].greeted || std::exchange(remotes_[host].assigned, true)) continue;
+  for (const std::size_t host : std::exchange(unassigned_, {})) {
+    remotes_[host].assigned = true;
     logins_.send(login_of(host), Assignment{setup_.shared_login ? setup_.hosts[host] : "",
                                             static_cast<int>(host) + 1, position_.tree.hosts,
                                             std::string(without_user(setup_.hosts[host])),
@@ -169,11 +209,22 @@ void RootBoot::watch_logins() {
   }
   // A Slurm step may have to wait its turn, and srun has said nothing wrong so far.
   if (is_step_new_ && greeted_ == 0) return;
-  for (std::size_t host = 0; host < remotes_.size(); ++host) {
-    if (is_awaited(host)) remotes_[host].waited += watch_interval;
-  }
+  for (std::size_t host = 0; host < remotes_.size(); ++host) count_wait(host);
   for (std::size_t host = 0; host < remotes_.size(); ++host) watch_login(host);
   log_in_to_more();
+}
+
+void RootBoot::count_wait(std::size_t host) {
+  if (!is_awaited(host)) return;
+  Remote& remote = remotes_[host];
+  remote.waited += watch_interval;
+  if (host < setup_.first_spare) {
+    slowest_needed_login_ = std::max(slowest_needed_login_, remote.waited);
+  }
+  if (!remote.greeted && remote.waited >= time_to_answer(host) &&
+      logins_.is_relayed(login_of(host))) {
+    take_over_from_relay(host);
+  }
 }
 
 void RootBoot::watch_login(std::size_t host) {
@@ -206,7 +257,7 @@ Duration RootBoot::time_to_answer(std::size_t host) const {
   if (host < setup_.first_spare || remotes_[host].greeted) return limit;
   // The job can do without such a host, and should not wait long for it.
   constexpr std::chrono::seconds patience_with_a_spare{3};
-  return std::min<Duration>(limit, patience_with_a_spare + 2 * slowest_needed_login());
+  return std::min<Duration>(limit, patience_with_a_spare + 2 * slowest_needed_login_);
 }
 
 std::vector<int> RootBoot::overdue_brokers() const {
@@ -219,12 +270,14 @@ std::vector<int> RootBoot::overdue_brokers() const {
   return brokers;
 }
 
-Duration RootBoot::slowest_needed_login() const {
-  Duration slowest{};
-  for (std::size_t host = 0; host < setup_.first_spare; ++host) {
-    slowest = std::max(slowest, remotes_[host].waited);
+RootBoot::Progress RootBoot::progress() const {
+  Progress progress{.hosts = remotes_.size()};
+  for (std::size_t host = 0; host < remotes_.size(); ++host) {
+    if (greeted_ < remotes_.size() ? !remotes_[host].greeted : is_awaited(host)) {
+      progress.awaited.push_back(without_user(setup_.hosts[host]));
+    }
   }
-  return slowest;
+  return progress;
 }
 
 // Whether it is that host's turn to speak. One that has greeted waits for its position.

@@ -6,10 +6,12 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "server/broker/boot/greeting.hpp"
+#include "server/broker/boot/login_policy.hpp"
 #include "server/broker/wire_up.hpp"
 
 namespace upmi::broker {
@@ -20,12 +22,16 @@ class Logins {
   virtual ~Logins() = default;
   // Whether it is left from an earlier round, and has been sent the NewRound of this one.
   virtual bool is_open(std::size_t login) const = 0;
-  // A login that was turned away is opened again.
+  // From the root itself. It replaces a login that was turned away, or that a relay has tried.
   virtual void open(std::size_t login) = 0;
+  // Turns the process that has greeted through `login` into a relay, which opens the logins to
+  // `hosts`. Its own host is among them.
+  virtual void make_relay(std::size_t login, std::span<const std::size_t> hosts) = 0;
+  virtual bool is_relayed(std::size_t login) const = 0;
   virtual void send(std::size_t login, const BootMessage& message) = 0;
   // Whether its last words are a question that nobody will answer.
   virtual bool is_prompting(std::size_t login) const = 0;
-  // Whether it has ended because an sshd on the way had too many logins at a time.
+  // Whether it may have ended because an sshd on the way had too many logins at a time.
   virtual bool was_turned_away(std::size_t login) const = 0;
   // Throws std::runtime_error with `what`, and with the login's own last words. If `host` is not
   // empty, it is the one at fault.
@@ -43,6 +49,14 @@ class RootBoot {
     std::string own_host;
     std::string own_network;
     std::size_t first_spare = SIZE_MAX;  // The hosts from this one on get no rank.
+    std::size_t this_host = SIZE_MAX;    // Its broker needs no ssh, so only the root can start it.
+    LoginPolicy policy;
+  };
+
+  struct Progress {
+    std::size_t hosts = 0;
+    // Those whose brokers have not greeted. Once all have, those that have not sent their cards.
+    std::vector<std::string_view> awaited;
   };
 
   RootBoot(io::Clock& clock, WireUp& wire_up, Logins& logins, Setup setup);
@@ -56,6 +70,7 @@ class RootBoot {
 
   // Those that have had all their time to answer.
   std::vector<int> overdue_brokers() const;
+  Progress progress() const;
 
  private:
   struct Remote {
@@ -70,6 +85,8 @@ class RootBoot {
   std::size_t login_of(std::size_t host) const { return setup_.shared_login ? 0 : host; }
   std::size_t host_called(const std::string& slurm_node) const;
   void log_in_to_more();
+  void make_relay(std::size_t host);
+  void take_over_from_relay(std::size_t host);
   void take_greeting(std::size_t login, const Greeting& greeting);
   void take_card(const Introduction& offer);
   void assign_positions();
@@ -77,7 +94,7 @@ class RootBoot {
   void introduce_to_parent(int child);
   void watch_logins();
   void watch_login(std::size_t host);
-  Duration slowest_needed_login() const;
+  void count_wait(std::size_t host);
   bool is_awaited(std::size_t host) const;
   Duration time_to_answer(std::size_t host) const;
   std::string describe_others(std::size_t besides) const;
@@ -87,12 +104,16 @@ class RootBoot {
   Setup setup_;
   TreePosition position_;
   std::vector<Remote> remotes_;
+  std::map<std::string, std::size_t> slurm_nodes_;  // By name: its index among the hosts.
   std::deque<std::size_t> uninvited_;
-  std::size_t under_way_ = 0;  // Logins that have not brought a greeting yet.
+  std::vector<std::size_t> unassigned_;  // They have greeted, and wait for their positions.
+  std::size_t under_way_ = 0;  // The root's own logins that have not brought a greeting yet.
   std::size_t at_a_time_;
+  bool makes_relays_ = false;
   std::size_t greeted_ = 0;
   std::map<int, Card> cards_;
   Duration elapsed_{};
+  Duration slowest_needed_login_{};
   bool suspended_ = false;
   bool is_step_new_ = false;  // The shared login has been opened in this round.
   std::unique_ptr<io::Alarm> watch_;

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration horizon = 5min;
+constexpr Duration horizon = 30min;
 
 // Most logins are as quick as each other. Now and then one passes its lines on slowly.
 Lane login_lane(Random& random, Duration latency) {
@@ -30,6 +30,7 @@ Launch::BrokerProcess::BrokerProcess(Launch& owner, int self)
                    [this] {
                      launch.timeline_.trace("broker ", number, " is up");
                      ++launch.outcome_.brokers_up;
+                     launch.outcome_.up_after = launch.timeline_.now();
                    }}),
       inward(login_lane(owner.timeline_.random, owner.scenario_.login_latency)),
       outward(login_lane(owner.timeline_.random, owner.scenario_.login_latency)) {}
@@ -62,7 +63,7 @@ void Launch::BrokerProcess::exit() {
   running = false;
   station.close();
   if (!launch.root_) return;
-  if (number != 0) return launch.end_login(*this);
+  if (number != 0) return launch.end_login(*this, *this);
   // The root ends every login as it goes.
   launch.over_ = true;
   for (BrokerProcess& other : launch.brokers_) {
@@ -78,6 +79,11 @@ Launch::Launch(std::uint64_t seed, bool traced)
       network_{timeline_, scenario_.network_latency} {
   for (int number = 0; number < scenario_.brokers; ++number) brokers_.emplace_back(*this, number);
   timeline_.trace(scenario_.describe());
+}
+
+Launch::Launch(const BootScenario& scenario)
+    : timeline_(1, false), scenario_(scenario), network_{timeline_, scenario_.network_latency} {
+  for (int number = 0; number < scenario_.brokers; ++number) brokers_.emplace_back(*this, number);
 }
 
 Mishap Launch::run() {
@@ -112,7 +118,8 @@ Mishap Launch::run() {
 void Launch::start_root() {
   broker::RootBoot::Setup setup{.options = scenario_.options,
                                 .shared_login = scenario_.way == Way::srun,
-                                .own_host = simulated_host(0)};
+                                .own_host = simulated_host(0),
+                                .policy = scenario_.policy};
   for (int number = 1; number < scenario_.brokers; ++number) {
     setup.hosts.push_back(simulated_host(number));
   }
@@ -123,23 +130,62 @@ void Launch::start_root() {
   root.turn([&] { boot.begin(); });
 }
 
+std::vector<std::reference_wrapper<Launch::BrokerProcess>> Launch::brokers_behind(
+    std::size_t login) {
+  const auto first = brokers_.begin() + 1 + static_cast<std::ptrdiff_t>(login);
+  return {first, scenario_.way == Way::srun ? brokers_.end() : first + 1};
+}
+
 void Launch::open(std::size_t login) {
-  for (BrokerProcess& each : brokers_) {
-    if (each.number == 0 || login_of(each.number) != login) continue;
-    // As a stock sshd does.
-    each.turned_away = scenario_.jump_host && at_jump_host_ >= 10 && timeline_.random.one_in(2);
-    if (each.turned_away) return end_login(each);
-    ++at_jump_host_;
-    each.inward.carry(timeline_, [this, &each] {
-      --at_jump_host_;
-      start_remote(each);
-    });
+  for (BrokerProcess& each : brokers_behind(login)) log_in(each, nullptr);
+}
+
+// A relay is no process here, since it only passes lines on.
+void Launch::make_relay(std::size_t login, std::span<const std::size_t> hosts) {
+  timeline_.trace("the host of broker ", login + 1, " gets a relay");
+  for (const std::size_t host : hosts) log_in(brokers_[host + 1], &brokers_[login + 1]);
+}
+
+void Launch::log_in(BrokerProcess& broker, BrokerProcess* relay) {
+  // What an earlier login has started there has done no more than greet.
+  broker.running = false;
+  ++broker.login_number;
+  broker.relay = relay;
+  const bool is_own = relay == nullptr;
+  const PeerLogins peers = is_own ? PeerLogins::work : scenario_.peer_logins;
+  if (peers == PeerLogins::hang) return;
+  // As a stock sshd does.
+  broker.turned_away =
+      is_own && scenario_.jump_host && under_way_ >= 10 && timeline_.random.one_in(2);
+  if (broker.turned_away || peers == PeerLogins::are_refused ||
+      (peers == PeerLogins::some_are_refused && timeline_.random.one_in(4))) {
+    return end_login(broker, broker);
   }
+  if (is_own) {
+    ++outcome_.own_logins;
+    outcome_.most_under_way = std::max(outcome_.most_under_way, ++under_way_);
+  }
+  LoginCpus& cpus = (is_own ? brokers_.front() : *relay).cpus;
+  carry(broker, broker.inward, cpus.log_in(timeline_.now(), scenario_.costs),
+        [this, &broker, is_own] {
+          if (is_own) --under_way_;
+          start_remote(broker);
+        });
+}
+
+// Through the broker's current login, after `delay`.
+void Launch::carry(BrokerProcess& broker, Lane& lane, Duration delay, Action arrival) {
+  Action unless_replaced = [&broker, number = broker.login_number, arrival = std::move(arrival)] {
+    if (broker.login_number == number) arrival();
+  };
+  if (delay == Duration{}) return lane.carry(timeline_, std::move(unless_replaced));
+  timeline_.after(delay,
+                  [this, &lane, unless_replaced] { lane.carry(timeline_, unless_replaced); });
 }
 
 void Launch::start_remote(BrokerProcess& broker) {
   if (scenario_.mishap == Mishap::login_refused && broker.number == scenario_.victim) {
-    return end_login(broker);
+    return end_login(broker, broker);
   }
   begin(broker);
   const std::string host = simulated_host(broker.number);
@@ -150,13 +196,12 @@ void Launch::start_remote(BrokerProcess& broker) {
 
 // Messages go through the real line format in both directions.
 void Launch::send(std::size_t login, const broker::BootMessage& message) {
-  for (BrokerProcess& each : brokers_) {
-    if (each.number == 0 || login_of(each.number) != login) continue;
+  for (BrokerProcess& each : brokers_behind(login)) {
     broker::BootMessage copy = message;
     if (auto* other = std::get_if<broker::Introduction>(&copy)) {
       damage(other->card, other->broker, each.number);
     }
-    each.inward.carry(timeline_, [&each, line = broker::format_boot_line({0, copy})] {
+    carry(each, each.inward, {}, [&each, line = broker::format_boot_line({0, copy})] {
       if (each.station.silent) return;
       each.turn([&] { each.remote.value().hear(broker::parse_boot_line(line).value().message); });
     });
@@ -166,20 +211,22 @@ void Launch::send(std::size_t login, const broker::BootMessage& message) {
 void Launch::tell_root(BrokerProcess& from, broker::BootMessage message) {
   if (from.station.silent) return;
   if (auto* own = std::get_if<broker::Introduction>(&message)) damage(own->card, own->broker, 0);
-  from.outward.carry(timeline_, [this, &from, line = broker::format_boot_line({0, message})] {
+  const Duration delay =
+      brokers_.front().cpus.run_in_loop(timeline_.now(), scenario_.costs.line_cpu);
+  carry(from, from.outward, delay, [this, &from, line = broker::format_boot_line({0, message})] {
     brokers_.front().turn([&] {
       root_.value().hear(login_of(from.number), broker::parse_boot_line(line).value().message);
     });
   });
 }
 
-// ssh exits with its broker, and srun says which of its tasks has.
-void Launch::end_login(BrokerProcess& broker) {
+// ssh exits with its broker, and srun says which of its tasks has. The message names `cause`.
+void Launch::end_login(BrokerProcess& broker, const BrokerProcess& cause) {
   if (broker.station.silent) return;
-  broker.outward.carry(timeline_, [this, number = broker.number] {
+  carry(broker, broker.outward, {}, [this, number = broker.number, named = cause.number] {
     brokers_.front().turn([&] {
       root_.value().login_ended(login_of(number),
-                                concat("the login ended on ", simulated_host(number)));
+                                concat("the login ended on ", simulated_host(named)));
     });
   });
 }
@@ -229,7 +276,11 @@ void Launch::strike(BrokerProcess& victim) {
   if (scenario_.mishap == Mishap::killed) victim.exit();
   if (scenario_.mishap == Mishap::login_lost) {
     victim.remote.value().login_ended();
-    end_login(victim);
+    end_login(victim, victim);
+    // If that host has a relay, the relay's login is lost too.
+    for (BrokerProcess& other : brokers_) {
+      if (other.relay == &victim && &other != &victim) end_login(other, victim);
+    }
   }
 }
 

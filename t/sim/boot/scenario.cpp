@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 #include "libupmi/base/text.hpp"
@@ -62,6 +63,13 @@ BootScenario::BootScenario(Random& random)
       victim(random.between(1, brokers - 1)),
       strikes_after(random.up_to(5 * login_latency + 2 * network_latency)) {
   if (random.one_in(3)) mishap = Mishap::none;
+  if (way != Way::ssh || random.one_in(2)) return;
+  // Scaled down, so that a small launch has relays.
+  policy = {.at_a_time = random.among<std::size_t>({2, 5, 16}),
+            .relays_above = 3,
+            .hosts_per_relay = random.among<std::size_t>({2, 5})};
+  peer_logins = random.among({PeerLogins::work, PeerLogins::work, PeerLogins::are_refused,
+                              PeerLogins::hang, PeerLogins::some_are_refused});
 }
 
 const std::map<Mishap, const char*>& mishap_words() {
@@ -83,6 +91,10 @@ std::string BootScenario::describe() const {
   constexpr const char* ways[] = {"ssh", "srun", "an outer launcher"};
   std::string text = concat(brokers, " brokers at fanout ", options.fanout, ", started by ",
                             ways[static_cast<int>(way)], jump_host ? " through a jump host" : "");
+  constexpr const char* peers[] = {"work", "are refused", "hang", "are partly refused"};
+  if (policy.relays_above != SIZE_MAX) {
+    append(text, ", with relays whose logins ", peers[static_cast<int>(peer_logins)]);
+  }
   if (mishap != Mishap::none)
     append(text, ", that ", mishap_words().at(mishap), ": broker ", victim);
   return text;
@@ -102,15 +114,21 @@ void check_outcome(const BootScenario& scenario, const BootOutcome& outcome) {
   require(!says("wrong key") || (damages_a_key(scenario.mishap) && names_victim),
           "a sound key was refused");
   require(!outcome.left_running, concat("broker ", outcome.left_running.value_or(0), " hangs"));
+  require(scenario.way != Way::ssh || outcome.most_under_way <= scenario.policy.at_a_time,
+          "the root made too many logins at a time");
   if (scenario.mishap == Mishap::none) {
     require(!outcome.failure, "a healthy launch failed");
     require(outcome.brokers_up == scenario.brokers, "a broker was left out");
+    require(scenario.peer_logins != PeerLogins::work || scenario.jump_host ||
+                std::cmp_less_equal(outcome.own_logins,
+                                    scenario.policy.most_own_logins(scenario.brokers - 1)),
+            "the root made more logins than it has descriptors for");
   } else if (outcome.failure) {
     require(names_victim, "the host is not named");
     require(std::ranges::any_of(words_for(scenario.mishap), says), "the cause is not named");
-    require(
-        shows_only_by_silence(scenario.mishap) || outcome.failed_after < std::chrono::seconds{10},
-        "the launch waited for a timeout");
+    require(shows_only_by_silence(scenario.mishap) || scenario.peer_logins == PeerLogins::hang ||
+                outcome.failed_after < std::chrono::seconds{10},
+            "the launch waited for a timeout");
   } else {
     require(may_come_too_late(scenario.mishap), "a doomed launch succeeded");
   }

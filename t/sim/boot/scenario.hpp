@@ -5,12 +5,17 @@
 #include <optional>
 #include <string>
 
+#include "server/broker/boot/login_policy.hpp"
 #include "server/job/cluster.hpp"
+#include "t/sim/boot/costs.hpp"
 #include "t/sim/random.hpp"
 
 namespace upmi::sim {
 
 enum class Way : std::uint8_t { ssh, srun, outer_launcher };
+
+// What becomes of a login that a relay makes.
+enum class PeerLogins : std::uint8_t { work, are_refused, hang, some_are_refused };
 
 // What befalls the victim.
 enum class Mishap : std::uint8_t {
@@ -27,19 +32,25 @@ enum class Mishap : std::uint8_t {
 };
 
 struct BootScenario {
+  // A healthy launch over ssh.
+  BootScenario() = default;
   explicit BootScenario(Random& random);
   std::string describe() const;
 
-  Way way;
-  int brokers;
+  Way way = Way::ssh;
+  int brokers = 2;
   TreeOptions options;
-  Duration network_latency;
-  Duration login_latency;  // The most that any login has. Each has its own.
-  bool jump_host;
-  int strangers;
-  Mishap mishap;
-  int victim;
-  Duration strikes_after;  // From the victim's start, for a mishap that can come at any time.
+  Duration network_latency = std::chrono::microseconds{100};
+  // The most that any login has. Each has its own.
+  Duration login_latency = std::chrono::microseconds{100};
+  bool jump_host = false;
+  int strangers = 0;
+  Mishap mishap = Mishap::none;
+  int victim = -1;
+  Duration strikes_after{};  // From the victim's start, for a mishap that can come at any time.
+  broker::LoginPolicy policy;
+  PeerLogins peer_logins = PeerLogins::work;
+  LoginCosts costs;
 };
 
 // How a launch with that mishap ends.
@@ -51,7 +62,10 @@ std::string simulated_host(int broker);
 struct BootOutcome {
   std::optional<std::string> failure;  // What the user is told.
   Duration failed_after{};
+  Duration up_after{};  // When the last broker came up.
   int brokers_up = 0;
+  int own_logins = 0;              // Of the root, that got through.
+  std::size_t most_under_way = 0;  // Of the root's logins, at one time.
   std::optional<int> left_running;
 };
 

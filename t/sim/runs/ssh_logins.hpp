@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -53,6 +54,11 @@ class SshLogins final : broker::Logins {
 
   bool is_open(std::size_t login) const override;
   void open(std::size_t login) override;
+  // A launch that may restart has no relays.
+  void make_relay(std::size_t /*login*/, std::span<const std::size_t> /*hosts*/) override {
+    throw std::logic_error("a relay was made");
+  }
+  bool is_relayed(std::size_t /*login*/) const override { return false; }
   void send(std::size_t login, const broker::BootMessage& message) override;
   bool is_prompting(std::size_t /*login*/) const override { return false; }
   bool was_turned_away(std::size_t /*login*/) const override { return false; }

@@ -1,0 +1,13 @@
+// Finds out how ssh reaches the hosts, and so how hard a launch may press.
+#pragma once
+
+#include "server/broker/boot/login_policy.hpp"
+#include "server/job/cluster.hpp"
+
+namespace upmi::broker {
+
+// For a launch on many hosts, this runs `ssh -G`, and blocks for up to 5 s. `may_regroup` is as in
+// TreeOptions.
+LoginPolicy choose_login_policy(const Cluster& cluster, bool may_regroup);
+
+}  // namespace upmi::broker

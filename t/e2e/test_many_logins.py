@@ -1,0 +1,129 @@
+"""How many logins a launch makes at a time, which it tries again, and which it leaves to relays."""
+
+import os
+import signal
+
+import pytest
+
+from harness import eventually
+from messages import cause
+
+# With a deadline of an hour, no login is given up for being slow.
+PATIENT = "--connect-timeout=60m"
+
+
+def logged(folder):
+    path = folder / "logins"
+    return path.read_text().splitlines() if path.exists() else []
+
+
+class TestAtATime:
+    """No login gets through, so the launcher makes as many as it may and no more."""
+
+    def assert_makes(self, count, start, folder, ssh, hosts):
+        job = start.spawn(f"--ssh={ssh}", PATIENT, "-H", f"h[1-{hosts}]", "true")
+        eventually(lambda: len(logged(folder)) >= count, f"{count} logins", 120)
+        os.kill(job.pid, signal.SIGTERM)
+        assert job.wait().status == 143
+        assert len(logged(folder)) == count
+
+    def test_128(self, start, script, tmp_path):
+        login = script("login", 'echo "$1" >>logins; read -r')
+        self.assert_makes(128, start, tmp_path, login, hosts=140)
+
+    def test_32_if_ssh_goes_through_a_proxy(self, start, need, script, tmp_path):
+        need("ssh")
+        proxy = script("proxy", 'echo "$1" >>logins; while read -r; do :; done')
+        (tmp_path / "config").write_text(f"Host h*\nProxyCommand {proxy} %h\n")
+        self.assert_makes(32, start, tmp_path, "ssh -F config", hosts=40)
+
+
+class TestALoginThatFails:
+    @pytest.fixture
+    def launch(self, start, script):
+        def run(words, status=255, times=99):
+            login = script(
+                "login",
+                f'echo "$1" >>logins; (($(wc -l <logins) > {times})) && exec sh -c "$2"\n'
+                f"printf '{words}' >&2; exit {status}",
+            )
+            return start.run(f"--ssh={login}", PATIENT, "-H", "a", "echo", "ran")
+
+        return run
+
+    @pytest.mark.parametrize(
+        "words",
+        [
+            "",
+            r"Welcome to the jump host\n",
+            r"Connection closed by 192.0.2.1 port 22\r\n",
+            r"kex_exchange_identification: read: Connection reset by peer\r\n",
+        ],
+        ids=["silent", "banner", "closed", "reset"],
+    )
+    def test_is_tried_again_if_ssh_names_no_lasting_cause(self, launch, words):
+        result = launch(words, times=2)
+        assert (result.status, result.stdout, result.stderr) == (0, "ran\n", "")
+
+    def test_but_only_five_times(self, launch, tmp_path):
+        result = launch("")
+        assert (result.status, len(logged(tmp_path))) == (1, 6)
+        assert "MaxStartups" in cause(result)
+
+    @pytest.mark.parametrize(
+        "words, status",
+        [
+            ("me@a: Permission denied (publickey).", 255),
+            ("Host key verification failed.", 255),
+            ("ssh: Could not resolve hostname a: Name or service not known", 255),
+            ("ssh: connect to host a port 22: Network is unreachable", 255),
+            ("Connection timed out during banner exchange", 255),
+            ("stdio forwarding failed", 255),
+            ("Connection closed by the shell", 1),
+        ],
+    )
+    def test_ends_the_launch_at_once_otherwise(self, launch, tmp_path, words, status):
+        result = launch(words, status)
+        assert (result.status, len(logged(tmp_path))) == (1, 1)
+        assert words in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+class TestRelays:
+    """Each login notes which host it comes from. The launcher's own come from "root"."""
+
+    HOSTS = [f"h{number}" for number in range(1, 261)]
+
+    @pytest.fixture
+    def launch(self, start, script, probe, tmp_path):
+        def run(refusal="false", *options):
+            ssh = script(
+                "ssh",
+                'echo "$FROM $1" >>logins\n'
+                f'if {refusal}; then echo "$1: Permission denied" >&2; exit 255; fi\n'
+                'FROM=$1 exec sh -c "exec $2"',
+            )
+            argv = f"--ssh={ssh}", PATIENT, *options, "-H", ",".join(self.HOSTS)
+            result = start.run(*argv, probe, "init", "finalize", env={"FROM": "root"}, timeout=300)
+            pairs = [line.split() for line in logged(tmp_path)]
+            own = {host for source, host in pairs if source == "root"}
+            return result, own, {host for source, host in pairs if source != "root"}
+
+        return run
+
+    def test_they_make_the_logins_beyond_the_launchers_first(self, launch):
+        result, own, relayed = launch()
+        assert (result.status, result.stderr) == (0, "")
+        assert own | relayed == set(self.HOSTS) and len(own) <= 131
+
+    def test_the_launcher_takes_over_if_hosts_cannot_log_in_to_each_other(self, launch):
+        result, own, relayed = launch("[ $FROM != root ]")
+        assert (result.status, result.stderr) == (0, "")
+        assert own == set(self.HOSTS) and relayed
+
+    def test_a_host_that_refuses_everyone_is_named(self, launch):
+        result, own, relayed = launch("[ $1 = h129 ]")
+        assert result.status == 1 and "h129" in own & relayed
+        assert "cannot start a broker on h129" in cause(result)
+        assert "h129: Permission denied" in result.stderr
