@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
@@ -87,20 +88,63 @@ std::vector<Part> parse_parts(std::string_view pattern) {
   return parts;
 }
 
+std::string zero_filled(std::uint64_t number, std::size_t width) {
+  const std::string digits = concat(number);
+  return std::string(width - std::min(width, digits.size()), '0') + digits;
+}
+
 std::vector<std::string> extend(const std::vector<std::string>& stems, const Part& part) {
   std::vector<std::string> names;
   for (const std::string& stem : stems) {
     if (part.ranges.empty()) names.push_back(concat(stem, part.text));
     for (const Range& range : part.ranges) {
       for (std::uint64_t number = range.first; number <= range.last; ++number) {
-        const std::string digits = concat(number);
-        const std::string zeros(range.width - std::min(range.width, digits.size()), '0');
-        names.push_back(concat(stem, part.text, zeros, digits));
+        names.push_back(concat(stem, part.text, zero_filled(number, range.width)));
       }
     }
   }
   return names;
 }
+
+constexpr std::string_view decimal_digits = "0123456789";
+
+// Names that differ in one number only.
+struct Family {
+  std::string_view prefix;
+  std::string_view suffix;
+
+  // The number in which `one` first differs from `other` is taken as the one that varies.
+  static Family of(std::string_view one, std::string_view other) {
+    const auto common =
+        static_cast<std::size_t>(std::ranges::mismatch(one, other).in1 - one.begin());
+    const std::size_t start = one.substr(0, common).find_last_not_of(decimal_digits) + 1;
+    const std::size_t end = std::min(one.find_first_not_of(decimal_digits, start), one.size());
+    return {one.substr(0, start), one.substr(end)};
+  }
+
+  // Returns an empty text if `name` is no member.
+  std::string_view digits_of(std::string_view name) const {
+    if (!name.starts_with(prefix)) return {};
+    name.remove_prefix(prefix.size());
+    if (!name.ends_with(suffix)) return {};
+    name.remove_suffix(suffix.size());
+    const bool is_number = name.find_first_not_of(decimal_digits) == npos;
+    return is_number && parse_number<std::uint32_t>(name) ? name : std::string_view();
+  }
+
+  // How many of `names` are members that count up from the first one.
+  std::size_t length_of_range(std::span<const std::string_view> names) const {
+    const std::string_view first = digits_of(names.front());
+    if (first.empty()) return 0;
+    const std::uint64_t start = parse_number<std::uint32_t>(first).value_or(0);
+    std::size_t length = 1;
+    while (length < names.size() &&
+           digits_of(names[length]) == zero_filled(start + length, first.size())) {
+      ++length;
+    }
+    return length;
+  }
+};
 
 }  // namespace
 
@@ -128,6 +172,35 @@ std::vector<std::string> expand_host_pattern(std::string_view pattern) {
   std::vector<std::string> names{""};
   for (const Part& part : parse_parts(pattern)) names = extend(names, part);
   return names;
+}
+
+std::string abbreviate_hosts(std::span<const std::string_view> names, std::size_t width) {
+  std::string best = concat(names.size(), names.size() == 1 ? " host" : " hosts");
+  std::string text;
+  std::optional<Family> open;  // The family whose bracket `text` has left open.
+  const auto closing = [&] { return open ? concat(']', open->suffix) : ""; };
+  while (!names.empty() && text.size() < width) {
+    if (open && open->digits_of(names.front()).empty()) {
+      text += closing();
+      open.reset();
+    }
+    if (!text.empty()) text += ',';
+    if (!open && names.size() > 1) {
+      const Family family = Family::of(names[0], names[1]);
+      if (!family.digits_of(names[0]).empty() && !family.digits_of(names[1]).empty()) {
+        open = family;
+        append(text, family.prefix, '[');
+      }
+    }
+    const std::size_t length = open ? open->length_of_range(names) : 1;
+    text += open ? open->digits_of(names.front()) : names.front();
+    if (open && length > 1) append(text, '-', open->digits_of(names[length - 1]));
+    names = names.subspan(length);
+    std::string whole = concat(text, closing());
+    if (!names.empty()) append(whole, " and ", names.size(), " more");
+    if (whole.size() <= width) best = std::move(whole);
+  }
+  return best;
 }
 
 std::optional<std::size_t> relative_host_index(std::string_view name) {

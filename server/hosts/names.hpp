@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,10 @@ std::string_view take_host_pattern(std::string_view& list);
 // The names in order; the last bracket varies fastest. An IPv6 address, in brackets or not,
 // stands for itself. Throws UsageError, and checks the limits before it expands anything.
 std::vector<std::string> expand_host_pattern(std::string_view pattern);
+
+// For a message: "node[01-16,20],gpu3 and 12 more", in the order given and in at most `width`
+// characters. If not even one name fits, it only counts them.
+std::string abbreviate_hosts(std::span<const std::string_view> names, std::size_t width);
 
 // The 2 of "+n2", which is Open MPI's name for the third host of a list given elsewhere.
 std::optional<std::size_t> relative_host_index(std::string_view name);

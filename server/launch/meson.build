@@ -7,6 +7,7 @@ launch_lib = static_library(
     'inquiry.cpp',
     'inquiry_desk.cpp',
     'inquiry_service.cpp',
+    'progress_line.cpp',
     'root.cpp',
     'setup.cpp',
     'start.cpp',

@@ -1,14 +1,19 @@
 """A launcher typed at an interactive bash on a real pseudo-terminal."""
 
+import fcntl
 import os
 import re
 import select
 import shlex
+import signal
+import struct
+import termios
 import time
 
 import pytest
 
 from harness import eventually, status_field
+from places import Launcher
 
 PROMPT = "prompt> "
 CTRL_C, CTRL_D, CTRL_Z = "\x03", "\x04", "\x1a"
@@ -50,6 +55,9 @@ class Terminal:
         self.expect(PROMPT)
         self.type("echo status=$?\n")
         return int(self.expect(rf"status=(\d+).*?{PROMPT}")[1])
+
+    def set_width(self, columns):
+        fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
 
     def states(self, program):
         return [status_field(pid, "State") for pid in self.shell.running(program)]
@@ -157,3 +165,86 @@ def test_closing_the_terminal_ends_the_job(terminal, probe):
     terminal.expect("up rank.*up rank")
     terminal.hang_up()
     terminal.shell.wait()
+
+
+def screen(text):
+    """The lines that `text` leaves on a terminal, where a carriage return goes back to column 0."""
+    lines = []
+    for line in text.split("\n"):
+        shown = ""
+        for piece in line.split("\r"):
+            shown = piece + shown[len(piece) :]
+        lines.append(shown.rstrip())
+    return [line for line in lines if line]
+
+
+class TestProgress:
+    """A login to a host with "slow" in its name waits for the file go, or fails on fail."""
+
+    @pytest.fixture
+    def launcher(self, here, upmi, script):
+        login = script(
+            "login",
+            'echo $$ >"login.$1"\n'
+            "until [[ $1 != *slow* || -e go ]]; do [ ! -e fail ] || exit 9; sleep 0.1; done\n"
+            'exec 3<&0; setsid sh -c "$2" <&3 & wait',
+        )
+        return Launcher(here, upmi, "start", f"--ssh={login}", "--connect-timeout=60m")
+
+    @pytest.mark.sanitized
+    def test_it_names_the_awaited_hosts_and_is_gone_before_the_output(self, terminal, tmp_path):
+        terminal.launch("-H", "a,me@slow[08-11,13].x,b,slow", "-n", 8, "echo", "ran")
+        line = "upmi: 2 of 8 hosts are up; waiting for slow[08-11,13].x,slow"
+        before = terminal.expect(".*?" + re.escape(line))[0]
+        (tmp_path / "go").touch()
+        assert screen(before + terminal.expect(f"(.*?){PROMPT}")[1]) == ["ran"] * 8
+
+    def test_it_fits_the_width_and_is_gone_before_an_error(self, terminal, tmp_path):
+        terminal.set_width(66)
+        terminal.launch("-H", "slow[1-3,5,7,9,11,13,15,17,19,21]", "-n", 12, "true")
+        line = "upmi: 0 of 12 hosts are up; waiting for slow[1-3,5] and 8 more"
+        before = terminal.expect(".*?" + re.escape(line))[0]
+        (tmp_path / "fail").touch()
+        after, error = terminal.expect("(.*?)(upmi: cannot start a broker on slow)").groups()
+        assert screen(before + after + error) == [error]
+        assert max(map(len, (before + after).split("\r"))) < 66
+
+    @pytest.mark.parametrize(
+        "options, suffix", [(["--quiet"], ""), ([], " 2>&1 | cat"), ([], " & wait")]
+    )
+    def test_there_is_none_if_quiet_piped_or_in_the_background(self, terminal, options, suffix):
+        terminal.launch(*options, "--timeout=2500ms", "-H", "slow", "true", suffix=suffix)
+        assert "hosts are up" not in terminal.expect(".*?upmi: timed out")[0]
+
+    def test_a_restart_shows_it_for_a_new_login(self, terminal, tmp_path):
+        (tmp_path / "go").touch()
+        rank = "[ $UPMI_RESTART_COUNT = 0 ] || exec echo again; echo below $PPID.; exec sleep 600"
+        terminal.launch("--max-restarts=1", "-H", "a,slow", "-n", 1, "sh", "-c", rank)
+        supervisor = int(terminal.expect(r"below (\d+)\.")[1])
+        (tmp_path / "go").unlink()
+        login = int((tmp_path / "login.slow").read_text())
+        os.kill(login, signal.SIGKILL)
+        eventually(lambda: not os.path.exists(f"/proc/{login}"), "the launcher to reap the login")
+        os.kill(supervisor, signal.SIGKILL)
+        before = terminal.expect(".*?hosts are up; waiting for slow")[0]
+        (tmp_path / "go").touch()
+        lines = screen(before + terminal.expect(f"(.*?){PROMPT}")[1])
+        assert lines[-1] == "again" and not any("hosts are up" in line for line in lines)
+
+
+class TestProgressUnderSlurm:
+    @pytest.fixture
+    def launcher(self, slurm, upmi, script):
+        remote = script(
+            "remote",
+            "until [[ $SLURMD_NODENAME == node[01] || -e go ]]; do sleep 0.1; done\n"
+            f'exec {upmi} "$@"',
+        )
+        start = upmi, "start", f"--remote-upmi={remote}", "--connect-timeout=60m"
+        return Launcher(slurm, "salloc", "--quiet", "-N4", *start)
+
+    def test_it_names_the_awaited_nodes(self, terminal, tmp_path):
+        terminal.launch("echo", "ran")
+        before = terminal.expect(r".*?upmi: 2 of 4 hosts are up; waiting for node\[2-3\]")[0]
+        (tmp_path / "go").touch()
+        assert screen(before + terminal.expect(f"(.*?){PROMPT}")[1]) == ["ran"] * 4

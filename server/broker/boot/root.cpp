@@ -13,6 +13,8 @@
 #include "server/broker/boot/ssh_route.hpp"
 #include "server/broker/fence.hpp"
 #include "server/broker/leader.hpp"
+#include "server/hosts/names.hpp"
+#include "server/launch/progress_line.hpp"
 #include "server/launch/setup.hpp"
 #include "server/launch/survey.hpp"
 #include "server/mpi/needs.hpp"
@@ -79,14 +81,31 @@ class RootBroker {
     }
     logins_.give_up_linking();
     logins_.link(hosts, leader_.new_tree(), std::move(setup));
+    if (job_.spec.rules.notice_after) {
+      progress_.emplace(loop_, std::bind_front(&RootBroker::describe_progress, this));
+    }
     leader_.await_tree();
+    progress_.reset();
     fence_ = {};
   } catch (const std::exception&) {
+    progress_.reset();
     logins_.give_up_linking();
     throw;
   }
 
+  std::string describe_progress(std::size_t width) {
+    // The console may still be writing the output of the last attempt.
+    if (has_begun_ && !leader_.user().console().flushed()) return "";
+    const auto [hosts, awaited] = logins_.progress();
+    const std::string text =
+        concat("upmi: ", hosts - awaited.size(), " of ", hosts, " hosts are up; ");
+    if (awaited.empty()) return text + "waiting for them to connect to each other";
+    const std::string start = text + "waiting for ";
+    return start + abbreviate_hosts(awaited, width - std::min(width, start.size()));
+  }
+
   void show(std::string_view line) {
+    if (progress_) progress_->erase();
     write_all(STDERR_FILENO, concat(line, '\n'));
   }
 
@@ -223,6 +242,7 @@ class RootBroker {
   io::Loop loop_;
   Leader leader_;
   HostLogins logins_;
+  std::optional<launch::ProgressLine> progress_;  // While a tree is being linked.
 };
 
 }  // namespace
