@@ -45,7 +45,7 @@ def simulated(here, upmi, script):
     """Made-up hosts, which know their names, count their logins, and outlive those logins."""
     login = script(
         "login",
-        'echo "$1" >>logins; [ ! -e "down.$1" ] || exit 255; echo $$ >"login.$1"\n'
+        'echo "$1" >>logins; [ ! -e "down.$1" ] || exit 1; echo $$ >"login.$1"\n'
         'exec 3<&0; HOST_NAME=$1 setsid sh -c "$2" <&3 & wait',
     )
     return Launcher(here, upmi, "start", f"--ssh={login}", *RESTARTS)
