@@ -58,7 +58,8 @@ custom_target(
 )
 install_symlink('upmiexec', pointing_to: 'upmi', install_dir: get_option('bindir'))
 
-# ZeroMQ loads the shared libstdc++ anyway.
+# A shared libzmq loads libstdc++ anyway. A static libzmq brings command_link_args with it, through
+# broker_dep: see server/broker/meson.build.
 executable(
   'upmi-broker',
   'broker_main.cpp',
