@@ -87,6 +87,12 @@ class TestALoginThatFails:
         assert (result.status, len(logged(tmp_path))) == (1, 1)
         assert words in result.stderr
 
+    @pytest.mark.parametrize(
+        "words, is_advised", [("sh: /opt/upmi: not found", True), ("upmi: no such option", False)]
+    )
+    def test_advises_installing_upmi_unless_upmi_has_spoken(self, launch, words, is_advised):
+        assert ("install upmi" in cause(launch(words, 127))) == is_advised
+
 
 @pytest.mark.slow
 @pytest.mark.timeout(400)

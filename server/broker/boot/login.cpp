@@ -98,7 +98,9 @@ std::string Login::exited(const Exit& exit) {
 }
 
 std::string_view Login::advice_after(const Exit& exit) const {
-  if (has_said({"upmi: "}) || (command_.is_srun && !has_broker_)) return "";
+  const auto is_from_upmi = [](const std::string& line) { return line.starts_with("upmi: "); };
+  if (std::ranges::any_of(last_words_, is_from_upmi)) return "";
+  if (command_.is_srun && !has_broker_) return "";
   if (has_broker_)
     return " after its broker had started; a login must stay, and keep its input open (no ssh -n)";
   if (was_turned_away_) {
