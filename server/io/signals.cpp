@@ -4,6 +4,9 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <exception>
+#include <span>
+
 #include "server/job/verdict.hpp"
 
 namespace upmi::io {
@@ -36,6 +39,23 @@ void exit_if_terminating(int signal, siginfo_t* info, void* /*context*/) {
 void set_action(const sigset_t& signals, const struct sigaction& action) {
   for (int signal = 1; signal <= front_lost_signal(); ++signal) {
     if (sigismember(&signals, signal) == 1) sigaction(signal, &action, nullptr);
+  }
+}
+
+void dispatch(const signalfd_siginfo& info, const Signals::Handlers& handlers) {
+  const int signal = static_cast<int>(info.ssi_signo);
+  if (signal == SIGCHLD) {
+    handlers.child_exited();
+  } else if (signal == front_lost_signal()) {
+    handlers.front_lost();
+  } else if (signal == envelope_signal() && info.ssi_code == SI_QUEUE) {
+    if ((info.ssi_int & shutdown_flag) != 0) handlers.shutting_down();
+    handlers.signalled(signal_in(info.ssi_int), route_in(info.ssi_int));
+  } else if (signal != envelope_signal() && info.ssi_code <= SI_USER) {
+    // What the kernel itself sends, such as SIGXCPU, is about this process and not the job.
+    if (begins_shutdown(signal, static_cast<int>(info.ssi_pid))) handlers.shutting_down();
+    const bool is_for_all = handlers.manages_job(static_cast<int>(info.ssi_pid));
+    handlers.signalled(signal, is_for_all ? SignalRoute::every_process : SignalRoute::supervisor);
   }
 }
 
@@ -80,26 +100,20 @@ Signals::Signals(Loop& loop, Handlers handlers)
       fd_(check(signalfd(-1, &block_launcher_signals(), SFD_CLOEXEC), "watch for signals")),
       poll_(loop, fd_.get(), [this] { read(); }) {}
 
+// A signal that has been read is no longer pending, and the process may outlive a handler's
+// exception. So every signal is handled before the first exception is passed on.
 void Signals::read() {
   signalfd_siginfo infos[8];
   const ssize_t size = ::read(fd_.get(), infos, sizeof infos);
+  std::exception_ptr failure;
   for (const auto& info : std::span(infos, size > 0 ? size / sizeof infos[0] : 0)) {
-    const int signal = static_cast<int>(info.ssi_signo);
-    if (signal == SIGCHLD) {
-      handlers_.child_exited();
-    } else if (signal == front_lost_signal()) {
-      handlers_.front_lost();
-    } else if (signal == envelope_signal() && info.ssi_code == SI_QUEUE) {
-      if ((info.ssi_int & shutdown_flag) != 0) handlers_.shutting_down();
-      handlers_.signalled(signal_in(info.ssi_int), route_in(info.ssi_int));
-    } else if (signal != envelope_signal() && info.ssi_code <= SI_USER) {
-      // What the kernel itself sends, such as SIGXCPU, is about this process and not the job.
-      if (begins_shutdown(signal, static_cast<int>(info.ssi_pid))) handlers_.shutting_down();
-      const bool is_for_all = handlers_.manages_job(static_cast<int>(info.ssi_pid));
-      handlers_.signalled(signal,
-                          is_for_all ? SignalRoute::every_process : SignalRoute::supervisor);
+    try {
+      dispatch(info, handlers_);
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
     }
   }
+  if (failure) std::rethrow_exception(failure);
 }
 
 Interruptible::Interruptible() : signals_(block_launcher_signals()) {

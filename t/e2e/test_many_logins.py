@@ -5,8 +5,9 @@ import signal
 
 import pytest
 
-from harness import eventually
+from harness import eventually, status_field
 from messages import cause
+from places import children
 
 # With a deadline of an hour, no login is given up for being slow.
 PATIENT = "--connect-timeout=60m"
@@ -92,6 +93,27 @@ class TestALoginThatFails:
     )
     def test_advises_installing_upmi_unless_upmi_has_spoken(self, launch, words, is_advised):
         assert ("install upmi" in cause(launch(words, 127))) == is_advised
+
+    def test_does_not_hide_a_signal_that_comes_with_it(self, start, script, tmp_path):
+        """The launch would go on without the spare, and wait for the other host for an hour."""
+        login = script("login", 'echo "$1 $$" >>logins; while read -r; do :; done')
+        hosts = "-H", "a,b", "-n", 1
+        job = start.spawn(f"--ssh={login}", PATIENT, "--max-restarts=1", *hosts, "true")
+        eventually(lambda: len(logged(tmp_path)) == 2, "both logins")
+        spare = int(dict(map(str.split, logged(tmp_path)))["b"])
+        (supervisor,) = children(job.pid)
+
+        def is_pending(number):
+            return int(status_field(supervisor, "ShdPnd"), 16) >> (number - 1) & 1
+
+        os.kill(supervisor, signal.SIGSTOP)
+        eventually(lambda: status_field(supervisor, "State") == "T", "the supervisor to stop")
+        os.kill(spare, signal.SIGKILL)
+        # The front passes this on inside a real-time signal, which is read after SIGCHLD.
+        os.kill(job.pid, signal.SIGTERM)
+        eventually(lambda: is_pending(signal.SIGCHLD) and is_pending(signal.SIGRTMIN), "signals")
+        os.kill(supervisor, signal.SIGCONT)
+        assert job.wait().status == 143
 
 
 @pytest.mark.slow
