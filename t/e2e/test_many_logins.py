@@ -80,6 +80,7 @@ class TestALoginThatFails:
             ("ssh: connect to host a port 22: Network is unreachable", 255),
             ("Connection timed out during banner exchange", 255),
             ("stdio forwarding failed", 255),
+            ("Access denied by pam_slurm_adopt: you have no active jobs on this node", 255),
             ("Connection closed by the shell", 1),
         ],
     )
@@ -87,6 +88,18 @@ class TestALoginThatFails:
         result = launch(words, status)
         assert (result.status, len(logged(tmp_path))) == (1, 1)
         assert words in result.stderr
+
+    @pytest.mark.parametrize("options", ["-q", "-o LogLevel=QUIET"])
+    def test_is_not_repeated_if_ssh_would_hide_a_wrong_key(self, start, script, tmp_path, options):
+        ssh = script("ssh", "echo >>logins; exit 255")
+        result = start.run(f"--ssh={ssh} {options}", PATIENT, "-H", "a", "true")
+        assert (result.status, len(logged(tmp_path))) == (1, 1)
+
+    @pytest.mark.parametrize("options", ["-o Unknown=yes", "-F absent", "-Z"])
+    def test_is_not_blamed_on_an_sshd_if_ssh_rejects_its_options(self, start, need, options):
+        need("ssh")
+        result = start.run(f"--ssh=ssh {options} -o ProxyCommand=false", PATIENT, "-H", "a", "true")
+        assert result.status == 1 and "MaxStartups" not in cause(result)
 
     @pytest.mark.parametrize(
         "words, is_advised", [("sh: /opt/upmi: not found", True), ("upmi: no such option", False)]

@@ -3,14 +3,35 @@
 #include <algorithm>
 #include <csignal>
 #include <stdexcept>
+#include <vector>
 
 #include "libupmi/base/errors.hpp"
+#include "server/hosts/text_file.hpp"
 
 namespace upmi::broker {
 namespace {
 
 // What ssh exits with when it fails itself, as opposed to the command that it runs.
 constexpr int ssh_failure_status = 255;
+
+bool names_lasting_cause(std::string_view line) {
+  const bool is_about_settings = contains_any(
+      line, {"configuration option", "Bad owner", "Can't open user config", "usage: ssh"});
+  const bool is_about_access =
+      contains_any(line, {"Host key", "Permission denied", "Access denied",
+                          "authentication failures", "Unable to negotiate"});
+  // The last two come from a jump host.
+  const bool is_about_route =
+      contains_any(line, {"Could not resolve", "connect to host", "Connection refused",
+                          "No route to host", "timed out", "open failed", "forwarding failed"});
+  return is_about_settings || is_about_access || is_about_route;
+}
+
+bool is_quiet_ssh(const std::vector<std::string>& argv) {
+  return is_ssh(argv) && std::ranges::any_of(argv, [](const std::string& word) {
+           return word == "-q" || lower_case(word).ends_with("loglevel=quiet");
+         });
+}
 
 }  // namespace
 
@@ -93,7 +114,7 @@ std::string Login::exited(const Exit& exit) {
   running_ = false;
   if (process_) process_->note_exit();
   was_turned_away_ = exit.code == ssh_failure_status && !command_.is_srun && !has_broker_ &&
-                     !has_named_lasting_cause();
+                     may_have_been_turned_away();
   return concat(printable(command_.argv.front()), ' ', describe(exit), advice_after(exit));
 }
 
@@ -114,20 +135,13 @@ std::string_view Login::advice_after(const Exit& exit) const {
              : "; check that it reaches there, with no prompt";
 }
 
-bool Login::has_said(std::initializer_list<std::string_view> phrases) const {
-  return std::ranges::any_of(last_words_,
-                             [&](const std::string& line) { return contains_any(line, phrases); });
-}
-
 // An sshd that turns a login away gives no reason, and at LogLevel ERROR, ssh has said nothing
-// about it since OpenSSH 9.5. So every failure of ssh is tried again, except those that it explains
-// in these words. To repeat them would only delay the message, or earn a penalty for wrong keys.
-bool Login::has_named_lasting_cause() const {
-  return has_said({"Could not resolve", "connect to host", "Connection refused", "No route to host",
-                   "timed out", "Host key", "Permission denied", "authentication failures",
-                   "Unable to negotiate",
-                   // From a jump host that cannot reach the destination.
-                   "open failed", "forwarding failed"});
+// about it since OpenSSH 9.5. So a failure of ssh counts as such a refusal unless ssh names another
+// cause. To repeat those would only delay the message, or earn a ban for wrong keys.
+bool Login::may_have_been_turned_away() const {
+  // A quiet ssh is silent about a wrong key too.
+  if (last_words_.empty()) return !is_quiet_ssh(command_.argv);
+  return std::ranges::none_of(last_words_, names_lasting_cause);
 }
 
 bool Login::is_prompting() const {

@@ -67,8 +67,7 @@ class Login {
 
  private:
   std::string_view advice_after(const Exit& exit) const;
-  bool has_said(std::initializer_list<std::string_view> phrases) const;
-  bool has_named_lasting_cause() const;
+  bool may_have_been_turned_away() const;
   void note_dying_words(const std::optional<BootLine>& parsed, std::string_view line);
 
   LoginCommand command_;
