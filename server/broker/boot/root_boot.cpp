@@ -101,11 +101,12 @@ void RootBoot::login_ended(std::size_t login, std::string_view how) {
   ++remote.refusals;
   remote.invited = false;
   remote.waited = {};
-  --under_way_;
   // One busy host slows the launch a little. A jump host turns many logins away, and relays would
-  // only crowd it more.
-  at_a_time_ = std::max(at_a_time_ / 2, std::min(at_a_time_, LoginPolicy::fewest_at_a_time));
+  // only crowd it more. A small launch never reaches its limit, so halve what is under way.
+  const std::size_t half = std::min(at_a_time_, under_way_) / 2;
+  at_a_time_ = std::min(at_a_time_, std::max(half, LoginPolicy::fewest_at_a_time));
   if (at_a_time_ <= LoginPolicy::fewest_at_a_time) makes_relays_ = false;
+  --under_way_;
 }
 
 std::size_t RootBoot::host_called(const std::string& slurm_node) const {
