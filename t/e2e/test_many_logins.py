@@ -1,11 +1,12 @@
 """How many logins a launch makes at a time, which it tries again, and which it leaves to relays."""
 
+import fcntl
 import os
 import signal
 
 import pytest
 
-from harness import eventually, status_field
+from harness import alive, eventually, status_field
 from messages import cause
 from places import children
 
@@ -135,18 +136,28 @@ class TestRelays:
     """Each login notes which host it comes from. The launcher's own come from "root"."""
 
     HOSTS = [f"h{number}" for number in range(1, 261)]
+    # As with a real sshd, the command outlives its login, and only sees its input end.
+    DETACHED = (
+        'exec 3<&0 4>"pids.$FROM.$1"; FROM=$1 setsid sh -c "exec $2" <&3 4>&- &\n'
+        "echo $$ $! >&4; wait; exit"
+    )
 
     @pytest.fixture
-    def launch(self, start, script, probe, tmp_path):
-        def run(refusal="false", *options):
+    def spawn(self, start, script):
+        def launch(first_step, *program):
             ssh = script(
-                "ssh",
-                'echo "$FROM $1" >>logins\n'
-                f'if {refusal}; then echo "$1: Permission denied" >&2; exit 255; fi\n'
-                'FROM=$1 exec sh -c "exec $2"',
+                "ssh", f'echo "$FROM $1" >>logins\n{first_step}\nFROM=$1 exec sh -c "exec $2"'
             )
-            argv = f"--ssh={ssh}", PATIENT, *options, "-H", ",".join(self.HOSTS)
-            result = start.run(*argv, probe, "init", "finalize", env={"FROM": "root"}, timeout=300)
+            argv = f"--ssh={ssh}", PATIENT, "-H", ",".join(self.HOSTS)
+            return start.spawn(*argv, *program, env={"FROM": "root"})
+
+        return launch
+
+    @pytest.fixture
+    def launch(self, spawn, probe, tmp_path):
+        def run(refusal="false"):
+            refuse = f'if {refusal}; then echo "$1: Permission denied" >&2; exit 255; fi'
+            result = spawn(refuse, probe, "init", "finalize").wait(300)
             pairs = [line.split() for line in logged(tmp_path)]
             own = {host for source, host in pairs if source == "root"}
             return result, own, {host for source, host in pairs if source != "root"}
@@ -168,3 +179,30 @@ class TestRelays:
         assert result.status == 1 and "h129" in own & relayed
         assert "cannot start a broker on h129" in cause(result)
         assert "h129: Permission denied" in result.stderr
+
+    def test_a_relay_ends_its_logins_when_the_launcher_is_killed(self, spawn, tmp_path):
+        """Only h1 answers, and becomes a relay whose logins ignore the end of their input."""
+        job = spawn(
+            f'case "$FROM $1" in "root h1") {self.DETACHED} ;;'
+            " root*) while read -r; do :; done; exit ;; *) exec sleep 600 ;; esac",
+            "true",
+        )
+        eventually(lambda: len(logged(tmp_path)) == 129 + 64, "the relay's logins", 120)
+        os.kill(job.pid, signal.SIGKILL)
+        assert job.wait().survivors == 0
+
+    def test_a_running_job_outlives_a_relay(self, spawn, tmp_path):
+        def pids_behind(*login):
+            path = tmp_path / ".".join(["pids", *login])
+            return [int(pid) for pid in path.read_text().split()]
+
+        with open(tmp_path / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            job = spawn(self.DETACHED, "sh", "-c", "echo up; exec flock -s lock true")
+            eventually(lambda: job.stdout.count("up") == len(self.HOSTS), "all ranks", 300)
+            (relay,) = (line.split()[0] for line in logged(tmp_path) if line.endswith(" h129"))
+            eventually(lambda: pids_behind("root", relay) and pids_behind(relay, "h129"), "pids")
+            os.kill(pids_behind("root", relay)[1], signal.SIGKILL)
+            eventually(lambda: not alive(pids_behind(relay, "h129")[0]), "the relay's login to end")
+        result = job.wait(300)
+        assert (result.status, result.stderr) == (0, "")
