@@ -56,6 +56,9 @@ foreach name, simulator : simulators
   program = executable(name, link_whole: archive, dependencies: simulator['uses'], build_by_default: false)
   test(name + '-500-seeds', program, args: '--seeds=500', timeout: 120)
   test(name + '-10000-seeds', program, args: '--seeds=10000', suite: ['plain', 'slow'], timeout: 600)
+  if name == 'boot-sim'
+    test('boot-sim-300-hosts', program, args: '--hosts=300', suite: 'plain', timeout: 300)
+  endif
   test(
     name + '-planted-bugs',
     find_program('plant-bugs'),
