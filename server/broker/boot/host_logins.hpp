@@ -72,7 +72,7 @@ class HostLogins final : Logins {
  private:
   struct Relay {
     std::unique_ptr<Login> login;
-    std::vector<std::string> hosts;  // That it was told to log in to.
+    std::vector<std::string> hosts;  // Those that the relay was told to log in to.
   };
 
   bool is_open(std::size_t login) const override;
@@ -110,7 +110,7 @@ class HostLogins final : Logins {
   std::map<const Login*, Relay> relays_;  // They outlast the logins that go through them.
   std::map<std::string, std::unique_ptr<Login>> logins_;  // By host name. srun's is empty.
   std::map<int, std::string> keys_by_pid_;  // Of the processes that have not been reaped.
-  std::size_t reserved_logins_;             // Those for which there are descriptors.
+  std::size_t reserved_logins_;             // How many logins have descriptors reserved.
   int round_ = -1;
   std::set<std::string> answered_;
   std::optional<RootBoot> boot_;

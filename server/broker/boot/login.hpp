@@ -29,7 +29,7 @@ class Login {
   // Throws std::runtime_error if the command cannot be started. `round` is the current one.
   Login(io::Loop& loop, process::ProcessCloner& cloner, LoginCommand command, int round,
         Hooks hooks);
-  // Has the relay behind the login `relay` run the command. `relay` must outlive this object.
+  // Asks a relay to run the command. `relay` is the login to it, and must outlive this object.
   Login(Login& relay, LoginCommand command, int round, Hooks hooks);
 
   Login(const Login&) = delete;

@@ -20,7 +20,7 @@ struct LoginCommand {
 // For the host with that index, or for all of them under Slurm. `may_regroup` is as in TreeOptions.
 LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_regroup);
 
-// This process's own, with what keeps ssh from asking questions.
+// This process's environment, with a setting that keeps ssh from asking questions.
 process::Environment environment_for_ssh();
 
 // The ports that a Slurm site keeps open towards the nodes from which jobs are launched. Throws

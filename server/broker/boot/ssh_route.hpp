@@ -1,4 +1,4 @@
-// Finds out how ssh reaches the hosts, and so how hard a launch may press.
+// Finds out how ssh reaches the hosts, and chooses the LoginPolicy from that.
 #pragma once
 
 #include "server/broker/boot/login_policy.hpp"
