@@ -44,6 +44,14 @@ std::optional<std::string_view> list_in(const Environment& environment, std::str
   return variable == intel_mask && (list == "" || list == "default") ? std::nullopt : list;
 }
 
+// Level Zero numbers the GPUs of a mask in its own order, whatever the order of the mask.
+void sort_as_level_zero_does(Names& names) {
+  std::ranges::sort(names, {}, [](std::string_view name) {
+    const auto number = parse_number<std::size_t>(take_until(name, '.'));
+    return std::pair(number, name);
+  });
+}
+
 // A card with display outputs computes too, unless the host has at least as many other cards of
 // that make which only compute.
 bool is_display_adapter(const Gpu& gpu, const std::vector<Gpu>& gpus) {
@@ -178,6 +186,7 @@ VisibleGpus::VisibleGpus(const Topology& topology, const Environment& environmen
   const auto list = list_in(environment, words.variable);
   if (list) {
     names = parse_list(*list);
+    if (words.vendor == Vendor::intel) sort_as_level_zero_does(names);
     origin_ = concat(words.variable, '=', *list);
   }
   // Slurm does not know the make, and gives every vendor's variable the same list.

@@ -49,6 +49,19 @@ def test_intels_tiles_are_counted(host, tile):
     assert "upmi finds 2 GPUs" in cause(machine.gpus(5, ZE_FLAT_DEVICE_HIERARCHY="COMPOSITE"))
 
 
+def test_the_order_of_intels_mask_does_not_renumber_the_gpus(start, need, tmp_path):
+    need("hwloc")
+    machine = write_machine(tmp_path / "machine.xml", [Device(INTEL, 0), Device(INTEL, 2)])
+
+    def cpus_with(mask):
+        env = {"HWLOC_XMLFILE": machine, "ZE_AFFINITY_MASK": mask}
+        result = start.run("--dry-run", "--report-bindings", "-n", 2, "--near-gpus", "app", env=env)
+        return [rank.cpus for rank in previewed(result)]
+
+    assert cpus_with("1,0") == cpus_with("0,1")
+    assert len(set(cpus_with("0,1"))) == 2
+
+
 def test_amds_partitions_are_counted_in_the_drivers_order(host):
     # The last card has no compute node, as a management controller's ATI chip has none.
     machine = host([Device(AMD, 3), Device(AMD, 0), Device(AMD, 0)])
