@@ -33,21 +33,26 @@ bool speaks_pmi(std::string_view name) {
 }
 
 bool speaks_pmix(std::string_view name) {
-  return is_named(name, {"libpmix.so", "libopen-pal", "libopen-rte", "libmpi.so.40"});
+  return is_named(name, {"libpmix.so", "libopen-pal", "libopen-rte", "libopen_mpi.so"});
 }
+
+bool is_named_like_open_mpi(std::string_view name) { return is_named(name, {"libmpi.so.40"}); }
 
 bool is_named_like_mpich(std::string_view name) {
   return is_named(name, {"libmpich.so", "libmpi.so.12"});
 }
 
-// Open MPI 5 links libpmix through its own libraries. Open MPI 4 loads it later, or contains it.
-std::string find_libpmix(LibrarySearch& search, const std::string& name, const LinkedFile& user) {
+// Open MPI 4 loads libpmix later, or contains it. Later versions link it, and the longest way
+// there is that of Open MPI 6: libmpi, libopen_mpi, libopen-pal, libpmix.
+std::string find_libpmix(LibrarySearch& search, const std::string& name, const LinkedFile& user,
+                         int steps_left = 3) {
   const auto library = search.find(name, user);
   if (!library) return {};
   if (is_named(name, {"libpmix.so"})) return library->path;
   for (const std::string& below : library->elf.needed()) {
-    if (!is_named(below, {"libpmix.so"})) continue;
-    if (const auto found = search.find(below, *library)) return found->path;
+    if (steps_left == 0 || !speaks_pmix(below)) continue;
+    std::string path = find_libpmix(search, below, *library, steps_left - 1);
+    if (!path.empty()) return path;
   }
   return {};
 }
@@ -132,6 +137,10 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
                          const std::function<void(const ElfFile&)>& on_own_file = {}) {
   Needs needs;
   LibrarySearch search{program};
+  const auto note_pmix = [&](const std::string& name, const LinkedFile& user) {
+    needs.pmix = true;
+    if (needs.libpmix.empty()) needs.libpmix = find_libpmix(search, name, user);
+  };
   std::set<std::string> seen;
   std::vector<LinkedFile> unread;
   unread.push_back(std::move(executable));
@@ -146,19 +155,19 @@ Needs needs_of_libraries(const Program& program, LinkedFile executable,
       if (speaks_pmi(name)) {
         needs.pmi = true;
       } else if (speaks_pmix(name)) {
-        needs.pmix = true;
-        if (needs.libpmix.empty()) needs.libpmix = find_libpmix(search, name, user);
-        const auto library = is_named(name, {"libmpi.so"}) ? search.find(name, user) : std::nullopt;
-        if (library) needs.mpi = needs.open_mpi = library->path;
+        note_pmix(name, user);
       } else if (auto library = search.find(name, user); !library) {
+        if (is_named_like_open_mpi(name)) needs.pmix = true;
         if (is_named_like_mpich(name)) needs.pmi = needs.mpich = true;
+      } else if (is_open_mpi(name, library->elf)) {
+        needs.mpi = needs.open_mpi = library->path;
+        note_pmix(name, user);
       } else if (is_mpich(name, library->elf)) {
         needs.mpi = library->path;
         note_drop_ins(search, *library, needs);
         // An MPICH that was built on libpmix speaks nothing else.
         if (std::ranges::any_of(library->elf.needed(), speaks_pmix)) {
-          needs.pmix = true;
-          needs.libpmix = find_libpmix(search, name, user);
+          note_pmix(name, user);
         } else {
           needs.pmi = needs.mpich = true;
         }
@@ -185,11 +194,23 @@ std::optional<LinkedFile> find_executable(const Program& program, std::string_vi
 
 }  // namespace
 
-// MVAPICH and the vendors' builds have names of their own, but all keep MPICH's ABI.
+// MVAPICH and the vendors' builds have names of their own, but all keep MPICH's ABI. A build for
+// the standard ABI lacks that ABI's callbacks, but still exports what the Fortran bindings call.
 bool is_mpich(std::string_view name, const ElfFile& library) {
-  return is_named_like_mpich(name) ||
-         (is_named(name, {"libmpi.so", "libmpi_"}) && library.names_symbol("MPIR_Dup_fn"));
+  if (is_named_like_mpich(name)) return true;
+  if (is_standard_abi(name)) return library.names_symbol("MPII_Comm_get_attr");
+  return is_named(name, {"libmpi.so", "libmpi_"}) && library.names_symbol("MPIR_Dup_fn");
 }
+
+// The library may have any name and version. Only the C bindings have both of these symbols:
+// libopen_mpi and liboshmem have just the first, and the bindings for Fortran just the second.
+bool is_open_mpi(std::string_view name, const ElfFile& library) {
+  return is_named_like_open_mpi(name) ||
+         (links_any(library, {"libopen-pal", "libopen_mpi.so"}) &&
+          library.names_symbol("ompi_mpi_init") && library.names_symbol("PMPI_Init_thread"));
+}
+
+bool is_standard_abi(std::string_view name) { return is_named(name, {"libmpi_abi.so"}); }
 
 Needs needs_of(const Program& program) {
   auto found = find_executable(program, program.argv.at(0));

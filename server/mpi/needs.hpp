@@ -19,7 +19,7 @@ struct Needs {
   // The PMI libraries that it links and that cannot reach upmi, so that the drop-ins must serve.
   std::set<std::string> drop_ins;
   std::string libpmix;   // The path of the one that it links.
-  std::string open_mpi;  // The path of Open MPI's libmpi, if it links that.
+  std::string open_mpi;  // The path of Open MPI's C bindings, if it links them.
   std::string mpi;       // The path of the MPI library that it links, of any kind.
   // It does its own buffering, and a terminal would not help, or would change what it writes.
   bool plain_output = false;
@@ -35,8 +35,11 @@ inline std::string open_mpi_of(const Program& program) {
   return needs_behind_wrapper(program).open_mpi;
 }
 
-// `name` is the library's file name or path.
+// Whether the library has that MPI's C bindings. `name` is its file name or path.
 bool is_mpich(std::string_view name, const ElfFile& library);
+bool is_open_mpi(std::string_view name, const ElfFile& library);
+// The MPI standard gives this library one name, whichever MPI provides it.
+bool is_standard_abi(std::string_view name);
 
 // Which of libpmi.so.0 and libpmi2.so.0 would be Cray's for a program that `wrapper` runs.
 std::set<std::string> crays_libraries_for(const Program& wrapper);

@@ -32,12 +32,19 @@ Needs provide_for(Program& program) {
   program.wants_terminal = !needs.plain_output;
   program.links_mpi = needs.mpich || needs.pmix;
   // A program that shows no interface may be a wrapper around a program of Cray's MPICH.
-  if (!needs.pmi && !needs.pmix) needs.drop_ins = crays_libraries_for(program);
+  const bool may_be_wrapper = !needs.pmi && !needs.pmix;
+  const auto drop_ins_of_files = [&] {
+    return (may_be_wrapper ? needs_behind_wrapper(program) : needs_of(program)).drop_ins;
+  };
+  if (may_be_wrapper) {
+    needs.drop_ins = crays_libraries_for(program);
+    needs.drop_ins.merge(drop_ins_of_files());
+  }
   if (needs.drop_ins.empty()) return needs;
   const std::string path = path_of_drop_in(program, *needs.drop_ins.begin());
   put_first(program, "LD_LIBRARY_PATH", path.substr(0, path.rfind('/')));
   // DT_RPATH comes before LD_LIBRARY_PATH, so a library that it finds must be preloaded over.
-  for (const std::string& name : needs_of(program).drop_ins) {
+  for (const std::string& name : drop_ins_of_files()) {
     put_first(program, "LD_PRELOAD", path_of_drop_in(program, name));
   }
   return needs;

@@ -17,9 +17,8 @@ std::optional<std::string_view> name_if_unfit(const std::string& path) {
     if (library->names_symbol("I_MPI_")) return "Intel MPI";
     return library->may_hold_constant("MVAPICH") ? "MVAPICH" : "MPICH";
   }
-  // Open MPI's bindings for other languages have longer names, such as libmpi_mpifh.
-  const bool is_open_mpi = contains_any(path, {"/libmpi.so"}) && library->names_symbol("ompi_");
-  if (!is_open_mpi || library->names_symbol("_Comm_revoke")) return std::nullopt;
+  if (!is_open_mpi(path, *library) || library->names_symbol("_Comm_revoke")) return std::nullopt;
+  if (is_standard_abi(path)) return "MPI's standard ABI, which leaves ULFM out";
   return library->names_symbol("MPI_Session_init") ? "an Open MPI that was built without ULFM"
                                                    : "Open MPI 4 or older";
 }

@@ -127,6 +127,39 @@ TEST_CASE_METHOD(Files, "an Open MPI shows by its symbols whether it has ULFM") 
   CHECK_THROWS_WITH(require_ulfm(spec), Catch::Contains("uses Open MPI 4 or older"));
 }
 
+// As Open MPI 6 lays its libraries out, with no more links than each of them needs.
+TEST_CASE_METHOD(Files, "Open MPI's bindings are known under any name, above libopen_mpi") {
+  const std::string name =
+      GENERATE("libmpi.so.0", "libmpi.so.40", "libmpi_abi.so.1", "libsitempi.so.80");
+  const std::string bindings = link(
+      name, {.needed = {"libopen_mpi.so.0"}, .text = "ompi_mpi_init PMPI_Init_thread PMIx_Spawn"});
+  link("libopen_mpi.so.0", {.needed = {"libopen-pal.so.0"}, .text = "ompi_mpi_init PMIx_Spawn"});
+  link("libopen-pal.so.0", {{"libpmix.so.2"}});
+  const std::string libpmix = link("libpmix.so.2", {{"libc.so.6"}});
+  link("libtracer.so",
+       {.needed = {name, "libopen_mpi.so.0"}, .text = "ompi_mpi_comm_world PMPI_Init_thread"});
+  const bool is_direct = GENERATE(true, false);
+  const Program app = program({.needed = {is_direct ? name : "libtracer.so"}, .rpath = "$ORIGIN"});
+
+  const Needs needs = needs_of(app);
+  CHECK(shown(app) == "pmix");
+  CHECK(needs.open_mpi == bindings);
+  CHECK(needs.libpmix == libpmix);
+  CHECK_FALSE(may_spawn(app));
+  CHECK_THROWS_WITH(require_ulfm({.programs = {app}}), Catch::Contains(bindings));
+}
+
+TEST_CASE_METHOD(Files, "the library of the standard ABI shows which MPI provides it") {
+  const Program app = program({.needed = {"libmpi_abi.so.1"}, .runpath = "$ORIGIN"});
+  CHECK(shown(app) == "nothing");
+  link("libmpi_abi.so.1", {.needed = {"libc.so.6"}, .text = "MPII_Comm_get_attr"});
+  CHECK(shown(app) == "pmi");
+  link("libmpi_abi.so.1",
+       {.needed = {"libopen_mpi.so.0"}, .text = "ompi_mpi_init PMPI_Init_thread MPI_Session_init"});
+  CHECK(shown(app) == "pmix");
+  CHECK_THROWS_WITH(require_ulfm({.programs = {app}}), Catch::Contains("standard ABI"));
+}
+
 TEST_CASE_METHOD(Files, "libraries are looked for in the dynamic linker's order") {
   link("open/libsolver.so", {{"libmpi.so.40"}});
   link("ch/libsolver.so", {{"libupmi.so.0"}});
