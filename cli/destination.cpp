@@ -8,6 +8,7 @@
 #include <set>
 
 #include "cli/host_order.hpp"
+#include "cli/pbs_login.hpp"
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/processes.hpp"
 #include "libupmi/base/system.hpp"
@@ -16,6 +17,7 @@
 #include "server/job/layout.hpp"
 #include "server/mpi/needs.hpp"
 #include "server/net/own_names.hpp"
+#include "server/process/installation.hpp"
 #include "server/process/proc.hpp"
 #include "server/process/program_path.hpp"
 
@@ -68,9 +70,10 @@ Words with_options(Words command, const std::optional<Setting>& options) {
   return command;
 }
 
-// For a request without --ssh. `schedulers_login` replaces ssh if it is installed, and no setting
-// of another launcher has chosen a command or options.
-void choose_ssh_command(Cluster& cluster, const Request& request, const Words& schedulers_login) {
+// For a request without --ssh. A login of `allocation` replaces ssh if it is installed, and no
+// setting of another launcher has chosen a command or options. Sites forbid either kind of login,
+// so the origin that a failure shows names the way to the other kind.
+void choose_ssh_command(Cluster& cluster, const Request& request, const Allocation& allocation) {
   const auto agent = request.ssh_agent
                          ? request.ssh_agent
                          : hydras_ssh_variable({"HYDRA_LAUNCHER_EXEC", "HYDRA_BOOTSTRAP_EXEC",
@@ -80,13 +83,26 @@ void choose_ssh_command(Cluster& cluster, const Request& request, const Words& s
           ? request.ssh_options
           : hydras_ssh_variable({"HYDRA_LAUNCHER_EXTRA_ARGS", "HYDRA_LAUNCH_EXTRA_ARGS",
                                  "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"});
-  Words& command = cluster.ssh_command = schedulers_login;
-  if (!agent && !options && is_installed(command)) return;
+  Words& command = cluster.ssh_command = allocation.login.empty() && !is_installed({"ssh"})
+                                             ? allocation.other_login
+                                             : allocation.login;
+  if (!agent && !options && is_installed(command)) {
+    if (is_installed({"ssh"})) cluster.ssh_origin = "no --launcher ssh was given, so upmi";
+    return;
+  }
+  if (is_installed(allocation.other_login))
+    cluster.ssh_origin = concat("no --ssh ", allocation.other_login.front(), " was given, so upmi");
   if (agent) cluster.ssh_origin = agent->origin;
   command = with_options(agent ? first_installed(*agent) : Words{"ssh"}, options);
   // ssh takes the first value that it is given, so ours come last.
   if (is_ssh(command))
     command.insert(command.end(), {"-x", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"});
+}
+
+// pbs_tmrsh connects no streams, so upmi's own command runs it.
+void wrap_pbs_tmrsh(Words& command) {
+  if (command.front() != "pbs_tmrsh" && !command.front().ends_with("/pbs_tmrsh")) return;
+  command.insert(command.begin(), {process::upmi_command_path(), std::string(pbs_login_command)});
 }
 
 // "other@localhost" needs a login although it is this machine.
@@ -251,10 +267,12 @@ class Chooser {
                     request_.remote_upmi};
     if (cluster.launcher != Launcher::ssh) return {std::move(cluster)};
     if (request_.ssh_command.empty()) {
-      choose_ssh_command(cluster, request_, by_scheduler ? allocation_.login : Words{});
+      const Allocation none{};
+      choose_ssh_command(cluster, request_, by_scheduler ? allocation_ : none);
     } else {
       cluster.ssh_command = with_options(request_.ssh_command, request_.ssh_options);
     }
+    wrap_pbs_tmrsh(cluster.ssh_command);
     return {std::move(cluster)};
   }
 

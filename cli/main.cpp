@@ -6,6 +6,7 @@
 
 #include "cli/destination.hpp"
 #include "cli/entry.hpp"
+#include "cli/pbs_login.hpp"
 #include "cli/pmi/command.hpp"
 #include "cli/request.hpp"
 #include "cli/where.hpp"
@@ -78,6 +79,7 @@ int run_command(std::string_view command, Arguments arguments) {
   if (command == "where") return run_where(arguments);
   if (command == "jobs") return run_jobs(arguments);
   if (command == "pmi") return run_pmi(arguments);
+  if (command == pbs_login_command) return run_pbs_login(arguments);
   if (command == "broker") become_broker(arguments);
   if (command == "--version") throw HelpRequest{version_text()};
   if (command == "help" || command == "--help" || command == "-h") {

@@ -44,7 +44,7 @@ cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hos
 
 upmi_exe = executable(
   'upmi',
-  files('main.cpp', 'where.cpp'),
+  files('main.cpp', 'pbs_login.cpp', 'where.cpp'),
   dependencies: [cli_dep, launch_dep, pmi_command_dep],
   link_args: command_link_args,
   install: true,

@@ -39,7 +39,7 @@ Allocation find_allocation() {
     return allocation;
   }
   if (const char* file = first_set({"PBS_NODEFILE"}))
-    return {"PBS", "tm", Launcher::ssh, file_named_by(file)};
+    return {"PBS", "tm", Launcher::ssh, file_named_by(file), {}, {"pbs_tmrsh"}};
   if (const char* name = first_set({"LSB_MCPU_HOSTS", "LSB_DJOB_HOSTFILE", "LSB_HOSTS"})) {
     const std::string_view form = name;
     const HostList nodes = form == "LSB_DJOB_HOSTFILE" ? file_named_by(name)

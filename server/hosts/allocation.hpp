@@ -16,6 +16,8 @@ struct Allocation {
   HostList nodes;  // Empty outside an allocation.
   // The scheduler's stand-in for ssh, which keeps the processes within the job.
   std::vector<std::string> login;
+  // A stand-in that is used only if the user asks for it, or if ssh is not installed.
+  std::vector<std::string> other_login;
 };
 
 // Slurm's, PBS's, LSF's or Grid Engine's. Throws UsageError.

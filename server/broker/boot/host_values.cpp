@@ -17,7 +17,11 @@ bool names_devices(std::string_view entry) {
   return starts_with_any(
       entry, {"CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES=", "ROCR_VISIBLE_DEVICES=",
               "HIP_VISIBLE_DEVICES=", "GPU_DEVICE_ORDINAL=", "ZE_AFFINITY_MASK=", "SGE_HGR_",
-              "SGE_GPU=", "SGE_BINDING=", "LSB_BIND_", "PBS_NODENUM=", "PBS_VNODENUM="});
+              "SGE_GPU=", "SGE_BINDING=", "LSB_BIND_"});
+}
+
+bool names_task(std::string_view entry) {
+  return starts_with_any(entry, {"PBS_NODENUM=", "PBS_VNODENUM=", "PBS_TASKNUM=", "PBS_MOMPORT="});
 }
 
 bool names_folder(std::string_view entry) {
@@ -45,6 +49,7 @@ HostValues find_host_values() {
     if (std::ranges::count(at_start, entry) == 0) continue;
     if (names_devices(entry)) values.devices.push_back(entry);
     if (names_folder(entry)) values.folders.push_back(entry);
+    if (names_task(entry)) values.task.push_back(entry);
   }
   return values;
 }

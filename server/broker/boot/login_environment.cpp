@@ -50,6 +50,7 @@ LoginEnvironment own_login_environment(const Cluster& cluster, const JobSpec& sp
   if (launcher == Launcher::ssh && !spec.exported) {
     const HostValues& values = schedulers_host_values();
     for (const std::string& entry : values.devices) std::erase(own.environment, entry);
+    for (const std::string& entry : values.task) std::erase(own.environment, entry);
     for (const std::string& entry : values.folders) {
       if (std::erase(own.environment, entry) > 0) own.folders.push_back(entry);
     }

@@ -1,0 +1,21 @@
+// Makes pbs_tmrsh serve as a login, for PBS sites that allow no ssh between their hosts.
+//
+// A broker talks to the root over its login's standard streams. A task of pbs_tmrsh has none to
+// offer: PBS gives it /dev/null to read, and sends what it prints to the job's output. So the task
+// connects back to this command over TCP, and this command relays its own streams.
+#pragma once
+
+#include <string_view>
+
+#include "cli/options.hpp"
+
+namespace upmi::cli {
+
+// Only `upmi start` runs this command, once for each host.
+constexpr std::string_view pbs_login_command = "pbs-login";
+
+// `arguments` are those of a login: pbs_tmrsh, its options, the host, and a line for the shell
+// there. Returns the exit status of pbs_tmrsh, which is that of the line.
+int run_pbs_login(Arguments arguments);
+
+}  // namespace upmi::cli
