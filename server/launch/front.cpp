@@ -5,9 +5,14 @@
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 
+#include <chrono>
+#include <map>
 #include <thread>
 
+#include "libupmi/base/processes.hpp"
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/io/loop.hpp"
 #include "server/io/pipe.hpp"
 #include "server/io/signals.hpp"
 #include "server/pmix/scratch.hpp"
@@ -80,6 +85,18 @@ void swallow_echo(int signal) {
   sigtimedwait(&same, nullptr, &moment);
 }
 
+// Grid Engine sends a warning to the job's process group and then to each process, which takes as
+// long as a walk through all of /proc. `last_passed` has the time at which each warning was last
+// passed on.
+bool is_echo_of_grid_engine(int signal, std::map<int, Duration>& last_passed) {
+  if (!is_warning(signal) || !environment_variable("SGE_JOB_SPOOL_DIR")) return false;
+  const Duration now = io::monotonic_now();
+  const auto [last, is_first] = last_passed.emplace(signal, now);
+  if (!is_first && now - last->second < std::chrono::seconds{2}) return true;
+  last->second = now;
+  return false;
+}
+
 // Waits until a signal is pending, or for the watchdog's next tick.
 void await_signal(const Descriptor& any_pending, int supervisor, Watchdog* watchdog) {
   pollfd ready[] = {{any_pending.get(), POLLIN, 0}, {-1, POLLIN, 0}};
@@ -102,6 +119,7 @@ Exit wait_for(int supervisor, sigset_t handled, Watchdog* watchdog) {
   const Descriptor any_pending(check(signalfd(-1, &handled, SFD_CLOEXEC), "watch for signals"));
   sigdelset(&handled, SIGTSTP);
   std::optional<Exit> result;
+  std::map<int, Duration> last_passed;
   while (!result) {
     await_signal(any_pending, supervisor, watchdog);
     obey_pending_stop(supervisor);
@@ -112,7 +130,7 @@ Exit wait_for(int supervisor, sigset_t handled, Watchdog* watchdog) {
       process::reap_children([&](int pid, const Exit& exit) {
         if (pid == supervisor) result = exit;
       });
-    } else if (signal > 0 && signal < SIGRTMIN) {
+    } else if (signal > 0 && signal < SIGRTMIN && !is_echo_of_grid_engine(signal, last_passed)) {
       if (signal != SIGCONT) swallow_echo(signal);
       io::pass_to_supervisor(supervisor, signal,
                              info.si_code == SI_KERNEL ? SignalRoute::terminal : SignalRoute::front,
@@ -159,7 +177,10 @@ std::optional<int> fork_supervisor(FrontOptions options) {
 }
 
 bool signals_whole_job(int sender) {
-  return sender > 0 && process::descends_from(getppid(), sender) && !process::is_shell(sender);
+  if (sender <= 0) return false;
+  // Grid Engine's signal kills the starter of a task, so the shepherd is no longer an ancestor.
+  if (read_proc(concat(sender, "/comm")) == "sge_shepherd\n") return true;
+  return process::descends_from(getppid(), sender) && !process::is_shell(sender);
 }
 
 }  // namespace upmi::launch

@@ -4,13 +4,14 @@ from collections import Counter
 import os
 from pathlib import Path
 import shutil
+import signal
 import subprocess
 import tempfile
 
 import pytest
 
 import harness
-from harness import alive, arguments, eventually, status_field
+from harness import alive, arguments, eventually, parent, status_field
 import peers
 from places import Cluster
 
@@ -180,15 +181,21 @@ def test_ranks_save_their_work_after_a_warning_of_qdel(qsub, cluster):
     assert (lines.count("saved"), lines[-1]) == (6, "status 85")
 
 
-def test_a_job_goes_on_after_a_warning_of_suspension(qsub, cluster):
-    launch = "upmi start probe init catch=10 up await=go barrier finalize"
+def test_each_rank_gets_a_warning_of_suspension_once(qsub, cluster):
+    launch = "upmi start probe init catch=10 catch=14 up await=go barrier finalize"
     job = qsub("-notify -pe singles 3", "trap : USR1", launch, "echo status $?")
     job.await_output("up rank=", 3)
     cluster.control("qmod", "-sj", job.id)
     job.await_output("caught 10", 3)
+    # upmi passes signals on in order, so any further copy comes before this one.
+    launchers = {pid for pid in cluster.processes() if arguments(pid)[1:2] == ["start"]}
+    (front,) = (pid for pid in launchers if parent(pid) not in launchers)
+    os.kill(front, signal.SIGALRM)
+    job.await_output("caught 14", 3)
     cluster.control("qmod", "-usj", job.id)
     (job.folder / "go").touch()
-    assert job.wait()[-1] == "status 0"
+    lines = job.wait()
+    assert (lines.count("caught 10"), lines[-1]) == (3, "status 0")
 
 
 def test_a_suspended_job_goes_on_when_it_is_resumed(qsub, cluster):
