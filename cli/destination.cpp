@@ -71,8 +71,9 @@ Words with_options(Words command, const std::optional<Setting>& options) {
 }
 
 // For a request without --ssh. A login of `allocation` replaces ssh if it is installed, and no
-// setting of another launcher has chosen a command or options. Sites forbid either kind of login,
-// so the origin that a failure shows names the way to the other kind.
+// setting of another launcher has chosen a command or options. A site may forbid ssh or the
+// scheduler's login. A failure says "(ORIGIN chose this command)", so the origin names the option
+// that chooses the other login.
 void choose_ssh_command(Cluster& cluster, const Request& request, const Allocation& allocation) {
   const auto agent = request.ssh_agent
                          ? request.ssh_agent
@@ -83,15 +84,17 @@ void choose_ssh_command(Cluster& cluster, const Request& request, const Allocati
           ? request.ssh_options
           : hydras_ssh_variable({"HYDRA_LAUNCHER_EXTRA_ARGS", "HYDRA_LAUNCH_EXTRA_ARGS",
                                  "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS"});
-  Words& command = cluster.ssh_command = allocation.login.empty() && !is_installed({"ssh"})
-                                             ? allocation.other_login
-                                             : allocation.login;
+  const bool has_ssh = is_installed({"ssh"});
+  const bool falls_back = allocation.login.empty() && !has_ssh;
+  Words& command = cluster.ssh_command;
+  command = falls_back ? allocation.fallback_login : allocation.login;
   if (!agent && !options && is_installed(command)) {
-    if (is_installed({"ssh"})) cluster.ssh_origin = "no --launcher ssh was given, so upmi";
+    if (has_ssh) cluster.ssh_origin = "no --launcher ssh was given, so upmi";
     return;
   }
-  if (is_installed(allocation.other_login))
-    cluster.ssh_origin = concat("no --ssh ", allocation.other_login.front(), " was given, so upmi");
+  if (is_installed(allocation.fallback_login))
+    cluster.ssh_origin =
+        concat("no --ssh ", allocation.fallback_login.front(), " was given, so upmi");
   if (agent) cluster.ssh_origin = agent->origin;
   command = with_options(agent ? first_installed(*agent) : Words{"ssh"}, options);
   // ssh takes the first value that it is given, so ours come last.

@@ -17,7 +17,7 @@ struct Allocation {
   // The scheduler's stand-in for ssh, which keeps the processes within the job.
   std::vector<std::string> login;
   // A stand-in that is used only if the user asks for it, or if ssh is not installed.
-  std::vector<std::string> other_login;
+  std::vector<std::string> fallback_login;
 };
 
 // Slurm's, PBS's, LSF's or Grid Engine's. Throws UsageError.
