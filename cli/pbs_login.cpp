@@ -1,12 +1,15 @@
 #include "cli/pbs_login.hpp"
 
 #include <poll.h>
+#include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <chrono>
 #include <csignal>
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <stdexcept>
@@ -23,6 +26,7 @@
 #include "server/job/errors.hpp"
 #include "server/job/verdict.hpp"
 #include "server/net/ports.hpp"
+#include "server/process/capture.hpp"
 #include "server/process/cloner.hpp"
 #include "server/process/command.hpp"
 #include "server/process/environment.hpp"
@@ -30,14 +34,43 @@
 namespace upmi::cli {
 namespace {
 
-// What the task runs, with this host, the port and the login's line as its arguments. It needs no
-// upmi, so that a missing upmi is reported as it is over ssh. PBS gives each task of a job the
-// job's cookie, and itself takes that cookie as the proof that a connection belongs to the job.
-constexpr const char* call_back_script =
-    R"(exec <>"/dev/tcp/$1/$2" >&0 2>&0 && printf %s "$PBS_JOBCOOKIE" && exec /bin/sh -c "$3")";
+// The job's cookie lets its holder run commands as the job's owner, so it appears in no command
+// line and on no connection. Each end shows that it has the cookie with one half of this hash.
+constexpr std::string_view hash_command =
+    R"(printf %s "$nonce$PBS_JOBCOOKIE" | command -p sha512sum)";
+constexpr std::size_t proof_size = 64;  // Hexadecimal digits, as in call_back_script().
+
+struct Proofs {
+  std::string nonce;  // Public. It makes the proofs good for one login only.
+  std::string of_task;
+  std::string of_listener;
+};
+
+Proofs make_proofs() {
+  std::uint64_t random = 0;
+  check(getrandom(&random, sizeof random, 0), "make a nonce for pbs_tmrsh");
+  const std::string nonce = concat(random);
+  // The limit is only a last resort: upmi start ends a login at its --connect-timeout.
+  const auto hash = process::capture({"/bin/sh", "-c", concat("nonce=", nonce, "; ", hash_command)},
+                                     std::chrono::hours{1});
+  if (!hash || hash->size() < 2 * proof_size)
+    throw std::runtime_error("a login through pbs_tmrsh needs sha512sum; install it on all hosts");
+  return {nonce, hash->substr(0, proof_size), hash->substr(proof_size, proof_size)};
+}
+
+// What the task runs, with this host, the port, the nonce and the login's line as its arguments.
+// It needs no upmi, so that a missing upmi is reported as it is over ssh. A task may start after
+// this process has ended and another user has taken the port, so the task checks the listener.
+std::string call_back_script() {
+  return concat(R"(set -e; : "${PBS_JOBCOOKIE:?}"; nonce=$3; hash=$()", hash_command, "); ",
+                R"(exec 3<>"/dev/tcp/$1/$2"; printf %s "${hash:0:64}" >&3; )",
+                R"(read -r -N 64 answer <&3 && [ "$answer" = "${hash:64:64}" ] || )",
+                R"({ echo "upmi: what listens on $1:$2 is not this job's upmi" >&2; exit 1; }; )",
+                R"(exec /bin/sh -c "$4" <&3 >&3 2>&3 3>&-)");
+}
 
 // pbs_tmrsh knows a host only as PBS_NODEFILE spells it.
-std::vector<std::string> tmrsh_command(Arguments arguments, int port) {
+std::vector<std::string> tmrsh_command(Arguments arguments, int port, const std::string& nonce) {
   const Allocation allocation = find_allocation();
   const HostIndex nodes(allocation.nodes.hosts());
   const std::string_view name = arguments[arguments.size() - 2];
@@ -45,8 +78,8 @@ std::vector<std::string> tmrsh_command(Arguments arguments, int port) {
   const Host* own = nodes.this_node();
   std::vector<std::string> argv(arguments.begin(), arguments.end() - 2);
   argv.insert(argv.end(), {target != nullptr ? target->name : std::string(name), "/bin/bash", "-c",
-                           call_back_script, "upmi", own != nullptr ? own->name : host_name(),
-                           concat(port), std::string(arguments.back())});
+                           call_back_script(), "upmi", own != nullptr ? own->name : host_name(),
+                           concat(port), nonce, std::string(arguments.back())});
   return argv;
 }
 
@@ -87,10 +120,9 @@ bool read_more(int fd, std::string& bytes, std::size_t limit = 16384) {
   return size > 0 || (size < 0 && errno == EINTR);
 }
 
-// Returns the first connection that begins with `cookie`, or none if pbs_tmrsh ends first. A
+// Returns the first connection that begins with `proof`, or none if pbs_tmrsh ends first. A
 // stranger that connects and stays silent delays nothing.
-Descriptor await_call_back(const Descriptor& listener, const Tmrsh& tmrsh,
-                           std::string_view cookie) {
+Descriptor await_call_back(const Descriptor& listener, const Tmrsh& tmrsh, std::string_view proof) {
   struct Caller {
     Descriptor socket;
     std::string said;
@@ -105,23 +137,20 @@ Descriptor await_call_back(const Descriptor& listener, const Tmrsh& tmrsh,
       if (errno == EINTR) continue;
       throw SystemError("wait for the task of pbs_tmrsh");
     }
-    bool has_news = false;
+    if (std::string ignored; watched[1].revents != 0 && !read_more(tmrsh.output(), ignored))
+      return {};
     for (std::size_t i = 0; i < callers.size(); ++i) {
       if (watched[2 + i].revents == 0) continue;
-      has_news = true;
       auto& [socket, said] = callers[i];
-      const bool is_open = read_more(socket.get(), said, cookie.size() - said.size());
-      if (said == cookie) return std::move(socket);
-      if (!is_open || said.size() == cookie.size()) socket.reset();
+      const bool is_open = read_more(socket.get(), said, proof.size() - said.size());
+      if (said == proof) return std::move(socket);
+      if (!is_open || said.size() == proof.size()) socket.reset();
     }
     std::erase_if(callers, [](const Caller& caller) { return !caller.socket; });
     if (watched[0].revents != 0) {
       if (callers.size() == most_callers) callers.pop_front();
       Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
       if (socket) callers.push_back({std::move(socket), ""});
-    } else if (std::string ignored; !has_news && !read_more(tmrsh.output(), ignored)) {
-      // This comes last, since a task that has failed at once has still said why.
-      return {};
     }
   }
 }
@@ -147,19 +176,19 @@ void relay_streams(Descriptor connection) {
 int run_pbs_login(Arguments arguments) {
   if (arguments.size() < 3)
     throw UsageError("pbs-login is for upmi start to use; give that --ssh pbs_tmrsh");
-  const auto cookie = environment_variable("PBS_JOBCOOKIE");
-  if (!cookie) {
+  if (environment_variable("PBS_JOBCOOKIE").value_or("").empty()) {
     throw UsageError(
         "pbs_tmrsh works only inside a PBS job, and PBS_JOBCOOKIE is not set; run upmi from the "
         "job's script");
   }
+  const Proofs proofs = make_proofs();
   // Any port will do: PBS's own tasks send their output to such a port of this host.
   net::BoundPort port = net::reserve_port({});
   check(listen(port.socket.get(), SOMAXCONN), "listen for the task of pbs_tmrsh");
-  const Tmrsh tmrsh(tmrsh_command(arguments, port.number));
+  const Tmrsh tmrsh(tmrsh_command(arguments, port.number, proofs.nonce));
   std::signal(SIGPIPE, SIG_IGN);
 
-  Descriptor connection = await_call_back(port.socket, tmrsh, *cookie);
+  Descriptor connection = await_call_back(port.socket, tmrsh, proofs.of_task);
   port.socket.reset();
   if (!connection) {
     throw std::runtime_error(
@@ -167,6 +196,7 @@ int run_pbs_login(Arguments arguments) {
                " before its task had connected back; see the job's standard error for the task's "
                "messages"));
   }
+  write_all(connection.get(), proofs.of_listener);
   relay_streams(std::move(connection));
   return tmrsh.wait_for_status();
 }

@@ -1,5 +1,7 @@
 """A PBS site that allows no ssh. The hosts are real namespaces, and pbs_tmrsh is a mock."""
 
+import sys
+
 import pytest
 
 from messages import cause, said, sorted_lines
@@ -20,6 +22,7 @@ hostctl exec "${host%%.*}" env -i PATH=/usr/bin:/bin PBS_JOBID="$PBS_JOBID" \\
 wait $!
 """
 TMRSH = "--ssh", "pbs_tmrsh"
+COOKIE = "6B8B4567327B23C6643C986966334873"
 
 
 @pytest.fixture
@@ -31,7 +34,7 @@ def pbs(hosts, upmi, script, tmp_path):
     hosts.env.update(
         PATH=f"{tmp_path}:{hosts.env['PATH']}",
         PBS_JOBID="7.head",
-        PBS_JOBCOOKIE="6B8B4567327B23C6643C986966334873",
+        PBS_JOBCOOKIE=COOKIE,
         PBS_NODEFILE=str(tmp_path / "nodes"),
         PBS_NODENUM="0",
         PBS_TASKNUM="1",
@@ -71,15 +74,43 @@ def test_a_failed_job_is_restarted_and_leaves_nothing(pbs, probe):
     assert (result.status, result.stdout.count("up rank=3")) == (7, 2)
 
 
-def test_only_the_jobs_cookie_is_let_in(pbs):
-    """Before the task calls back, one stranger stays silent and another has a wrong cookie."""
+def test_only_the_task_is_let_in(pbs):
+    """Before the task calls back, one stranger stays silent and another has a wrong proof."""
     strangers = """
         exec 5<>"/dev/tcp/$5/$6" 6<>"/dev/tcp/$5/$6"
-        printf %032d 0 >&6
+        printf %064d 0 >&6
         [ -z "$(cat <&6)" ] || exit 99
     """
     result = pbs.run(*TMRSH, "--hosts=node1", "hostname", env={"BEFORE_TASK": strangers})
     assert (result.status, result.stdout) == (0, "node1\n")
+
+
+OTHER_LISTENER = """
+import pathlib, socket
+listener = socket.create_server(("", 0))
+print(listener.getsockname()[1], flush=True)
+connection, _ = listener.accept()
+heard = connection.recv(4096)
+pathlib.Path("heard").write_bytes(heard)
+connection.sendall(heard)
+"""
+
+
+def test_a_task_trusts_no_other_listener(pbs, script, tmp_path):
+    """A task may start after its launch has ended, when another program has taken the port."""
+    (tmp_path / "listener.py").write_text(OTHER_LISTENER)
+    change_port = f"""
+        echo "$@" >command-line
+        read -r port < <({sys.executable} listener.py)
+        set -- "${{@:1:5}}" "$port" "${{@:7}}"
+    """
+    broker = script("broker", f"touch {tmp_path}/started")
+    options = "--hosts=node1", "--remote-upmi", broker
+    result = pbs.run(*TMRSH, *options, "true", env={"BEFORE_TASK": change_port})
+    assert result.status == 1 and not (tmp_path / "started").exists()
+    assert "is not this job's upmi" in (tmp_path / "job-output").read_text()
+    heard, command_line = ((tmp_path / name).read_text() for name in ("heard", "command-line"))
+    assert COOKIE not in heard + command_line and heard not in command_line
 
 
 @pytest.mark.parametrize(
