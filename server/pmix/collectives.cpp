@@ -135,8 +135,12 @@ void Collectives::end_collection(std::string data) {
   collect_next();
 }
 
-void Collectives::replied(Connection& to, std::uint32_t tag) {
+void Collectives::deliver(Connection& to, std::string_view reply) {
+  const std::uint32_t tag = wire::tag_of(reply);
   const auto call = find_call(to, tag);
+  // libpmix 5 and 6 give a fence's failure to one rank, and tell the others that it has succeeded.
+  const auto failure = call == to.calls.end() ? std::nullopt : call->failure;
+  failure ? to.reply(reply, *failure) : to.client.send(std::string(reply));
   if (call == to.calls.end()) return;
   if (call->stage == CallStage::released) {
     to.calls.erase(call);
@@ -174,6 +178,7 @@ bool Collectives::release(const engine::Release& release) {
   for_each_call(barrier, [&](Connection& connection, auto call) {
     if (call->stage == CallStage::passed_on) {
       call->stage = CallStage::released;
+      if (release.has_failed()) call->failure = status_for(release.outcome);
       return;
     }
     if (call->stage == CallStage::held) {

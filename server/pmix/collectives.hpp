@@ -31,8 +31,8 @@ class Collectives {
   void enter(Connection& from, const wire::Request& request);
   static void drop_queued_calls(Connection& connection);
 
-  // From libpmix: any reply to a rank, and this host's data for a collective.
-  void replied(Connection& to, std::uint32_t tag);
+  // From libpmix: any reply, which goes on to its rank, and this host's data for a collective.
+  void deliver(Connection& to, std::string_view reply);
   void collected(Collected collected);
 
   // From the engine. release() returns whether libpmix has been given the members' data.

@@ -33,6 +33,7 @@ struct CollectiveCall {
   bool collects = false;    // It is a fence that gives each member the data of all others.
   bool moves_data = false;  // Between hosts.
   Stage stage = Stage::queued;
+  std::optional<wire::Status> failure;  // Of a released barrier. It replaces libpmix's reply.
 };
 
 // A get of a rank's data, from its arrival to its reply. Only Reads changes these.

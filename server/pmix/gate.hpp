@@ -19,7 +19,7 @@
 //                        channel (messages.hpp, server.cpp). The engine takes it to the other
 //                        hosts.
 //   6. collectives.cpp   gets the engine's release, and gives libpmix the data of all hosts.
-//   7. gate.cpp          copies libpmix's reply to the rank.
+//   7. collectives.cpp   copies libpmix's reply to the rank.
 //
 // A get goes to reads.cpp in step 4. An abort goes straight to the engine after step 2.
 #pragma once

@@ -88,9 +88,7 @@ bool Generation::may_construct(const Connection& from) {
 }
 
 void Generation::take_reply(Connection& to, std::string_view reply) {
-  if (!reads_.may_deliver(to, reply)) return;
-  to.client.send(std::string(reply));
-  collectives_.replied(to, wire::tag_of(reply));
+  if (reads_.may_deliver(to, reply)) collectives_.deliver(to, reply);
 }
 
 // The rank is told nothing, or it would fail and take the blame. If the server is crashing, the

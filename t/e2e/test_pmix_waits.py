@@ -65,6 +65,15 @@ class TestPartOfTheJob:
         assert outcomes(result, step) == ["TIMEOUT", "SUCCESS"] * 3 + ["SUCCESS"]
 
 
+def test_a_fence_with_data_times_out_for_every_rank_of_a_host(start, steps, library):
+    """All ranks of host a are in it, and so libpmix has their requests."""
+    hosts = "--launcher=local", "--hosts=a:3,b:1"
+    rest = "fence", "^3:collect=all/1", "^3:fence=0,1,2", "0:touch=over", "await=over", "finalize"
+    result = start.run(*hosts, *library, "-n", 4, steps, "init", *rest)
+    assert result.status == 0
+    assert [each.removeprefix("PMIX_ERR_") for each in outcomes(result, "collect")] == ["TIMEOUT"] * 3
+
+
 def test_members_may_spell_their_set_differently(four):
     result = four.run("put=x", "0:collect=all", "^0:collect=3,1,2,0", "get=3", "finalize")
     assert (result.status, outcomes(result, "get")) == (0, ["SUCCESS x"] * 4)
