@@ -51,7 +51,8 @@ wire::Changes Groups::changes_for(const wire::Request& request, const Members& m
   const auto is_group = [&](const wire::Proc& proc) {
     return !namespace_number(context_.job.name, proc.nspace);
   };
-  if (std::ranges::any_of(request.procs, is_group)) {
+  // After a construct has failed, a client of libpmix 5 takes the group to have no members.
+  if (request.command == wire::Command::destruct || std::ranges::any_of(request.procs, is_group)) {
     changes.members = each_of(members, context_.job.name);
   }
   return changes;

@@ -66,6 +66,8 @@ void read_members(Unpacker& in, Request& request) {
     request.procs.push_back(
         {std::string(in.string()), static_cast<std::uint32_t>(in.number(type::uint32))});
   }
+  // A destruct packs its members even if there are none, which leaves their count.
+  if (request.command == Command::destruct && request.procs.empty()) in.number(type::int32);
   request.packed_members = in.read_since(start);
 }
 

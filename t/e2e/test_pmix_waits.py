@@ -173,6 +173,13 @@ def test_a_group_stands_for_its_members(start, steps, library):
     assert (result.status, result.stdout.count("SUCCESS")) == (0, 4 * 3 + 3 * len(team))
 
 
+def test_a_group_that_was_made_at_the_second_try_can_be_freed(start, steps, library):
+    tries = "0:construct=all/1", "0:touch=over", "await=over", "construct=all"
+    result = start.run(*library, "-n", 2, steps, "init", *tries, "destruct", "finalize")
+    assert result.status == 0
+    assert [each.removeprefix("PMIX_") for each in outcomes(result, "destruct")] == ["SUCCESS"] * 2
+
+
 def test_a_group_is_made_while_another_of_its_name_waits_for_a_host(start, steps, tmp_path):
     """All of the first group's members on host a are in it, and so libpmix has its requests."""
     hosts = "--launcher=local", "--hosts=a:3,b:1", "--notice-after=100ms"

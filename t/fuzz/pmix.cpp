@@ -29,8 +29,9 @@ void pmix(std::string_view input) {
     require(request->timeout.value_or(Duration{1}) > Duration{}, "a timeout is positive");
     const std::string reply = wire::reply_to(message, wire::Status::timeout, dialect);
     require(wire::message_size(reply) == reply.size(), "a reply has the size that it says");
-    const std::string untimed =
-        wire::for_libpmix(*request, dialect, {std::string(request->text), request->procs});
+    wire::Changes same{std::string(request->text)};
+    if (!request->procs.empty()) same.members = request->procs;  // The gate never lists nobody.
+    const std::string untimed = wire::for_libpmix(*request, dialect, same);
     const auto again = wire::read_request(untimed, dialect);
     require(again && !again->timeout && again->text == request->text &&
                 again->procs.size() == request->procs.size(),
