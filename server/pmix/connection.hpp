@@ -45,6 +45,7 @@ struct OpenGet {
   // If not empty, a reply that lacks this key is dropped, and the get waits for another commit.
   std::string awaited_key;
   std::uint32_t commits_seen = 0;
+  bool is_repeated = false;  // Because the last reply was in another packing.
   std::optional<KnownReplies::Pending> for_others;  // Its reply will serve other readers too.
 };
 

@@ -1,6 +1,7 @@
 #include "server/pmix/reads.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace upmi::pmix {
 
@@ -87,7 +88,16 @@ bool Reads::may_deliver(Connection& to, std::string_view reply) {
   const auto found = to.gets.find(tag);
   if (found == to.gets.end()) return true;
   OpenGet& get = found->second;
-  const wire::Status status = wire::status_of(reply, to.dialect);
+  // When a get has had to wait, libpmix packs its reply as for itself, which a client before
+  // libpmix 4 cannot read. It has the data now, and answers the same get at once and properly.
+  const bool is_unreadable = wire::is_in_another_packing(reply, to.dialect);
+  if (is_unreadable && !std::exchange(get.is_repeated, true)) {
+    to.pass_on(get.message);
+    return false;
+  }
+  get.is_repeated = false;
+  // If the repeated get has had to wait too, then the key is not among the data.
+  const wire::Status status = is_unreadable ? not_found : wire::status_of(reply, to.dialect);
   // For an owner on another host, libpmix succeeds with whatever the owner has committed so far.
   const bool key_is_missing =
       !get.awaited_key.empty() &&
@@ -100,8 +110,9 @@ bool Reads::may_deliver(Connection& to, std::string_view reply) {
   if (get.for_others && status == success && !key_is_missing) {
     known_.keep(std::move(*get.for_others), reply);
   }
+  if (is_unreadable) to.reply(reply, status);
   to.gets.erase(found);
-  return true;
+  return !is_unreadable;
 }
 
 const engine::Process* Reads::reader_of(const RankId& owner) const {

@@ -23,7 +23,7 @@ class Reads {
 
   void commit(Connection& from, const wire::Request& request);
   void get(Connection& from, const wire::Request& request);
-  // Call with each of libpmix's replies. Returns false if its get goes on waiting instead.
+  // Call with each of libpmix's replies. Returns false if the rank is not to get it.
   bool may_deliver(Connection& to, std::string_view reply);
   // The engine's answer to a get that is held.
   bool has_asked(std::uint64_t ticket) const { return held_.contains(ticket); }

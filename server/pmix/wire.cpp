@@ -197,6 +197,12 @@ Status status_of(std::string_view reply, const Dialect& dialect) {
   return static_cast<Status>(static_cast<int>(in.one().number(type::int32)));
 }
 
+bool is_in_another_packing(std::string_view reply, const Dialect& dialect) {
+  Unpacker in(reply.substr(header_size), dialect.squashed);
+  in.one().number(type::int32);
+  return in.has_more() && !in.one().ok();
+}
+
 // After the status come byte objects. Each has the name of a process, and then entries.
 bool lacks_key(std::string_view reply, std::uint32_t owner, std::string_view key,
                const Dialect& dialect) {

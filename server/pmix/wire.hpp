@@ -100,6 +100,8 @@ std::optional<Handshake> read_handshake(std::string_view message);
 std::optional<Request> read_request(std::string_view message, const Dialect& dialect);
 // Success, for a reply that does not begin with a status.
 Status status_of(std::string_view reply, const Dialect& dialect);
+// Whether the data in a get's reply are packed in a way that its client cannot read.
+bool is_in_another_packing(std::string_view reply, const Dialect& dialect);
 // Whether a get's reply certainly has no value of `owner` under `key`.
 bool lacks_key(std::string_view reply, std::uint32_t owner, std::string_view key,
                const Dialect& dialect);

@@ -150,12 +150,25 @@ def test_a_read_is_not_misled_by_text_that_looks_like_its_key(
     assert "SUCCESS late" in job.wait().stdout
 
 
+# With these a client packs its messages as the libpmix 3.2 that Open MPI 4.1 contains.
+OLD_PACKING = "env", "-u", "PMIX_SERVER_URI41", "-u", "PMIX_SERVER_URI4"
+
+
 def test_a_client_with_the_packing_of_libpmix_3_is_understood(start, steps):
-    old = "env", "-u", "PMIX_SERVER_URI41", "-u", "PMIX_SERVER_URI4", steps
+    old = *OLD_PACKING, steps
     rest = "put=x", "collect", "0:get=1/600", "0:connect=all/1", "fence", "finalize"
     result = start.run("--launcher=local", "--hosts=a,b", "-n", 2, *old, "init", *rest)
     assert (result.status, outcomes(result, "get")) == (0, ["SUCCESS x"])
     assert outcomes(result, "connect") == ["TIMEOUT"]
+
+
+def test_a_client_with_that_packing_reads_data_that_no_fence_has_brought(start, steps):
+    hosts = "--launcher=local", "--hosts=a,b,c"
+    rest = "1:put=x", "2:put=y/other", "fence", "0:get=1", "0:get=2", "fence", "finalize"
+    result = start.run(*hosts, "-n", 3, *OLD_PACKING, steps, "init", *rest)
+    found, missing = outcomes(result, "get")
+    assert (result.status, result.stderr) == (0, "")
+    assert found.endswith("SUCCESS x") and "FOUND" in missing
 
 
 @pytest.mark.parametrize("groups", [("0,1", "2,3"), ("0", "1,2,3")], ids=" ".join)

@@ -20,6 +20,7 @@ void pmix(std::string_view input) {
       {{2, 1, 0}, false}, {{3, 2, 0}, false}, {{4, 2, 2}}, {{6, 1, 0}}};
   for (const wire::Dialect& dialect : dialects) {
     wire::status_of(message, dialect);
+    wire::is_in_another_packing(message, dialect);
     wire::lacks_key(message, 0, "card", dialect);
     const auto request = wire::read_request(message, dialect);
     if (!request) continue;
