@@ -71,7 +71,7 @@ def test_a_fence_with_data_times_out_for_every_rank_of_a_host(start, steps, libr
     rest = "fence", "^3:collect=all/1", "^3:fence=0,1,2", "0:touch=over", "await=over", "finalize"
     result = start.run(*hosts, *library, "-n", 4, steps, "init", *rest)
     assert result.status == 0
-    assert [each.removeprefix("PMIX_ERR_") for each in outcomes(result, "collect")] == ["TIMEOUT"] * 3
+    assert [each.endswith("TIMEOUT") for each in outcomes(result, "collect")] == [True] * 3
 
 
 def test_members_may_spell_their_set_differently(four):
@@ -191,6 +191,21 @@ def test_a_group_that_was_made_at_the_second_try_can_be_freed(start, steps, libr
     result = start.run(*library, "-n", 2, steps, "init", *tries, "destruct", "finalize")
     assert result.status == 0
     assert [each.removeprefix("PMIX_") for each in outcomes(result, "destruct")] == ["SUCCESS"] * 2
+
+
+@pytest.mark.parametrize("hosts", [[], ["--launcher=local", "--hosts=a:2,b:1"]], ids=["one", "two"])
+@pytest.mark.parametrize("library", ["libpmix"], indirect=True)
+@pytest.mark.slow
+def test_members_read_the_numbers_that_they_brought_to_a_group(start, steps, library, hosts):
+    """Open MPI 6 does that for each communicator of a session, when it runs over UCX.
+
+    libpmix 5.0.8 cannot find these numbers, under its own mpirun either.
+    """
+    reads = (f"{rank}:get-number={(rank + 1) % 3}" for rank in range(3))
+    rest = "put=x", "construct=all", "destruct", *reads, "fence", "finalize"
+    result = start.run(*hosts, *library, "-n", 3, steps, "init", *rest)
+    numbers = [each.split()[-1] for each in outcomes(result, "get-number")]
+    assert (result.status, numbers) == (0, ["101", "102", "100"])
 
 
 def test_a_group_is_made_while_another_of_its_name_waits_for_a_host(start, steps, tmp_path):

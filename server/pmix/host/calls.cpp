@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -31,6 +32,13 @@ void run_on_library_thread(std::function<void()> task) {
 }
 
 }  // namespace
+
+// "OpenPMIx 4.2.2 (PMIx Standard: ...".
+std::string library_version() {
+  std::string_view text = PMIx_Get_version();
+  text.remove_prefix(std::min(text.find_first_of("0123456789"), text.size()));
+  return std::string(take_until(text, ' '));
+}
 
 pmix_status_t status_of(engine::Outcome outcome) {
   switch (outcome) {

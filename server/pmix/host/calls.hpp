@@ -7,6 +7,7 @@
 #include <pmix_server.h>
 
 #include <functional>
+#include <string>
 
 #include "libupmi/base/system.hpp"
 #include "server/pmix/messages.hpp"
@@ -15,6 +16,9 @@ namespace upmi::pmix::host {
 
 // Is set before libpmix starts, and not changed afterwards.
 inline Setup setup;
+
+// Such as "4.2.2".
+std::string library_version();
 
 pmix_status_t status_of(engine::Outcome outcome);
 

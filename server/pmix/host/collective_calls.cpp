@@ -1,6 +1,8 @@
 // The calls by which libpmix exchanges its ranks' data with other hosts.
 #include <cstdlib>
 #include <memory>
+#include <span>
+#include <string>
 
 #include "server/pmix/host/calls.hpp"
 #include "server/pmix/host/info.hpp"
@@ -33,6 +35,39 @@ pmix_status_t on_connect(const pmix_proc_t*, std::size_t, const pmix_info_t*, st
   return PMIX_OPERATION_SUCCEEDED;
 }
 
+// A member may bring values to a group, as Open MPI does its own number for the communicator. Up to
+// version 5, libpmix packs them with the members' other data. Later versions leave that to us.
+bool packs_group_info_itself() {
+  const std::string version = library_version();
+  return parse_number<int>(version.substr(0, version.find('.'))).value_or(0) <= 5;
+}
+
+// libpmix would never answer the group if it got back a list that does not begin with its owner.
+// A client before version 6 sends such lists.
+bool is_group_info_with_owner(const pmix_info_t& info) {
+  if (std::string_view(info.key) != PMIX_GROUP_INFO || info.value.type != PMIX_DATA_ARRAY) {
+    return false;
+  }
+  const pmix_data_array_t* list = info.value.data.darray;
+  if (list == nullptr || list->type != PMIX_INFO || list->size == 0) return false;
+  const pmix_info_t& first = *static_cast<const pmix_info_t*>(list->array);
+  return std::string_view(first.key) == PMIX_PROCID && first.value.type == PMIX_PROC;
+}
+
+// What this host's members bring to a group. The engine joins the bytes of all hosts.
+std::string data_for_group(std::span<const pmix_info_t> info) {
+  if (packs_group_info_itself()) {
+    const pmix_value_t* data = find_value(info, PMIX_GROUP_ENDPT_DATA);
+    const bool found = data != nullptr && data->type == PMIX_BYTE_OBJECT && data->data.bo.size > 0;
+    return found ? std::string(data->data.bo.bytes, data->data.bo.size) : "";
+  }
+  std::string packed;
+  for (const pmix_info_t& each : info) {
+    if (is_group_info_with_owner(each)) packed += pack(each);
+  }
+  return packed;
+}
+
 void finish_group(std::vector<pmix_proc_t>& members, Complete& end, pmix_info_cbfunc_t done,
                   void* token) {
   auto results = std::make_unique<InfoList>();
@@ -42,7 +77,11 @@ void finish_group(std::vector<pmix_proc_t>& members, Complete& end, pmix_info_cb
   const pmix_byte_object_t data{end.data.data(), end.data.size()};
   results->add(PMIX_GROUP_CONTEXT_ID, &context, PMIX_SIZE);
   results->add(PMIX_GROUP_MEMBERSHIP, &list, PMIX_DATA_ARRAY);
-  if (data.size > 0) results->add(PMIX_GROUP_ENDPT_DATA, &data, PMIX_BYTE_OBJECT);
+  if (!packs_group_info_itself()) {
+    results->add_packed(end.data);
+  } else if (data.size > 0) {
+    results->add(PMIX_GROUP_ENDPT_DATA, &data, PMIX_BYTE_OBJECT);
+  }
   InfoList* kept = results.release();
   done(
       status_of(end.outcome), kept->data(), kept->size(), token,
@@ -57,9 +96,7 @@ pmix_status_t on_group(pmix_group_operation_t operation, char*, const pmix_proc_
       begin_call([=, members = std::vector(procs, procs + count)](ToServer& outcome) mutable {
         finish_group(members, std::get<Complete>(outcome), done, token);
       });
-  const pmix_value_t* data = find_value({info, info_count}, PMIX_GROUP_ENDPT_DATA);
-  const bool has_data = data != nullptr && data->type == PMIX_BYTE_OBJECT && data->data.bo.size > 0;
-  tell_gate(Collected{call, has_data ? std::string(data->data.bo.bytes, data->data.bo.size) : ""});
+  tell_gate(Collected{call, data_for_group({info, info_count})});
   return PMIX_SUCCESS;
 }
 

@@ -5,6 +5,8 @@
 #include <pmix_server.h>
 
 #include <cstdint>
+#include <cstdlib>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -63,6 +65,14 @@ inline std::vector<std::string> texts_in(char** list) {
   return texts;
 }
 
+// Empty if libpmix cannot pack the value.
+inline std::string pack(pmix_info_t info) {
+  pmix_data_buffer_t buffer{};
+  const pmix_status_t status = PMIx_Data_pack(nullptr, &buffer, &info, 1, PMIX_INFO);
+  const std::unique_ptr<char, decltype(&std::free)> bytes(buffer.base_ptr, &std::free);
+  return status == PMIX_SUCCESS ? std::string(bytes.get(), buffer.bytes_used) : "";
+}
+
 // Owns copies of the values that are added.
 class InfoList {
  public:
@@ -83,6 +93,17 @@ class InfoList {
   void add_list(const char* key, InfoList list) {
     const pmix_data_array_t array{PMIX_INFO, list.size(), list.data()};
     add(key, &array, PMIX_DATA_ARRAY);
+  }
+  // `packed` is any number of results of pack(), joined. Stops at one that libpmix cannot read.
+  void add_packed(std::string& packed) {
+    char* const end = packed.data() + packed.size();
+    pmix_data_buffer_t buffer{packed.data(), end, packed.data(), packed.size(), packed.size()};
+    while (buffer.unpack_ptr != end) {
+      pmix_info_t info{};
+      std::int32_t count = 1;
+      if (PMIx_Data_unpack(nullptr, &buffer, &info, &count, PMIX_INFO) != PMIX_SUCCESS) return;
+      items_.push_back(info);
+    }
   }
 
   pmix_info_t* data() { return items_.data(); }

@@ -49,13 +49,6 @@ void start_library() {
   expect(PMIx_server_init(&table.known, options.data(), options.size()), "PMIx_server_init");
 }
 
-// "OpenPMIx 4.2.2 (PMIx Standard: ...".
-std::string library_version() {
-  std::string_view text = PMIx_Get_version();
-  text.remove_prefix(std::min(text.find_first_of("0123456789"), text.size()));
-  return std::string(take_until(text, ' '));
-}
-
 void obey(ToServer& message, Descriptor attached) {
   std::visit(Overloaded{
                  [](Setup& first) {

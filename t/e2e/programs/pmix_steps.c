@@ -23,6 +23,7 @@ static char** childrens_argv;
 static pmix_info_t info[8];
 static size_t infos;
 static char detail[256];
+static size_t context; /* Of the last group that was constructed. */
 
 static void add(const char* key, const void* value, pmix_data_type_t type) {
   PMIx_Info_load(&info[infos++], key, value, type);
@@ -119,17 +120,40 @@ static pmix_status_t spawn(char** args) {
   return status;
 }
 
+/* As Open MPI does, each member brings a number to the group: 100 and its rank. */
+static pmix_status_t construct(pmix_proc_t* set, size_t size) {
+  pmix_info_t number, *results;
+  size_t count = 0;
+  PMIx_Info_load(&number, PMIX_GROUP_LOCAL_CID, &(size_t){100 + self.rank}, PMIX_SIZE);
+  add(PMIX_GROUP_INFO, &(pmix_data_array_t){PMIX_INFO, 1, &number}, PMIX_DATA_ARRAY);
+  add_flag(PMIX_GROUP_ASSIGN_CONTEXT_ID);
+  pmix_status_t status = PMIx_Group_construct("team", set, size, info, infos, &results, &count);
+  for (size_t i = 0; status == PMIX_SUCCESS && i < count; i++) {
+    if (strcmp(results[i].key, PMIX_GROUP_CONTEXT_ID) == 0) context = results[i].value.data.size;
+  }
+  return status;
+}
+
+static pmix_status_t get_number(const char* rank) {
+  pmix_proc_t owner;
+  pmix_value_t* value;
+  PMIX_LOAD_PROCID(&owner, self.nspace, atoi(rank));
+  add(PMIX_GROUP_CONTEXT_ID, &context, PMIX_SIZE);
+  info[0].flags |= PMIX_INFO_QUALIFIER;
+  pmix_status_t status = PMIx_Get(&owner, PMIX_GROUP_LOCAL_CID, info, infos, &value);
+  if (status == PMIX_SUCCESS) snprintf(detail, sizeof detail, " %zu", value->data.size);
+  return status;
+}
+
 static pmix_status_t meet(const char* name, char** args) {
   pmix_proc_t set[MOST];
-  pmix_info_t* results;
-  size_t size = read_set(args[0], set), count;
+  size_t size = read_set(args[0], set);
   add_timeout(args[1]);
   if (strcmp(name, "connect") == 0) return PMIx_Connect(set, size, info, infos);
   if (strcmp(name, "disconnect") == 0) return PMIx_Disconnect(set, size, info, infos);
   if (strcmp(name, "collect") == 0) add_flag(PMIX_COLLECT_DATA);
-  if (strcmp(name, "construct") != 0) return PMIx_Fence(set, size, info, infos);
-  add_flag(PMIX_GROUP_ASSIGN_CONTEXT_ID);
-  return PMIx_Group_construct("team", set, size, info, infos, &results, &count);
+  if (strcmp(name, "construct") == 0) return construct(set, size);
+  return PMIx_Fence(set, size, info, infos);
 }
 
 static pmix_status_t control_job(void) {
@@ -149,6 +173,7 @@ static pmix_status_t run(const char* name, char** args) {
   if (IS("put")) return put(args[0], args[1]);
   if (IS("get")) return get(self.nspace, args);
   if (IS("get-relative")) return get(relatives, args);
+  if (IS("get-number")) return get_number(args[0]);
   if (IS("publish")) return publish(args[0]);
   if (IS("publish-later")) return pthread_create(&thread, NULL, publish_when_told, args[0]);
   if (IS("lookup")) return look_up(args);
