@@ -152,6 +152,8 @@ void Generation::answer(engine::Answer answer) {
 }
 
 void Generation::release(const engine::Release& release) {
+  const bool is_first_fence = release.barrier.number == 1 && !release.has_failed();
+  if (is_first_fence) server_.note_initialised(release.barrier.nspace);
   if (collectives_.release(release)) reads_.note_exchange(release.barrier);
 }
 

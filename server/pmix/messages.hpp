@@ -48,6 +48,11 @@ struct AddNamespace {
   std::vector<std::vector<int>> cpus;  // By local rank; empty if the ranks are not bound.
 };
 
+// All of this host's ranks of the namespace have initialised, and so have its job info.
+struct Initialised {
+  int nspace = 0;
+};
+
 struct DropNamespace {
   int nspace = 0;
 };
@@ -82,7 +87,7 @@ struct Echo {
 
 // The ticket of an Answer is the call of its Asked.
 using ToServer = std::variant<Setup, AddNamespace, DropNamespace, NewClient, Complete, Fetch, Echo,
-                              engine::Answer, AnnounceDeath>;
+                              engine::Answer, AnnounceDeath, Initialised>;
 
 struct Added {
   std::string version;  // Of libpmix.

@@ -80,6 +80,10 @@ void Server::add_namespace(const engine::Namespace& nspace) {
                     context_.owner.is_oversubscribed(), context_.owner.cpus_of(plan.id)});
 }
 
+void Server::note_initialised(int nspace) {
+  if (namespaces_.contains(nspace)) send(Initialised{nspace});
+}
+
 void Server::drop_namespace(int nspace) {
   if (namespaces_.erase(nspace) > 0) send(DropNamespace{nspace});
 }

@@ -28,6 +28,7 @@ class Server {
   Descriptor connect();
 
   void add_namespace(const engine::Namespace& nspace);
+  void note_initialised(int nspace);
   void drop_namespace(int nspace);
   // Whether libpmix has registered every namespace that was added. Requests must wait for that.
   bool is_up_to_date() const { return unconfirmed_namespaces_ == 0; }

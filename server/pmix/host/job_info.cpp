@@ -141,6 +141,19 @@ void add_namespace(const AddNamespace& wanted) {
     expect(PMIx_server_register_client(&proc, geteuid(), getegid(), nullptr, nullptr, nullptr),
            "PMIx_server_register_client");
   }
+  if (ranks.empty()) drop_topology(wanted.nspace);
+}
+
+// libpmix puts the host's topology into each namespace's job info, three times over as XML. It
+// leaks a copy of that info whenever a rank of another namespace connects or reads. It has no call
+// to remove a key.
+void drop_topology(int nspace) {
+  const pmix_proc_t all = proc_of(nspace, PMIX_RANK_WILDCARD);
+  char nothing[] = "";
+  pmix_value_t value{.type = PMIX_STRING, .data = {.string = nothing}};
+  for (const char* key : {PMIX_HWLOC_XML_V1, PMIX_HWLOC_XML_V2, PMIX_LOCAL_TOPO}) {
+    expect(PMIx_Store_internal(&all, key, &value), "PMIx_Store_internal");
+  }
 }
 
 void drop_namespace(int nspace) {
