@@ -88,15 +88,16 @@ bool Reads::may_deliver(Connection& to, std::string_view reply) {
   const auto found = to.gets.find(tag);
   if (found == to.gets.end()) return true;
   OpenGet& get = found->second;
-  // When a get has had to wait, libpmix packs its reply as for itself, which a client before
-  // libpmix 4 cannot read. It has the data now, and answers the same get at once and properly.
+  // When a get has had to wait, libpmix's server replies in its own packing, which a client before
+  // libpmix 4 cannot read. The server has the data now, so it answers the same get at once, and in
+  // the client's packing.
   const bool is_unreadable = wire::is_in_another_packing(reply, to.dialect);
-  if (is_unreadable && !std::exchange(get.is_repeated, true)) {
+  if (is_unreadable && to.in_session() && !std::exchange(get.is_repeated, true)) {
     to.pass_on(get.message);
     return false;
   }
   get.is_repeated = false;
-  // If the repeated get has had to wait too, then the key is not among the data.
+  // If the repeated get has had to wait too, then the first reply did not have the key.
   const wire::Status status = is_unreadable ? not_found : wire::status_of(reply, to.dialect);
   // For an owner on another host, libpmix succeeds with whatever the owner has committed so far.
   const bool key_is_missing =
