@@ -152,6 +152,8 @@ void Generation::answer(engine::Answer answer) {
 }
 
 void Generation::release(const engine::Release& release) {
+  // All ranks of a namespace are in its first fence. A rank that initialises again gets the server
+  // of the next generation.
   const bool is_first_fence = release.barrier.number == 1 && !release.has_failed();
   if (is_first_fence) server_.note_initialised(release.barrier.nspace);
   if (collectives_.release(release)) reads_.note_exchange(release.barrier);

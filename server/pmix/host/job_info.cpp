@@ -141,13 +141,13 @@ void add_namespace(const AddNamespace& wanted) {
     expect(PMIx_server_register_client(&proc, geteuid(), getegid(), nullptr, nullptr, nullptr),
            "PMIx_server_register_client");
   }
-  if (ranks.empty()) drop_topology(wanted.nspace);
+  if (ranks.empty()) blank_topology(wanted.nspace);
 }
 
 // libpmix puts the host's topology into each namespace's job info, three times over as XML. It
 // leaks a copy of that info whenever a rank of another namespace connects or reads. It has no call
 // to remove a key.
-void drop_topology(int nspace) {
+void blank_topology(int nspace) {
   const pmix_proc_t all = proc_of(nspace, PMIX_RANK_WILDCARD);
   char nothing[] = "";
   pmix_value_t value{.type = PMIX_STRING, .data = {.string = nothing}};

@@ -59,7 +59,7 @@ void obey(ToServer& message, Descriptor attached) {
                    add_namespace(wanted);
                    tell_gate(Added{library_version()});
                  },
-                 [](Initialised& ready) { drop_topology(ready.nspace); },
+                 [](Initialised& ready) { blank_topology(ready.nspace); },
                  [](DropNamespace& finished) { drop_namespace(finished.nspace); },
                  [&](NewClient& /*client*/) {
                    if (!attached) throw SystemError("take a rank's connection", EMFILE);
