@@ -138,10 +138,13 @@ void Collectives::end_collection(std::string data) {
 void Collectives::deliver(Connection& to, std::string_view reply) {
   const std::uint32_t tag = wire::tag_of(reply);
   const auto call = find_call(to, tag);
+  if (call == to.calls.end()) return to.client.send(std::string(reply));
   // libpmix 5 and 6 give a fence's failure to one rank, and tell the others that it has succeeded.
-  const auto failure = call == to.calls.end() ? std::nullopt : call->failure;
-  failure ? to.reply(reply, *failure) : to.client.send(std::string(reply));
-  if (call == to.calls.end()) return;
+  if (const auto failure = call->failure) {
+    to.reply(reply, *failure);
+  } else {
+    to.client.send(std::string(reply));
+  }
   if (call->stage == CallStage::released) {
     to.calls.erase(call);
     enter_queued_calls(to);

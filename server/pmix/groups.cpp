@@ -14,12 +14,13 @@ std::string alias_of(std::string_view name, const Members& members) {
   return concat("upmi-group-", std::hash<std::string>{}(concat(encode(members), name)));
 }
 
-std::vector<wire::Proc> each_of(const Members& members, std::string_view job) {
+std::vector<wire::Proc> procs_of(const Members& members, std::string_view job) {
   std::vector<wire::Proc> procs;
   for (const auto& [nspace, ranks] : members) {
+    const std::string name = namespace_name(job, nspace);
     for (const auto& [first, last] : ranks.ranges()) {
       for (int rank = first; rank <= last; ++rank) {
-        procs.push_back({namespace_name(job, nspace), static_cast<std::uint32_t>(rank)});
+        procs.push_back({name, static_cast<std::uint32_t>(rank)});
       }
     }
   }
@@ -53,7 +54,7 @@ wire::Changes Groups::changes_for(const wire::Request& request, const Members& m
   };
   // After a construct has failed, a client of libpmix 5 takes the group to have no members.
   if (request.command == wire::Command::destruct || std::ranges::any_of(request.procs, is_group)) {
-    changes.members = each_of(members, context_.job.name);
+    changes.members = procs_of(members, context_.job.name);
   }
   return changes;
 }
