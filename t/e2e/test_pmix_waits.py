@@ -74,6 +74,15 @@ def test_a_fence_with_data_times_out_for_every_rank_of_a_host(start, steps, libr
     assert [each.endswith("TIMEOUT") for each in outcomes(result, "collect")] == [True] * 3
 
 
+def test_every_program_of_every_rank_has_the_topology(start, steps, library):
+    """The server blanks it after a fence of all ranks. Rank 1 initialises after a smaller one."""
+    late = "0:init 0:fence=0 0:touch=go$n await=go$n 1:init"
+    script = f'for n in 1 2; do "$0" {late} fence collect get-topology finalize; done'
+    result = start.run(*library, "-n", 2, "sh", "-c", script, steps)
+    found = [each.split()[-1] for each in outcomes(result, "get-topology")]
+    assert (result.status, found) == (0, ["<?xml"] * 4)
+
+
 def test_members_may_spell_their_set_differently(four):
     result = four.run("put=x", "0:collect=all", "^0:collect=3,1,2,0", "get=3", "finalize")
     assert (result.status, outcomes(result, "get")) == (0, ["SUCCESS x"] * 4)
@@ -163,7 +172,7 @@ def test_a_client_with_the_packing_of_libpmix_3_is_understood(start, steps):
 
 
 def test_a_client_with_that_packing_reads_data_that_no_fence_has_brought(start, steps):
-    hosts = "--launcher=local", "--hosts=a,b,c"
+    hosts = "--launcher=local", "--hosts=a,b,c", "--notice-after=1h"
     rest = "1:put=x", "2:put=y/other", "fence", "0:get=1", "0:get=2", "fence", "finalize"
     result = start.run(*hosts, "-n", 3, *OLD_PACKING, steps, "init", *rest)
     found, missing = outcomes(result, "get")

@@ -80,6 +80,17 @@ static pmix_status_t get(const char* nspace, char** args) {
   return status;
 }
 
+/* Open MPI reads this when it first needs the topology, if it cannot map the shared copy. */
+static pmix_status_t get_topology(void) {
+  pmix_proc_t job;
+  pmix_value_t* xml;
+  PMIX_LOAD_PROCID(&job, self.nspace, PMIX_RANK_WILDCARD);
+  add_flag(PMIX_IMMEDIATE);
+  pmix_status_t status = PMIx_Get(&job, PMIX_HWLOC_XML_V2, info, infos, &xml);
+  if (status == PMIX_SUCCESS) snprintf(detail, sizeof detail, " %.5s", xml->data.string);
+  return status;
+}
+
 static pmix_status_t publish(const char* key) {
   add(key, &(double){2.5}, PMIX_DOUBLE);
   return PMIx_Publish(info, infos);
@@ -174,6 +185,7 @@ static pmix_status_t run(const char* name, char** args) {
   if (IS("get")) return get(self.nspace, args);
   if (IS("get-relative")) return get(relatives, args);
   if (IS("get-number")) return get_number(args[0]);
+  if (IS("get-topology")) return get_topology();
   if (IS("publish")) return publish(args[0]);
   if (IS("publish-later")) return pthread_create(&thread, NULL, publish_when_told, args[0]);
   if (IS("lookup")) return look_up(args);
