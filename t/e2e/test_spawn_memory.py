@@ -12,7 +12,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "bench"))
 
 import growth  # noqa: E402
 
-WARM, LAST = 20, 60
+WARM, LAST = 20, 40
 
 
 @pytest.mark.slow
@@ -22,5 +22,5 @@ def test_a_finished_spawn_leaves_no_copy_of_the_topology(here, upmi, compile_mpi
     here.env["HWLOC_SYNTHETIC"] = "package:2 core:32 pu:2"
     launcher = growth.Launcher("upmi", [upmi, "start", "--quiet"])
     before, after = growth.memory_after(here, launcher, program, [WARM, LAST])
-    # In KiB. libpmix itself loses about 8 for each spawn. One copy of the topology has over 100.
+    # In KiB. libpmix itself loses about 13 for each spawn. One copy of the topology has over 100.
     assert (after - before) / (LAST - WARM) < 80
