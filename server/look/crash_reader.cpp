@@ -1,11 +1,8 @@
 #include "server/look/crash_reader.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <stdexcept>
 
-#include "libupmi/base/text.hpp"
 #include "server/look/crash_place.hpp"
 
 namespace upmi::look {
@@ -42,30 +39,27 @@ CrashReading CrashReader::read_core(int pid, const std::vector<std::string>& can
   if (candidates.empty()) return {};
   // The likeliest file stands unless upmi-stacks knows better.
   CrashReading reading{.core_file = candidates.front()};
-  read({.pid = pid, .core_files = candidates}, -1, deadline, reading);
+  read({.pid = pid, .core_files = candidates}, deadline, reading);
   if (reading.place.frames.empty() && reading.why_unknown.empty() && !reading.core_file.empty())
     reading.why_unknown = "the core file is incomplete, or the program's file has changed";
   return reading;
 }
 
 CrashReading CrashReader::read_thread(int tid, const Capture& registers, Instant deadline) {
-  // Under Yama, upmi-stacks may not open this file, but it may read it.
-  const Descriptor memory(open(concat("/proc/", tid, "/mem").c_str(), O_RDONLY | O_CLOEXEC));
   CrashReading reading;
-  read({.pid = tid, .thread = registers}, memory.get(), deadline, reading);
+  read({.pid = tid, .thread = registers}, deadline, reading);
   if (reading.place.frames.empty() && reading.why_unknown.empty())
     reading.why_unknown = "its stack cannot be read";
   return reading;
 }
 
-void CrashReader::read(const ReadCrash& request, int memory, Instant deadline,
-                       CrashReading& reading) {
+void CrashReader::read(const ReadCrash& request, Instant deadline, CrashReading& reading) {
   CrashPlace& place = reading.place;
   try {
     // Behind a reading that was stuck, there may be many that nobody waits for any more.
     if (now() >= deadline) throw std::runtime_error("reading the program's files took too long");
     Unwinder& unwinder = unwinder_ ? *unwinder_ : unwinder_.emplace(unwinder_pid_);
-    const CrashStack stack = unwinder.read_crash(request, memory, deadline);
+    const CrashStack stack = unwinder.read_crash(request, deadline);
     reading.core_file = stack.core_file;
     reading.other_pid = stack.other_pid;
     place.frames = frames_at_crash(stack);

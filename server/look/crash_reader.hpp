@@ -33,7 +33,7 @@ class CrashReader {
   int unwinder_pid() const { return unwinder_pid_; }
 
  private:
-  void read(const ReadCrash& request, int memory, Instant deadline, CrashReading& reading);
+  void read(const ReadCrash& request, Instant deadline, CrashReading& reading);
 
   std::atomic<int> unwinder_pid_ = 0;
   std::optional<Unwinder> unwinder_;

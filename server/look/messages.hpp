@@ -44,6 +44,7 @@ struct Stack {
     // Where the thread will go on, when the frames inside this one have returned.
     std::uint64_t program_counter = 0;
     std::uint64_t stack_pointer = 0;
+    bool is_signal_frame = false;  // The kernel's, between a handler and the interrupted code.
   };
 
   std::vector<Entry> entries;  // The innermost comes first.

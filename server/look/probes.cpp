@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/look/perf.hpp"
+#include "server/look/registers.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::look {
@@ -34,6 +36,16 @@ class TracedBreakpoint : public Breakpoint {
   std::shared_ptr<Tracer> tracer_;
 };
 
+// Where registers do not show a call, a write that is stopped between two of its sleeps would stay
+// short. A thread that has not slept since its capture is in no such write.
+bool may_be_in_transfer(const ProcessSample& sample, int tid, std::uint64_t sleeps) {
+  const bool has_slept = std::ranges::any_of(sample.threads, [&](const ThreadSample& thread) {
+    // The capture's own stop counts as a sleep.
+    return thread.id.tid == tid && sleeps > thread.status.sleeps + 1;
+  });
+  return has_slept && !process::main_halt(tid).is_a_wait();
+}
+
 }  // namespace
 
 std::unique_ptr<Breakpoint> KernelProbes::set_breakpoint(int tid, const ReturnPoint& point) try {
@@ -43,6 +55,8 @@ std::unique_ptr<Breakpoint> KernelProbes::set_breakpoint(int tid, const ReturnPo
   // To deliver a SIGTRAP, the kernel would undo the program's choice to block or ignore it.
   const auto status = process::ThreadStatus::of({pid_, tid});
   if (status.state == 0) return nullptr;
+  if (!registers_show_call && may_be_in_transfer(sampler_.sample(), tid, status.sleeps))
+    return nullptr;
   const std::shared_ptr<Tracer> tracer = sampler_.tracer_of(tid);
   const bool is_deaf = status.blocks(SIGTRAP) || status.ignores(SIGTRAP);
   const int error = is_deaf ? no_perf.number : tracer->set_breakpoint(point, deadline_);

@@ -15,6 +15,8 @@
 #include "server/look/calls.hpp"
 #include "server/look/crash_tracer.hpp"
 #include "server/look/perf.hpp"
+#include "server/look/registers.hpp"
+#include "server/look/surroundings.hpp"
 #include "server/process/proc.hpp"
 
 namespace upmi::look {
@@ -33,6 +35,7 @@ constexpr int most_wakings = 16;
 // For a thread that neither sleeps nor computes, but works in the kernel.
 constexpr std::int64_t most_system_ticks = 15;
 constexpr auto time_to_catch_asleep = 60ms;
+constexpr auto time_without_sleep = 100ms;
 constexpr auto a_few_ticks = 30ms;
 
 Activity activity_in(char state) {
@@ -90,8 +93,7 @@ bool reads_pipe_or_socket(const ThreadSample& thread, const Halt& halt) {
 // the 25 or 35 minutes of a progress thread.
 bool minds_restart(const Halt& halt) {
   const std::chrono::milliseconds limit{static_cast<std::int32_t>(halt.arguments[3])};
-  return halt.is_epoll() &&
-         (!StoppedThread::can_hide_interruption() || (limit > 100ms && limit < 20min));
+  return halt.is_epoll() && (!knows_processor || (limit > 100ms && limit < 20min));
 }
 
 // Whether the call that the thread sleeps in goes on after a stop as if nothing had happened.
@@ -99,7 +101,7 @@ bool may_stop(const ThreadSample& thread) {
   if (thread.activity == Activity::stopped) return true;
   if (thread.activity != Activity::sleeping || !thread.halt) return false;
   if (thread.halt->is_a_wait()) return !minds_restart(*thread.halt);
-  return StoppedThread::can_hide_interruption() && reads_pipe_or_socket(thread, *thread.halt);
+  return knows_processor && reads_pipe_or_socket(thread, *thread.halt);
 }
 
 bool has_all_registers(const Capture& capture) { return capture.registers.front().has_value(); }
@@ -146,10 +148,14 @@ struct ProcessSampler::Attempt {
     const bool had_short_turn = current.at - in_user_mode_since->at >= a_few_ticks &&
                                 current.status.preemptions > in_user_mode_since->status.preemptions;
     // One that polls with tiny sleeps is hard to catch in one, above all on a busy host.
-    const bool polls = StoppedThread::can_hide_interruption() && !slept_in_transfer &&
+    const bool polls = registers_show_call && !slept_in_transfer &&
                        current.at - first->at >= time_to_catch_asleep &&
                        current.status.sleeps > first->status.sleeps;
-    return computes || yields || had_short_turn || polls;
+    // One that sleeps often may have lost the CPU inside its next call, which could not be
+    // repaired.
+    const bool rarely_sleeps =
+        registers_show_call || current.at - awake_since->at >= time_without_sleep;
+    return polls || (rarely_sleeps && (computes || yields || had_short_turn));
   }
 
   // Returns false if the kernel allows none. A lack of locked memory or of descriptors passes as
@@ -428,13 +434,7 @@ bool ProcessSampler::stop_and_capture(ThreadSample& thread, bool hold) {
 
 void ProcessSampler::note_refusal(const ThreadSample& thread, int error) {
   if (sample_.obstacle || thread.id.has_begun_to_exit()) return;
-  const std::string yama = read_proc("sys/kernel/yama/ptrace_scope");
-  const int scope = parse_number<int>(trim(yama)).value_or(0);
-  sample_.obstacle = {concat("tracing is forbidden (", error_text(error), "); ",
-                             scope > 1
-                                 ? concat("kernel.yama.ptrace_scope is ", scope, ", and 1 would do")
-                                 : "a container needs ptrace allowed, and a program must not be "
-                                   "set-user-ID or undumpable")};
+  sample_.obstacle = {explain_refused_tracing(error)};
 }
 
 }  // namespace upmi::look

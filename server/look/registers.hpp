@@ -1,4 +1,4 @@
-// Turns the kernel's set of a thread's registers into a Capture.
+// The kernel's set of a thread's registers, and how it becomes a Capture.
 #pragma once
 
 #include <sys/user.h>
@@ -10,15 +10,27 @@
 
 namespace upmi::look {
 
-// `set` is what ptrace or a core file has as NT_PRSTATUS. Returns nullopt for a 32-bit program,
-// and on a processor that upmi does not know.
-inline std::optional<Capture> capture_of_registers([[maybe_unused]] const void* set,
-                                                   [[maybe_unused]] std::size_t size) {
+// What ptrace or a core file has as NT_PRSTATUS.
 #if defined(__x86_64__) || defined(__aarch64__)
-  user_regs_struct all{};
+constexpr bool knows_processor = true;
+using KernelRegisters = user_regs_struct;
+#else
+constexpr bool knows_processor = false;
+struct KernelRegisters {};
+#endif
+
+// Whether a stopped thread's registers tell which system call the stop has cut short.
+#ifdef __x86_64__
+constexpr bool registers_show_call = true;
+#else
+constexpr bool registers_show_call = false;
+#endif
+
+// Returns nullopt for a 32-bit program, and on a processor that upmi does not know.
+inline std::optional<Capture> capture_of_registers(const void* set, std::size_t size) {
+  KernelRegisters all{};
   if (size != sizeof all) return std::nullopt;
   std::memcpy(&all, set, size);
-#endif
 #if defined(__x86_64__)
   return Capture{all.rip,
                  {all.rax, all.rdx, all.rcx, all.rbx, all.rsi, all.rdi, all.rbp, all.rsp, all.r8,

@@ -14,12 +14,8 @@
 
 namespace upmi::look {
 
-#ifdef __x86_64__
-
 namespace {
 
-constexpr std::uint64_t syscall_instruction_size = 2;
-constexpr std::uint64_t user_code_segment = 0x33;  // Of a 64-bit program.
 // No one call moves more than this, whether it is stopped or not.
 constexpr std::int64_t largest_transfer = 0x7ffff000;
 
@@ -51,30 +47,28 @@ std::uint64_t ineffective_signals(int tid) {
 
 }  // namespace
 
-std::optional<ShortWrite> ShortWrite::find(int tid, int signal) try {
-  ShortWrite cut;
-  cut.tid_ = tid;
-  const user_regs_struct& at = cut.original_;
-  if (shared_ptrace(PTRACE_GETREGS, tid, nullptr, &cut.original_) != 0 ||
-      at.cs != user_code_segment)
-    return {};
-  const auto call = static_cast<long>(at.orig_rax);
-  const auto moved = static_cast<std::int64_t>(at.rax);
-  if (moved <= 0 || moved >= largest_transfer) return {};
+std::optional<ShortWrite> ShortWrite::find(const SystemCall& call, int signal) try {
+  const int tid = call.tid;
+  const long number = call.number;
+  const SystemCall::Arguments& arguments = call.arguments;
+  if (call.result <= 0 || call.result >= largest_transfer) return {};
 
-  cut.call_ = call == SYS_writev ? SYS_write : call == SYS_sendmsg ? SYS_sendto : call;
-  cut.flags_ = call == SYS_sendmsg ? at.rdx : at.r10;
-  if (msghdr message{}; call == SYS_sendmsg && copy_from(tid, at.rsi, &message, sizeof message)) {
+  ShortWrite cut;
+  cut.original_ = call;
+  cut.number_ = number == SYS_writev ? SYS_write : number == SYS_sendmsg ? SYS_sendto : number;
+  cut.flags_ = arguments[number == SYS_sendmsg ? 2 : 3];
+  if (msghdr message{};
+      number == SYS_sendmsg && copy_from(tid, arguments[1], &message, sizeof message)) {
     cut.rest_ =
         pieces_at(tid, reinterpret_cast<std::uint64_t>(message.msg_iov), message.msg_iovlen);
-  } else if (call == SYS_writev) {
-    cut.rest_ = pieces_at(tid, at.rsi, at.rdx);
-  } else if (call == SYS_write || call == SYS_sendto) {
-    cut.rest_ = {{reinterpret_cast<void*>(at.rsi), at.rdx}};
+  } else if (number == SYS_writev) {
+    cut.rest_ = pieces_at(tid, arguments[1], arguments[2]);
+  } else if (number == SYS_write || number == SYS_sendto) {
+    cut.rest_ = {{reinterpret_cast<void*>(arguments[1]), arguments[2]}};
   }
   // The kernel counts the calls that are made with this flag, and so does the program.
-  if (cut.call_ == SYS_sendto && (cut.flags_ & MSG_ZEROCOPY) != 0) return {};
-  cut.skip(moved);
+  if (cut.number_ == SYS_sendto && (cut.flags_ & MSG_ZEROCOPY) != 0) return {};
+  cut.skip(call.result);
   if (cut.rest_.empty()) return {};
   const std::uint64_t ineffective = ineffective_signals(tid);
   if (signal != 0 && (ineffective & bit_of(signal)) == 0) return {};
@@ -96,42 +90,26 @@ void ShortWrite::skip(std::uint64_t bytes) {
 }
 
 void ShortWrite::prepare_call() const {
-  user_regs_struct next = original_;
-  next.rip -= syscall_instruction_size;
-  next.orig_rax = -1;
-  next.rax = call_;
-  next.rsi = reinterpret_cast<std::uint64_t>(rest_.front().iov_base);
-  next.rdx = rest_.front().iov_len;
-  next.r10 = flags_;
-  next.r8 = next.r9 = 0;
-  shared_ptrace(PTRACE_SETREGS, tid_, nullptr, &next);
+  const iovec& piece = rest_.front();
+  original_.prepare(number_,
+                    {original_.arguments[0], reinterpret_cast<std::uint64_t>(piece.iov_base),
+                     piece.iov_len, flags_});
 }
 
 // A call that is short again has met a signal, an error or a descriptor that does not block. The
 // first would have ended there too.
 bool ShortWrite::take_result() {
-  user_regs_struct after{};
-  if (shared_ptrace(PTRACE_GETREGS, tid_, nullptr, &after) != 0) return false;
-  const auto moved = static_cast<std::int64_t>(after.rax);
+  const std::int64_t moved = original_.read_result();
   if (moved <= 0) return false;
-  const bool is_whole = after.rax == rest_.front().iov_len;
-  original_.rax += moved;
+  const bool is_whole = static_cast<std::size_t>(moved) == rest_.front().iov_len;
+  original_.result += moved;
   skip(moved);
   return is_whole && !rest_.empty();
 }
 
 void ShortWrite::conclude() const {
-  shared_ptrace(PTRACE_SETREGS, tid_, nullptr, &original_);
-  shared_ptrace(PTRACE_SETSIGMASK, tid_, sizeof own_mask_, &own_mask_);
+  original_.finish_with(original_.result);
+  shared_ptrace(PTRACE_SETSIGMASK, original_.tid, sizeof own_mask_, &own_mask_);
 }
-
-#else
-
-std::optional<ShortWrite> ShortWrite::find(int /*tid*/, int /*signal*/) { return std::nullopt; }
-void ShortWrite::prepare_call() const {}
-bool ShortWrite::take_result() { return false; }
-void ShortWrite::conclude() const {}
-
-#endif
 
 }  // namespace upmi::look

@@ -6,11 +6,12 @@
 #pragma once
 
 #include <sys/uio.h>
-#include <sys/user.h>
 
 #include <cstdint>
 #include <optional>
 #include <vector>
+
+#include "server/look/interrupted_calls.hpp"
 
 namespace upmi::look {
 
@@ -19,7 +20,7 @@ class ShortWrite {
  public:
   // `signal` is what the thread has stopped for, or 0. If a short write is found, the caller has to
   // call conclude() on it.
-  static std::optional<ShortWrite> find(int tid, int signal);
+  static std::optional<ShortWrite> find(const SystemCall& call, int signal);
 
   // Sets the thread up to make the next call when it goes on.
   void prepare_call() const;
@@ -28,17 +29,14 @@ class ShortWrite {
   // Puts the thread back at the end of its own call.
   void conclude() const;
 
-#ifdef __x86_64__
  private:
   void skip(std::uint64_t bytes);
 
-  int tid_ = 0;
-  user_regs_struct original_{};
+  SystemCall original_;  // Its result grows with each further call.
   std::uint64_t own_mask_ = 0;
-  long call_ = 0;
+  long number_ = 0;  // Of the further calls.
   std::uint64_t flags_ = 0;
   std::vector<iovec> rest_;
-#endif
 };
 
 }  // namespace upmi::look

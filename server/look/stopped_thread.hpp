@@ -2,10 +2,12 @@
 // tracer thread may call these.
 #pragma once
 
+#include <csignal>
 #include <cstdint>
 #include <optional>
 
 #include "server/look/messages.hpp"
+#include "server/look/registers.hpp"
 
 namespace upmi::look {
 
@@ -17,21 +19,19 @@ struct ReturnPoint {
   bool operator==(const ReturnPoint&) const = default;
 };
 
+inline bool is_breakpoint_trap(const siginfo_t& signal) {
+  constexpr int hardware_breakpoint = 4;  // TRAP_HWBKPT, which glibc 2.28 lacks.
+  return signal.si_signo == SIGTRAP && signal.si_code == hardware_breakpoint;
+}
+
 class StoppedThread {
  public:
   explicit StoppedThread(int tid) : tid_(tid) {}
 
   // Without the stack.
   std::optional<Capture> registers() const;
-
-  // The kernel restarts most calls that a stop has cut short, but fails a few, such as epoll_wait.
-  // This has those restarted too, unless a signal handler is about to run.
-  void hide_interruption() const;
-  static bool can_hide_interruption();
-  // The timeout of an epoll_wait that this stop has cut short. A restart would begin it anew.
-  std::optional<Duration> interrupted_timeout() const;
-  // Has that call return as if its time had run out.
-  void time_out() const;
+  std::optional<KernelRegisters> kernel_registers() const;
+  bool set_kernel_registers(const KernelRegisters& all) const;
 
   // A debug register sends SIGTRAP when the thread gets there. Returns an errno value, which is
   // EAGAIN if the call has returned already.

@@ -6,6 +6,10 @@
 
 namespace upmi::look {
 
+// Says that the kernel has refused to let a process be traced, with that errno value, and what
+// would help.
+std::string explain_refused_tracing(int error);
+
 // Why this process can trace no rank at all, if the kernel tells that beforehand.
 std::optional<std::string> why_tracing_is_forbidden();
 

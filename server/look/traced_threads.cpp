@@ -13,6 +13,7 @@
 #include "libupmi/base/text.hpp"
 #include "server/look/privileged_exec.hpp"
 #include "server/look/stopped_thread.hpp"
+#include "server/look/surroundings.hpp"
 #include "server/look/tracer.hpp"
 #include "server/process/proc.hpp"
 #include "server/process/threads.hpp"
@@ -59,10 +60,7 @@ void TracedThreads::attach(int pid) {
   std::string why = "/proc does not show the ranks; mount one that does";
   if (process::proc_shows_own_processes()) {
     if (ptrace(PTRACE_SEIZE, pid, nullptr, options) == 0 || errno == ESRCH) return;
-    const int error = errno;
-    why = concat("tracing is forbidden (", error_text(error),
-                 "); it needs kernel.yama.ptrace_scope below 2, a container that allows ptrace, "
-                 "and no other tracer");
+    why = explain_refused_tracing(errno);
   }
   hooks_.fell_short({"trace crashes", "--trace-crashes cannot work: " + why});
 }
@@ -84,9 +82,12 @@ void TracedThreads::serve_stop(int tid) {
     return Tracer::notice_stop(tid);
   }
   if (stop->is_job_control()) return resume(tid, PTRACE_LISTEN, 0);
+  if (stop->is_at_system_call()) return resume(tid, PTRACE_CONT, 0);
 
-  hide_interruption(tid, thread, stop->signal());
-  if (!stop->is_at_system_call()) thread.write = ShortWrite::find(tid, stop->signal());
+  // A signal comes unannounced, so on AArch64 its call is never known.
+  const std::optional<SystemCall> call = InterruptedCalls().find(tid);
+  hide_interruption(thread, call, stop->signal());
+  if (call) thread.write = ShortWrite::find(*call, stop->signal());
   if (!thread.write) return resume(tid, PTRACE_CONT, stop->signal());
   thread.write->prepare_call();
   resume(tid, PTRACE_SYSCALL, 0);
@@ -94,21 +95,22 @@ void TracedThreads::serve_stop(int tid) {
 
 // The kernel drops an ignored signal at once, but wakes a traced thread for it. A stream of such
 // signals must not keep a timeout from ever running out.
-void TracedThreads::hide_interruption(int tid, Thread& thread, int signal) {
-  const StoppedThread stopped(tid);
+void TracedThreads::hide_interruption(Thread& thread, const std::optional<SystemCall>& call,
+                                      int signal) {
   const std::optional<TimedWait> earlier = std::exchange(thread.wait, std::nullopt);
-  if (const std::optional<Duration> timeout = stopped.interrupted_timeout()) {
-    const auto status = process::ThreadStatus::of({tid, tid});
+  if (!call) return;
+  if (const std::optional<Duration> timeout = call->interrupted_timeout()) {
+    const auto status = process::ThreadStatus::of({call->tid, call->tid});
     if (signal != 0 && status.catches(signal)) return;  // The call fails, as it would untraced.
     const std::uint64_t sleeps = status.sleeps;
     // Since then, the thread has slept only in that call and in this stop.
     const bool is_same_call =
         earlier && earlier->timeout == *timeout && sleeps - earlier->sleeps <= 2;
     const Instant overdue_at = is_same_call ? earlier->overdue_at : now() + *timeout;
-    if (now() >= overdue_at) return stopped.time_out();
+    if (now() >= overdue_at) return call->finish_with(0);
     thread.wait = {*timeout, overdue_at, sleeps};
   }
-  stopped.hide_interruption();
+  call->hide_interruption(signal);
 }
 
 // The thread stops as it enters each call, and as it leaves it. Any other stop ends the write.

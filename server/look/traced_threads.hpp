@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "server/job/remark.hpp"
+#include "server/look/interrupted_calls.hpp"
 #include "server/look/sample.hpp"
 #include "server/look/shared_ptrace.hpp"
 #include "server/look/short_write.hpp"
@@ -95,7 +96,7 @@ class TracedThreads {
   };
   class Stop;
 
-  static void hide_interruption(int tid, Thread& thread, int signal);
+  static void hide_interruption(Thread& thread, const std::optional<SystemCall>& call, int signal);
   bool continue_write(int tid, Thread& thread, const Stop& stop);
   void serve_exec(int pid);
   bool hold_if_fatal(int tid, const Stop& stop);

@@ -10,13 +10,12 @@
 #include <thread>
 #include <utility>
 
+#include "server/look/interrupted_calls.hpp"
 #include "server/look/shared_ptrace.hpp"
 #include "server/look/short_write.hpp"
 
 namespace upmi::look {
 namespace {
-
-constexpr int hardware_breakpoint = 4;  // TRAP_HWBKPT, which glibc 2.28 lacks.
 
 using namespace std::chrono_literals;
 
@@ -28,6 +27,10 @@ constexpr int system_call_stop = SIGTRAP | 0x80;
 
 constexpr std::chrono::microseconds shortest_nap = 50us;
 constexpr std::chrono::microseconds longest_nap = 50ms;
+
+bool is_at_system_call(const siginfo_t& stop) {
+  return stop.si_signo == SIGTRAP && stop.si_code == system_call_stop;
+}
 
 // What notice_stop() wakes, by the id of the traced thread. It is never destroyed, since tracer
 // threads may outlive main().
@@ -112,6 +115,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     attached_ = false;
     work_ = nullptr;
     breakpoint_ = Breakpoint::none;
+    calls_ = {};
     changed_.notify_all();
   }
 
@@ -121,10 +125,12 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     while (stop) {
       const int signal = serve_stop(*stop, lock);
       const bool may_have_cut = stop->si_code == interrupt_stop || signal != 0;
-      if (auto cut = may_have_cut ? ShortWrite::find(tid_, signal) : std::nullopt) {
+      const auto call = may_have_cut ? calls_.find(tid_) : std::nullopt;
+      if (auto cut = call ? ShortWrite::find(*call, signal) : std::nullopt) {
         stop = finish(*cut, lock);
         continue;
       }
+      if (call) call->hide_interruption(signal);
       const bool stay = breakpoint_ != Breakpoint::none;
       shared_ptrace(stay ? PTRACE_CONT : PTRACE_DETACH, tid_, 0, long{signal});
       if (!stay) return 0;
@@ -144,6 +150,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
       if (may_interrupt && (work_ != nullptr || breakpoint_ == Breakpoint::unwanted)) {
         may_interrupt = false;
         nap = shortest_nap;
+        calls_.expect_stop(tid_);
         shared_ptrace(PTRACE_INTERRUPT, tid_, 0, 0);
       }
       changed_.wait_for(lock, nap);
@@ -157,7 +164,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     const auto next_stop = [&] {
       shared_ptrace(PTRACE_SYSCALL, tid_, 0, 0);
       stop = await_stop(lock, false);
-      return stop && stop->si_signo == SIGTRAP && stop->si_code == system_call_stop;
+      return stop && is_at_system_call(*stop);
     };
     // It stops as it enters a call, and as it leaves it.
     const auto make_call = [&] {
@@ -176,10 +183,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
     const StoppedThread thread(tid_);
     const bool is_event = info.si_code >> 8 == PTRACE_EVENT_STOP;
     const bool is_job_control = is_event && info.si_signo != SIGTRAP;
-    const bool ends_call = info.si_signo == SIGTRAP && info.si_code == system_call_stop;
-    const bool is_our_trap = breakpoint_ != Breakpoint::none && info.si_signo == SIGTRAP &&
-                             info.si_code == hardware_breakpoint;
-    if (!is_job_control) thread.hide_interruption();
+    const bool is_our_trap = breakpoint_ != Breakpoint::none && is_breakpoint_trap(info);
 
     if (breakpoint_ != Breakpoint::none) {
       const bool fired = breakpoint_ == Breakpoint::fired || thread.breakpoint_fired();
@@ -198,7 +202,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
       thread.clear_breakpoint();
       breakpoint_ = Breakpoint::none;
     }
-    return is_event || ends_call || is_our_trap ? 0 : info.si_signo;
+    return is_event || is_at_system_call(info) || is_our_trap ? 0 : info.si_signo;
   }
 
   void do_work(const StoppedThread& thread) {
@@ -219,6 +223,7 @@ class Tracer::Session : public std::enable_shared_from_this<Session> {
   int error_ = 0;
   Instant held_until_{};
   Breakpoint breakpoint_ = Breakpoint::none;
+  InterruptedCalls calls_;
 };
 
 Tracer::Tracer(int tid) : session_(std::make_shared<Session>(tid)) {}

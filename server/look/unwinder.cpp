@@ -25,6 +25,11 @@ upmi_deadline for_sockets(Instant deadline) {
   return deadline_after(std::max(left, std::chrono::milliseconds{1}));
 }
 
+// Under Yama, upmi-stacks may not open this file, but it may read it.
+Descriptor open_memory(int pid) {
+  return Descriptor(open(concat("/proc/", pid, "/mem").c_str(), O_RDONLY | O_CLOEXEC));
+}
+
 }  // namespace
 
 Unwinder::Unwinder(std::atomic<int>& pid)
@@ -50,9 +55,7 @@ void Unwinder::unwind(const std::vector<ProcessSample*>& samples, Instant deadli
       request.threads.back().has_run_on = true;
     }
     if (request.threads.empty()) continue;
-    // Under Yama, upmi-stacks may not open this file, but it may read it.
-    const Descriptor memory(
-        open(concat("/proc/", request.pid, "/mem").c_str(), O_RDONLY | O_CLOEXEC));
+    const Descriptor memory = open_memory(request.pid);
     send(std::move(request), deadline, memory.get());
   }
   if (threads.empty()) return;
@@ -98,10 +101,10 @@ std::map<int, PythonStacks> Unwinder::python_stacks(const std::vector<int>& pids
   return {{pids.front(), {.why_none = concat("no Python frames: ", error.what())}}};
 }
 
-CrashStack Unwinder::read_crash(const ReadCrash& request, int memory, Instant deadline) {
+CrashStack Unwinder::read_crash(const ReadCrash& request, Instant deadline) {
   if (const auto why = why_missing()) throw std::runtime_error(*why);
   ensure_running();
-  return ask(request, deadline, memory);
+  return ask(request, deadline, request.thread ? open_memory(request.pid).get() : -1);
 }
 
 // Call only while no request is under way. A readable socket then means that upmi-stacks has died.

@@ -30,8 +30,8 @@ class Unwinder {
   void find_lines(std::vector<Place>& places, Instant deadline);
   // By pid. A failure is told in `why_none`.
   std::map<int, PythonStacks> python_stacks(const std::vector<int>& pids, Instant deadline);
-  // `memory` is as ReadCrash says. Throws std::runtime_error.
-  CrashStack read_crash(const ReadCrash& request, int memory, Instant deadline);
+  // Throws std::runtime_error.
+  CrashStack read_crash(const ReadCrash& request, Instant deadline);
 
   void stop() { socket_.reset(); }
 

@@ -31,7 +31,7 @@ void serve() {
         AddressSpace space(request.pid, modules);
         for (const Capture& each : request.threads) {
           stacks.push_back(unwind(each, space, reader_of(memory.get())));
-          restore_tail_calls(stacks.back(), space, memory.get());
+          restore_tail_calls(stacks.back(), space, reader_of(memory.get()));
         }
         memory.reset();
       },

@@ -7,11 +7,10 @@
 
 #include "server/look/messages.hpp"
 #include "server/look/stacks/address_space.hpp"
+#include "server/look/stacks/memory.hpp"
 
 namespace upmi::look::stacks {
 
-// `memory` is /proc/PID/mem, or -1. Only x86-64's instructions are understood, and a call through a
-// function pointer cannot be followed.
-void restore_tail_calls(Stack& stack, AddressSpace& space, int memory);
+void restore_tail_calls(Stack& stack, AddressSpace& space, const ReadWord& memory);
 
 }  // namespace upmi::look::stacks

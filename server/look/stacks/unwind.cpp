@@ -1,17 +1,17 @@
 #include "server/look/stacks/unwind.hpp"
 
 #include <dwarf.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <set>
 #include <span>
 #include <string_view>
+#include <utility>
+
+#include "server/look/stacks/machine_code.hpp"
 
 namespace upmi::look::stacks {
 namespace {
-
-using Word = std::uint64_t;
 
 constexpr std::size_t most_frames = 4096;
 #ifdef __x86_64__
@@ -61,9 +61,21 @@ class Cursor {
       callers[i] = restore(rules, static_cast<int>(i));
     callers[stack_pointer] = frame_address_;
     registers_ = std::move(callers);
-    // Some processors sign a return address in its top bits.
-    program_counter = *return_address & ((Word{1} << 48) - 1);
+    program_counter = plain_address(*return_address);
     return program_counter == 0 ? Step::at_end : Step::taken;
+  }
+
+  // The same, for code that has no rules.
+  Step step_by_code(bool is_signal_frame, Word& program_counter) {
+    const auto stack = [this](Word address) { return read(address); };
+    std::optional<FrameState> caller =
+        is_signal_frame ? interrupted_state(get(stack_pointer).value_or(0), stack)
+                        : simulate_return({program_counter, registers_}, memory_, stack);
+    if (!caller) return Step::lost;
+    program_counter = caller->program_counter;
+    registers_ = std::move(caller->registers);
+    registers_.resize(register_count);
+    return Step::taken;
   }
 
  private:
@@ -176,14 +188,6 @@ class Cursor {
 
 }  // namespace
 
-ReadWord reader_of(int memory) {
-  return [memory](Word address) {
-    Word word = 0;
-    const ssize_t size = pread(memory, &word, sizeof word, static_cast<off_t>(address));
-    return size == sizeof word ? std::optional(word) : std::nullopt;
-  };
-}
-
 Stack unwind(const Capture& capture, AddressSpace& space, const ReadWord& memory) {
   Stack stack;
   Cursor cursor(capture, memory);
@@ -193,6 +197,9 @@ Stack unwind(const Capture& capture, AddressSpace& space, const ReadWord& memory
   for (std::size_t depth = 0; depth < most_frames; ++depth) {
     const auto [module, address, in_program] = space.find(program_counter - (is_exact ? 0 : 1));
     if (module == nullptr) break;
+    Dwarf_Frame* rules = module->rules_at(address);
+    bool is_signal_frame = rules == nullptr && is_signal_return(program_counter, memory);
+    if (rules != nullptr) dwarf_frame_info(rules, nullptr, nullptr, &is_signal_frame);
     if (cursor.missing_pages().empty()) {
       stack.entries.push_back({{.function = module->function_at(address),
                                 .module = module->path(),
@@ -200,13 +207,14 @@ Stack unwind(const Capture& capture, AddressSpace& space, const ReadWord& memory
                                 .address = address,
                                 .in_program = in_program},
                                program_counter,
-                               cursor.get(stack_pointer).value_or(0)});
+                               cursor.get(stack_pointer).value_or(0),
+                               is_signal_frame});
     }
-    Dwarf_Frame* rules = module->rules_at(address);
-    if (rules == nullptr) break;
     // What a signal has interrupted was not at a call.
-    dwarf_frame_info(rules, nullptr, nullptr, &is_exact);
-    const Cursor::Step step = cursor.step(rules, program_counter);
+    is_exact = is_signal_frame;
+    const Cursor::Step step = rules != nullptr
+                                  ? cursor.step(rules, program_counter)
+                                  : cursor.step_by_code(is_signal_frame, program_counter);
     stack.complete = step == Cursor::Step::at_end && cursor.missing_pages().empty();
     if (step != Cursor::Step::taken) break;
   }

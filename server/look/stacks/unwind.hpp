@@ -7,19 +7,11 @@
 // serves only to find the missing pages.
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <optional>
-
 #include "server/look/messages.hpp"
 #include "server/look/stacks/address_space.hpp"
+#include "server/look/stacks/memory.hpp"
 
 namespace upmi::look::stacks {
-
-// Gives the word at an address of the process, if it can be read.
-using ReadWord = std::function<std::optional<std::uint64_t>(std::uint64_t address)>;
-// `memory` is /proc/PID/mem, or -1.
-ReadWord reader_of(int memory);
 
 Stack unwind(const Capture& capture, AddressSpace& space, const ReadWord& memory);
 
