@@ -43,6 +43,7 @@ if libdw.found()
       'stacks/address_space.cpp',
       'stacks/core_file.cpp',
       'stacks/crash.cpp',
+      'stacks/lent_memory.cpp',
       'stacks/lines.cpp',
       'stacks/machine_code_aarch64.cpp',
       'stacks/machine_code_other.cpp',

@@ -68,6 +68,11 @@ struct PythonStacks {
   std::string why_none;
 };
 
+// Comes with a descriptor of the process's memory, for the next AskPython. It has no answer.
+struct LendMemory {
+  int pid = 0;
+};
+
 struct AskPython {
   using Answer = std::vector<PythonStacks>;
   std::vector<int> pids;
@@ -99,6 +104,7 @@ struct ReadCrash {
   std::vector<std::string> core_files;
 };
 
-using Request = std::variant<Unwind, CollectStacks, AskPython, ResolveFrames, ReadCrash>;
+using Request =
+    std::variant<Unwind, CollectStacks, LendMemory, AskPython, ResolveFrames, ReadCrash>;
 
 }  // namespace upmi::look

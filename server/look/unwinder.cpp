@@ -91,6 +91,7 @@ std::map<int, PythonStacks> Unwinder::python_stacks(const std::vector<int>& pids
   // py-spy has to give up early enough for the answer to arrive.
   const auto left = std::chrono::duration_cast<Duration>(deadline - now() - 500ms);
   ensure_running();
+  for (const int pid : pids) send(LendMemory{pid}, deadline, open_memory(pid).get());
   AskPython::Answer answer =
       ask(AskPython{pids, std::clamp(left, Duration{}, py_spy_limit)}, deadline);
   answer.resize(pids.size());

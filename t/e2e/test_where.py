@@ -285,8 +285,9 @@ class TestOneMoment:
             assert len(harness.eventually(chains, "a stack in one of the chains")) == 1
 
     def test_pythons_frames_belong_to_the_call_below_them(self, start, where):
-        path = {"PATH": f"/usr/bin:/bin:{peers.conda_peer('py-spy')}/bin"}
-        job = start.spawn("-n", 1, "/usr/bin/python3", PROGRAMS / "call_chains.py", env=path)
+        # With that variable, py-spy would write colours even to a pipe.
+        env = {"PATH": f"/usr/bin:/bin:{peers.conda_peer('py-spy')}/bin", "CLICOLOR_FORCE": "1"}
+        job = start.spawn("-n", 1, "/usr/bin/python3", PROGRAMS / "call_chains.py", env=env)
         job.await_output("ready")
 
         def call_and_caller():

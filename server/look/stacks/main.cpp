@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <map>
+#include <utility>
 
 #include "libupmi/base/overloaded.hpp"
 #include "server/engine/limits.hpp"
@@ -26,6 +28,7 @@ void serve() {
   Modules modules;
   CollectStacks::Answer stacks;
   Descriptor memory;
+  std::map<int, Descriptor> lent_memory;
   const Overloaded obey{
       [&](const Unwind& request) {
         AddressSpace space(request.pid, modules);
@@ -36,7 +39,8 @@ void serve() {
         memory.reset();
       },
       [&](const CollectStacks& /*request*/) { reply(std::exchange(stacks, {})); },
-      [&](const AskPython& request) { reply(ask_py_spy(request)); },
+      [&](const LendMemory& request) { lent_memory[request.pid] = std::exchange(memory, {}); },
+      [&](const AskPython& request) { reply(ask_py_spy(request, std::exchange(lent_memory, {}))); },
       [&](const ReadCrash& request) {
         reply(read_crash(request, modules, memory.get()));
         memory.reset();
@@ -67,6 +71,8 @@ int main(int argc, char** argv) try {
   if (argc != 2 || std::string_view(argv[1]) != UPMI_RELEASE) return EXIT_FAILURE;
   // libdw asks the servers that this names for whatever a file lacks.
   unsetenv("DEBUGINFOD_URLS");
+  // Only this makes py-spy write colours to a pipe.
+  unsetenv("CLICOLOR_FORCE");
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
   // The kernel shares a CPU between sessions first, so in its own this one does not queue behind

@@ -1,11 +1,14 @@
 #include "server/look/stacks/python.hpp"
 
+#include <fcntl.h>
+
 #include <atomic>
 #include <thread>
 
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/io/loop.hpp"
+#include "server/look/stacks/lent_memory.hpp"
 #include "server/process/capture.hpp"
 #include "server/process/program_path.hpp"
 
@@ -45,15 +48,28 @@ PythonStacks parse_dump(std::string_view dump, int pid) {
   return stacks;
 }
 
-PythonStacks dump(const std::string& py_spy, int pid, Duration end) {
-  const std::string host = host_name();
+std::optional<std::string> run_py_spy(const std::string& py_spy, int pid, Duration end) try {
   const Duration left = end - io::monotonic_now();
+  if (left <= Duration{}) return std::nullopt;
   // With --nonblocking it stops nothing, so it can leave nothing stopped.
-  const auto text =
-      left <= Duration{}
-          ? std::nullopt
-          : process::capture(
-                {py_spy, "dump", "--nonblocking", "--full-filenames", "--pid", concat(pid)}, left);
+  return process::capture(
+      {py_spy, "dump", "--nonblocking", "--full-filenames", "--pid", concat(pid)}, left);
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
+bool may_read_memory(int pid) {
+  return static_cast<bool>(
+      Descriptor(open(concat("/proc/", pid, "/mem").c_str(), O_RDONLY | O_CLOEXEC)));
+}
+
+PythonStacks dump(const std::string& py_spy, int pid, int memory, Duration end) {
+  const std::string host = host_name();
+  std::optional<std::string> text;
+  const auto run = [&] { text = run_py_spy(py_spy, pid, end); };
+  if (memory >= 0 && !may_read_memory(pid)) run_with_lent_memory(pid, memory, run);
+  // py-spy may also have privileges of its own.
+  if (!text) run();
   if (text) return parse_dump(*text, pid);
   if (io::monotonic_now() >= end) {
     return {.why_none = concat("py-spy had no time for all ranks on ", host,
@@ -65,7 +81,7 @@ PythonStacks dump(const std::string& py_spy, int pid, Duration end) {
 
 }  // namespace
 
-AskPython::Answer ask_py_spy(const AskPython& question) {
+AskPython::Answer ask_py_spy(const AskPython& question, const std::map<int, Descriptor>& memory) {
   const auto py_spy = process::find_program("py-spy", "", environment_variable("PATH"));
   // The job's own directory is no place to take it from.
   if (!py_spy || !py_spy->executable || !py_spy->path.starts_with('/')) {
@@ -79,7 +95,9 @@ AskPython::Answer ask_py_spy(const AskPython& question) {
   std::atomic<std::size_t> next = 0;
   const auto serve = [&] {
     for (std::size_t i = next++; i < answer.size(); i = next++) {
-      answer[i] = dump(py_spy->path, question.pids[i], end);
+      const auto lent = memory.find(question.pids[i]);
+      answer[i] =
+          dump(py_spy->path, question.pids[i], lent == memory.end() ? -1 : lent->second.get(), end);
     }
   };
   std::vector<std::jthread> workers(std::min<std::size_t>(answer.size(), 4 * usable_cpus()));
