@@ -197,7 +197,7 @@ class TestCrashes:
         assert (result.status, result.stdout, result.stderr) == (0, "999\n", "")
 
 
-@pytest.mark.skipif(not IS_X86, reason="conda-forge has no py-spy for it")
+@pytest.mark.skipif(not IS_X86, reason="only the x86-64 guest is given a py-spy")
 class TestPython:
     @pytest.fixture(autouse=True)
     def with_py_spy(self):
