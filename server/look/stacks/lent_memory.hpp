@@ -9,9 +9,14 @@
 
 namespace upmi::look::stacks {
 
-// Runs `work` on a thread of its own, and waits for it. The programs that `work` starts can read
-// the process `pid`, whose memory is open as `memory`, and no other process. `work` must not throw.
-// It is not run if the kernel has no such filters, which came with Linux 5.0.
+// Runs `work` on a thread of its own, and waits for it. `work` must not throw.
+//
+// In the programs that `work` starts, process_vm_readv() reads the process `pid`, whose memory is
+// open as `memory`, and fails for any other process. That is no sandbox: all other calls pass.
+// Those programs gain no privileges from set-user-ID bits or file capabilities.
+//
+// `work` is not run if the filter is refused: before Linux 5.0, or in a container whose own filter
+// already hands calls to another process.
 void run_with_lent_memory(int pid, int memory, const std::function<void()>& work);
 
 }  // namespace upmi::look::stacks

@@ -68,7 +68,7 @@ PythonStacks dump(const std::string& py_spy, int pid, int memory, Duration end) 
   std::optional<std::string> text;
   const auto run = [&] { text = run_py_spy(py_spy, pid, end); };
   if (memory >= 0 && !may_read_memory(pid)) run_with_lent_memory(pid, memory, run);
-  // py-spy may also have privileges of its own.
+  // Also if that has failed: py-spy may have privileges of its own, which the filter takes away.
   if (!text) run();
   if (text) return parse_dump(*text, pid);
   if (io::monotonic_now() >= end) {
