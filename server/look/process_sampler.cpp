@@ -147,15 +147,14 @@ struct ProcessSampler::Attempt {
     // On a crowded host, it would take seconds to get a tick of time.
     const bool had_short_turn = current.at - in_user_mode_since->at >= a_few_ticks &&
                                 current.status.preemptions > in_user_mode_since->status.preemptions;
+    const bool is_busy = computes || yields || had_short_turn;
+    // A thread that sleeps often may have lost the CPU inside its next call. /proc does not show
+    // such a call, so only the registers could tell what to repair.
+    if (!registers_show_call) return is_busy && current.at - awake_since->at >= time_without_sleep;
     // One that polls with tiny sleeps is hard to catch in one, above all on a busy host.
-    const bool polls = registers_show_call && !slept_in_transfer &&
-                       current.at - first->at >= time_to_catch_asleep &&
+    const bool polls = !slept_in_transfer && current.at - first->at >= time_to_catch_asleep &&
                        current.status.sleeps > first->status.sleeps;
-    // One that sleeps often may have lost the CPU inside its next call, which could not be
-    // repaired.
-    const bool rarely_sleeps =
-        registers_show_call || current.at - awake_since->at >= time_without_sleep;
-    return polls || (rarely_sleeps && (computes || yields || had_short_turn));
+    return is_busy || polls;
   }
 
   // Returns false if the kernel allows none. A lack of locked memory or of descriptors passes as
