@@ -31,6 +31,10 @@ ForeignLibrary::Symbol ForeignLibrary::operator[](const char* name) const {
   return {address};
 }
 
+ForeignLibrary::Symbol ForeignLibrary::optional(const char* name) const {
+  return {dlsym(handle_, name)};
+}
+
 void ForeignLibrary::require_advertised_place(int rank, int size) const {
   const auto launch = advertised_launch();
   if (launch && (launch->rank.value_or(rank) != rank || launch->size.value_or(size) != size)) {

@@ -46,6 +46,8 @@ class ForeignLibrary {
     }
   };
   Symbol operator[](const char* name) const;
+  // Gives a null pointer if the library lacks `name`.
+  Symbol optional(const char* name) const;
 
   // Slurm's libraries claim success anywhere, so compare their answer with the environment's.
   void require_advertised_place(int rank, int size) const;

@@ -70,6 +70,13 @@ struct Libpmi {
     return get(job.name, key.c_str(), value.data(), static_cast<int>(value.size())) == 0;
   }
 
+  // Slurm's PMI_Abort asks the controller to kill the step. Unlike the barrier and the commit, it
+  // does not first load Slurm's configuration and plugins, which it needs from 23.11 on.
+  void abort_job(int status, const char* message) const {
+    if (slurm_init != nullptr) slurm_init(nullptr);
+    abort(status, message);
+  }
+
   void leave() const { check_pmi("PMI_Finalize", finalize()); }
 
   static inline constinit OnlyConnection connection{"libpmi"};
@@ -87,8 +94,9 @@ struct Libpmi {
   int (*commit)(const char*) = file["PMI_KVS_Commit"];
   int (*barrier)() = file["PMI_Barrier"];
   int (*get)(const char*, const char*, char*, int) = file["PMI_KVS_Get"];
-  int (*abort_job)(int, const char*) = file["PMI_Abort"];
+  int (*abort)(int, const char*) = file["PMI_Abort"];
   int (*finalize)() = file["PMI_Finalize"];
+  void (*slurm_init)(const char*) = file.optional("slurm_init");
 
   upmi_job job{};
   std::string name;

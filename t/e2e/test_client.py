@@ -57,6 +57,15 @@ def test_a_thread_can_abort_while_another_is_in_a_barrier(pairing, contract):
     assert "aborted with code 9: from another thread" in result.stderr
 
 
+@on("slurm-libpmi")
+def test_slurm_is_initialised_for_an_abort_before_any_barrier(pairing, contract, compile_c):
+    """Slurm needs that from 23.11 on. The wrapper shows the order with any version."""
+    wrapper = compile_c("libpmi_wrapper.c", "-shared", "-fPIC", "-Wl,--no-as-needed", "-lpmi")
+    result = pairing.run(contract, "abort", env={"UPMI_METHODS": f"libpmi:{wrapper}"})
+    assert result.status != 0
+    assert (pairing.place.folder / "abort").read_text().startswith("after slurm_init")
+
+
 @on("slurm-simple")
 def test_a_slow_server_does_not_miss_an_abort_beside_a_barrier(pairing, contract):
     assert pairing.run(contract, "hold-up-server", "abort-beside-barrier").status != 0
