@@ -26,6 +26,9 @@ Type* at(Address address) {
   return reinterpret_cast<Type*>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+Address page_size() { return static_cast<Address>(getpagesize()); }
+Address page_of(Address address) { return address - address % page_size(); }
+
 // Whether this very library defines Open MPI's start-up, and does not just link one that does.
 bool is_open_mpi(const char* path) {
   const std::unique_ptr<void, int (*)(void*)> library(dlopen(path, RTLD_LAZY | RTLD_NOLOAD),
@@ -37,6 +40,12 @@ bool is_open_mpi(const char* path) {
 }
 
 int say_no() { return 0; }
+
+// libpmix's own function. It is looked up once, before its symbol can have been redirected.
+auto libpmix_function() {
+  static void* const function = dlsym(RTLD_NEXT, question);
+  return reinterpret_cast<int (*)()>(function);
+}
 
 // A loaded ELF object, read through its program headers.
 struct Library {
@@ -62,29 +71,33 @@ struct Library {
     return at<const Entry>(start < base ? base + start : start);
   }
 
-  // Whether the loader has protected the page after relocating it. It skips a partial last page.
-  bool is_read_only(Address page, Address page_size) const {
+  // The protection that the loader has left the page of `address` with, or none if the address is
+  // not in this library. After relocating, the loader protects RELRO but for a partial last page.
+  int protection_at(Address address) const {
+    const Address page_end = page_of(address) + page_size();
+    int protection = PROT_NONE;
     for (const ElfW(Phdr) & segment : segments) {
       const Address start = base + segment.p_vaddr;
-      if (segment.p_type == PT_GNU_RELRO && page + page_size > start &&
-          page + page_size <= start + segment.p_memsz) {
-        return true;
-      }
+      const Address end = start + segment.p_memsz;
+      if (segment.p_type == PT_GNU_RELRO && start < page_end && page_end <= end) return PROT_READ;
+      if (segment.p_type != PT_LOAD || address < start || address >= end) continue;
+      protection = PROT_READ | ((segment.p_flags & PF_W) != 0 ? PROT_WRITE : 0) |
+                   ((segment.p_flags & PF_X) != 0 ? PROT_EXEC : 0);
     }
-    return false;
+    return protection;
   }
 
-  // `slot` is where the library keeps the address of PMIx_Initialized.
-  void redirect(Address slot) const {
-    const auto page_size = static_cast<Address>(getpagesize());
-    const Address page = slot - slot % page_size;
-    const bool is_protected = is_read_only(page, page_size);
-    if (is_protected && mprotect(at<void>(page), page_size, PROT_READ | PROT_WRITE) < 0) return;
-    *at<int (*)()>(slot) = say_no;
-    if (is_protected) mprotect(at<void>(page), page_size, PROT_READ);
+  // Does nothing if `address` is not in this library, or if the kernel refuses.
+  template <class Value>
+  void overwrite(Address address, Value value) const {
+    void* const page = at<void>(page_of(address));
+    const int protection = protection_at(address);
+    if (protection == PROT_NONE || mprotect(page, page_size(), protection | PROT_WRITE) < 0) return;
+    *at<Value>(address) = value;
+    mprotect(page, page_size(), protection);
   }
 
-  // Finds such slots in one table of relocations.
+  // In one table of relocations, finds where the library keeps the address of PMIx_Initialized.
   void redirect_in(ElfW(Sxword) table_tag, ElfW(Sxword) size_tag) const {
     const auto* const symbols = table<ElfW(Sym)>(DT_SYMTAB);
     const auto* const names = table<char>(DT_STRTAB);
@@ -92,14 +105,32 @@ struct Library {
          std::span(table<ElfW(Rela)>(table_tag), dynamic_entry(size_tag) / sizeof(ElfW(Rela)))) {
       const auto symbol = relocation.r_info >> (sizeof(Address) == 8 ? 32 : 8);
       if (std::string_view(names + symbols[symbol].st_name) != question) continue;
-      redirect(base + relocation.r_offset);
+      overwrite(base + relocation.r_offset, &say_no);
     }
   }
 };
 
+// The entry for PMIx_Initialized in libpmix's symbol table, if a lookup finds it before ours.
+const ElfW(Sym) * symbol_that_shadows_ours() {
+  void* const theirs = reinterpret_cast<void*>(libpmix_function());
+  if (theirs == nullptr || dlsym(RTLD_DEFAULT, question) != theirs) return nullptr;
+  Dl_info home{};
+  void* symbol = nullptr;
+  if (dladdr1(theirs, &home, &symbol, RTLD_DL_SYMENT) == 0 || symbol == nullptr) return nullptr;
+  if (std::string_view(home.dli_sname) != question) return nullptr;
+  return static_cast<const ElfW(Sym)*>(symbol);
+}
+
 }  // namespace
 
-void redirect_loaded_open_mpi() {
+// Stands in for PMIx_Initialized. C linkage gives the alias below a name to refer to.
+extern "C" __attribute__((visibility("hidden"))) int upmi_answer_if_initialized() {
+  Dl_info caller{};
+  if (dladdr(__builtin_return_address(0), &caller) != 0 && is_open_mpi(caller.dli_fname)) return 0;
+  return libpmix_function() != nullptr ? libpmix_function()() : 0;
+}
+
+void redirect_open_mpi() {
   std::vector<Library> libraries;
   const auto add = [](dl_phdr_info* each, std::size_t /*size*/, void* list) -> int {
     return guarded(nullptr, [&] {
@@ -108,7 +139,12 @@ void redirect_loaded_open_mpi() {
     });
   };
   if (dl_iterate_phdr(add, &libraries) != 0) throw std::bad_alloc();
+  const ElfW(Sym)* const shadow = symbol_that_shadows_ours();
   for (const Library& library : libraries) {
+    if (shadow != nullptr) {
+      library.overwrite(reinterpret_cast<Address>(&shadow->st_value),
+                        reinterpret_cast<Address>(&upmi_answer_if_initialized) - library.base);
+    }
     if (library.path.find("mpi") == std::string::npos || !is_open_mpi(library.path.c_str())) {
       continue;
     }
@@ -118,13 +154,7 @@ void redirect_loaded_open_mpi() {
 }
 
 // The label gives it libpmix's name, without a clash with libpmix's own declaration.
-__attribute__((visibility("default"))) int answer_if_initialized() asm("PMIx_Initialized");
-
-int answer_if_initialized() {
-  Dl_info caller{};
-  if (dladdr(__builtin_return_address(0), &caller) != 0 && is_open_mpi(caller.dli_fname)) return 0;
-  const auto ask_libpmix = reinterpret_cast<int (*)()>(dlsym(RTLD_NEXT, question));
-  return ask_libpmix != nullptr ? ask_libpmix() : 0;
-}
+__attribute__((visibility("default"), alias("upmi_answer_if_initialized"))) int
+exported_answer() asm("PMIx_Initialized");
 
 }  // namespace upmi::plugins::pmix

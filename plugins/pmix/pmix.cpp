@@ -170,7 +170,7 @@ class Pmix {
     const std::lock_guard lock(clients.mutex);
     if (clients.init_is_stuck) throw Failure(UPMI_ESTATE, "an earlier init is still running");
     claim_pmix_rank();
-    pmix::redirect_loaded_open_mpi();
+    pmix::redirect_open_mpi();
     const bool may_reconnect = !pmix_server_is_ours();
     const auto earlier =
         may_reconnect ? pmix::sockets_to_server() : std::vector<pmix::ServerSocket>();
