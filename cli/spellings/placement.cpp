@@ -216,14 +216,16 @@ void rank_by(Draft& draft, const Given& given) {
   std::string_view rest = given.value;
   const std::string_view typed = take_until(rest, ':');
   const std::string_view order = complete(typed, {"slot", "node", "fill", "span"});
-  const std::optional<Unit> unit = order.empty() ? find_unit(typed) : std::nullopt;
+  std::optional<Unit> unit;
+  if (order.empty()) unit = find_unit(typed);
   const std::string_view qualifier = complete(rest, {"span", "fill"});
   if ((order.empty() && !unit) || (!rest.empty() && (qualifier.empty() || !unit))) {
     given.refuse("slot, node, fill, span, or a unit such as core or package");
   }
   const bool spans = order == "span" || qualifier == "span";
   draft.spec().layout.rank_by = spans ? MapBy::span : order == "node" ? MapBy::node : MapBy::block;
-  draft.asked().rank_by = order == "fill" || qualifier == "fill" ? Unit::hwthread : unit;
+  draft.asked().rank_by = unit;
+  if (order == "fill" || qualifier == "fill") draft.asked().rank_by = Unit::hwthread;
   draft.span_unit = spans ? unit : std::nullopt;
 }
 
