@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 using namespace engine;
-using Catch::Matchers::Contains;
+using Catch::Contains;
 
 // Three hosts in a row, with two ranks each. A rank's call is timed as a host would time it.
 class Hosts {
