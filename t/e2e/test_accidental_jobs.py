@@ -32,6 +32,16 @@ def farm(build_for):
     return command
 
 
+@pytest.fixture
+def shows_its_port(run, hello):
+    """Whether a library that cannot use PMI_PORT prints its value. MPICH 4.2 does not."""
+
+    def ask(library):
+        return "no-such-port" in run(hello(library), env={"PMI_PORT": "no-such-port"}).stderr
+
+    return ask
+
+
 def cure_in(result):
     """The command that the refusal of a helper gives."""
     assert "size=" not in result.stdout
@@ -108,17 +118,19 @@ def test_a_program_joins_while_its_finalized_sibling_lives(start, farm, hello):
 
 
 @pytest.mark.parametrize("library", ["mpich", "mpich5", "mvapich", "mvapich-pmi2", "intel"])
-def test_a_hidden_mpich_without_pmi_fails_aloud(start, hello, library):
+def test_a_hidden_mpich_without_pmi_fails_aloud(start, hello, shows_its_port, library):
     result = start.run("--pmi=pmix", "-n", 2, "env", hello(library))
     assert (result.status != 0, result.stdout) == (True, "")
-    assert library != "mpich" or "upmi-offers-this-job-no-PMI" in result.stderr
+    if library == "mpich" and shows_its_port(library):
+        assert "upmi-offers-this-job-no-PMI" in result.stderr
 
 
 @pytest.mark.parametrize("parent, child", [("mpich5", "openmpi"), ("openmpi", "mpich")])
-def test_a_spawned_program_of_another_mpi_fails_aloud(start, hello, parent, child):
+def test_a_spawned_program_of_another_mpi_fails_aloud(start, hello, shows_its_port, parent, child):
     result = start.run(hello(parent), "spawn-program", hello(child))
     assert result.status != 0 and "size=" not in result.stdout
-    assert "upmi-offers-this-job-no-PMI" in result.stderr
+    if child == "openmpi" or shows_its_port(child):
+        assert "upmi-offers-this-job-no-PMI" in result.stderr
 
 
 def test_open_mpi_beside_libupmi_fails_aloud_without_pmix(start, build_for, with_libupmi):

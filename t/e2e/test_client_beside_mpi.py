@@ -1,5 +1,6 @@
 """libupmi in one process with an MPI library, and with itself."""
 
+import re
 import subprocess
 import sys
 
@@ -28,6 +29,18 @@ def loading(build_for, compile_c, with_libupmi):
         return "env", f"MPI_PART={part}", compile_c("beside_mpi.c", "-DLOADS_MPI", *with_libupmi)
 
     return build
+
+
+@pytest.fixture
+def closes_in_finalize(run, program):
+    """Whether an MPICH closes its connection in MPI_Finalize. Newer ones wait for exit(3)."""
+
+    def ask(mpi):
+        answers = set(run(launcher_of(mpi), "-n", 2, program(mpi), "MmO").stdout.split())
+        assert answers in ({"open"}, {"closed"})
+        return answers == {"closed"}
+
+    return ask
 
 
 def launcher_of(mpi):
@@ -105,6 +118,17 @@ def test_mpi_may_be_loaded_later(request, loading, launcher, mpi):
     assert found == dict.fromkeys(orders, (0, BOTH_WORKED))
 
 
+@pytest.mark.parametrize("mpi", ["openmpi", "openmpi5"])
+def test_mpi_may_be_loaded_later_by_a_program_that_has_libpmix(run, loading, mpi):
+    """Symbols are then looked for in libpmix before they are in libupmi's plugin."""
+    env, part, program = loading(mpi)
+    libraries = subprocess.check_output(["ldd", part.partition("=")[2]], text=True)
+    libpmix = re.findall(r"libpmix\S* => (\S+)", libraries) or ["libpmix.so.2"]
+    mpirun = launcher_of(mpi), "--oversubscribe", "-n", 2
+    result = run(*mpirun, env, f"LD_PRELOAD={libpmix[0]}", part, program, "UMum")
+    assert (result.status, result.stdout) == (0, BOTH_WORKED)
+
+
 @on("hydra", "hydra5", "hydra-port", "slurm-simple", "slurm-pmix", "openmpi", "openmpi5")
 def test_mpi_may_be_linked_and_never_used(pairing, program):
     """The finalize counts, however the process ends. Rank 1 is still at work by then."""
@@ -134,11 +158,10 @@ def check_shared_connection(found, refusals):
 
 
 @pytest.mark.parametrize("mpi", ["mpich", "mpich5", "mvapich-pmi2", "intel"])
-def test_hydras_one_connection_is_shared(run, program, mpi):
+def test_hydras_one_connection_is_shared(run, program, closes_in_finalize, mpi):
     orders = [*ORDERS, "UuMmVv"]
     found = outcomes(lambda order: run(launcher_of(mpi), "-n", 2, program(mpi), order), orders)
-    # The others keep the connection until the process exits.
-    refused = ["MmUu", "MmSUu"] if mpi in ("mpich", "intel") else []
+    refused = ["MmUu", "MmSUu"] if closes_in_finalize(mpi) else []
     check_shared_connection(found, dict.fromkeys(refused, "first client before MPI_Finalize"))
 
 
@@ -160,10 +183,12 @@ def test_mpis_abort_passes_the_relay(pairing, program, order):
 @pytest.mark.parametrize("order", ["UuMF", "MUuF", "UuUF"])
 def test_a_clients_finalize_does_not_hide_a_failure_from_hydra(pairing, program, order):
     """Hydra 5 hangs if it reaps a failed rank before it has seen the end of that rank's connection,
-    whatever the program. So a wrapper that has let go of the connection outlives the failure."""
+    whatever the program. So a wrapper that has let go of the connection outlives the failure,
+    and the job ends only if Hydra has noticed. Hydra 4.2 then exits with 0 at times, whatever the
+    program."""
     built = program("mpich5" if pairing.launcher == "hydra5" else "mpich")
     wrapper = "bash", "-c", '"$@" & exec {PMI_FD}<&-; wait $! || exec sleep 600', "wrapper"
-    assert run_two(pairing, *wrapper, built, order).status != 0
+    assert run_two(pairing, *wrapper, built, order).stdout != BOTH_WORKED
 
 
 @on("hydra", "slurm-simple")
@@ -193,10 +218,12 @@ def test_a_parent_that_has_only_loaded_mpi_has_not_joined(pairing, program, load
 
 
 @on("hydra", "slurm-simple")
-def test_a_subreaper_gets_no_keeper_to_wait_for(pairing, program, loading):
+def test_a_subreaper_gets_no_keeper_to_wait_for(pairing, program, loading, closes_in_finalize):
     result = run_two(pairing, *loading("mpich"), "RUuNLQ")
     assert (result.status, result.stdout) == (0, "mpi=0 upmi=1\n")
-    result = run_two(pairing, program("mpich"), "RUuNMmLQ")
+    # _exit would skip the finalize of an MPICH that waits for exit(3), with or without a client.
+    ending = "LQ" if closes_in_finalize("mpich") else ""
+    result = run_two(pairing, program("mpich"), "RUuNMm" + ending)
     assert (result.status, result.stdout) == (0, BOTH_WORKED)
 
 
@@ -233,7 +260,8 @@ def test_a_spawn_passes_the_relay(run, build_for, with_libupmi):
 def test_a_static_mpich_is_noticed(run, need, compile_c, with_libupmi):
     need("mpich")
     flags = harness.pkg_config("mpich")
-    static = [flag.replace("-lmpich", "-l:libmpich.a") for flag in flags]
+    static = ["-l:libmpich.a" if flag == "-lmpich" else flag for flag in flags]
+    static = [flag for flag in static if flag != "-lmpichfort"]
     built = compile_c("beside_mpi.c", *with_libupmi, *static, "-lm")
     orders = ["UuMm", "UMum", "MUum"]
     found = outcomes(lambda order: run("mpiexec.hydra", "-n", 2, built, order), orders)
@@ -267,11 +295,11 @@ def test_without_the_connector_the_two_take_turns(start, program):
 
 
 @pytest.mark.parametrize("mpi", ["mpich", "intel"])
-def test_slurms_one_connection_is_shared(slurm, program, mpi):
+def test_slurms_one_connection_is_shared(slurm, program, closes_in_finalize, mpi):
     srun = ["srun", "--mpi=pmi2", "-n", 2, *on_slurm(mpi), program(mpi)]
     env = {"UPMI_METHODS": "^libpmi"}
     found = outcomes(lambda order: slurm.run(*srun, order, env=env), ORDERS)
-    refused = ["MmUu", "MmSUu"]
+    refused = ["MmUu", "MmSUu"] if closes_in_finalize(mpi) else []
     check_shared_connection(found, dict.fromkeys(refused, "first client before MPI_Finalize"))
 
 
@@ -283,6 +311,8 @@ def test_slurms_libpmi_serves_a_client_that_comes_after_mpi(slurm, program):
 def test_a_wire_version_that_slurm_cannot_serve_is_refused_with_a_cure(slurm, program):
     """This MPICH ignores the variable, which libupmi can learn only once MPI has started."""
     srun = ["srun", "--mpi=pmi2", "-n", 2, "env", "MPIR_CVAR_PMI_VERSION=2", program("mpich")]
+    if slurm.run(*srun, "Mm").status != 0:
+        peers.missing("an MPICH that ignores MPIR_CVAR_PMI_VERSION")
     result = slurm.run(*srun, "UMmu")
     assert result.status != 0
     assert "call MPI_Init before the first client is made, or set UPMI_METHODS=" in result.stderr

@@ -2,10 +2,16 @@
 
 import json
 import re
+import sys
 
 import pytest
 
 from pairings import on
+import peers
+
+LIBPMI2_ALONE = """import ctypes, sys
+library, answer = ctypes.CDLL("libpmi2.so.0"), ctypes.byref(ctypes.c_int())
+sys.exit(library.PMI2_Init(answer, answer, answer, answer) or library.PMI2_Finalize())"""
 
 DISAGREEMENTS = {
     "roots": {"broadcast from rank 0", "broadcast from rank 2"},
@@ -128,6 +134,9 @@ def test_a_descriptor_that_the_application_has_taken_is_left_alone(
     run, need, upmi, tmp_path, mistakes, under, methods
 ):
     need("hydra", "libpmi2")
+    if (under, methods) == ("hydra", "libpmi2"):
+        if run("mpiexec.hydra", "-n", 1, sys.executable, "-c", LIBPMI2_ALONE).status != 0:
+            peers.missing("a Hydra that Slurm's libpmi2 can speak to")
     launcher = [upmi, "start", "--keep-going"] if under == "upmi" else ["mpiexec.hydra"]
     # Hydra would kill the rank as its socket closes, so the shell keeps that open.
     script = f"{mistakes} reuse-descriptors >out; true"

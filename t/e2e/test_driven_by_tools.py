@@ -33,11 +33,11 @@ def shape(result):
     ],
 )
 def test_labels_look_like_those_of_the_options_launcher(run, need, upmi, tmp_path, peer, options):
-    if peer == "openmpi5":
-        theirs = peers.conda_peer("openmpi") / "bin/mpirun"
-    else:
+    if peer == "hydra":
         need(peer)
-        theirs = {"openmpi": "mpirun.openmpi", "hydra": "mpiexec.hydra"}[peer]
+        theirs = "mpiexec.hydra"
+    else:
+        theirs = peers.mpirun_of(5 if peer == "openmpi5" else 4)
     (tmp_path / "mpirun").symlink_to(upmi)
     argv = *options.split(), "-host", "localhost:2", "-n", 2, *BOTH_STREAMS
     assert shape(run("./mpirun", *argv)) == shape(run(theirs, *argv))

@@ -33,7 +33,7 @@ def example(library, prefix, source_dir):
     flags = output("pkg-config", f"--define-variable=prefix={prefix}", "--cflags", "--libs",
                    "upmi-server", env=env)
     program = prefix / "launcher"
-    output("cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-o", program,
+    output("cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", *peers.werror(), "-o", program,
            source_dir / "examples/launcher.c", *shlex.split(flags))
     return program
 

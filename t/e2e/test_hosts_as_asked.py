@@ -5,6 +5,7 @@ import random
 import pytest
 
 from messages import cause, homes, replies, said, sorted_lines
+import peers
 from places import Launcher
 from test_spellings_maps import open_mpi_map
 
@@ -244,7 +245,7 @@ def test_generated_jobs_are_placed_as_by_hydra(start, run, need, script, tmp_pat
 @pytest.mark.parametrize("seed", range(4))
 def test_generated_jobs_are_placed_as_by_mpirun(start, run, compile_mpi, tmp_path, seed):
     program = compile_mpi("openmpi", "mpi_steps.c")
-    mpirun = "mpirun.openmpi", "--do-not-launch", "--do-not-resolve", "--display-map"
+    mpirun = peers.mpirun_of(4), "--do-not-launch", "--do-not-resolve", "--display-map"
     dice = random.Random(seed)
     for _ in range(15):
         lines, options = job_for_open_mpi(dice)

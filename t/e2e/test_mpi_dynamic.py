@@ -73,7 +73,8 @@ def test_a_child_that_is_slow_to_initialise_is_named(start, mpi, script):
 
 
 @using("openmpi")
-def test_a_failed_spawn_that_would_strand_the_other_parents_ends_the_job(start, mpi):
+def test_a_failed_spawn_that_would_strand_the_other_parents_ends_the_job(start, need, mpi):
+    need("openmpi4")  # Version 5 raises an error, which ends the job.
     result = start.run("-n", 2, mpi.program, "spawn", "/no/such/program")
     assert result.status == 1
     assert "would leave the other ranks waiting" in cause(result)

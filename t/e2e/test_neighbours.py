@@ -62,7 +62,8 @@ def test_a_lone_program_inside_such_a_launcher_is_alone(start, need, upmi):
 @pytest.mark.parametrize("mpi, inner", [("mpich", "mpiexec.hydra"), ("openmpi", "mpirun.openmpi")])
 def test_an_mpi_runs_under_its_own_launcher_inside_ours(start, compile_mpi, source_dir, mpi, inner):
     hello = compile_mpi(mpi, source_dir / "t/bench/hello.c")
-    room = {"OMPI_MCA_rmaps_base_oversubscribe": "1"}
+    room = {"OMPI_MCA_rmaps_base_oversubscribe": "1"}  # Open MPI 4
+    room["PRTE_MCA_rmaps_default_mapping_policy"] = ":oversubscribe"
     assert start.run("-n", 2, inner, "-n", 3, hello, 3, env=room).status == 0
 
 

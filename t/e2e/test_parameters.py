@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from messages import cause, homes, said, sorted_lines
+from messages import cause, homes, said
 
 SOURCES = ["--mca", "--prtemca", "variable", "--tune", "mca-params.conf", "named file"]
 
@@ -151,7 +151,7 @@ def test_what_mpirun_hands_to_its_ranks_has_no_second_effect(run, need, upmi):
     need("openmpi")
     outer = "mpirun.openmpi", "--tag-output", "--mca", "orte_allowed_exit_without_sync", 1, "-n", 1
     result = run(*outer, "-npernode", 2, upmi, "start", "echo", "up")
-    assert sorted_lines(result) == ["[1,0]<stdout>:up"]
+    assert re.fullmatch(r"\[1,0\]<stdout>: ?up\n", result.stdout)
 
 
 def test_what_mpi_init_sets_is_no_parameter_of_the_users(run, need, upmi):
@@ -166,8 +166,8 @@ def test_a_binding_that_an_option_asks_for_has_to_fit(start, need):
 
 
 def test_no_parameter_for_placement_is_passed_over(run, start, need):
-    """Those that Open MPI lists change a dry run, or are refused by name."""
-    need("openmpi", "hwloc")
+    """Those that Open MPI 4 lists change a dry run, or are refused by name."""
+    need("openmpi4", "hwloc")
     listed = run("ompi_info", "--all", "--parsable").stdout
     names = set(re.findall(r":param:((?:rmaps|hwloc_base|ras_simulator)\w*):value", listed))
     moot = "verbose|priority|inherit|physical|failure_action|byslot|oversubscribe|hwthreads"

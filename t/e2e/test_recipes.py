@@ -154,7 +154,7 @@ def test_spare_hosts(slurm, env, script, tmp_path):
 
 
 def test_going_on_without_a_dead_rank(run, env, build_for, source_dir, tmp_path):
-    shutil.copy(build_for("openmpi5", source_dir / "examples/survive.c"), tmp_path)
+    shutil.copy(build_for(peers.open_mpi_5(), source_dir / "examples/survive.c"), tmp_path)
     result = run("bash", "-ec", RECIPES[ULFM], env=env, timeout=240)
     assert result.status == 0 and result.stdout.endswith("step 2: 3 ranks\nstep 3: 3 ranks\n")
     assert result.stderr.count("the job goes on without it") == 1

@@ -10,6 +10,8 @@ from messages import said, sorted_lines
 
 TWO_BY_TWO = "-N2", "--ntasks-per-node=2"
 GPUS = "sh", "-c", "echo $SLURMD_NODENAME $CUDA_VISIBLE_DEVICES"
+# A job that may restart gets an ordinary step, even where Slurm has one for external launchers.
+EITHER_STEP = pytest.mark.parametrize("restarts", [[], ["--max-restarts=1"]], ids=["once", "again"])
 
 
 @pytest.fixture
@@ -27,12 +29,17 @@ def variables(result):
 
 
 @pytest.mark.parametrize("variable", ["SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_TASK"])
-def test_the_step_holds_all_cpus_and_memory_of_a_hybrid_job(allocate, upmi, variable):
+@EITHER_STEP
+def test_the_step_holds_all_cpus_and_memory_of_a_hybrid_job(
+    slurm, allocate, upmi, variable, restarts
+):
     script = f"[ $UPMI_RANK = 0 ] || exit 0; echo ${variable}; scontrol show step"
-    argv = "env", f"{variable}=4", upmi, "start", "sh", "-c", script
+    argv = "env", f"{variable}=4", upmi, "start", *restarts, "sh", "-c", script
     result = allocate(*TWO_BY_TWO, "-c4", "--mem-per-cpu=20", *argv)
     assert result.stdout.startswith("4\n")
-    assert "cpu=16,mem=320M" in result.stdout
+    # Slurm counts nothing for an external launcher's step, and gives it all that the job has.
+    is_external = not restarts and slurm.run("srun", "--external-launcher", "-V").status == 0
+    assert ("TRES=(null)" if is_external else "cpu=16,mem=320M") in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -47,8 +54,9 @@ def test_the_step_holds_all_cpus_and_memory_of_a_hybrid_job(allocate, upmi, vari
         ("--gpus-per-task=1 -n5", [1, 4]),
     ],
 )
-def test_ranks_reach_every_gpu_of_their_node(allocate, upmi, asked, counts):
-    result = allocate("-N2", *asked.split(), upmi, "start", *GPUS)
+@EITHER_STEP
+def test_ranks_reach_every_gpu_of_their_node(allocate, upmi, asked, counts, restarts):
+    result = allocate("-N2", *asked.split(), upmi, "start", *restarts, *GPUS)
     assert (result.status, result.stderr) == (0, "")
     assert sorted(line.count(",") + 1 for line in set(sorted_lines(result))) == counts
 

@@ -50,7 +50,7 @@ FIVE = [
     "--npersocket 2",
     "-n 2 --map-by pe-list=2,4-6",
     "-n 2 --map-by pe-list=2,4-6:ordered",
-    "--map-by rankfile:file=ranks",
+    "-n 4 --map-by rankfile:file=ranks",
 ]
 
 
@@ -76,28 +76,27 @@ def open_mpi_map(text, read_cpus):
 
 
 @pytest.mark.parametrize("options", BOTH + FOUR)
-def test_as_open_mpi_4(ours, run, need, options):
+def test_as_open_mpi_4(ours, run, options):
     def read_cpus(bound):
         marks = re.sub(r"[^B.]", "", bound.partition(":[")[2])
         return {cpu for cpu, mark in enumerate(marks) if mark == "B"}
 
-    need("openmpi")
     argv = "-H", "a:8,b:8", *options.split()
     shown = "--do-not-launch", "--do-not-resolve", "--display-map"
-    theirs = run("mpirun.openmpi", *shown, *argv, "true")
+    theirs = run(peers.mpirun_of(4), *shown, *argv, "true")
     assert ours(*argv) == open_mpi_map(theirs.stdout, read_cpus)
 
 
 @pytest.mark.parametrize("options", BOTH + FIVE)
 def test_as_open_mpi_5(ours, run, options):
     def read_cpus(bound):
-        threads = (numbers(each) for each in re.findall(r"hwt:L([\d,-]+)", bound))
-        cores = (n for each in re.findall(r"core:L([\d,-]+)", bound) for n in numbers(each))
+        threads = (numbers(each) for each in re.findall(r"hwt:L?([\d,-]+)", bound))
+        cores = (n for each in re.findall(r"core:L?([\d,-]+)", bound) for n in numbers(each))
         return set().union(*threads, *({2 * core, 2 * core + 1} for core in cores))
 
     argv = "-H", "a:8,b:8", *options.split()
     shown = "--runtime-options", "donotlaunch", "--display", "map"
-    theirs = run(peers.conda_peer("openmpi") / "bin/mpirun", *shown, *argv, "true")
+    theirs = run(peers.mpirun_of(5), *shown, *argv, "true")
     assert ours(*argv) == open_mpi_map(theirs.stdout, read_cpus)
 
 

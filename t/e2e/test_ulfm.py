@@ -8,6 +8,7 @@ import pytest
 
 import harness
 from messages import blamed, cause, said, sorted_lines
+import peers
 from places import Launcher
 
 ULFM = "--with-ft", "ulfm"
@@ -18,7 +19,7 @@ TREE = "--launcher=local", "--hosts=a:2,b:1,c:1", "--fanout=1"
 def mpi(build_for, job_env):
     # Open MPI's search for other networks sleeps for a second in every MPI_Init.
     job_env["OMPI_MCA_btl"] = "self,sm,tcp"
-    return build_for("openmpi5", "mpi_ulfm.c")
+    return build_for(peers.open_mpi_5(), "mpi_ulfm.c")
 
 
 @pytest.fixture
@@ -84,6 +85,9 @@ def test_the_report_has_each_dead_rank(four, tmp_path):
 def test_the_dead_are_replaced_again_and_again_on_their_hosts(hosts, upmi, mpi, tmp_path, where):
     rounds = [f"{victim}:kill await=told{n} replace sum" for n, victim in enumerate([3, 3, 0], 1)]
     options = *ULFM, "--report=report.json", "-H", where, "--mca", "btl", "self,sm,tcp"
+    if peers.open_mpi_5() == "openmpi":
+        # The coll/han of 5.0.7 frees its communicators twice in MPI_Finalize, under mpirun too.
+        options += "--mca", "coll", "^han"
     job = hosts.spawn(upmi, "start", *options, mpi, "init", *" ".join(rounds).split(), "finalize")
     # Over TCP the survivors could notice a death, and spawn, before upmi has freed the slot.
     for count in (1, 2, 3):
@@ -199,6 +203,8 @@ def test_a_fence_that_needs_the_dead_ranks_data_ends_the_job(pmix_ranks):
     ],
 )
 def test_another_mpi_is_refused_by_name(start, build_for, script, mpi_name, named):
+    if mpi_name == "openmpi":
+        peers.need("openmpi4")
     program = build_for(mpi_name, "mpi_across_hosts.c")
     for command in [(program,), ("env", program)]:
         result = start.run(*ULFM, "-n", 2, *command)
@@ -211,7 +217,7 @@ def test_another_mpi_is_refused_by_name(start, build_for, script, mpi_name, name
 
 
 def test_mpi4py_is_refused_once_it_has_loaded_an_unfit_library(start, need):
-    need("mpi4py")
+    need("mpi4py", "openmpi4")
     result = start.run(*ULFM, "-n", 2, "/usr/bin/python3", "-c", "from mpi4py import MPI; print(1)")
     assert (result.status, result.stdout) == (1, "")
     assert "uses Open MPI 4" in cause(result)

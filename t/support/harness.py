@@ -95,7 +95,9 @@ def peak_memory(pid: int) -> int:
 
 
 def threads(pid: int) -> list[int]:
-    return [int(thread) for thread in os.listdir(f"/proc/{pid}/task")]
+    """Without the kernel's workers for io_uring, which libuv uses from version 1.45 on."""
+    tasks = [int(task) for task in os.listdir(f"/proc/{pid}/task")]
+    return [task for task in tasks if not proc(task, "comm").startswith(b"iou-")]
 
 
 def wakeups(pid: int) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -28,10 +29,20 @@ def header(name: str) -> bool:
     return succeeds("cc", "-E", "-xc", "-include", name, os.devnull)
 
 
+@functools.cache
+def open_mpi_version() -> int:
+    """The major version of the system's Open MPI, or 0. Version 5 has a new launcher, and ULFM."""
+    if not programs("mpicc.openmpi", "mpirun.openmpi"):
+        return 0
+    said = subprocess.check_output(["mpicc.openmpi", "--showme:version"], text=True)
+    return int(re.findall(r"Open MPI (\d+)", said)[0])
+
+
 PEERS: dict[str, Callable[[], bool]] = {
     "hydra": lambda: programs("mpiexec.hydra"),
     "mpich": lambda: programs("mpicc.mpich", "mpiexec.hydra"),
     "openmpi": lambda: programs("mpicc.openmpi", "mpirun.openmpi"),
+    "openmpi4": lambda: open_mpi_version() == 4,
     "mpi4py": lambda: succeeds("/usr/bin/python3", "-c", "import mpi4py"),
     "meson-python": lambda: succeeds("/usr/bin/python3", "-c", "import mesonpy, pip, venv"),
     "torch": lambda: succeeds("/usr/bin/python3", "-c", "import torch"),
@@ -62,9 +73,18 @@ def present(peer: str) -> bool:
     return PEERS[peer]() if peer in PEERS else programs(peer)
 
 
+def in_ci() -> bool:
+    return os.environ.get("CI") == "true"
+
+
+def werror() -> list[str]:
+    """A newer compiler's warning must not fail a user's tests."""
+    return ["-Werror"] if in_ci() else []
+
+
 def missing(what: str) -> NoReturn:
     """Skip the test, visibly; in CI, where everything is installed, fail it."""
-    if os.environ.get("CI") == "true":
+    if in_ci():
         pytest.fail(f"needs {what}", pytrace=False)
     pytest.skip(f"needs {what}")
 
@@ -88,3 +108,17 @@ def conda_peer(name: str) -> Path:
     if not (prefix / "bin").is_dir():
         missing(f"conda-forge's {name}: run ./dev peers")
     return prefix
+
+
+def mpirun_of(version: int) -> str:
+    """The mpirun of Open MPI 4 or 5, for a test that compares upmi with that very launcher."""
+    if version == 4:
+        need("openmpi4")
+    if open_mpi_version() == version:
+        return "mpirun.openmpi"
+    return str(conda_peer("openmpi") / "bin/mpirun")
+
+
+def open_mpi_5() -> str:
+    """The name, for build_for, of an Open MPI 5: the system's if possible, else conda-forge's."""
+    return "openmpi" if open_mpi_version() >= 5 else "openmpi5"

@@ -4,6 +4,7 @@
  *                         S opens sockets, in which nothing must arrive
  *                         P spawns through MPI; Q ends with _exit, and E with exec
  *                         W starts two workers, whose inits must be refused
+ *                         O says whether PMI_FD is still open, and exits
  *                         K forks, and goes on in the child
  *                         R becomes a subreaper; N checks that there is no child to wait for
  *                         rank 1 alone: A aborts through MPI; F fails; L is late
@@ -15,6 +16,7 @@
  * that MPI can show that it is unharmed. Rank 0 prints what worked and what did not. */
 #include <ctype.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,6 +117,9 @@ int main(int argc, char** argv) {
       if (*letter == 'L') continue;
     } else if (*letter == 'W') {
       start_workers(argv[0]);
+    } else if (*letter == 'O') {
+      dprintf(STDOUT_FILENO, fcntl(atoi(getenv("PMI_FD")), F_GETFD) < 0 ? "closed\n" : "open\n");
+      return 0;
     } else if (*letter == 'K') {
       go_on_in_child();
     } else if (*letter == 'R') {
