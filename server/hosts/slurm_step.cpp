@@ -35,13 +35,15 @@ bool is_hidden_from_srun(std::string_view entry) {
                                   "SLURM_CONTAINER", "SLURM_SPANK_"});
 }
 
-std::vector<std::string> srun_settings() {
-  // Since 23.11, such a step gets everything. Earlier releases ignore this.
-  std::vector<std::string> settings = {"SLURM_EXTERNAL_LAUNCHER=1"};
-  // There, a step inherits the job's request for GPUs, and works it out anew for its one task. It
-  // inherits nothing if it has a request of its own. A count for each socket is such a request, but
-  // means nothing for a step, which then gets all of the job's GPUs on each node.
-  if (first_set({"SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU"}) != nullptr) {
+std::vector<std::string> srun_settings(bool has_no_kill) {
+  std::vector<std::string> settings;
+  // Since 23.11, such a step gets everything, but loses --no-kill. Earlier releases ignore this.
+  if (!has_no_kill) settings.emplace_back("SLURM_EXTERNAL_LAUNCHER=1");
+  // An ordinary step inherits the job's request for GPUs, and works it out anew for its one task.
+  // It inherits nothing if it has a request of its own. A count for each socket is such a request,
+  // but means nothing for a step, which then gets all of the job's GPUs on each node.
+  if (first_set({"SLURM_GPUS", "SLURM_GPUS_PER_TASK", "SLURM_NTASKS_PER_GPU"}) != nullptr ||
+      contains_any(environment_variable("SLURM_TRES_PER_TASK").value_or(""), {"gres/gpu"})) {
     settings.emplace_back("SLURM_GPUS_PER_SOCKET=1");
   }
   return settings;

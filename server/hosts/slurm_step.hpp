@@ -18,8 +18,8 @@ std::vector<std::string> srun_arguments(std::span<const Host> hosts);
 // of Slurm's that are known to be needed. The others reach the ranks with the job.
 bool is_hidden_from_srun(std::string_view entry);
 
-// What srun is given in their place, as NAME=VALUE.
-std::vector<std::string> srun_settings();
+// What srun is given in their place, as NAME=VALUE. `has_no_kill` says whether srun has --no-kill.
+std::vector<std::string> srun_settings(bool has_no_kill);
 
 // Whether NAME=VALUE only tells how the brokers' step was asked for. A rank's own srun would obey
 // it.

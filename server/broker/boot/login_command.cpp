@@ -24,7 +24,7 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_re
     if (may_regroup) command.argv.emplace_back("--no-kill");
     command.argv.insert(command.argv.end(), {upmi, "broker", "--placed"});
     std::erase_if(command.environment, is_hidden_from_srun);
-    process::assign(command.environment, srun_settings());
+    process::assign(command.environment, srun_settings(may_regroup));
     command.destination = "the allocation";
     command.is_srun = true;
     return command;
