@@ -93,7 +93,7 @@ def test_wire_up_has_a_deadline_that_names_both_ends(hosts, need, upmi):
 
 def read_only(*folders):
     """The start of a command that cannot write in `folders`."""
-    mounts = "".join(f"mount -o bind,ro {folder} {folder}; " for folder in folders)
+    mounts = "".join(f"mount -o rbind,ro {folder} {folder}; " for folder in folders)
     return "unshare", "--mount", "sh", "-ec", mounts + 'cd "$PWD"; exec "$@"', "sh"
 
 
