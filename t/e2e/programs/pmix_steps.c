@@ -201,6 +201,18 @@ static pmix_status_t run(const char* name, char** args) {
   return IS("await") ? PMIX_SUCCESS : meet(name, args);
 }
 
+/* The statuses that tests expect. Each version of libpmix spells them in its own way. */
+static const char* status_name(pmix_status_t status) {
+  if (status == PMIX_SUCCESS) return "SUCCESS";
+  if (status == PMIX_ERR_TIMEOUT) return "TIMEOUT";
+  if (status == PMIX_ERR_BAD_PARAM) return "BAD-PARAM";
+  if (status == PMIX_ERR_NOT_FOUND) return "NOT-FOUND";
+  if (status == PMIX_ERR_NOT_SUPPORTED) return "NOT-SUPPORTED";
+  if (status == PMIX_ERR_JOB_FAILED_TO_LAUNCH) return "JOB FAILED TO LAUNCH";
+  if (status == PMIX_ERR_PROC_TERM_WO_SYNC) return "PROC TERMINATED WITHOUT SYNC";
+  return PMIx_Error_string(status);
+}
+
 int main(int argc, char** argv) {
   const int rank = atoi(getenv("PMIX_RANK") ? getenv("PMIX_RANK") : "0");
   int end = 1;
@@ -222,7 +234,7 @@ int main(int argc, char** argv) {
     const pmix_status_t status = run(name, args);
     if (quiet && status == PMIX_SUCCESS) continue;
     dprintf(STDOUT_FILENO, "%s%d %s: %s%s\n", strchr(self.nspace, '@') ? "child " : "", rank, name,
-            PMIx_Error_string(status), detail);
+            status_name(status), detail);
   }
   return 0;
 }
