@@ -53,7 +53,7 @@ struct Cluster {
   // ssh and its options, or what stands in for it. The host and the remote command are added.
   std::vector<std::string> ssh_command;
   std::string remote_upmi;  // Empty: the same path as here.
-  std::string ssh_origin;   // The setting of another launcher that chose the command, if one did.
+  std::string ssh_origin;   // What chose the command, if the user may not know.
 
   // Whether srun only leads back to the launcher's own host.
   bool is_own_slurm_node() const {
