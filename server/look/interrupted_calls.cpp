@@ -75,6 +75,8 @@ void SystemCall::hide_interruption(int /*signal*/) const {
 
 #elif defined(__aarch64__)
 
+constexpr std::size_t number_register = 8;
+
 void SystemCall::finish_with(std::int64_t new_result) const {
   KernelRegisters next = registers;
   next.regs[0] = new_result;
@@ -83,7 +85,6 @@ void SystemCall::finish_with(std::int64_t new_result) const {
 
 void SystemCall::prepare(long new_number, const Arguments& new_arguments) const {
   constexpr std::uint64_t instruction_size = 4;
-  constexpr std::size_t number_register = 8;
   KernelRegisters next = registers;
   next.pc -= instruction_size;
   next.regs[number_register] = new_number;
@@ -113,6 +114,7 @@ std::optional<SystemCall> InterruptedCalls::find(int tid) try {
   const process::Halt& halt = sleep->halt;
   if (!at || process::ThreadStatus::of({tid, tid}).sleeps > sleep->count + 1 ||
       at->pc != halt.program_counter || at->sp != halt.stack_pointer ||
+      static_cast<int>(at->regs[number_register]) != halt.call ||
       !std::equal(halt.arguments.begin() + 1, halt.arguments.end(), at->regs + 1)) {
     return std::nullopt;
   }
