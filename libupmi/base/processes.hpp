@@ -20,6 +20,8 @@ std::vector<int> numbered_entries(const std::string& path);
 enum class StatField : std::uint8_t {
   state = 3,
   parent = 4,
+  group = 5,
+  foreground_group = 8,  // -1 if there is no controlling terminal.
   flags = 9,
   user_time = 14,
   system_time = 15,

@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <chrono>
 #include <utility>
-#include <vector>
 
+#include "libupmi/base/processes.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/process/proc.hpp"
@@ -23,17 +23,12 @@ constexpr std::size_t echo_width = 2;
 
 // The supervisor has left the terminal's session, where tcgetpgrp() fails. So /proc is asked about
 // the front, which has not.
-bool front_is_in_foreground() try {
+bool front_is_in_foreground() {
   if (!process::proc_shows_own_processes()) return false;
-  const std::string stat = read_file(concat("/proc/", getppid(), "/stat"));
-  const std::vector<std::string_view> fields =
-      split(std::string_view(stat).substr(stat.rfind(')') + 1), ' ');
-  constexpr std::size_t group = 3;
-  constexpr std::size_t foreground_group = 6;  // -1 if there is no controlling terminal.
-  if (fields.size() <= foreground_group) return false;
-  return fields[foreground_group] == fields[group] || fields[foreground_group] == "-1";
-} catch (const SystemError&) {
-  return false;  // The front has just been killed.
+  const Stat front(concat(getppid()));
+  const std::string foreground = front.text(StatField::foreground_group);
+  if (foreground.empty()) return false;  // The front has just been killed.
+  return foreground == front.text(StatField::group) || foreground == "-1";
 }
 
 // A write would wait after Ctrl-S, or if nobody reads the terminal.
