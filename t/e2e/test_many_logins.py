@@ -37,7 +37,9 @@ class TestAtATime:
         need("ssh")
         proxy = script("proxy", 'echo "$1" >>logins; while read -r; do :; done')
         (tmp_path / "config").write_text(f"Host h*\nProxyCommand {proxy} %h\n")
-        self.assert_makes(32, start, tmp_path, "ssh -F config", hosts=40)
+        # With upmi's own ConnectTimeout, the first ssh would give up after 10 s.
+        ssh = "ssh -F config -o ConnectTimeout=3600"
+        self.assert_makes(32, start, tmp_path, ssh, hosts=40)
 
 
 class TestALoginThatFails:
