@@ -132,7 +132,7 @@ class TestALoginThatFails:
         assert job.wait().status == 143
 
 
-@pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.timeout(400)
 class TestRelays:
     """Each login notes which host it comes from. The launcher's own come from "root"."""
@@ -150,7 +150,7 @@ class TestRelays:
             ssh = script(
                 "ssh", f'echo "$FROM $1" >>logins\n{first_step}\nFROM=$1 exec sh -c "exec $2"'
             )
-            argv = f"--ssh={ssh}", PATIENT, "-H", ",".join(self.HOSTS)
+            argv = f"--ssh={ssh}", PATIENT, "--notice-after=1h", "-H", ",".join(self.HOSTS)
             return start.spawn(*argv, *program, env={"FROM": "root"})
 
         return launch
