@@ -198,6 +198,9 @@ class TestProgress:
         before = terminal.expect(".*?" + re.escape(line))[0]
         (tmp_path / "go").touch()
         assert screen(before + terminal.expect(f"(.*?){PROMPT}")[1]) == ["ran"] * 8
+        # The brokers may outlive their logins, and a kill would cut their leak checks short.
+        terminal.type("exit\n")
+        assert terminal.shell.wait().status == 0
 
     def test_it_fits_the_width_and_is_gone_before_an_error(self, terminal, tmp_path):
         terminal.set_width(66)
