@@ -92,6 +92,13 @@ class TestALoginThatFails:
         assert (result.status, len(logged(tmp_path))) == (1, 1)
         assert words in result.stderr
 
+    def test_is_judged_by_its_unfinished_line_too(self, start, script, tmp_path):
+        """A helper keeps the login's standard error open, so no end of file finishes that line."""
+        helper = "exec 3<&0; cat <&3 >/dev/null &"
+        login = script("login", f"echo >>logins; {helper} printf 'Permission denied' >&2; exit 255")
+        result = start.run(f"--ssh={login}", PATIENT, "-H", "a", "true")
+        assert (result.status, len(logged(tmp_path))) == (1, 1)
+
     @pytest.mark.parametrize("options", ["-q", "-o LogLevel=QUIET"])
     def test_is_not_repeated_if_ssh_would_hide_a_wrong_key(self, start, script, tmp_path, options):
         ssh = script("ssh", "echo >>logins; exit 255")
