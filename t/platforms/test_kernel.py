@@ -4,9 +4,6 @@ The scripts stock-kernel and aarch64 run this file in a guest, as its root. The 
 compiler: guest/run-tests has built the programs.
 """
 
-# Like the end-to-end tests, whose helpers it shares, it has no type annotations.
-# mypy: ignore-errors
-
 import json
 import os
 from pathlib import Path
