@@ -29,11 +29,14 @@ class LineReader {
     std::string_view text(block, ended_ ? 0 : size);
     while (text.find('\n') != std::string_view::npos) {
       unfinished_ += take_until(text, '\n');
-      on_line_(std::exchange(unfinished_, {}));
+      finish_line();
     }
     unfinished_ += text;
-    if (ended_ || unfinished_.size() > longest_line) on_line_(std::exchange(unfinished_, {}));
+    if (ended_ || unfinished_.size() > longest_line) finish_line();
   }
+
+  // Passes on what has come since the last line feed.
+  void finish_line() { on_line_(std::exchange(unfinished_, {})); }
 
   bool ended() const { return ended_; }
   std::string_view unfinished() const { return unfinished_; }

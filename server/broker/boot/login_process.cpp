@@ -36,8 +36,10 @@ void LoginProcess::signal(int signal) const {
 
 void LoginProcess::note_exit() {
   running_ = false;
-  out_->read_some();
-  err_->read_some();
+  for (io::LineReader* reader : {&*out_, &*err_}) {
+    reader->read_some();
+    reader->finish_line();  // The end of the file may come later, or never.
+  }
 }
 
 void end_login_processes(io::Loop& loop, std::vector<LoginProcess*> processes, Duration patience) {
