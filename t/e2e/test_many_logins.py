@@ -99,11 +99,12 @@ class TestALoginThatFails:
         result = start.run(f"--ssh={login}", PATIENT, "-H", "a", "true")
         assert (result.status, len(logged(tmp_path))) == (1, 1)
 
-    @pytest.mark.parametrize("options", ["-q", "-o LogLevel=QUIET"])
-    def test_is_not_repeated_if_ssh_would_hide_a_wrong_key(self, start, script, tmp_path, options):
-        ssh = script("ssh", "echo >>logins; exit 255")
-        result = start.run(f"--ssh={ssh} {options}", PATIENT, "-H", "a", "true")
+    @pytest.mark.parametrize("command", ["ssh -q", "ssh -o LogLevel=QUIET", "ssh-direct -q"])
+    def test_is_not_repeated_if_ssh_would_hide_a_wrong_key(self, start, script, tmp_path, command):
+        script(command.split()[0], "echo >>logins; exit 255")
+        result = start.run(f"--ssh={tmp_path}/{command}", PATIENT, "-H", "a", "true")
         assert (result.status, len(logged(tmp_path))) == (1, 1)
+        assert "without -q" in cause(result)
 
     @pytest.mark.parametrize("options", ["-o Unknown=yes", "-F absent", "-Z"])
     def test_is_not_blamed_on_an_sshd_if_ssh_rejects_its_options(self, start, need, options):

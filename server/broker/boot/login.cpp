@@ -27,10 +27,11 @@ bool names_lasting_cause(std::string_view line) {
   return is_about_settings || is_about_access || is_about_route;
 }
 
-bool is_quiet_ssh(const std::vector<std::string>& argv) {
-  return is_ssh(argv) && std::ranges::any_of(argv, [](const std::string& word) {
-           return word == "-q" || lower_case(word).ends_with("loglevel=quiet");
-         });
+// Any command counts, since it may be a link to ssh or a script around it.
+bool is_quiet(const std::vector<std::string>& argv) {
+  return std::ranges::any_of(argv, [](const std::string& word) {
+    return word == "-q" || lower_case(word).ends_with("loglevel=quiet");
+  });
 }
 
 }  // namespace
@@ -128,6 +129,9 @@ std::string_view Login::advice_after(const Exit& exit) const {
     return " each time; an sshd may be turning logins away (MaxStartups, PerSourcePenalties), so "
            "try one with ssh -v";
   }
+  if (exit.code == ssh_failure_status && last_words_.empty() && is_quiet(command_.argv)) {
+    return "; run it without -q or LogLevel=QUIET to see why";
+  }
   const bool no_upmi = exit.code == not_found_status || exit.code == not_executable_status ||
                        exit.code == usage_status;
   return no_upmi
@@ -140,7 +144,7 @@ std::string_view Login::advice_after(const Exit& exit) const {
 // cause. To repeat those would only delay the message, or earn a ban for wrong keys.
 bool Login::may_have_been_turned_away() const {
   // A quiet ssh is silent about a wrong key too.
-  if (last_words_.empty()) return !is_quiet_ssh(command_.argv);
+  if (last_words_.empty()) return !is_quiet(command_.argv);
   return std::ranges::none_of(last_words_, names_lasting_cause);
 }
 
