@@ -202,6 +202,14 @@ class TestProgress:
         terminal.type("exit\n")
         assert terminal.shell.wait().status == 0
 
+    def test_its_count_stays_when_a_host_that_is_up_is_awaited_again(self, terminal, script):
+        """This login passes no input on, so its broker greets and then falls silent."""
+        login = script("deaf", 'sleep 600 | sh -c "$2"')
+        terminal.launch(f"--ssh={login}", "-H", "a", "true")
+        terminal.expect(".*?upmi: 1 of 1 hosts are up; waiting for a")
+        terminal.type("\x03")
+        terminal.expect(f".*?{PROMPT}")
+
     def test_it_fits_the_width_and_is_gone_before_an_error(self, terminal, tmp_path):
         terminal.set_width(66)
         terminal.launch("-H", "slow[1-3,5,7,9,11,13,15,17,19,21]", "-n", 12, "true")

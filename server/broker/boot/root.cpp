@@ -96,9 +96,8 @@ class RootBroker {
   std::string describe_progress(std::size_t width) {
     // The console may still be writing the output of the last attempt.
     if (has_begun_ && !leader_.user().console().flushed()) return "";
-    const auto [hosts, awaited] = logins_.progress();
-    const std::string text =
-        concat("upmi: ", hosts - awaited.size(), " of ", hosts, " hosts are up; ");
+    const auto [hosts, greeted, awaited] = logins_.progress();
+    const std::string text = concat("upmi: ", greeted, " of ", hosts, " hosts are up; ");
     if (awaited.empty()) return text + "waiting for them to connect to each other";
     const std::string start = text + "waiting for ";
     return start + abbreviate_hosts(awaited, width - std::min(width, start.size()));

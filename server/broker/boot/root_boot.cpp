@@ -272,7 +272,7 @@ std::vector<int> RootBoot::overdue_brokers() const {
 }
 
 RootBoot::Progress RootBoot::progress() const {
-  Progress progress{.hosts = remotes_.size()};
+  Progress progress{.hosts = remotes_.size(), .greeted = greeted_};
   for (std::size_t host = 0; host < remotes_.size(); ++host) {
     if (greeted_ < remotes_.size() ? !remotes_[host].greeted : is_awaited(host)) {
       progress.awaited.push_back(without_user(setup_.hosts[host]));

@@ -55,6 +55,7 @@ class RootBoot {
 
   struct Progress {
     std::size_t hosts = 0;
+    std::size_t greeted = 0;
     // Those whose brokers have not greeted. Once all have, those that have not sent their cards.
     std::vector<std::string_view> awaited;
   };
