@@ -1,6 +1,7 @@
 #include "server/hosts/slurm_step.hpp"
 
 #include "libupmi/base/launch.hpp"
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi {
