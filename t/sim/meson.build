@@ -1,18 +1,6 @@
 sim_tree = static_library('sim-tree', 'tree.cpp', dependencies: engine_dep, build_by_default: false)
 sim_tree_dep = declare_dependency(link_with: sim_tree, dependencies: engine_dep)
 
-runs_sources = files(
-  'boot/network.cpp',
-  'runs/faults.cpp',
-  'runs/host_run.cpp',
-  'runs/launcher.cpp',
-  'runs/main.cpp',
-  'runs/oracle.cpp',
-  'runs/remote_broker.cpp',
-  'runs/scenario.cpp',
-  'runs/ssh_logins.cpp',
-)
-
 simulators = {
   'sim': {
     'sources': files(
@@ -44,10 +32,20 @@ simulators = {
     'parts': [bootstrap_sources, engine_lib, job_lib, wire_lib, base_lib],
   },
   'runs-sim': {
-    'sources': runs_sources,
+    'sources': files(
+      'boot/network.cpp',
+      'runs/faults.cpp',
+      'runs/host_run.cpp',
+      'runs/launcher.cpp',
+      'runs/main.cpp',
+      'runs/oracle.cpp',
+      'runs/remote_broker.cpp',
+      'runs/scenario.cpp',
+      'runs/ssh_logins.cpp',
+    ),
     'uses': [bootstrap_dep, recovery_dep],
-    # Some bugs are planted in a header, so the simulator is compiled with the copy.
-    'parts': [bootstrap_sources, recovery_sources, runs_sources, engine_lib, job_lib, wire_lib, base_lib],
+    'has_bugs_in_headers': true,
+    'parts': [bootstrap_sources, recovery_sources, engine_lib, job_lib, wire_lib, base_lib],
   },
 }
 
@@ -59,10 +57,12 @@ foreach name, simulator : simulators
   if name == 'boot-sim'
     test('boot-sim-300-hosts', program, args: '--hosts=300', suite: 'plain', timeout: 300)
   endif
+  # A simulator must be compiled again with the copy of a header that has a bug.
+  itself = simulator.get('has_bugs_in_headers', false) ? simulator['sources'] : archive
   test(
     name + '-planted-bugs',
     find_program('plant-bugs'),
-    args: [name, meson.project_source_root(), archive, simulator['parts'], '--', cxx.cmd_array(), release_define],
+    args: [name, meson.project_source_root(), simulator['parts'], itself, '--', cxx.cmd_array(), release_define],
     suite: ['plain', 'slow'],
     timeout: 600,
   )
