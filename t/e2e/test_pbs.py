@@ -117,7 +117,12 @@ def test_a_task_trusts_no_other_listener(pbs, script, tmp_path):
     "options, env, words",
     [
         (["--hosts=node3"], {}, "node3 is not in the job"),
-        (["--remote-upmi=/absent/upmi"], {}, "--remote-upmi gives\nupmi:   /bin/sh: "),
+        (
+            ["--remote-upmi=/absent/upmi"],
+            {},
+            "status 127; install upmi at the same path there, or check the path that "
+            "--remote-upmi gives\nupmi:   /bin/sh: ",
+        ),
         ([], {"BEFORE_TASK": "exit 254"}, "status 254 before its task had connected back"),
         ([], {"PBS_JOBCOOKIE": None}, "works only inside a PBS job"),
     ],
