@@ -58,11 +58,11 @@ foreach name, simulator : simulators
     test('boot-sim-300-hosts', program, args: '--hosts=300', suite: 'plain', timeout: 300)
   endif
   # A simulator must be compiled again with the copy of a header that has a bug.
-  itself = simulator.get('has_bugs_in_headers', false) ? simulator['sources'] : archive
+  simulator_code = simulator.get('has_bugs_in_headers', false) ? simulator['sources'] : archive
   test(
     name + '-planted-bugs',
     find_program('plant-bugs'),
-    args: [name, meson.project_source_root(), simulator['parts'], itself, '--', cxx.cmd_array(), release_define],
+    args: [name, meson.project_source_root(), simulator['parts'], simulator_code, '--', cxx.cmd_array(), release_define],
     suite: ['plain', 'slow'],
     timeout: 600,
   )
