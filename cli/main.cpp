@@ -4,8 +4,10 @@
 #include <numeric>
 #include <utility>
 
+#include "cli/completion/completion.hpp"
 #include "cli/destination.hpp"
 #include "cli/entry.hpp"
+#include "cli/overview.hpp"
 #include "cli/pbs_login.hpp"
 #include "cli/pmi/command.hpp"
 #include "cli/request.hpp"
@@ -17,24 +19,6 @@
 
 namespace upmi::cli {
 namespace {
-
-constexpr std::string_view overview = R"(Usage: upmi COMMAND [ARG...]
-
-Get parallel programs started, and never leave a rank waiting in a barrier
-that can no longer complete. See upmi(1).
-
-Commands:
-  start           Start a job, here or across hosts. Also installed as upmiexec.
-  where [JOB]     Show where the ranks of a running job are.
-  jobs            List your jobs that were launched from this host.
-  pmi             Be a rank that probes whichever launcher started it.
-  broker          Run a job under another launcher, one broker to a host.
-  help [COMMAND]  Show a command's options.
-
-Options:
-  --version       Show the version.
-  -h, --help      Show this help.
-)";
 
 // Refuses a job that cannot be placed before any host is reached, where that can be known.
 void check_placement(const Request& request, const std::vector<Room>& rooms) {
@@ -82,11 +66,10 @@ int run_command(std::string_view command, Arguments arguments) {
   if (command == pbs_login_command) return run_pbs_login(arguments);
   if (command == "broker") become_broker(arguments);
   if (command == "--version") throw HelpRequest{version_text()};
-  if (command == "help" || command == "--help" || command == "-h") {
-    throw HelpRequest{std::string{overview}};
-  }
-  constexpr std::string_view known[] = {"start",  "where", "jobs",     "pmi",
-                                        "broker", "help",  "--version"};
+  if (command == "completion") return run_completion(arguments);
+  if (command == "help" || command == "--help" || command == "-h") return run_help(arguments);
+  std::vector<std::string_view> known = describe_upmi().subcommand_words();
+  known.emplace_back("--version");
   const bool is_for_start = command == "-n" || command == "-np";
   const std::string hint = is_for_start ? "; did you mean upmi start?" : suggestion(command, known);
   throw UsageError(concat("unknown ", command.starts_with('-') ? "option " : "command ",
@@ -95,16 +78,16 @@ int run_command(std::string_view command, Arguments arguments) {
 
 int run_upmi(std::string_view program, Arguments arguments) {
   const std::string_view name = program.substr(program.rfind('/') + 1);
+  if (!arguments.empty() && arguments.front() == "--complete") {
+    print(completions(name == "upmi" ? describe_upmi() : describe_start(), arguments.subspan(1)));
+    return EXIT_SUCCESS;
+  }
   if (name == "upmiexec") return run_start(parse_start(arguments), arguments);
   if (starts_with_any(name, {"mpiexec", "mpirun", "oshrun", "shmemrun", "orterun"})) {
     return run_start(parse_mpirun(arguments), arguments);
   }
   if (arguments.empty())
     throw UsageError("name a command: start, where, jobs, pmi or broker; see upmi --help");
-  if (arguments.size() > 1 && arguments.front() == "help") {
-    constexpr std::string_view help[] = {"--help"};
-    return run_command(arguments[1], help);
-  }
   return run_command(arguments.front(), arguments.subspan(1));
 }
 

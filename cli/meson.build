@@ -1,5 +1,6 @@
-options_lib = static_library('upmi-options', 'options.cpp', dependencies: hosts_dep)
+options_lib = static_library('upmi-options', files('help.cpp', 'options.cpp'), dependencies: hosts_dep)
 options_dep = declare_dependency(link_with: options_lib, dependencies: hosts_dep)
+subdir('completion')
 subdir('pmi')
 
 # For Meson's summary and for `upmi --version`.
@@ -18,6 +19,11 @@ foreach purpose, answer : features
 endforeach
 features_config = configuration_data()
 features_config.set_quoted('UPMI_FEATURES', feature_lines)
+# For `upmi --help`, which says where the manual is.
+foreach name, folder : {'DOC': get_option('datadir') / 'doc' / 'upmi', 'MAN': get_option('mandir')}
+  from_bin = run_command(relative_path, bin_path, get_option('prefix') / folder, check: true)
+  features_config.set_quoted('UPMI_BIN_TO_' + name, from_bin.stdout())
+endforeach
 configure_file(output: 'built_in.h', configuration: features_config)
 
 cli_lib = static_library(
@@ -37,6 +43,7 @@ cli_lib = static_library(
     'spellings/placement.cpp',
     'spellings/refused.cpp',
     'spellings/variables.cpp',
+    'topics.cpp',
   ),
   dependencies: [hosts_dep, mpi_dep, net_dep, output_dep, process_dep],
 )
@@ -44,7 +51,7 @@ cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hos
 
 upmi_exe = executable(
   'upmi',
-  files('main.cpp', 'pbs_login.cpp', 'where.cpp'),
+  files('completion/completion.cpp', 'main.cpp', 'overview.cpp', 'pbs_login.cpp', 'where.cpp'),
   dependencies: [cli_dep, launch_dep, pmi_command_dep],
   link_args: command_link_args,
   install: true,
@@ -68,7 +75,3 @@ executable(
   install: true,
   install_dir: server_private_dir,
 )
-
-completion_dir = get_option('datadir') / 'bash-completion' / 'completions'
-install_data('upmi.bash', rename: 'upmi', install_dir: completion_dir)
-install_symlink('upmiexec', pointing_to: 'upmi', install_dir: completion_dir)

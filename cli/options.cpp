@@ -3,18 +3,15 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <utility>
 
+#include "cli/help.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/text_file.hpp"
 
 namespace upmi::cli {
 namespace {
-
-constexpr std::size_t help_column = 28;
-constexpr std::size_t help_width = 80;
-
-bool is_option(std::string_view word) { return word.size() > 1 && word[0] == '-' && word != "--"; }
 
 std::string_view without_dashes(std::string_view name) {
   if (name.starts_with("--")) return name.substr(2);
@@ -65,13 +62,15 @@ std::string_view closest(std::string_view typed, std::span<const std::string_vie
 [[noreturn]] void refuse_unknown(const Command& command, std::string_view typed) {
   std::vector<std::string_view> known{"--help"};
   for (const Option& option : command.options) {
-    for (const std::string_view name : split(option.names, ',')) known.push_back(trim(name));
+    for (const std::string_view name : option.each_name()) known.push_back(name);
   }
   const Option* nearest = find_option(command.options, closest(typed, known));
   const std::string hint =
       nearest != nullptr && nearest->help.empty() ? "" : suggestion(typed, known);
-  throw UsageError(concat("unknown option ", quote(typed),
-                          hint.empty() ? concat("; see ", command.name, " --help") : hint));
+  const std::string full_list =
+      command.runs_program ? "upmi help options" : concat(command.name, " --help");
+  throw UsageError(
+      concat("unknown option ", quote(typed), hint.empty() ? concat("; see ", full_list) : hint));
 }
 
 std::string_view take_first(Arguments& arguments) {
@@ -93,7 +92,7 @@ std::pair<std::string_view, std::optional<std::string_view>> split_option(std::s
 void apply_first(const Command& command, Arguments& arguments) {
   const auto [name, attached] = split_option(take_first(arguments));
   if (without_dashes(name) == "h" || without_dashes(name) == "help") {
-    throw HelpRequest{command.help()};
+    throw HelpRequest{help_of(command)};
   }
   const Option* option = find_option(command.options, name);
   if (option == nullptr) refuse_unknown(command, name);
@@ -120,23 +119,22 @@ void apply_first(const Command& command, Arguments& arguments) {
   option->apply(given);
 }
 
-void append_help(std::string& out, const Option& option) {
-  if (option.names.empty()) return append(out, '\n', option.help, ":\n");
-  std::string line = concat("  ", option.names, option.values.empty() ? "" : " ", option.values);
-  const auto end_line = [&] {
-    append(out, line, '\n');
-    line.clear();
+}  // namespace
+
+bool is_option(std::string_view word) { return word.size() > 1 && word[0] == '-' && word != "--"; }
+
+Completer one_of(std::string_view words) {
+  return [words] {
+    const std::vector<std::string_view> each = split(words, ' ');
+    return std::vector<std::string>(each.begin(), each.end());
   };
-  if (line.size() + 2 > help_column) end_line();
-  for (const std::string_view word : split(option.help, ' ')) {
-    if (line.size() + 1 + word.size() > help_width) end_line();
-    line.resize(std::max(line.size() + 1, help_column), ' ');
-    line += word;
-  }
-  end_line();
 }
 
-}  // namespace
+std::vector<std::string_view> Option::each_name() const {
+  std::vector<std::string_view> each = split(names, ',');
+  for (std::string_view& name : each) name = trim(name);
+  return each;
+}
 
 OptionTable join(std::initializer_list<OptionTable> groups) {
   OptionTable all;
@@ -237,14 +235,30 @@ std::vector<std::string_view> Command::parse(Arguments arguments) const {
   return operands;
 }
 
-std::string Command::help() const {
-  std::string out = concat("Usage: ", name, ' ', usage, "\n\n", trim(about), '\n');
-  if (options.empty() || !options.front().names.empty()) append_help(out, heading("Options"));
-  for (const Option& option : options) {
-    if (!option.help.empty()) append_help(out, option);
+const Command* Command::find_subcommand(std::string_view typed) const {
+  const auto found = std::ranges::find(subcommands, typed, &Command::word);
+  return found == subcommands.end() ? nullptr : &*found;
+}
+
+std::vector<std::string_view> Command::subcommand_words() const {
+  std::vector<std::string_view> words;
+  words.reserve(subcommands.size());
+  for (const Command& each : subcommands) words.push_back(each.word());
+  return words;
+}
+
+void refuse_subcommand(const Command& command, std::string_view typed) {
+  const std::string hint = suggestion(typed, command.subcommand_words());
+  throw UsageError(concat(command.name, " has no command ", quote(typed),
+                          hint.empty() ? concat("; see ", command.name, " --help") : hint));
+}
+
+Command without_actions(Command command) {
+  for (Option& option : command.options) {
+    if (option.values != Option::never_read) option.apply = [](const Given&) {};
   }
-  append_help(out, {"-h, --help", "", "Show this help."});
-  return out;
+  for (Command& each : command.subcommands) each = without_actions(std::move(each));
+  return command;
 }
 
 std::string suggestion(std::string_view typed, std::span<const std::string_view> candidates) {

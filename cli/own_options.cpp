@@ -1,7 +1,11 @@
 #include "cli/own_options.hpp"
 
+#include <net/if.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdlib>
+#include <memory>
 
 #include "cli/spellings/spellings.hpp"
 #include "libupmi/base/system.hpp"
@@ -113,6 +117,24 @@ bool asks_for_ulfm(const Given& given) {
   return false;
 }
 
+std::vector<std::string> interface_names() {
+  const std::unique_ptr<struct if_nameindex, decltype(&if_freenameindex)> all{if_nameindex(),
+                                                                              if_freenameindex};
+  std::vector<std::string> names;
+  for (auto* each = all.get(); each != nullptr && each->if_name != nullptr; ++each)
+    names.emplace_back(each->if_name);
+  return names;
+}
+
+std::vector<std::string> variable_names() {
+  std::vector<std::string> names;
+  for (char** each = environ; *each != nullptr; ++each) {
+    std::string_view entry = *each;
+    names.emplace_back(take_until(entry, '='));
+  }
+  return names;
+}
+
 }  // namespace
 
 std::string assignment(const Given& given, std::string_view name, std::string_view value) {
@@ -131,28 +153,28 @@ OptionTable job_options(Draft& draft) {
     };
   };
   return {
-      heading("For the program that follows"),
-      {"-n, -np", "N", "Run N ranks (default: one for each slot).",
-       stores(program.count, &Given::rank_count)},
-      {"-wdir", "DIR", "Run them in this directory.", stores(program.directory, &Given::text)},
-      {"-env", "NAME VALUE", "Set a variable for them.", adds_to(program.environment)},
+      heading("programs", "For the program that follows"),
+      common({"-n, -np", "N", "Run N ranks (default: one for each slot).",
+              stores(program.count, &Given::rank_count)}),
+      {"-wdir", "DIR", "Run the ranks in this directory.", stores(program.directory, &Given::text)},
+      {"-env", "NAME VALUE", "Set a variable for this program's ranks.",
+       adds_to(program.environment), variable_names},
 
-      heading("For the whole job"),
-      {"-genv", "NAME VALUE", "Set a variable for all ranks.", adds_to(draft.common_environment)},
-      {"-x", "NAME[=VALUE]",
-       "The same, or after a colon for one program. With no value, pass on the current one.",
-       draft.calls(export_variable)},
-      {"--ppn", "N", "Give each host N slots.",
-       stores(spec.layout.ranks_per_host, &Given::rank_count)},
-      {"--map-by", "ORDER", "block (default): fill each host in turn; node: one rank at a time.",
-       draft.calls(spellings::map_by)},
-      {"--pmi", "KIND", "What ranks are offered: auto (default), pmi, pmix, both or none.",
+      heading("programs", "For the whole job"),
+      {"-genv", "NAME VALUE", "Set a variable for all ranks.", adds_to(draft.common_environment),
+       variable_names},
+      common({"-x", "NAME[=VALUE]", "Set or pass on a variable for the ranks.",
+              draft.calls(export_variable), variable_names}),
+      common({"--torch", "", "Run a script that was written for torchrun.", sets(spec.torch)}),
+      {"--pmi", "KIND",
+       "The protocol by which ranks find each other: pmi (MPICH, Intel MPI), pmix (Open MPI), "
+       "both, none or auto (default).",
        [&](const Given& given) {
          constexpr PmiOffer offers[] = {PmiOffer::automatic, PmiOffer::pmi, PmiOffer::pmix,
                                         PmiOffer::both, PmiOffer::none};
          spec.pmi = offers[given.choice({"auto", "pmi", "pmix", "both", "none"})];
-       }},
-      {"--torch", "", "Set the variables that torchrun would.", sets(spec.torch)},
+       },
+       one_of("auto pmi pmix both none")},
       {"-usize", "N", "Set MPI_UNIVERSE_SIZE (default: the slots).",
        stores(draft.universe, universe_size)},
       {"-memory-alloc-kinds", "KINDS", "Ask MPICH for these kinds of memory.",
@@ -162,78 +184,94 @@ OptionTable job_options(Draft& draft) {
          }
          spec.memory_kinds = given.text();
        }},
-      {"--dry-run", "", "Print RANK HOST COMMAND for each rank; start none.",
-       sets(draft.request.dry_run)},
+      common({"--dry-run", "", "Print each rank's host and command; start nothing.",
+              sets(draft.request.dry_run)}),
 
-      heading("Cores and GPUs (after a colon, for one program; see upmi-placement(7))"),
-      {"-c, --cpus-per-rank", "N", "Bind each rank to N cores.", draft.calls(set_cpus)},
+      heading("placement", "Ranks on hosts"),
+      common({"--ppn", "N", "Give each host N slots, or room for N ranks.",
+              stores(spec.layout.ranks_per_host, &Given::rank_count)}),
+      {"--map-by", "ORDER",
+       "block (default): fill each host in turn; node: deal one rank to each host in turn.",
+       draft.calls(spellings::map_by), one_of("block node")},
+
+      heading("placement", "Cores and GPUs (after a colon, only for the program that follows)"),
+      common({"-c, --cpus-per-rank", "N", "Bind each rank to N cores.", draft.calls(set_cpus)}),
       {"--bind-to", "UNIT",
-       "auto: equal shares of the host; hwthread, core, l2cache, l3cache, numa or package: one "
-       "each; none (default).",
-       draft.calls(spellings::bind_to)},
-      {"--gpus-per-rank", "N", "Give each rank the N nearest GPUs, and hide the others.",
-       draft.calls(set_gpus)},
-      {"--near-gpus", "", "Bind each rank beside the GPU that has its local rank, and hide none.",
+       "Bind each rank to one hwthread, core, l2cache, l3cache, numa or package; auto: to an equal "
+       "share of the host; none (default).",
+       draft.calls(spellings::bind_to),
+       one_of("auto hwthread core l2cache l3cache numa package none")},
+      common({"--gpus-per-rank", "N", "Give each rank its N nearest GPUs; hide the others.",
+              draft.calls(set_gpus)}),
+      {"--near-gpus", "",
+       "Bind each rank near the GPU whose number is its local rank, and hide no GPU.",
        [&](const Given&) { asked.near_gpus = asked.binds_for_gpus = true; }},
       {"--oversubscribe", "", "Let ranks share cores if there are too few.", sets(asked.may_share)},
       {"--report-bindings", "", "Show each rank's CPUs and GPUs.", sets(spec.report_bindings)},
 
-      heading("Input and output"),
-      {"-l, --label", "", "Start each line with \"RANK: \".",
-       [&](const Given& given) {
-         draft.labels = draft.as_mpirun && given.name == "-l" ? Format::hydra : Format::upmi;
-       }},
-      {"--output-dir", "DIR", "Send output to DIR/RANK.out and DIR/RANK.err.",
-       stores(spec.output.directory, &Given::text)},
+      heading("output", "Input and output"),
+      common({"-l, --label", "", "Start each line of output with \"RANK: \".",
+              [&](const Given& given) {
+                draft.labels = draft.as_mpirun && given.name == "-l" ? Format::hydra : Format::upmi;
+              }}),
+      common({"--output-dir", "DIR", "Send output to DIR/RANK.out and DIR/RANK.err.",
+              stores(spec.output.directory, &Given::text)}),
       {"--no-pty", "",
        "Give the ranks pipes, not pseudo-terminals: faster, but a crash loses buffered output.",
        sets(spec.output.no_terminals)},
       {"--stdin", "RANK|all|none", "The rank that reads standard input (default: 0).",
-       stores(spec.stdin_rank, input_rank)},
-      {"--report", "FILE", "Write the verdict and each rank's fate as JSON.",
+       stores(spec.stdin_rank, input_rank), one_of("all none")},
+      {"--report", "FILE", "Write how the job and each rank ended, as JSON.",
        [&](const Given& given) {
          spec.report_path = given.value == "-" ? "/dev/stdout" : given.text();
        }},
-      {"--notice-after", "TIME",
-       "Name the ranks that hold up a barrier for this long (default: 10s).",
-       stores(rules.notice_after, &Given::positive_duration)},
-      {"-q, --quiet", "", "Print no such notices, and keep no watch for deadlock.",
+      {"-q, --quiet", "",
+       "Print no notices about waiting ranks, and watch for deadlock only if a limit is set.",
        sets(draft.quiet)},
-      {"-v, --verbose", "", "Trace each rank's PMI traffic.", sets(spec.trace)},
+      {"-v, --verbose", "", "Trace each rank's PMI requests and their answers.", sets(spec.trace)},
 
-      heading("Ending the job (a TIME is like 30s, 1h30m, 2d or 01:30:00)"),
-      {"--keep-going", "", "Let a rank fail unless another waits for it in PMI.",
+      heading("hangs", "Time limits"),
+      common({"--timeout", "TIME", "End the job after this long: 30s, 1h30m, 01:30:00.",
+              stores(rules.timeout, &Given::positive_duration)}),
+      common(
+          {"--deadlock-timeout", "TIME|off",
+           "End the job once all ranks have been stuck in MPI or Gloo this long, and show where.",
+           stores(draft.deadlock_timeout, limit_or_off), one_of("off")}),
+      {"--wait-timeout", "TIME|off",
+       "End the job once any rank has been in one call of MPI or torch.distributed this long.",
+       stores(draft.wait_timeout, limit_or_off), one_of("off")},
+      {"--silence-timeout", "TIME", "End the job once no rank has printed anything for this long.",
+       stores(rules.silence_timeout, &Given::positive_duration)},
+      {"--barrier-timeout", "TIME",
+       "End the job once a rank has waited this long in a PMI barrier, as in MPI_Init.",
+       stores(rules.barrier_timeout, &Given::positive_duration)},
+      {"--notice-after", "TIME",
+       "Name the ranks that hold up a PMI barrier for this long, and end nothing (default: 10s).",
+       stores(rules.notice_after, &Given::positive_duration)},
+
+      heading("failures", "When a rank fails, or the job is stopped"),
+      common({"--trace-crashes", "", "Show where a rank crashes, without a core file.",
+              sets(spec.trace_crashes)}),
+      {"--keep-going", "",
+       "Let the other ranks run on when one fails, unless they wait for it in PMI.",
        sets(rules.keep_going)},
       {"--exit-timeout", "TIME",
        "Wait at most this long for the other ranks after a failure that did not end the job, and "
        "for background jobs after a success.",
        stores(rules.exit_timeout, &Given::duration)},
-      {"--timeout", "TIME", "End the job after this long, with status 124.",
-       stores(rules.timeout, &Given::positive_duration)},
-      {"--barrier-timeout", "TIME", "The same, once a barrier has been open this long.",
-       stores(rules.barrier_timeout, &Given::positive_duration)},
-      {"--deadlock-timeout", "TIME|off",
-       "The same, once all ranks have been stuck in MPI or Gloo this long.",
-       stores(draft.deadlock_timeout, limit_or_off)},
-      {"--wait-timeout", "TIME|off",
-       "The same, once any rank has been in one call of MPI or torch.distributed this long.",
-       stores(draft.wait_timeout, limit_or_off)},
-      {"--silence-timeout", "TIME", "The same, once no rank has printed anything for this long.",
-       stores(rules.silence_timeout, &Given::positive_duration)},
-      {"--trace-crashes", "", "Show where a rank crashes, without a core file.",
-       sets(spec.trace_crashes)},
-      {"--kill-after", "TIME",
-       "Kill ranks this long after passing on a signal to end (default: 30s, or as long as the "
-       "scheduler allows).",
-       stores(draft.kill_after, &Given::duration)},
       {"--grace", "TIME", "Send SIGTERM this long before any SIGKILL (default: none).",
        stores(rules.grace, &Given::duration)},
+      {"--kill-after", "TIME",
+       "Kill the ranks this long after passing on Ctrl-C or SIGTERM (default: 30s, or as long as "
+       "the scheduler allows).",
+       stores(draft.kill_after, &Given::duration)},
 
-      heading("Surviving a failure"),
-      {"--max-restarts", "N",
-       "Start the job again, up to N times (default: 0). Hosts that have no rank are spares.",
-       [&](const Given& given) { spec.recovery.max_restarts = given.number(0, most_restarts); }},
-      {"--no-restart-on", "LIST", "Take these exit statuses as final: 2,64-78.",
+      heading("recovery", "Surviving a failure"),
+      common({"--max-restarts", "N", "Start a failed job again, up to N times.",
+              [&](const Given& given) {
+                spec.recovery.max_restarts = given.number(0, most_restarts);
+              }}),
+      {"--no-restart-on", "LIST", "Do not restart after these exit statuses: 2,64-78.",
        [&](const Given& given) { add_statuses(spec.recovery.final_statuses, given); }},
       {"--restart-interval", "TIME",
        "Start attempts that keep failing this far apart (default: 1s).",
@@ -241,10 +279,10 @@ OptionTable job_options(Draft& draft) {
       {"--health-check", "COMMAND",
        "Give ranks only to hosts on which this shell command succeeds.",
        stores(spec.recovery.health_check, &Given::text)},
-      {"--health-timeout", "TIME", "A check that takes this long has failed (default: 1m).",
+      {"--health-timeout", "TIME", "Fail a health check that takes this long (default: 1m).",
        stores(spec.recovery.health_timeout, &Given::positive_duration)},
-      {"--with-ft", "KIND", "ulfm: tell Open MPI 5 of a rank that dies, and go on without it.",
-       [&](const Given& given) { rules.ulfm = asks_for_ulfm(given); }},
+      {"--with-ft", "ulfm|no", "ulfm: tell Open MPI 5 of a rank that dies, and go on without it.",
+       [&](const Given& given) { rules.ulfm = asks_for_ulfm(given); }, one_of("ulfm no")},
   };
 }
 
@@ -255,26 +293,28 @@ OptionTable host_options(Draft& draft) {
     };
   };
   return {
-      heading("Hosts (default: the scheduler's allocation, or else this host)"),
-      {"-H, --hosts, -host", "LIST",
-       "Run on these: a,b:4,node[01-16]. Each program may have its own.", adds_hosts(false)},
-      {"-f, --hostfile", "FILE", "Run on those in a Hydra, Open MPI or PBS file.",
-       adds_hosts(true)},
-      {"--launcher", "KIND", "How to reach them: local, ssh or slurm.",
+      heading("hosts", "Hosts"),
+      common({"-H, --hosts, -host", "HOSTS", "Run on these hosts: a,b:4,node[01-16].",
+              adds_hosts(false)}),
+      common({"-f, --hostfile", "FILE", "Run on the hosts in a Hydra, Open MPI or PBS file.",
+              adds_hosts(true)}),
+      {"--launcher", "KIND", "How to reach the hosts: local, ssh or slurm.",
        [&](const Given& given) {
          constexpr Launcher launchers[] = {Launcher::local, Launcher::ssh, Launcher::slurm};
          Given own = given;  // Hydra has other names for two of them.
          if (own.value == "fork") own.value = "local";
          if (own.value == "srun") own.value = "slurm";
          draft.request.launcher = launchers[own.choice({"local", "ssh", "slurm"})];
-       }},
-      {"--ssh", "COMMAND", "Log in with this instead of ssh.",
+       },
+       one_of("local ssh slurm")},
+      {"--ssh", "COMMAND", "Log in with this command instead of ssh.",
        [&](const Given& given) {
          auto words = split_shell_words(given.value);
          if (!words || words->empty()) given.refuse("a command, with every quote closed");
          draft.request.ssh_command = std::move(*words);
        }},
-      {"--remote-upmi", "PATH", "Where upmi is on them (default: where it is here).",
+      {"--remote-upmi", "PATH",
+       "Where upmi is on the other hosts (default: the same path as here).",
        stores(draft.request.remote_upmi, &Given::text)},
   };
 }
@@ -282,21 +322,23 @@ OptionTable host_options(Draft& draft) {
 OptionTable tree_options(Draft& draft) {
   TreeOptions& tree = draft.request.tree;
   return {
-      heading("The brokers' tree"),
-      {"--fanout", "N", "Give each broker up to N children (default: 16).",
-       [&](const Given& given) { tree.fanout = given.number(1, int{max_hosts}); }},
-      {"--tcp", "", "Use TCP even if all brokers share a host.", sets(tree.tcp)},
+      heading("network", "Connections between hosts"),
       {"--interface", "NAME|CIDR", "Use TCP on this interface or network, for MPI's own TCP too.",
        [&](const Given& given) {
          draft.spec().network.interface = given.text();
          if (contains_any(given.value, {"/"}) && !net::is_network(given.value))
            given.refuse("a name, or a network such as 10.1.0.0/16");
-       }},
+       },
+       interface_names},
       {"--port-range", "LOW-HIGH", "Listen only on these ports.", stores(draft.ports, port_range)},
-      {"--host-timeout", "TIME", "A host that is silent this long is lost (default: 5m).",
+      {"--host-timeout", "TIME", "Give up on a host that is silent this long (default: 5m).",
        stores(tree.host_timeout, &Given::positive_duration)},
-      {"--connect-timeout", "TIME", "The limit for each login, and for wire-up (default: 30s).",
+      {"--connect-timeout", "TIME",
+       "Allow this long for each login, and for the hosts to connect to each other (default: 30s).",
        stores(tree.connect_timeout, &Given::positive_duration)},
+      {"--fanout", "N", "Connect each host to up to N hosts below it in the tree (default: 16).",
+       [&](const Given& given) { tree.fanout = given.number(1, int{max_hosts}); }},
+      {"--tcp", "", "Use TCP even if all brokers are on one machine.", sets(tree.tcp)},
   };
 }
 

@@ -1,4 +1,4 @@
-// upmi's own options, in the groups of --help.
+// upmi's own options, in the groups of the help topics.
 #pragma once
 
 #include "cli/draft.hpp"

@@ -7,6 +7,7 @@
 #include "cli/entry.hpp"
 #include "cli/own_options.hpp"
 #include "cli/spellings/spellings.hpp"
+#include "cli/topics.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/rank_file.hpp"
@@ -20,29 +21,93 @@
 namespace upmi::cli {
 namespace {
 
+constexpr std::string_view start_examples = R"(
+  upmi start -n 4 ./app                        # 4 ranks on this host
+  upmi start -H node1,node2 --ppn 8 ./app      # 8 ranks on each host, over ssh
+  upmi start ./app                             # in a Slurm job: all its tasks
+  upmi start -n 1 ./server : -n 7 ./worker     # two programs as one job
+  upmi start -n 8 --torch python3 train.py     # in place of torchrun
+  upmi start -n 4 --deadlock-timeout 1m ./app  # show a deadlock, and end it
+)";
+
 constexpr std::string_view start_about = R"(
-Start a parallel job and serve PMI to its ranks. A job that can no longer get
-through a barrier ends at once, with the rank to blame and that rank's status.
-upmiexec is another name for this command. See upmi-start(1).)";
+Start a parallel job: several copies of a program, which are called ranks. If a
+rank fails, upmi ends the job, says which rank and why, and exits with that
+rank's status. upmiexec is the same command, and takes mpiexec's options.
+)";
+
+constexpr std::string_view broker_examples = R"(
+  srun -N4 --mpi=pmi2 upmi broker -n 64 ./app       # 64 ranks on 4 hosts
+  mpiexec -f hosts -ppn 1 upmi broker --ppn 8 ./app # 8 ranks on each host
+  srun -N4 --mpi=pmi2 upmi broker                   # only test the network
+)";
 
 constexpr std::string_view broker_about = R"(
-Find the other brokers through the launcher that started them all, form a tree,
-and run this host's share of the job. With no program, report in and shut down.
-See upmi-broker(1).)";
+Run a job under another launcher, where upmi start cannot reach the hosts by
+itself. Have that launcher start one upmi broker on each host. The brokers
+connect to each other, and each starts its host's share of the ranks. A failure
+then ends the job as under upmi start. With no program, the brokers only
+connect, report and exit.
+)";
+
+std::string start_epilogue() {
+  return concat("More options, with upmi help TOPIC:\n", list_of_topics(),
+                "\nThe manual page is upmi-start(1); upmi --help says where the manual is.\n");
+}
+
+std::string broker_epilogue() {
+  return concat(
+      "upmi broker takes every option of upmi start, except those that choose hosts.\n"
+      "More options, with upmi help TOPIC:\n",
+      list_of_topics("hosts"), "\nThe manual page is upmi-broker(1).\n");
+}
+
+Command start_command(Draft& draft) {
+  const OptionTable other{heading("", "Other"),
+                          {"--version", "", "Show the version.",
+                           [](const Given&) { throw HelpRequest{version_text()}; }}};
+  return {
+      .name = "upmi start",
+      .summary = "Start a job, on this host or on several.",
+      .examples = start_examples,
+      .usage = "[OPTION...] PROGRAM [ARG...] [: [OPTION...] PROGRAM...]",
+      .about = start_about,
+      .options = join({job_options(draft), host_options(draft), tree_options(draft),
+                       spellings::accepted_options(draft), spellings::accepted_host_options(draft),
+                       spellings::refused_options(), other}),
+      .epilogue = start_epilogue,
+      .runs_program = true};
+}
+
+[[noreturn]] void refuse_in_broker(std::string_view what) {
+  throw UsageError(
+      concat(what, " is an option of upmi start; upmi broker runs wherever its launcher puts it"));
+}
+
+Command broker_command(Draft& draft) {
+  OptionTable unlisted = join({host_options(draft), spellings::accepted_host_options(draft)});
+  for (Option& option : unlisted) {
+    option.help = {};
+    option.apply = [](const Given& given) { refuse_in_broker(given.name); };
+  }
+  unlisted.push_back({"--placed", "", "", sets(draft.request.placed)});
+  return {
+      .name = "upmi broker",
+      .summary = "Run a job under another launcher, such as srun or mpiexec.",
+      .examples = broker_examples,
+      .usage = "[OPTION...] [PROGRAM [ARG...] [: ...]]",
+      .about = broker_about,
+      .options = join({job_options(draft), tree_options(draft), spellings::accepted_options(draft),
+                       unlisted, spellings::refused_options()}),
+      .epilogue = broker_epilogue,
+      .runs_program = true};
+}
 
 std::optional<int> slurm_cpus_per_task() {
   const auto given = given_variable({"SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_TASK"});
   if (!given || !environment_variable("SLURM_JOB_ID")) return std::nullopt;
   const int count = parse_number<int>(given->value).value_or(0);
   return count > 0 && count <= most_cpus ? std::optional(count) : std::nullopt;
-}
-
-// The same options with no effect, to look ahead.
-Command without_actions(Command command) {
-  for (Option& option : command.options) {
-    if (option.values != Option::never_read) option.apply = [](const Given&) {};
-  }
-  return command;
 }
 
 // A comment starts a word, outside of quotes.
@@ -107,40 +172,19 @@ class Parser {
   Parser& operator=(const Parser&) = delete;
 
   Request start(Arguments arguments) {
-    const OptionTable other{heading("Other"),
-                            {"--version", "", "Show the version.",
-                             [](const Given&) { throw HelpRequest{version_text()}; }}};
-    draft_.command = {
-        "upmi start", "[OPTION...] PROGRAM [ARG...] [: [OPTION...] PROGRAM...]", start_about,
-        join({job_options(draft_), host_options(draft_), tree_options(draft_),
-              spellings::accepted_options(draft_), spellings::accepted_host_options(draft_),
-              spellings::refused_options(), other})};
+    draft_.command = start_command(draft_);
     parse(arguments);
     if (spec_.programs.empty()) throw UsageError("no program to start; see upmi start --help");
     return std::move(request_);
   }
 
   Request broker(Arguments arguments) {
-    const auto refuse = [](std::string_view what) {
-      throw UsageError(concat(
-          what, " is an option of upmi start; upmi broker runs wherever its launcher puts it"));
-    };
-    OptionTable unlisted = join({host_options(draft_), spellings::accepted_host_options(draft_)});
-    for (Option& option : unlisted) {
-      option.help = {};
-      option.apply = [&](const Given& given) { refuse(given.name); };
-    }
-    unlisted.push_back({"--placed", "", "", sets(request_.placed)});
-    unlisted.push_back(heading("Other"));
-    draft_.command = {
-        "upmi broker", "[OPTION...] [PROGRAM [ARG...] [: ...]]", broker_about,
-        join({tree_options(draft_), job_options(draft_), spellings::accepted_options(draft_),
-              unlisted, spellings::refused_options()})};
+    draft_.command = broker_command(draft_);
     parse(arguments);
     if (request_.sequential || request_.avoids_this_host || !request_.rank_hosts.empty()) {
-      refuse("--map-by with seq, rankfile or nolocal");
+      refuse_in_broker("--map-by with seq, rankfile or nolocal");
     }
-    if (request_.shows_hosts) refuse("--display allocation");
+    if (request_.shows_hosts) refuse_in_broker("--display allocation");
     if (spec_.programs.empty() && (common_.program.count != 0 || request_.dry_run)) {
       throw UsageError("no program to start; see upmi broker --help");
     }
@@ -327,6 +371,16 @@ class Parser {
 };
 
 }  // namespace
+
+Command describe_start() {
+  Draft unused;
+  return without_actions(start_command(unused));
+}
+
+Command describe_broker() {
+  Draft unused;
+  return without_actions(broker_command(unused));
+}
 
 Request parse_start(Arguments arguments) { return Parser{}.start(arguments); }
 

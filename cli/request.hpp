@@ -71,4 +71,8 @@ Request parse_broker(Arguments arguments);
 // As parse_start(), for a link that is named after another launcher.
 Request parse_mpirun(Arguments arguments);
 
+// The commands with options that have no effect, for the help and the completion.
+Command describe_start();
+Command describe_broker();
+
 }  // namespace upmi::cli

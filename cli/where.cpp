@@ -19,14 +19,30 @@
 namespace upmi::cli {
 namespace {
 
+constexpr std::string_view jobs_examples = R"(
+  upmi jobs          # a table, with the names that upmi where takes
+  upmi jobs --json   # the same for a script
+)";
+
 constexpr std::string_view jobs_about = R"(
 List your jobs that run on this host or were launched from it.
-See upmi-where(1).)";
+The manual page is upmi-where(1).
+)";
+
+constexpr std::string_view where_examples = R"(
+  upmi where              # the line that each rank of your job is at
+  upmi where -s -r 2      # the whole stack of rank 2, with its host and pid
+  upmi where 41873        # the job whose launcher or rank has this pid
+)";
 
 constexpr std::string_view where_about = R"(
-Show where the ranks of a running job are, with the rarest place first. JOB is
-its name, or the pid of its launcher or of a rank, and may be left out if you
-have only one job here. The job runs on. See upmi-where(1).)";
+Show where the ranks of a running job are, for instance when it seems to hang.
+Run it in another terminal, on any of the job's hosts. The job runs on. Ranks at
+the same place share a line, and the place with the fewest ranks comes first.
+
+JOB is a name from upmi jobs, or the pid of the launcher or of a rank. Leave it
+out if you have only one job here. The manual page is upmi-where(1).
+)";
 
 // Later versions only add fields.
 constexpr int json_version = 1;
@@ -247,12 +263,73 @@ std::string json_of(const RunningJob& job) {
                 known ? json::list(listing.command, json::text) : "null", '}');
 }
 
+// Contacts no job, because a stopped job would keep the shell waiting.
+std::vector<std::string> own_job_names() {
+  std::vector<std::string> names;
+  for (const JobAddress& each : launch::list_job_addresses()) {
+    if (each.owner == geteuid()) names.push_back(each.name);
+  }
+  return names;
+}
+
+Command jobs_command(bool& as_json) {
+  return {.name = "upmi jobs",
+          .summary = "List your running jobs.",
+          .examples = jobs_examples,
+          .usage = "[--json]",
+          .about = jobs_about,
+          .options = {{"--json", "", "Print JSON.", sets(as_json)}}};
+}
+
+struct WhereOptions {
+  View view;
+  std::optional<RankSet> ranks;
+  int group = 0;
+  bool as_json = false;
+};
+
+Command where_command(WhereOptions& chosen) {
+  return {
+      .name = "upmi where",
+      .summary = "Show where the ranks of a running job are.",
+      .examples = where_examples,
+      .usage = "[OPTION...] [JOB]",
+      .about = where_about,
+      .options = {{"-s, --stacks", "", "Show whole stacks.", sets(chosen.view.whole_stacks)},
+                  {"-t, --threads", "", "Show all threads.", sets(chosen.view.all_threads)},
+                  {"-r, --ranks", "SET",
+                   "Show these ranks one by one, with host and pid: 0-3,7 or all.",
+                   [&](const Given& given) {
+                     chosen.view.one_by_one = true;
+                     chosen.ranks = given.ranks();
+                   },
+                   one_of("all")},
+                  {"--group", "N",
+                   "Show only the Nth group that MPI_Comm_spawn started. The job's own ranks are "
+                   "group 0.",
+                   [&](const Given& given) {
+                     chosen.group = given.number(0, max_ranks);
+                     chosen.view.ranks.emplace();
+                   }},
+                  {"--json", "", "Print JSON.", sets(chosen.as_json)}},
+      .complete_operand = own_job_names};
+}
+
 }  // namespace
+
+Command describe_jobs() {
+  bool unused = false;
+  return without_actions(jobs_command(unused));
+}
+
+Command describe_where() {
+  WhereOptions unused;
+  return without_actions(where_command(unused));
+}
 
 int run_jobs(Arguments arguments) {
   bool as_json = false;
-  const Command command{
-      "upmi jobs", "[--json]", jobs_about, {{"--json", "", "Print JSON.", sets(as_json)}}};
+  const Command command = jobs_command(as_json);
   if (const auto operands = command.parse(arguments); !operands.empty()) {
     throw UsageError(
         concat("upmi jobs takes no ", quote(operands.front()), "; did you mean upmi where?"));
@@ -265,28 +342,9 @@ int run_jobs(Arguments arguments) {
 }
 
 int run_where(Arguments arguments) {
-  View view;
-  std::optional<RankSet> ranks;
-  int group = 0;
-  bool as_json = false;
-  const Command command{
-      "upmi where",
-      "[OPTION...] [JOB]",
-      where_about,
-      {{"-s, --stacks", "", "Show whole stacks.", sets(view.whole_stacks)},
-       {"-t, --threads", "", "Show all threads.", sets(view.all_threads)},
-       {"-r, --ranks", "SET", "Show these one by one, with host and pid: 0-3,7 or all.",
-        [&](const Given& given) {
-          view.one_by_one = true;
-          ranks = given.ranks();
-        }},
-       {"--group", "N", "Show only spawned group N. The job's own ranks are group 0.",
-        [&](const Given& given) {
-          group = given.number(0, max_ranks);
-          view.ranks.emplace();
-        }},
-       {"--json", "", "Print JSON.", sets(as_json)}}};
-  const std::vector<std::string_view> operands = command.parse(arguments);
+  WhereOptions chosen;
+  const std::vector<std::string_view> operands = where_command(chosen).parse(arguments);
+  auto& [view, ranks, group, as_json] = chosen;
   if (operands.size() > 1) throw UsageError("name only one job; see upmi where --help");
 
   const RunningJob job =

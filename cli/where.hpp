@@ -9,4 +9,8 @@ namespace upmi::cli {
 int run_jobs(Arguments arguments);
 int run_where(Arguments arguments);
 
+// The commands with options that have no effect, for the help and the completion.
+Command describe_jobs();
+Command describe_where();
+
 }  // namespace upmi::cli

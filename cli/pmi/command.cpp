@@ -17,30 +17,38 @@ namespace {
 
 using pmi::Request;
 
-constexpr std::string_view about = R"(
-Probe a launcher's PMI service. Run it as the ranks of a job, or alone.
-
-Commands:
-  barrier [--count=N] [--abort=RANK]    Time barriers, or abort from one rank.
-  exchange [--count=N] [--size=BYTES]   Time an exchange among all ranks.
-  get [--ranks=SET] KEY...              Print the launcher's own keys.
-  info                                  Print each rank's place in the job.
-  methods                               Explain the choice of method.
+constexpr std::string_view examples = R"(
+  upmi start -n 4 upmi pmi info          # each rank's place in the job
+  srun -n 64 upmi pmi barrier            # can these ranks reach each other?
+  mpiexec -n 1 upmi pmi methods          # how libupmi would reach this launcher
 )";
 
-struct Subcommand {
-  Command command;
-  void (*probe)(Client&, const Request&);  // Null: it does not join the job.
-};
+constexpr std::string_view about = R"(
+Test a launcher without a program of your own: start upmi pmi as the ranks of a
+job. It talks to the launcher through libupmi, as an MPI library does at
+start-up. upmi pmi COMMAND --help shows a command's own options.
+The manual page is upmi-pmi(1).
+)";
 
-std::vector<Option> common_options(Options& options) {
+using Probe = void (*)(Client&, const Request&);
+
+// Null for `methods`, which does not join the job.
+Probe probe_of(const Command& command) {
+  if (command.word() == "barrier") return pmi::barrier;
+  if (command.word() == "exchange") return pmi::exchange;
+  if (command.word() == "get") return pmi::get;
+  return command.word() == "info" ? pmi::info : nullptr;
+}
+
+OptionTable shared_options(Options& options) {
   return {
-      {"--method", "M", "Try these methods: a list, as for UPMI_METHODS.",
+      {"--method", "LIST", "Reach the launcher only by these methods, as with UPMI_METHODS.",
        [&](const Given& given) {
          options.methods = given.text();
          setenv("UPMI_METHODS", options.methods.c_str(), 1);  // For an abort without a client.
-       }},
-      {"--timeout", "T", "Give up if a call takes longer than T (500ms, 30s, 5m).",
+       },
+       one_of("simple pmix libpmi2 libpmi single")},
+      {"--timeout", "TIME", "Give up if a call takes this long: 500ms, 30s, 5m.",
        [&](const Given& given) {
          options.timeout = std::chrono::ceil<std::chrono::milliseconds>(given.positive_duration());
        }},
@@ -49,49 +57,46 @@ std::vector<Option> common_options(Options& options) {
   };
 }
 
-Subcommand subcommand(std::string_view name, Request& request) {
-  const Option count{"--count", "N", "Do it N times (default 1).",
+Command pmi_command(Options& options, Request& request) {
+  const OptionTable shared = shared_options(options);
+  const auto subcommand = [&](std::string_view name, std::string_view summary,
+                              std::string_view example, const OptionTable& own = {},
+                              std::string_view usage = "[OPTION...]") {
+    return Command{name, summary, example, usage, summary, join({own, shared})};
+  };
+  const Option count{"--count", "N", "Do it N times (default: 1).",
                      [&](const Given& given) { request.count = given.number(1, INT_MAX); }};
-  if (name == "barrier") {
-    const Option abort{"--abort", "RANK", "That rank aborts instead.", [&](const Given& given) {
-                         request.aborting_rank = given.number(0, INT_MAX);
-                       }};
-    return {{"upmi pmi barrier", "[OPTION...]", "Time barriers.", {count, abort}}, pmi::barrier};
-  }
-  if (name == "exchange") {
-    const Option size{"--size", "BYTES", "What each rank publishes (default 128).",
-                      [&](const Given& given) { request.size = given.number(0, UPMI_VALUE_MAX); }};
-    return {{"upmi pmi exchange",
-             "[OPTION...]",
-             "Every rank publishes a value, then reads and checks everyone's.",
-             {count, size}},
-            pmi::exchange};
-  }
-  if (name == "get") {
-    const Option ranks{"--ranks", "SET", "The ranks that ask: 0-3,7 or all (default 0).",
-                       [&](const Given& given) {
-                         request.readers = given.ranks();
-                         // A list gives the same form of output, however many ranks it happens to
-                         // hold.
-                         request.names_readers = !request.readers || request.readers->size() > 1 ||
-                                                 given.value.find(',') != given.value.npos;
-                       }};
-    return {{"upmi pmi get",
-             "[OPTION...] KEY...",
-             "Print the launcher's own keys, such as PMI_process_mapping.",
-             {ranks}},
-            pmi::get};
-  }
-  if (name == "info") {
-    return {{"upmi pmi info", "[OPTION...]", "Print each rank's place in the job."}, pmi::info};
-  }
-  if (name == "methods") {
-    return {
-        {"upmi pmi methods", "[OPTION...]", "Say why each method would or would not be chosen."},
-        nullptr};
-  }
-  constexpr std::string_view names[] = {"barrier", "exchange", "get", "info", "methods"};
-  throw UsageError(concat("upmi pmi has no command ", quote(name), suggestion(name, names)));
+  const Option abort{"--abort", "RANK", "Have this rank abort the job instead.",
+                     [&](const Given& given) { request.aborting_rank = given.number(0, INT_MAX); }};
+  const Option size{"--size", "BYTES", "The size of each rank's value (default: 128).",
+                    [&](const Given& given) { request.size = given.number(0, UPMI_VALUE_MAX); }};
+  const Option ranks{"--ranks", "SET", "The ranks that ask: 0-3,7 or all (default: 0).",
+                     [&](const Given& given) {
+                       request.readers = given.ranks();
+                       // A list gives the same form of output, however many ranks it holds.
+                       request.names_readers = !request.readers || request.readers->size() > 1 ||
+                                               given.value.find(',') != given.value.npos;
+                     },
+                     one_of("all")};
+  return {.name = "upmi pmi",
+          .summary = "Test a launcher, as the ranks of one of its jobs.",
+          .examples = examples,
+          .usage = "[OPTION...] COMMAND [ARGUMENT...]",
+          .about = about,
+          .options = shared,
+          .subcommands = {
+              subcommand("upmi pmi barrier", "Time barriers, or abort from one rank.",
+                         "  upmi start -n 4 upmi pmi barrier --count 100", {count, abort}),
+              subcommand("upmi pmi exchange",
+                         "Time how long all ranks take to read each other's values.",
+                         "  upmi start -n 4 upmi pmi exchange --size 1000", {count, size}),
+              subcommand("upmi pmi get", "Print the values of the launcher's own keys.",
+                         "  upmi start -n 4 upmi pmi get PMI_process_mapping", {ranks},
+                         "[OPTION...] KEY..."),
+              subcommand("upmi pmi info", "Print each rank's place in the job.",
+                         "  upmi start -n 4 upmi pmi info"),
+              subcommand("upmi pmi methods", "Say which method would reach the launcher, and why.",
+                         "  upmi start upmi pmi methods")}};
 }
 
 int highest_rank_named(const Request& request) {
@@ -128,8 +133,8 @@ Client join(const Options& options) {
   }
 }
 
-int run(const Subcommand& chosen, const Options& options, const Request& request) {
-  if (chosen.probe == nullptr) {
+int run(Probe probe, const Options& options, const Request& request) {
+  if (probe == nullptr) {
     pmi::list_methods(options);
     return 0;
   }
@@ -137,7 +142,7 @@ int run(const Subcommand& chosen, const Options& options, const Request& request
   return pmi.bootstrap([&] {
     const int highest = highest_rank_named(request);
     if (highest >= pmi.size()) return refuse_together(pmi, highest);
-    chosen.probe(pmi, request);
+    probe(pmi, request);
     pmi.finalize();
     return 0;
   });
@@ -145,26 +150,25 @@ int run(const Subcommand& chosen, const Options& options, const Request& request
 
 int parse_and_run(Arguments arguments) {
   Options options;
-  const Command top{"upmi pmi", "[OPTION...] COMMAND [ARGUMENT...]", about,
-                    common_options(options)};
+  Request request;
+  const Command top = pmi_command(options, request);
   arguments = top.parse_leading(arguments);
   if (arguments.empty()) {
     throw UsageError("upmi pmi needs a command: barrier, exchange, get, info or methods");
   }
+  const Command* chosen = top.find_subcommand(arguments.front());
+  if (chosen == nullptr) refuse_subcommand(top, arguments.front());
 
-  Request request;
-  Subcommand chosen = subcommand(arguments.front(), request);
-  std::vector<Option>& table = chosen.command.options;
-  table.insert(table.end(), top.options.begin(), top.options.end());
-  request.keys = chosen.command.parse(arguments.subspan(1));
-  if (chosen.probe == pmi::get) {
+  const Probe probe = probe_of(*chosen);
+  request.keys = chosen->parse(arguments.subspan(1));
+  if (probe == pmi::get) {
     if (request.keys.empty()) throw UsageError("upmi pmi get needs a key");
   } else if (!request.keys.empty()) {
-    throw UsageError(concat(chosen.command.name, " takes no argument ", quote(request.keys[0])));
+    throw UsageError(concat(chosen->name, " takes no argument ", quote(request.keys[0])));
   }
 
   try {
-    return run(chosen, options, request);
+    return run(probe, options, request);
   } catch (const Error& error) {
     if (error.status() == UPMI_EINVAL) throw UsageError(error.what());
     throw;
@@ -172,6 +176,12 @@ int parse_and_run(Arguments arguments) {
 }
 
 }  // namespace
+
+Command describe_pmi() {
+  Options options;
+  Request request;
+  return without_actions(pmi_command(options, request));
+}
 
 int run_pmi(Arguments arguments) {
   rule_out_mpi();

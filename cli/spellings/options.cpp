@@ -65,7 +65,7 @@ Action sets_parameter(Draft& draft, std::string_view prefix) {
 
 OptionTable accepted_options(Draft& draft) {
   const OptionTable placement_and_programs{
-      heading("Other launchers' spellings (see upmi-mpirun(7))"),
+      heading("mpirun", "Options of other launchers"),
       {"-N, -npernode", "N", "--ppn", draft.calls(set_ranks_per_host)},
       same_as(draft, "-perhost, -grr", "N", "--ppn"),
       same_as(draft, "-pernode", "", "--map-by ppr:1:node"),
@@ -86,47 +86,50 @@ OptionTable accepted_options(Draft& draft) {
        [&](const Given& given) {
          map_by(draft, {given.name, concat("ppr:", given.value)});
        }},
-      {"--rank-by", "ORDER", "Number the ranks in this order.", draft.calls(rank_by)},
-      {"--cpu-set, --cpu-list", "CORES", "Bind within these.", draft.calls(cpu_list)},
+      {"--rank-by", "ORDER", "Number the ranks by slot, node, fill or span.", draft.calls(rank_by),
+       one_of("slot node fill span")},
+      {"--cpu-set, --cpu-list", "CORES", "Bind the ranks within these cores: 0-3,8.",
+       draft.calls(cpu_list)},
       {"-gpus-per-proc", "N", "Give out GPUs by local rank, and bind nothing.",
        draft.calls(set_gpus_in_order)},
       {"-binding", "SETTINGS", "Set Intel's I_MPI_PIN variables.", draft.calls(set_intel_binding)},
       {"--display", "WHAT", "Show the map, the bindings or the allocation.",
-       draft.calls(set_display)},
+       draft.calls(set_display), one_of("map bindings allocation")},
 
-      {"-configfile, --app", "FILE", "Read the programs and their options from its lines.",
+      {"-configfile, --app", "FILE", "Read the programs and their options from this file.",
        stores(draft.program_file, &Given::text)},
       same_as(draft, "-wd, --chdir", "DIR", "-wdir"),
       {"-path", "DIR", "Look for the program here first.",
        stores(draft.segment.program.search_path, &Given::text)},
-      {"--prefix", "DIR", "Put its bin and lib first in the ranks' paths.",
+      {"--prefix", "DIR", "Put DIR/bin and DIR/lib first in the ranks' paths.",
        stores(draft.prefix, &Given::text)},
       {"--mca, --gmca, --omca", "NAME VALUE", "Set a parameter of Open MPI for all ranks.",
        sets_parameter(draft, "OMPI_MCA_")},
-      {"--prtemca", "NAME VALUE", "The same for Open MPI 5's runtime.",
+      {"--prtemca", "NAME VALUE", "Set a parameter of Open MPI 5's runtime.",
        sets_parameter(draft, "PRTE_MCA_")},
-      {"--pmixmca, --gpmixmca", "NAME VALUE", "The same for PMIx.",
+      {"--pmixmca, --gpmixmca", "NAME VALUE", "Set a parameter of PMIx.",
        sets_parameter(draft, "PMIX_MCA_")},
       {"--initial-errhandler", "NAME", "Set Open MPI 5's first error handler: mpi_errors_return.",
        [&](const Given& given) {
          draft.apply("--mca", {given.name, "mpi_initial_errhandler", given.text()});
        }},
-      {"--tune, -am", "FILES", "Read such parameters, and -x options, from these files.",
+      {"--tune, -am", "FILES", "Read parameters and -x options from these files.",
        [&](const Given& given) { add_tune_files(draft, given.text()); }},
       {"-genvlist, -envlist", "NAMES", "Pass only these variables through ssh.",
        draft.calls(export_only)},
-      {"-genvnone, -envnone", "", "Pass none.", draft.calls(export_only)},
-      {"-genvall, -envall", "", "Pass all, whatever HYDRA_ENV says.", sets(draft.exports_all)},
+      {"-genvnone, -envnone", "", "Pass no variables through ssh.", draft.calls(export_only)},
+      {"-genvall, -envall", "", "Pass all variables, whatever HYDRA_ENV says.",
+       sets(draft.exports_all)},
       same_as(draft, "-iface", "NAME", "--interface"),
   };
+  constexpr std::string_view always_so = "Ignored, since upmi always does so.";
   const auto nothing = [](const Given&) {};
   const OptionTable others{
       same_as(draft, "-s", "RANK", "--stdin"),
       {"-V, -info", "", "--version", [](const Given&) { throw HelpRequest{version_text()}; }},
-      {"--allow-run-as-root, --noprefix, -disable-x, -ordered-output", "",
-       "Ignored, since upmi always does so.", nothing},
-      {"-enable-auto-cleanup, -disable-recovery, -do-not-resolve", "", "The same.", nothing},
-      {"--get-stack-traces, --report-state-on-timeout", "", "The same.", nothing},
+      {"--allow-run-as-root, --noprefix, -disable-x, -ordered-output", "", always_so, nothing},
+      {"-enable-auto-cleanup, -disable-recovery, -do-not-resolve", "", always_so, nothing},
+      {"--get-stack-traces, --report-state-on-timeout", "", always_so, nothing},
       {"-demux, -topolib, -rmk", "NAME", "Ignored, since upmi chooses by itself.", nothing},
   };
   return join({placement_and_programs, output_options(draft), others});
@@ -138,10 +141,10 @@ OptionTable accepted_host_options(Draft& draft) {
       same_as(draft, "-machinefile, -machine", "FILE", "--hostfile"),
       same_as(draft, "-bootstrap", "KIND", "--launcher"),
       same_as(draft, "-nolocal, -skip-launch-node", "", "--map-by :nolocal"),
-      {"-rf, --rankfile", "FILE", "Take each rank's host and cores from its lines.",
+      {"-rf, --rankfile", "FILE", "Take each rank's host and cores from this file.",
        stores(request.rank_file, &Given::text)},
       {"--display-allocation", "", "Show the hosts and their slots.", sets(request.shows_hosts)},
-      {"-bootstrap-exec, -launcher-exec", "COMMAND", "Use this where ssh would be used.",
+      {"-bootstrap-exec, -launcher-exec", "COMMAND", "Use this command where ssh would be used.",
        [&](const Given& given) {
          request.ssh_agent = {std::string(given.name), given.text()};
        }},

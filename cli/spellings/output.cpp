@@ -89,18 +89,18 @@ OptionTable output_options(Draft& draft) {
        [&](const Given& given) { options.label = hydra_pattern(given, "rgpht"); }},
       {"--timestamp-output", "", "Start each line with the time.",
        sets(draft.timestamps, Format::open_mpi_4)},
-      {"-prepend-timestamp", "", "The same, in Intel's format.",
+      {"-prepend-timestamp", "", "Start each line with the time, in Intel's format.",
        sets(draft.timestamps, Format::hydra)},
       {"--merge-stderr-to-stdout", "", "Send both streams to standard output.",
        sets(options.merged)},
       {"-outfile-pattern", "PATTERN", "Send standard output to these files.",
        stores(options.out_file, file_pattern)},
-      {"-errfile-pattern", "PATTERN", "The same for standard error.",
+      {"-errfile-pattern", "PATTERN", "Send standard error to these files.",
        stores(options.err_file, file_pattern)},
       {"--output-filename, --output-directory", "DIR",
        "Copy output to DIR/1/rank.N/stdout and stderr.", draft.calls(set_output_directory)},
-      {"--output", "WHAT", "The same, as tag, timestamp, merge, dir=DIR or file=NAME.",
-       draft.calls(set_output)},
+      {"--output", "WHAT", "Open MPI 5's tag, timestamp, merge, dir=DIR or file=NAME.",
+       draft.calls(set_output), one_of("tag timestamp merge")},
   };
 }
 

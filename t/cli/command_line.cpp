@@ -85,7 +85,7 @@ TEST_CASE("an unknown option is refused with the nearest match") {
   CHECK_THROWS_WITH(start("--lable app"), "unknown option \"--lable\"; did you mean --label?");
   CHECK_THROWS_WITH(start("--keep app"), Contains("did you mean --keep-going?"));
   CHECK_THROWS_WITH(start("--bind_to=core app"), Contains("did you mean --bind-to?"));
-  CHECK_THROWS_WITH(start("--xyzzy a b app"), Contains("see upmi start --help"));
+  CHECK_THROWS_WITH(start("--xyzzy a b app"), Contains("see upmi help options"));
   CHECK_THROWS_AS(start("--- app"), UsageError);
   CHECK_THROWS_AS(start("--=1 app"), UsageError);
 }
@@ -98,7 +98,7 @@ TEST_CASE("another launcher's option is refused with its counterpart") {
 TEST_CASE("a suggestion is never for an option that means something else") {
   for (const char* typed : {"-tmi", "-npernuma", "--nolabel", "--gpus-per-nod", "--out", "-k"}) {
     CAPTURE(typed);
-    CHECK_THROWS_WITH(start(concat(typed, " 1 app")), Contains("see upmi start --help"));
+    CHECK_THROWS_WITH(start(concat(typed, " 1 app")), Contains("see upmi help options"));
   }
 }
 

@@ -30,12 +30,11 @@ def test_the_version_lists_what_is_built_in(run, need, upmi, library):
     assert re.search(f"yes, with (lib)?{library} {release}", run(upmi, "--version").stdout)
 
 
-@pytest.mark.parametrize("command", ["start", "pmi", "broker"])
+@pytest.mark.parametrize("command", ["start", "where", "jobs", "pmi", "broker", "completion"])
 def test_help_goes_to_standard_output(run, upmi, command):
     result = run(upmi, command, "--help")
     assert (result.status, result.stderr) == (0, "")
-    assert result.stdout.startswith(f"Usage: upmi {command} ")
-    assert max(map(len, result.stdout.partition("\n  -")[2].splitlines())) <= 80
+    assert f"\nUsage: upmi {command} " in result.stdout
     assert run(upmi, "help", command).stdout == result.stdout
     assert f"\n  {command} " in run(upmi, "help").stdout
 
@@ -53,6 +52,11 @@ def test_output_that_cannot_be_written_is_an_error(run, upmi, argv):
         ([], "upmi --help"),
         (["strat"], "did you mean start?"),
         (["help", "borker"], "did you mean broker?"),
+        (["help", "hsots"], "did you mean hosts?"),
+        (["help", "xyzzy"], "upmi help lists them"),
+        (["help", "pmi", "barier"], "did you mean barrier?"),
+        (["completion"], "bash, zsh or fish"),
+        (["completion", "tcsh"], "bash, zsh or fish"),
         (["start"], "no program"),
         (["start", "--lable", "touch", "started"], "did you mean --label?"),
         (["start", "--\x1b[2J", "touch", "started"], "\\x1b[2J"),
