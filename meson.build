@@ -31,10 +31,11 @@ add_project_arguments('-ffunction-sections', '-fdata-sections', language: 'cpp')
 
 plugin_dir = get_option('libdir') / 'upmi' / 'plugins'
 python = import('python').find_installation(
-  pure: not get_option('wheel'),
   required: get_option('python').disable_auto_if(meson.is_subproject()),
 )
-if python.found()
+if get_option('wheel')
+  python_package_dir = 'python/upmi' # packaging/wheel_backend.py takes it from there.
+elif python.found()
   # On Debian, Meson's own choice is a folder that Python searches only under /usr.
   searched = run_command(
     python,
@@ -45,17 +46,15 @@ print(next((each for each in folders if each.startswith(sys.argv[1])), ""), end=
     get_option('prefix') / 'lib',
     check: true,
   ).stdout()
-  is_chosen = get_option('wheel') or get_option('python.purelibdir') != '' or searched == ''
+  is_chosen = get_option('python.purelibdir') != '' or searched == ''
   python_package_dir = is_chosen ? python.get_install_dir(subdir: 'upmi') : searched / 'upmi'
 endif
 
+subdir('packaging/libraries')
 subdir('libupmi/base')
 subdir('libupmi/wire')
 subdir('plugins')
 subdir('libupmi')
-if get_option('wheel')
-  subdir_done()
-endif
 if not get_option('client_only')
   subdir('server')
   subdir('cli')
@@ -69,11 +68,20 @@ subdir('man')
 subdir('examples')
 subdir('t')
 
+# Laid out as in the source, so that the links between pages hold.
+doc_dir = get_option('datadir') / 'doc' / 'upmi'
+install_data('CHANGELOG.md', 'LICENSE', 'README.md', install_dir: doc_dir)
+install_subdir('docs', install_dir: doc_dir)
+install_subdir('examples', install_dir: doc_dir, exclude_files: 'meson.build', exclude_directories: '__pycache__')
+
 parts = {
-  'libupmi under PMIx launchers': client_libpmix.found() ? 'yes' : 'no: needs libpmix',
+  'libupmi under PMIx launchers': libpmix.found() ? 'yes' : 'no: needs libpmix',
   'Python module': python.found() ? python_package_dir : 'no: needs Python 3',
 }
 if not get_option('client_only')
   parts += features
 endif
 summary(parts, section: 'Built in')
+if how_to_install != {}
+  summary(how_to_install, section: 'To add what is left out, install its headers and build again')
+endif

@@ -1,5 +1,6 @@
 compat_dir = get_option('libdir') / 'upmi' / 'compat'
 homes = [get_option('bindir'), get_option('libdir'), get_option('libdir') / 'upmi', compat_dir]
+homes += compat_dir / 'lib' # A wheel has copies there, in place of links.
 
 layout = configure_file(
   input: 'layout.hpp.in',
@@ -8,8 +9,8 @@ layout = configure_file(
     'BUILD_ROOT': meson.global_build_root(),
     'BUILT_PLUGINS': built_plugin_dir,
     'INSTALLED_PLUGINS': get_option('prefix') / plugin_dir,
-    'PLUGINS': get_option('wheel') ? 'upmi' : plugin_dir,
-    'HOMES': get_option('wheel') ? 'upmi' : ':'.join(homes),
+    'PLUGINS': plugin_dir,
+    'HOMES': ':'.join(homes),
   },
 )
 
@@ -40,21 +41,19 @@ libupmi_static = static_library(
   dependencies: system_deps,
   gnu_symbol_visibility: 'inlineshidden',
   pic: true,
-  install: not get_option('wheel'),
+  install: true,
 )
 
-libupmi_shared_arguments = {
-  'link_whole': libupmi_static,
-  'link_args': [libupmi_exports, client_link_args],
-  'link_depends': files('libupmi.map'),
-  'link_language': 'cpp',
-  'dependencies': system_deps,
-}
-if get_option('wheel')
-  subdir('python')
-  subdir_done()
-endif
-libupmi_shared = shared_library('upmi', kwargs: libupmi_shared_arguments, version: '1.0.0', install: true)
+libupmi_shared = shared_library(
+  'upmi',
+  link_whole: libupmi_static,
+  link_args: [libupmi_exports, client_link_args],
+  link_depends: files('libupmi.map'),
+  link_language: 'cpp',
+  dependencies: system_deps,
+  version: '1.0.0',
+  install: true,
+)
 
 libupmi_dep = declare_dependency(link_with: libupmi_shared, include_directories: public_headers)
 libupmi_static_dep = declare_dependency(
@@ -84,6 +83,7 @@ foreach name : ['upmi-config.cmake', 'upmi-config-version.cmake']
     format: 'cmake@',
     configuration: {
       'VERSION': meson.project_version(),
+      'HAS_SERVER': get_option('client_only') ? '0' : '1',
       'LIBDIR': get_option('prefix') / get_option('libdir'),
       'INCLUDEDIR': get_option('prefix') / get_option('includedir'),
     },

@@ -18,8 +18,7 @@ builtin_plugin_sources = files(
 )
 built_plugin_dir = meson.current_build_dir()
 
-client_libpmix = dependency('pmix', required: get_option('pmix'), include_type: 'system')
-if client_libpmix.found()
+if libpmix.found()
   # libpmix leaves threads and exit handlers behind, so the plugin that holds it stays loaded.
   pmix_plugin = shared_module(
     'upmi-pmix',
@@ -28,7 +27,7 @@ if client_libpmix.found()
     'pmix/pmix.cpp',
     'pmix/server_connection.cpp',
     name_prefix: '',
-    dependencies: [wire_dep, client_libpmix, threads, dependency('dl')],
+    dependencies: [wire_dep, libpmix, run_paths['pmix'], threads, dependency('dl')],
     link_args: [
       '-Wl,-z,nodelete',
       '-Wl,--gc-sections',
@@ -37,6 +36,6 @@ if client_libpmix.found()
     link_depends: 'plugin.map',
     gnu_symbol_visibility: 'inlineshidden',
     install: true,
-    install_dir: get_option('wheel') ? python_package_dir : plugin_dir,
+    install_dir: plugin_dir,
   )
 endif

@@ -1,5 +1,5 @@
 # Only hwloc's headers are used here: the library is loaded when a job needs it.
-hwloc = dependency('hwloc', version: ['>=2.1', '<3'], required: get_option('hwloc'), include_type: 'system')
+hwloc = libraries['hwloc']
 hwloc_dir = hwloc.found() ? hwloc.get_variable(pkgconfig: 'libdir', default_value: '/usr/lib') : ''
 bind_dl = cxx.find_library('dl', required: false)
 

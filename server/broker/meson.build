@@ -1,9 +1,9 @@
-libzmq = dependency('libzmq', version: '>=4.3', include_type: 'system')
+libzmq = libraries['libzmq']
 # Brokers talk between hosts through CURVE, and never without it.
 if meson.can_run_host_binaries()
   curve_check = cc.run(
     '#include <zmq.h>\nint main(void) { return zmq_has("curve") ? 0 : 3; }',
-    dependencies: libzmq,
+    dependencies: [libzmq, run_paths['libzmq']],
     name: 'libzmq has CURVE',
   )
   if curve_check.compiled() and curve_check.returncode() == 3
@@ -16,7 +16,8 @@ endif
 
 # A shared libzmq loads libstdc++ and a dozen libraries for PGM, NORM and Kerberos, which brokers
 # never use. That is a quarter of the CPU time of a host's whole launch. So link libzmq's archive
-# without them, if a trial shows that it works. libsodium, which does the encryption, stays shared.
+# without them, if a trial shows that it works. libsodium, which does the encryption, stays shared,
+# so that it gets the system's updates. Only a wheel, which must run anywhere, has its own copy.
 zmq_archive = libzmq.get_variable(pkgconfig: 'libdir', default_value: '/') / 'libzmq.a'
 nm = find_program('nm', required: false)
 zmq_is_static = false
@@ -32,11 +33,19 @@ if ('-static-libstdc++' in command_link_args and import('fs').is_file(zmq_archiv
       endif
     endforeach
   endforeach
+  libsodium = dependency('libsodium', required: false)
+  sodium_dep = libsodium.partial_dependency(link_args: true)
+  if libsodium.found() and get_option('wheel')
+    sodium_archive = libsodium.get_variable(pkgconfig: 'libdir', default_value: '/') / 'libsodium.a'
+    if import('fs').is_file(sodium_archive)
+      sodium_dep = declare_dependency(link_args: sodium_archive)
+    endif
+  endif
   static_zmq = declare_dependency(
     link_args: [zmq_archive, left_out, command_link_args],
     dependencies: [
       libzmq.partial_dependency(compile_args: true, includes: true),
-      dependency('libsodium', required: false).partial_dependency(link_args: true),
+      sodium_dep,
       cxx.find_library('bsd', static: true, required: false),
       threads,
     ],
@@ -55,7 +64,7 @@ if ('-static-libstdc++' in command_link_args and import('fs').is_file(zmq_archiv
   )
   zmq_is_static = static_check.compiled() and static_check.returncode() == 0
 endif
-zmq_dep = zmq_is_static ? static_zmq : libzmq
+zmq_dep = zmq_is_static ? static_zmq : [libzmq, run_paths['libzmq']]
 
 # The part that does no I/O, which the simulators and the fuzzer run too.
 bootstrap_sources = files(

@@ -1,5 +1,5 @@
 stacks_program_name = 'upmi-stacks'
-libdw = dependency('libdw', version: '>=0.176', required: get_option('libdw'), include_type: 'system')
+libdw = libraries['libdw']
 
 look_uses = [engine_dep, process_dep]
 look_lib = static_library(
@@ -54,7 +54,7 @@ if libdw.found()
       'stacks/tail_calls.cpp',
       'stacks/unwind.cpp',
     ),
-    dependencies: [process_dep, libdw, threads],
+    dependencies: [process_dep, libdw, run_paths['libdw'], threads],
     link_args: command_link_args,
     install: true,
     install_dir: server_private_dir,

@@ -1,5 +1,9 @@
 pmix_program_name = 'upmi-pmix-server'
-server_libpmix = dependency('pmix', version: '>=4', required: get_option('pmix'), include_type: 'system')
+# The client's plugin also works with an older libpmix.
+server_libpmix = libpmix
+if libpmix.found() and libpmix.version().version_compare('<4')
+  server_libpmix = dependency('pmix', version: '>=4', required: get_option('pmix'), include_type: 'system')
+endif
 
 pmix_uses = [engine_dep, net_dep, process_dep]
 pmix_lib = static_library(
@@ -38,7 +42,7 @@ if server_libpmix.found()
       'host/name_calls.cpp',
       'host/spawn_calls.cpp',
     ),
-    dependencies: [io_dep, server_libpmix, threads],
+    dependencies: [io_dep, server_libpmix, run_paths['pmix'], threads],
     # It may run with a program's own libraries first on its path, whose C++ runtime can be older.
     # A run path, unlike the older kind, comes after LD_LIBRARY_PATH.
     link_args: command_link_args + ['-Wl,-z,lazy', '-Wl,--enable-new-dtags'],

@@ -1,8 +1,5 @@
 python_files = ['__init__.py', '_client.py', '_errors.py', '_library.py', '_waiting.py', 'py.typed']
 install_data(python_files, install_dir: python_package_dir)
-if get_option('wheel')
-  subdir_done()
-endif
 
 # So that PYTHONPATH=build/libupmi/python works before installing.
 foreach name : python_files
