@@ -4,6 +4,7 @@
 
 #include <climits>
 #include <cstdlib>
+#include <filesystem>
 #include <initializer_list>
 #include <stdexcept>
 
@@ -38,6 +39,12 @@ std::optional<std::string> find_near_program(std::string_view name,
 
 std::optional<std::string> find_private_file(std::string_view name, std::string_view build_folder) {
   return find_near_program(name, {".", UPMI_BIN_TO_PRIVATE, concat("../", build_folder)});
+}
+
+std::string describe_missing_file(std::string_view name) {
+  const std::filesystem::path path = concat(program_folder(), "/" UPMI_BIN_TO_PRIVATE "/", name);
+  return concat("this upmi lacks its file ", printable(path.lexically_normal().string()),
+                "; install upmi again, and if pip's --target left it out, use --prefix instead");
 }
 
 std::string upmi_command_path() {
