@@ -52,6 +52,10 @@ std::vector<std::string> search_path() {
     if (!own.ends_with(concat('/', home))) continue;
     directories.push_back(concat(own.substr(0, own.size() - home.size()), layout::plugins));
   }
+  // A wheel has no links, so its Python package holds copies of the library and of the plugins.
+  if (own.ends_with("/upmi") && std::ranges::count(directories, own + "/plugins") == 0) {
+    directories.push_back(own + "/plugins");
+  }
   if (std::ranges::count(directories, layout::installed_plugins) == 0) {
     directories.emplace_back(layout::installed_plugins);
   }
