@@ -32,7 +32,8 @@ if python.found()
 endif
 if not get_option('client_only')
   pages += ['upmi.1', 'upmi-broker.1', 'upmi-pmi.1', 'upmi-start.1', 'upmi-where.1', 'upmi-server.3']
-  pages += ['upmi-hosts.7', 'upmi-mpirun.7', 'upmi-placement.7', 'upmi-recovery.7']
+  pages += ['upmi-environment.7', 'upmi-hosts.7', 'upmi-mpirun.7', 'upmi-output.7', 'upmi-placement.7']
+  pages += ['upmi-recovery.7', 'upmi-report.5', 'upmi-signals.7', 'upmi-verdict.7']
   other_names += {
     'upmi-server.3': [
       'upmi_server_advance',

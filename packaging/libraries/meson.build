@@ -4,8 +4,9 @@
 #   how_to_install  the commands that install the optional libraries that are missing
 
 # A library with no 'option' is required. 'packages' follows the order of `installers`.
+# conda does not install the packages that a .pc file requires, so those are listed too.
 wanted = {
-  'pmix': {'option': 'pmix', 'packages': ['libpmix-dev', 'pmix-devel', 'libpmix-devel']},
+  'pmix': {'option': 'pmix', 'packages': ['libpmix-dev', 'pmix-devel', 'libpmix-devel libxml2-devel zlib']},
 }
 if not get_option('client_only')
   wanted += {
@@ -14,12 +15,12 @@ if not get_option('client_only')
     'hwloc': {
       'option': 'hwloc',
       'version': ['>=2.1', '<3'],
-      'packages': ['libhwloc-dev', 'hwloc-devel', 'libhwloc'],
+      'packages': ['libhwloc-dev', 'hwloc-devel', 'libhwloc libxml2-devel'],
     },
     'libdw': {
       'option': 'libdw',
       'version': ['>=0.176'],
-      'packages': ['libdw-dev', 'elfutils-devel', 'elfutils'],
+      'packages': ['libdw-dev', 'elfutils-devel', 'elfutils liblzma-devel zlib'],
     },
   }
 endif
@@ -56,11 +57,13 @@ libpmix = libraries['pmix']
 
 how_to_install = {}
 foreach column : range(missing.length() > 0 ? installers.length() : 0)
-  command = installers[column][1]
+  words = [installers[column][1]]
   foreach name : missing
-    command += ' ' + wanted[name]['packages'][column]
+    foreach package : wanted[name]['packages'][column].split()
+      words += package in words ? [] : [package]
+    endforeach
   endforeach
-  how_to_install += {installers[column][0]: command}
+  how_to_install += {installers[column][0]: ' '.join(words)}
 endforeach
 
 if missing_required.length() > 0
