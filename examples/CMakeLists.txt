@@ -11,3 +11,8 @@ target_link_libraries(ring upmi::upmi)
 add_executable(mesh mesh.cpp)
 target_compile_features(mesh PRIVATE cxx_std_17)
 target_link_libraries(mesh upmi::upmi_static)
+
+if(TARGET upmi::server)  # A client-only build has no server.
+  add_executable(launcher launcher.c)
+  target_link_libraries(launcher upmi::server)
+endif()
