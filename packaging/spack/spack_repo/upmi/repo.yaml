@@ -1,0 +1,3 @@
+repo:
+  namespace: upmi
+  api: v2.0
