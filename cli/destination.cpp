@@ -8,7 +8,6 @@
 #include <set>
 
 #include "cli/host_order.hpp"
-#include "cli/pbs_login.hpp"
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/processes.hpp"
 #include "libupmi/base/system.hpp"
@@ -17,7 +16,6 @@
 #include "server/job/layout.hpp"
 #include "server/mpi/needs.hpp"
 #include "server/net/own_names.hpp"
-#include "server/process/installation.hpp"
 #include "server/process/proc.hpp"
 #include "server/process/program_path.hpp"
 
@@ -100,12 +98,6 @@ void choose_ssh_command(Cluster& cluster, const Request& request, const Allocati
   // ssh takes the first value that it is given, so ours come last.
   if (is_ssh(command))
     command.insert(command.end(), {"-x", "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=10"});
-}
-
-// pbs_tmrsh connects no streams, so upmi's own command runs it.
-void wrap_pbs_tmrsh(Words& command) {
-  if (command.front() != "pbs_tmrsh" && !command.front().ends_with("/pbs_tmrsh")) return;
-  command.insert(command.begin(), {process::upmi_command_path(), std::string(pbs_login_command)});
 }
 
 // "other@localhost" needs a login although it is this machine.
@@ -275,7 +267,6 @@ class Chooser {
     } else {
       cluster.ssh_command = with_options(request_.ssh_command, request_.ssh_options);
     }
-    wrap_pbs_tmrsh(cluster.ssh_command);
     return {std::move(cluster)};
   }
 

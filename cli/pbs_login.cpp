@@ -18,6 +18,7 @@
 #include <utility>
 #include <vector>
 
+#include "cli/entry.hpp"
 #include "cli/host_sources.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
@@ -59,14 +60,21 @@ Proofs make_proofs() {
 }
 
 // What the task runs, with this host, the port, the nonce and the login's line as its arguments.
+// $0 names the task's host, since all tasks write their errors to the job's one standard error.
 // It needs no upmi, so that a missing upmi is reported as it is over ssh. A task may start after
 // this process has ended and another user has taken the port, so the task checks the listener.
 std::string call_back_script() {
-  return concat(R"(set -e; : "${PBS_JOBCOOKIE:?}"; nonce=$3; hash=$()", hash_command, "); ",
-                R"(exec 3<>"/dev/tcp/$1/$2"; printf %s "${hash:0:64}" >&3; )",
-                R"(read -r -N 64 answer <&3 && [ "$answer" = "${hash:64:64}" ] || )",
-                R"({ echo "upmi: what listens on $1:$2 is not this job's upmi" >&2; exit 1; }; )",
-                R"(exec /bin/sh -c "$4" <&3 >&3 2>&3 3>&-)");
+  return concat(
+      R"(set -e; : "${PBS_JOBCOOKIE:?}"; nonce=$3; hash=$()", hash_command, "); ",
+      R"(fail() { echo "$0: $*" >&2; exit 1; }; address=/dev/tcp/$1/$2; )",
+      // Only a subshell can capture bash's reason, so a second attempt fetches it.
+      R"({ exec 3<>"$address"; } 2>/dev/null || { why=$( (: <>"$address") 2>&1) || :; )",
+      R"(fail "cannot connect to upmi start at $1:$2 (${why##*: });" )",
+      R"("unless that launch has already ended, check the host's name and the firewall"; }; )",
+      R"(printf %s "${hash:0:64}" >&3; )",
+      R"(read -r -N 64 answer <&3 && [ "$answer" = "${hash:64:64}" ] || )",
+      R"(fail "what listens on $1:$2 is not this job's upmi"; )",
+      R"(exec /bin/sh -c "$4" <&3 >&3 2>&3 3>&-)");
 }
 
 // pbs_tmrsh knows a host only as PBS_NODEFILE spells it.
@@ -78,8 +86,9 @@ std::vector<std::string> tmrsh_command(Arguments arguments, int port, const std:
   const Host* own = nodes.this_node();
   std::vector<std::string> argv(arguments.begin(), arguments.end() - 2);
   argv.insert(argv.end(), {target != nullptr ? target->name : std::string(name), "/bin/bash", "-c",
-                           call_back_script(), "upmi", own != nullptr ? own->name : host_name(),
-                           concat(port), nonce, std::string(arguments.back())});
+                           call_back_script(), concat("upmi: the task on ", name),
+                           own != nullptr ? own->name : host_name(), concat(port), nonce,
+                           std::string(arguments.back())});
   return argv;
 }
 
@@ -190,14 +199,12 @@ int run_pbs_login(Arguments arguments) {
 
   Descriptor connection = await_call_back(port.socket, tmrsh, proofs.of_task);
   port.socket.reset();
-  if (!connection) {
-    throw std::runtime_error(
-        concat("pbs_tmrsh ended with status ", tmrsh.wait_for_status(),
-               " before its task had connected back; see the job's standard error for the task's "
-               "messages"));
+  if (connection) {
+    write_all(connection.get(), proofs.of_listener);
+    relay_streams(std::move(connection));
+  } else {
+    complain("no task connected back; if one started, it says why in the job's standard error");
   }
-  write_all(connection.get(), proofs.of_listener);
-  relay_streams(std::move(connection));
   return tmrsh.wait_for_status();
 }
 

@@ -7,14 +7,10 @@
 // keys, but neither the job nor a secret. Unlike ssh's, they are not encrypted.
 #pragma once
 
-#include <string_view>
-
 #include "cli/options.hpp"
+#include "server/hosts/allocation.hpp"  // IWYU pragma: export
 
 namespace upmi::cli {
-
-// Only `upmi start` runs this command, once for each host.
-constexpr std::string_view pbs_login_command = "pbs-login";
 
 // `arguments` are those of a login: pbs_tmrsh, its options, the host, and a line for the shell
 // there. Returns the exit status of pbs_tmrsh, which passes on that of the line.

@@ -20,6 +20,9 @@ struct Allocation {
   std::vector<std::string> fallback_login;
 };
 
+// The command of upmi that runs pbs_tmrsh. Only `upmi start` runs it, once for each host.
+constexpr std::string_view pbs_login_command = "pbs-login";
+
 // Slurm's, PBS's, LSF's or Grid Engine's. Throws UsageError.
 Allocation find_allocation();
 

@@ -45,9 +45,9 @@ class TestAtATime:
 class TestALoginThatFails:
     @pytest.fixture
     def launch(self, start, script):
-        def run(words, status=255, times=99):
+        def run(words, status=255, times=99, name="ssh-wrapper"):
             login = script(
-                "login",
+                name,
                 f'echo "$1" >>logins; (($(wc -l <logins) > {times})) && exec sh -c "$2"\n'
                 f"printf '{words}' >&2; exit {status}",
             )
@@ -68,6 +68,16 @@ class TestALoginThatFails:
     def test_is_tried_again_if_ssh_names_no_lasting_cause(self, launch, words):
         result = launch(words, times=2)
         assert (result.status, result.stdout, result.stderr) == (0, "ran\n", "")
+
+    def test_is_tried_again_under_any_name_if_ssh_speaks(self, launch):
+        result = launch(r"Connection closed by 192.0.2.1 port 22\r\n", times=2, name="login")
+        assert (result.status, result.stdout) == (0, "ran\n")
+
+    @pytest.mark.parametrize("words", ["", "no such container"])
+    def test_is_not_tried_again_if_it_is_not_ssh(self, launch, tmp_path, words):
+        result = launch(words, name="enter")
+        assert (result.status, len(logged(tmp_path))) == (1, 1)
+        assert "sshd" not in cause(result)
 
     def test_but_only_five_times(self, launch, tmp_path):
         result = launch("")
@@ -95,7 +105,7 @@ class TestALoginThatFails:
     def test_is_judged_by_its_unfinished_line_too(self, start, script, tmp_path):
         """A helper keeps the login's standard error open, so no end of file finishes that line."""
         helper = "exec 3<&0; cat <&3 >/dev/null &"
-        login = script("login", f"echo >>logins; {helper} printf 'Permission denied' >&2; exit 255")
+        login = script("myssh", f"echo >>logins; {helper} printf 'Permission denied' >&2; exit 255")
         result = start.run(f"--ssh={login}", PATIENT, "-H", "a", "true")
         assert (result.status, len(logged(tmp_path))) == (1, 1)
 

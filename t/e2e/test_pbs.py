@@ -123,7 +123,7 @@ def test_a_task_trusts_no_other_listener(pbs, script, tmp_path):
             "status 127; install upmi at the same path there, or check the path that "
             "--remote-upmi gives\nupmi:   /bin/sh: ",
         ),
-        ([], {"BEFORE_TASK": "exit 254"}, "status 254 before its task had connected back"),
+        ([], {"BEFORE_TASK": "exit 254"}, "pbs_tmrsh exited with status 254\nupmi:   no task"),
         ([], {"PBS_JOBCOOKIE": None}, "works only inside a PBS job"),
     ],
 )
@@ -131,3 +131,26 @@ def test_a_login_that_fails_says_why(pbs, options, env, words):
     result = pbs.run(*TMRSH, *options, "true", env=env)
     assert result.status == 1 and "cannot start a broker on node" in cause(result)
     assert words in "\n".join(said(result))
+    assert ": pbs_tmrsh exited with" in cause(result)
+    assert all(line.count("upmi: ") == 1 for line in said(result) if "/bin/sh" not in line)
+
+
+def test_a_pbs_tmrsh_that_fails_is_not_tried_again(pbs, tmp_path):
+    env = {"BEFORE_TASK": "echo >>tries; exit 255"}
+    result = pbs.run(*TMRSH, "--hosts=node1", "true", env=env)
+    assert (result.status, (tmp_path / "tries").read_text()) == (1, "\n")
+
+
+def test_a_task_that_cannot_connect_names_both_hosts(pbs, tmp_path):
+    closed_port = 'set -- "${@:1:5}" 1 "${@:7}"'
+    assert pbs.run(*TMRSH, "--hosts=node1", "true", env={"BEFORE_TASK": closed_port}).status == 1
+    (line,) = (tmp_path / "job-output").read_text().splitlines()
+    assert line.startswith("upmi: the task on node1: cannot connect to upmi start at node0:1 ")
+    assert "(Connection refused)" in line
+
+
+def test_a_pbs_tmrsh_that_hangs_points_to_the_way_back(pbs):
+    env = {"BEFORE_TASK": "exec sleep 600"}
+    result = pbs.run(*TMRSH, "--connect-timeout=1s", "--hosts=node1", "true", env=env)
+    assert result.status == 1 and "check that pbs_tmrsh" in cause(result)
+    assert "firewall" in cause(result)

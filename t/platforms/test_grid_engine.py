@@ -215,4 +215,5 @@ def test_a_suspended_job_goes_on_when_it_is_resumed(qsub, cluster):
 def test_loose_integration_points_to_ssh(qsub):
     lines = qsub("-pe loose 3", "upmi start hostname", "echo status $?").wait()
     assert "cannot start a broker" in lines[0] and "--launcher ssh" in lines[0]
+    assert "control_slaves TRUE" in lines[0]
     assert lines[-1] == "status 1"

@@ -47,6 +47,7 @@ void HostLogins::link(std::vector<Host> hosts, WireUp& wire_up, RootBoot::Setup 
   }
   setup.shared_login = is_shared();
   setup.policy = policy_;
+  setup.advice_for_silence = advice_for_silent_login(cluster_);
   Logins& logins = *this;
   boot_.emplace(loop_, wire_up, logins, std::move(setup));
   boot_->set_suspended(is_suspended_);

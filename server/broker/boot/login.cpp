@@ -13,6 +13,13 @@ namespace {
 
 // What ssh exits with when it fails itself, as opposed to the command that it runs.
 constexpr int ssh_failure_status = 255;
+constexpr std::string_view own_prefix = "upmi: ";
+
+// What ssh says, at its default LogLevel, when an sshd turns it away.
+bool shows_refusal_by_sshd(std::string_view line) {
+  return contains_any(line,
+                      {"_exchange_identification", "Connection closed by", "Connection reset by"});
+}
 
 bool names_lasting_cause(std::string_view line) {
   const bool is_about_settings = contains_any(
@@ -27,11 +34,11 @@ bool names_lasting_cause(std::string_view line) {
   return is_about_settings || is_about_access || is_about_route;
 }
 
-// Any command counts, since it may be a link to ssh or a script around it.
-bool is_quiet(const std::vector<std::string>& argv) {
-  return std::ranges::any_of(argv, [](const std::string& word) {
-    return word == "-q" || lower_case(word).ends_with("loglevel=quiet");
-  });
+bool is_quiet_ssh(const LoginCommand& command) {
+  return command.kind == LoginKind::ssh &&
+         std::ranges::any_of(command.argv, [](const std::string& word) {
+           return word == "-q" || lower_case(word).ends_with("loglevel=quiet");
+         });
 }
 
 }  // namespace
@@ -57,7 +64,7 @@ Login::Login(Login& relay, LoginCommand command, int round, Hooks hooks)
 // broker ends by itself once its input closes.
 Login::~Login() {
   if (!process_) return;
-  if (!has_broker_ || command_.is_srun || is_ssh(command_.argv)) process_->signal(SIGTERM);
+  if (!has_broker_ || command_.is_srun() || is_ssh(command_.argv)) process_->signal(SIGTERM);
 }
 
 void Login::send(const BootLine& line) {
@@ -82,7 +89,7 @@ void Login::hear(std::string_view line) {
   }
   if (tree_is_up_) return;
   // srun may wait for its step for any time, and only its own words say why.
-  if (command_.is_srun && line.starts_with("srun: ")) {
+  if (command_.is_srun() && line.starts_with("srun: ")) {
     const bool is_about_our_option = line.ends_with("lacks support for cpu binding");
     if (!is_about_our_option) hooks_.show(printable(line));
   } else {
@@ -106,46 +113,51 @@ void Login::note_dying_words(const std::optional<BootLine>& parsed, std::string_
   if (!dying_words_.empty()) return;
   if (const auto* failure = parsed ? std::get_if<BootFailure>(&parsed->message) : nullptr) {
     dying_words_ = printable(failure->text, 1024);
-  } else if (constexpr std::string_view prefix = "upmi: "; line.starts_with(prefix)) {
-    dying_words_ = printable(line.substr(prefix.size()));
+  } else if (line.starts_with(own_prefix)) {
+    dying_words_ = printable(line.substr(own_prefix.size()));
   }
 }
 
 std::string Login::exited(const Exit& exit) {
   running_ = false;
   if (process_) process_->note_exit();
-  was_turned_away_ = exit.code == ssh_failure_status && !command_.is_srun && !has_broker_ &&
-                     may_have_been_turned_away();
-  return concat(printable(command_.argv.front()), ' ', describe(exit), advice_after(exit));
+  was_turned_away_ = exit.code == ssh_failure_status && !has_broker_ && may_have_been_turned_away();
+  return concat(printable(command_.name), ' ', describe(exit), advice_after(exit));
 }
 
 std::string_view Login::advice_after(const Exit& exit) const {
-  const auto is_from_upmi = [](const std::string& line) { return line.starts_with("upmi: "); };
+  const auto is_from_upmi = [](const std::string& line) { return line.starts_with(own_prefix); };
   if (std::ranges::any_of(last_words_, is_from_upmi)) return "";
-  if (command_.is_srun && !has_broker_) return "";
+  if (command_.is_srun() && !has_broker_) return "";
   if (has_broker_)
     return " after its broker had started; a login must stay, and keep its input open (no ssh -n)";
   if (was_turned_away_) {
     return " each time; an sshd may be turning logins away (MaxStartups, PerSourcePenalties), so "
            "try one with ssh -v";
   }
-  if (exit.code == ssh_failure_status && last_words_.empty() && is_quiet(command_.argv)) {
+  if (exit.code == ssh_failure_status && last_words_.empty() && is_quiet_ssh(command_)) {
     return "; run it without -q or LogLevel=QUIET to see why";
   }
   const bool no_upmi = exit.code == not_found_status || exit.code == not_executable_status ||
                        exit.code == usage_status;
-  return no_upmi
-             ? "; install upmi at the same path there, or check the path that --remote-upmi gives"
-             : "; check that it reaches there, with no prompt";
+  if (no_upmi)
+    return "; install upmi at the same path there, or check the path that --remote-upmi gives";
+  if (command_.kind == LoginKind::qrsh) {
+    return "; check that the job's parallel environment has control_slaves TRUE (qconf -sp $PE)";
+  }
+  return "; check that it reaches there, with no prompt";
 }
 
 // An sshd that turns a login away gives no reason, and at LogLevel ERROR, ssh has said nothing
 // about it since OpenSSH 9.5. So a failure of ssh counts as such a refusal unless ssh names another
 // cause. To repeat those would only delay the message, or earn a ban for wrong keys.
 bool Login::may_have_been_turned_away() const {
+  if (std::ranges::any_of(last_words_, names_lasting_cause)) return false;
+  // A script of any name may run ssh, and then only ssh's own words show that.
+  if (command_.kind == LoginKind::other)
+    return std::ranges::any_of(last_words_, shows_refusal_by_sshd);
   // A quiet ssh is silent about a wrong key too.
-  if (last_words_.empty()) return !is_quiet(command_.argv);
-  return std::ranges::none_of(last_words_, names_lasting_cause);
+  return command_.kind == LoginKind::ssh && !(last_words_.empty() && is_quiet_ssh(command_));
 }
 
 bool Login::is_prompting() const {
@@ -172,7 +184,10 @@ std::string Login::explain_failure(std::string_view what, std::string_view host)
     append(text, " (the login came from ", printable(relay_->destination()), ')');
   }
   if (!command_.origin.empty()) append(text, " (", command_.origin, " chose this command)");
-  for (const std::string& words : last_words_) append(text, "\nupmi:   ", words);
+  for (std::string_view words : last_words_) {
+    if (words.starts_with(own_prefix)) words.remove_prefix(own_prefix.size());
+    append(text, "\nupmi:   ", words);
+  }
   return text;
 }
 

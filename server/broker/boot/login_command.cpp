@@ -2,8 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "libupmi/base/text.hpp"
 #include "server/broker/boot/host_values.hpp"
+#include "server/hosts/allocation.hpp"
 #include "server/hosts/shell.hpp"
 #include "server/hosts/slurm_step.hpp"
 #include "server/io/loop.hpp"
@@ -13,6 +16,30 @@
 #include "server/process/installation.hpp"
 
 namespace upmi::broker {
+namespace {
+
+std::string_view file_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+LoginKind kind_of(const Cluster& cluster) {
+  if (cluster.launcher == Launcher::slurm) return LoginKind::srun;
+  const std::vector<std::string>& command = cluster.ssh_command;
+  if (command.empty()) return LoginKind::other;
+  if (file_name(command.front()) == "pbs_tmrsh") return LoginKind::pbs_tmrsh;
+  if (file_name(command.front()) == "qrsh") return LoginKind::qrsh;
+  const bool names_ssh = std::ranges::any_of(
+      command, [](const std::string& word) { return contains_any(file_name(word), {"ssh"}); });
+  return names_ssh ? LoginKind::ssh : LoginKind::other;
+}
+
+}  // namespace
+
+std::string_view advice_for_silent_login(const Cluster& cluster) {
+  if (kind_of(cluster) == LoginKind::pbs_tmrsh) {
+    return "check that pbs_tmrsh can run hostname there, and that no firewall keeps that host from "
+           "connecting to any TCP port of this one";
+  }
+  return "check that the login works, and passes its output on at once";
+}
 
 LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_regroup) {
   const std::string upmi =
@@ -26,20 +53,29 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_re
     std::erase_if(command.environment, is_hidden_from_srun);
     process::assign(command.environment, srun_settings(may_regroup));
     command.destination = "the allocation";
-    command.is_srun = true;
+    command.kind = LoginKind::srun;
+    command.name = command.argv.front();
     return command;
   }
   command.destination = cluster.hosts[host].name;
   if (cluster.launcher == Launcher::local || cluster.hosts[host].is_here) {
     command.argv = {process::upmi_command_path(), "broker", "--placed"};
+    command.name = command.argv.front();
     return command;
   }
   command.argv = cluster.ssh_command;
+  command.kind = kind_of(cluster);
+  command.name = command.argv.front();
   command.origin = cluster.ssh_origin;
   if (const int port = cluster.hosts[host].port; port != 0) {
     // ssh takes the first port that it is given. Another command may begin with words of its own.
     const auto place = is_ssh(command.argv) ? command.argv.begin() + 1 : command.argv.end();
     command.argv.insert(place, {"-p", concat(port)});
+  }
+  // pbs_tmrsh connects no streams, so a command of upmi's runs it: see cli/pbs_login.hpp.
+  if (command.kind == LoginKind::pbs_tmrsh) {
+    command.argv.insert(command.argv.begin(),
+                        {process::upmi_command_path(), std::string(pbs_login_command)});
   }
   command.argv.push_back(command.destination);
   // Only this passes through the remote shell. The job itself travels over the tree.

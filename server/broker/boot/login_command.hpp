@@ -1,7 +1,11 @@
 // The command that takes brokers to their hosts: ssh for one host, or srun for all.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "server/job/cluster.hpp"
@@ -9,13 +13,29 @@
 
 namespace upmi::broker {
 
+// Decides how a login's failure is read, and what the user is told to check.
+enum class LoginKind : std::uint8_t {
+  other,
+  ssh,  // Also a link to ssh or a wrapper, if "ssh" is part of its name or of an argument's.
+  srun,
+  qrsh,
+  pbs_tmrsh,
+};
+
 struct LoginCommand {
   std::vector<std::string> argv;
   process::Environment environment;
-  std::string destination;  // For messages.
-  std::string origin;       // Likewise: the setting that chose it, if the user may not know.
-  bool is_srun = false;
+  LoginKind kind = LoginKind::other;
+  // These three are for messages.
+  std::string name;  // The command, as the user knows it.
+  std::string destination;
+  std::string origin;  // The setting that chose the command, if the user may not know.
+
+  bool is_srun() const { return kind == LoginKind::srun; }
 };
+
+// What to check if the cluster's logins neither fail nor bring a greeting.
+std::string_view advice_for_silent_login(const Cluster& cluster);
 
 // For the host with that index, or for all of them under Slurm. `may_regroup` is as in TreeOptions.
 LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_regroup);

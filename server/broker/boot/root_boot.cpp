@@ -246,10 +246,10 @@ void RootBoot::watch_login(std::size_t host) {
   logins_.fail(
       login_of(host),
       concat("no answer within ", format_duration(setup_.options.connect_timeout),
-             " (--connect-timeout) from it", describe_others(host),
+             " (--connect-timeout) from it", describe_others(host), "; ",
              remote.greeted
-                 ? "; its broker has started, so check that the login passes its input on at once"
-                 : "; check that the login works, and passes its output on at once"),
+                 ? "its broker has started, so check that the login passes its input on at once"
+                 : setup_.advice_for_silence),
       setup_.hosts[host]);
 }
 

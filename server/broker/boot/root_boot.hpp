@@ -51,6 +51,7 @@ class RootBoot {
     std::size_t first_spare = SIZE_MAX;  // The hosts from this one on get no rank.
     std::size_t this_host = SIZE_MAX;    // Its broker needs no ssh, so only the root can start it.
     LoginPolicy policy;
+    std::string_view advice_for_silence;  // What to check if a login brings no greeting.
   };
 
   struct Progress {
