@@ -77,7 +77,8 @@ def release() -> str:
 
 
 def metadata(version: str) -> bytes:
-    return METADATA.format(version=version, readme=(SOURCE / "README.md").read_text("utf-8")).encode()
+    readme = (SOURCE / "README.md").read_text("utf-8")
+    return METADATA.format(version=version, readme=readme).encode()
 
 
 def installed_members(prefix: Path, data: str) -> Iterator[Member]:

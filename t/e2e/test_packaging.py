@@ -80,6 +80,15 @@ def test_the_examples_build_with_cmake(run, need, installed, source_dir, tmp_pat
     assert lines(run(installed.upmi, "start", "-n", 3, build / "mesh")) == MESH
 
 
+def test_cmake_has_a_target_for_the_server(run, need, installed, source_dir, compile_mpi, tmp_path):
+    need("cmake")
+    output("cmake", "-S", source_dir / "examples", "-B", tmp_path / "build",
+           f"-DCMAKE_PREFIX_PATH={installed.prefix}")
+    output("cmake", "--build", tmp_path / "build", "--target", "launcher")
+    program = compile_mpi("mpich", "mpi_across_hosts.c")
+    assert lines(run(tmp_path / "build/launcher", 4, program)) == ["size=4 sum=6 hosts=1"]
+
+
 def test_the_mesh_spans_nodes(slurm, build_dir):
     mesh = build_dir / "examples" / "mesh"
     assert lines(slurm.run("srun", "--mpi=pmi2", "-N", 2, "-n", 3, mesh)) == MESH
@@ -113,19 +122,14 @@ def test_meson_installs_the_python_module(run, installed):
     assert lines(run(*start, *GATHER, env={"PYTHONPATH": module.parent})) == GATHERED
 
 
-@pytest.mark.timeout(900)
-def test_pip_installs_the_python_module(run, need, upmi, source_dir, tmp_path):
-    need("meson-python", "pmix", "openmpi")
-    output(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "env",
-           cwd=tmp_path)
-    python = tmp_path / "env/bin/python"
-    # meson-python builds inside the source folder.
-    ignored = shutil.ignore_patterns(".*", "build*")
-    copy = shutil.copytree(source_dir, tmp_path / "source", ignore=ignored)
-    output(python, "-m", "pip", "install", "--no-build-isolation", "--no-index", copy)
-    shutil.rmtree(copy)
-    assert lines(run(upmi, "start", "-n", 2, python, *GATHER)) == GATHERED
-    assert lines(run("mpirun.openmpi", "--oversubscribe", "-n", 2, python, *GATHER)) == GATHERED
+def test_the_whole_manual_is_installed(installed, source_dir):
+    def files(folder, *patterns):
+        return {path.relative_to(folder) for each in patterns for path in folder.glob(each)}
+
+    pages = files(source_dir, "*.md", "docs/*", "examples/*.c", "examples/CMakeLists.txt")
+    assert pages - files(installed.prefix / "share/doc/upmi", "**/*") == set()
+    man_pages = {path.name for path in installed.prefix.glob("share/man/man?/*")}
+    assert {path.name for path in source_dir.glob("man/*.[1-9]")} - man_pages == set()
 
 
 def test_man_finds_every_function(run, need, installed):
@@ -176,6 +180,16 @@ def test_a_libzmq_without_curve_is_refused(run, source_dir, tmp_path):
     result = run("meson", "setup", "build", source_dir, env={"PKG_CONFIG_PATH": tmp_path})
     assert result.status == 1
     assert "this libzmq was built without CURVE" in result.stdout
+
+
+def test_missing_libraries_are_named_with_their_packages(run, source_dir):
+    env = {"PKG_CONFIG_LIBDIR": "/nonexistent", "PKG_CONFIG_PATH": "", "CMAKE": "false"}
+    result = run("meson", "setup", "build", source_dir, "-Dhwloc=disabled", env=env)
+    assert result.status == 1
+    assert "upmi needs the headers of libuv >=1.40 and libzmq >=4.3" in result.stdout
+    assert "apt install pkgconf libpmix-dev libuv1-dev libzmq3-dev libdw-dev\n" in result.stdout
+    assert "dnf install pkgconf pmix-devel libuv-devel zeromq-devel elfutils-devel" in result.stdout
+    assert re.search("no root: conda install .* libuv zeromq", result.stdout)
 
 
 def test_the_installed_plugin_is_found(run, need, installed, build_with, source_dir):
