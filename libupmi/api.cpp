@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <functional>
+#include <memory>
 #include <new>
 
 #include "libupmi/base/failure.hpp"
@@ -15,10 +16,16 @@ using upmi::guarded;
 using upmi::throw_failure;
 using upmi::Uncancellable;
 using upmi::client::Name;
+using upmi::client::Request;
+using upmi::client::Session;
 using upmi::client::Space;
 
-struct upmi_client : upmi::client::Session {
-  using Session::Session;
+// A request that is pending shares what these handles point to.
+struct upmi_client {
+  std::shared_ptr<Session> session;
+};
+struct upmi_request {
+  std::shared_ptr<Request> request;
 };
 
 namespace {
@@ -36,7 +43,8 @@ Pointer given(Pointer pointer, const char* what) {
   return pointer;
 }
 
-upmi_client& the(upmi_client* client) { return *given(client, "client"); }
+Session& the(upmi_client* client) { return *given(client, "client")->session; }
+Request& the(upmi_request* request) { return *given(request, "request")->request; }
 
 std::string_view bytes_at(const void* data, size_t size) {
   if (size == 0) return "";
@@ -84,13 +92,26 @@ void require_same_size(int owner, size_t theirs, size_t ours) {
                 ours);
 }
 
+// The handle is allocated first, so that a failure never leaves a collective under way.
+template <class Start>
+upmi_status start_request(upmi_request** request, upmi_error* error, const Start& start) noexcept {
+  return uncancelled(error, [&] {
+    *given(request, "request") = nullptr;
+    auto handle = std::make_unique<upmi_request>();
+    handle->request = start();
+    *request = handle.release();
+  });
+}
+
 }  // namespace
 
 upmi_status upmi_init(const upmi_options* options, upmi_client** client,
                       upmi_error* error) noexcept {
   return uncancelled(error, [&] {
     *given(client, "client") = nullptr;
-    *client = std::make_unique<upmi_client>(upmi::client::Settings(options)).release();
+    auto handle = std::make_unique<upmi_client>();
+    handle->session = std::make_shared<Session>(upmi::client::Settings(options));
+    *client = handle.release();
   });
 }
 
@@ -101,32 +122,33 @@ upmi_status upmi_finalize(upmi_client* client, upmi_error* error) noexcept {
 void upmi_destroy(upmi_client* client) noexcept {
   const Uncancellable uncancellable;
   upmi::client::give_way_to_abort();
+  if (client != nullptr) client->session->stop_tracing();
   delete client;
 }
 
 void upmi_abort(upmi_client* client, int code, const char* message) noexcept {
-  if (client != nullptr) client->abort(code, message);
+  if (client != nullptr) client->session->abort(code, message);
   upmi::client::join_and_abort(upmi::plugins::simple_table, code, message);
 }
 
 void upmi_set_timeout(upmi_client* client, int64_t timeout_ms) noexcept {
-  if (client != nullptr) client->set_timeout(std::chrono::milliseconds(timeout_ms));
+  if (client != nullptr) client->session->set_timeout(std::chrono::milliseconds(timeout_ms));
 }
 
 int upmi_rank(const upmi_client* client) noexcept {
-  return client != nullptr ? client->job().rank : -1;
+  return client != nullptr ? client->session->job().rank : -1;
 }
 
 int upmi_size(const upmi_client* client) noexcept {
-  return client != nullptr ? client->job().size : -1;
+  return client != nullptr ? client->session->job().size : -1;
 }
 
 const char* upmi_job_name(const upmi_client* client) noexcept {
-  return client != nullptr ? client->job().name.c_str() : "";
+  return client != nullptr ? client->session->job().name.c_str() : "";
 }
 
 const char* upmi_method(const upmi_client* client) noexcept {
-  return client != nullptr ? client->backend().name().c_str() : "";
+  return client != nullptr ? client->session->backend().name().c_str() : "";
 }
 
 upmi_status upmi_put(upmi_client* client, const char* key, const void* value, size_t size,
@@ -199,7 +221,7 @@ upmi_status upmi_allgatherv(upmi_client* client, const void* mine, size_t size, 
                             size_t* sizes, upmi_error* error) noexcept {
   return uncancelled(error, [&] {
     *given(all, "all") = nullptr;
-    upmi_client& session = the(client);
+    Session& session = the(client);
     given(sizes, "sizes");
     Copy copy;
     session.allgather(bytes_at(mine, size), [&](int owner, size_t theirs) {
@@ -232,6 +254,47 @@ upmi_status upmi_broadcastv(upmi_client* client, int root, const void* value, si
     *copy = result.release();
     if (copy_size != nullptr) *copy_size = result.size();
   });
+}
+
+upmi_status upmi_ibarrier(upmi_client* client, upmi_request** request, upmi_error* error) noexcept {
+  return start_request(request, error, [&] { return the(client).start_barrier(); });
+}
+
+upmi_status upmi_iallgather(upmi_client* client, const void* mine, size_t size,
+                            upmi_request** request, upmi_error* error) noexcept {
+  return start_request(request, error,
+                       [&] { return the(client).start_allgather(bytes_at(mine, size)); });
+}
+
+int upmi_request_fd(const upmi_request* request) noexcept {
+  return request != nullptr ? request->request->descriptor() : -1;
+}
+
+upmi_status upmi_request_test(upmi_request* request, int* done, upmi_error* error) noexcept {
+  return guarded(error, [&] {
+    *given(done, "done") = 1;  // After a failure too, there is nothing more to wait for.
+    *done = the(request).test() ? 1 : 0;
+  });
+}
+
+upmi_status upmi_request_wait(upmi_request* request, upmi_error* error) noexcept {
+  return uncancelled(error, [&] { the(request).wait(); });
+}
+
+upmi_status upmi_request_value(upmi_request* request, int rank, const void** value, size_t* size,
+                               upmi_error* error) noexcept {
+  return guarded(error, [&] {
+    *given(value, "value") = nullptr;
+    const std::string& bytes = the(request).value(rank);
+    *value = bytes.c_str();
+    if (size != nullptr) *size = bytes.size();
+  });
+}
+
+void upmi_request_free(upmi_request* request) noexcept {
+  const Uncancellable uncancellable;
+  if (request != nullptr) request->request->abandon();
+  delete request;
 }
 
 upmi_status upmi_get_locality(upmi_client* client, const upmi_locality** locality,

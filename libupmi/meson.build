@@ -29,6 +29,8 @@ libupmi_static = static_library(
     'client/abort.cpp',
     'client/backend.cpp',
     'client/loader.cpp',
+    'client/request.cpp',
+    'client/request_queue.cpp',
     'client/selection.cpp',
     'client/session.cpp',
     'client/settings.cpp',

@@ -49,6 +49,10 @@ Sink into(std::string& text) {
   };
 }
 
+Sink into_each(std::vector<std::string>& texts) {
+  return [&texts](int owner, std::size_t size) { return into(texts[owner])(owner, size); };
+}
+
 }  // namespace
 
 Session::Session(const Settings& settings, const upmi_plugin& simple)
@@ -56,7 +60,7 @@ Session::Session(const Settings& settings, const upmi_plugin& simple)
       timeout_at_init_(with_time_left(settings.timeout)),
       timeout_(timeout_at_init_),
       forks_at_init_(start_counting_forks()),
-      backend_(select_backend(settings.methods, simple, trace_, next_deadline())),
+      backend_(select_backend(settings.methods, simple, trace_, deadline_after(timeout_at_init_))),
       store_(*backend_) {
   trace_.set_rank(job().rank);
   if (trace_.is_on()) {
@@ -80,14 +84,12 @@ void Session::put(Space space, std::string_view key, std::string_view bytes) {
 }
 
 void Session::barrier() {
-  converse("barrier", [&](upmi_deadline deadline) {
-    exchange(Call{}, std::nullopt, deadline);
-    check_neighbour(deadline);
-  });
+  converse("barrier", [&](upmi_deadline deadline) { run_barrier(take_puts(), deadline); });
 }
 
 void Session::plain_barrier() {
-  converse("barrier", [&](upmi_deadline deadline) { exchange(Call{}, std::nullopt, deadline); });
+  converse("barrier",
+           [&](upmi_deadline deadline) { exchange(take_puts(), Call{}, std::nullopt, deadline); });
 }
 
 bool Session::get(const Name& name, const Sink& sink) {
@@ -112,17 +114,15 @@ std::optional<std::string> Session::get_raw(std::string_view key) {
 
 void Session::allgather(std::string_view mine, const Sink& sink) {
   require_value(mine);
-  converse("allgather", [&](upmi_deadline deadline) {
-    exchange(Call{Call::Kind::allgather}, mine, deadline);
-    for (int owner = 0; owner < job().size; ++owner) read_share(owner, sink, deadline);
-  });
+  converse("allgather",
+           [&](upmi_deadline deadline) { run_allgather(take_puts(), mine, sink, deadline); });
 }
 
 void Session::broadcast(int root, std::string_view value, const Sink& sink) {
   require_rank(root);
   require_value(value);
   converse("broadcast", [&](upmi_deadline deadline) {
-    exchange(Call{Call::Kind::broadcast, root},
+    exchange(take_puts(), Call{Call::Kind::broadcast, root},
              root == job().rank ? std::optional(value) : std::nullopt, deadline);
     check_neighbour(deadline);
     if (root != job().rank) read_share(root, sink, deadline);
@@ -145,27 +145,46 @@ const upmi_locality& Session::locality() {
     after_locality_ = locality_.has_value();
     if (locality_) return;
     trace_("no usable mapping; exchanging host names");
-    exchange(Call{Call::Kind::locality}, host_name(), deadline);
+    // Under most launchers a locality has no barrier, and so it publishes nothing under any.
+    exchange(Outbox{}, Call{Call::Kind::locality}, host_name(), deadline);
     std::vector<std::string> hosts(job().size);
-    for (int owner = 0; owner < job().size; ++owner)
-      read_share(owner, into(hosts[owner]), deadline);
+    for (int owner = 0; owner < job().size; ++owner) read_share(owner, into_each(hosts), deadline);
     known_locality_ = &locality_.emplace(hosts, job().rank).facts();
   });
   return *known_locality_;
 }
 
+std::shared_ptr<Request> Session::start_barrier() {
+  return start("barrier", [this](const Outbox& puts, upmi_deadline deadline) {
+    run_barrier(puts, deadline);
+    return Request::Values{};
+  });
+}
+
+std::shared_ptr<Request> Session::start_allgather(std::string_view mine) {
+  require_value(mine);
+  return start("allgather",
+               [this, mine = std::string(mine)](const Outbox& puts, upmi_deadline deadline) {
+                 Request::Values values(job().size);
+                 run_allgather(puts, mine, into_each(values), deadline);
+                 return values;
+               });
+}
+
 void Session::finalize() {
   require_own_process();
+  requests_->drain();
   const std::lock_guard lock(conversation_);
   give_way_to_abort();
   if (state_ == State::finalized) return;
   require_active();
   trace_("finalize");
+  const std::chrono::milliseconds timeout = timeout_;
   try {
-    backend_->finalize(next_deadline());
+    backend_->finalize(deadline_after(timeout));
   } catch (...) {
     state_ = State::failed;
-    rethrow_from("finalize");
+    rethrow_from("finalize", timeout);
   }
   state_ = State::finalized;
   give_way_to_abort();  // One may have begun while the launcher answered.
@@ -176,16 +195,51 @@ void Session::abort(int code, const char* message) noexcept {
   abort_job(may_speak ? backend_.get() : nullptr, job().rank, code, message);
 }
 
-void Session::exchange(Call call, std::optional<std::string_view> share, upmi_deadline deadline) {
+void Session::stop_tracing() noexcept {
+  if (!is_forked_child()) trace_.stop();
+}
+
+std::shared_ptr<Request> Session::start(std::string_view call, Collective collective) {
+  require_own_process();
+  require_active();
+  auto request = std::make_shared<Request>();
+  const auto puts = std::make_shared<Outbox>();
+  const std::lock_guard lock(outbox_mutex_);
+  std::swap(*puts, outbox_);
+  try {
+    requests_->add(request, [session = shared_from_this(), call, timeout = timeout_.load(), puts,
+                             collective = std::move(collective)] {
+      return session->take_turn(
+          call, timeout, [&](upmi_deadline deadline) { return collective(*puts, deadline); });
+    });
+  } catch (...) {
+    std::swap(*puts, outbox_);  // Nothing has started, so the program may try again.
+    throw;
+  }
+  return request;
+}
+
+Outbox Session::take_puts() {
+  const std::lock_guard lock(outbox_mutex_);
+  return std::exchange(outbox_, {});
+}
+
+void Session::run_barrier(const Outbox& puts, upmi_deadline deadline) {
+  exchange(puts, Call{}, std::nullopt, deadline);
+  check_neighbour(deadline);
+}
+
+void Session::run_allgather(const Outbox& puts, std::string_view mine, const Sink& sink,
+                            upmi_deadline deadline) {
+  exchange(puts, Call{Call::Kind::allgather}, mine, deadline);
+  for (int owner = 0; owner < job().size; ++owner) read_share(owner, sink, deadline);
+}
+
+void Session::exchange(const Outbox& puts, Call call, std::optional<std::string_view> share,
+                       upmi_deadline deadline) {
   call.after_locality = std::exchange(after_locality_, false);
   last_call_ = call;
   try {
-    Outbox puts;
-    // Under most launchers a locality has no barrier, and so it publishes nothing under any.
-    if (call.kind != Call::Kind::locality) {
-      const std::lock_guard lock(outbox_mutex_);
-      std::swap(puts, outbox_);
-    }
     trace_("entering barrier ", store_.barriers() + 1);
     store_.exchange(puts, call, share, deadline);
     trace_("leaving barrier ", store_.barriers());
@@ -230,8 +284,6 @@ void Session::read_mapping(upmi_deadline deadline) {
   }
 }
 
-upmi_deadline Session::next_deadline() const { return deadline_after(timeout_); }
-
 bool Session::is_forked_child() const { return forks != forks_at_init_; }
 
 void Session::require_own_process() const {
@@ -252,7 +304,7 @@ void Session::require_rank(int rank) const {
   throw_failure(UPMI_EINVAL, "there is no rank ", rank, " in a job of ", job().size);
 }
 
-void Session::rethrow_from(std::string_view call) {
+void Session::rethrow_from(std::string_view call, std::chrono::milliseconds timeout) {
   try {
     throw;
   } catch (const Failure& failure) {
@@ -260,8 +312,8 @@ void Session::rethrow_from(std::string_view call) {
       state_ = State::failed;
     }
     if (failure.status != UPMI_ETIMEDOUT) throw Failure(failure.status, call, ": ", failure.what());
-    // Another thread may have lifted the limit meanwhile.
-    const auto limit = std::min(timeout_.load(), longest_timeout);
+    // A plugin may report a timeout of its own, although this call has none.
+    const auto limit = std::min(timeout, longest_timeout);
     throw Failure(failure.status, call, " timed out after ", format_duration(limit),
                   "; another rank may be late, stuck or gone");
   }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <mutex>
 
 #include "libupmi/base/failure.hpp"
 #include "libupmi/base/launch.hpp"
@@ -57,8 +58,15 @@ Trace::Trace(const Settings& settings) : sink_(settings.trace), context_(setting
   if (const auto launch = advertised_launch()) rank_ = launch->rank.value_or(-1);
 }
 
+void Trace::stop() {
+  const std::lock_guard lock(stopping_);
+  is_stopped_ = true;
+}
+
 void Trace::write(const std::string& line) const {
   const Uncancellable uncancellable;
+  const std::shared_lock lock(stopping_);
+  if (is_stopped_) return;
   sink_(context_, (rank_ < 0 ? line : concat("rank ", rank_, ": ", line)).c_str());
 }
 

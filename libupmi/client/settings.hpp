@@ -4,6 +4,7 @@
 #include <upmi/upmi.h>
 
 #include <chrono>
+#include <shared_mutex>
 #include <string>
 
 #include "libupmi/base/text.hpp"
@@ -28,6 +29,9 @@ class Trace {
   bool is_on() const { return sink_ != nullptr; }
   void set_rank(int rank) { rank_ = rank; }
 
+  // Once this has returned, no thread is in the program's trace function, or will be again.
+  void stop();
+
   template <class... Pieces>
   void operator()(const Pieces&... pieces) const {
     if (is_on()) write(concat(pieces...));
@@ -39,6 +43,8 @@ class Trace {
   void (*sink_)(void* context, const char* line) = nullptr;
   void* context_ = nullptr;
   int rank_ = -1;
+  mutable std::shared_mutex stopping_;
+  bool is_stopped_ = false;
 };
 
 }  // namespace upmi::client

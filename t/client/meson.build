@@ -18,7 +18,7 @@ endforeach
 
 client_tests = executable(
   'client',
-  files('api_test.cpp', 'formats_test.cpp', 'simple_test.cpp'),
+  files('api_test.cpp', 'formats_test.cpp', 'simple_test.cpp', 'request_test.cpp'),
   cpp_args: '-DTOY_PLUGINS="@0@"'.format(meson.current_build_dir()),
   dependencies: [catch_dep, libupmi_static_dep],
   override_options: unoptimised,

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <atomic>
 #include <csignal>
 #include <cstring>
 
@@ -326,4 +327,46 @@ TEST_CASE("UPMI_FAST_PATH=0 declines the offer") {
   server.say(plain_barrier);
   pmi.barrier();
   CHECK_THAT(server.heard(), Catch::Contains("pmi_subversion=1\ncmd=barrier_in\n"));
+}
+
+TEST_CASE("a request has no values while it is pending, and fails when the launcher goes") {
+  Server server(hydra_greeting);
+  upmi::Client pmi;
+  const auto request = pmi.iallgather(1);
+  const void* value = nullptr;
+  CHECK(upmi_request_value(request.handle(), 0, &value, nullptr, nullptr) == UPMI_ESTATE);
+  CHECK_FALSE(request.done());
+
+  server.await("cmd=put");
+  server.near.reset();
+  check_failure(failure_of([&] { request.wait(); }), UPMI_ELAUNCHER, "allgather: the launcher");
+  int done = 0;
+  CHECK(upmi_request_test(request.handle(), &done, nullptr) == UPMI_ELAUNCHER);
+  CHECK(done == 1);
+  check_failure(failure_of([&] { pmi.ibarrier(); }), UPMI_ESTATE, "failed for good");
+}
+
+TEST_CASE("a request keeps the timeout that it was started with") {
+  const Server server(hydra_greeting);
+  upmi::Client pmi;
+  const upmi::Request patient = pmi.ibarrier();
+  pmi.set_timeout(1ms);
+  const upmi::Request hasty = pmi.ibarrier();
+  pmi.set_timeout(upmi::no_timeout);
+  server.say(plain_barrier);
+  patient.wait();
+  check_failure(failure_of([&] { hasty.wait(); }), UPMI_ETIMEDOUT, "timed out after 1 ms");
+}
+
+TEST_CASE("a request outlives its client, but traces nothing after upmi_destroy") {
+  const Server server(hydra_greeting);
+  std::atomic<int> lines = 0;
+  const auto count_line = [](void* count, const char*) { ++*static_cast<decltype(&lines)>(count); };
+  const upmi::Request request =
+      upmi::Client({.trace = count_line, .trace_context = &lines}).ibarrier();
+  const int lines_at_destroy = lines;
+  server.say(plain_barrier);
+  request.wait();
+  CHECK(lines_at_destroy > 0);
+  CHECK(lines == lines_at_destroy);
 }

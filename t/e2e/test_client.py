@@ -6,7 +6,9 @@ import pytest
 
 from pairings import on
 
-CONTRACT = "values keys replacement raw collectives threads cancellation mismatch locality".split()
+CONTRACT = (
+    "values keys replacement raw collectives threads cancellation mismatch locality requests"
+).split()
 INIT = "cmd=init pmi_version=1 pmi_subversion=1"
 
 
@@ -57,6 +59,27 @@ def test_a_thread_can_abort_while_another_is_in_a_barrier(pairing, contract):
     assert "aborted with code 9: from another thread" in result.stderr
 
 
+@on("upmi", "upmi-pmix", "hydra", "slurm-simple", "slurm-libpmi2", "slurm-libpmi", "openmpi")
+def test_a_pending_request_does_not_hold_back_an_abort(pairing, contract):
+    result = pairing.run_to_abort(contract, "pending-request", "abort-here")
+    assert result.status != 0
+    assert "aborted with code 9: beside a request" in result.stderr
+
+
+@on("upmi", "upmi-pmix", "upmi-libpmi2")
+def test_a_pending_request_does_not_hold_back_an_exit(pairing, contract):
+    result = pairing.run(contract, "pending-request", "destroy", "exit")
+    assert result.status != 0
+    assert re.search(r"rank 0 on \S+ exited", result.stderr)
+
+
+@on("upmi", "upmi-pmix")
+def test_no_request_waits_for_a_rank_that_has_left(pairing, contract):
+    result = pairing.run(contract, "barrier", "rank-0-leaves-a-request")
+    assert result.status != 0
+    assert re.search(r"rank 0 on \S+ finalized", result.stderr)
+
+
 @on("slurm-libpmi")
 def test_slurm_is_initialised_for_an_abort_before_any_barrier(pairing, contract, compile_c):
     """Slurm needs that from 23.11 on. The wrapper shows the order with any version."""
@@ -80,8 +103,9 @@ def test_no_thread_overtakes_an_abort(pairing, contract, ending):
 
 
 @on("upmi", "hydra", "slurm-libpmi2", "slurm-libpmi", "openmpi")
-def test_a_timeout_ends_the_wait(pairing, contract):
-    result = pairing.run_to_abort(contract, "rank-0-stalls", env={"UPMI_TIMEOUT": "3s"})
+@pytest.mark.parametrize("step", ["rank-0-stalls", "rank-0-stalls-a-request"])
+def test_a_timeout_ends_the_wait(pairing, contract, step):
+    result = pairing.run_to_abort(contract, step, env={"UPMI_TIMEOUT": "3s"})
     assert result.status != 0
     assert "barrier timed out after 3 s" in result.stderr
 

@@ -64,8 +64,12 @@ def test_a_client_that_is_left_open_ends_as_the_program_does(start, contract):
     assert "aborted with code 1: ValueError: no such device" in result.stderr
 
 
-def test_ctrl_c_ends_a_wait(start, contract):
-    job = start.spawn("-n", 2, *contract, "wait")
+WAITS = pytest.mark.parametrize("scene", ["wait", "wait_for_request", "get_behind_request"])
+
+
+@WAITS
+def test_ctrl_c_ends_a_wait(start, contract, scene):
+    job = start.spawn("-n", 2, *contract, scene)
     job.await_output("waiting in")
     waiter = int(job.stdout.split()[-1])
     eventually(lambda: len(threads(waiter)) > 1 and is_idle(waiter), "the barrier to begin")
@@ -75,8 +79,9 @@ def test_ctrl_c_ends_a_wait(start, contract):
     assert "aborted with code 130: KeyboardInterrupt" in result.stderr
 
 
-def test_a_handler_may_exit_from_a_wait(start, contract):
-    job = start.spawn("--keep-going", "-n", 2, *contract, "wait")
+@WAITS
+def test_a_handler_may_exit_from_a_wait(start, contract, scene):
+    job = start.spawn("--keep-going", "-n", 2, *contract, scene)
     job.await_output("waiting in")
     waiter = int(job.stdout.split()[-1])
     eventually(lambda: len(threads(waiter)) > 1 and is_idle(waiter), "the barrier to begin")

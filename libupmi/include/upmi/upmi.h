@@ -1,7 +1,8 @@
 /* libupmi: lets the processes of a parallel job find each other, under any launcher.
  *
  * Every function that returns a status also describes a failure in `error`, which may be NULL.
- * Any thread may call any function; only upmi_destroy must not overlap another call.
+ * Any thread may call any function; only upmi_destroy and upmi_request_free must not overlap
+ * another call on the same client or request.
  * No function is a cancellation point, and none is async-signal-safe. See libupmi(3). */
 #ifndef UPMI_UPMI_H
 #define UPMI_UPMI_H
@@ -129,6 +130,37 @@ UPMI_EXPORT upmi_status upmi_broadcast(upmi_client* client, int root, void* buff
 UPMI_EXPORT upmi_status upmi_broadcastv(upmi_client* client, int root, const void* value,
                                         size_t size, void** copy, size_t* copy_size,
                                         upmi_error* error) UPMI_NOEXCEPT;
+
+/* ---- Non-blocking collectives. Other ranks may make the blocking call instead. ---- */
+
+typedef struct upmi_request upmi_request;
+
+/* These publish the puts made so far, and return at once. Requests complete in the order of their
+ * starts. A get, a finalize or a blocking collective first waits for the client's requests. */
+UPMI_EXPORT upmi_status upmi_ibarrier(upmi_client* client, upmi_request** request,
+                                      upmi_error* error) UPMI_NOEXCEPT;
+
+/* Copies `mine`. The lengths may differ from rank to rank. */
+UPMI_EXPORT upmi_status upmi_iallgather(upmi_client* client, const void* mine, size_t size,
+                                        upmi_request** request, upmi_error* error) UPMI_NOEXCEPT;
+
+/* For poll or epoll: readable once the request has completed or failed. Do not close it. */
+UPMI_EXPORT int upmi_request_fd(const upmi_request* request) UPMI_NOEXCEPT;
+
+/* Sets `*done` to 0 while the request is pending. Otherwise sets 1, and returns its status. */
+UPMI_EXPORT upmi_status upmi_request_test(upmi_request* request, int* done,
+                                          upmi_error* error) UPMI_NOEXCEPT;
+
+/* Returns the status of the collective. It may be repeated. */
+UPMI_EXPORT upmi_status upmi_request_wait(upmi_request* request, upmi_error* error) UPMI_NOEXCEPT;
+
+/* What `rank` gave to a completed allgather, followed by a NUL that `*size` does not count.
+ * The bytes belong to the request. `size` may be NULL. */
+UPMI_EXPORT upmi_status upmi_request_value(upmi_request* request, int rank, const void** value,
+                                           size_t* size, upmi_error* error) UPMI_NOEXCEPT;
+
+/* Closes the descriptor and frees the values. A pending collective goes on. Accepts NULL. */
+UPMI_EXPORT void upmi_request_free(upmi_request* request) UPMI_NOEXCEPT;
 
 /* ---- Locality ---- */
 

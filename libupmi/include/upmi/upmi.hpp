@@ -14,6 +14,7 @@
 
 #include <array>
 #include <chrono>
+#include <cstring>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -121,6 +122,67 @@ inline constexpr bool is_plain_data<std::array<T, count>> = is_plain_data<T>;
 
 }  // namespace detail
 
+// A collective that runs in the background. Destroying the Request does not stop the collective.
+class Request {
+ public:
+  // Takes over what upmi_ibarrier or upmi_iallgather has returned.
+  explicit Request(upmi_request* request) noexcept : request_(request, upmi_request_free) {}
+
+  upmi_request* handle() const noexcept { return request_.get(); }
+
+  // For poll or epoll: readable once the collective has completed or failed.
+  int fd() const noexcept { return upmi_request_fd(handle()); }
+
+  // Whether wait() would return or throw at once.
+  bool done() const noexcept {
+    int is_done = 0;
+    upmi_request_test(handle(), &is_done, nullptr);
+    return is_done != 0;
+  }
+
+  void wait() const { detail::call(upmi_request_wait, handle()); }
+
+ private:
+  std::unique_ptr<upmi_request, decltype(&upmi_request_free)> request_;
+};
+
+template <class T>
+class AllgatherRequest : public Request {
+ public:
+  // Returns every rank's value.
+  std::vector<T> wait() const {
+    Request::wait();
+    std::vector<T> all(rank_count_, blank_);
+    for (std::size_t rank = 0; rank < rank_count_; ++rank) read(static_cast<int>(rank), all[rank]);
+    return all;
+  }
+
+ private:
+  friend class Client;
+
+  // `blank` stands in for a default constructor, which T need not have.
+  AllgatherRequest(upmi_request* request, std::size_t rank_count, T blank)
+      : Request(request), rank_count_(rank_count), blank_(std::move(blank)) {}
+
+  void read(int rank, T& value) const {
+    const void* bytes = nullptr;
+    std::size_t size = 0;
+    detail::call(upmi_request_value, handle(), rank, &bytes, &size);
+    if constexpr (std::is_same_v<T, std::string>) {
+      value.assign(static_cast<const char*>(bytes), size);
+    } else if (size == sizeof value) {
+      std::memcpy(&value, bytes, size);
+    } else {
+      const std::string text = "rank " + std::to_string(rank) + " gave " + std::to_string(size) +
+                               " bytes where this rank expects " + std::to_string(sizeof value);
+      throw Error(UPMI_EINVAL, text.c_str());
+    }
+  }
+
+  std::size_t rank_count_;
+  T blank_;
+};
+
 // Destruction does not finalize: to the launcher, a rank that unwinds has failed.
 class Client {
  public:
@@ -216,11 +278,30 @@ class Client {
     return copy;
   }
 
+  // These return at once. Requests complete in the order of their starts.
+  Request ibarrier() {
+    upmi_request* request = nullptr;
+    detail::call(upmi_ibarrier, handle(), &request);
+    return Request(request);
+  }
+
+  AllgatherRequest<std::string> iallgather(std::string_view mine) {
+    return {start_allgather(mine.data(), mine.size()), rank_count(), {}};
+  }
+
+  template <class T, class = std::enable_if_t<detail::is_plain_data<T>>>
+  AllgatherRequest<T> iallgather(const T& mine) {
+    static_assert(!std::is_same_v<T, bool>, "std::vector<bool> is packed: gather a char instead");
+    return {start_allgather(&mine, sizeof mine), rank_count(), mine};
+  }
+
   // A char array may hold a C string or any bytes. Say which: pass a std::string_view.
   template <std::size_t count>
   void put(const std::string& key, char (&value)[count]) = delete;
   template <std::size_t count>
   void allgather(char (&mine)[count]) = delete;
+  template <std::size_t count>
+  void iallgather(char (&mine)[count]) = delete;
   template <std::size_t count>
   void broadcast(int root, char (&value)[count]) = delete;
 
@@ -256,6 +337,12 @@ class Client {
 
  private:
   std::size_t rank_count() const { return client_ ? static_cast<std::size_t>(size()) : 0; }
+
+  upmi_request* start_allgather(const void* mine, std::size_t size) {
+    upmi_request* request = nullptr;
+    detail::call(upmi_iallgather, handle(), mine, size, &request);
+    return request;
+  }
 
   template <upmi_status tolerated>
   std::optional<std::string> fetch(int rank, const std::string& key) {

@@ -8,6 +8,7 @@
 from ._client import Client, Locality
 from ._errors import Error, NotFound, Status, TimedOut
 from ._library import release as _release
+from ._request import Request
 
-__all__ = ["Client", "Error", "Locality", "NotFound", "Status", "TimedOut"]
+__all__ = ["Client", "Error", "Locality", "NotFound", "Request", "Status", "TimedOut"]
 __version__ = _release()

@@ -18,6 +18,7 @@ from typing import Callable, NamedTuple, NoReturn, Union
 from . import _library
 from ._errors import Error, TimedOut
 from ._library import c, call, call_for_values, text_of
+from ._request import Request, any_pending, was_wait_interrupted
 from ._waiting import Result, in_background
 
 Bytes = Union[bytes, bytearray, memoryview]
@@ -164,6 +165,20 @@ class Client:
         data = _as_bytes(value) if root == self.rank else b""
         return self._wait_for_values("broadcast", "upmi_broadcastv", 1, root, data, len(data))[0]
 
+    def ibarrier(self) -> Request[None]:
+        """Start a barrier, which publishes the puts made so far, and return at once."""
+        self._require_usable("ibarrier")
+        return Request(lambda handle: call("upmi_ibarrier", self._handle, handle), lambda _: None)
+
+    def iallgather(self, value: Bytes) -> Request[list[bytes]]:
+        """Start an allgather, and return at once."""
+        data, size = _as_bytes(value), self.size
+        self._require_usable("iallgather")
+        return Request(
+            lambda handle: call("upmi_iallgather", self._handle, data, len(data), handle),
+            lambda handle: _library.values_of_request(handle, size),
+        )
+
     def locality(self) -> Locality:
         """Which ranks share a node. The first call is a collective."""
         found = ctypes.POINTER(_library.Locality)()
@@ -195,7 +210,7 @@ class Client:
 
     def _leave(self) -> None:
         """A handler that has ended a wait cannot finalize. The launcher judges that exit."""
-        if self._interrupted:
+        if self._interrupted or was_wait_interrupted():
             self._give_way_to_abort()
             _unfinalized.pop(self, None)
         else:
@@ -231,8 +246,8 @@ class Client:
 
     def _wait(self, name: str, work: Callable[[], Result]) -> Result:
         self._require_usable(name)
-        # A get waits for no rank, unless it is behind another thread's call.
-        if name == "get" and not _under_way:
+        # A get waits for no rank, unless it is behind a request or another thread's call.
+        if name == "get" and not _under_way and not any_pending():
             return work()
         _under_way.append(name)
         try:

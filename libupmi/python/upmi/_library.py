@@ -60,6 +60,13 @@ _declare_fallible("upmi_get", c_void_p, c_int, c_char_p, *_copy)
 _declare_fallible("upmi_allgatherv", c_void_p, c_char_p, c_size_t, *_copy)
 _declare_fallible("upmi_broadcastv", c_void_p, c_int, c_char_p, c_size_t, *_copy)
 _declare_fallible("upmi_get_locality", c_void_p, POINTER(POINTER(Locality)))
+_declare_fallible("upmi_ibarrier", c_void_p, POINTER(c_void_p))
+_declare_fallible("upmi_iallgather", c_void_p, c_char_p, c_size_t, POINTER(c_void_p))
+_declare_fallible("upmi_request_test", c_void_p, POINTER(c_int))
+_declare_fallible("upmi_request_wait", c_void_p)
+_declare_fallible("upmi_request_value", c_void_p, c_int, *_copy)
+_declare("upmi_request_fd", c_int, c_void_p)
+_declare("upmi_request_free", None, c_void_p)
 _declare("upmi_destroy", None, c_void_p)
 _declare("upmi_abort", None, c_void_p, c_int, c_char_p)
 _declare("upmi_rank", c_int, c_void_p)
@@ -97,3 +104,12 @@ def call_for_values(name: str, count: int, *arguments: object) -> list[bytes]:
         return values
     finally:
         c.upmi_free(copy)
+
+
+def values_of_request(request: c_void_p, count: int) -> list[bytes]:
+    """What each of `count` ranks gave to an allgather that has completed."""
+    values, address, size = [], c_void_p(), c_size_t()
+    for rank in range(count):
+        call("upmi_request_value", request, rank, ctypes.byref(address), ctypes.byref(size))
+        values.append(ctypes.string_at(address, size.value))
+    return values

@@ -3,6 +3,7 @@
 //   client_contract STEP...    runs the steps in order; a failed expectation aborts the job
 #include <dirent.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -115,6 +116,51 @@ void collectives(Client& pmi) {
     expect(pmi.broadcast(root, share(pmi.rank())) == share(root), "the root's bytes");
     expect(pmi.broadcast(root, 0.5 * pmi.rank()) == 0.5 * root, "the root's number");
   }
+}
+
+bool is_readable(const upmi::Request& request, int timeout_ms) {
+  pollfd watched{request.fd(), POLLIN, 0};
+  return poll(&watched, 1, timeout_ms) == 1;
+}
+
+// The other ranks enter only once rank 0 has started three collectives, and seen none complete.
+void requests(Client& pmi) {
+  const char* const signal = "requests-started";
+  const auto share = [](int rank) { return noise(static_cast<std::size_t>(rank) * 900, rank); };
+  while (pmi.rank() != 0 && access(signal, F_OK) != 0) usleep(1000);
+  pmi.put("early", share(pmi.rank()));
+  const upmi::Request barrier = pmi.ibarrier();
+  const auto texts = pmi.iallgather(share(pmi.rank()));
+  const auto numbers = pmi.iallgather(pmi.rank());
+  pmi.put("late", "not published yet");
+  if (pmi.rank() == 0 && pmi.size() > 1) {
+    expect(!barrier.done() && !is_readable(barrier, 0), "a request to wait for the other ranks");
+    const std::ofstream created(signal);
+  }
+  expect(is_readable(numbers, -1) && numbers.done(), "the descriptor to announce the result");
+  expect(barrier.done() && is_readable(texts, 0), "requests to complete in order");
+  if (pmi.rank() == 0) unlink(signal);
+  barrier.wait();
+  const auto shares = texts.wait();
+  for (int rank = 0; rank < pmi.size(); ++rank) {
+    expect(shares.at(rank) == share(rank) && numbers.wait().at(rank) == rank, "each rank's share");
+  }
+  expect(pmi.get(neighbour(pmi), "early") == share(neighbour(pmi)), "a request to publish puts");
+  expect(!pmi.try_get(neighbour(pmi), "late"), "a later put to wait for a later barrier");
+
+  const auto mixed = pmi.rank() == 0 ? pmi.allgather(7) : pmi.iallgather(7).wait();
+  expect(mixed == std::vector<int>(pmi.size(), 7), "a request to match a blocking call");
+  pmi.put("dropped", "still published");
+  pmi.ibarrier();
+  expect(pmi.get(neighbour(pmi), "dropped") == "still published", "a get to wait for a request");
+  pmi.ibarrier();  // The next collective, or the finalize, waits for this one.
+}
+
+// Only rank 0 returns, with a request that cannot complete.
+void pending_request(Client& pmi) {
+  pmi.barrier();
+  if (pmi.rank() != 0) pause();
+  pmi.ibarrier();
 }
 
 void locality(Client& pmi) {
@@ -266,6 +312,13 @@ int main(int argc, char** argv) {
       {"replacement", replacement},
       {"raw", raw},
       {"collectives", collectives},
+      {"requests", requests},
+      {"pending-request", pending_request},
+      {"rank-0-stalls-a-request",
+       [](Client& pmi) { pmi.rank() == 0 ? void(pause()) : pmi.ibarrier().wait(); }},
+      {"rank-0-leaves-a-request",
+       [](Client& pmi) { pmi.rank() == 0 ? void() : void(is_readable(pmi.ibarrier(), -1)); }},
+      {"abort-here", [](Client& pmi) { pmi.abort(9, "beside a request"); }},
       {"locality", locality},
       {"threads", threads},
       {"cancellation", cancellation},

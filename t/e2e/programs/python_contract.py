@@ -1,9 +1,11 @@
 """python_contract.py SCENE: the Python module as a rank sees it, under any launcher."""
 
+import asyncio
 import ctypes
 import multiprocessing
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
@@ -54,6 +56,30 @@ def threads(job):
     job.barrier()
 
 
+def requests(job):
+    """The others come only once a second task of rank 0 has run, while its first one waits."""
+    async def let_them_come(request):
+        assert job.size == 1 or not request.done()
+        open("requested", "w").close()
+
+    async def await_twice(request):
+        tasks = [asyncio.ensure_future(request) for _ in range(2)]
+        if job.rank == 0:
+            await asyncio.ensure_future(let_them_come(request))
+        return await asyncio.gather(*tasks)
+
+    while job.rank != 0 and not os.path.exists("requested"):
+        os.sched_yield()
+    everyone = [bytes(rank) for rank in range(job.size)]
+    assert asyncio.run(await_twice(job.iallgather(bytes(job.rank)))) == [everyone] * 2
+    job.put("polled", b"%d" % job.rank)
+    barrier = job.ibarrier()
+    assert select.select([barrier], [], [])[0] and barrier.done() and barrier.wait() is None
+    assert job.get(job.size - 1, "polled") == b"%d" % (job.size - 1)
+    raises(TypeError, job.iallgather, "text")
+    raises(TypeError, pickle.dumps, barrier)
+
+
 def workers(job):
     def work():
         assert "forked" in str(raises(upmi.Error, job.barrier))
@@ -73,7 +99,7 @@ def workers(job):
 
 
 def everything(job):
-    for scene in (data, threads, workers):
+    for scene in (data, threads, requests, workers):
         scene(job)
     print(f"rank {job.rank} of {job.size} through {job.method}\n", end="", flush=True)
 
@@ -108,12 +134,20 @@ def abort_in_thread(job):
     begun.wait()
 
 
-def wait(job):
+def wait(job, barrier=upmi.Client.barrier):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if job.rank == 0:
         print(f"waiting in {os.getpid()}", flush=True)
-        job.barrier()
+        barrier(job)
     signal.pause()
+
+
+def wait_for_request(job):
+    wait(job, lambda job: job.ibarrier().wait())
+
+
+def get_behind_request(job):
+    wait(job, lambda job: (job.ibarrier(), job.get(0, "key")))
 
 
 if sys.argv[1].startswith("unclosed-"):
