@@ -1,4 +1,4 @@
-pages = ['libupmi.3', 'upmi-plugin.3']
+pages = ['libupmi.3', 'upmi-methods.7', 'upmi-plugin.3']
 # `man upmi_init` finds its page through a link.
 other_names = {
   'libupmi.3': [
@@ -15,6 +15,8 @@ other_names = {
     'upmi_get_into',
     'upmi_get_locality',
     'upmi_get_raw',
+    'upmi_iallgather',
+    'upmi_ibarrier',
     'upmi_init',
     'upmi_job_name',
     'upmi_list_methods',
@@ -22,6 +24,11 @@ other_names = {
     'upmi_put',
     'upmi_put_raw',
     'upmi_rank',
+    'upmi_request_fd',
+    'upmi_request_free',
+    'upmi_request_test',
+    'upmi_request_value',
+    'upmi_request_wait',
     'upmi_set_timeout',
     'upmi_size',
     'upmi_version',

@@ -1,4 +1,4 @@
-"""The pairings of method and launcher in the table of libupmi(3)."""
+"""The pairings of method and launcher in the table of upmi-methods(7)."""
 
 import pytest
 

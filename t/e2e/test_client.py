@@ -1,4 +1,4 @@
-"""libupmi's contract, on every pairing of method and launcher in the table of libupmi(3)."""
+"""libupmi's contract, on every pairing of method and launcher in the table of upmi-methods(7)."""
 
 import re
 

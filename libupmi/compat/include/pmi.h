@@ -1,4 +1,4 @@
-/* The PMI-1 API, as upmi's drop-in libpmi.so.0 provides it. See libupmi(3). */
+/* The PMI-1 API, as upmi's drop-in libpmi.so.0 provides it. See upmi-methods(7). */
 #ifndef PMI_H
 #define PMI_H
 

@@ -1,4 +1,4 @@
-/* The PMI-2 API, as upmi's drop-in libpmi2.so.0 provides it. See libupmi(3). */
+/* The PMI-2 API, as upmi's drop-in libpmi2.so.0 provides it. See upmi-methods(7). */
 #ifndef PMI2_H_INCLUDED
 #define PMI2_H_INCLUDED
 
