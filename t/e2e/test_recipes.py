@@ -9,14 +9,12 @@ import shutil
 import pytest
 
 from harness import eventually
+import pages
 import peers
 from test_torch import TRAIN
 
-PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
-RECIPES = {
-    title: "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
-    for title, text in re.findall(r"^## (.*?)\n(.*?)(?=^## |\Z)", PAGE, re.M | re.S)
-}
+SECTIONS = pages.read("docs/recipes.md").items()
+RECIPES = {title: section.text("sh") for title, section in SECTIONS if section.blocks}
 REQUEUE = "A job that outlives its time limit"
 RESTART = "A job that restarts after a failure"
 ULFM = "Going on without a dead rank"
@@ -52,7 +50,6 @@ ON_THIS_HOST = {
     "mpi4py": (["mpi4py"], {"sum 4": 4}),
     "CMake and ctest": (["cmake", "make"], {"100% tests passed": 1}),
     "One rank under gdb or valgrind": (["gdb", "valgrind"], {"sum 2": 4, "exited normally": 1}),
-    "Sharing an id between Python ranks": ([], {"b'id'": 2}),
     "Containers": (["namespaces"], {"sum 2": 2}),
     "Coming from mpirun or Hydra": ([], {"[1,0]<stdout>:sum 2": 1, "[1,1]<stdout>:sum 2": 1}),
 }

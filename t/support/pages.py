@@ -28,6 +28,7 @@ VARYING = [
     (r"\b(pid|process) \d+", r"\1 N"),
     (r"\bupmi-\d+-\d+", "JOB"),
     (r"\btcp://\S+", "ADDRESS"),
+    (r'(?<="peak_memory": )1\d{8}\b', "100 MB or a little more"),
 ]
 # What the other ranks were doing when a job failed depends on how far they had come.
 OTHER_RANKS = re.compile(r"upmi: (killed ranks? |also: )")
