@@ -20,8 +20,11 @@ TROUBLES = pages.read("docs/troubleshooting.md")
 GUIDES = [f"docs/{name}.md" for name in ("tutorial", "troubleshooting", "debugging", "recipes")]
 USER = 1_000_000 + os.getpid()
 
-# The README's blocks that are not run here, and what runs them.
-RUN_ELSEWHERE = {"Install": "t/e2e/test_packaging.py", "Test": "t/platforms/debian13"}
+# The README's blocks that are not run here, each with the file that runs it and words of that file.
+RUN_ELSEWHERE = {
+    "Install": ("t/e2e/test_install.py", 'pages.read("README.md")["Install"]'),
+    "Test": ("t/platforms/debian13", "./dev demo"),
+}
 COMMANDS = re.findall(r"^\| `((?:upmi|srun)[^`(]* [^`]*)` \|", pages.text("README.md"), re.M)
 
 # What the reader of an entry in troubleshooting.md has done before, and what root has done.
@@ -132,12 +135,12 @@ def test_debugging(new_reader, need, compile_mpi, source_dir):
     reader.leave()
 
 
-def lose_a_host(hosts, reader, section):
-    """Cuts node2 off as soon as its rank runs."""
-    reader.prepare("printf '#!/bin/sh\ntouch up.$UPMI_RANK; exec sleep 600' >long-job")
-    reader.prepare("chmod +x long-job; pwd >/dev/shm/home")
-    wait = 'cd "$(cat /dev/shm/home)"; until [ -e up.0 -a -e up.1 ]; do sleep 0.05; done'
-    hosts.spawn("sh", "-c", f"hostctl exec node1 sh -c '{wait}' && hostctl cut node2")
+def lose_a_host(hosts, reader, section, home):
+    """Cuts node2 off as soon as both ranks run."""
+    (home / "long-job").write_text("#!/bin/sh\ntouch up.$UPMI_RANK; exec sleep 600\n")
+    (home / "long-job").chmod(0o755)
+    cut = "until [ -e up.0 ] && [ -e up.1 ]; do sleep 0.05; done; hostctl cut node2"
+    hosts.spawn("sh", "-c", cut, cwd=home)
     reader.follow(section)
     hosts.control("hostctl", "restore", "node2")
 
@@ -164,7 +167,10 @@ def test_troubleshooting(new_reader, hosts, need, compile_c, compile_mpi, source
         reader = new_reader()
         reader.prepare(CIRCUMSTANCES.get(title, ":"))
         try:
-            lose_a_host(hosts, reader, section) if title == LOST_HOST else reader.follow(section)
+            if title == LOST_HOST:
+                lose_a_host(hosts, reader, section, new_reader.home)
+            else:
+                reader.follow(section)
         except AssertionError as error:
             wrong.append(f"{title}: {error}")
         if repair:
@@ -193,7 +199,8 @@ def test_no_block_goes_unchecked(page, source_dir):
     for title, section in pages.read(page).items():
         for block in section.blocks:
             if title in RUN_ELSEWHERE:
-                assert (source_dir / RUN_ELSEWHERE[title]).exists()
+                file, words = RUN_ELSEWHERE[title]
+                assert words in pages.text(file)
             elif block.language != "console" and not block.file:
                 assert block.text in examples, f"{title}: not an excerpt of an example"
 
