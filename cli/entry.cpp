@@ -33,7 +33,7 @@ int run_or_help(Main body, Arguments words) {
 
 [[noreturn]] void execute_broker(std::vector<std::string> words, Arguments arguments) {
   const auto path = process::find_private_file("upmi-broker", "cli");
-  if (!path) throw std::runtime_error("cannot find upmi-broker; install upmi again");
+  if (!path) throw std::runtime_error(process::describe_missing_file("upmi-broker"));
   words.insert(words.begin(), *path);
   words.insert(words.end(), arguments.begin(), arguments.end());
   const std::vector<const char*> argv = process::pointers_to(words);

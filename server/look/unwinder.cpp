@@ -38,7 +38,7 @@ Unwinder::Unwinder(std::atomic<int>& pid)
 std::optional<std::string> Unwinder::why_missing() const {
   if (UPMI_HAVE_LIBDW == 0)
     return "this upmi was built without libdw; build it with -Dlibdw=enabled";
-  if (!program_) return UPMI_STACKS_PROGRAM " is missing; install upmi again";
+  if (!program_) return process::describe_missing_file(UPMI_STACKS_PROGRAM);
   return std::nullopt;
 }
 

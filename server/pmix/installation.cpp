@@ -11,7 +11,7 @@ std::optional<std::string> find_server_program() {
 
 std::string why_no_server_program() {
   return UPMI_HAVE_PMIX
-             ? "this upmi has lost its file " UPMI_PMIX_PROGRAM "; install upmi again"
+             ? process::describe_missing_file(UPMI_PMIX_PROGRAM)
              : "this upmi was built without libpmix; build it again with libpmix 4 or later and "
                "its headers, which are in Debian's libpmix-dev and conda-forge's libpmix-devel";
 }

@@ -26,6 +26,12 @@ Server::Server(const Context& context, std::uint32_t token, const std::optional<
   child.socket = theirs.get();
   channel_.emplace(std::move(ours), context.watched, token);
   output_.emplace(context.loop, std::move(output.reader), [this](std::string_view line) {
+    constexpr std::string_view from_loader = "error while loading shared libraries: ";
+    if (const auto start = line.find(from_loader); start != std::string_view::npos) {
+      line.remove_prefix(start + from_loader.size());
+      return context_.owner.say(concat("PMIx needs ", printable(take_until(line, ':')),
+                                       "; install it, or add its folder to LD_LIBRARY_PATH"));
+    }
     if (!trim(line).empty()) context_.owner.say("libpmix: " + printable(line));
   });
   pid_ = context.cloner.start(child);

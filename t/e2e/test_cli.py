@@ -126,7 +126,7 @@ def test_only_brokers_need_the_broker_executable(run, upmi, tmp_path):
     assert run(alone, "start", "-H", "localhost:2", alone, "pmi", "barrier").status == 0
     result = run(alone, "broker")
     assert result.status == 1
-    assert "cannot find upmi-broker" in result.stderr
+    assert "lacks its file" in result.stderr and "upmi-broker" in result.stderr
 
 
 def test_cmake_runs_its_mpi_tests_with_upmiexec(run, need, upmiexec, tmp_path):
