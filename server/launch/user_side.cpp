@@ -82,6 +82,12 @@ void UserSide::detach() {
   if (input_) input_->end();
 }
 
+void UserSide::say_failure(std::string_view line) {
+  // A carried broker's terminal is a pseudo-terminal of the outer upmi, which may copy it to files.
+  if (hooks_.is_carried) return say(line);
+  console().say_failure(line);
+}
+
 int UserSide::conclude(const Job& job, const Verdict& verdict,
                        std::span<const EarlierAttempt> earlier) {
   return write_report(console(), report_, job, verdict, earlier);
@@ -185,7 +191,7 @@ int deliver_failed_start(const Job& job, ReportFile& report, const std::exceptio
   io::Loop loop;
   output::Console console(loop, [] {});
   console.limit_patience(cause);
-  console.say(cause.text);
+  console.say_failure(cause.text);
   const int status = write_report(console, report, job, verdict, {});
   loop.run_until([&] { return console.flushed(); });
   return status;

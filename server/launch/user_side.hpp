@@ -70,6 +70,7 @@ class UserSide final : public recovery::User {
   void pause_until(Duration time) override;
   std::optional<std::string> obstacle_to_repeating_input() const override;
   void say(std::string_view line) override { console().say(line); }
+  void say_failure(std::string_view line) override;
   int conclude(const Job& job, const Verdict& verdict,
                std::span<const EarlierAttempt> earlier) override;
 

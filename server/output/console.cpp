@@ -8,6 +8,7 @@
 #include <set>
 #include <span>
 
+#include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/output/pattern.hpp"
 
@@ -15,6 +16,14 @@ namespace upmi::output {
 namespace {
 
 constexpr Duration least_patience = std::chrono::seconds{2};
+
+constexpr std::string_view bold_red = "\033[1;31m";
+constexpr std::string_view plain_colour = "\033[0m";
+
+bool shows_colour(int fd) {
+  return isatty(fd) != 0 && environment_variable("NO_COLOR").value_or("").empty() &&
+         environment_variable("TERM") != "dumb";
+}
 
 // Returns the earlier one, if `fd` leads to the same file.
 std::shared_ptr<OutputFile> file_for(int fd, std::string name, Descriptor owner,
@@ -115,6 +124,12 @@ bool Console::full(Stream stream) const {
 
 void Console::say(std::string_view text) {
   write(Stream::err, Author::upmi(), concat("upmi: ", text, '\n'));
+}
+
+// The colour encloses the whole line, so a search for its words finds them as in a file.
+void Console::say_failure(std::string_view text) {
+  if (!shows_colour(STDERR_FILENO)) return say(text);
+  write(Stream::err, Author::upmi(), concat(bold_red, "upmi: ", text, plain_colour, '\n'));
 }
 
 void Console::disown_open_lines() {

@@ -28,6 +28,9 @@ class Console : public Sink {
   void write(Stream stream, Author author, std::string_view bytes) override;
   bool full(Stream stream) const override;
   void say(std::string_view text) override;
+  // Like say(), for the line that says why a job failed. It is in colour on a terminal, unless
+  // NO_COLOR or TERM=dumb turns colour off.
+  void say_failure(std::string_view text);
 
   // Call between runs, whose authors have the same numbers.
   void disown_open_lines();

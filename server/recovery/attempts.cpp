@@ -1,5 +1,6 @@
 #include "server/recovery/attempts.hpp"
 
+#include <span>
 #include <utility>
 
 #include "libupmi/base/errors.hpp"
@@ -12,6 +13,13 @@ namespace {
 // A fixed lineup may have no labels.
 const std::string& name_of_host(const Job& job, int host) {
   return (job.host_labels.empty() ? job.machine_names : job.host_labels).at(host);
+}
+
+void announce(User& user, const Verdict& verdict) {
+  const std::vector<std::string> lines = describe(verdict);
+  if (lines.empty()) return;
+  user.say_failure(lines.front());
+  for (const std::string& line : std::span(lines).subspan(1)) user.say(line);
 }
 
 }  // namespace
@@ -30,7 +38,7 @@ int Attempts::run() {
     has_run_ = !obstacle;
     const Verdict verdict = obstacle ? Verdict{*obstacle} : site_.run(job);
     const Duration ended = user_.now();
-    for (const std::string& line : describe(verdict)) user_.say(line);
+    announce(user_, verdict);
 
     if (obstacle || !arrange_restart(verdict)) {
       // The report does not wait for output that has stalled.

@@ -60,6 +60,8 @@ class User {
   virtual std::optional<std::string> obstacle_to_repeating_input() const = 0;
 
   virtual void say(std::string_view line) = 0;
+  // The first line of a verdict, which names the cause.
+  virtual void say_failure(std::string_view line) { say(line); }
   // Writes the report, and returns the launcher's status.
   virtual int conclude(const Job& job, const Verdict& verdict,
                        std::span<const EarlierAttempt> earlier) = 0;
