@@ -82,6 +82,7 @@ Wishes to_wishes(const Asked& asked, std::optional<int> slurm_cpus) {
     cpus.within = asked.within;
     if (cpus.within) cpus.within->unit = asked.cpu();
   }
+  if (asked.may_share && cpus.when_full == WhenFull::refuse) cpus.when_full = WhenFull::share;
   cpus.if_supported |= asked.if_supported;
   return {cpus, gpu_wishes(asked, cpus), asked.inherited};
 }

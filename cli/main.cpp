@@ -70,7 +70,9 @@ int run_command(std::string_view command, Arguments arguments) {
   if (command == "help" || command == "--help" || command == "-h") return run_help(arguments);
   std::vector<std::string_view> known = describe_upmi().subcommand_words();
   known.emplace_back("--version");
-  const bool is_for_start = command == "-n" || command == "-np";
+  const bool is_for_start = command.starts_with('-')
+                                ? find_option(describe_start().options, command) != nullptr
+                                : contains_any(command, {"/"});
   const std::string hint = is_for_start ? "; did you mean upmi start?" : suggestion(command, known);
   throw UsageError(concat("unknown ", command.starts_with('-') ? "option " : "command ",
                           quote(command), hint.empty() ? "; see upmi --help" : hint));

@@ -5,6 +5,7 @@
 #include <climits>
 #include <cstdlib>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -39,6 +40,7 @@ which rank is the cause, and leaves nothing running.
 constexpr std::string_view help_examples = R"(
   upmi help start      # the same as upmi start --help
   upmi help hosts      # examples and options for one topic
+  upmi help --grace    # the topic of an option of upmi start
   upmi help options    # every option of upmi start
 )";
 
@@ -82,7 +84,7 @@ Command describe_help() {
   return {.name = "upmi help",
           .summary = "Show the help of a command or a topic.",
           .examples = help_examples,
-          .usage = "[COMMAND|TOPIC]",
+          .usage = "[COMMAND|TOPIC|OPTION]",
           .about = "Show the help of a command or a topic.",
           .epilogue = upmi_epilogue,
           .complete_operand = help_subjects};
@@ -96,12 +98,24 @@ Command describe_help() {
                           hint.empty() ? "; upmi help lists them" : hint));
 }
 
+// The topic that describes the option `typed`, or else `typed` itself.
+std::string_view topic_of_option(const OptionTable& options, std::string_view typed) {
+  const Option* wanted = is_option(typed) ? find_option(options, typed) : nullptr;
+  if (wanted == nullptr || wanted->help.empty()) return typed;
+  std::string_view topic;
+  for (const Option& each : std::span(options.data(), wanted)) {
+    if (each.is_heading()) topic = each.topic;
+  }
+  return topic;
+}
+
 std::string help_about(Arguments words) {
   const Command upmi = describe_upmi();
   if (words.empty()) return help_of(upmi);
   const Command* command = upmi.find_subcommand(words.front());
   if (command == nullptr) {
-    const auto page = topic_page(words.front(), describe_start().options);
+    const OptionTable options = describe_start().options;
+    const auto page = topic_page(topic_of_option(options, words.front()), options);
     if (!page) refuse_subject(words.front());
     return *page;
   }
@@ -125,7 +139,9 @@ Command describe_upmi() {
 }
 
 int run_help(Arguments arguments) {
-  print(help_about(describe_help().parse_leading(arguments)));
+  const bool asks_about_help =
+      !arguments.empty() && find_option({help_option()}, arguments.front()) != nullptr;
+  print(asks_about_help ? help_of(describe_help()) : help_about(arguments));
   return EXIT_SUCCESS;
 }
 

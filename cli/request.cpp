@@ -62,21 +62,24 @@ std::string broker_epilogue() {
       list_of_topics("hosts"), "\nThe manual page is upmi-broker(1).\n");
 }
 
+OptionTable other_options() {
+  return {heading("options", "Other"), {"--version", "", "Show the version.", [](const Given&) {
+                                          throw HelpRequest{version_text()};
+                                        }}};
+}
+
 Command start_command(Draft& draft) {
-  const OptionTable other{heading("", "Other"),
-                          {"--version", "", "Show the version.",
-                           [](const Given&) { throw HelpRequest{version_text()}; }}};
-  return {
-      .name = "upmi start",
-      .summary = "Start a job, on this host or on several.",
-      .examples = start_examples,
-      .usage = "[OPTION...] PROGRAM [ARG...] [: [OPTION...] PROGRAM...]",
-      .about = start_about,
-      .options = join({job_options(draft), host_options(draft), tree_options(draft),
-                       spellings::accepted_options(draft), spellings::accepted_host_options(draft),
-                       spellings::refused_options(), other}),
-      .epilogue = start_epilogue,
-      .runs_program = true};
+  return {.name = "upmi start",
+          .summary = "Start a job, on this host or on several.",
+          .examples = start_examples,
+          .usage = "[OPTION...] PROGRAM [ARG...] [: [OPTION...] PROGRAM...]",
+          .about = start_about,
+          .options = join({job_options(draft), host_options(draft), tree_options(draft),
+                           spellings::accepted_options(draft),
+                           spellings::accepted_host_options(draft), spellings::refused_options(),
+                           spellings::refused_host_options(), other_options()}),
+          .epilogue = start_epilogue,
+          .runs_program = true};
 }
 
 [[noreturn]] void refuse_in_broker(std::string_view what) {
@@ -90,6 +93,14 @@ Command broker_command(Draft& draft) {
     option.help = {};
     option.apply = [](const Given& given) { refuse_in_broker(given.name); };
   }
+  for (Option option : spellings::refused_host_options()) {
+    option.apply = [](const Given& given) {
+      throw UsageError(concat(given.name,
+                              " is another launcher's option; upmi broker runs wherever ",
+                              "its launcher puts it, so leave it out"));
+    };
+    unlisted.push_back(std::move(option));
+  }
   unlisted.push_back({"--placed", "", "", sets(draft.request.placed)});
   return {
       .name = "upmi broker",
@@ -98,7 +109,7 @@ Command broker_command(Draft& draft) {
       .usage = "[OPTION...] [PROGRAM [ARG...] [: ...]]",
       .about = broker_about,
       .options = join({job_options(draft), tree_options(draft), spellings::accepted_options(draft),
-                       unlisted, spellings::refused_options()}),
+                       unlisted, spellings::refused_options(), other_options()}),
       .epilogue = broker_epilogue,
       .runs_program = true};
 }

@@ -40,6 +40,12 @@ Probe probe_of(const Command& command) {
   return command.word() == "info" ? pmi::info : nullptr;
 }
 
+std::vector<std::string> method_names() {
+  std::vector<std::string> names;
+  for (const Method& method : methods()) names.push_back(method.name);
+  return names;
+}
+
 OptionTable shared_options(Options& options) {
   return {
       {"--method", "LIST", "Reach the launcher only by these methods, as with UPMI_METHODS.",
@@ -47,7 +53,7 @@ OptionTable shared_options(Options& options) {
          options.methods = given.text();
          setenv("UPMI_METHODS", options.methods.c_str(), 1);  // For an abort without a client.
        },
-       one_of("simple pmix libpmi2 libpmi single")},
+       method_names},
       {"--timeout", "TIME", "Give up if a call takes this long: 500ms, 30s, 5m.",
        [&](const Given& given) {
          options.timeout = std::chrono::ceil<std::chrono::milliseconds>(given.positive_duration());

@@ -114,7 +114,7 @@ bool is_honoured(std::string_view name) {
 
 std::string_view advice_for(std::string_view name) {
   constexpr std::pair<std::string_view, std::string_view> advice[] = {
-      {"launch_agent", "--remote-upmi and --ssh say how to start upmi on other hosts"},
+      {"launch_agent", "upmi start has --remote-upmi and --ssh for that"},
       {"_agent", "put the command in front of the program"},
       {"mem_alloc_policy", "put numactl in front of the program"},
       {"exit_without_sync", "--keep-going lets a rank exit early"},
@@ -126,7 +126,7 @@ std::string_view advice_for(std::string_view name) {
       {"display", "--report-bindings shows the map"},
       {"rmaps", "--map-by chooses the mapping"},
       {"topo", "HWLOC_XMLFILE describes a machine"},
-      {"forward_signals", "upmi-start(1) lists the signals that upmi passes on"}};
+      {"forward_signals", "upmi-signals(7) lists the signals that upmi passes on"}};
   for (const auto& [part, text] : advice) {
     if (contains_any(name, {part})) return text;
   }

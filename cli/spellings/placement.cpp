@@ -63,9 +63,10 @@ void set_ranks_per_unit(Draft& draft, const Given& given, std::string_view& rest
   Layout& layout = draft.spec().layout;
   const int earlier = std::max(layout.ranks_per_host, layout.ranks_per_unit);
   if (!draft.segment.is_common && earlier != 0 && (earlier != count || layout.unit != *unit)) {
-    throw UsageError(concat(given.name, ' ', printable(given.value),
-                            " differs from an earlier program's, but holds for "
-                            "the whole job; give each program its own --hosts with slots instead"));
+    throw UsageError(concat(
+        given.name, ' ', printable(given.value),
+        " differs from an earlier program's, but holds for "
+        "the whole job; with upmi start, give each program its own --hosts with slots instead"));
   }
   layout.unit = *unit;
   layout.within_slots |= unit != Unit::host;

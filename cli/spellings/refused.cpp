@@ -1,15 +1,34 @@
+#include <span>
+#include <string_view>
+#include <utility>
+
 #include "cli/spellings/spellings.hpp"
 #include "libupmi/base/text.hpp"
 
 namespace upmi::cli::spellings {
+namespace {
+
+// Some options, and what to do instead.
+using Advice = std::pair<std::string_view, std::string_view>;
+
+// Listing these options also keeps "did you mean" from taking them for typos.
+OptionTable refuse_each(std::span<const Advice> advice) {
+  OptionTable options;
+  for (const Advice& each : advice) {
+    options.push_back({each.first, Option::never_read, "", [&each](const Given& given) {
+                         throw UsageError(
+                             concat(given.name, " is another launcher's option; ", each.second));
+                       }});
+  }
+  return options;
+}
+
+}  // namespace
 
 OptionTable refused_options() {
-  // Listing these also keeps "did you mean" from taking them for typos.
-  static constexpr std::pair<std::string_view, std::string_view> advice[] = {
+  static constexpr Advice advice[] = {
       {"--ntasks", "use -n"},
       {"--ntasks-per-node, --nproc-per-node, --nproc_per_node", "use --ppn"},
-      {"--nodes, --nnodes, --nodelist",
-       "name the hosts with --hosts, or ask the scheduler for that many"},
       {"--standalone, --master_addr, --master-addr, --master_port, --master-port, --node_rank, "
        "--node-rank, --rdzv_backend, --rdzv-backend, --rdzv_endpoint, --rdzv-endpoint, --rdzv_id, "
        "--rdzv-id",
@@ -25,10 +44,6 @@ OptionTable refused_options() {
        "--with-ft ulfm lets Open MPI 5 go on without a dead rank, and --max-restarts starts any "
        "job again"},
       {"-membind, --mem-bind", "put numactl in front of the program"},
-      {"-rankmap", "use --rankfile"},
-      {"-order-nodes", "list the hosts in that order"},
-      {"--default-hostfile, --add-hostfile", "use --hostfile"},
-      {"--add-host, -hosts-group", "use --hosts"},
       {"-localhost", "choose the network with --interface"},
       {"-gwdir", "give each program a -wdir"},
       {"-genvexcl, -envexcl, -genvuser, -envuser, --unset-env", "unset the variables with env -u"},
@@ -39,9 +54,7 @@ OptionTable refused_options() {
       {"-gdb, -gdba, -gtool, -gtoolfile, --debug, --debugger, -tv, -xterm, -aps, -mps, -trace, "
        "-check_mpi, -profile",
        "put the tool in front of the program, for one rank after a \":\""},
-      {"-enable-x", "use --ssh 'ssh -X'"},
       {"--preload-binary, --preload-files", "copy the files to the hosts first"},
-      {"--launch-agent", "use --remote-upmi"},
       {"--xml, --xml-file", "--report writes JSON"},
       {"--display-topo, --display-devel-map, --display-devel-allocation, -prot",
        "use --report-bindings, or lstopo"},
@@ -52,14 +65,21 @@ OptionTable refused_options() {
        "-silent-abort, -disable-hostname-propagation",
        "upmi has nothing like it, so leave it out"},
   };
-  OptionTable options;
-  for (const auto& each : advice) {
-    options.push_back({each.first, Option::never_read, "", [&each](const Given& given) {
-                         throw UsageError(
-                             concat(given.name, " is another launcher's option; ", each.second));
-                       }});
-  }
-  return options;
+  return refuse_each(advice);
+}
+
+OptionTable refused_host_options() {
+  static constexpr Advice advice[] = {
+      {"--nodes, --nnodes, --nodelist",
+       "name the hosts with --hosts, or ask the scheduler for that many"},
+      {"-rankmap", "use --rankfile"},
+      {"-order-nodes", "list the hosts in that order"},
+      {"--default-hostfile, --add-hostfile", "use --hostfile"},
+      {"--add-host, -hosts-group", "use --hosts"},
+      {"-enable-x", "use --ssh 'ssh -X'"},
+      {"--launch-agent", "use --remote-upmi"},
+  };
+  return refuse_each(advice);
 }
 
 }  // namespace upmi::cli::spellings

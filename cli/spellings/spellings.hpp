@@ -12,8 +12,9 @@ namespace upmi::cli::spellings {
 OptionTable accepted_options(Draft& draft);
 OptionTable accepted_host_options(Draft& draft);  // Only `upmi start` takes these.
 
-// refused.cpp: options that are left out of --help. Each says what to do instead.
+// refused.cpp: options that are left out of the help. Each says what to do instead.
 OptionTable refused_options();
+OptionTable refused_host_options();  // Their advice holds only for `upmi start`.
 
 // output.cpp
 OptionTable output_options(Draft& draft);

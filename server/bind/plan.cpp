@@ -277,7 +277,8 @@ class Planner {
       remark("claimed CPUs",
              concat("this job shares ", common.size() == 1 ? "CPU " : "CPUs ", format_cpus(common),
                     " with another launch (process ", other.pid,
-                    "); run one at a time, or give each fewer cores with -c, or other CPUs"));
+                    "); run one at a time, or give each fewer cores with --cpus-per-rank, or other "
+                    "CPUs"));
     }
   }
 

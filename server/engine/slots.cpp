@@ -54,8 +54,8 @@ std::optional<std::string> Slots::choose(std::string_view list, int parents_host
     if (count.value_or(-1) < 0) return concat(quote(trim(entry)), " is not a host, or HOST:COUNT");
     if (!host) {
       return concat(quote(name),
-                    " is not one of the job's hosts, or has no broker; name it with --hosts or "
-                    "--hostfile, and see upmi-hosts(7)");
+                    " is not one of the job's hosts, or has no broker; name it in the --hosts or "
+                    "--hostfile of upmi start, or start upmi broker there too; see upmi-hosts(7)");
     }
     chosen.push_back({*host, count.value_or(0)});
   }

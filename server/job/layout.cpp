@@ -126,7 +126,8 @@ Placement place_on(std::span<const Room> hosts, int size, const Layout& layout) 
   const bool none_given =
       layout.ranks_per_host == 0 && std::ranges::count(slots, 0) == std::ssize(slots);
   if (layout.within_slots && size > total) {
-    throw UsageError(concat(size, " ranks do not fit in the ", total, " slots of ",
+    throw UsageError(concat(size, " ranks do not fit in the ", total,
+                            total == 1 ? " slot of " : " slots of ",
                             describe(std::ssize(hosts), Unit::host),
                             "; ask for fewer ranks, or give more hosts or slots"));
   }

@@ -53,7 +53,7 @@ void Whereabouts::add(Place place) {
   auto same = std::ranges::find_if(places, is_same);
   if (same == places.end() && places.size() >= most_places && !place.frames.empty()) {
     note({"places", concat("there are more than ", most_places, " places, so some have no stack; ",
-                           "upmi where --ranks looks at fewer ranks")});
+                           "ask for fewer ranks, as with upmi where --ranks 0")});
     place.frames.clear();
     same = std::ranges::find_if(places, is_same);
   }

@@ -159,7 +159,8 @@ std::vector<std::string> describe_briefly(const Whereabouts& where) {
   const auto leave_out = [&](std::size_t first, std::size_t end) {
     if (end <= first + 1) return;
     lines.erase(lines.begin() + first + 1, lines.begin() + end);
-    lines[first] = concat("... ", end - first, " more places, which upmi where and --report list");
+    lines[first] = concat("... ", end - first,
+                          " more places, which --report lists, or upmi where while the job runs");
   };
   leave_out(main_threads + commonest, where.places.size());
   if (main_threads > commonest) leave_out(rarest, main_threads - commonest);

@@ -1,4 +1,4 @@
-// The end of what a rank has written, for a verdict to repeat. upmi-start(1) states the limits.
+// The end of what a rank has written, for a verdict to repeat. upmi-verdict(7) has the limits.
 #pragma once
 
 #include <cstddef>

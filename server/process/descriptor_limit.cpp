@@ -35,7 +35,7 @@ rlimit raise_descriptor_limit() {
 
 StartError too_few_descriptors(std::string_view for_what, std::int64_t needed, std::int64_t limit) {
   return {1, concat(for_what, " need ", needed, " file descriptors, but the hard limit is ", limit,
-                    "; raise it (ulimit -Hn) or put fewer ranks on each host")};
+                    "; put fewer ranks on each host, or have root raise that limit (ulimit -Hn)")};
 }
 
 // Once there are threads, each growth waits for an RCU grace period.

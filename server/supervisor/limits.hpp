@@ -1,4 +1,5 @@
-// How long the supervisor waits for what it cannot hurry. upmi-start(1) states these.
+// How long the supervisor waits for what it cannot hurry.
+// upmi-verdict(7) and upmi-output(7) state these.
 #pragma once
 
 #include <chrono>

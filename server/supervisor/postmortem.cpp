@@ -74,7 +74,8 @@ struct Postmortem::Crash {
   int pid = 0;  // Of the program, which may be inside a wrapper.
   int signal = 0;
   bool cores_are_off = false;
-  bool has_dumped = false;  // A guess, where a wrapper hides it.
+  bool may_turn_cores_on = false;  // The hard limit allows ulimit -c unlimited.
+  bool has_dumped = false;         // A guess, where a wrapper hides it.
   std::string pattern = std::string(trim(read_proc("sys/kernel/core_pattern")));
   look::Instant noticed = look::now();
   look::CrashReading reading;
@@ -105,7 +106,7 @@ struct Postmortem::Crash {
     if (!reading.place.frames.empty()) return text;
     const bool suggests_tracing = !is_traced && is_fault_signal(signal);
     if (suggests_tracing) text += tracing_advice;
-    if (!cores_are_off || has_dumped) return text;
+    if (!cores_are_off || !may_turn_cores_on || has_dumped) return text;
     return text + (suggests_tracing ? ", or run ulimit -c unlimited first"
                                     : "; to get a core file, run ulimit -c unlimited first");
   }
@@ -136,6 +137,7 @@ void Postmortem::examine(engine::ProcessId id, const Exit& exit) {
   Crash crash{.id = id, .rank_pid = process.pid, .pid = pid, .signal = signal};
   rlimit size{};
   crash.cores_are_off = getrlimit(RLIMIT_CORE, &size) == 0 && size.rlim_cur == 0;
+  crash.may_turn_cores_on = size.rlim_max == RLIM_INFINITY;
   crash.has_dumped = pid == process.pid ? exit.dumped_core : !crash.cores_are_off;
   if (traced) crash.reading = std::move(traced->reading);
   tell(crash);

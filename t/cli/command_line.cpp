@@ -76,7 +76,8 @@ TEST_CASE("an option may be spelled in any usual way") {
 TEST_CASE("options may follow operands where a command allows it") {
   int count = 0;
   const Command command{
-      "c", "", "", {{"--count", "N", "Count.", [&](const Given& g) { count = g.number(0, 9); }}}};
+      .name = "c",
+      .options = {{"--count", "N", "Count.", [&](const Given& g) { count = g.number(0, 9); }}}};
   CHECK(command.parse(split("a --count 3 - -- --count", ' ')) == split("a - --count", ' '));
   CHECK(count == 3);
 }

@@ -236,7 +236,7 @@ def test_a_launch_after_one_that_took_every_core_is_told_the_cure(hold, start, m
     machine(*[Device(NVIDIA, 0)] * 2)
     hold("--gpus-per-rank=1")
     result = start.run("--gpus-per-rank=1", *SHOW)
-    assert gpus(result) == ["1"] and "give each fewer cores with -c" in cause(result)
+    assert gpus(result) == ["1"] and "give each fewer cores with --cpus-per-rank" in cause(result)
 
 
 def test_a_program_that_chooses_its_own_gpu_is_told_of_a_claim(hold, start, machine):

@@ -39,6 +39,22 @@ def test_help_goes_to_standard_output(run, upmi, command):
     assert f"\n  {command} " in run(upmi, "help").stdout
 
 
+def test_help_on_an_option_shows_its_topic(run, upmi):
+    assert run(upmi, "help", "--grace").stdout == run(upmi, "help", "failures").stdout != ""
+
+
+def test_help_says_where_the_manual_is(run, upmi, tmp_path):
+    prefix = tmp_path / "my prefix"
+    for folder in "bin", "share/man/man1", "share/doc/upmi":
+        (prefix / folder).mkdir(parents=True)
+    (tmp_path / "upmi").symlink_to(shutil.copy(upmi, prefix / "bin"))
+    assert "not installed" in run("./upmi", "--help").stdout
+    (prefix / "share/doc/upmi/tutorial.md").touch()
+    text = run("./upmi", "--help").stdout
+    assert f" {prefix}/share/doc/upmi/tutorial.md\n" in text
+    assert f" man -M '{prefix}/share/man' upmi\n" in text
+
+
 @pytest.mark.parametrize("argv", [["--help"], ["start", "--dry-run", "true"]])
 def test_output_that_cannot_be_written_is_an_error(run, upmi, argv):
     result = run("sh", "-c", '"$@" >/dev/full', "-", upmi, *argv)

@@ -114,7 +114,7 @@ def test_upmi_1_names_every_command_and_topic(help_of, topics, source_dir):
 def test_upmi_broker_lacks_only_the_options_that_choose_hosts(help_of, offered, in_page, run, upmi):
     accepted = offered("broker -")
     assert options_in(help_of("broker")) | in_page("upmi-broker.1") <= accepted
-    lacking = options_in(help_of("options")) - accepted - {"--version"}
+    lacking = options_in(help_of("options")) - accepted
     assert options_in(help_of("hosts")) <= lacking
     for option in lacking:
         assert "is an option of upmi start" in run(upmi, "broker", option, "x").stderr

@@ -73,7 +73,7 @@ PythonStacks dump(const std::string& py_spy, int pid, int memory, Duration end) 
   if (text) return parse_dump(*text, pid);
   if (io::monotonic_now() >= end) {
     return {.why_none = concat("py-spy had no time for all ranks on ", host,
-                               "; upmi where --ranks looks at fewer")};
+                               "; ask for fewer, as with upmi where --ranks 0")};
   }
   return {.why_none = concat("py-spy failed on ", host,
                              "; to see why, run there: py-spy dump --pid ", pid)};
