@@ -39,8 +39,9 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
   return row.back();
 }
 
-// The candidate of which `typed` is a typo or an abbreviation. Empty unless exactly one fits best.
-std::string_view closest(std::string_view typed, std::span<const std::string_view> candidates) {
+// The candidates of which `typed` is most likely a typo or an abbreviation.
+std::vector<std::string_view> closest(std::string_view typed,
+                                      std::span<const std::string_view> candidates) {
   std::string word(without_dashes(typed));
   // A single letter has another meaning in the other case.
   if (word.size() > 1) word = lower_case(word);
@@ -56,7 +57,7 @@ std::string_view closest(std::string_view typed, std::span<const std::string_vie
     if (distance <= best_distance) best.push_back(candidate);
     best_distance = std::min(best_distance, distance);
   }
-  return best.size() == 1 ? best.front() : "";
+  return best;
 }
 
 [[noreturn]] void refuse_unknown(const Command& command, std::string_view typed) {
@@ -64,9 +65,13 @@ std::string_view closest(std::string_view typed, std::span<const std::string_vie
   for (const Option& option : command.options) {
     for (const std::string_view name : option.each_name()) known.push_back(name);
   }
-  const Option* nearest = find_option(command.options, closest(typed, known));
+  std::vector<std::string_view> best = closest(typed, known);
+  // Two names of one option are no ambiguity.
+  const auto option_of = [&](std::string_view name) { return find_option(command.options, name); };
+  best.erase(std::ranges::unique(best, {}, option_of).begin(), best.end());
+  const Option* nearest = best.empty() ? nullptr : option_of(best.front());
   const std::string hint =
-      nearest != nullptr && nearest->help.empty() ? "" : suggestion(typed, known);
+      nearest != nullptr && nearest->help.empty() ? "" : suggestion(typed, best);
   const std::string full_list =
       command.runs_program ? "upmi help options" : concat(command.name, " --help");
   throw UsageError(
@@ -262,8 +267,8 @@ Command without_actions(Command command) {
 }
 
 std::string suggestion(std::string_view typed, std::span<const std::string_view> candidates) {
-  const std::string_view best = closest(typed, candidates);
-  return best.empty() ? "" : concat("; did you mean ", best, '?');
+  const std::vector<std::string_view> best = closest(typed, candidates);
+  return best.size() == 1 ? concat("; did you mean ", best.front(), '?') : "";
 }
 
 }  // namespace upmi::cli

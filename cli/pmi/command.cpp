@@ -19,7 +19,7 @@ using pmi::Request;
 
 constexpr std::string_view examples = R"(
   upmi start -n 4 upmi pmi info          # each rank's place in the job
-  srun -n 64 upmi pmi barrier            # can these ranks reach each other?
+  srun --mpi=pmi2 -n 64 upmi pmi barrier # does Slurm's PMI work here?
   mpiexec -n 1 upmi pmi methods          # how libupmi would reach this launcher
 )";
 

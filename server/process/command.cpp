@@ -28,9 +28,10 @@ std::string resolve_directory(const std::string& directory) {
   char resolved[PATH_MAX];
   if (realpath(directory.c_str(), resolved) == nullptr ||
       access(concat(resolved, "/.").c_str(), X_OK) != 0) {
-    throw StartError(usage_status,
-                     concat(SystemError("enter the working directory " + quote(directory)).what(),
-                            "; name another with -wdir, or with a spawn's info key wdir"));
+    throw StartError(
+        usage_status,
+        concat(SystemError("enter the working directory " + quote(directory)).what(),
+               "; name another with -wdir (in MPI_Comm_spawn, with the info key wdir)"));
   }
   return resolved;
 }

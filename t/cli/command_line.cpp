@@ -84,6 +84,7 @@ TEST_CASE("options may follow operands where a command allows it") {
 
 TEST_CASE("an unknown option is refused with the nearest match") {
   CHECK_THROWS_WITH(start("--lable app"), "unknown option \"--lable\"; did you mean --label?");
+  CHECK_THROWS_WITH(start("--hots a app"), Contains("did you mean --hosts?"));
   CHECK_THROWS_WITH(start("--keep app"), Contains("did you mean --keep-going?"));
   CHECK_THROWS_WITH(start("--bind_to=core app"), Contains("did you mean --bind-to?"));
   CHECK_THROWS_WITH(start("--xyzzy a b app"), Contains("see upmi help options"));

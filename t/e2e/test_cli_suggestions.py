@@ -25,6 +25,7 @@ FOREIGN = {
     "pip": "--target",
     "py-spy": "--pid",
     "srun": "--cpus-per-task --mpi -N4",
+    "qconf": "-sp",
     "sh": "-e -p",
     "ssh": "-X",
     "ulimit": "-Hn",
@@ -90,7 +91,7 @@ def test_every_command_in_a_message_takes_its_options(named, offered):
     commands = offered("")
     assert named(r"\b(?:see|run|try|mean|with|start) upmi (?!from|under)([a-z]+)\b") <= commands
     assert named(r"\bupmi help ([a-z]+)") - {"lists"} <= offered("help", "")
-    for command, option in named(r"\bupmi ([a-z]+) (--?[a-z][\w-]*)"):
+    for command, option in named(r"(?<!-)\bupmi ([a-z]+) (--?[a-z][\w-]*)"):
         assert command in commands and (command == "help" or option in offered(command, "-"))
 
 
