@@ -70,7 +70,7 @@ subdir('t')
 
 # Laid out as in the source, so that the links between pages hold.
 doc_dir = get_option('datadir') / 'doc' / 'upmi'
-install_data('CHANGELOG.md', 'LICENSE', 'README.md', install_dir: doc_dir)
+install_data('CHANGELOG.md', 'CONTRIBUTING.md', 'LICENSE', 'README.md', install_dir: doc_dir)
 install_subdir('docs', install_dir: doc_dir)
 install_subdir('examples', install_dir: doc_dir, exclude_files: 'meson.build', exclude_directories: '__pycache__')
 
