@@ -68,7 +68,10 @@ std::vector<std::string_view> closest(std::string_view typed,
   std::vector<std::string_view> best = closest(typed, known);
   // Two names of one option are no ambiguity.
   const auto option_of = [&](std::string_view name) { return find_option(command.options, name); };
-  best.erase(std::ranges::unique(best, {}, option_of).begin(), best.end());
+  const auto is_same = [&](std::string_view one, std::string_view other) {
+    return option_of(one) == option_of(other);
+  };
+  best.erase(std::unique(best.begin(), best.end(), is_same), best.end());
   const Option* nearest = best.empty() ? nullptr : option_of(best.front());
   const std::string hint =
       nearest != nullptr && nearest->help.empty() ? "" : suggestion(typed, best);
