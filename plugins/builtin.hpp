@@ -8,6 +8,7 @@ namespace upmi::plugins {
 extern const upmi_plugin simple_table;
 extern const upmi_plugin libpmi2_table;
 extern const upmi_plugin libpmi_table;
+extern const upmi_plugin torchrun_table;
 extern const upmi_plugin single_table;
 
 // What the drop-ins use in place of `simple_table`.

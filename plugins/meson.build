@@ -1,5 +1,6 @@
 builtin_plugin_sources = files(
   'common/rank_claim.cpp',
+  'common/tcp.cpp',
   'foreign/foreign.cpp',
   'foreign/libpmi.cpp',
   'foreign/libpmi2.cpp',
@@ -15,6 +16,14 @@ builtin_plugin_sources = files(
   'simple/requester.cpp',
   'simple/shared_store.cpp',
   'single/single.cpp',
+  'torchrun/gathering.cpp',
+  'torchrun/hub.cpp',
+  'torchrun/method.cpp',
+  'torchrun/rendezvous.cpp',
+  'torchrun/socket.cpp',
+  'torchrun/tcp_store.cpp',
+  'torchrun/uplink.cpp',
+  'torchrun/worker.cpp',
 )
 built_plugin_dir = meson.current_build_dir()
 

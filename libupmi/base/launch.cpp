@@ -137,6 +137,16 @@ bool workers_are_the_ranks() {
   return false;
 }
 
+// Our variables are the same whichever of torchrun and another launcher ran the other. But if a
+// worker ran that launcher, every process of this rank has had the worker's from its start.
+bool were_set_inside_rank(std::initializer_list<const char*> variables) {
+  const auto in_this_rank = ancestors_that_share(
+      {"PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMIX_NAMESPACE", "PMIX_RANK",
+       "UPMI_CONNECTOR", "UPMI_RANK", "SLURM_STEP_ID", "SLURM_PROCID", "PALS_APID", "FLUX_JOB_ID"});
+  return std::ranges::any_of(
+      in_this_rank, [&](int pid) { return !InitialEnvironment(pid).agrees_on(variables); });
+}
+
 }  // namespace
 
 std::optional<int> environment_number(const char* name) {
@@ -188,18 +198,15 @@ std::optional<Launch> advertised_launch() {
 }
 
 bool is_torchrun_worker() {
-  if (environment_number("WORLD_SIZE") <= 1 || !environment_number("RANK") ||
-      !environment_number("LOCAL_RANK") || workers_are_the_ranks()) {
-    return false;
+  if (!environment_number("RANK") || !environment_number("LOCAL_RANK")) return false;
+  // torchrun itself numbers its workers, restarts them and closes PMI_FD. So they are a job of
+  // their own even if each rank has only one.
+  if (environment_variable("TORCHELASTIC_USE_AGENT_STORE") &&
+      were_set_inside_rank({"TORCHELASTIC_RUN_ID"})) {
+    return true;
   }
-  // The variables are the same if a worker has run the other launcher. But then every process of
-  // this rank has had the worker's variables from its start.
-  const auto in_this_rank = ancestors_that_share(
-      {"PMI_FD", "PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMIX_NAMESPACE", "PMIX_RANK",
-       "UPMI_CONNECTOR", "UPMI_RANK", "SLURM_STEP_ID", "SLURM_PROCID", "PALS_APID", "FLUX_JOB_ID"});
-  return std::ranges::any_of(in_this_rank, [](int pid) {
-    return !InitialEnvironment(pid).agrees_on({"RANK", "WORLD_SIZE", "LOCAL_RANK"});
-  });
+  return environment_number("WORLD_SIZE") > 1 && !workers_are_the_ranks() &&
+         were_set_inside_rank({"RANK", "WORLD_SIZE", "LOCAL_RANK"});
 }
 
 const char* require_pmi_server() {

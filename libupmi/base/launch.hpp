@@ -52,9 +52,9 @@ struct Launch {
 // In doubt it is one of several ranks, since a singleton by mistake goes unnoticed.
 std::optional<Launch> advertised_launch();
 
-// Whether torchrun, or a launcher like it, has started this process as one of several workers
-// inside one rank of another launcher, or with no other launcher. Any server that the variables
-// lead to is then that rank's, and knows nothing of the workers.
+// Whether torchrun, or a launcher like it, has started this process as a worker, either inside a
+// rank of another launcher or with no other launcher. Any PMI server that the variables lead to is
+// then that rank's, and knows nothing of the workers.
 bool is_torchrun_worker();
 
 // These return the variable that leads to the server, or throw UPMI_ENOMETHOD.

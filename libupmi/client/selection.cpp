@@ -14,7 +14,8 @@
 namespace upmi::client {
 namespace {
 
-constexpr std::string_view default_order[] = {"simple", "pmix", "libpmi2", "libpmi", "single"};
+constexpr std::string_view default_order[] = {"simple", "pmix",     "libpmi2",
+                                              "libpmi", "torchrun", "single"};
 
 struct Candidate {
   std::string name;
@@ -35,7 +36,7 @@ Candidate parse_candidate(std::string_view word) {
                   " is not a method's name; write a list such as simple,libpmi2:/path/libpmi2.so, "
                   "or ^libpmi,pmix to leave some out");
   }
-  if (!word.empty() && (name == "simple" || name == "single")) {
+  if (!word.empty() && (name == "simple" || name == "torchrun" || name == "single")) {
     throw Failure(UPMI_EINVAL, "the method ", name, " takes no path");
   }
   return {.name = std::string(name), .path = std::string(word), .requested = true};
@@ -51,7 +52,7 @@ std::vector<Candidate> parse_methods(std::string_view list) {
     named.push_back(parse_candidate(trim(word)));
     if (removes && !is_standard(named.back().name)) {
       throw Failure(UPMI_EINVAL, "cannot leave out the method ", named.back().name,
-                    ": the list is simple, pmix, libpmi2, libpmi, single");
+                    ": the list is simple, pmix, libpmi2, libpmi, torchrun, single");
     }
   }
   std::vector<Candidate> candidates = removes ? std::vector<Candidate>{} : named;
@@ -70,6 +71,16 @@ const char* evidence_for(std::string_view method) {
   if (method == "libpmi2") return first_set({"PMI_FD"});
   if (in_slurm_step()) return "SLURM_STEP_ID";
   return first_set({"FLUX_PMI_LIBRARY_PATH"});
+}
+
+std::string justify_torchrun() {
+  if (is_torchrun_worker()) return "RANK and LOCAL_RANK show a worker of torchrun";
+  // As in a container that was given these variables, and has no launcher above its program.
+  const auto launch = advertised_launch();
+  if (launch && launch->has_several_ranks() && std::string_view(launch->variable) == "WORLD_SIZE") {
+    return "RANK and WORLD_SIZE are set, and no other launcher's variables";
+  }
+  throw Failure(UPMI_ENOMETHOD, "nothing shows that torchrun started this process");
 }
 
 std::string justify_singleton() {
@@ -98,10 +109,10 @@ void refuse_pmix_in_place_of_simple() {
 std::string justify(const Candidate& candidate, const upmi_plugin& simple, bool simple_failed) {
   if (candidate.excluded) throw Failure(UPMI_ENOMETHOD, "left out by the list of methods");
   // A plugin may be made for torchrun, and single by name runs a process alone anywhere.
-  const bool may_serve_workers =
-      !is_standard(candidate.name) || (candidate.name == "single" && candidate.requested);
+  const bool may_serve_workers = candidate.name == "torchrun" || !is_standard(candidate.name) ||
+                                 (candidate.name == "single" && candidate.requested);
   if (!may_serve_workers && is_torchrun_worker()) {
-    throw Failure(UPMI_ENOMETHOD, "it cannot reach the other workers");
+    throw Failure(UPMI_ENOMETHOD, "it cannot reach the other workers of torchrun");
   }
   if (candidate.name == "pmix" && simple_failed) refuse_pmix_in_place_of_simple();
   // A drop-in brings a table of its own, and may well be serving that MPI library.
@@ -110,6 +121,7 @@ std::string justify(const Candidate& candidate, const upmi_plugin& simple, bool 
     plugins::simple::require_room_beside_mpi();
   }
   if (candidate.requested) return "requested by name";
+  if (candidate.name == "torchrun") return justify_torchrun();
   if (candidate.name == "single") return justify_singleton();
   if (candidate.name == "simple") return concat(require_pmi_server(), " is set");
   if (candidate.name == "pmix") return concat(require_pmix_server(), " is set");
@@ -123,14 +135,15 @@ std::unique_ptr<Backend> prepare(const Candidate& candidate, const upmi_plugin& 
   if (candidate.name == "simple") builtin = &simple;
   if (candidate.name == "libpmi2") builtin = &plugins::libpmi2_table;
   if (candidate.name == "libpmi") builtin = &plugins::libpmi_table;
+  if (candidate.name == "torchrun") builtin = &plugins::torchrun_table;
   if (candidate.name == "single") builtin = &plugins::single_table;
   return std::make_unique<Backend>(candidate.name, candidate.path, builtin, trace);
 }
 
 std::string_view likely_fix(bool list_was_given) {
   if (is_torchrun_worker()) {
-    return "RANK and WORLD_SIZE show that this process is a worker of torchrun, which serves no "
-           "PMI; start the workers with upmi start --torch in place of torchrun";
+    return "this process is a worker of torchrun, so allow the method torchrun and give it "
+           "MASTER_ADDR and MASTER_PORT";
   }
   if (in_slurm_step() && first_set({"PMI_FD", "PMIX_NAMESPACE"}) == nullptr) {
     return "try srun --mpi=pmi2";

@@ -1,19 +1,16 @@
 #include "plugins/simple/channel.hpp"
 
 #include <linux/sockios.h>
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "libupmi/base/failure.hpp"
 #include "libupmi/base/launch.hpp"
 #include "libupmi/base/waiting.hpp"
+#include "plugins/common/tcp.hpp"
 
 namespace upmi::plugins::simple {
 namespace {
@@ -30,17 +27,6 @@ Failure lost(int error) {
 
 // Without a deadline, blocking in the call itself saves a poll for each request.
 int wait_flag(upmi_deadline deadline) { return deadline == UPMI_NO_DEADLINE ? 0 : MSG_DONTWAIT; }
-
-// Returns 0 or an errno value.
-int try_connect(int socket, const addrinfo& address, upmi_deadline deadline) {
-  if (connect(socket, address.ai_addr, address.ai_addrlen) == 0) return 0;
-  if (errno != EINPROGRESS) return errno;
-  await_ready(socket, POLLOUT, deadline);
-  int error = 0;
-  socklen_t size = sizeof error;
-  getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size);
-  return error;
-}
 
 }  // namespace
 
@@ -129,29 +115,12 @@ void Channel::receive(upmi_deadline deadline) {
 
 Descriptor connect_to(std::string_view address, upmi_deadline deadline) {
   const std::size_t colon = address.rfind(':');
-  if (colon == std::string_view::npos || !parse_number<std::uint16_t>(address.substr(colon + 1))) {
+  const auto port = parse_number<std::uint16_t>(address.substr(colon + 1));
+  if (colon == std::string_view::npos || !port) {
     throw Failure(UPMI_ENOMETHOD, "PMI_PORT is ", quote(address), ", not HOST:PORT");
   }
-  const std::string host(address.substr(0, colon));
-  const std::string port(address.substr(colon + 1));
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  if (const int result = getaddrinfo(host.c_str(), port.c_str(), &hints, &first); result != 0) {
-    throw Failure(UPMI_ELAUNCHER, "cannot resolve PMI_PORT ", quote(address), ": ",
-                  gai_strerror(result));
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
-  int error = 0;
-  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
-    Descriptor connection(socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    error = connection ? try_connect(connection.get(), *each, deadline) : errno;
-    if (error != 0) continue;
-    const int on = 1;
-    setsockopt(connection.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    return connection;
-  }
-  throw Failure(UPMI_ELAUNCHER, "cannot connect to PMI_PORT ", quote(address), ": ",
-                error_text(error));
+  return connect_tcp(std::string(address.substr(0, colon)), *port, "PMI_PORT " + quote(address),
+                     deadline);
 }
 
 }  // namespace upmi::plugins::simple

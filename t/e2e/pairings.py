@@ -6,6 +6,7 @@ from harness import eventually
 import peers
 
 TWO_NODES = ["-N", 2, "-n", 3]
+ANY_PORT = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0"]
 
 # name: (method, launcher, its arguments, environment)
 PAIRINGS = {
@@ -22,6 +23,9 @@ PAIRINGS = {
     "slurm-pmix": ("pmix", "srun", ["--mpi=pmix", *TWO_NODES], {}),
     "openmpi": ("pmix", "openmpi", ["--oversubscribe", "-n", 3], {}),
     "openmpi5": ("pmix", "openmpi5", ["--oversubscribe", "-n", 3], {}),
+    # With this rendezvous, the agent of PyTorch 2 serves a store, and that of PyTorch 1 does not.
+    "torchrun1": ("torchrun", "torchrun1", [*ANY_PORT, "--nproc_per_node=3"], {}),
+    "torchrun2": ("torchrun", "torchrun2", [*ANY_PORT, "--nproc_per_node=3"], {}),
 }
 
 
@@ -30,7 +34,7 @@ class Pairing:
 
     def __init__(self, name, request):
         self.method, self.launcher, arguments, self.env = PAIRINGS[name]
-        if self.method != "simple":
+        if self.method not in ("simple", "torchrun"):
             peers.need(self.method)
         self.place = request.getfixturevalue("slurm" if self.launcher == "srun" else "here")
         self.command = [*self.program(request), *arguments]
@@ -41,6 +45,8 @@ class Pairing:
         if self.launcher in ("hydra5", "openmpi5"):
             prefix = peers.conda_peer("mpich" if self.launcher == "hydra5" else "openmpi")
             return [prefix / "bin" / "mpiexec"]
+        if self.method == "torchrun":
+            return peers.torchrun(int(self.launcher[-1]))
         if self.launcher == "srun":
             return ["srun"]
         peers.need(self.launcher)

@@ -25,6 +25,12 @@ def programs(*names: str) -> bool:
     return all(shutil.which(name, path=path) for name in names)
 
 
+def has_module(name: str) -> bool:
+    """Without importing it, which may take seconds."""
+    find = f"import importlib.util; exit(not importlib.util.find_spec({name!r}))"
+    return succeeds("/usr/bin/python3", "-c", find)
+
+
 def header(name: str) -> bool:
     return succeeds("cc", "-E", "-xc", "-include", name, os.devnull)
 
@@ -44,8 +50,8 @@ PEERS: dict[str, Callable[[], bool]] = {
     "openmpi": lambda: programs("mpicc.openmpi", "mpirun.openmpi"),
     "openmpi4": lambda: open_mpi_version() == 4,
     "mpi4py": lambda: succeeds("/usr/bin/python3", "-c", "import mpi4py"),
-    "meson-python": lambda: succeeds("/usr/bin/python3", "-c", "import mesonpy, pip, venv"),
-    "torch": lambda: succeeds("/usr/bin/python3", "-c", "import torch"),
+    "pip": lambda: succeeds("/usr/bin/python3", "-c", "import ensurepip, venv"),
+    "torch": lambda: has_module("torch"),
     "pmix": lambda: succeeds("pkg-config", "--exists", "pmix"),
     "libdw": lambda: succeeds("pkg-config", "--exists", "libdw"),
     "hwloc": lambda: succeeds("pkg-config", "--exists", "hwloc"),
@@ -103,11 +109,28 @@ def need_extra(peer: str) -> None:
 
 
 def conda_peer(name: str) -> Path:
-    """The prefix of one of conda-forge's MPIs, or of its libpmix, PyTorch or py-spy."""
+    """The prefix of one of conda-forge's MPIs, or of its libpmix, PyTorch, JAX or py-spy."""
     prefix = Path(os.environ.get("UPMI_PEERS", os.devnull), name).resolve()
     if not (prefix / "bin").is_dir():
         missing(f"conda-forge's {name}: run ./dev peers")
     return prefix
+
+
+def python_with_torch(version: int) -> str:
+    """An interpreter that has PyTorch 1 or 2. The system's is PyTorch 1 on Debian 12 only."""
+    if version == 2:
+        return str(conda_peer("pytorch") / "bin/python")
+    need_extra("torch")
+    return "/usr/bin/python3"
+
+
+def torchrun(version: int) -> list[str]:
+    """The command, for any program, and quick to notice that a worker has ended."""
+    command = [python_with_torch(version), "-m", "torch.distributed.run", "--no_python"]
+    # PyTorch 1.13 cannot parse its own defaults for these two under Python 3.11. These values
+    # concern only a tenth worker.
+    defaults = ["--redirects=9:1", "--tee=9:1"] if version == 1 else []
+    return [*command, *defaults, "--monitor_interval=0.1"]
 
 
 def mpirun_of(version: int) -> str:

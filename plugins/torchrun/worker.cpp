@@ -1,0 +1,37 @@
+#include "plugins/torchrun/worker.hpp"
+
+#include <string_view>
+
+#include "libupmi/base/failure.hpp"
+#include "libupmi/base/system.hpp"
+#include "libupmi/base/text.hpp"
+
+namespace upmi::plugins::torchrun {
+namespace {
+
+std::string_view required_variable(const char* name) {
+  if (const auto value = environment_variable(name)) return *value;
+  throw Failure(UPMI_ENOMETHOD, name, " is not set");
+}
+
+int required_number(const char* name, int lowest, int highest) {
+  const std::string_view text = required_variable(name);
+  const auto number = parse_number<int>(text);
+  if (number && *number >= lowest && *number <= highest) return *number;
+  throw Failure(UPMI_ENOMETHOD, name, " is ", quote(text), ", not a number from ", lowest, " to ",
+                highest);
+}
+
+}  // namespace
+
+Worker Worker::from_environment() {
+  const int size = required_number("WORLD_SIZE", 1, 1 << 24);
+  return {.rank = required_number("RANK", 0, size - 1),
+          .size = size,
+          .run_id = printable(environment_variable("TORCHELASTIC_RUN_ID").value_or("none"), 200),
+          .master_address = std::string(required_variable("MASTER_ADDR")),
+          .master_port = required_number("MASTER_PORT", 1, 65535),
+          .agent_has_store = environment_variable("TORCHELASTIC_USE_AGENT_STORE") == "True"};
+}
+
+}  // namespace upmi::plugins::torchrun
