@@ -1,4 +1,14 @@
-python_files = ['__init__.py', '_client.py', '_errors.py', '_library.py', '_request.py', '_waiting.py', 'py.typed']
+python_files = [
+  '__init__.py',
+  '_client.py',
+  '_coordinator.py',
+  '_errors.py',
+  '_frameworks.py',
+  '_library.py',
+  '_request.py',
+  '_waiting.py',
+  'py.typed',
+]
 install_data(python_files, install_dir: python_package_dir)
 
 # So that PYTHONPATH=build/libupmi/python works before installing.
