@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <set>
 
 #include "libupmi/base/errors.hpp"
@@ -13,6 +14,7 @@
 #include "server/net/peer.hpp"
 #include "server/process/bounded.hpp"
 #include "server/process/proc.hpp"
+#include "server/process/threads.hpp"
 
 namespace upmi::pmix {
 namespace {
@@ -270,6 +272,12 @@ void Gate::close(engine::ProcessId id) {
 Generation* Gate::find(std::uint32_t generation) {
   const auto found = generations_.find(generation);
   return found == generations_.end() ? nullptr : &found->second;
+}
+
+bool Gate::are_servers_asleep() const {
+  return std::ranges::all_of(generations_, [](const auto& each) {
+    return process::is_asleep(each.second.server().pid());
+  });
 }
 
 Generation* Gate::with_pid(int pid) {

@@ -69,6 +69,9 @@ class Gate {
   bool exited(int pid, const Exit& exit);
   bool has_started(int pid) { return with_pid(pid) != nullptr || exiting_.contains(pid); }
 
+  // False while a server may have a request in hand that the engine has yet to hear of.
+  bool are_servers_asleep() const;
+
   // Closes everything, once no rank is left. The servers then remove their clients' files, which
   // takes at most a second. Do not kill them while is_stopping().
   void begin_stop();

@@ -126,6 +126,12 @@ Idleness idleness_of(const ThreadId& thread, const Halt& halt) {
   return is_private || joined.exists() ? Idleness::awaits_sibling : Idleness::awaits_outsider;
 }
 
+bool is_asleep(int pid) {
+  return std::ranges::all_of(numbered_entries(concat(pid, "/task")), [&](int tid) {
+    return ThreadStatus::of({pid, tid}).state == 'S';
+  });
+}
+
 std::vector<Idleness> idleness_of_threads(int pid) try {
   std::vector<Idleness> threads;
   for (const int tid : numbered_entries(concat(pid, "/task"))) {

@@ -80,6 +80,10 @@ enum class Idleness : std::uint8_t {
 // Of a thread that sleeps at `halt`.
 Idleness idleness_of(const ThreadId& thread, const Halt& halt);
 
+// Whether every thread of a process sleeps until it is woken: none runs, waits for a CPU or a disk,
+// or is stopped.
+bool is_asleep(int pid);
+
 // Of each thread of a process. Empty if the kernel does not tell.
 std::vector<Idleness> idleness_of_threads(int pid);
 

@@ -47,6 +47,7 @@ std::string LinuxPlatform::process_state(int pid) { return process::process_stat
 // Whatever cannot be read makes the answer false, which ends no job.
 bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait, bool crossed) {
   using enum process::Idleness;
+  if (wait.protocol == Protocol::pmix && !are_pmix_servers_asleep_()) return false;
   const std::vector<process::Idleness> threads = process::idleness_of_threads(pid);
   const auto count = [&](process::Idleness kind) { return std::ranges::count(threads, kind); };
   const auto has_library = [&](const char* name) {
@@ -58,11 +59,16 @@ bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait, bool crossed) {
   if (threads.empty()) return false;
   // Each library may well have a thread of its own, and that may be waiting for anything. So only
   // the waiter itself is excused, and one event loop for each library of MPI's that has one.
-  const auto known_loops =
-      std::ranges::count_if(std::array{"libpmix", "libucs", "libopen-pal"}, has_library);
-  const auto other_loops = std::max<std::ptrdiff_t>(count(awaits_events) - known_loops, 0);
+  const auto beyond = [&](process::Idleness kind, std::ptrdiff_t known_loops) {
+    return std::max<std::ptrdiff_t>(count(kind) - known_loops, 0);
+  };
+  const auto other_loops =
+      beyond(awaits_events,
+             std::ranges::count_if(std::array{"libpmix", "libucs", "libopen-pal"}, has_library));
+  // The loop of Open MPI 4, whose runtime is libopen-rte, uses poll().
+  const auto other_polls = beyond(awaits_outsider, polls() && has_library("libopen-rte") ? 1 : 0);
   const bool waiter_is_busy = wait.protocol != Protocol::pmix || polls();
-  return count(busy) + count(awaits_outsider) + other_loops <= (waiter_is_busy ? 1 : 0);
+  return count(busy) + other_polls + other_loops <= (waiter_is_busy ? 1 : 0);
 }
 
 bool LinuxPlatform::is_started_by(int pid, int parent, int rank_pid) {

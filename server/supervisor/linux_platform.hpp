@@ -1,6 +1,9 @@
 // What the engine needs from the system.
 #pragma once
 
+#include <functional>
+#include <utility>
+
 #include "server/engine/actions.hpp"
 #include "server/pmix/scratch.hpp"
 
@@ -8,6 +11,10 @@ namespace upmi::supervisor {
 
 class LinuxPlatform : public engine::Platform {
  public:
+  // The function is asked only while a rank waits in PMIx.
+  explicit LinuxPlatform(std::function<bool()> are_pmix_servers_asleep)
+      : are_pmix_servers_asleep_(std::move(are_pmix_servers_asleep)) {}
+
   // Sealed memory without a name: no rank can change it, and nothing is left behind.
   std::shared_ptr<const engine::SharedBytes> share(std::string_view bytes) override;
   std::string process_state(int pid) override;
@@ -20,6 +27,7 @@ class LinuxPlatform : public engine::Platform {
   const std::string& scratch_folder();
 
  private:
+  std::function<bool()> are_pmix_servers_asleep_;
   std::optional<pmix::Scratch> scratch_;
 };
 

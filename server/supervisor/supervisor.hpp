@@ -124,7 +124,7 @@ class Supervisor {
   Hooks hooks_;
   Duration epoch_;
   std::set<ino_t> job_inputs_;
-  LinuxPlatform platform_;
+  LinuxPlatform platform_{[this] { return starter_.gate()->are_servers_asleep(); }};
   engine::Engine engine_;
   RankSockets sockets_;
   RankOutput output_;

@@ -152,6 +152,14 @@ def test_ranks_that_wait_in_different_clients_end_the_job(launcher, mistakes):
     assert "every other rank" in result.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+def test_ranks_in_libupmi_and_in_mpi_init_end_the_job(start, upmi, compile_mpi, source_dir, mpi):
+    program = compile_mpi(mpi, source_dir / "examples/pi.c")
+    result = start.run("-n", 1, upmi, "pmi", "barrier", ":", "-n", 1, program)
+    assert result.status == 1
+
+
 def test_clients_with_threads_of_their_own_may_cross(start, mistakes):
     assert start.run("-n", 3, mistakes, "clients-in-threads").status == 0
 

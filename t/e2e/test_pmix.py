@@ -9,7 +9,7 @@ import socket
 import pytest
 
 import peers
-from harness import HERE, arguments, environment, eventually, proc
+from harness import HERE, arguments, environment, eventually, pkg_config, proc
 from messages import blamed, cause, said
 
 HEALTHY = "init", "exchange", "finalize"
@@ -127,6 +127,21 @@ def test_what_a_script_is_offered(launcher, need, option, offered):
 
 def libpmix_servers(job):
     return [pid for pid in job.members() if arguments(pid)[0].endswith("upmi-pmix-server")]
+
+
+def test_a_stalled_server_with_a_publish_in_hand_is_no_standstill(start, need, compile_c, tmp_path):
+    need("pmix")
+    steps = compile_c("pmix_steps.c", "-pthread", *pkg_config("pmix"))
+    program = steps, "init", "publish-later=x", "lookup=x", "finalize"
+    job = start.spawn("--notice-after=1s", "-n", 1, *program)
+    job.await_output('in a lookup of "x"')
+    (server,) = libpmix_servers(job)
+    os.kill(server, signal.SIGSTOP)
+    (tmp_path / "go").touch()
+    eventually(lambda: job.stderr.count("has waited") > 2 or not job.members(), "further notices")
+    if job.members():
+        os.kill(server, signal.SIGCONT)
+    assert job.wait().status == 0
 
 
 def test_libpmix_starts_only_when_a_rank_connects(start, probe_pmix, tmp_path):
