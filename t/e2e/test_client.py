@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from pages import programs_in_man_page
 from pairings import on
 
 CONTRACT = (
@@ -42,6 +43,18 @@ def test_abort_ends_the_job_with_its_message(pairing, contract):
     if pairing.launcher == "upmi" and pairing.method == "simple":
         assert result.status == 7
         assert result.stderr.count("the last rank gives up") == 1
+
+
+def test_the_programs_of_the_manual_run(start, compile_c, with_libupmi, tmp_path):
+    in_c, in_cpp = programs_in_man_page("libupmi.3")
+    (tmp_path / "pids.c").write_text(in_c)
+    (tmp_path / "last.cpp").write_text(in_cpp)
+    result = start.run("-n", 3, compile_c(tmp_path / "pids.c", *with_libupmi))
+    pids = re.findall(r"rank \d: rank 0 is pid (\d+)", result.stdout)
+    assert (result.status, len(pids), len(set(pids))) == (0, 3, 1)
+    last = compile_c(tmp_path / "last.cpp", "-std=c++17", "-O0", *with_libupmi, compiler="c++")
+    result = start.run("-n", 3, last)
+    assert (result.status, result.stdout) == (0, "last rank: 2\n" * 3)
 
 
 def test_the_contract_holds_alone(run, contract):

@@ -1,16 +1,15 @@
 """The program that upmi-recovery(7) prints does what the page says."""
 
-import re
-
 import pytest
+
+from pages import programs_in_man_page
 
 
 @pytest.fixture(scope="module")
-def solver(source_dir, compile_mpi, tmp_path_factory):
-    page = (source_dir / "man" / "upmi-recovery.7").read_text()
-    (listing,) = re.findall(r"^\.nf\n(#include <mpi\.h>\n.*?)^\.fi$", page, re.M | re.S)
+def solver(compile_mpi, tmp_path_factory):
+    (listing,) = programs_in_man_page("upmi-recovery.7")
     source = tmp_path_factory.mktemp("page") / "solver.c"
-    source.write_text(listing.replace("\\-", "-").replace("\\e", "\\"))
+    source.write_text(listing)
     return compile_mpi("mpich", source)
 
 

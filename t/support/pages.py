@@ -145,3 +145,10 @@ class Reader:
         assert self._shell.process.stdin
         self._shell.process.stdin.close()
         self._shell.wait(may_leave=may_leave)
+
+
+def programs_in_man_page(page: str) -> list[str]:
+    """The listings of that page that begin with an #include."""
+    text = (SOURCE / "man" / page).read_text()
+    listings = re.findall(r"^\.nf\n(#include .*?)^\.fi$", text, re.M | re.S)
+    return [listing.replace("\\-", "-").replace("\\e", "\\") for listing in listings]
