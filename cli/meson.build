@@ -20,7 +20,7 @@ endforeach
 features_config = configuration_data()
 features_config.set_quoted('UPMI_FEATURES', feature_lines)
 # For `upmi --help`, which says where the manual is.
-foreach name, folder : {'DOC': get_option('datadir') / 'doc' / 'upmi', 'MAN': get_option('mandir')}
+foreach name, folder : {'DOC': get_option('datadir') / 'doc/upmi/docs', 'MAN': get_option('mandir')}
   from_bin = run_command(relative_path, bin_path, get_option('prefix') / folder, check: true)
   features_config.set_quoted('UPMI_BIN_TO_' + name, from_bin.stdout())
 endforeach

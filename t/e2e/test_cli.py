@@ -43,16 +43,16 @@ def test_help_on_an_option_shows_its_topic(run, upmi):
     assert run(upmi, "help", "--grace").stdout == run(upmi, "help", "failures").stdout != ""
 
 
-def test_help_says_where_the_manual_is(run, upmi, tmp_path):
-    prefix = tmp_path / "my prefix"
-    for folder in "bin", "share/man/man1", "share/doc/upmi":
-        (prefix / folder).mkdir(parents=True)
-    (tmp_path / "upmi").symlink_to(shutil.copy(upmi, prefix / "bin"))
-    assert "not installed" in run("./upmi", "--help").stdout
-    (prefix / "share/doc/upmi/tutorial.md").touch()
+def test_help_says_where_the_manual_is_installed(run, upmi, build_dir, tmp_path):
+    assert "not installed" in run(upmi, "--help").stdout
+    root = tmp_path / "my root"
+    installed = run("meson", "install", "-C", build_dir, "--no-rebuild", "--destdir", root)
+    assert installed.status == 0
+    (tmp_path / "upmi").symlink_to(next(root.glob("**/bin/upmi")))
     text = run("./upmi", "--help").stdout
-    assert f" {prefix}/share/doc/upmi/tutorial.md\n" in text
-    assert f" man -M '{prefix}/share/man' upmi\n" in text
+    for page in "tutorial.md", "troubleshooting.md":
+        assert f" {next(root.rglob(page))}\n" in text
+    assert f" man -M '{next(root.rglob('upmi.1')).parents[1]}' upmi\n" in text
 
 
 @pytest.mark.parametrize("argv", [["--help"], ["start", "--dry-run", "true"]])
