@@ -29,7 +29,7 @@ class Terminal:
         self._unread = ""
         shell = "setsid --wait --ctty bash --norc --noprofile --noediting -i".split()
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), self._slave)
-        env = {"PS1": PROMPT, "HISTFILE": os.devnull}
+        env = {"PS1": PROMPT, "HISTFILE": os.devnull, "NO_COLOR": 1}
         self.shell = launcher.place.spawn(*shell, env=env, **streams)
         self.expect(PROMPT)
 
