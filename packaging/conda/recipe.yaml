@@ -12,10 +12,13 @@ source:
 build:
   number: 0
   skip: not linux
+  dynamic_linking:
+    # Relocation turns a RUNPATH into an RPATH. upmi's PMIx server could then not load the libpmix
+    # of an Open MPI outside the environment. conda still rewrites the prefix as it installs.
+    binary_relocation: false
   script:
-    # conda-forge links every library dynamically.
     - >-
-      meson setup build-conda ${MESON_ARGS} -Dtests=disabled -Dstatic_runtime=false
+      meson setup build-conda ${MESON_ARGS} -Dtests=disabled
       -Dpmix=enabled -Dhwloc=enabled -Dlibdw=enabled -Dpython.purelibdir="${SP_DIR}"
     - meson compile -C build-conda -j "${CPU_COUNT}"
     - meson install -C build-conda --no-rebuild --quiet

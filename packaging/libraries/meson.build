@@ -47,11 +47,12 @@ foreach name, about : wanted
     missing_required += ' '.join([name] + version)
   endif
 
-  # Meson's own run paths last only until a program is installed.
+  # As Meson installs a program, it removes every run path that is spelt like one of its own.
+  # The final slash keeps this one.
   folder = library.found() ? library.get_variable(pkgconfig: 'libdir', default_value: '/lib') : '/lib'
   is_searched = folder.startswith('/lib') or folder.startswith('/usr/lib')
   libraries += {name: library}
-  run_paths += {name: declare_dependency(link_args: is_searched ? [] : ['-Wl,-rpath,' + folder])}
+  run_paths += {name: declare_dependency(link_args: is_searched ? [] : [f'-Wl,-rpath,@folder@/'])}
 endforeach
 libpmix = libraries['pmix']
 

@@ -35,10 +35,12 @@ if ('-static-libstdc++' in command_link_args and import('fs').is_file(zmq_archiv
   endforeach
   libsodium = dependency('libsodium', required: false)
   sodium_dep = libsodium.partial_dependency(link_args: true)
-  if libsodium.found() and get_option('wheel')
-    sodium_archive = libsodium.get_variable(pkgconfig: 'libdir', default_value: '/') / 'libsodium.a'
-    if import('fs').is_file(sodium_archive)
-      sodium_dep = declare_dependency(link_args: sodium_archive)
+  if libsodium.found()
+    sodium_dir = libsodium.get_variable(pkgconfig: 'libdir', default_value: '/lib')
+    if get_option('wheel') and import('fs').is_file(sodium_dir / 'libsodium.a')
+      sodium_dep = declare_dependency(link_args: sodium_dir / 'libsodium.a')
+    elif not sodium_dir.startswith('/lib') and not sodium_dir.startswith('/usr/lib')
+      sodium_dep = declare_dependency(dependencies: sodium_dep, link_args: f'-Wl,-rpath,@sodium_dir@/')
     endif
   endif
   static_zmq = declare_dependency(

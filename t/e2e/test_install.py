@@ -48,6 +48,18 @@ def copy_of(source_dir, folder):
     return shutil.copytree(source_dir, folder, ignore=ignored)
 
 
+def libuv_in(folder):
+    """Puts a shared libuv and its .pc file where the loader does not look, as a user would."""
+    system = output("pkg-config", "--variable=libdir", "libuv").strip()
+    folder.mkdir()
+    for name in ("libuv.so", "libuv.so.1"):
+        shutil.copy(f"{system}/{name}", folder)
+    with open(f"{system}/pkgconfig/libuv.pc") as package:
+        moved = re.sub("(?m)^libdir=.*", f"libdir={folder}", package.read())
+    (folder / "libuv.pc").write_text(moved)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def wheel(request, source_dir, tmp_path_factory):
     """Built from a git URL, once for all workers. Its source and its build are gone."""
@@ -194,14 +206,16 @@ def test_the_readmes_install_lines_work(run, need, script, source_dir, compile_m
     output(sys.executable, "-m", "venv", venv)
     script("env/bin/meson", f'[[ $1 != setup ]] || set -- "$@" {WERROR}\n'
                             f'exec {shutil.which("meson")} "$@"')
+    own_libuv = libuv_in(tmp_path / "libuv")
     cache = output("ccache", "--get-config=cache_dir").strip() if peers.present("ccache") else ""
     env = {"HOME": str(tmp_path), "PATH": f"{venv}/bin:/usr/bin:/bin", "UPMI_BUILD_DIR": "",
-           "CCACHE_DIR": cache, "CCACHE_BASEDIR": str(copy)}
+           "CCACHE_DIR": cache, "CCACHE_BASEDIR": str(copy), "PKG_CONFIG_PATH": str(own_libuv)}
     output("bash", "-ec", pages.read("README.md")["Install"].blocks[0].text, cwd=copy, env=env)
     shutil.rmtree(copy)
 
     program = compile_mpi("openmpi", "mpi_across_hosts.c")
     for prefix, python in (venv, venv / "bin/python"), (tmp_path / ".local", sys.executable):
+        assert f"{own_libuv}/libuv.so.1" in output("ldd", prefix / "bin/upmi")
         start = [prefix / "bin/upmi", "start", "-n", 2]
         assert lines(run(*start, program)) == ["size=2 sum=1 hosts=1"]
         assert lines(run(*start, python, *GATHER, env={"HOME": tmp_path})) == GATHERED
