@@ -137,13 +137,19 @@ std::string copies_and_cure(const Launch& outer, std::string_view job, bool is_l
                 is_local ? "local" : "ssh");
 }
 
+// The launch of which this process is a rank. One that has started Flux's brokers does not count.
+std::optional<Launch> enclosing_launch() {
+  const std::optional<Launch> launch = advertised_launch();
+  return launch && is_from_outside_flux(launch->variable) ? std::nullopt : launch;
+}
+
 // First orders the job's hosts, and then chooses how to reach them.
 class Chooser {
  public:
   explicit Chooser(Request& request) : request_(request) {}
 
   Destination choose() {
-    std::ranges::copy(sources_.of_job().notices(), std::back_inserter(request_.notices));
+    std::ranges::copy(sources_.notices(), std::back_inserter(request_.notices));
     order_hosts();
     Destination chosen = choose_launcher();
     JobSpec& spec = request_.spec;
@@ -202,14 +208,14 @@ class Chooser {
   }
 
   // Asks the name service which of `hosts` are this machine. That is not needed for --launcher
-  // local, whose names are made up, nor for Slurm's nodes, since Slurm says which one is this.
+  // local, whose names are made up, nor for the nodes of Slurm and Flux, whose names for this one
+  // are known.
   void learn_own_names(const std::vector<Host>& hosts) {
     if (request_.launcher == Launcher::local) return;
     std::vector<std::string> unknown;
     for (const Host& host : hosts) {
-      const bool is_slurms =
-          allocation_.launcher == Launcher::slurm && nodes_.find(host.name) != nullptr;
-      if (is_slurms || is_here(host)) continue;
+      const bool is_node = is_schedulers(allocation_.launcher) && nodes_.find(host.name) != nullptr;
+      if (is_node || is_here(host)) continue;
       const auto [name, is_new] = looked_up_.emplace(without_user(host.name));
       if (is_new) unknown.push_back(*name);
     }
@@ -260,6 +266,11 @@ class Chooser {
                     hosts,
                     {},
                     request_.remote_upmi};
+    if (cluster.launcher == Launcher::flux) {
+      for (Host& host : cluster.hosts) {
+        if (!host.is_here) host.flux_rank = allocation_.flux_ranks.at(host.name);
+      }
+    }
     if (cluster.launcher != Launcher::ssh) return {std::move(cluster)};
     if (request_.ssh_command.empty()) {
       const Allocation none{};
@@ -301,7 +312,7 @@ class Chooser {
                allocation_.scheduler, " allocation, since ", outer.variable,
                " shows that another launcher started upmi; to spread, run it from the job's "
                "script or add --launcher ",
-               allocation_.launcher == Launcher::slurm ? "slurm" : "ssh",
+               is_schedulers(allocation_.launcher) ? allocation_.component : "ssh",
                ", and to stay, --launcher local"));
   }
 
@@ -321,33 +332,39 @@ class Chooser {
 
   // Returns whether the scheduler can reach all of the hosts. If so, they get its names for them.
   bool match_allocation() {
+    const bool needs_scheduler = is_schedulers(request_.launcher);
     const bool needs_slurm = request_.launcher == Launcher::slurm;
-    if (needs_slurm && allocation_.launcher != Launcher::slurm) {
-      throw UsageError("--launcher slurm needs an allocation; run it under salloc or sbatch");
+    if (needs_scheduler && allocation_.launcher != request_.launcher) {
+      throw UsageError(
+          needs_slurm ? "--launcher slurm needs an allocation; run it under salloc or sbatch"
+                      : "--launcher flux needs a Flux instance of your own, and flux on the PATH; "
+                        "run it under flux alloc, flux batch or flux start");
     }
     const bool has_own_hosts = !order_.by_rank.empty() || !order_.by_program.empty();
     if (sources_.is_from_scheduler() && !has_own_hosts) return true;
     const bool chose_otherwise = request_.launcher || !request_.ssh_command.empty();
-    if (allocation_.nodes.hosts().empty() || (chose_otherwise && !needs_slurm)) return false;
+    if (allocation_.nodes.hosts().empty() || (chose_otherwise && !needs_scheduler)) return false;
     // A container in a Slurm job has its variables, and seldom its commands.
     if (!needs_slurm && allocation_.launcher == Launcher::slurm && !is_installed({"srun"}))
       return false;
     for (const Host& host : order_.hosts) {
       if (node_for(host) != nullptr) continue;
-      if (!needs_slurm) return false;
+      if (!needs_scheduler) return false;
       if (host.port != 0) {
         throw UsageError(concat("host ", quote(host.name),
-                                " has a port, which only ssh can use; leave out --launcher slurm"));
+                                " has a port, which only ssh can use; leave out --launcher ",
+                                allocation_.component));
       }
-      throw UsageError(concat("host ", quote(host.name),
-                              " is not in this Slurm allocation; see SLURM_JOB_NODELIST"));
+      throw UsageError(concat("host ", quote(host.name), " is not in this ", allocation_.scheduler,
+                              " allocation; see ",
+                              needs_slurm ? "SLURM_JOB_NODELIST" : "flux resource list"));
     }
     order_.rename([&](Host& host) { host = {node_for(host)->name, host.slots}; });
     return true;
   }
 
   Request& request_;
-  const std::optional<Launch> outer_ = advertised_launch();
+  const std::optional<Launch> outer_ = enclosing_launch();
   // A rank of another launch, or of a Slurm step, was given one host and not the allocation.
   HostSources sources_{request_,
                        request_.launcher ? request_.launcher != Launcher::local : !outer_};

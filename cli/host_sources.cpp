@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/host_flux.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/text_file.hpp"
@@ -9,10 +10,22 @@
 namespace upmi::cli {
 namespace {
 
+// --launcher slurm and flux each name their scheduler. Otherwise the innermost allocation counts.
+Allocation find_allocation_for(const Request& request) {
+  const bool is_flux = request.launcher == Launcher::flux
+                           ? environment_variable("FLUX_URI").has_value()
+                           : request.launcher != Launcher::slurm && is_flux_innermost();
+  if (!is_flux) return find_allocation();
+  // Asking Flux takes time, which each task of a farm can avoid.
+  if (request.launcher == Launcher::local) return {};
+  return ask_flux_for_allocation(request.tree.connect_timeout);
+}
+
 // An allocation that cannot be used is an error only if the job depends on it.
-Allocation read_allocation(bool needed, std::string_view allocators) try {
-  Allocation allocation = find_allocation();
-  return selects(allocators, allocation.component) ? std::move(allocation) : Allocation{};
+Allocation read_allocation(const Request& request, bool needed) try {
+  Allocation allocation = find_allocation_for(request);
+  const bool counts = selects(request.host_defaults.allocators, allocation.component);
+  return counts ? std::move(allocation) : Allocation{};
 } catch (const UsageError&) {
   if (needed) throw;
   return {};
@@ -72,8 +85,7 @@ HostSources::HostSources(const Request& request, bool may_spread) : request_(req
   const auto hydras_file =
       may_spread ? given_variable({"HYDRA_HOST_FILE", "I_MPI_HYDRA_HOST_FILE"}) : std::nullopt;
   const bool needs_defaults = may_spread && request.host_sources.empty() && !hydras_file;
-  allocation_ = read_allocation(needs_defaults || request.launcher == Launcher::slurm,
-                                request.host_defaults.allocators);
+  allocation_ = read_allocation(request, needs_defaults || is_schedulers(request.launcher));
   const HostPool pool = [this]() -> const std::vector<Host>& { return default_hosts().hosts(); };
   if (!request.host_sources.empty()) {
     of_job_ = read(request.host_sources, pool);
@@ -85,6 +97,8 @@ HostSources::HostSources(const Request& request, bool may_spread) : request_(req
     of_job_ = default_hosts();
     is_from_scheduler_ = !allocation_.nodes.hosts().empty();
   }
+  notices_ = of_job_.notices();
+  if (needs_defaults && !allocation_.notice.empty()) notices_.push_back(allocation_.notice);
 }
 
 HostList HostSources::read(const std::vector<HostSource>& sources, const HostPool& pool) const {
@@ -128,7 +142,8 @@ HostList HostSources::with_schedulers_slots(const HostList& file) const {
 }
 
 std::optional<std::string> HostSources::apply_default_slots(std::vector<Host>& hosts) const {
-  if (request_.spec.layout.ranks_per_host != 0) return std::nullopt;
+  const Layout& layout = request_.spec.layout;
+  if (layout.ranks_per_host != 0 || layout.ranks_per_unit != 0) return std::nullopt;
   const std::optional<Setting>& open_mpis = request_.host_defaults.slots;
   const auto intels = environment_variable("I_MPI_PERHOST");
   const bool intels_applies = intels && (!is_from_scheduler_ || intel_overrules_scheduler());

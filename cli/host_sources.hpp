@@ -32,6 +32,11 @@ HostList select_from(const HostIndex& file, const HostList& list);
 // Whether a value such as "rsh,slurm" or "^slurm" lets Open MPI use that component.
 bool selects(std::string_view choice, std::string_view component);
 
+// Whether that launcher needs its scheduler's allocation, and reaches no other host.
+inline bool is_schedulers(std::optional<Launcher> launcher) {
+  return launcher == Launcher::slurm || launcher == Launcher::flux;
+}
+
 // The constructor and read() throw UsageError.
 class HostSources {
  public:
@@ -44,6 +49,7 @@ class HostSources {
   // From the first source that names any host. Hosts that were given 0 slots are still there.
   const HostList& of_job() const { return of_job_; }
   bool is_from_scheduler() const { return is_from_scheduler_; }
+  const std::vector<std::string>& notices() const { return notices_; }
 
   // The hosts of some options. Their lists select from their files, or else from `pool`.
   HostList read(const std::vector<HostSource>& sources, const HostPool& pool) const;
@@ -59,6 +65,7 @@ class HostSources {
   std::optional<HostList> default_hosts_;  // Read when first needed.
   HostList of_job_;
   bool is_from_scheduler_ = false;
+  std::vector<std::string> notices_;
 };
 
 }  // namespace upmi::cli

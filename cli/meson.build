@@ -32,6 +32,7 @@ cli_lib = static_library(
     'asked.cpp',
     'destination.cpp',
     'entry.cpp',
+    'host_flux.cpp',
     'host_order.cpp',
     'host_sources.cpp',
     'own_options.cpp',

@@ -298,15 +298,16 @@ OptionTable host_options(Draft& draft) {
               adds_hosts(false)}),
       common({"-f, --hostfile", "FILE", "Run on the hosts in a Hydra, Open MPI or PBS file.",
               adds_hosts(true)}),
-      {"--launcher", "KIND", "How to reach the hosts: local, ssh or slurm.",
+      {"--launcher", "KIND", "How to reach the hosts: local, ssh, slurm or flux.",
        [&](const Given& given) {
-         constexpr Launcher launchers[] = {Launcher::local, Launcher::ssh, Launcher::slurm};
+         constexpr Launcher launchers[] = {Launcher::local, Launcher::ssh, Launcher::slurm,
+                                           Launcher::flux};
          Given own = given;  // Hydra has other names for two of them.
          if (own.value == "fork") own.value = "local";
          if (own.value == "srun") own.value = "slurm";
-         draft.request.launcher = launchers[own.choice({"local", "ssh", "slurm"})];
+         draft.request.launcher = launchers[own.choice({"local", "ssh", "slurm", "flux"})];
        },
-       one_of("local ssh slurm")},
+       one_of("local ssh slurm flux")},
       {"--ssh", "COMMAND", "Log in with this command instead of ssh.",
        [&](const Given& given) {
          auto words = split_shell_words(given.value);

@@ -112,6 +112,8 @@ struct LoginEnvironment {
   // Variables that name folders of the launcher's host. Another host takes one only if it has no
   // value of its own, and has that folder too.
   std::vector<std::string> folders;
+  // The names of the variables that each host takes from its Flux broker.
+  std::vector<std::string> from_flux_broker;
 };
 
 // What a run is to do.

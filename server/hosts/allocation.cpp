@@ -1,5 +1,7 @@
 #include "server/hosts/allocation.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "libupmi/base/launch.hpp"
@@ -58,6 +60,30 @@ Allocation find_allocation() {
 
 const char* scheduler_job_variable() {
   return first_set({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "SGE_JOB_SPOOL_DIR"});
+}
+
+const char* innermost_allocation_variable() {
+  const char* other = scheduler_job_variable();
+  if (other == nullptr) other = first_set({"PE_HOSTFILE", "PBS_NODEFILE"});
+  if (!environment_variable("FLUX_URI")) return other;
+  return other != nullptr && first_environment_with(other).agrees_on("FLUX_URI") ? other
+                                                                                 : "FLUX_URI";
+}
+
+bool is_flux_innermost() {
+  const char* variable = innermost_allocation_variable();
+  return variable != nullptr && std::string_view(variable) == "FLUX_URI";
+}
+
+bool is_from_outside_flux(const char* variable) {
+  // A task of flux run is a rank inside the instance, whatever other launch its variables show.
+  if (environment_variable("FLUX_TASK_RANK")) return false;
+  return is_flux_innermost() && !first_environment_with(variable).agrees_on("FLUX_URI");
+}
+
+InitialEnvironment first_environment_with(const char* variable) {
+  const std::vector<int> ancestors = ancestors_that_share({variable});
+  return InitialEnvironment(ancestors.empty() ? getpid() : ancestors.back());
 }
 
 }  // namespace upmi

@@ -2,6 +2,7 @@ hosts_lib = static_library(
   'upmi-hosts',
   files(
     'allocation.cpp',
+    'flux.cpp',
     'host_list.cpp',
     'names.cpp',
     'rank_file.cpp',

@@ -33,6 +33,7 @@ struct Host {
   int slots = 0;         // 0: the user gave none.
   int port = 0;          // Of its sshd. 0: ssh decides.
   bool is_here = false;  // It needs no login.
+  int flux_rank = 0;     // With Launcher::flux: the Flux broker that runs commands there.
 };
 
 // A host as messages call it: without the "user@" of its login.
@@ -44,7 +45,8 @@ enum class Launcher : std::uint8_t {
   local,  // Every broker on this machine, whatever its host is called.
   ssh,
   slurm,
-  last = slurm,
+  flux,  // A `flux exec` for each host.
+  last = flux,
 };
 
 struct Cluster {

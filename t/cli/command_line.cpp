@@ -129,7 +129,8 @@ TEST_CASE("a bad value is refused with what was wanted") {
   CHECK_THROWS_WITH(start("-env A"), "-env must be followed by NAME VALUE");
   CHECK_THROWS_WITH(start("-x =1 app"), Contains("name of a variable"));
   CHECK_THROWS_WITH(start("--label=no app"), "--label takes no value");
-  CHECK_THROWS_WITH(start("--launcher=rsh app"), Contains("local, ssh or slurm, not \"rsh\""));
+  CHECK_THROWS_WITH(start("--launcher=rsh app"),
+                    Contains("local, ssh, slurm or flux, not \"rsh\""));
   CHECK_THROWS_WITH(start("--timeout=soon app"), Contains("500ms"));
   CHECK_THROWS_WITH(start("--timeout=0 app"), Contains("above zero"));
   CHECK_THROWS_WITH(start("--stdin=-1 app"), Contains("a rank, all or none"));

@@ -1,10 +1,11 @@
-"""Hosts from PBS, LSF, Grid Engine and other launchers' variables. The schedulers are mocks."""
+"""Hosts from PBS, LSF, Grid Engine, Flux and other launchers' variables. All are mocks."""
 
+import os
 import socket
 
 import pytest
 
-from messages import said, sorted_lines
+from messages import cause, said, sorted_lines
 
 
 @pytest.fixture
@@ -109,3 +110,95 @@ def test_the_schedulers_own_login_is_used(start, script, tmp_path, variable, val
     env = {variable: value, "PATH": f"{tmp_path}:/usr/bin:/bin"}
     assert start.run("true", env=env).status == 0
     assert (tmp_path / "asked").read_text() == words + "\n"
+
+
+# These are the answers of flux-core 0.88. t/platforms/test_flux.py runs the real Flux.
+# Like the real flux exec, this one passes on only its own variables, changes FLUX_URI, and holds
+# back standard output. The Flux broker of rank N has GPU N.
+FLUX = """
+case $* in
+"getattr security.owner") echo "$OWNER" ;;
+"getattr hostlist") echo "$HOST_LIST" ;;
+"resource list -s up -n -o {rlist}") echo "$RESOURCES" ;;
+"exec --quiet --rank="*)
+    CUDA_VISIBLE_DEVICES=${3#*=} bash -c '
+        env -u CUDA_VISIBLE_DEVICES FLUX_URI="local:///flux/local-$0" "$@" >>held-back; exit' \\
+        "${3#*=}" "${@:4}" ;;
+*) exit 1 ;;
+esac
+"""
+
+
+class TestFlux:
+    @pytest.fixture
+    def flux(self, script, tmp_path):
+        """The variables of a script in an instance of three hosts."""
+        script("flux", FLUX)
+        return {
+            "PATH": f"{tmp_path}:/usr/bin:/bin",
+            "FLUX_URI": "local:///flux/local-0",
+            "OWNER": os.getuid(),
+            "HOST_LIST": "n[08-10]",
+            "RESOURCES": "rank[0,2]/core0 rank1/core[0,3],gpu[0-1]",
+        }
+
+    def test_each_core_is_a_slot(self, homes, flux):
+        assert homes(flux) == homes(flux, "--launcher=flux") == ("n08 n09 n09 n10", [])
+
+    def test_a_host_with_several_flux_brokers_counts_once(self, homes, flux):
+        flux.update(HOST_LIST="a,a,b", RESOURCES="rank[0-2]/core[0-1]")
+        assert homes(flux) == ("a a b b", [])
+
+    def test_a_host_that_is_down_is_left_out(self, homes, flux):
+        hosts, (notice,) = homes(flux | {"RESOURCES": "rank[0,2]/core0"})
+        assert hosts == "n08 n10" and "leaving out n09" in notice
+
+    def test_each_host_keeps_its_own_gpu_and_flux_broker(self, start, flux):
+        show = "sh", "-c", "echo $CUDA_VISIBLE_DEVICES $FLUX_URI"
+        result = start.run("-H", "n09,n10", *show, env=flux | {"CUDA_VISIBLE_DEVICES": 0})
+        assert sorted_lines(result) == ["1 local:///flux/local-1", "2 local:///flux/local-2"]
+
+    def test_another_users_instance_is_no_allocation(self, homes, flux):
+        assert homes(flux | {"OWNER": os.getuid() + 1}) == (socket.gethostname(), [])
+
+    def test_without_the_flux_command_the_job_stays_and_says_so(self, homes, flux):
+        hosts, (notice,) = homes(flux | {"PATH": "/absent"})
+        assert hosts == socket.gethostname() and "flux is not on the PATH" in notice
+
+    def test_a_task_of_flux_run_stays_and_says_so(self, homes, flux):
+        hosts, (notice,) = homes(flux | {"FLUX_TASK_RANK": 0, "FLUX_JOB_SIZE": 1})
+        assert hosts == socket.gethostname() and "--launcher flux" in notice
+
+    @pytest.mark.parametrize(
+        "outer, inner, expected",
+        [
+            ("PBS_NODEFILE=nodes", "FLUX_URI=local:///flux/local-0", "n08 n09 n09 n10"),
+            ("FLUX_URI=local:///flux/local-0", "PBS_NODEFILE=nodes", "a"),
+            ("OMPI_COMM_WORLD_SIZE=3", "FLUX_URI=local:///flux/local-0", "n08 n09 n09 n10"),
+        ],
+    )
+    def test_the_innermost_allocation_wins(self, run, upmi, flux, tmp_path, outer, inner, expected):
+        (tmp_path / "nodes").write_text("a\n")
+        line = f"{inner} {upmi} start --dry-run app; exit"
+        result = run("env", outer, "bash", "-c", line, env=flux | {"FLUX_URI": None})
+        assert [line.split()[1] for line in result.stdout.splitlines()] == expected.split()
+
+    @pytest.mark.parametrize(
+        "options, env, words",
+        [
+            ([], {"RESOURCES": ""}, "no host that is up"),
+            ([], {"RESOURCES": "rank3/core0"}, '"rank3" is no rank'),
+            (["--launcher=flux"], {"FLUX_URI": None}, "run it under flux alloc"),
+            (["--launcher=flux", "--hosts=x"], {}, '"x" is not in this Flux allocation'),
+        ],
+    )
+    def test_what_cannot_work_is_refused(self, start, flux, options, env, words):
+        result = start.run(*options, "true", env=flux | env)
+        assert result.status == 2 and words in cause(result)
+
+    @pytest.mark.parametrize("body", ["exit 1", "sleep 600"])
+    def test_an_instance_that_does_not_answer_is_an_error(self, start, script, flux, body):
+        script("flux", body)
+        result = start.run("--connect-timeout=0.2s", "true", env=flux)
+        assert result.status == 2 and "--launcher local" in cause(result)
+        assert start.run("--launcher=local", "true", env=flux).status == 0

@@ -1,14 +1,10 @@
 #include "server/broker/boot/host_values.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 
-#include "libupmi/base/launch.hpp"
-#include "libupmi/base/system.hpp"
+#include "libupmi/base/processes.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/allocation.hpp"
-#include "server/process/proc.hpp"
 
 namespace upmi::broker {
 namespace {
@@ -28,22 +24,10 @@ bool names_folder(std::string_view entry) {
   return starts_with_any(entry, {"TMPDIR=", "TMP=", "SGE_JOB_SPOOL_DIR=", "LSF_JOB_TMPDIR="});
 }
 
-// The job's script is the furthest ancestor that began with the job's own variable.
-process::Environment environment_of_job_script(const char* job_variable) {
-  process::Environment found;
-  for (int pid = getpid(); pid > 0; pid = parent_of(pid)) {
-    const InitialEnvironment initial(pid);
-    if (initial.value_of(job_variable) != environment_variable(job_variable)) break;
-    found = initial.entries();
-  }
-  return found;
-}
-
 HostValues find_host_values() {
-  const char* job_variable = scheduler_job_variable();
-  if (job_variable == nullptr) job_variable = first_set({"PE_HOSTFILE", "PBS_NODEFILE"});
+  const char* job_variable = innermost_allocation_variable();
   if (job_variable == nullptr) return {};
-  const process::Environment at_start = environment_of_job_script(job_variable);
+  const process::Environment at_start = first_environment_with(job_variable).entries();
   HostValues values;
   for (const std::string& entry : process::own_environment()) {
     if (std::ranges::count(at_start, entry) == 0) continue;
@@ -58,6 +42,15 @@ HostValues find_host_values() {
 
 const HostValues& schedulers_host_values() {
   static const HostValues values = find_host_values();
+  return values;
+}
+
+process::Environment values_of_flux_broker(const std::vector<std::string>& names) {
+  if (names.empty()) return {};
+  process::Environment values = InitialEnvironment(launcher_that_set({"FLUX_URI"})).entries();
+  std::erase_if(values, [&](const std::string& entry) {
+    return std::ranges::count(names, process::name_of(entry)) == 0;
+  });
   return values;
 }
 

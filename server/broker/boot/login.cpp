@@ -129,7 +129,7 @@ std::string_view Login::advice_after(const Exit& exit) const {
   const auto is_from_upmi = [](const std::string& line) { return line.starts_with(own_prefix); };
   if (std::ranges::any_of(last_words_, is_from_upmi)) return "";
   if (command_.is_srun() && !has_broker_) return "";
-  if (has_broker_)
+  if (has_broker_ && command_.kind != LoginKind::flux_exec)
     return " after its broker had started; a login must stay, and keep its input open (no ssh -n)";
   if (was_turned_away_) {
     return " each time; an sshd may be turning logins away (MaxStartups, PerSourcePenalties), so "
@@ -145,6 +145,7 @@ std::string_view Login::advice_after(const Exit& exit) const {
   if (command_.kind == LoginKind::qrsh) {
     return "; check that the job's parallel environment has control_slaves TRUE (qconf -sp $PE)";
   }
+  if (command_.kind == LoginKind::flux_exec) return "; check the host with flux resource status";
   return "; check that it reaches there, with no prompt";
 }
 

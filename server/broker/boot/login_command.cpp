@@ -22,6 +22,7 @@ std::string_view file_name(std::string_view path) { return path.substr(path.rfin
 
 LoginKind kind_of(const Cluster& cluster) {
   if (cluster.launcher == Launcher::slurm) return LoginKind::srun;
+  if (cluster.launcher == Launcher::flux) return LoginKind::flux_exec;
   const std::vector<std::string>& command = cluster.ssh_command;
   if (command.empty()) return LoginKind::other;
   if (file_name(command.front()) == "pbs_tmrsh") return LoginKind::pbs_tmrsh;
@@ -31,6 +32,26 @@ LoginKind kind_of(const Cluster& cluster) {
   return names_ssh ? LoginKind::ssh : LoginKind::other;
 }
 
+// Like srun --overlap, flux exec waits for no other job of the allocation, and does not end when
+// another host fails.
+LoginCommand flux_exec_command(const Host& host, const std::string& upmi) {
+  // flux exec holds back its standard output unless that is a terminal, but not its standard error.
+  LoginCommand command{
+      .argv = {"flux", "exec", "--quiet", concat("--rank=", host.flux_rank), "/bin/sh", "-c",
+               concat("exec ", shell_quote(upmi), " broker --placed >&2")},
+      .environment = process::own_environment(),
+      .kind = LoginKind::flux_exec,
+      .name = "flux exec",
+      .destination = host.name};
+  // It passes on its own environment.
+  for (const std::string& entry : schedulers_host_values().all())
+    std::erase(command.environment, entry);
+  std::erase_if(command.environment, [](const std::string& entry) {
+    return starts_with_any(entry, {"HOST=", "HOSTNAME="});
+  });
+  return command;
+}
+
 }  // namespace
 
 std::string_view advice_for_silent_login(const Cluster& cluster) {
@@ -38,6 +59,8 @@ std::string_view advice_for_silent_login(const Cluster& cluster) {
     return "check that pbs_tmrsh can run hostname there, and that no firewall keeps that host from "
            "connecting to any TCP port of this one";
   }
+  if (kind_of(cluster) == LoginKind::flux_exec)
+    return "check that its Flux broker answers, with flux overlay status";
   return "check that the login works, and passes its output on at once";
 }
 
@@ -63,6 +86,7 @@ LoginCommand login_command(const Cluster& cluster, std::size_t host, bool may_re
     command.name = command.argv.front();
     return command;
   }
+  if (cluster.launcher == Launcher::flux) return flux_exec_command(cluster.hosts[host], upmi);
   command.argv = cluster.ssh_command;
   command.kind = kind_of(cluster);
   command.name = command.argv.front();

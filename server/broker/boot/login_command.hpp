@@ -18,6 +18,7 @@ enum class LoginKind : std::uint8_t {
   other,
   ssh,  // Also a link to ssh or a wrapper, if "ssh" is part of its name or of an argument's.
   srun,
+  flux_exec,
   qrsh,
   pbs_tmrsh,
 };

@@ -22,8 +22,9 @@ namespace {
 
 // These would be wrong on another host, whose own login sets them.
 bool belongs_to_login(const std::string& entry) {
-  return starts_with_any(entry, {"HOSTNAME=", "HOST=", "SSH_", "DISPLAY=", "XAUTHORITY=",
-                                 "XDG_SESSION_", "KRB5CCNAME=", "XDG_RUNTIME_DIR="}) ||
+  return starts_with_any(entry,
+                         {"HOSTNAME=", "HOST=", "SSH_", "DISPLAY=", "XAUTHORITY=", "XDG_SESSION_",
+                          "KRB5CCNAME=", "XDG_RUNTIME_DIR=", "FLUX_URI=local://"}) ||
          describes_one_node(entry);
 }
 
@@ -47,13 +48,17 @@ LoginEnvironment own_login_environment(const Cluster& cluster, const JobSpec& sp
     });
   }
   // A user who lists the variables to pass on has chosen.
-  if (launcher == Launcher::ssh && !spec.exported) {
+  if (launcher == Launcher::flux || (launcher == Launcher::ssh && !spec.exported)) {
     const HostValues& values = schedulers_host_values();
     for (const std::string& entry : values.devices) std::erase(own.environment, entry);
     for (const std::string& entry : values.task) std::erase(own.environment, entry);
     for (const std::string& entry : values.folders) {
       if (std::erase(own.environment, entry) > 0) own.folders.push_back(entry);
     }
+  }
+  if (launcher == Launcher::flux) {
+    for (const std::string& entry : schedulers_host_values().all())
+      own.from_flux_broker.emplace_back(process::name_of(entry));
   }
   own.after_srun = launcher == Launcher::slurm;
   if (cluster.is_own_slurm_node()) {
@@ -73,7 +78,8 @@ LoginEnvironment own_login_environment(const Cluster& cluster, const JobSpec& sp
 
 supervisor::Workplace adopt(const LoginEnvironment& login, const JobSpec& spec) {
   umask(login.file_mode_mask);
-  process::Environment under = process::own_environment();
+  process::Environment under = values_of_flux_broker(login.from_flux_broker);
+  process::assign(under, process::own_environment());
   process::Environment over = login.environment;
   if (login.after_srun) {
     std::erase_if(under, repeats_srun_option);
