@@ -94,6 +94,12 @@ def test_a_subprocess_cannot_join_as_its_parent(run, workers, with_module, upmi)
     assert result.stderr.count("has joined the job as this rank") == 2
 
 
+def test_a_worker_whose_init_failed_can_end_the_job(worker, build_dir):
+    healthy = worker(0, 2, build_dir / "examples/ring")
+    worker(1, 2, build_dir / "examples/ring", UPMI_METHODS="absent")
+    assert re.search(r"rank 1 on \S+ aborted with code 1: cannot join", healthy.wait().stderr)
+
+
 def test_a_timeout_ends_the_wait_in_a_barrier(worker, contract):
     stalled = worker(0, 2, contract, "rank-0-stalls")
     late = worker(1, 2, contract, "rank-0-stalls", UPMI_TIMEOUT="3s")
