@@ -5,6 +5,7 @@
 
 import os
 from pathlib import Path
+import re
 import shutil
 import signal
 import subprocess
@@ -203,15 +204,16 @@ class TestInABatchJob:
         job.wait()
 
 
-def test_a_host_whose_flux_broker_dies_ends_the_job(job_env, tmp_path):
+def test_a_job_outlives_the_flux_broker_of_a_host(job_env, tmp_path):
     place = start_instance(job_env, tmp_path)
     try:
-        job = BatchJob(place, "-N3 -n3", "upmi start probe init up hold", "echo status $?")
+        launch = "upmi start probe init up await=go barrier finalize"
+        job = BatchJob(place, "-N3 -n3", launch, "echo status $?")
         job.await_output("up rank=", 3)
         (broker,) = (p for p in place.processes() if status_field(p, "Name") == "flux-broker-2")
         os.kill(broker, signal.SIGKILL)
-        lines = job.wait()
-        assert any(line.startswith("upmi: ") and "node2" in line for line in lines)
+        (tmp_path / "go").touch()
+        assert "status 0" in job.wait()
     finally:
         place.shut_down()
 
@@ -293,6 +295,7 @@ class TestLibupmiUnderFluxRun:
     @pytest.mark.parametrize("method", ["simple", "libpmi"])
     def test_the_contract_holds(self, flux, contract, method):
         parts = "values keys replacement raw collectives threads cancellation mismatch locality"
+        parts += " requests"
         env = {} if method == "simple" else {"UPMI_METHODS": method}
         result = flux.run(*self.RUN, contract, *parts.split(), env=env)
         assert result.status == 0
@@ -312,3 +315,14 @@ class TestLibupmiUnderFluxRun:
     def test_a_python_exception_ends_the_job(self, flux, python):
         result = flux.run(*self.RUN, *python, PROGRAMS / "python_contract.py", "exception")
         assert result.status != 0 and "ValueError: no such device" in result.stderr
+
+    @pytest.mark.parametrize("framework", ["torch1", "torch2", "jax"])
+    def test_one_call_prepares_a_framework(self, flux, python, framework):
+        if framework == "jax":
+            interpreter = peers.conda_peer("jax") / "bin/python"
+        else:
+            interpreter = peers.python_with_torch(int(framework[-1]))
+        program = *python[:-1], interpreter, PROGRAMS / "frameworks.py", framework.rstrip("12")
+        result = flux.run("flux", "run", "-N2", "-n2", *program, timeout=240)
+        sums = re.findall(r"sum (\d+ local \S+)", result.stdout)
+        assert (result.status, sums) == (0, ["3 local 0/1"] * 2)
