@@ -186,9 +186,10 @@ def test_the_headings_of_troubleshooting_are_words_of_their_messages():
 
 
 def test_messages_without_a_command_are_in_the_source(source_dir):
-    """They need another build or a busy host, so only their fixed words are checked."""
-    source = "".join(path.read_text() for path in source_dir.glob("server/**/*.cpp"))
-    source = re.sub(r'"\s+"', "", source)
+    """These need another build, a busy host or PyTorch, so only their headings are checked."""
+    patterns = "server/**/*.cpp", "plugins/**/*.?pp", "libupmi/python/**/*.py"
+    files = [path for pattern in patterns for path in source_dir.glob(pattern)]
+    source = re.sub(r'"\s+"', "", "".join(path.read_text() for path in files))
     for title, section in TROUBLES.items():
         assert not section.text("text") or title in source
 

@@ -13,11 +13,12 @@ import pages
 import peers
 from test_torch import TRAIN
 
-SECTIONS = pages.read("docs/recipes.md").items()
-RECIPES = {title: section.text("sh") for title, section in SECTIONS if section.blocks}
+SECTIONS = pages.read("docs/recipes.md")
+RECIPES = {title: section.text("sh") for title, section in SECTIONS.items() if section.blocks}
 REQUEUE = "A job that outlives its time limit"
 RESTART = "A job that restarts after a failure"
 ULFM = "Going on without a dead rank"
+ANY_LAUNCHER = "One PyTorch or JAX script for every launcher"
 FILES = {
     "app.c": """
 #include <mpi.h>
@@ -67,7 +68,7 @@ def env(tmp_path, upmi, build_dir, compile_mpi):
 
 
 def test_every_recipe_has_a_test():
-    elsewhere = "A batch script", REQUEUE, RESTART, "Spare hosts", ULFM, "PyTorch"
+    elsewhere = "A batch script", REQUEUE, RESTART, "Spare hosts", ULFM, "PyTorch", ANY_LAUNCHER
     assert set(RECIPES) == {*ON_THIS_HOST, *elsewhere}
 
 
@@ -161,3 +162,12 @@ def test_pytorch(hosts, env):
     peers.need_extra("torch")
     result = hosts.run("bash", "-ec", RECIPES["PyTorch"], env=env, timeout=240)
     assert (result.status, result.stdout.count("sum 6")) == (0, 4)
+
+
+def test_one_script_for_every_launcher(hosts, env, tmp_path):
+    peers.need_extra("torch")
+    script = SECTIONS[ANY_LAUNCHER].blocks[0]
+    (tmp_path / script.file).write_text(script.text)
+    del env["CUDA_VISIBLE_DEVICES"]
+    result = hosts.run("bash", "-ec", RECIPES[ANY_LAUNCHER], env=env, timeout=240)
+    assert (result.status, result.stdout) == (0, "total 3\n" * 2)
