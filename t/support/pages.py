@@ -119,7 +119,8 @@ class Reader:
         assert status == 0, "\n".join([f"$ {line}", *printed])
 
     def check(self, command: Command) -> None:
-        status, printed = 0, []
+        status = 0
+        printed: list[str] = []
 
         def prints_as_shown() -> bool:
             nonlocal status, printed
