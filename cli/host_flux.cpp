@@ -17,11 +17,12 @@
 namespace upmi::cli {
 namespace {
 
-std::string ask_flux(std::string_view question, Duration limit) {
-  std::vector<std::string> argv{"flux"};
-  for (const std::string_view word : split(question, ' ')) argv.emplace_back(word);
+std::string ask_flux(std::vector<std::string> argv, Duration limit) {
+  std::string command = "flux";
+  for (const std::string& word : argv) append(command, ' ', word);
+  argv.insert(argv.begin(), "flux");
   if (std::optional<std::string> answer = process::capture(std::move(argv), limit)) return *answer;
-  throw UsageError(concat("\"flux ", question, "\" failed, or gave no answer within ",
+  throw UsageError(concat(quote(command), " failed, or gave no answer within ",
                           format_duration(limit), " (--connect-timeout)"));
 }
 
@@ -38,9 +39,12 @@ Allocation ask_flux_for_allocation(Duration limit) try {
   }
   // Only its owner may run commands on all hosts of an instance. The system instance is the whole
   // cluster, and each job of flux batch or flux alloc is an instance of the job's user.
-  if (parse_number<uid_t>(trim(ask_flux("getattr security.owner", limit))) != getuid()) return {};
-  const std::string host_list = ask_flux("getattr hostlist", limit);
-  return parse_flux_allocation(host_list, ask_flux("resource list -s up -n -o {rlist}", limit));
+  if (parse_number<uid_t>(trim(ask_flux({"getattr", "security.owner"}, limit))) != getuid())
+    return {};
+  const std::string host_list = ask_flux({"getattr", "hostlist"}, limit);
+  const std::string resources =
+      ask_flux({"resource", "list", "-s", "up", "-n", "-o", "{rlist}"}, limit);
+  return parse_flux_allocation(host_list, resources);
 } catch (const UsageError& error) {
   throw UsageError(concat("cannot use the Flux instance of FLUX_URI=",
                           printable(environment_variable("FLUX_URI").value_or("")), ": ",
