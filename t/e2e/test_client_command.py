@@ -148,4 +148,5 @@ def test_the_manual_has_every_option_of_the_help(run, upmi, source_dir):
     commands = [[], ["barrier"], ["exchange"], ["get"], ["info"], ["methods"]]
     helps = "".join(run(upmi, "pmi", *command, "--help").stdout for command in commands)
     manual = (source_dir / "man/upmi-pmi.1").read_text().replace("\\-", "-")
-    assert set(re.findall(r"--[a-z]+", helps)) == set(re.findall(r"--[a-z]+", manual)) - {"--mpi"}
+    option = r"--(?!mpi=)[a-z]+"  # The examples have srun's --mpi.
+    assert set(re.findall(option, helps)) == set(re.findall(option, manual))
