@@ -1,6 +1,7 @@
 """upmi.init_torch() and upmi.init_jax(). test_client_torchrun.py has the first under torchrun."""
 
 import re
+import socket
 import sys
 
 import pytest
@@ -89,6 +90,31 @@ def test_each_rank_of_a_host_gets_its_own_gpu(start, python, visible, chosen):
     wrapper = "sh", "-c", f'CUDA_VISIBLE_DEVICES={visible} exec "$@"', "sh"
     result = start.run("-n", 2, *wrapper, *python(sys.executable), "-c", FAKE_GPUS)
     assert sorted(result.stdout.splitlines()) == chosen
+
+
+# Stands in for a JAX that has not begun to listen yet.
+SLOW_JAX = """
+import signal, sys, upmi
+from unittest.mock import MagicMock
+def initialize(coordinator_address, **options):
+    print(coordinator_address, "reserved", flush=True)
+    signal.pause()
+sys.modules["jax"] = MagicMock(distributed=MagicMock(initialize=initialize))
+upmi.init_jax()
+"""
+
+
+def test_only_one_of_two_jobs_gets_the_same_master_port(spawn, python):
+    with socket.socket() as reservation:  # As upmi start --torch holds it.
+        reservation.bind(("", 0))
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        port = reservation.getsockname()[1]
+        got_it = []
+        for _ in range(2):
+            job = spawn(*python(sys.executable), "-c", SLOW_JAX, env={"MASTER_PORT": port})
+            job.await_output("reserved")
+            got_it.append(f":{port} " in job.stdout)
+    assert got_it == [True, False]
 
 
 def test_a_rank_that_cannot_start_ends_the_job_even_if_it_would_go_on(start, python):

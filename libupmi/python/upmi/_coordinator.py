@@ -36,7 +36,7 @@ def find_coordinator(job: Client) -> Iterator[Coordinator]:
         with contextlib.ExitStack() as probing:
             offer = None
             if job.rank == 0:
-                port = reservation.enter_context(_reserve_port(job)).getsockname()[1]
+                port = _reserve_port(job, reservation)
                 token = probing.enter_context(_answering_on(port))
                 offer = json.dumps([port, token, _own_addresses()]).encode()
             port, token, addresses = json.loads(job.broadcast(offer))
@@ -65,14 +65,18 @@ def _bind(port: int, *, share: bool) -> socket.socket:
     return bound
 
 
-def _reserve_port(job: Client) -> socket.socket:
+def _reserve_port(job: Client, reservation: contextlib.ExitStack) -> int:
     """While a socket is bound to the port, the kernel gives it to nobody who asks for any port."""
-    # `upmi start --torch` has reserved MASTER_PORT in this way, within its --port-range.
     # torchrun's MASTER_PORT is needed for its own store, or for the next client.
     wanted = "" if job.method == "torchrun" else os.environ.get("MASTER_PORT", "")
     with contextlib.suppress(ValueError, OverflowError, OSError):
-        return _bind(int(wanted), share=True)
-    return _bind(0, share=False)
+        # MASTER_PORT has to be shared: `upmi start --torch` may hold it, and so may the closed
+        # connections of an earlier job. So jobs that want the same port compete for an abstract
+        # socket name, which only one can bind.
+        claim = reservation.enter_context(socket.socket(socket.AF_UNIX))
+        claim.bind(f"\0upmi port {int(wanted)}")
+        return int(reservation.enter_context(_bind(int(wanted), share=True)).getsockname()[1])
+    return int(reservation.enter_context(_bind(0, share=False)).getsockname()[1])
 
 
 @contextlib.contextmanager
