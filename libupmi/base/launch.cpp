@@ -197,8 +197,17 @@ std::optional<Launch> advertised_launch() {
   return first;
 }
 
+bool is_lone_worker_in_larger_job() {
+  const auto launch = advertised_launch();
+  if (environment_number("WORLD_SIZE") != 1 || !launch) return false;
+  if (launch->has_several_ranks() || !launch->size) return true;
+  // A launcher that has only PMIx does not show its size.
+  return std::string_view(launch->variable) == "WORLD_SIZE" && environment_variable("PMIX_RANK");
+}
+
 bool is_torchrun_worker() {
   if (!environment_number("RANK") || !environment_number("LOCAL_RANK")) return false;
+  if (is_lone_worker_in_larger_job()) return false;
   // torchrun itself numbers its workers, restarts them and closes PMI_FD. So they are a job of
   // their own even if each rank has only one.
   if (environment_variable("TORCHELASTIC_USE_AGENT_STORE") &&

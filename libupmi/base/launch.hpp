@@ -52,6 +52,10 @@ struct Launch {
 // In doubt it is one of several ranks, since a singleton by mistake goes unnoticed.
 std::optional<Launch> advertised_launch();
 
+// Whether WORLD_SIZE is 1, inside a launch that may have other ranks. Such a process is a rank of
+// that launch, since as torchrun's only worker it would run alone.
+bool is_lone_worker_in_larger_job();
+
 // Whether torchrun, or a launcher like it, has started this process as a worker, either inside a
 // rank of another launcher or with no other launcher. Any PMI server that the variables lead to is
 // then that rank's, and knows nothing of the workers.

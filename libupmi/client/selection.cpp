@@ -114,6 +114,11 @@ std::string justify(const Candidate& candidate, const upmi_plugin& simple, bool 
   if (!may_serve_workers && is_torchrun_worker()) {
     throw Failure(UPMI_ENOMETHOD, "it cannot reach the other workers of torchrun");
   }
+  if (candidate.name == "torchrun" && is_lone_worker_in_larger_job()) {
+    throw Failure(UPMI_ENOMETHOD,
+                  "WORLD_SIZE is 1, so this rank would run without the launcher's other ranks; "
+                  "start the program without torchrun, or give all torchruns one rendezvous");
+  }
   if (candidate.name == "pmix" && simple_failed) refuse_pmix_in_place_of_simple();
   // A drop-in brings a table of its own, and may well be serving that MPI library.
   if (&simple == &plugins::simple_table &&
@@ -149,7 +154,11 @@ std::string_view likely_fix(bool list_was_given) {
     return "try srun --mpi=pmi2";
   }
   if (list_was_given) return "check the list of methods (UPMI_METHODS)";
-  return "mend the method that belongs to your launcher, or launch with upmi start";
+  if (first_set({"PMI_FD", "PMI_PORT", "PMIX_NAMESPACE"}) != nullptr) {
+    return "the lines below say why each method failed, so fix the cause";
+  }
+  if (environment_variable("UPMI_RANK")) return "run upmi start without --pmi none";
+  return "turn on your launcher's PMI or PMIx, or launch with upmi start";
 }
 
 }  // namespace
