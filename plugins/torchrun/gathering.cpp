@@ -18,7 +18,7 @@ namespace upmi::plugins::torchrun {
 namespace {
 
 // The number is the version of the messages.
-constexpr std::string_view mark = "upmi-1 ";
+constexpr std::string_view mark = "upmi-2 ";
 constexpr std::size_t longest_introduction = 4096;
 
 std::string job_of(const Worker& worker) {
@@ -32,15 +32,24 @@ void tell(const Socket& socket, std::string_view bytes) {
 
 class Gathering {
  public:
-  Gathering(Descriptor listener, std::string_view token, const Worker& rank_0)
-      : listener_(std::move(listener)), greeting_(greeting(token)), rank_0_(rank_0) {}
+  Gathering(Descriptor listener, const Credentials& credentials, const Worker& rank_0)
+      : listener_(std::move(listener)),
+        greeting_(greeting(credentials.listener_id)),
+        token_(credentials.token),
+        rank_0_(rank_0) {}
 
-  std::vector<Member> run(upmi_deadline deadline) {
+  std::vector<Member> run(WaitNotice& notice, upmi_deadline deadline) {
+    const std::string place = concat(" to connect to port ", port_of(listener_.get()),
+                                     rank_0_.is_on_loopback ? " from this host" : "");
     try {
-      while (std::ssize(members_) < rank_0_.size - 1) step(deadline);
+      while (std::ssize(members_) < rank_0_.size - 1) {
+        notice.now_waiting_for(absent_ranks() + place);
+        step(deadline);
+      }
     } catch (const Failure& failure) {
       const bool is_late = failure.status == UPMI_ETIMEDOUT;
-      const std::string reason = is_late ? describe_absence() : failure.what();
+      const std::string reason =
+          is_late ? absent_ranks() + " did not join in time" : failure.what();
       for (const auto& [rank, member] : members_) {
         tell(member.socket, encode(Message::Kind::failure, reason));
       }
@@ -92,6 +101,7 @@ class Gathering {
     if (line.find(mark) == std::string_view::npos || !line.ends_with('\n')) return false;
     line.remove_prefix(line.find(mark) + mark.size());
     line.remove_suffix(1);
+    if (take_until(line, ' ') != token_) return true;
     const int rank = parse_number<int>(take_until(line, ' ')).value_or(0);
     std::string host(take_until(line, '\t'));
     std::string objection;
@@ -102,6 +112,7 @@ class Gathering {
     } else {
       newcomer.consume(newcomer.unread().size());
       members_.emplace(rank, Member{rank, std::move(host), std::move(newcomer)});
+      while (members_.contains(first_absent_)) ++first_absent_;
       return true;
     }
     objection += "; check RANK and WORLD_SIZE, and give each job a MASTER_PORT of its own";
@@ -109,36 +120,37 @@ class Gathering {
     return true;
   }
 
-  std::string describe_absence() const {
-    int first = 1;
-    while (members_.contains(first)) ++first;
+  std::string absent_ranks() const {
     const auto others = rank_0_.size - 2 - std::ssize(members_);
-    return concat("rank ", first, others > 0 ? concat(" and ", others, " more") : "",
-                  " did not join in time");
+    return concat("rank ", first_absent_, others > 0 ? concat(" and ", others, " more") : "");
   }
 
   Descriptor listener_;
   std::string greeting_;
+  std::string token_;
   const Worker& rank_0_;
   std::list<Socket> newcomers_;
   std::map<int, Member> members_;
+  int first_absent_ = 1;
 };
 
 }  // namespace
 
-std::string greeting(std::string_view token) {
-  std::string text = concat(mark, token);
+std::string greeting(std::string_view listener_id) {
+  std::string text = concat(mark, listener_id);
   text.resize(probe_reply_size, ' ');
   return text;
 }
 
-std::string introduction(const Worker& worker) {
-  return concat(mark, worker.rank, ' ', printable(host_name()), '\t', job_of(worker), '\n');
+std::string introduction(const Worker& worker, std::string_view token) {
+  return concat(mark, token, ' ', worker.rank, ' ', printable(host_name()), '\t', job_of(worker),
+                '\n');
 }
 
-std::vector<Member> accept_workers(Descriptor listener, std::string_view token,
-                                   const Worker& rank_0, upmi_deadline deadline) {
-  return Gathering(std::move(listener), token, rank_0).run(deadline);
+std::vector<Member> accept_workers(Descriptor listener, const Credentials& credentials,
+                                   const Worker& rank_0, WaitNotice& notice,
+                                   upmi_deadline deadline) {
+  return Gathering(std::move(listener), credentials, rank_0).run(notice, deadline);
 }
 
 }  // namespace upmi::plugins::torchrun

@@ -1,8 +1,8 @@
 // How torchrun's workers find rank 0 and connect to it. Each client of a worker does this anew.
 //
-// Rank 0 listens, and announces its port in PyTorch's store at MASTER_ADDR and MASTER_PORT. If no
-// store is there, rank 0 listens on MASTER_PORT itself. It stops listening before any worker's init
-// returns, so the program can open its own store on that port afterwards.
+// Rank 0 listens, and announces its port and a token in PyTorch's store at MASTER_ADDR and
+// MASTER_PORT. If no store is there, rank 0 listens on MASTER_PORT itself. It stops listening
+// before any worker's init returns, so the program can open its own store on that port afterwards.
 //
 // The store outlives a failed attempt, and TORCHELASTIC_RESTART_COUNT may differ between hosts. So
 // announcements are numbered, and a worker passes over any whose listener has gone. Nothing else is

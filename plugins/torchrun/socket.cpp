@@ -11,9 +11,11 @@
 #include <chrono>
 #include <climits>
 #include <cstring>
+#include <memory>
 #include <utility>
 
 #include "libupmi/base/sockets.hpp"
+#include "libupmi/base/text.hpp"
 #include "libupmi/base/waiting.hpp"
 #include "plugins/common/rank_claim.hpp"
 
@@ -122,6 +124,13 @@ bool Socket::receive() {
   return true;
 }
 
+void Socket::check_connection() const {
+  int error = 0;
+  socklen_t size = sizeof error;
+  getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+  if (error != 0) throw Failure(UPMI_ELAUNCHER, error_text(error));
+}
+
 void Socket::shut_down() const {
   if (is_intact()) shutdown(fd(), SHUT_RDWR);
 }
@@ -143,16 +152,18 @@ void await_any(std::span<pollfd> watched, upmi_deadline deadline) {
   }
 }
 
-Descriptor listen_on(int port) {
+Descriptor listen_on(int port, bool only_loopback) {
   constexpr int type = SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
   // An IPv6 socket covers both families, on a host that has them.
-  Descriptor listener(socket(AF_INET6, type, 0));
+  Descriptor listener(only_loopback ? -1 : socket(AF_INET6, type, 0));
   Address address{.ipv6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)}};
   if (listener) {
     set_option(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   } else {
     listener.reset(check(socket(AF_INET, type, 0), "create a socket"));
-    address.ipv4 = {.sin_family = AF_INET, .sin_port = htons(port)};
+    address.ipv4 = {.sin_family = AF_INET,
+                    .sin_port = htons(port),
+                    .sin_addr = {htonl(only_loopback ? INADDR_LOOPBACK : INADDR_ANY)}};
   }
   // Accepted connections inherit this, and so do not keep PyTorch from listening on the port later.
   set_option(listener.get(), SOL_SOCKET, SO_REUSEADDR, 1);
@@ -162,6 +173,21 @@ Descriptor listen_on(int port) {
   }
   if (errno == EADDRINUSE && port != 0) return {};
   throw SystemError("listen for the other workers");
+}
+
+Socket begin_connecting(const std::string& address, int port, std::string peer) {
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (const int result = getaddrinfo(address.c_str(), concat(port).c_str(), &hints, &found)) {
+    throw Failure(UPMI_ELAUNCHER, gai_strerror(result));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
+  Descriptor connection(check(
+      socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "create a socket"));
+  if (connect(connection.get(), found->ai_addr, found->ai_addrlen) < 0 && errno != EINPROGRESS) {
+    throw Failure(UPMI_ELAUNCHER, error_text(errno));
+  }
+  return {std::move(connection), std::move(peer)};
 }
 
 int port_of(int socket) {

@@ -50,6 +50,9 @@ class Socket {
   std::string_view unread() const { return received_; }
   void consume(std::size_t size) { received_.erase(0, size); }
 
+  // Throws if the connection could not be made.
+  void check_connection() const;
+
   // Ends the stream after what has been sent, and wakes any thread that waits on this socket.
   void shut_down() const;
 
@@ -70,9 +73,15 @@ class Socket {
 // Waits until one of these has an event, or throws at the deadline.
 void await_any(std::span<pollfd> watched, upmi_deadline deadline);
 
-// Listens on every address, at `port` or at any port if that is 0. The result is empty if the port
-// is taken.
-Descriptor listen_on(int port);
+constexpr const char* loopback_address = "127.0.0.1";
+
+// Listens at `port`, or at any port if that is 0, on loopback_address or on every address. The
+// result is empty if the port is taken.
+Descriptor listen_on(int port, bool only_loopback);
+
+// Does not wait for the connection, so the caller can watch other sockets meanwhile. `address` is
+// in digits. A failure is thrown here, or later by Socket::check_connection().
+Socket begin_connecting(const std::string& address, int port, std::string peer);
 
 int port_of(int socket);
 

@@ -1,5 +1,6 @@
 """The method torchrun. test_client.py holds it to the contract of every method."""
 
+from pathlib import Path
 import re
 import socket
 import sys
@@ -42,8 +43,8 @@ def worker(spawn, master_port):
     """worker(rank, size, *argv) starts one worker, with only the variables that PyTorch needs."""
 
     def start(rank, size, *argv, **env):
-        env |= {"RANK": rank, "WORLD_SIZE": size}
-        return spawn(*argv, env=env | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": master_port})
+        master = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": master_port}
+        return spawn(*argv, env=master | {"RANK": rank, "WORLD_SIZE": size} | env)
 
     return start
 
@@ -126,6 +127,56 @@ def test_strangers_do_not_disturb_the_rendezvous(worker, contract, master_port):
         assert worker(1, 2, contract, "barrier").wait().status == first.wait().status == 0
 
 
+@pytest.mark.parametrize("env", [{}, {"MASTER_ADDR": "127.0.0.2", "LOCAL_WORLD_SIZE": 1}])
+def test_rank_0_listens_only_on_loopback_if_that_is_the_address(worker, contract, master_port, env):
+    first = worker(0, 2, contract, "barrier", **env)
+    assert eventually(lambda: listeners(master_port), "rank 0 to listen") == ["0100007F"]
+    assert worker(1, 2, contract, "barrier", **env).wait().status == first.wait().status == 0
+
+
+def test_or_if_all_workers_are_on_its_host(worker, contract, master_port):
+    env = {"MASTER_ADDR": socket.gethostname(), "LOCAL_WORLD_SIZE": 2}
+    first = worker(0, 2, contract, "barrier", **env)
+    assert eventually(lambda: listeners(master_port), "rank 0 to listen") == ["0100007F"]
+    assert worker(1, 2, contract, "barrier", **env).wait().status == first.wait().status == 0
+
+
+def listeners(port):
+    """The addresses that listen on this port, in the kernel's hexadecimal."""
+    tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
+    return re.findall(rf": (\w+):{port:04X} \S+ 0A ", tables)
+
+
+def test_a_long_wait_is_explained_once_and_goes_on(worker, contract, master_port):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        unused = closed.getsockname()[1]
+        lost = worker(1, 2, contract, MASTER_PORT=unused)
+        early = [worker(rank, 4, contract, "barrier") for rank in (0, 1)]
+        lost.await_output(f"rank 1 of 2 is still waiting for rank 0 at 127.0.0.1:{unused}")
+        early[0].await_output(f"waiting for rank 2 and 1 more to connect to port {master_port}")
+    late = [worker(rank, 4, contract, "barrier") for rank in (2, 3)]
+    results = [job.wait() for job in early + late]
+    assert [result.status for result in results] == [0] * 4
+    assert [result.stderr.count("UPMI_METHODS=single") for result in results] == [1, 0, 0, 0]
+
+
+@pytest.fixture
+def meddle(hosts, source_dir, contract):
+    command = peers.python_with_torch(1), source_dir / "t/e2e/programs/announcements.py"
+    return lambda scenario: hosts.run(*command, scenario, contract, timeout=120)
+
+
+def test_a_worker_passes_over_a_rank_0_that_has_gone(meddle):
+    dead, silent, other = meddle("stale").stdout.splitlines()
+    assert re.match(r"dead 0 0 .*last listened at 192.0.2.99:1 \(No route to host\)", dead)
+    assert silent.startswith("silent 0 0 upmi: after") and other.startswith("other 0 0 upmi: after")
+
+
+def test_a_caller_needs_the_token_from_the_store(meddle):
+    assert meddle("stranger").stdout == "0 0\n"
+
+
 def test_a_worker_without_the_address_is_told(run, workers, upmi):
     result = run(*workers, 2, "env", "-u", "MASTER_ADDR", upmi, "pmi", "info")
     assert result.stderr.count("torchrun: MASTER_ADDR is not set") == 2
@@ -155,6 +206,22 @@ def test_so_do_those_of_the_real_torchrun(one_task, upmi, count):
     torchrun = *peers.torchrun(1), *ANY_PORT, f"--nproc_per_node={count}"
     result = one_task(*torchrun, upmi, "pmi", "info")
     assert (result.status, result.stdout.count(f"size={count} method=torchrun")) == (0, count)
+
+
+def test_the_only_worker_of_each_ranks_torchrun_is_that_rank(start, upmi, need):
+    need("pmix")
+    result = start.run("--pmi=pmix", "-n", 2, *peers.torchrun(1), *ANY_PORT, upmi, "pmi", "info")
+    assert (result.status, result.stdout.count("size=2 method=pmix")) == (0, 2)
+
+
+@pytest.mark.parametrize("outer", ["UPMI_RANK=0 UPMI_SIZE=2", "PALS_RANKID=0", "PMIX_RANK=0"])
+@pytest.mark.parametrize("methods", ["", "simple,torchrun"])
+def test_such_a_worker_never_runs_alone(run, workers, upmi, outer, methods):
+    variables = *outer.split(), "PMI_FD=99", f"UPMI_METHODS={methods}"
+    result = run("env", *variables, *workers, 1, "env", "TORCHELASTIC_USE_AGENT_STORE=True",
+                 upmi, "pmi", "info")
+    assert result.stdout == "status 1\n"
+    assert "torchrun: WORLD_SIZE is 1, so this rank would run without" in result.stderr
 
 
 def test_srun_may_start_a_torchrun_of_one_worker_on_each_node(slurm, contract):
