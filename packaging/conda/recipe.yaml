@@ -42,18 +42,17 @@ requirements:
     - liblzma-devel
     - libxml2-devel
     - zlib
-  # upmi works with every later libpmix and with any hwloc 2, so the MPI beside it may choose them.
+  # upmi works with any hwloc 2, so the MPI beside it may choose the version.
   ignore_run_exports:
     by_name:
       - libhwloc
-      - libpmix
     from_package:
       - liblzma-devel
       - libxml2-devel
       - zlib
   run:
     - libhwloc >=2.1,<3
-    - libpmix >=5
+    - libpmix 5.* # Version 6 prints errors, though harmless ones, as it serves Open MPI 4.
     - python
   run_exports:
     - upmi >=${{ version }}
