@@ -53,8 +53,9 @@ class Platform {
   virtual std::shared_ptr<const SharedBytes> share(std::string_view bytes) = 0;  // May throw.
   virtual std::string process_state(int pid) = 0;
   // Whether a process that waits has nothing else to do meanwhile. It may have other threads, or
-  // have made a call that does not block. `crossed` is as in Census.
-  virtual bool is_blocked(int pid, const BarrierId& wait, bool crossed) = 0;
+  // have made a call that does not block. `crossed` is as in Census. `has_begun_mpi` is false if
+  // the process has only the private connections of libupmi.
+  virtual bool is_blocked(int pid, const BarrierId& wait, bool crossed, bool has_begun_mpi) = 0;
   // Whether the process `parent` still lives and has started `pid`, perhaps through others. Both
   // speak for the rank whose first process is `rank_pid`.
   virtual bool is_started_by(int pid, int parent, int rank_pid) = 0;

@@ -334,8 +334,10 @@ Headcount Tracker::count_heads(const Census& census) const {
     if (wait->in.protocol == Protocol::pmi && !census.crossed) continue;
     const int speaker =
         wait->in.protocol == Protocol::pmi ? process->speaker : process->on(Protocol::pmix).speaker;
-    count.anyone_at_work =
-        platform_ == nullptr || !platform_->is_blocked(speaker, wait->in, census.crossed);
+    const bool has_begun_mpi =
+        process->on(Protocol::pmi).active() || process->on(Protocol::pmix).active();
+    count.anyone_at_work = platform_ == nullptr ||
+                           !platform_->is_blocked(speaker, wait->in, census.crossed, has_begun_mpi);
     if (!count.stuck && (!wait->in.is_whole() || census.crossed)) {
       count.stuck = rules::judge_standstill(roster_, *process, wait->in);
     }

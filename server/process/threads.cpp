@@ -127,7 +127,8 @@ Idleness idleness_of(const ThreadId& thread, const Halt& halt) {
 }
 
 bool is_asleep(int pid) {
-  return std::ranges::all_of(numbered_entries(concat(pid, "/task")), [&](int tid) {
+  const std::vector<int> tids = numbered_entries(concat(pid, "/task"));
+  return !tids.empty() && std::ranges::all_of(tids, [&](int tid) {
     return ThreadStatus::of({pid, tid}).state == 'S';
   });
 }

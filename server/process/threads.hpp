@@ -81,7 +81,7 @@ enum class Idleness : std::uint8_t {
 Idleness idleness_of(const ThreadId& thread, const Halt& halt);
 
 // Whether every thread of a process sleeps until it is woken: none runs, waits for a CPU or a disk,
-// or is stopped.
+// or is stopped. False if the kernel does not tell.
 bool is_asleep(int pid);
 
 // Of each thread of a process. Empty if the kernel does not tell.

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <array>
+#include <initializer_list>
 #include <vector>
 
 #include "libupmi/base/system.hpp"
@@ -45,7 +45,7 @@ std::shared_ptr<const engine::SharedBytes> LinuxPlatform::share(std::string_view
 std::string LinuxPlatform::process_state(int pid) { return process::process_state(pid); }
 
 // Whatever cannot be read makes the answer false, which ends no job.
-bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait, bool crossed) {
+bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait, bool crossed, bool has_begun_mpi) {
   using enum process::Idleness;
   if (wait.protocol == Protocol::pmix && !are_pmix_servers_asleep_()) return false;
   const std::vector<process::Idleness> threads = process::idleness_of_threads(pid);
@@ -58,15 +58,17 @@ bool LinuxPlatform::is_blocked(int pid, const BarrierId& wait, bool crossed) {
   if (!crossed) return (!threads.empty() && count(busy) == 0) || polls();
   if (threads.empty()) return false;
   // Each library may well have a thread of its own, and that may be waiting for anything. So only
-  // the waiter itself is excused, and one event loop for each library of MPI's that has one.
-  const auto beyond = [&](process::Idleness kind, std::ptrdiff_t known_loops) {
-    return std::max<std::ptrdiff_t>(count(kind) - known_loops, 0);
+  // the waiter itself is excused, and the progress threads that MPI's libraries have started. None
+  // of those is the main thread.
+  if (process::main_halt(pid).is_epoll()) return false;
+  const auto started = [&](const char* library) { return has_begun_mpi && has_library(library); };
+  const auto beyond = [&](process::Idleness kind, std::initializer_list<bool> progress_threads) {
+    return std::max<std::ptrdiff_t>(count(kind) - std::ranges::count(progress_threads, true), 0);
   };
-  const auto other_loops =
-      beyond(awaits_events,
-             std::ranges::count_if(std::array{"libpmix", "libucs", "libopen-pal"}, has_library));
-  // The loop of Open MPI 4, whose runtime is libopen-rte, uses poll().
-  const auto other_polls = beyond(awaits_outsider, polls() && has_library("libopen-rte") ? 1 : 0);
+  const bool is_open_mpi_4 = started("libopen-rte");  // Its progress thread uses poll(), not epoll.
+  const auto other_polls = beyond(awaits_outsider, {is_open_mpi_4});
+  const auto other_loops = beyond(awaits_events, {started("libpmix"), started("libucs"),
+                                                  started("libopen-pal") && !is_open_mpi_4});
   const bool waiter_is_busy = wait.protocol != Protocol::pmix || polls();
   return count(busy) + other_polls + other_loops <= (waiter_is_busy ? 1 : 0);
 }

@@ -18,7 +18,7 @@ class LinuxPlatform : public engine::Platform {
   // Sealed memory without a name: no rank can change it, and nothing is left behind.
   std::shared_ptr<const engine::SharedBytes> share(std::string_view bytes) override;
   std::string process_state(int pid) override;
-  bool is_blocked(int pid, const BarrierId& wait, bool crossed) override;
+  bool is_blocked(int pid, const BarrierId& wait, bool crossed, bool has_begun_mpi) override;
   bool is_started_by(int pid, int parent, int rank_pid) override;
   std::optional<std::string> topology_file() override;
   bool can_sample_stacks() const override { return true; }

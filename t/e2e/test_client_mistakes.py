@@ -153,11 +153,22 @@ def test_ranks_that_wait_in_different_clients_end_the_job(launcher, mistakes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
-def test_ranks_in_libupmi_and_in_mpi_init_end_the_job(start, upmi, compile_mpi, source_dir, mpi):
-    program = compile_mpi(mpi, source_dir / "examples/pi.c")
+def test_ranks_in_libupmi_and_in_open_mpi_end_the_job(start, upmi, compile_mpi, source_dir):
+    program = compile_mpi("openmpi", source_dir / "examples/pi.c")
     result = start.run("-n", 1, upmi, "pmi", "barrier", ":", "-n", 1, program)
     assert result.status == 1
+    assert "every other rank" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mpi", ["mpich", "openmpi"])
+@pytest.mark.parametrize("loop", ["main", "thread"])
+def test_a_ranks_event_loop_may_yet_end_a_wait(start, compile_mpi, with_libupmi, mpi, loop):
+    program = compile_mpi(mpi, "event_loop.c", "-pthread", *with_libupmi)
+    job = start.spawn("--notice-after=3s", "--stdin=1", "-n", 2, program, loop, stdin=-1)
+    job.await_output("has been open for 3 s")
+    job.process.stdin.close()
+    assert job.wait().status == 0
 
 
 def test_clients_with_threads_of_their_own_may_cross(start, mistakes):

@@ -16,7 +16,8 @@ class MemoryPlatform final : public engine::Platform {
     return std::make_shared<Copy>(bytes);
   }
   std::string process_state(int /*pid*/) override { return "sleeping"; }
-  bool is_blocked(int /*pid*/, const BarrierId& /*wait*/, bool /*crossed*/) override {
+  bool is_blocked(int /*pid*/, const BarrierId& /*wait*/, bool /*crossed*/,
+                  bool /*has_begun_mpi*/) override {
     return true;
   }
   bool is_started_by(int /*pid*/, int parent, int rank_pid) override { return parent == rank_pid; }
