@@ -295,7 +295,10 @@ void Session::require_active() const {
   const State state = state_;
   if (state == State::finalized) throw_failure(UPMI_ESTATE, "this client has been finalized");
   if (state == State::failed) {
-    throw_failure(UPMI_ESTATE, "an earlier call failed for good; only abort and destroy remain");
+    // If a request has failed, the program may never have seen the reason.
+    const std::lock_guard lock(fatal_error_mutex_);
+    throw_failure(UPMI_ESTATE, "an earlier call failed for good; only abort and destroy remain",
+                  fatal_error_.empty() ? "" : concat(" (", fatal_error_, ')'));
   }
 }
 
@@ -308,14 +311,18 @@ void Session::rethrow_from(std::string_view call, std::chrono::milliseconds time
   try {
     throw;
   } catch (const Failure& failure) {
+    // A plugin may report a timeout of its own, although this call has none.
+    const std::string text =
+        failure.status == UPMI_ETIMEDOUT
+            ? concat(call, " timed out after ", format_duration(std::min(timeout, longest_timeout)),
+                     "; another rank may be late, stuck or gone")
+            : concat(call, ": ", failure.what());
+    const std::lock_guard lock(fatal_error_mutex_);
     if (failure.status == UPMI_ELAUNCHER || failure.status == UPMI_ETIMEDOUT) {
       state_ = State::failed;
     }
-    if (failure.status != UPMI_ETIMEDOUT) throw Failure(failure.status, call, ": ", failure.what());
-    // A plugin may report a timeout of its own, although this call has none.
-    const auto limit = std::min(timeout, longest_timeout);
-    throw Failure(failure.status, call, " timed out after ", format_duration(limit),
-                  "; another rank may be late, stuck or gone");
+    if (state_ == State::failed) fatal_error_ = text;
+    throw Failure(failure.status, text);
   }
 }
 

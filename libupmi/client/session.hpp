@@ -105,6 +105,8 @@ class Session : public std::enable_shared_from_this<Session> {
   unsigned forks_at_init_;
   std::unique_ptr<Backend> backend_;
   std::atomic<State> state_{State::active};
+  mutable std::mutex fatal_error_mutex_;
+  std::string fatal_error_;  // Why the state is `failed`.
 
   const std::shared_ptr<RequestQueue> requests_ = std::make_shared<RequestQueue>();
   std::mutex conversation_;

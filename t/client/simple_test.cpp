@@ -343,7 +343,7 @@ TEST_CASE("a request has no values while it is pending, and fails when the launc
   int done = 0;
   CHECK(upmi_request_test(request.handle(), &done, nullptr) == UPMI_ELAUNCHER);
   CHECK(done == 1);
-  check_failure(failure_of([&] { pmi.ibarrier(); }), UPMI_ESTATE, "failed for good");
+  check_failure(failure_of([&] { pmi.ibarrier(); }), UPMI_ESTATE, "(allgather: the launcher");
 }
 
 TEST_CASE("a request keeps the timeout that it was started with") {

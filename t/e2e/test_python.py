@@ -64,7 +64,9 @@ def test_a_client_that_is_left_open_ends_as_the_program_does(start, contract):
     assert "aborted with code 1: ValueError: no such device" in result.stderr
 
 
-WAITS = pytest.mark.parametrize("scene", ["wait", "wait_for_request", "get_behind_request"])
+WAITS = pytest.mark.parametrize(
+    "scene", ["wait", "wait_for_request", "await_request", "get_behind_request"]
+)
 
 
 @WAITS

@@ -23,7 +23,6 @@ class Request(Generic[Value]):
         self._handle = ctypes.c_void_p()
         self._process = os.getpid()
         self._read = read
-        self._was_interrupted = False
         any_pending()  # Forgets those that have completed.
         start(ctypes.byref(self._handle))
         _pending.add(self)
@@ -57,12 +56,8 @@ class Request(Generic[Value]):
         # Unlike a wait inside libupmi, this one lets Python's signal handlers run.
         poller = select.poll()
         poller.register(self, select.POLLIN)
-        try:
-            while not self.done():
-                poller.poll()
-        except BaseException:
-            self._was_interrupted = True
-            raise
+        while not self.done():
+            poller.poll()
         call("upmi_request_wait", self._handle)
         return self._read(self._handle)
 
@@ -91,8 +86,3 @@ _pending: set[Request[Any]] = set()
 
 def any_pending() -> bool:
     return not all([request.done() for request in _pending.copy()])
-
-
-def was_wait_interrupted() -> bool:
-    """Whether a signal's handler has ended the wait for a request that is still pending."""
-    return any(request._was_interrupted and not request.done() for request in _pending.copy())

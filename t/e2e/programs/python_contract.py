@@ -146,6 +146,13 @@ def wait_for_request(job):
     wait(job, lambda job: job.ibarrier().wait())
 
 
+def await_request(job):
+    async def barrier():
+        await job.ibarrier()
+
+    wait(job, lambda _: asyncio.run(barrier()))
+
+
 def get_behind_request(job):
     wait(job, lambda job: (job.ibarrier(), job.get(0, "key")))
 
