@@ -53,7 +53,7 @@ struct TreePosition {
 };
 
 // Brokers work only with their own release. The last part counts changes within one.
-constexpr std::string_view protocol_version = UPMI_RELEASE "/11";
+constexpr std::string_view protocol_version = UPMI_RELEASE "/12";
 
 // What a broker tells its neighbours at bootstrap. It holds no secret.
 struct Card {
