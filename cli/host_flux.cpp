@@ -20,7 +20,8 @@ namespace {
 std::string ask_flux(std::vector<std::string> argv, Duration limit) {
   std::string command = "flux";
   for (const std::string& word : argv) append(command, ' ', word);
-  argv.insert(argv.begin(), "flux");
+  // Some of Flux's commands are Python programs, and the variable is meant for the ranks' Python.
+  argv.insert(argv.begin(), {"env", "-u", "PYTHONHOME", "flux"});
   if (std::optional<std::string> answer = process::capture(std::move(argv), limit)) return *answer;
   throw UsageError(concat(quote(command), " failed, or gave no answer within ",
                           format_duration(limit), " (--connect-timeout)"));
@@ -28,19 +29,20 @@ std::string ask_flux(std::vector<std::string> argv, Duration limit) {
 
 }  // namespace
 
-Allocation ask_flux_for_allocation(Duration limit) try {
+std::optional<Allocation> ask_flux_for_allocation(Duration limit) try {
   // A container in a Flux job has its variables, and seldom its commands. A "flux" in the current
   // folder is more likely to be the user's own program.
   const auto flux = process::find_program("flux", "", environment_variable("PATH"));
   if (!flux || !flux->path.starts_with('/')) {
-    return {.notice =
-                "not using the Flux instance of FLUX_URI, since flux is not on the PATH; add it "
-                "there, or give --launcher local"};
+    return Allocation{
+        .notice =
+            "not using the Flux instance of FLUX_URI, since flux is not on the PATH; add it "
+            "there, or give --launcher local"};
   }
   // Only its owner may run commands on all hosts of an instance. The system instance is the whole
   // cluster, and each job of flux batch or flux alloc is an instance of the job's user.
   if (parse_number<uid_t>(trim(ask_flux({"getattr", "security.owner"}, limit))) != getuid())
-    return {};
+    return std::nullopt;
   const std::string host_list = ask_flux({"getattr", "hostlist"}, limit);
   const std::string resources =
       ask_flux({"resource", "list", "-s", "up", "-n", "-o", "{rlist}"}, limit);

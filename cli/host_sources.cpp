@@ -18,7 +18,8 @@ Allocation find_allocation_for(const Request& request) {
   if (!is_flux) return find_allocation();
   // Asking Flux takes time, which each task of a farm can avoid.
   if (request.launcher == Launcher::local) return {};
-  return ask_flux_for_allocation(request.tree.connect_timeout);
+  if (auto allocation = ask_flux_for_allocation(request.tree.connect_timeout)) return *allocation;
+  return request.launcher == Launcher::flux ? Allocation{} : find_allocation();
 }
 
 // An allocation that cannot be used is an error only if the job depends on it.

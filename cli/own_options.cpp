@@ -350,7 +350,7 @@ void apply_defaults(Draft& draft) {
     spec.network.ports = draft.ports ? *draft.ports : ports_from_environment();
   draft.request.tree.network = spec.network;
   if (spec.programs.empty()) return;
-  spec.rules.in_scheduler_job = scheduler_job_variable() != nullptr;
+  spec.rules.in_scheduler_job = scheduler_job_variable() != nullptr && !is_flux_innermost();
   if (draft.kill_after || spec.rules.in_scheduler_job) spec.rules.kill_after = draft.kill_after;
   if (!spec.exported && !draft.exports_all &&
       environment_variable("HYDRA_ENV").value_or("all") != "all")

@@ -212,7 +212,7 @@ void apply_host_parameters(const Parameters& parameters, Request& request) {
     request.ssh_options = words->setting;
   }
   const Parameter* required = parameters.find("orte_allocation_required");
-  if (is_switched_on(required) && scheduler_job_variable() == nullptr) {
+  if (is_switched_on(required) && innermost_allocation_variable() == nullptr) {
     throw UsageError(concat(required->setting.origin,
                             " allows jobs only inside an allocation; ask the scheduler for one"));
   }

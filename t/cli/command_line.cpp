@@ -280,3 +280,12 @@ TEST_CASE("an allocation of only this host needs no brokers") {
   CHECK(destination("", allocation(one)) == "slurm n1*6");
   CHECK(destination("", allocation({one[0], one[1], "SLURMD_NODENAME=n1"})) == "here n1*6");
 }
+
+TEST_CASE("--kill-after keeps its default in Flux, even inside a scheduler that would kill") {
+  const auto kill_after = [](Words variables) {
+    const Environment environment{std::move(variables)};
+    return start("app").spec.rules.kill_after;
+  };
+  CHECK_FALSE(kill_after({"PBS_JOBID=1"}).has_value());
+  CHECK((kill_after({"PBS_JOBID=1", "FLUX_URI=local:///flux"}) == default_kill_after));
+}

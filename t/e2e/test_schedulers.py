@@ -161,6 +161,20 @@ class TestFlux:
     def test_another_users_instance_is_no_allocation(self, homes, flux):
         assert homes(flux | {"OWNER": os.getuid() + 1}) == (socket.gethostname(), [])
 
+    def test_another_users_instance_leaves_the_outer_allocation(self, run, upmi, flux, tmp_path):
+        (tmp_path / "nodes").write_text("a\nb\n")
+        line = f"FLUX_URI=local:///flux/local-0 {upmi} start --dry-run app; exit"
+        outer = {"FLUX_URI": None, "OWNER": os.getuid() + 1, "PBS_NODEFILE": "nodes"}
+        result = run("bash", "-c", line, env=flux | outer)
+        assert [line.split()[1] for line in result.stdout.splitlines()] == ["a", "b"]
+
+    def test_the_instance_counts_where_an_allocation_is_required(self, homes, flux):
+        assert homes(flux, "--mca", "orte_allocation_required", 1)[0] == "n08 n09 n09 n10"
+
+    def test_flux_does_not_get_the_ranks_python(self, homes, script, flux):
+        script("flux", '[[ -z ${PYTHONHOME-} ]] || exit 1' + FLUX)
+        assert homes(flux | {"PYTHONHOME": "/absent"})[0] == "n08 n09 n09 n10"
+
     def test_without_the_flux_command_the_job_stays_and_says_so(self, homes, flux):
         hosts, (notice,) = homes(flux | {"PATH": "/absent"})
         assert hosts == socket.gethostname() and "flux is not on the PATH" in notice
