@@ -67,6 +67,7 @@ def meson(*arguments: str | Path, capture: bool = False) -> bytes:
     result = subprocess.run(["meson", *arguments], env=environment, cwd=SOURCE,
                             stdout=subprocess.PIPE if capture else None)
     if result.returncode != 0:
+        sys.stderr.buffer.write(result.stdout or b"")  # Meson prints its errors there.
         sys.exit("upmi could not be built; docs/install.md lists what a build needs")
     return result.stdout
 

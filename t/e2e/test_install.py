@@ -172,6 +172,12 @@ def test_the_wheel_has_the_licences_of_the_code_in_it(wheel):
     assert set(re.findall(r"common-licenses/([\w.-]*\w)", licences["NOTICES"])) <= set(licences)
 
 
+def test_pip_says_that_the_compiler_is_missing(run, source_dir, tmp_path):
+    build = sys.executable, "-m", "pip", "wheel", "--wheel-dir", tmp_path, source_dir
+    result = run(*build, env=OFFLINE | {"CC": "absent-cc", "CXX": "absent-c++"})
+    assert result.status != 0 and "absent-c" in result.stdout + result.stderr
+
+
 def test_pip_removes_every_file(wheel, tmp_path):
     folder = make_venv(tmp_path / "env")
     before = {path for path in folder.rglob("*") if path.is_file()}
