@@ -257,8 +257,11 @@ class Client:
             raise
         finally:
             _under_way.pop()
-        if isinstance(outcome.exception(), TimedOut):
-            self._timed_out = str(outcome.exception())
+        error = outcome.exception()
+        if isinstance(error, TimedOut):
+            self._timed_out = str(error)
+        if isinstance(error, Error):
+            raise error.with_traceback(None)  # This module's own frames would bury the program's.
         return outcome.result()
 
     def _wait_for_values(self, name: str, function: str, count: int, *rest: object) -> list[bytes]:
