@@ -4,7 +4,6 @@ import json
 import os
 from pathlib import Path
 import re
-import resource
 import shutil
 import signal
 
@@ -13,6 +12,7 @@ import pytest
 from hangs import FLAGS, OTHERS, assert_places, at
 import harness
 from messages import blamed, said
+from peers import need_core_files
 
 TRACE = "--trace-crashes"
 NO_CORES = "prlimit", "--core=0"
@@ -46,17 +46,9 @@ def verdict(tmp_path):
     return lambda: json.loads((tmp_path / "report.json").read_text())["verdict"]
 
 
-def core_pattern():
-    """Skips the test unless a crash can leave a core file in its working directory."""
-    pattern = Path("/proc/sys/kernel/core_pattern").read_text().strip()
-    if set(pattern) & set("|/@") or resource.getrlimit(resource.RLIMIT_CORE)[1] >= 0:
-        pytest.skip("needs plain core files")
-    return pattern
-
-
 @pytest.fixture
 def with_cores(run, upmi, tmp_path):
-    core_pattern()
+    need_core_files()
 
     def launch(*argv, size="unlimited", **options):
         start = upmi, "start", "--report=report.json"
@@ -194,7 +186,7 @@ def test_a_verdict_without_a_place_suggests_the_option(run, upmi, crashes, verdi
 
 class TestCoreFiles:
     def test_that_of_another_process_is_not_read(self, with_cores, crashes, script, verdict):
-        if core_pattern() != "core":
+        if need_core_files() != "core":
             pytest.skip("needs core files that replace each other")
         # The rank's own core file goes elsewhere, and its child's has the name that upmi expects.
         body = '"$@"; cat core* >kept; tee core core.$$ <kept >/dev/null; ' + CRASH_ELSEWHERE
@@ -209,7 +201,7 @@ class TestCoreFiles:
         assert TRACE in said(result)[1]
 
     def test_one_that_is_damaged(self, with_cores, crashes, script, verdict):
-        if core_pattern() != "core":
+        if need_core_files() != "core":
             pytest.skip("needs to know the name of a core file")
         body = "yes | head -c 99999 | tee core >core.$$; " + CRASH_ELSEWHERE
         result = with_cores(script("wrapper", body))

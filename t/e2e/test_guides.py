@@ -13,6 +13,7 @@ import tempfile
 import pytest
 
 import pages
+import peers
 
 README = pages.read("README.md")
 TUTORIAL = pages.read("docs/tutorial.md")
@@ -124,8 +125,7 @@ def test_the_tutorial(new_reader, need):
 
 def test_debugging(new_reader, need, compile_mpi, source_dir):
     need("libdw", "pmix")
-    if Path("/proc/sys/kernel/core_pattern").read_text().startswith("|"):
-        pytest.skip("needs a kernel that writes core files itself")
+    peers.need_core_files()
     for name in "deadlock", "crash":
         program = compile_mpi("openmpi", source_dir / f"examples/{name}.c", "-g", "-O0")
         shutil.copy(program, new_reader.home)

@@ -3,7 +3,6 @@
 import json
 import os
 from pathlib import Path
-import resource
 import signal
 
 import pytest
@@ -22,16 +21,8 @@ def verdict(tmp_path):
     return lambda: json.loads((tmp_path / "report.json").read_text())["verdict"]
 
 
-@pytest.fixture
-def plain_core_files():
-    pattern = Path("/proc/sys/kernel/core_pattern").read_text()
-    if set(pattern) & set("|/@") or resource.getrlimit(resource.RLIMIT_CORE)[1] >= 0:
-        pytest.skip("needs plain core files")
-
-
-def test_a_crash_names_its_pid_and_its_core_file(
-    launcher, script, tmp_path, verdict, plain_core_files
-):
+def test_a_crash_names_its_pid_and_its_core_file(launcher, script, tmp_path, verdict):
+    peers.need_core_files()
     (tmp_path / "work").mkdir()
     argv = *launcher.words, "--report=report.json", "-n", 2, "-wdir", "work", script("crash", CRASH)
     result = launcher.place.run("prlimit", "--core=unlimited", *argv)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import re
+import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -93,6 +94,14 @@ def missing(what: str) -> NoReturn:
     if in_ci():
         pytest.fail(f"needs {what}", pytrace=False)
     pytest.skip(f"needs {what}")
+
+
+def need_core_files() -> str:
+    """Skip the test unless a crash can leave a core file in its folder. Returns its pattern."""
+    pattern = Path("/proc/sys/kernel/core_pattern").read_text().strip()
+    if set(pattern) & set("|/@") or resource.getrlimit(resource.RLIMIT_CORE)[1] >= 0:
+        pytest.skip("needs plain core files")
+    return pattern
 
 
 def need(*peers: str) -> None:
