@@ -34,10 +34,7 @@ def shared():
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         folder = Path(name)
         folder.chmod(0o755)
-        build, skip = harness.built_upmi().parents[1], shutil.ignore_patterns("*.p", "*.a")
-        for part in "cli", "libupmi", "plugins", "server":
-            shutil.copytree(build / part, folder / part, symlinks=True, ignore=skip)
-        harness.build("probe", folder / "cli")
+        harness.copy_product(folder)
         (folder / "cli/ssh").symlink_to("/bin/false")
         yield folder
 

@@ -3,7 +3,6 @@
 from collections import Counter
 import os
 from pathlib import Path
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -27,10 +26,7 @@ def shared():
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         folder = Path(name)
         folder.chmod(0o755)
-        build, skip = harness.built_upmi().parents[1], shutil.ignore_patterns("*.p", "*.a")
-        for part in "cli", "libupmi", "plugins", "server":
-            shutil.copytree(build / part, folder / part, symlinks=True, ignore=skip)
-        harness.build("probe", folder / "cli")
+        harness.copy_product(folder)
         for mpi in "mpich", "openmpi":
             peers.need(mpi)
             source = PROGRAMS / "mpi_across_hosts.c"

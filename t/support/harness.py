@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import time
@@ -42,6 +43,14 @@ def pkg_config(package: str) -> list[str]:
 def built_upmi() -> Path:
     """The command under test: in UPMI_BUILD_DIR, or in build/."""
     return Path(os.environ.get("UPMI_BUILD_DIR", HERE.parents[1] / "build")).resolve() / "cli/upmi"
+
+
+def copy_product(folder: Path) -> None:
+    """Copy the built upmi there, with the probe beside it, for another user to run."""
+    skip = shutil.ignore_patterns("*.p", "*.a")
+    for part in "cli", "libupmi", "plugins", "server":
+        shutil.copytree(built_upmi().parents[1] / part, folder / part, symlinks=True, ignore=skip)
+    build("probe", folder / "cli")
 
 
 def command(launcher: str, ranks: int, program: list[str]) -> list[str]:
