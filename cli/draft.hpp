@@ -38,6 +38,8 @@ struct Draft {
   std::vector<std::string> common_environment;
   std::optional<Duration> kill_after;
   bool quiet = false;
+  std::optional<int> max_restarts;
+  std::string restart_option;  // The last option that matters only to restarts, as it was typed.
   // The outer optional is empty if the option was not given, and the inner one for "off".
   std::optional<std::optional<Duration>> deadlock_timeout;
   std::optional<std::optional<Duration>> wait_timeout;

@@ -1,5 +1,7 @@
 #include "cli/host_sources.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "cli/host_flux.hpp"
@@ -41,6 +43,19 @@ std::optional<int> slot_count(std::string_view text) {
 bool intel_overrules_scheduler() {
   const auto respect = environment_variable("I_MPI_JOB_RESPECT_PROCESS_PLACEMENT");
   return respect == "0" || respect == "off" || respect == "no" || respect == "disable";
+}
+
+// If `source` cannot be read and looks like the other kind, the error names that kind's option.
+void add_source(HostList& hosts, const HostSource& source) try {
+  if (!source.is_file) return hosts.add_list(source.text, source.place + source.option);
+  at_place(source.place, [&] { hosts.add_file(source.text); });
+} catch (const UsageError& error) {
+  const bool is_path = contains_any(source.text, {"/"}) || access(source.text.c_str(), F_OK) == 0;
+  if (!source.is_file && is_path)
+    throw UsageError(concat(error.what(), "; for a file of hosts, use -f"));
+  if (source.is_file && !is_path && contains_any(source.text, {",", ":", "["}))
+    throw UsageError(concat(error.what(), "; for a list of hosts, use -H"));
+  throw;
 }
 
 }  // namespace
@@ -105,13 +120,13 @@ HostSources::HostSources(const Request& request, bool may_spread) : request_(req
 HostList HostSources::read(const std::vector<HostSource>& sources, const HostPool& pool) const {
   HostList files(pool);
   for (const HostSource& source : sources) {
-    if (source.is_file) at_place(source.place, [&] { files.add_file(source.text); });
+    if (source.is_file) add_source(files, source);
   }
   files = with_schedulers_slots(files);
   const HostPool in_files = [&]() -> const std::vector<Host>& { return files.hosts(); };
   HostList lists(files.hosts().empty() ? pool : in_files);
   for (const HostSource& source : sources) {
-    if (!source.is_file) lists.add_list(source.text, source.place + source.option);
+    if (!source.is_file) add_source(lists, source);
   }
   return lists.hosts().empty() ? files : select_from(HostIndex(files.hosts()), lists);
 }

@@ -1,5 +1,6 @@
 // The upmi command.
 
+#include <algorithm>
 #include <cstdlib>
 #include <numeric>
 #include <utility>
@@ -16,9 +17,58 @@
 #include "libupmi/base/text.hpp"
 #include "server/launch/dry_run.hpp"
 #include "server/launch/start.hpp"
+#include "server/process/program_path.hpp"
 
 namespace upmi::cli {
 namespace {
+
+std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+bool is_named_like_mpirun(std::string_view path) {
+  return starts_with_any(base_name(path), {"mpiexec", "mpirun", "oshrun", "shmemrun", "orterun"});
+}
+
+// As in "upmi start -n 2 mpirun -np 2 ./app". The programs of `spec` have their counts.
+void mention_inner_launcher(const JobSpec& spec) {
+  if (!spec.rules.notice_after || spec.pmi == PmiOffer::none) return;
+  const auto is_count = [](const std::string& word) { return word == "-n" || word == "-np"; };
+  for (const Program& program : spec.programs) {
+    const std::string& name = program.argv.front();
+    if (program.count < 2 || !is_named_like_mpirun(name) ||
+        std::ranges::none_of(program.argv, is_count))
+      continue;
+    return complain(concat("each of ", program.count, " ranks runs ", quote(name),
+                           ", which starts a job of its own; for one job, leave out that launcher "
+                           "and its options; for separate jobs, add --pmi none"));
+  }
+}
+
+// In "-H node0 node1 ./app", the program is node1. This is only a notice, because a program may
+// exist on the other hosts alone.
+void mention_host_as_program(const Request& request) {
+  if (request.host_sources.empty() || request.host_sources.back().is_file) return;
+  const HostSource& hosts = request.host_sources.back();
+  const std::string& name = request.spec.programs.front().argv.front();
+  constexpr std::string_view digits = "0123456789";
+  const std::size_t stem = name.find_first_of(digits);
+  if (stem == name.npos || parse_number<int>(name) || hosts.text.find_first_of(digits) != stem ||
+      !hosts.text.starts_with(name.substr(0, stem)) ||
+      process::find_program(name, "", environment_variable("PATH")))
+    return;
+  complain(concat("taking ", quote(name), " for the program; if it is a host, use commas: ",
+                  hosts.option, ' ', printable(hosts.text, 80), ',', printable(name, 80)));
+}
+
+void mention_spares(const Placement& placement, const std::vector<std::string>& names) {
+  const std::vector<int> used = placement.hosts();
+  if (used.size() == names.size() && names.size() > 1) {
+    complain("no host is a spare; to get one, give each host's slots and ask for fewer ranks");
+  }
+  for (int host = 0; host < std::ssize(names); ++host) {
+    if (!std::ranges::binary_search(used, host))
+      complain(concat(printable(names[host]), " is a spare"));
+  }
+}
 
 // Refuses a job that cannot be placed before any host is reached, where that can be known.
 void check_placement(const Request& request, const std::vector<Room>& rooms) {
@@ -30,12 +80,14 @@ void check_placement(const Request& request, const std::vector<Room>& rooms) {
     complain(concat("the hosts have slots for ", room, " of the ", placement.size,
                     " ranks, so the others go round again; name more hosts to avoid that"));
   }
+  mention_inner_launcher(spec);
 }
 
 int run_start(Request request, Arguments arguments) {
   const Destination destination = choose_destination(request);
   JobSpec& spec = request.spec;
   for (const std::string& notice : request.notices) complain(notice);
+  mention_host_as_program(request);
 
   const Cluster& cluster = destination.cluster;
   std::vector<Room> rooms;
@@ -50,7 +102,10 @@ int run_start(Request request, Arguments arguments) {
   }
   check_placement(request, rooms);
   if (request.dry_run) {
-    launch::dry_run(std::move(spec), std::move(rooms), names, cluster.launcher == Launcher::local);
+    const bool uses_spares = spec.recovery.uses_spares();
+    const Placement placement = launch::dry_run(std::move(spec), std::move(rooms), names,
+                                                cluster.launcher == Launcher::local);
+    if (uses_spares) mention_spares(placement, names);
     return EXIT_SUCCESS;
   }
   if (destination.needs_brokers)
@@ -74,20 +129,21 @@ int run_command(std::string_view command, Arguments arguments) {
                                 ? find_option(describe_start().options, command) != nullptr
                                 : contains_any(command, {"/"});
   const std::string hint = is_for_start ? "; did you mean upmi start?" : suggestion(command, known);
+  constexpr std::string_view ways =
+      "; upmi start runs a job, upmi jobs lists yours with their pids, and kill PID ends one; see "
+      "upmi --help";
   throw UsageError(concat("unknown ", command.starts_with('-') ? "option " : "command ",
-                          quote(command), hint.empty() ? "; see upmi --help" : hint));
+                          quote(command), hint.empty() ? ways : hint));
 }
 
 int run_upmi(std::string_view program, Arguments arguments) {
-  const std::string_view name = program.substr(program.rfind('/') + 1);
+  const std::string_view name = base_name(program);
   if (!arguments.empty() && arguments.front() == "--complete") {
     print(completions(name == "upmi" ? describe_upmi() : describe_start(), arguments.subspan(1)));
     return EXIT_SUCCESS;
   }
   if (name == "upmiexec") return run_start(parse_start(arguments), arguments);
-  if (starts_with_any(name, {"mpiexec", "mpirun", "oshrun", "shmemrun", "orterun"})) {
-    return run_start(parse_mpirun(arguments), arguments);
-  }
+  if (is_named_like_mpirun(name)) return run_start(parse_mpirun(arguments), arguments);
   if (arguments.empty())
     throw UsageError("name a command: start, where, jobs, pmi or broker; see upmi --help");
   return run_command(arguments.front(), arguments.subspan(1));

@@ -1,4 +1,8 @@
-options_lib = static_library('upmi-options', files('help.cpp', 'options.cpp'), dependencies: hosts_dep)
+options_lib = static_library(
+  'upmi-options',
+  files('help.cpp', 'options.cpp', 'topics.cpp'),
+  dependencies: hosts_dep,
+)
 options_dep = declare_dependency(link_with: options_lib, dependencies: hosts_dep)
 subdir('completion')
 subdir('pmi')
@@ -44,7 +48,6 @@ cli_lib = static_library(
     'spellings/placement.cpp',
     'spellings/refused.cpp',
     'spellings/variables.cpp',
-    'topics.cpp',
   ),
   dependencies: [hosts_dep, mpi_dep, net_dep, output_dep, process_dep],
 )

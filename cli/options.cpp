@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cli/help.hpp"
+#include "cli/topics.hpp"
 #include "libupmi/base/system.hpp"
 #include "libupmi/base/text.hpp"
 #include "server/hosts/text_file.hpp"
@@ -73,8 +74,18 @@ std::vector<std::string_view> closest(std::string_view typed,
   };
   best.erase(std::unique(best.begin(), best.end(), is_same), best.end());
   const Option* nearest = best.empty() ? nullptr : option_of(best.front());
-  const std::string hint =
-      nearest != nullptr && nearest->help.empty() ? "" : suggestion(typed, best);
+  std::string hint = nearest != nullptr && nearest->help.empty() ? "" : suggestion(typed, best);
+  if (!hint.empty()) {
+    // --restart abbreviates --restart-interval, but --max-restarts is more often meant.
+    const auto common = std::ranges::find_if(command.options, [&](const Option& option) {
+      return option.is_common && &option != nearest && without_dashes(typed).size() > 3 &&
+             contains_any(option.names, {without_dashes(typed)});
+    });
+    if (common != command.options.end())
+      hint = concat("; did you mean ", common->each_name().back(), " or ", best.front(), '?');
+  } else if (command.runs_program && best.empty()) {
+    hint = topics_that_mention(without_dashes(typed), command.options);
+  }
   const std::string full_list =
       command.runs_program ? "upmi help options" : concat(command.name, " --help");
   throw UsageError(

@@ -92,10 +92,15 @@ Command describe_help() {
 
 [[noreturn]] void refuse_subject(std::string_view typed) {
   const std::vector<std::string> subjects = help_subjects();
-  const std::string hint =
+  std::string hint =
       suggestion(typed, std::vector<std::string_view>(subjects.begin(), subjects.end()));
-  throw UsageError(concat("no command or help topic is called ", quote(typed),
-                          hint.empty() ? "; upmi help lists them" : hint));
+  if (hint.empty()) hint = topics_that_mention(typed, describe_start().options);
+  if (hint.empty()) {
+    hint =
+        "; upmi help lists them, and says where the manual is, which has tutorial.md, libupmi(3) "
+        "and upmi-python(3)";
+  }
+  throw UsageError(concat("no command or help topic is called ", quote(typed), hint));
 }
 
 // The topic that describes the option `typed`, or else `typed` itself.

@@ -268,14 +268,18 @@ OptionTable job_options(Draft& draft) {
 
       heading("recovery", "Surviving a failure"),
       common({"--max-restarts", "N", "Start a failed job again, up to N times.",
-              [&](const Given& given) {
-                spec.recovery.max_restarts = given.number(0, most_restarts);
-              }}),
+              [&](const Given& given) { draft.max_restarts = given.number(0, most_restarts); }}),
       {"--no-restart-on", "LIST", "Do not restart after these exit statuses: 2,64-78.",
-       [&](const Given& given) { add_statuses(spec.recovery.final_statuses, given); }},
+       [&](const Given& given) {
+         add_statuses(spec.recovery.final_statuses, given);
+         draft.restart_option = given.name;
+       }},
       {"--restart-interval", "TIME",
        "Start attempts that keep failing this far apart (default: 1s).",
-       stores(spec.recovery.restart_interval, &Given::duration)},
+       [&](const Given& given) {
+         spec.recovery.restart_interval = given.duration();
+         draft.restart_option = given.name;
+       }},
       {"--health-check", "COMMAND",
        "Give ranks only to hosts on which this shell command succeeds.",
        stores(spec.recovery.health_check, &Given::text)},
@@ -349,7 +353,13 @@ void apply_defaults(Draft& draft) {
   if (!draft.request.placed)
     spec.network.ports = draft.ports ? *draft.ports : ports_from_environment();
   draft.request.tree.network = spec.network;
+  spec.recovery.max_restarts = draft.max_restarts.value_or(0);
   if (spec.programs.empty()) return;
+  if (!draft.restart_option.empty() && !draft.max_restarts && !draft.quiet) {
+    draft.request.notices.push_back(
+        draft.restart_option +
+        " has no effect, since the job never restarts; add --max-restarts N");
+  }
   spec.rules.in_scheduler_job = scheduler_job_variable() != nullptr && !is_flux_innermost();
   if (draft.kill_after || spec.rules.in_scheduler_job) spec.rules.kill_after = draft.kill_after;
   if (!spec.exported && !draft.exports_all &&

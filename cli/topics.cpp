@@ -1,10 +1,12 @@
 #include "cli/topics.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <iterator>
 
 #include "cli/help.hpp"
 #include "libupmi/base/text.hpp"
+#include "server/hosts/text_file.hpp"
 
 namespace upmi::cli {
 namespace {
@@ -82,6 +84,9 @@ lines that say why a job failed are in colour. Set NO_COLOR=1 to turn that off.
 There is no limit by default. A job that reaches a limit ends with status 124,
 and upmi shows where its ranks were. Compile with -g to see files and lines.
 A TIME is like 500ms, 30s, 1h30m, 2d or 01:30:00. A bare number counts seconds.
+
+Gloo is PyTorch's library for communication between CPUs. In a PMI barrier, the
+ranks wait for each other through upmi, as they do during MPI_Init.
 )",
      "upmi-where(1) and upmi-verdict(7)"},
 
@@ -104,8 +109,12 @@ rank died of signal N.
 )",
      R"(
 A restart runs all ranks again from their beginning, so the program has to save
-and load its own checkpoints. The default is no restart. A host that has no rank
-is a spare: it replaces a host that is lost or fails its health check.
+and load its own checkpoints. The default is no restart.
+
+A host that has no rank is a spare. To get one, give each host's slots and ask
+for fewer ranks, so that a host is left over; --dry-run names the spares. A
+spare replaces a host that is lost, fails its health check, or has the first
+rank to fail in two attempts in a row.
 )",
      "upmi-recovery(7)"},
 
@@ -142,6 +151,19 @@ upmi broker takes the same options, except those that choose hosts.
      "upmi-start(1)"},
 };
 
+// Whether `text` has `word` or its plural as a whole word. Both are in lower case.
+bool has_word(std::string_view text, std::string_view word) {
+  const auto is_letter = [&](std::size_t at) {
+    return at < text.size() && std::isalnum(static_cast<unsigned char>(text[at])) != 0;
+  };
+  for (std::size_t at = text.find(word); at != text.npos; at = text.find(word, at + 1)) {
+    std::size_t end = at + word.size();
+    if (text.substr(end).starts_with('s')) ++end;
+    if ((at == 0 || !is_letter(at - 1)) && !is_letter(end)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::vector<std::string_view> topic_names() {
@@ -154,6 +176,19 @@ std::string list_of_topics(std::string_view except) {
   std::string out;
   for (const Topic& topic : topics) {
     if (topic.name != except) out += list_entry(topic.name, topic.summary);
+  }
+  return out;
+}
+
+std::string topics_that_mention(std::string_view word, const OptionTable& options) {
+  std::string out;
+  if (word.size() < 3) return out;
+  for (const Topic& topic : topics) {
+    if (topic.name == every_option) continue;
+    const std::string text =
+        concat(topic.summary, topic.examples, topic.about, option_sections(options, topic.name));
+    if (has_word(lower_case(text), lower_case(word)))
+      append(out, out.empty() ? "; see" : " or", " upmi help ", topic.name);
   }
   return out;
 }

@@ -25,7 +25,8 @@ constexpr std::string_view jobs_examples = R"(
 )";
 
 constexpr std::string_view jobs_about = R"(
-List your jobs that run on this host or were launched from it.
+List your jobs that run on this host or were launched from it. To end a job,
+run kill PID, with the pid that the list shows.
 The manual page is upmi-where(1).
 )";
 
@@ -201,11 +202,15 @@ std::vector<RunningJob> own_jobs() {
 // By its name or its launcher's pid, or else the user's only job.
 RunningJob choose_job(std::optional<std::string_view> wanted) {
   std::vector<RunningJob> jobs = wanted ? jobs_called(*wanted) : own_jobs();
+  if (jobs.empty() && !wanted) {
+    throw std::runtime_error(concat("you have no job running on ", printable(host_name()),
+                                    "; if you have one on other hosts, ask there"));
+  }
   if (jobs.empty()) {
     throw std::runtime_error(
-        concat(wanted ? "no job has the name or pid " + quote(*wanted) : "you have no job running",
-               " on ", printable(host_name()), "; ask on one of the job's hosts",
-               wanted ? ", where upmi jobs lists yours" : ""));
+        concat("no job has the name or pid ", quote(*wanted), " on ", printable(host_name()),
+               "; upmi jobs lists your jobs on this host",
+               parse_number<unsigned>(*wanted) ? concat("; for a rank, use -r ", *wanted) : ""));
   }
   if (jobs.size() > 1) {
     throw UsageError(concat(jobs.size(), " jobs are running here, so give the name or pid of one; ",

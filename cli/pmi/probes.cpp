@@ -22,8 +22,8 @@ std::string counted(int count, std::string_view noun) {
 void report(const Client& pmi, const std::string& work, Clock::time_point start) {
   if (pmi.rank() != 0) return;
   const auto taken = std::chrono::duration_cast<std::chrono::microseconds>(Clock::now() - start);
-  print_line(work, " among ", counted(pmi.size(), "rank"), " through ", pmi.method(), " took ",
-             format_duration(taken));
+  print_line(work, " among ", counted(pmi.size(), "rank"), " through the method ", pmi.method(),
+             " took ", format_duration(taken));
 }
 
 // Binary, and different for each rank, round and position.

@@ -136,11 +136,12 @@ class Planner {
                                             int count, const Group& group) {
     const auto& entries = visible.entries();
     if (count > std::ssize(entries)) {
-      throw UsageError(concat("cannot give each rank ", count,
-                              count == 1 ? " GPU: " : " GPUs: ", visible.describe(),
-                              entries.empty() ? "; --gpus-per-rank and --near-gpus need some, on "
-                                                "the bus or in a list such as CUDA_VISIBLE_DEVICES"
-                                              : "; ask for fewer"));
+      throw UsageError(concat(
+          "cannot give each rank ", count, count == 1 ? " GPU: " : " GPUs: ", visible.describe(),
+          entries.empty()
+              ? "; --gpus-per-rank and --near-gpus need GPUs that are "
+                "installed in the host, or listed in a variable such as CUDA_VISIBLE_DEVICES"
+              : "; ask for fewer"));
     }
     std::vector<int> claims;
     for (const VisibleGpus::Entry& entry : entries) {

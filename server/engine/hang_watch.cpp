@@ -163,7 +163,9 @@ Duration HangWatch::weigh_deadlock(const CallTimes& calls, Duration took) {
     end_job_({CauseKind::deadlock, timeout_status,
               deadlock_text(calls, needed(*rules_.deadlock_timeout)) + " (--deadlock-timeout)"});
   } else if (rules_.deadlock_notice_after && still >= needed(*rules_.deadlock_notice_after)) {
-    queries_.announce({deadlock_text(calls, needed(*rules_.deadlock_notice_after))});
+    std::string text = deadlock_text(calls, needed(*rules_.deadlock_notice_after));
+    if (!rules_.deadlock_timeout) text += "; the job keeps running, so end it with Ctrl-C or kill";
+    queries_.announce({std::move(text)});
     rules_.deadlock_notice_after.reset();
   }
   return needed(deadlock_limit().value_or(Duration{})) - still + took;

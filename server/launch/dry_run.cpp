@@ -75,8 +75,8 @@ void print_ranks(const JobSpec& spec, const Placement& placement,
 
 }  // namespace
 
-void dry_run(JobSpec spec, std::vector<Room> hosts, std::span<const std::string> names,
-             bool all_here) {
+Placement dry_run(JobSpec spec, std::vector<Room> hosts, std::span<const std::string> names,
+                  bool all_here) {
   using enum bind::Binder::Purpose;
   bind::Binder binder(all_here && !bind::previews_a_machine() ? preview : preview_elsewhere);
   const bool is_guess = !all_here && !bind::previews_a_machine();
@@ -89,13 +89,14 @@ void dry_run(JobSpec spec, std::vector<Room> hosts, std::span<const std::string>
   for (Room& host : hosts) {
     if (counts) host.units = binder.unit_counts();
   }
-  const Placement placement = place_ranks(spec, hosts).placement;
+  Placement placement = place_ranks(spec, hosts).placement;
   // A request that does not fit a login node may well fit the hosts.
   const bool checks =
       !is_guess && std::ranges::any_of(spec.programs, &Wishes::any, &Program::wishes);
   std::vector<std::string> bindings;
   if (checks || spec.report_bindings) bindings = preview_bindings(spec, placement, names, binder);
   print_ranks(spec, placement, names, bindings);
+  return placement;
 }
 
 }  // namespace upmi::launch

@@ -36,6 +36,14 @@ std::string resolve_directory(const std::string& directory) {
   return resolved;
 }
 
+// A word that was meant for upmi is taken for the program if it lacks its option.
+std::string advice_for_missing(std::string_view name) {
+  if (parse_number<unsigned>(name)) return concat("for a number of ranks, use -n ", name);
+  const std::size_t slash = name.find('/');
+  if (name.find('=') < slash) return concat("to set a variable, use -x ", printable(name, 80));
+  return slash == std::string_view::npos ? "check its name and PATH" : "check its path";
+}
+
 }  // namespace
 
 void enter_directory(const std::string& directory) {
@@ -64,9 +72,8 @@ Command Command::prepare(const Program& program, Environment environment) {
   }
   if (!found) found = find_program(name, command.directory, look_up(command.environment, "PATH"));
   if (!found) {
-    const bool searched = name.find('/') == std::string::npos;
-    throw StartError(not_found_status, concat("cannot run ", quote(name), ": not found; check its ",
-                                              searched ? "name and PATH" : "path"));
+    throw StartError(not_found_status,
+                     concat("cannot run ", quote(name), ": not found; ", advice_for_missing(name)));
   }
   command.path = found->path;
   if (!found->executable) throw command.exec_failure(EACCES);

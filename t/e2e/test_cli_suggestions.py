@@ -1,8 +1,10 @@
 """What a message tells the user to type works when it is typed."""
 
 import ast
+import os
 import re
 import shlex
+import signal
 from pathlib import Path
 
 import pytest
@@ -189,3 +191,70 @@ def test_core_files_are_suggested_only_if_the_user_may_turn_them_on(run, upmi, h
     if "no core file" not in result.stderr:
         pytest.skip("this kernel gives core files to a program")
     assert ("ulimit -c unlimited" in result.stderr) == (hard == "unlimited")
+
+
+@pytest.mark.parametrize(
+    "line, advice",
+    [
+        ("start --restart 3 true", "did you mean --max-restarts or --restart-interval?"),
+        ("start --spare node2 true", "; see upmi help recovery"),
+        ("help restart", "; see upmi help recovery"),
+        ("help Checkpoint", "; see upmi help recovery"),
+        ("help spare", "; see upmi help recovery"),
+        ("help deadlock", "upmi help hangs"),
+        ("help torch", "; see upmi help programs or upmi help hangs"),
+        ("help python", "upmi-python(3)"),
+        ("help libupmi", "libupmi(3)"),
+        ("help tutorial", "tutorial.md"),
+        ("run", "upmi start runs a job"),
+        ("status", "upmi jobs lists"),
+        ("ps", "upmi jobs lists"),
+        ("kill", "kill PID"),
+        ("stop", "kill PID"),
+        ("start 4 true", "use -n 4"),
+        ("start -n 2 FOO=/a/b true", "use -x FOO=/a/b"),
+        ("start ./a=b", "check its path"),
+        ("start -H ./hosts true", "use -f"),
+        ("start -f node0,node1 true", "use -H"),
+        ("where 2", "use -r 2"),
+    ],
+)
+def test_a_newcomers_mistake_is_named(run, upmi, line, advice):
+    result = run(upmi, *line.split())
+    assert result.status != 0 and advice in cause(result)
+
+
+@pytest.mark.parametrize(
+    "line, notice",
+    [
+        ("--restart-interval 5s true", "add --max-restarts"),
+        ("--no-restart-on 2 true", "add --max-restarts"),
+        ("--no-restart-on 2 --max-restarts 0 true", None),
+        ("-H a:4,b:4,c:4 -n 8 --max-restarts 1 true", "upmi: c is a spare"),
+        ("-H a,b,c -n 2 --health-check true true", "upmi: c is a spare"),
+        ("-H a,b,c -n 8 --max-restarts 1 true", "no host is a spare"),
+        ("-H a:4,b:4,c:4 -n 8 true", None),
+        ("--max-restarts 1 true", None),
+        ("-n 2 mpirun -np 2 true", "a job of its own"),
+        ("-H a,b /opt/mpiexec.hydra -n 2 true", "a job of its own"),
+        ("-n 2 --pmi none mpirun -np 2 true", None),
+        ("-n 1 mpirun -np 2 true", None),
+        ("-H a,b mpirun --version", None),
+        ("-H node0 node1 true", "use commas: -H node0,node1"),
+        ("-H node0 solver2 true", None),
+    ],
+)
+def test_a_doubtful_line_gets_a_notice_and_is_accepted(start, line, notice):
+    result = start.run("--dry-run", "--launcher=local", *line.split())
+    assert result.status == 0 and re.fullmatch(r"(\d+ .*\n)+", result.stdout)
+    assert notice in result.stderr if notice else result.stderr == ""
+
+
+def test_kill_with_the_pid_of_upmi_jobs_ends_the_job(run, upmi, start):
+    assert "kill PID" in run(upmi, "jobs", "--help").stdout
+    job = start.spawn("sh", "-c", f"echo up; exec sleep 600 # {os.getpid()}")
+    job.await_output("up")
+    rows = run(upmi, "jobs").stdout.splitlines()
+    (pid,) = [row.split()[1] for row in rows if row.endswith(f"600 # {os.getpid()}")]
+    os.kill(int(pid), signal.SIGTERM)
+    assert job.wait().status in (128 + signal.SIGTERM, -signal.SIGTERM)

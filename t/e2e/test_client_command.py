@@ -32,7 +32,7 @@ def launch(request, upmi, need):
 def test_exchange_prints_one_line(launch):
     result = launch("exchange", "--count=3", "--size=2000")
     assert result.status == 0
-    line = f"3 exchanges of 2000 bytes among 4 ranks through {launch.method} {TIME}"
+    line = f"3 exchanges of 2000 bytes among 4 ranks through the method {launch.method} {TIME}"
     assert re.fullmatch(line, result.stdout)
 
 
@@ -65,7 +65,7 @@ def test_an_abort_before_init_keeps_to_the_method(start, upmi):
 def test_alone_it_is_a_singleton_and_loads_no_pmi_library(run, upmi, need):
     need("libpmi", "libpmi2")
     result = run(upmi, "pmi", "barrier", env={"LD_DEBUG": "files"})
-    assert re.fullmatch(f"1 barrier among 1 rank through single {TIME}", result.stdout)
+    assert re.fullmatch(f"1 barrier among 1 rank through the method single {TIME}", result.stdout)
     assert "file=libc.so" in result.stderr
     assert "libpmi" not in result.stderr
 

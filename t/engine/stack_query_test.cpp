@@ -168,7 +168,8 @@ TEST_CASE("by default a deadlock is announced once, within two minutes, and noth
   CHECK(hosts.notices.empty());
   hosts.run_for(50s);
   const std::string notice =
-      "deadlock: every rank has been in one MPI call for 1 min\n"
+      "deadlock: every rank has been in one MPI call for 1 min; the job keeps running, so end "
+      "it with Ctrl-C or kill\n"
       "  ranks 0-5: MPI_Recv, called from step (a.c:7)\n";
   CHECK(hosts.notices == notice);
   hosts.touched.clear();

@@ -243,10 +243,11 @@ void RootBoot::watch_login(std::size_t host) {
     logins_.fail(login_of(host), concat("no answer within ", format_duration(remote.waited)),
                  setup_.hosts[host]);
   }
+  const std::string others = describe_others(host);
   logins_.fail(
       login_of(host),
       concat("no answer within ", format_duration(setup_.options.connect_timeout),
-             " (--connect-timeout) from it", describe_others(host), "; ",
+             " (--connect-timeout)", others.empty() ? "" : " from that host", others, "; ",
              remote.greeted
                  ? "its broker has started, so check that the login passes its input on at once"
                  : setup_.advice_for_silence),
