@@ -46,6 +46,10 @@ def test_an_exception_aborts_the_job_with_its_traceback(pairing, contract):
     assert "aborted with code 1: ValueError: no such device" in result.stderr
 
 
+def test_an_exit_waits_for_a_pending_request(start, contract):
+    assert start.run("-n", 2, *contract, "exit_beside_request").status == 0
+
+
 def test_an_abort_keeps_buffered_output(start, contract):
     result = start.run("-n", 2, *contract, "abort")
     assert (result.status, result.stdout) == (7, "last words\n")
@@ -65,7 +69,8 @@ def test_a_client_that_is_left_open_ends_as_the_program_does(start, contract):
 
 
 WAITS = pytest.mark.parametrize(
-    "scene", ["wait", "wait_for_request", "await_request", "get_behind_request"]
+    "scene",
+    "wait wait_for_request unclosed-wait_for_request await_request get_behind_request".split(),
 )
 
 

@@ -18,7 +18,7 @@ from typing import Callable, NamedTuple, NoReturn, Union
 from . import _library
 from ._errors import Error, TimedOut
 from ._library import c, call, call_for_values, text_of
-from ._request import Request, any_pending
+from ._request import Request, any_given_up, any_pending
 from ._waiting import Result, in_background
 
 Bytes = Union[bytes, bytearray, memoryview]
@@ -112,7 +112,7 @@ class Client:
             return
         is_success = isinstance(error, SystemExit) and error.code in (0, None)
         if is_success:
-            self._leave(abandons_request=any_pending())
+            self._leave()
         elif error is None or isinstance(error, GeneratorExit):
             self.finalize()
         elif self in _unfinalized:
@@ -208,9 +208,9 @@ class Client:
             c.upmi_abort(self._handle, code, text)
         raise AssertionError("upmi_abort does not return")
 
-    def _leave(self, abandons_request: bool = False) -> None:
+    def _leave(self) -> None:
         """A handler that has ended a wait cannot finalize. The launcher judges that exit."""
-        if self._interrupted or abandons_request:
+        if self._interrupted or any_given_up():
             self._give_way_to_abort()
             _unfinalized.pop(self, None)
         else:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import select
-from typing import Any, Callable, Generator, Generic, NoReturn, TypeVar
+from typing import Any, Callable, Generator, Generic, Iterator, NoReturn, TypeVar
 
 from ._library import c, call
 
@@ -23,6 +24,7 @@ class Request(Generic[Value]):
         self._handle = ctypes.c_void_p()
         self._process = os.getpid()
         self._read = read
+        self._was_interrupted = False
         any_pending()  # Forgets those that have completed.
         start(ctypes.byref(self._handle))
         _pending.add(self)
@@ -56,8 +58,9 @@ class Request(Generic[Value]):
         # Unlike a wait inside libupmi, this one lets Python's signal handlers run.
         poller = select.poll()
         poller.register(self, select.POLLIN)
-        while not self.done():
-            poller.poll()
+        with self._noting_interruption():
+            while not self.done():
+                poller.poll()
         call("upmi_request_wait", self._handle)
         return self._read(self._handle)
 
@@ -73,11 +76,20 @@ class Request(Generic[Value]):
             descriptor = os.dup(self.fileno())
             try:
                 loop.add_reader(descriptor, completed.set)
-                await completed.wait()
+                with self._noting_interruption():
+                    await completed.wait()
             finally:
                 loop.remove_reader(descriptor)
                 os.close(descriptor)
         return self.wait()
+
+    @contextlib.contextmanager
+    def _noting_interruption(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:  # From a signal's handler, or the cancellation of a task.
+            self._was_interrupted = True
+            raise
 
 
 # The requests of all clients that were pending when last tested.
@@ -86,3 +98,8 @@ _pending: set[Request[Any]] = set()
 
 def any_pending() -> bool:
     return not all([request.done() for request in _pending.copy()])
+
+
+def any_given_up() -> bool:
+    """Whether the program has broken off its wait for a request that is still pending."""
+    return any(request._was_interrupted and not request.done() for request in _pending.copy())

@@ -146,6 +146,14 @@ def wait_for_request(job):
     wait(job, lambda job: job.ibarrier().wait())
 
 
+def exit_beside_request(job):
+    while job.rank != 0 and not os.path.exists("requested"):
+        os.sched_yield()
+    job.ibarrier()
+    open("requested", "w").close()
+    sys.exit(0)
+
+
 def await_request(job):
     async def barrier():
         await job.ibarrier()
