@@ -116,8 +116,7 @@ std::string justify(const Candidate& candidate, const upmi_plugin& simple, bool 
   }
   if (candidate.name == "torchrun" && is_lone_worker_in_larger_job()) {
     throw Failure(UPMI_ENOMETHOD,
-                  "WORLD_SIZE is 1, so this rank would run without the launcher's other ranks; "
-                  "start the program without torchrun, or give all torchruns one rendezvous");
+                  "WORLD_SIZE is 1, so this rank would run without the launcher's other ranks");
   }
   if (candidate.name == "pmix" && simple_failed) refuse_pmix_in_place_of_simple();
   // A drop-in brings a table of its own, and may well be serving that MPI library.
@@ -146,6 +145,9 @@ std::unique_ptr<Backend> prepare(const Candidate& candidate, const upmi_plugin& 
 }
 
 std::string_view likely_fix(bool list_was_given) {
+  if (is_lone_worker_in_larger_job()) {
+    return "start the program without torchrun, or give all torchruns one rendezvous";
+  }
   if (is_torchrun_worker()) {
     return "this process is a worker of torchrun, so allow the method torchrun and give it "
            "MASTER_ADDR and MASTER_PORT";

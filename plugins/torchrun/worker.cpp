@@ -45,8 +45,9 @@ Worker Worker::from_environment() {
       .master_address = std::string(required_variable("MASTER_ADDR")),
       .master_port = required_number("MASTER_PORT", 1, 65535),
       .agent_has_store = environment_variable("TORCHELASTIC_USE_AGENT_STORE") == "True"};
-  worker.is_on_loopback =
-      environment_number("LOCAL_WORLD_SIZE") == size || is_loopback(worker.master_address);
+  // On several hosts, rank 0 may know its own host as localhost.
+  const auto local_size = environment_number("LOCAL_WORLD_SIZE");
+  worker.is_on_loopback = local_size ? *local_size == size : is_loopback(worker.master_address);
   return worker;
 }
 

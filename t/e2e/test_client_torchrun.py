@@ -127,7 +127,7 @@ def test_strangers_do_not_disturb_the_rendezvous(worker, contract, master_port):
         assert worker(1, 2, contract, "barrier").wait().status == first.wait().status == 0
 
 
-@pytest.mark.parametrize("env", [{}, {"MASTER_ADDR": "127.0.0.2", "LOCAL_WORLD_SIZE": 1}])
+@pytest.mark.parametrize("env", [{}, {"MASTER_ADDR": "127.0.0.2"}])
 def test_rank_0_listens_only_on_loopback_if_that_is_the_address(worker, contract, master_port, env):
     first = worker(0, 2, contract, "barrier", **env)
     assert eventually(lambda: listeners(master_port), "rank 0 to listen") == ["0100007F"]
@@ -139,6 +139,12 @@ def test_or_if_all_workers_are_on_its_host(worker, contract, master_port):
     first = worker(0, 2, contract, "barrier", **env)
     assert eventually(lambda: listeners(master_port), "rank 0 to listen") == ["0100007F"]
     assert worker(1, 2, contract, "barrier", **env).wait().status == first.wait().status == 0
+
+
+def test_rank_0_of_several_hosts_may_know_itself_as_localhost(worker, contract):
+    first = worker(0, 2, contract, "barrier", MASTER_ADDR="localhost", LOCAL_WORLD_SIZE=1)
+    second = worker(1, 2, contract, "barrier", MASTER_ADDR="127.0.0.2", LOCAL_WORLD_SIZE=1)
+    assert second.wait().status == first.wait().status == 0
 
 
 def listeners(port):
@@ -222,6 +228,7 @@ def test_such_a_worker_never_runs_alone(run, workers, upmi, outer, methods):
                  upmi, "pmi", "info")
     assert result.stdout == "status 1\n"
     assert "torchrun: WORLD_SIZE is 1, so this rank would run without" in result.stderr
+    assert "launcher; start the program without torchrun" in result.stderr
 
 
 def test_srun_may_start_a_torchrun_of_one_worker_on_each_node(slurm, contract):
