@@ -34,8 +34,9 @@ void mention_inner_launcher(const JobSpec& spec) {
   const auto is_count = [](const std::string& word) { return word == "-n" || word == "-np"; };
   for (const Program& program : spec.programs) {
     const std::string& name = program.argv.front();
+    // mpirun.openmpi is a launcher, but mpirun_test is more likely the user's own program.
     if (program.count < 2 || !is_named_like_mpirun(name) ||
-        std::ranges::none_of(program.argv, is_count))
+        base_name(name).find('_') != name.npos || std::ranges::none_of(program.argv, is_count))
       continue;
     return complain(concat("each of ", program.count, " ranks runs ", quote(name),
                            ", which starts a job of its own; for one job, leave out that launcher "
@@ -46,14 +47,16 @@ void mention_inner_launcher(const JobSpec& spec) {
 // In "-H node0 node1 ./app", the program is node1. This is only a notice, because a program may
 // exist on the other hosts alone.
 void mention_host_as_program(const Request& request) {
+  if (!request.spec.rules.notice_after) return;
   if (request.host_sources.empty() || request.host_sources.back().is_file) return;
   const HostSource& hosts = request.host_sources.back();
   const std::string& name = request.spec.programs.front().argv.front();
   constexpr std::string_view digits = "0123456789";
   const std::size_t stem = name.find_first_of(digits);
-  if (stem == name.npos || parse_number<int>(name) || hosts.text.find_first_of(digits) != stem ||
-      !hosts.text.starts_with(name.substr(0, stem)) ||
-      process::find_program(name, "", environment_variable("PATH")))
+  const bool is_numbered_like_host =
+      stem != 0 && stem != name.npos && name.find_first_not_of("0123456789:", stem) == name.npos &&
+      hosts.text.find_first_of(digits) == stem && hosts.text.starts_with(name.substr(0, stem));
+  if (!is_numbered_like_host || process::find_program(name, "", environment_variable("PATH")))
     return;
   complain(concat("taking ", quote(name), " for the program; if it is a host, use commas: ",
                   hosts.option, ' ', printable(hosts.text, 80), ',', printable(name, 80)));

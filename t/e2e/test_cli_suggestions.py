@@ -242,6 +242,9 @@ def test_a_newcomers_mistake_is_named(run, upmi, line, advice):
         ("-H a,b mpirun --version", None),
         ("-H node0 node1 true", "use commas: -H node0,node1"),
         ("-H node0 solver2 true", None),
+        ("-H gpu1,gpu2 gpu2cpu", None),
+        ("--quiet -H node0 node1 true", None),
+        ("-n 2 ./mpirun_test -n 100", None),
     ],
 )
 def test_a_doubtful_line_gets_a_notice_and_is_accepted(start, line, notice):
