@@ -32,7 +32,8 @@ def test_a_crash_names_its_pid_and_its_core_file(launcher, script, tmp_path, ver
     assert f"pid {verdict()['pid']}, " in said(result)[1] and str(core) in said(result)[1]
 
 
-def test_or_says_how_to_get_one(launcher, script, tmp_path, verdict, plain_core_files):
+def test_or_says_how_to_get_one(launcher, script, tmp_path, verdict):
+    peers.need_core_files()
     (tmp_path / "core").touch()
     argv = *launcher.words, "--report=report.json", "-n", 2, script("crash", CRASH)
     result = launcher.place.run("prlimit", "--core=0:unlimited", *argv)
