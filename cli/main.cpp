@@ -8,6 +8,7 @@
 #include "cli/completion/completion.hpp"
 #include "cli/destination.hpp"
 #include "cli/entry.hpp"
+#include "cli/notices.hpp"
 #include "cli/overview.hpp"
 #include "cli/pbs_login.hpp"
 #include "cli/pmi/command.hpp"
@@ -17,61 +18,9 @@
 #include "libupmi/base/text.hpp"
 #include "server/launch/dry_run.hpp"
 #include "server/launch/start.hpp"
-#include "server/process/program_path.hpp"
 
 namespace upmi::cli {
 namespace {
-
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
-bool is_named_like_mpirun(std::string_view path) {
-  return starts_with_any(base_name(path), {"mpiexec", "mpirun", "oshrun", "shmemrun", "orterun"});
-}
-
-// As in "upmi start -n 2 mpirun -np 2 ./app". The programs of `spec` have their counts.
-void mention_inner_launcher(const JobSpec& spec) {
-  if (!spec.rules.notice_after || spec.pmi == PmiOffer::none) return;
-  const auto is_count = [](const std::string& word) { return word == "-n" || word == "-np"; };
-  for (const Program& program : spec.programs) {
-    const std::string& name = program.argv.front();
-    // mpirun.openmpi is a launcher, but mpirun_test is more likely the user's own program.
-    if (program.count < 2 || !is_named_like_mpirun(name) ||
-        base_name(name).find('_') != name.npos || std::ranges::none_of(program.argv, is_count))
-      continue;
-    return complain(concat("each of ", program.count, " ranks runs ", quote(name),
-                           ", which starts a job of its own; for one job, leave out that launcher "
-                           "and its options; for separate jobs, add --pmi none"));
-  }
-}
-
-// In "-H node0 node1 ./app", the program is node1. This is only a notice, because a program may
-// exist on the other hosts alone.
-void mention_host_as_program(const Request& request) {
-  if (!request.spec.rules.notice_after) return;
-  if (request.host_sources.empty() || request.host_sources.back().is_file) return;
-  const HostSource& hosts = request.host_sources.back();
-  const std::string& name = request.spec.programs.front().argv.front();
-  constexpr std::string_view digits = "0123456789";
-  const std::size_t stem = name.find_first_of(digits);
-  const bool is_numbered_like_host =
-      stem != 0 && stem != name.npos && name.find_first_not_of("0123456789:", stem) == name.npos &&
-      hosts.text.find_first_of(digits) == stem && hosts.text.starts_with(name.substr(0, stem));
-  if (!is_numbered_like_host || process::find_program(name, "", environment_variable("PATH")))
-    return;
-  complain(concat("taking ", quote(name), " for the program; if it is a host, use commas: ",
-                  hosts.option, ' ', printable(hosts.text, 80), ',', printable(name, 80)));
-}
-
-void mention_spares(const Placement& placement, const std::vector<std::string>& names) {
-  const std::vector<int> used = placement.hosts();
-  if (used.size() == names.size() && names.size() > 1) {
-    complain("no host is a spare; to get one, give each host's slots and ask for fewer ranks");
-  }
-  for (int host = 0; host < std::ssize(names); ++host) {
-    if (!std::ranges::binary_search(used, host))
-      complain(concat(printable(names[host]), " is a spare"));
-  }
-}
 
 // Refuses a job that cannot be placed before any host is reached, where that can be known.
 void check_placement(const Request& request, const std::vector<Room>& rooms) {
@@ -91,6 +40,7 @@ int run_start(Request request, Arguments arguments) {
   JobSpec& spec = request.spec;
   for (const std::string& notice : request.notices) complain(notice);
   mention_host_as_program(request);
+  mention_file_as_host(request);
 
   const Cluster& cluster = destination.cluster;
   std::vector<Room> rooms;
@@ -140,7 +90,7 @@ int run_command(std::string_view command, Arguments arguments) {
 }
 
 int run_upmi(std::string_view program, Arguments arguments) {
-  const std::string_view name = base_name(program);
+  const std::string_view name = program.substr(program.rfind('/') + 1);
   if (!arguments.empty() && arguments.front() == "--complete") {
     print(completions(name == "upmi" ? describe_upmi() : describe_start(), arguments.subspan(1)));
     return EXIT_SUCCESS;

@@ -55,7 +55,7 @@ cli_dep = declare_dependency(link_with: cli_lib, dependencies: [options_dep, hos
 
 upmi_exe = executable(
   'upmi',
-  files('completion/completion.cpp', 'main.cpp', 'overview.cpp', 'pbs_login.cpp', 'where.cpp'),
+  files('completion/completion.cpp', 'main.cpp', 'notices.cpp', 'overview.cpp', 'pbs_login.cpp', 'where.cpp'),
   dependencies: [cli_dep, launch_dep, pmi_command_dep],
   link_args: command_link_args,
   install: true,

@@ -97,7 +97,8 @@ Command describe_help() {
   if (hint.empty()) hint = topics_that_mention(typed, describe_start().options);
   if (hint.empty()) {
     hint =
-        "; upmi help lists them, and says where the manual is, which has tutorial.md, libupmi(3) "
+        "; upmi help lists them, and says where the manual is, which has tutorial.md, "
+        "troubleshooting.md, libupmi(3) "
         "and upmi-python(3)";
   }
   throw UsageError(concat("no command or help topic is called ", quote(typed), hint));

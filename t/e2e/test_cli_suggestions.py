@@ -253,6 +253,12 @@ def test_a_doubtful_line_gets_a_notice_and_is_accepted(start, line, notice):
     assert notice in result.stderr if notice else result.stderr == ""
 
 
+def test_a_file_in_place_of_a_host_gets_a_notice(start, tmp_path):
+    (tmp_path / "hosts").write_text("a\nb\n")
+    assert "use -f" in start.run("--dry-run", "-H", "hosts", "true").stderr
+    assert start.run("--dry-run", "-f", "hosts", "true").stderr == ""
+
+
 def test_kill_with_the_pid_of_upmi_jobs_ends_the_job(run, upmi, start):
     assert "kill PID" in run(upmi, "jobs", "--help").stdout
     job = start.spawn("sh", "-c", f"echo up; exec sleep 600 # {os.getpid()}")
