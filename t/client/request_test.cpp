@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "t/client/support.hpp"
@@ -47,22 +46,6 @@ TEST_CASE("a request refuses bad arguments") {
   pmi.finalize();
   check_failure(failure_of([&] { pmi.ibarrier(); }), UPMI_ESTATE, "finalized");
   CHECK(allgather.wait().at(0) == "text");
-}
-
-TEST_CASE("a request that cannot start keeps the puts for the next barrier") {
-  const Environment environment;
-  upmi::Client pmi;
-  pmi.put("key", "value");
-  rlimit limit{};
-  REQUIRE(getrlimit(RLIMIT_NOFILE, &limit) == 0);
-  const rlimit exhausted{0, limit.rlim_max};
-  REQUIRE(setrlimit(RLIMIT_NOFILE, &exhausted) == 0);
-  upmi_request* request = nullptr;
-  const upmi_status status = upmi_ibarrier(pmi.handle(), &request, nullptr);
-  REQUIRE(setrlimit(RLIMIT_NOFILE, &limit) == 0);
-  CHECK(status == UPMI_ESYSTEM);
-  pmi.ibarrier().wait();
-  CHECK(pmi.get(0, "key") == "value");
 }
 
 TEST_CASE("a forked child cannot wait for its parent's request") {

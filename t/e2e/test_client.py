@@ -57,6 +57,10 @@ def test_the_programs_of_the_manual_run(start, compile_c, with_libupmi, tmp_path
     assert (result.status, result.stdout) == (0, "last rank: 2\n" * 3)
 
 
+def test_a_request_that_cannot_start_loses_no_put(start, contract):
+    assert start.run("-n", 2, contract, "request-without-descriptor").status == 0
+
+
 def test_the_contract_holds_alone(run, contract):
     result = run(contract, *CONTRACT, "largest")
     assert (result.status, result.stdout) == (0, "rank=0 method=single node=0/1 local=0/1\n")

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -154,6 +155,19 @@ void requests(Client& pmi) {
   pmi.ibarrier();
   expect(pmi.get(neighbour(pmi), "dropped") == "still published", "a get to wait for a request");
   pmi.ibarrier();  // The next collective, or the finalize, waits for this one.
+}
+
+void request_without_descriptor(Client& pmi) {
+  pmi.put("kept", "for the next barrier");
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit exhausted{0, limit.rlim_max};
+  setrlimit(RLIMIT_NOFILE, &exhausted);
+  const upmi_status status = status_of([&] { pmi.ibarrier(); });
+  setrlimit(RLIMIT_NOFILE, &limit);
+  expect(status == UPMI_ESYSTEM, "a request to need a descriptor");
+  pmi.ibarrier().wait();
+  expect(pmi.get(neighbour(pmi), "kept") == "for the next barrier", "the put to be kept");
 }
 
 // Only rank 0 returns, with a request that cannot complete.
@@ -313,6 +327,7 @@ int main(int argc, char** argv) {
       {"raw", raw},
       {"collectives", collectives},
       {"requests", requests},
+      {"request-without-descriptor", request_without_descriptor},
       {"pending-request", pending_request},
       {"rank-0-stalls-a-request",
        [](Client& pmi) { pmi.rank() == 0 ? void(pause()) : pmi.ibarrier().wait(); }},
